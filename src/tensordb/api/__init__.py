@@ -1,0 +1,1 @@
+"""The Python interface that the top-level package re-exports."""

@@ -1,0 +1,1 @@
+"""Running a job: plan its parts, write them, and publish the whole."""

@@ -1,0 +1,1 @@
+"""The data model and the contracts between layers. Depends on NumPy alone."""

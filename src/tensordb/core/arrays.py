@@ -1,0 +1,66 @@
+"""Small array helpers that every layer needs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+Array = np.ndarray[Any, np.dtype[Any]]
+Indices = np.ndarray[Any, np.dtype[np.int64]]
+Buffer = bytes | bytearray | memoryview
+
+
+def objects(items: Iterable[Any]) -> Array:
+    """A one-dimensional object array, even of items that NumPy would like to unpack."""
+    return np.fromiter(items, dtype=object)
+
+
+def offsets_of(sizes: Array) -> Indices:
+    """Where each of a run of pieces starts, and then where the last one ends."""
+    offsets = np.zeros(len(sizes) + 1, dtype=np.int64)
+    np.cumsum(sizes, out=offsets[1:], dtype=np.int64)
+    return offsets
+
+
+def spread(starts: Array, sizes: Array) -> Indices:
+    """The indices of the spans ``[start, start + size)``, one after another."""
+    offsets = offsets_of(sizes)
+    indices: Indices = np.repeat(starts - offsets[:-1], sizes) + np.arange(offsets[-1])
+    return indices
+
+
+def is_run(rows: Array) -> bool:
+    """Whether `rows` counts up by one, so that a slice can stand for it."""
+    count = len(rows)
+    if count == 0 or rows[-1] - rows[0] != count - 1:
+        return False
+    return count < 3 or bool((rows[1:] > rows[:-1]).all())
+
+
+def segments(starts: Array, rows: Indices) -> Iterator[tuple[int, Indices]]:
+    """Deal ascending `rows` to the consecutive segments that begin at `starts`.
+
+    Yields each touched segment's number, with its rows counted from the segment's own start.
+    """
+    owners = np.searchsorted(starts, rows, side="right") - 1
+    cuts = [0, *(np.flatnonzero(owners[1:] != owners[:-1]) + 1).tolist(), len(rows)]
+    for begin, end in pairwise(cuts if len(rows) else ()):
+        owner = int(owners[begin])
+        yield owner, rows[begin:end] - starts[owner]
+
+
+def raw_bytes(array: Array) -> Array:
+    """The little-endian, C-order bytes of a numeric array, without a copy where it has them."""
+    little = np.ascontiguousarray(array, dtype=array.dtype.newbyteorder("<"))
+    return little.reshape(-1).view(np.uint8)
+
+
+def to_numpy(value: Any) -> Array:
+    """An array in native byte order, from NumPy, torch, JAX, MindSpore or nested lists."""
+    if hasattr(value, "detach") and hasattr(value, "cpu") and not hasattr(value, "asnumpy"):
+        value = value.detach().cpu()
+    array = np.asarray(value)
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))

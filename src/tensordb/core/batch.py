@@ -1,0 +1,297 @@
+"""Stacked columns: the unit that sources make, steps change and sinks take."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, overload
+
+import numpy as np
+
+from tensordb.core import frameworks
+from tensordb.core.arrays import Array
+from tensordb.core.errors import SchemaError, located
+from tensordb.core.inference import flatten, infer_column, infer_schema
+from tensordb.core.rows import Record, Row, nest
+from tensordb.core.schema import Column, Schema
+from tensordb.core.text import counted
+from tensordb.core.values import (
+    Values,
+    concatenate,
+    empty_values,
+    size_of,
+    stack,
+    to_cell,
+    to_values,
+)
+
+ORIGIN = np.dtype([("row", np.int64), ("piece", np.uint64), ("epoch", np.int64)])
+"""Where a row came from: its source row, which of that row's pieces it is, and the epoch."""
+
+
+class Batch:
+    """Rows, held as one array a column.
+
+    >>> batch = Batch({"x": np.zeros((4, 2), np.float32), "img": {"name": list("abcd")}})
+    >>> batch["x"].shape, batch["img"]["name"][3], len(batch[::2])
+    ((4, 2), 'd', 2)
+
+    Beside its columns a batch may carry each row's key (`row_keys`) and its `origin`.
+    `tensordb.core.values` says how each kind of column is held.
+    """
+
+    __slots__ = ("_length", "_parent", "columns", "origin", "row_keys", "schema")
+
+    schema: Schema
+    columns: dict[str, Any]
+    row_keys: Array | None
+    origin: Array | None
+    _length: int
+    _parent: tuple[Batch, str] | None
+
+    def __init__(
+        self, columns: Mapping[str, Any], schema: Schema | Iterable[Column | str] | None = None
+    ) -> None:
+        """Take arrays (NumPy, torch or JAX), lists of row values, or nested mappings of those."""
+        given = dict(_flatten_groups(columns))
+        if schema is None:
+            schema = (infer_column(name, values) for name, values in given.items())
+        schema = Schema(schema)
+        if set(given) != set(schema.names):
+            raise SchemaError(
+                f"the columns {sorted(given)} are not those of the schema ({schema})",
+                cure="Give exactly the schema's columns",
+            )
+        held = {column.name: to_values(column, given[column.name]) for column in schema}
+        lengths = {name: len(values) for name, values in held.items()}
+        if len(set(lengths.values())) > 1:
+            raise unequal_lengths(lengths)
+        self._fill(schema, held, max(lengths.values(), default=0), None, None)
+
+    def _fill(
+        self,
+        schema: Schema,
+        columns: dict[str, Any],
+        length: int,
+        row_keys: Array | None,
+        origin: Array | None,
+    ) -> None:
+        self.schema, self.columns, self._length = schema, columns, length
+        self.row_keys, self.origin, self._parent = row_keys, origin, None
+
+    @classmethod
+    def of(
+        cls,
+        schema: Schema,
+        columns: dict[str, Any],
+        length: int,
+        row_keys: Array | None = None,
+        origin: Array | None = None,
+    ) -> Batch:
+        """Wrap values that are already held as the schema wants them. Nothing is checked."""
+        batch = cls.__new__(cls)
+        batch._fill(schema, columns, length, row_keys, origin)
+        return batch
+
+    @classmethod
+    def empty(cls, schema: Schema) -> Batch:
+        return cls.of(schema, {column.name: empty_values(column) for column in schema}, 0)
+
+    @classmethod
+    def from_rows(
+        cls,
+        rows: Iterable[Mapping[str, Any]],
+        schema: Schema | Iterable[Column | str] | None = None,
+    ) -> Batch:
+        """Stack rows. Without a schema, the narrowest one that holds them all is used."""
+        if isinstance(rows, Batch) and schema in (None, rows.schema):
+            return rows
+        rows = list(rows)
+        schema = infer_schema(rows) if schema is None else Schema(schema)
+        cells: dict[str, list[Any]] = {name: [] for name in schema.names}
+        for number, row in enumerate(rows):
+            flat = dict(flatten(row))
+            with located(f"row {number}"):
+                for column in schema:
+                    cells[column.name].append(to_cell(column, flat.pop(column.name, None)))
+                schema.select(name for name, value in flat.items() if value is not None)
+        columns = {column.name: stack(column, cells[column.name]) for column in schema}
+        return cls.of(schema, columns, len(rows))
+
+    @classmethod
+    def concat(cls, batches: Sequence[Batch]) -> Batch:
+        """Join one or more batches of the same schema, end to end."""
+        batches = [batch for batch in batches if len(batch)] or batches[:1]
+        first = batches[0]
+        if len(batches) == 1:
+            return first
+        return cls.of(
+            first.schema,
+            {name: concatenate([b.columns[name] for b in batches]) for name in first.schema.names},
+            sum(map(len, batches)),
+            _join([batch.row_keys for batch in batches]),
+            _join([batch.origin for batch in batches]),
+        )
+
+    def to_rows(self) -> list[Record]:
+        """One dict a row, with nested groups: the inverse of `from_rows`."""
+        names = self.schema.names
+        if not names:
+            return [Record() for _ in range(self._length)]
+        rows = zip(*(self.columns[name] for name in names), strict=True)
+        return [nest(dict(zip(names, cells, strict=True))) for cells in rows]
+
+    def to_numpy(self) -> Record:
+        """A dict of NumPy arrays. A varying column is stacked if its rows agree, else a list."""
+        return frameworks.convert(self, frameworks.as_numpy)
+
+    def to_torch(self) -> Record:
+        """As `to_numpy`, with torch tensors that share the batch's memory."""
+        return frameworks.convert(self, frameworks.as_torch)
+
+    def to_jax(self) -> Record:
+        """As `to_numpy`, with JAX arrays. A dtype that JAX would narrow is an error."""
+        return frameworks.convert(self, frameworks.as_jax)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(map(size_of, self.columns.values()))
+
+    def take(self, rows: slice | Array) -> Batch:
+        """The rows that a slice, an index array or a mask picks."""
+        if isinstance(rows, slice):
+            length = len(range(self._length)[rows])
+        else:
+            length = int(rows.sum()) if rows.dtype == bool else len(rows)
+        return Batch.of(
+            self.schema,
+            {name: values[rows] for name, values in self.columns.items()},
+            length,
+            None if self.row_keys is None else self.row_keys[rows],
+            None if self.origin is None else self.origin[rows],
+        )
+
+    def select(self, names: Iterable[str]) -> Batch:
+        """These columns, in this order."""
+        schema = self.schema.select(names)
+        return self.recast(schema, {name: self.columns[name] for name in schema.names})
+
+    def with_column(self, column: Column, values: Values) -> Batch:
+        """A batch with one column replaced or added. The values are not checked."""
+        return self.recast(self.schema.with_column(column), {**self.columns, column.name: values})
+
+    def recast(self, schema: Schema, columns: dict[str, Any]) -> Batch:
+        """The same rows, keys and origins, with other columns. The values are not checked."""
+        return Batch.of(schema, columns, self._length, self.row_keys, self.origin)
+
+    def place_of(self, index: int) -> str:
+        """Name one of these rows in a message: by its source row, and its key if it has one."""
+        row = index if self.origin is None else int(self.origin["row"][index])
+        key = "" if self.row_keys is None else f" (key {self.row_keys[index]!r})"
+        return f"row {row}{key}"
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __iter__(self) -> Iterator[Row]:
+        return (Row(self, index) for index in range(self._length))
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and (name in self.schema or bool(self.schema.group(name)))
+
+    @overload
+    def __getitem__(self, index: str) -> Any: ...
+    @overload
+    def __getitem__(self, index: int) -> Row: ...
+    @overload
+    def __getitem__(self, index: slice | Array | list[int]) -> Batch: ...
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, str):
+            return self.columns[index] if index in self.columns else self._group(index)
+        if isinstance(index, slice):
+            return self.take(index)
+        picked = pick_rows(index, self._length)
+        return Row(self, picked) if isinstance(picked, int) else self.take(picked)
+
+    def __setitem__(self, index: str | int, values: Any) -> None:
+        """Replace or add a column, or replace a row, checked against the length and schema."""
+        if not isinstance(index, str):
+            self[index].update(values)
+        elif self._parent is not None:
+            parent, group = self._parent
+            parent[f"{group}.{index}"] = values
+            self._follow(parent, group)
+        else:
+            checked = []
+            for name, given in _flatten_groups({index: values}):
+                column = self.schema.get(name) or infer_column(name, given)
+                held = to_values(column, given)
+                if len(held) != self._length:
+                    raise unequal_lengths({"the batch": self._length, name: len(held)})
+                checked.append((column, held))
+            for column, held in checked:
+                self.schema = self.schema.with_column(column)
+                self.columns[column.name] = held
+
+    def set_cell(self, index: int, name: str, value: Any) -> None:
+        """Replace one row's value in one column or group."""
+        if self._parent is not None:
+            parent, group = self._parent
+            parent.set_cell(index, f"{group}.{name}", value)
+            self._follow(parent, group)
+            return
+        cells = {leaf: to_cell(self.schema[leaf], item) for leaf, item in flatten({name: value})}
+        for leaf, cell in cells.items():
+            held = self.columns[leaf]
+            if isinstance(held, np.ndarray) and not held.flags.writeable:
+                held = self.columns[leaf] = held.copy()
+            held[index] = cell
+
+    def _group(self, group: str) -> Batch:
+        self.schema.expand([group])
+        view = self.recast(Schema(), {})
+        view._parent = self, group
+        view._follow(self, group)
+        return view
+
+    def _follow(self, parent: Batch, group: str) -> None:
+        inner = {name: name[len(group) + 1 :] for name in parent.schema.group(group)}
+        self.schema = Schema(parent.schema[name].replace(name=new) for name, new in inner.items())
+        self.columns = {new: parent.columns[name] for name, new in inner.items()}
+
+    def __repr__(self) -> str:
+        return f"Batch({counted(self._length, 'row')}: {self.schema})"
+
+
+def pick_rows(index: Any, length: int) -> int | Array:
+    """Check a row number, a list of them or a mask, and count negative numbers from the end."""
+    rows = np.asarray(index)
+    if rows.dtype == bool and rows.shape == (length,):
+        return np.flatnonzero(rows)
+    if rows.ndim > 1 or (rows.size and rows.dtype.kind not in "iu"):
+        raise TypeError(
+            f"rows are picked by a number, a slice, a list or a mask, not {index!r:.40}"
+        )
+    outside = rows[(rows < -length) | (rows >= length)]
+    if outside.size:
+        raise IndexError(f"there is no row {outside.flat[0]} in {counted(length, 'row')}")
+    rows = rows.astype(np.int64) % max(length, 1)
+    return rows if rows.ndim else int(rows)
+
+
+def unequal_lengths(lengths: Mapping[str, int]) -> SchemaError:
+    sizes = ", ".join(f"{name} has {counted(length, 'row')}" for name, length in lengths.items())
+    return SchemaError(
+        f"the columns differ in length: {sizes}", cure="Give every column the same number of rows"
+    )
+
+
+def _flatten_groups(columns: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    for name, values in flatten(columns):
+        if isinstance(values, Batch):
+            yield from flatten(values.columns, f"{name}.")
+        else:
+            yield name, values
+
+
+def _join(pieces: list[Any]) -> Array | None:
+    return None if any(piece is None for piece in pieces) else np.concatenate(pieces)

@@ -1,0 +1,19 @@
+"""Optional dependencies, imported when first needed."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+from tensordb.core.errors import MissingExtraError
+
+
+def require(module: str, *, extra: str, purpose: str) -> Any:
+    """Import `module`, or say which extra brings it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise MissingExtraError(
+            f"{purpose} needs the {extra} extra ({error})",
+            cure=f"Install it from the tensordb checkout: pip install '.[{extra}]'",
+        ) from error

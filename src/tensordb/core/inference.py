@@ -1,0 +1,196 @@
+"""Working out a schema from the values themselves, for data that declares none."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from tensordb.core import limits
+from tensordb.core.arrays import to_numpy
+from tensordb.core.errors import RecordError, SchemaError
+from tensordb.core.ragged import Ragged
+from tensordb.core.schema import NUMERIC_DTYPES, RECORDS, VARIES, Column, Schema
+
+_PLAIN = {bool: "bool", float: "float64", str: "string", bytes: "bytes"}
+_INT64 = range(-(2**63), 2**63)
+
+
+def flatten(record: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The leaves of nested mappings, under dotted names."""
+    for name, value in record.items():
+        if isinstance(value, Mapping):
+            limits.NESTING.check(prefix.count(".") + 1)
+            yield from flatten(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", value
+
+
+class SchemaGuess:
+    """Finds the narrowest schema that holds every row that it is shown."""
+
+    def __init__(self, depth: int = 0) -> None:
+        limits.NESTING.check(depth)
+        self._depth = depth
+        self._columns: dict[str, ColumnGuess] = {}
+        self._rows = 0
+
+    def add(self, row: Mapping[str, Any]) -> None:
+        """Take in one row. A `RecordError` says that it cannot share a schema with the rest."""
+        if not isinstance(row, Mapping):
+            raise RecordError(
+                f"a row is a mapping of column names to values, not a {type(row).__name__}",
+                cure="Give rows like {'image': array, 'label': 3}",
+            )
+        for name, value in flatten(row):
+            if name not in self._columns:
+                self._columns[name] = ColumnGuess(name, self._depth)
+            self._columns[name].add(value)
+        self._rows += 1
+
+    def schema(self) -> Schema:
+        # A None where other rows have a nested record is that record missing, not a column.
+        groups = {name[:at] for name in self._columns for at, c in enumerate(name) if c == "."}
+        return Schema(
+            guess.column(self._rows)
+            for name, guess in self._columns.items()
+            if guess.present or name not in groups
+        )
+
+
+class ColumnGuess:
+    """Finds the narrowest column that holds every value that it is shown."""
+
+    def __init__(self, name: str, depth: int = 0) -> None:
+        self.present = 0
+        self._name = name
+        self._depth = depth
+        self._dtype: str | None = None
+        self._shape: tuple[int, ...] | None = None
+        self._fields: SchemaGuess | None = None
+
+    def add(self, value: Any) -> None:
+        if value is None:
+            return
+        dtype, shape = self._describe(value)
+        if self._shape is not None and shape != self._shape:
+            if len(shape) != len(self._shape):
+                raise self._clash(f"{len(self._shape)} axes", f"{len(shape)}")
+            shape = tuple(a if a == b else VARIES for a, b in zip(shape, self._shape, strict=True))
+        if dtype is not None and dtype != self._dtype:
+            self._dtype = dtype if self._dtype is None else self._promote(self._dtype, dtype)
+        self._shape = shape
+        self.present += 1
+
+    def column(self, rows: int) -> Column:
+        optional = self.present < rows
+        if self._fields is not None:
+            return Column(self._name, RECORDS, (), optional, self._fields.schema())
+        # Nothing but None, or nothing but empty lists, leaves the dtype open.
+        dtype = self._dtype or ("float64" if self._shape else "string")
+        return Column(self._name, dtype, self._shape or (), optional)
+
+    def _describe(self, value: Any) -> tuple[str | None, tuple[int, ...]]:
+        if type(value) in _PLAIN:
+            return _PLAIN[type(value)], ()
+        if type(value) is int and value in _INT64:
+            return "int64", ()
+        if isinstance(value, bytearray | memoryview):
+            return "bytes", ()
+        is_list = isinstance(value, list | tuple)
+        if hasattr(value, "to_rows") or (is_list and value and isinstance(value[0], Mapping)):
+            self._fields = self._fields or SchemaGuess(self._depth + 1)
+            for record in value:
+                self._fields.add(record)
+            return RECORDS, (VARIES,)
+        try:
+            array = np.array(value, dtype=object) if _holds_text(value) else to_numpy(value)
+        except (ValueError, TypeError) as error:
+            cause = "lists of uneven length" if is_list else str(error)
+            raise self._unfit(cause) from None
+        if is_list and not array.size:
+            return None, array.shape
+        if is_list and array.dtype.kind == "f" and array.max() >= 2**63 and _only_ints(value):
+            return "uint64", array.shape
+        return self._dtype_of(array), array.shape
+
+    def _dtype_of(self, array: np.ndarray[Any, Any]) -> str:
+        if array.dtype.name in NUMERIC_DTYPES:
+            return str(array.dtype.name)
+        items = array.ravel().tolist() if array.dtype.kind in "OUST" else [None]
+        for kind, dtype in ((str, "string"), (bytes, "bytes")):
+            if all(isinstance(item, kind) for item in items):
+                return "bytes" if array.dtype.kind == "S" else dtype
+        kinds = sorted({type(item).__name__ for item in items})
+        raise self._unfit(
+            f"objects of type {', '.join(kinds)}" if array.dtype == object else f"{array.dtype}"
+        )
+
+    def _promote(self, old: str, new: str) -> str:
+        if {old, new} == {"int64", "uint64"}:
+            return "uint64"  # Python's integers are int64 until one is too large for that.
+        if old in NUMERIC_DTYPES[1:] and new in NUMERIC_DTYPES[1:]:
+            return np.promote_types(old, new).name
+        raise self._clash(old, new)
+
+    def _clash(self, earlier: str, here: str) -> RecordError:
+        return RecordError(
+            f"earlier rows have {earlier}, but this one has {here}",
+            place=f"column {self._name!r}",
+            cure="Give the column one type and one number of axes throughout",
+        )
+
+    def _unfit(self, what: str) -> RecordError:
+        return RecordError(
+            f"no column can hold {what}",
+            place=f"column {self._name!r}",
+            cure="Use numbers, text, bytes, rectangular arrays of those, or lists of records",
+        )
+
+
+def infer_schema(rows: Iterable[Mapping[str, Any]]) -> Schema:
+    guess = SchemaGuess()
+    for row in rows:
+        guess.add(row)
+    return guess.schema()
+
+
+def infer_column(name: str, values: Any) -> Column:
+    """The column for a stacked array, a Ragged or a sequence of row values."""
+    guess = ColumnGuess(name)
+    if isinstance(values, Ragged):
+        guess.add(values.values)
+        return guess.column(1).replace(shape=(VARIES,) * values.shapes.shape[1])
+    if hasattr(values, "__array__"):
+        values = to_numpy(values)
+        if values.ndim and values.dtype != object:
+            guess.add(values[:1].reshape(-1)[:1])
+            return guess.column(1).replace(shape=values.shape[1:])
+    if isinstance(values, str | bytes) or not hasattr(values, "__len__") or _is_0d(values):
+        raise SchemaError(
+            "a single value is not a column",
+            place=f"column {name!r}",
+            cure="Give an array or a list with one entry a row",
+        )
+    for value in values:
+        guess.add(value)
+    return guess.column(len(values))
+
+
+def _is_0d(value: Any) -> bool:
+    return getattr(value, "ndim", None) == 0
+
+
+def _holds_text(value: Any) -> bool:
+    """NumPy would turn numbers beside text into text, and cut NULs off its end."""
+    if isinstance(value, list | tuple):
+        kinds = set(map(type, value))
+        if kinds & {list, tuple}:
+            return any(map(_holds_text, value))
+        return any(issubclass(kind, str | bytes) for kind in kinds)
+    return False
+
+
+def _only_ints(value: Any) -> bool:
+    return all(isinstance(item, int) for item in np.array(value, dtype=object).flat)

@@ -1,0 +1,215 @@
+"""Columns and their text form, such as ``image=float32[3,224,224]``."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tensordb.core import limits
+from tensordb.core.errors import SchemaError, UnknownColumnError, did_you_mean
+from tensordb.core.text import listed
+
+NUMERIC_DTYPES = (
+    "bool",
+    *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
+    *(f"float{bits}" for bits in (16, 32, 64)),
+)
+DTYPES = (*NUMERIC_DTYPES, "string", "bytes")
+RECORDS = "records"
+VARIES = -1
+
+_LAYOUT = re.compile(r"\s*(\w+)\s*(?:[\[(]([^\])]*)[\])])?\s*(\?)?\s*")
+
+
+@dataclass(frozen=True)
+class Column:
+    """What one column holds in each row.
+
+    `shape` has -1 for an axis that may vary. An `optional` column may hold None. The dtype
+    ``records`` is a list of records in each row, and `fields` is their schema.
+    """
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...] = ()
+    optional: bool = False
+    fields: Schema | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "shape", tuple(int(size) for size in self.shape))
+        if not isinstance(self.name, str) or not self.name:
+            raise SchemaError(f"{self.name!r} is no name for a column", cure="Use non-empty text")
+        if self.dtype not in (DTYPES if self.fields is None else (RECORDS,)):
+            raise SchemaError(
+                f"there is no dtype {self.dtype!r}",
+                place=self.place,
+                cure=f"Use one of {', '.join(DTYPES)}",
+            )
+        if self.shape:
+            if min(self.shape) < VARIES:
+                raise SchemaError(
+                    f"{list(self.shape)} is not a shape",
+                    place=self.place,
+                    cure="Give each axis its size, or -1 where it varies",
+                )
+            limits.RANK.check(len(self.shape), self.place)
+            limits.ELEMENTS.check(math.prod(size for size in self.shape if size > 0), self.place)
+
+    @classmethod
+    def parse(cls, text: str) -> Column:
+        """Read ``NAME=DTYPE`` or ``NAME=DTYPE[SHAPE]``; a final ``?`` makes it optional."""
+        name, _, layout = text.rpartition("=")
+        match = _LAYOUT.fullmatch(layout)
+        sizes = (match[2] or "").strip().removesuffix(",").split(",") if match else []
+        if sizes == [""]:
+            sizes = []
+        if not (name.strip() and match and all(re.fullmatch(r" *-?\d{1,18} *", s) for s in sizes)):
+            raise SchemaError(
+                f"cannot read {text!r} as a column",
+                cure="Write NAME=DTYPE[SHAPE], as in image=float32[3,224,224] or label=int64",
+            )
+        return cls(name.strip(), match[1].lower(), tuple(map(int, sizes)), bool(match[3]))
+
+    @property
+    def place(self) -> str:
+        return f"column {self.name!r}"
+
+    @cached_property
+    def numeric(self) -> bool:
+        return self.dtype in NUMERIC_DTYPES
+
+    @cached_property
+    def varies(self) -> bool:
+        return VARIES in self.shape
+
+    @cached_property
+    def numpy(self) -> np.dtype[Any]:
+        """The dtype of the elements: text, bytes and records are Python objects."""
+        return np.dtype(self.dtype if self.numeric else object)
+
+    @cached_property
+    def nbytes(self) -> int | None:
+        """The size of one row's value, where the schema alone fixes it."""
+        if self.varies or self.optional or not self.numeric:
+            return None
+        return math.prod(self.shape) * self.numpy.itemsize
+
+    @property
+    def layout(self) -> str:
+        """The text after the equals sign: ``float32[3,224,224]``."""
+        shape = f"[{','.join(map(str, self.shape))}]" if self.shape else ""
+        fields = "" if self.fields is None else f"({self.fields})"
+        return f"{self.dtype}{fields}{shape}{'?' if self.optional else ''}"
+
+    def __str__(self) -> str:
+        return f"{self.name}={self.layout}"
+
+    def replace(self, **changes: Any) -> Column:
+        return dataclasses.replace(self, **changes)
+
+    def admits(self, shape: Sequence[int]) -> bool:
+        """Whether a value of this shape belongs in the column."""
+        return len(shape) == len(self.shape) and all(
+            wanted in (VARIES, size) for wanted, size in zip(self.shape, shape, strict=True)
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        entry: dict[str, Any] = {"name": self.name, "dtype": self.dtype, "shape": list(self.shape)}
+        if self.optional:
+            entry["optional"] = True
+        if self.fields is not None:
+            entry["fields"] = self.fields.to_json()
+        return entry
+
+    @classmethod
+    def from_json(cls, entry: dict[str, Any]) -> Column:
+        fields = Schema.from_json(entry["fields"]) if "fields" in entry else None
+        optional = bool(entry.get("optional"))
+        return cls(entry["name"], entry["dtype"], entry["shape"], optional, fields)
+
+
+class Schema:
+    """An ordered, immutable set of columns, looked up by name or by position."""
+
+    def __init__(self, columns: Iterable[Column | str] = ()) -> None:
+        parsed = [Column.parse(column) if isinstance(column, str) else column for column in columns]
+        self._by_name = {column.name: column for column in parsed}
+        if len(self._by_name) < len(parsed):
+            [(name, _)] = Counter(column.name for column in parsed).most_common(1)
+            raise SchemaError(f"column {name!r} is named twice", cure="Name each column once")
+        self.columns = tuple(parsed)
+        self.names = tuple(self._by_name)
+
+    def __len__(self) -> int:
+        return len(self.columns)
+
+    def __iter__(self) -> Iterator[Column]:
+        return iter(self.columns)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._by_name
+
+    def __getitem__(self, name: str | int) -> Column:
+        if not isinstance(name, str):
+            return self.columns[name]
+        if name not in self._by_name:
+            known = f"The columns are: {listed(self.names, 40) or 'none'}"
+            guess = did_you_mean(name, self.names)
+            raise UnknownColumnError(
+                f"there is no column {name!r}", cure=f"{known}. {guess}" if guess else known
+            )
+        return self._by_name[name]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Schema) and self.columns == other.columns
+
+    def __hash__(self) -> int:
+        return hash(self.columns)
+
+    def __str__(self) -> str:
+        return ", ".join(map(str, self.columns))
+
+    def __repr__(self) -> str:
+        return f"Schema({[str(column) for column in self.columns]})"
+
+    def get(self, name: str) -> Column | None:
+        return self._by_name.get(name)
+
+    def select(self, names: Iterable[str]) -> Schema:
+        """These columns, in this order."""
+        names = tuple(names)
+        return self if names == self.names else Schema(self[name] for name in names)
+
+    def with_column(self, column: Column) -> Schema:
+        """Replace the column of that name where it stands, or add it at the end."""
+        return Schema({**self._by_name, column.name: column}.values())
+
+    def without(self, names: Iterable[str]) -> Schema:
+        dropped = set(names)
+        return Schema(column for column in self if column.name not in dropped)
+
+    def group(self, name: str) -> tuple[str, ...]:
+        """The names of the columns nested under `name`, such as ``img.tensor`` under ``img``."""
+        return tuple(member for member in self.names if member.startswith(f"{name}."))
+
+    def expand(self, names: Iterable[str]) -> tuple[str, ...]:
+        """Check `names`, letting a group stand for its members."""
+        expanded: list[str] = []
+        for name in names:
+            expanded += (name not in self and self.group(name)) or [self[name].name]
+        return self.select(expanded).names
+
+    def to_json(self) -> list[dict[str, Any]]:
+        return [column.to_json() for column in self]
+
+    @classmethod
+    def from_json(cls, entries: Iterable[dict[str, Any]]) -> Schema:
+        return cls(Column.from_json(entry) for entry in entries)

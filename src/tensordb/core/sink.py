@@ -1,0 +1,169 @@
+"""The contract for writing: prepare, write each part, commit.
+
+A sink builds its output in a hidden `Stage`. Locking, receipts, workers, syncing and the final
+renames are the converter's business, so every format gets them alike.
+"""
+
+from __future__ import annotations
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar
+
+from tensordb.core.batch import Batch
+from tensordb.core.schema import Schema
+
+State = dict[str, Any]
+"""A writer's notes to itself and to `Sink.commit`, as JSON values."""
+
+
+@dataclass(frozen=True)
+class WriteOptions:
+    """What the user said about the output's layout. Each sink names those that it `accepts`."""
+
+    dialect: str | None = None
+    shards: int | None = None
+    key_format: str | None = None
+    compact: bool = False
+    batch_size: int | None = None
+    last_batch: str | None = None
+    names: Mapping[str, str] = field(default_factory=dict)
+    """File name patterns by column; the one under ``""`` serves all other columns."""
+    first_index: int | None = None
+    folders: Mapping[str, str] = field(default_factory=dict)
+    npy: Mapping[str, str] = field(default_factory=dict)
+    expect: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Content:
+    """What a sink knows of its rows before the first arrives."""
+
+    schema: Schema
+    rows: int | None
+    """None where a filter, patches or skipping leave the count open."""
+    has_keys: bool = False
+    fingerprint: str = ""
+    """Identifies the job. A format with room for it stores it, for `stored_fingerprint`."""
+    carried: Schema = field(default_factory=Schema)
+    """Columns that batches hold beyond `schema`, because the sink `carries` them."""
+
+
+@dataclass(frozen=True)
+class Part:
+    """A range of output rows that one writer handles, independently of all other parts."""
+
+    number: int
+    start: int
+    stop: int | None
+
+
+@dataclass(frozen=True)
+class Progress:
+    """How many of a part's rows are written, and the writer's state at that point."""
+
+    rows: int
+    state: State = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Two hidden folders on the target's file system."""
+
+    out: Path
+    """What will be published, under its final names."""
+    scratch: Path
+
+
+class Writer(ABC):
+    """Takes one part's rows in order. Its bytes must not depend on how they were batched."""
+
+    rows = 0
+    """How many of the part's rows it holds on opening: at least those of the checkpoint."""
+
+    @abstractmethod
+    def write(self, encoded: Any) -> None:
+        """Append what `Sink.encode` made of a batch."""
+
+    def checkpoint(self) -> Progress | None:
+        """The rows that would survive a kill now, or None if the part would start again."""
+        return None
+
+    @abstractmethod
+    def finish(self) -> State:
+        """Write out the rest, and return what `Sink.commit` needs to know of this part."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Release files. Called last, after a failure too."""
+
+
+class Sink(ABC):
+    """One output. Making one checks the schema and the options, and touches no file."""
+
+    accepts: ClassVar[frozenset[str]] = frozenset()
+    """The fields of `WriteOptions` that mean something here; any other is refused."""
+    carries: ClassVar[tuple[str, ...]] = ()
+    """Columns to receive, where the rows have them, even when the user leaves them out."""
+    synced: ClassVar[bool] = True
+    """Whether the output is flushed to the disk before publishing even without ``--sync``."""
+
+    def __init__(self, path: Path, content: Content, options: WriteOptions) -> None:
+        self.path = path
+        self.content = content
+        self.options = options
+
+    @classmethod
+    def root_of(cls, path: Path) -> Path:
+        """The folder in which the published names land."""
+        return path.parent
+
+    def existing(self) -> list[Path]:
+        """What is now in the way of this output, with whatever makes it a dataset first."""
+        return [self.path] if os.path.lexists(self.path) else []
+
+    def stored_fingerprint(self) -> str | None:
+        """The fingerprint of the finished output that is there now, if it has one."""
+        return None
+
+    def footprint(self) -> tuple[int, int]:
+        """The least bytes and files that the output will take, as far as is known."""
+        row_bytes = sum(column.nbytes or 0 for column in self.content.schema)
+        return row_bytes * (self.content.rows or 0), 1
+
+    def plan(self) -> list[Part]:
+        """Cut the rows into parts. With ``shards`` set, the count is always known."""
+        rows, shards = self.content.rows, self.options.shards
+        if rows is None or shards is None:
+            return [Part(0, 0, rows)]
+        cuts = [-(-rows * number // shards) for number in range(shards + 1)]
+        return [Part(number, cuts[number], cuts[number + 1]) for number in range(shards)]
+
+    def prepare(self, stage: Stage) -> None:  # noqa: B027
+        """Make what all parts share. May run again, and beside running parts."""
+
+    def encode(self, batch: Batch) -> Any:
+        """The work on a batch that needs no position, so that any worker can do it.
+
+        The result is picklable. A value that the format cannot hold raises a `SchemaError` that
+        names its column, its row (`Batch.place_of`) and the step that would fix it.
+        """
+        return batch
+
+    @abstractmethod
+    def open_part(self, stage: Stage, part: Part, saved: Progress | None) -> Writer:
+        """Continue a part from its last checkpoint, or without one start it afresh."""
+
+    def commit(self, stage: Stage, parts: Sequence[Progress]) -> list[str]:
+        """Make the output whole; after a kill it runs again.
+
+        Returns the names in `stage.out` to publish, with whatever makes them a dataset last.
+        """
+        return [self.path.name]
+
+    def summary(self, parts: Sequence[Progress]) -> dict[str, Any]:
+        """JSON values for the job's report. ``rows``, ``files`` or ``bytes`` spare a count."""
+        return {}

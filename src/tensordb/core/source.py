@@ -1,0 +1,92 @@
+"""The contract for reading: a schema, a length, and any rows on demand."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tensordb.core.arrays import Indices
+from tensordb.core.batch import Batch
+from tensordb.core.errors import TensorDBError
+from tensordb.core.schema import Schema
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """What the user said about how to read, as a format sees it."""
+
+    dialect: str | None = None
+    """The part after the colon in ``--from lmdb:datum``."""
+    schema: Schema = field(default_factory=Schema)
+    """Declared columns. A format that must guess a layout takes the declared one instead."""
+    checksums: bool = True
+    only_shards: bool = False
+    engine: str = "native"
+
+
+class Source(ABC):
+    """Rows that can be read by number.
+
+    A source can be pickled, forked and read from several threads, so it keeps paths rather than
+    open handles. Opening one reads headers; damage in a row shows when that row is read.
+    """
+
+    format: str
+    path: Path
+    """The name to show in messages."""
+    schema: Schema
+    has_keys = False
+    """Whether batches come with `row_keys`, whichever columns are asked for."""
+    sequential = False
+    """Whether reading out of order is slow, so that a second reading thread would do harm."""
+    hidden = Schema()
+    """Columns that `read` gives by name although the schema does not list them."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
+        """One or more rows, in any order and with repeats, holding just `columns` (maybe none).
+
+        A bad row raises a `RecordError` that names the file and the row or key. The batch is the
+        caller's to keep and to change.
+        """
+
+    def read_row(self, row: int, columns: Sequence[str]) -> dict[str, Any]:
+        """One row's values by column name. Worth overriding where a batch of one is costly."""
+        batch = self.read(np.array([row], dtype=np.int64), columns)
+        return {name: batch.columns[name][0] for name in columns}
+
+    def files(self) -> Iterator[Path]:
+        """Every file that the data lives in."""
+        yield self.path
+
+    def locate(self, row: int) -> str:
+        """The file and the place in it, for a message about `row`."""
+        return f"{self.path}, row {row}"
+
+    def details(self) -> dict[str, Any]:
+        """Facts of this format for `inspect`, such as a version or a dialect, as JSON values."""
+        return {}
+
+    def audit(self) -> Iterator[TensorDBError]:
+        """Damage that reading every row would not show: in an index, a count, a stray file."""
+        return iter(())
+
+    def unchecked(self) -> list[str]:
+        """What `verify` cannot vouch for in this source."""
+        return [f"{self.format} stores no checksums, so a changed value that still parses passes"]
+
+
+def in_row_order(rows: Indices, read_ascending: Callable[[Indices], Batch]) -> Batch:
+    """Serve any `rows` through a reader that wants them ascending and distinct."""
+    if (rows[1:] > rows[:-1]).all():
+        return read_ascending(rows)
+    distinct, places = np.unique(rows, return_inverse=True)
+    return read_ascending(distinct).take(places)

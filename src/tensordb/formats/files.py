@@ -1,0 +1,60 @@
+"""File handling that formats share.
+
+Data is read with ``pread`` rather than mapped: a file that is cut short then gives an error
+instead of SIGBUS, and pages that were read do not count against the process's memory.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from tensordb.core.arrays import Array, Buffer
+from tensordb.core.errors import FormatError, Place
+
+
+@contextmanager
+def opened(path: Path | str, flags: int = os.O_RDONLY) -> Iterator[int]:
+    """A file descriptor for the length of a block."""
+    descriptor = os.open(path, flags, 0o666)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def read_into(descriptor: int, target: Array, offset: int, place: Place) -> None:
+    """Fill a one-dimensional uint8 array from `offset`, or say that the file is cut short."""
+    done = 0
+    while done < len(target):
+        count = os.preadv(descriptor, [target[done:].data], offset + done)
+        if not count:
+            raise truncated(place, os.fstat(descriptor).st_size, offset + len(target))
+        done += count
+
+
+def read_span(descriptor: int, offset: int, size: int, place: Place) -> Array:
+    """Exactly `size` bytes, as a fresh uint8 array."""
+    data = np.empty(size, dtype=np.uint8)
+    read_into(descriptor, data, offset, place)
+    return data
+
+
+def write_all(descriptor: int, data: Buffer, offset: int) -> None:
+    """A write may stop early, as on a disk that fills up; the next one then says why."""
+    view = memoryview(data)
+    while view.nbytes:
+        count = os.pwrite(descriptor, view, offset)
+        view, offset = view[count:], offset + count
+
+
+def truncated(place: Place, size: int, needed: int) -> FormatError:
+    return FormatError(
+        f"the file is truncated: it has {size:,} bytes and needs {needed:,}",
+        place=place,
+        cure="Copy or download it again",
+    )

@@ -1,0 +1,87 @@
+"""File names and keys from patterns such as ``{index:07d}.bin``."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+from itertools import repeat
+from string import Formatter
+
+from tensordb.core.errors import SchemaError, UsageError
+
+_LONGEST_NAME = 255
+
+
+def stem_of(key: str) -> str:
+    """A key without its folders and its last extension."""
+    name = key.replace("\\", "/").rpartition("/")[2]
+    return name.rpartition(".")[0] or name
+
+
+def is_plain_name(name: str) -> bool:
+    """Whether `name` is one visible entry of a folder, and so cannot lead out of it."""
+    return (
+        name.isprintable()
+        and name[:1] not in ("", ".")
+        and "/" not in name
+        and "\\" not in name
+        and len(name.encode()) <= _LONGEST_NAME
+    )
+
+
+class Pattern:
+    """A format string whose fields are limited to a few plain names."""
+
+    def __init__(self, text: str, flag: str, fields: Collection[str]) -> None:
+        self.text = text
+        cure = f"Use {', '.join(f'{{{name}}}' for name in fields)}, as in '{{index:07d}}'"
+        try:
+            pieces = list(Formatter().parse(text))
+            self.fields = {name for _, name, _, _ in pieces if name is not None}
+            if unknown := self.fields - set(fields):
+                raise ValueError(f"it has no field {{{min(unknown)}}}")
+            specs = [spec or "" for _, _, spec, _ in pieces]
+            if any("{" in spec or sum(map(str.isdigit, spec)) > 4 for spec in specs):
+                raise ValueError("a field's width is not a small number")
+            text.format(index=0, column="column", stem="stem")
+        except ValueError as error:
+            raise UsageError(
+                f"cannot use the pattern {text!r}: {error}", place=flag, cure=cure
+            ) from None
+
+
+class FileNames(Pattern):
+    """The names of one column's files: `{index}`, `{column}`, and `{stem}` of the row's key."""
+
+    def __init__(self, text: str, column: str) -> None:
+        super().__init__(text, "--name", ("index", "column", "stem"))
+        self.column = column
+        self.by_stem = "stem" in self.fields
+        if not self.fields & {"index", "stem"}:
+            raise UsageError(
+                f"the pattern {text!r} gives every file the same name",
+                place="--name",
+                cure="Put {index} or {stem} in it",
+            )
+        if not is_plain_name(self._format(0, "stem")):
+            raise UsageError(
+                f"the pattern {text!r} does not give plain file names",
+                place="--name",
+                cure="Leave out slashes, control codes and a leading dot",
+            )
+
+    def names(self, indices: Iterable[int], keys: Sequence[str] | None = None) -> list[str]:
+        """A name for each index; `keys` are needed, one a file, where the pattern has a stem."""
+        if not self.by_stem:
+            return list(map(self._format, indices, repeat("")))
+        assert keys is not None
+        names = list(map(self._format, indices, map(stem_of, keys)))
+        for name, key in zip(names, keys, strict=True):
+            if not is_plain_name(name):
+                raise SchemaError(
+                    f"the key {key!r} gives {name!r}, which is not a plain file name",
+                    cure="Name the files by {index} instead",
+                )
+        return names
+
+    def _format(self, index: int, stem: str) -> str:
+        return self.text.format(index=index, column=self.column, stem=stem)

@@ -1,0 +1,65 @@
+"""A first look at a path, shared by every format's `detect`."""
+
+from __future__ import annotations
+
+import os
+from functools import cached_property
+from pathlib import Path
+
+HEAD_BYTES = 1 << 16
+
+_CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "ehthumbs.db"}
+
+
+def is_clutter(name: str) -> bool:
+    """Hidden files, and what file managers leave behind."""
+    return name.startswith(".") or name.lower() in _CLUTTER
+
+
+class Probe:
+    """Reads each fact about an existing path at most once."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.is_dir = path.is_dir()
+
+    @cached_property
+    def size(self) -> int:
+        return 0 if self.is_dir else self.path.stat().st_size
+
+    @cached_property
+    def head(self) -> bytes:
+        """A file's first bytes; none for a folder."""
+        return self.read(0, HEAD_BYTES)
+
+    @cached_property
+    def tail(self) -> bytes:
+        """A file's last few bytes."""
+        return self.read(max(self.size - 64, 0), 64)
+
+    @cached_property
+    def unzipped_head(self) -> bytes:
+        """The first bytes inside a gzip file; `head` for any other."""
+        if not self.head.startswith(b"\x1f\x8b"):
+            return self.head
+        import zlib
+
+        try:
+            return zlib.decompressobj(wbits=31).decompress(self.head, HEAD_BYTES)
+        except zlib.error:
+            return self.head
+
+    @cached_property
+    def entries(self) -> list[os.DirEntry[str]]:
+        """A folder's entries, unsorted and without clutter; none for a file."""
+        if not self.is_dir:
+            return []
+        with os.scandir(self.path) as listing:
+            return [entry for entry in listing if not is_clutter(entry.name)]
+
+    def read(self, offset: int, size: int) -> bytes:
+        if self.is_dir:
+            return b""
+        with self.path.open("rb") as file:
+            file.seek(offset)
+            return file.read(size)

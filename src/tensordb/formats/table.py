@@ -1,0 +1,89 @@
+"""The format table.
+
+A format's module is imported on first use, keeps heavy imports inside its functions, and has:
+
+``detect(probe) -> bool``
+    Whether the content is this format's, damaged or not, so that its own errors get to speak.
+``open_source(path, options) -> Source``
+    Also called on what `detect` would refuse, when the user insists with ``--from``.
+``SINK``
+    Its `Sink` class, if it can be written.
+``belongs(name) -> bool``
+    For a format that is a folder: whether a file of this name is part of such a dataset.
+    ``--overwrite`` refuses a folder that holds any other.
+"""
+
+from __future__ import annotations
+
+import importlib
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+
+from tensordb.core.errors import UsageError, did_you_mean
+from tensordb.core.sink import Sink
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    suffixes: tuple[str, ...] = ()
+    """Endings of an output's name that ask for this format."""
+
+    @property
+    def module(self) -> ModuleType:
+        return importlib.import_module(f"tensordb.formats.{self.name}")
+
+    @property
+    def sink(self) -> type[Sink]:
+        sink: type[Sink] | None = getattr(self.module, "SINK", None)
+        if sink is None:
+            writable = [entry.name for entry in FORMATS if hasattr(entry.module, "SINK")]
+            raise UsageError(
+                f"{self.name} can be read but not written", cure=f"Use one of {', '.join(writable)}"
+            )
+        return sink
+
+
+# In the order of detection: those with a firm signature first.
+FORMATS = (
+    Format("bin"),
+    Format("lmdb", (".lmdb", "_lmdb", "-lmdb", ".mdb")),
+    Format("mindrecord", (".mindrecord", ".mindrecords", ".mr")),
+    Format("npy", (".npy",)),
+    Format("npz", (".npz",)),
+    Format("parquet", (".parquet", ".pq")),
+    Format("tfrecord", (".tfrecord", ".tfrecords")),
+    Format("mnist"),
+    Format("cifar"),
+    Format("images"),
+    Format("jsonl", (".jsonl", ".ndjson")),
+    Format("csv", (".csv", ".tsv")),
+)
+
+_ALIASES = {"tsv": "csv:tsv"}
+
+
+def parse_format(text: str) -> tuple[Format, str | None]:
+    """The format and dialect that ``lmdb`` or ``lmdb:datum`` names."""
+    spelled = text.strip().lower()
+    name, _, dialect = _ALIASES.get(spelled, spelled).partition(":")
+    for entry in FORMATS:
+        if entry.name == name:
+            return entry, dialect or None
+    names = [entry.name for entry in FORMATS]
+    raise UsageError(
+        f"there is no format {name!r}",
+        cure=did_you_mean(name, names) or f"Use one of {', '.join(names)}",
+    )
+
+
+def format_for_output(path: Path) -> Format:
+    for entry in FORMATS:
+        if path.name.lower().endswith(entry.suffixes):
+            return entry
+    raise UsageError(
+        "the name does not say which format to write",
+        place=path,
+        cure="Add --to FORMAT, or an extension such as .mindrecord, .lmdb, .parquet or .npz",
+    )

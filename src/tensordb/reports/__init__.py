@@ -1,0 +1,1 @@
+"""Questions about datasets. Reports return values and print nothing."""

@@ -1,0 +1,1 @@
+"""Batches to batches. Every step declares its output schema before any data moves."""
