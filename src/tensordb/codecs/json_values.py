@@ -1,0 +1,66 @@
+"""Rows as JSON values: the form of ``dump --json``, of JSON Lines and of array cells in CSV.
+
+Arrays are nested lists, bytes are base64, and floats that JSON lacks are spelled as strings. A
+narrow float is given as the double that equals it, so it is the same number to every reader.
+"""
+
+from __future__ import annotations
+
+from base64 import b64encode
+from collections.abc import Iterator
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+
+from tensordb.core.arrays import Array, objects
+from tensordb.core.batch import Batch
+from tensordb.core.ragged import Ragged
+from tensordb.core.schema import Column
+from tensordb.core.values import Values
+
+NON_FINITE = {"NaN": np.nan, "Infinity": np.inf, "-Infinity": -np.inf}
+
+# As Python objects, elements take some ten times their size in an array.
+_BYTES_AT_ONCE = 1 << 18
+
+
+def json_rows(batch: Batch) -> Iterator[dict[str, Any]]:
+    """One dict a row, from column name to full value."""
+    for piece in small_pieces(batch):
+        columns = [json_values(column, piece.columns[column.name]) for column in piece.schema]
+        for cells in zip(*columns, strict=True) if columns else repeat((), len(piece)):
+            yield dict(zip(batch.schema.names, cells, strict=True))
+
+
+def small_pieces(batch: Batch) -> Iterator[Batch]:
+    """Runs of rows that are small enough to hold as Python objects."""
+    step = max(len(batch) * _BYTES_AT_ONCE // max(batch.nbytes, 1), 1)
+    for start in range(0, len(batch), step):
+        yield batch.take(slice(start, start + step))
+
+
+def json_values(column: Column, values: Values) -> list[Any]:
+    """One column's values, one a row."""
+    if column.fields is not None:
+        return [None if records is None else list(json_rows(records)) for records in values]
+    if column.optional or isinstance(values, Ragged):
+        return [
+            None if value is None else _nested(column, np.asarray(value, column.numpy))
+            for value in values
+        ]
+    return list(_nested(column, values))
+
+
+def _nested(column: Column, array: Array) -> Any:
+    if column.dtype == "bytes":
+        return (
+            objects(b64encode(item).decode() for item in array.flat).reshape(array.shape).tolist()
+        )
+    if array.dtype.kind != "f" or np.isfinite(array).all():
+        return array.tolist()
+    with np.errstate(invalid="ignore"):  # Widening a signalling NaN raises the flag.
+        spelled = array.astype(object)
+    for spelling, number in NON_FINITE.items():
+        spelled[np.isnan(array) if spelling == "NaN" else array == number] = spelling
+    return spelled.tolist()
