@@ -1,0 +1,92 @@
+"""Values as bare bytes: little-endian, in C order, text as UTF-8, and no header."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tensordb.core.arrays import Array, Buffer, Indices, offsets_of, raw_bytes
+from tensordb.core.errors import RecordError
+from tensordb.core.ragged import Ragged
+from tensordb.core.schema import VARIES, Column
+from tensordb.core.values import Values
+
+
+def encode(column: Column, values: Values) -> tuple[Array, Indices]:
+    """All rows' bytes end to end, and the offsets that part them.
+
+    The column is numeric, or has one text or bytes value a row; none is None.
+    """
+    if not column.numeric:
+        pieces = [encode_text(column, value) for value in values]
+        sizes = np.fromiter(map(len, pieces), np.int64, len(pieces))
+        return np.frombuffer(b"".join(pieces), np.uint8), offsets_of(sizes)
+    if isinstance(values, Ragged):
+        return raw_bytes(values.values), values.offsets * values.dtype.itemsize
+    row_bytes = math.prod(values.shape[1:]) * values.itemsize
+    return raw_bytes(values), np.arange(len(values) + 1, dtype=np.int64) * row_bytes
+
+
+def encode_value(column: Column, value: Any) -> bytes:
+    """One row's bytes."""
+    if column.numeric:
+        return raw_bytes(np.asarray(value)).tobytes()
+    return b"".join(encode_text(column, item) for item in (value.flat if column.shape else [value]))
+
+
+def encode_text(column: Column, value: str | bytes) -> bytes:
+    try:
+        return value.encode() if isinstance(value, str) else value
+    except UnicodeEncodeError:
+        raise RecordError(
+            f"the text {value!a:.60} is not valid Unicode",
+            place=column.place,
+            cure="Correct it, or store it as bytes",
+        ) from None
+
+
+def decode_text(column: Column, data: Buffer) -> str | bytes:
+    try:
+        return str(data, "utf-8") if column.dtype == "string" else bytes(data)
+    except UnicodeDecodeError as error:
+        raise RecordError(
+            f"byte {error.start} of the text is not UTF-8",
+            place=column.place,
+            cure=f"If it is not text, read it with --schema '{column.replace(dtype='bytes')}'",
+        ) from None
+
+
+def decode_elements(dtype: Any, data: Buffer | Array) -> Array:
+    """A flat view of `data`."""
+    little = np.dtype(dtype).newbyteorder("<")
+    size = memoryview(data).nbytes  # type: ignore[arg-type]
+    if size % little.itemsize:
+        raise RecordError(
+            f"{size:,} bytes are no whole number of {little.name} values",
+            cure="Check the dtype, and that the data is whole",
+        )
+    return np.frombuffer(data, little)
+
+
+def decode_value(column: Column, data: Buffer | Array) -> Any:
+    """One row's value; a single varying axis takes up whatever the others leave."""
+    if not column.numeric:
+        return decode_text(column, memoryview(data))  # type: ignore[arg-type]
+    elements = decode_elements(column.numpy, data)
+    return elements.reshape(fit_shape(column, column.shape, len(elements)))[()]
+
+
+def fit_shape(column: Column, shape: Sequence[int], count: int) -> tuple[int, ...]:
+    """`shape` with its one -1 worked out, provided that it then holds `count` elements."""
+    known = math.prod(size for size in shape if size != VARIES)
+    fitted = tuple(count // max(known, 1) if size == VARIES else size for size in shape)
+    if math.prod(fitted) != count or list(shape).count(VARIES) > 1:
+        raise RecordError(
+            f"{count:,} values do not make the shape {list(shape)}",
+            place=column.place,
+            cure="Declare the dtype and shape that the data has",
+        )
+    return fitted

@@ -1,0 +1,10 @@
+"""TensorProtos records, in the classic schema and in Caffe2's.
+
+`wire` speaks protobuf and knows tensors; `encoding` and `decoding` know columns; `seal` adds and
+checks tensordb's manifest and checksum fields.
+"""
+
+from tensordb.codecs.tensorprotos.decoding import Decoder, guess_schema
+from tensordb.codecs.tensorprotos.encoding import encode
+
+__all__ = ["Decoder", "encode", "guess_schema"]

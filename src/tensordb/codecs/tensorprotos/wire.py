@@ -1,0 +1,128 @@
+"""Tensors on the wire, through the protobuf library, with their bulk data left as bytes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from google.protobuf.message import DecodeError
+from google.protobuf.unknown_fields import UnknownFieldSet
+
+from tensordb.codecs.protos import message_class
+from tensordb.core import limits
+from tensordb.core.arrays import Buffer
+from tensordb.core.errors import RecordError
+
+
+@dataclass(frozen=True, eq=False)
+class DataType:
+    name: str
+    number: int
+    field: str
+    dtype: str
+    """The column dtype that it stands for when no manifest says otherwise."""
+    varint: str | None = None
+    """The integer dtype that its varints hold, if its field is one of varints."""
+
+    def __reduce__(self) -> str:
+        return self.name  # Types are compared by identity, so a pickle must name the constant.
+
+
+UNDEFINED = DataType("UNDEFINED", 0, "float_data", "float32")
+FLOAT = DataType("FLOAT", 1, "float_data", "float32")
+INT32 = DataType("INT32", 2, "int32_data", "int32", "int32")
+BYTE = DataType("BYTE", 3, "byte_data", "uint8")
+STRING = DataType("STRING", 4, "string_data", "bytes")
+BOOL = DataType("BOOL", 5, "int32_data", "bool", "bool")
+UINT8 = DataType("UINT8", 6, "int32_data", "uint8", "uint8")
+INT8 = DataType("INT8", 7, "int32_data", "int8", "int8")
+UINT16 = DataType("UINT16", 8, "int32_data", "uint16", "uint16")
+INT16 = DataType("INT16", 9, "int32_data", "int16", "int16")
+INT64 = DataType("INT64", 10, "int64_data", "int64", "int64")
+FLOAT16 = DataType("FLOAT16", 12, "int32_data", "float16", "uint16")
+DOUBLE = DataType("DOUBLE", 13, "double_data", "float64")
+
+_NUMERIC = (FLOAT, DOUBLE, FLOAT16, BOOL, INT8, UINT8, INT16, UINT16, INT32, INT64)
+_BY_NUMBER = {kind.number: kind for kind in (UNDEFINED, BYTE, STRING, *_NUMERIC)}
+BY_DTYPE = {kind.dtype: kind for kind in _NUMERIC} | {"uint32": INT64, "uint64": INT64}
+
+_NUMBER_FIELDS = {3, 4, 7, 8, 9, 10}
+_CLASSIC_ONLY_FIELDS = {7, 8}
+
+
+class Tensor(NamedTuple):
+    kind: DataType
+    dims: tuple[int, ...]
+    data: Any
+    """The packed field's bytes; for STRING, a list of bytes."""
+    raw: bool = False
+    """Whether `data` is little-endian elements even though the type would use varints."""
+
+
+def serialize(kind: DataType, dims: Sequence[int], pieces: Sequence[bytes]) -> bytes:
+    """A record of one tensor. Records joined end to end are a record of all their tensors."""
+    record = message_class("tensordb.PackedTensors")()
+    tensor = record.protos.add(dims=dims, data_type=kind.number)
+    getattr(tensor, kind.field).extend(pieces)
+    serialized: bytes = record.SerializeToString()
+    return serialized
+
+
+@lru_cache(maxsize=1 << 14)
+def frame(kind: DataType, dims: tuple[int, ...], size: int) -> bytes:
+    """What `serialize` puts before `size` bytes of data, which is the last field that it writes."""
+    serialized = serialize(kind, dims, [bytes(size)] if size else [])
+    return serialized[: len(serialized) - size]
+
+
+def parse(record: Buffer) -> list[Tensor]:
+    try:
+        tensors = message_class("tensordb.PackedTensors").FromString(record).protos
+        return [
+            _read(_repack(record, index, tensor) if _has_unpacked(tensor) else tensor)
+            for index, tensor in enumerate(tensors)
+        ]
+    except DecodeError:
+        raise RecordError(
+            "the value is not a TensorProtos message",
+            cure="If the database is of another kind, name it with --from lmdb:DIALECT",
+        ) from None
+
+
+def _has_unpacked(tensor: Any) -> bool:
+    """Numbers sent one by one do not match a bytes field, and so land among the unknown ones."""
+    unknown = UnknownFieldSet(tensor)
+    return len(unknown) > 0 and any(field.field_number in _NUMBER_FIELDS for field in unknown)
+
+
+def _repack(record: Buffer, index: int, tensor: Any) -> Any:
+    """Let the typed schema gather the numbers in their order, and write them out packed."""
+    classic = any(field.field_number in _CLASSIC_ONLY_FIELDS for field in UnknownFieldSet(tensor))
+    typed = message_class("tensordb.TensorProto" if classic else "tensordb.Caffe2Tensor")
+    serialized = message_class("tensordb.Envelope").FromString(record).protos[index]
+    return type(tensor).FromString(typed.FromString(serialized).SerializeToString())
+
+
+def _read(tensor: Any) -> Tensor:
+    kind = _BY_NUMBER.get(tensor.data_type)
+    dims = tuple(tensor.dims)
+    if kind is None or min(dims, default=0) < 0:
+        raise RecordError(
+            f"a tensor has data type {tensor.data_type} and dims {list(dims[:8])}",
+            cure="If the database is of another kind, name it with --from lmdb:DIALECT",
+        )
+    if len(dims) > 4:
+        limits.RANK.check(len(dims))
+    if kind is STRING:
+        return Tensor(kind, dims, list(tensor.string_data))
+    if kind is UNDEFINED and (dims or tensor.float_data or tensor.caffe2_raw_data):
+        kind = FLOAT  # Caffe2's default, which its writers may leave out.
+    if tensor.caffe2_raw_data:
+        return Tensor(kind, dims, tensor.caffe2_raw_data[-1], raw=True)
+    pieces = getattr(tensor, kind.field)
+    if kind is DOUBLE or kind is INT64:
+        # In Caffe2's schema the classic fields for these are a name and a device.
+        pieces = getattr(tensor, f"caffe2_{kind.field}") or ([] if 0 in dims else pieces)
+    return Tensor(kind, dims, b"".join(pieces[-1:] if kind is BYTE else pieces))
