@@ -1,0 +1,157 @@
+"""From the text of a step to something that runs. Every mistake is found here, before data moves."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from tensordb.core.errors import did_you_mean
+from tensordb.core.schema import Column, Schema
+from tensordb.steps import registry
+from tensordb.steps.arguments import read_arguments, signature_of
+from tensordb.steps.base import Context, Reorder, Transform
+from tensordb.steps.chain import Assignment, Chain
+from tensordb.steps.registry import Definition
+from tensordb.steps.syntax import FORMS, Call, StepText, links, spell
+
+_Result = TypeVar("_Result")
+
+
+@dataclass(frozen=True)
+class _Assigning:
+    target: str
+    source: ast.expr
+    calls: list[Call]
+
+
+def bind(text: str, context: Context) -> Transform | Reorder:
+    """The step that `text` describes, for the columns of `context`."""
+    parsed = StepText(text)
+    form, schema = _form(parsed), context.schema
+    if isinstance(form, Call):
+        return _invoke(form, _row_step(form, schema), context, schema)
+    chain = Chain(context, _source(parsed, form, schema))
+    for call in form.calls:
+        step = _value_step(call)
+        with parsed.at(call.node):
+            if chain.column.fields is not None:
+                raise chain.refuse("arrays, text or bytes", "Change records with a row plugin")
+        chain = _invoke(call, step, chain, schema)
+    return Assignment(form.target, chain)
+
+
+def check(text: str) -> None:
+    """Check what can be checked without a schema: the syntax and the names of the steps."""
+    form = _form(StepText(text))
+    if isinstance(form, Call):
+        _row_step(form, Schema())
+    else:
+        for call in form.calls:
+            _value_step(call)
+
+
+def parse_call(text: str) -> tuple[str, list[Any], dict[str, Any]]:
+    """The name and the literal arguments of text such as ``miou(classes=19)`` or ``top1``."""
+    call = _lone_call(text)
+    literal = call.text.literal
+    named = {keyword.arg or "**": literal(keyword.value) for keyword in call.keywords}
+    return call.name, [literal(node) for node in call.args], named
+
+
+def call_with(function: Callable[..., _Result], text: str, *leading: Any) -> _Result:
+    """Call `function` with `leading` and then the arguments in `text`, checked as a step's are."""
+    call = _lone_call(text)
+    args, kwargs = read_arguments(call, signature_of(function, len(leading)))
+    with call.text.at(call.node):
+        return function(*leading, *args, **kwargs)
+
+
+def _lone_call(text: str) -> Call:
+    parsed = StepText(text)
+    match parsed.statement:
+        case ast.Expr(value=ast.Name() | ast.Call(func=ast.Name()) as node):
+            return parsed.call(node)
+    raise parsed.error(parsed.statement, "this is not a call", "Write NAME or NAME(ARGUMENTS)")
+
+
+def _form(text: StepText) -> Call | _Assigning:
+    match text.statement:
+        case ast.AugAssign(target=target, op=ast.BitOr(), value=value):
+            return _Assigning(_name(text, target), target, [text.call(n) for n in links(value)])
+        case ast.Assign(targets=[assigned], value=value):
+            source, *steps = links(value)
+            name = _name(text, assigned)
+            if isinstance(source, ast.Call):
+                raise text.error(source, "a chain starts from a column", _use_in_place(name))
+            _name(text, source)
+            return _Assigning(name, source, [text.call(node) for node in steps])
+        case ast.Expr(value=value):
+            first, *rest = links(value)
+            if not rest:
+                return text.call(first)
+            column = text.name(first)
+            cure = (
+                _use_in_place(column) if column else "Give each step that acts on rows on its own"
+            )
+            raise text.error(value, "this chain's result goes nowhere", cure)
+    raise text.error(text.statement, "this is not a step", FORMS)
+
+
+def _use_in_place(name: str) -> str:
+    return f"Write '{spell(name)} |= …' to change a column, or 'new = {spell(name)} | …' to add one"
+
+
+def _name(text: StepText, node: ast.expr) -> str:
+    name = text.name(node)
+    if not name:
+        cure = 'Write it as label, img.tensor or col["a b"]; constant(…) adds a fixed value'
+        raise text.error(node, "a column's name belongs here", cure)
+    return name
+
+
+def _source(text: StepText, form: _Assigning, schema: Schema) -> Column:
+    name = _name(text, form.source)
+    if name not in schema and name != form.target and registry.find(name):
+        raise text.error(form.source, f"{name} is a step, not a column", _use_in_place(form.target))
+    with text.at(form.source):
+        return schema[name]
+
+
+def _definition(call: Call) -> Definition:
+    definition = registry.find(call.name)
+    if definition is None:
+        guess = did_you_mean(call.name, (known.name for known in registry.definitions()))
+        cure = "'tensordb steps' lists them, and your own need --plugin FILE.py"
+        cure = f"{cure}. {guess}" if guess else cure
+        raise call.text.error(call.head, f"there is no step {call.name!r}", cure)
+    return definition
+
+
+def _row_step(call: Call, schema: Schema) -> tuple[Definition, registry.RowStep]:
+    if call.name in schema and registry.find(call.name) is None:
+        cure = f"Quote the whole step, or the shell cuts it at the |: '{call.name} |= …'"
+        raise call.text.error(call.head, f"{call.name} is a column, not a step", cure)
+    definition = _definition(call)
+    if definition.on_rows is None:
+        cure = f"Name the column: 'COLUMN |= {call.text.source(call.node)}'"
+        raise call.text.error(call.head, f"{call.name} changes one column's values", cure)
+    return definition, definition.on_rows
+
+
+def _value_step(call: Call) -> tuple[Definition, registry.ValueStep]:
+    definition = _definition(call)
+    if definition.on_values is None:
+        cure = f"Give it as a step of its own: {definition.usage}"
+        raise call.text.error(call.head, f"{call.name} acts on whole rows", cure)
+    return definition, definition.on_values
+
+
+def _invoke(
+    call: Call, step: tuple[Definition, Callable[..., _Result]], first: Any, schema: Schema
+) -> _Result:
+    definition, function = step
+    args, kwargs = read_arguments(call, definition.signature, schema)
+    with call.text.at(call.node):
+        return function(first, *args, **kwargs)

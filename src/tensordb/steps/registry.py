@@ -1,0 +1,105 @@
+"""The table of known steps: the only names that step text can reach."""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, TypeVar
+
+from tensordb.steps.arguments import describe, signature_of, usage
+from tensordb.steps.base import Reorder, Transform
+from tensordb.steps.chain import Chain
+
+GROUPS = {
+    "tensordb.steps.rows": "Rows and columns",
+}
+"""The modules that hold built-in steps, and the heading that each is listed under."""
+PLUGINS = "Plugins"
+
+RowStep = Callable[..., Transform | Reorder]
+ValueStep = Callable[..., Chain]
+_Row = TypeVar("_Row", bound=RowStep)
+_Value = TypeVar("_Value", bound=ValueStep)
+
+
+@dataclass(frozen=True)
+class Definition:
+    """A step by name. A plugin has both forms, and its use decides which is meant."""
+
+    function: Callable[..., Any]
+    """Gives the name, the summary and, after its first parameter, the arguments."""
+    group: str
+    on_rows: RowStep | None = None
+    on_values: ValueStep | None = None
+
+    @property
+    def name(self) -> str:
+        return self.function.__name__.removesuffix("_")
+
+    @property
+    def signature(self) -> inspect.Signature:
+        return signature_of(self.function, 1)
+
+    @property
+    def usage(self) -> str:
+        return usage(self.name, self.signature)
+
+    @property
+    def help(self) -> str:
+        return (inspect.getdoc(self.function) or "").replace("``", "").replace("`", "")
+
+    @property
+    def summary(self) -> str:
+        return " ".join(self.help.partition("\n\n")[0].split())
+
+    @property
+    def kind(self) -> str:
+        return "plugin" if self.group == PLUGINS else "rows" if self.on_rows else "value"
+
+    @property
+    def arguments(self) -> dict[str, str]:
+        """What each argument takes, in words."""
+        return {name: describe(p.annotation) for name, p in self.signature.parameters.items()}
+
+
+_definitions: dict[str, Definition] = {}
+
+
+def register(definition: Definition) -> None:
+    _definitions[definition.name] = definition
+
+
+def row_step(function: _Row) -> _Row:
+    """Register ``function(context, …)`` as a step that is called bare."""
+    register(Definition(function, GROUPS[function.__module__], on_rows=function))
+    return function
+
+
+def value_step(function: _Value) -> _Value:
+    """Register ``function(chain, …)`` as a step that goes in a chain."""
+    register(Definition(function, GROUPS[function.__module__], on_values=function))
+    return function
+
+
+@cache
+def _load_built_in() -> None:
+    for module in GROUPS:
+        importlib.import_module(module)
+
+
+def find(name: str) -> Definition | None:
+    _load_built_in()
+    return _definitions.get(name)
+
+
+def definitions() -> list[Definition]:
+    """Every step, in the order of the manual."""
+    _load_built_in()
+    order = [*GROUPS, PLUGINS]
+    return sorted(
+        _definitions.values(),
+        key=lambda d: order.index(PLUGINS if d.group == PLUGINS else d.function.__module__),
+    )

@@ -1,0 +1,190 @@
+"""Steps that pick rows, unpack them, or change which columns they have."""
+
+from __future__ import annotations
+
+from collections.abc import Set
+from typing import Any
+
+import numpy as np
+
+from tensordb.core.arrays import Array, objects
+from tensordb.core.batch import Batch
+from tensordb.core.errors import RecordError, StepError
+from tensordb.core.inference import infer_column
+from tensordb.core.ragged import Ragged
+from tensordb.core.schema import Column, Schema
+from tensordb.core.values import Values, to_cell
+from tensordb.steps.base import Context, Transform
+from tensordb.steps.formulas import CONDITION, Formula
+from tensordb.steps.randomness import subdivide
+from tensordb.steps.registry import row_step
+
+
+def column_names(schema: Schema, *given: str | list[str]) -> tuple[str, ...]:
+    """Check names that are given alone, in lists, or as ``"a,b"``. A group stands for its members."""
+    names = [name for item in given for name in ([item] if isinstance(item, str) else item)]
+    parts = [part for name in names for part in ([name] if name in schema else name.split(","))]
+    return schema.expand(part if part in schema else part.strip() for part in parts)
+
+
+@row_step
+def where(context: Context, condition: Formula) -> Transform:
+    """Keep the rows that meet a condition, such as ``label < 5 and label not in [0, 2]``."""
+    if condition.kind != CONDITION:
+        cure = (
+            "Leave out the quotes round it" if not condition.columns else "Compare it: label != 0"
+        )
+        raise StepError(f"{condition.spelling} is {condition.kind}, not a condition", cure=cure)
+    return _Where(context.schema, condition)
+
+
+class _Where(Transform):
+    drops_rows = True
+
+    def __init__(self, schema: Schema, condition: Formula) -> None:
+        self.schema, self._condition = schema, condition
+
+    def needs(self, wanted: Set[str]) -> Set[str]:
+        return wanted | self._condition.columns
+
+    def __call__(self, batch: Batch) -> Batch:
+        kept = self._condition(batch)
+        return batch if kept.all() else batch.take(np.flatnonzero(kept))
+
+
+@row_step
+def rename(context: Context, names: dict[str, str]) -> Transform:
+    """Give columns new names, as in ``rename({"old": "new"})``."""
+    schema = context.schema
+    new_names = {name: name for name in schema.names}
+    for old, new in names.items():
+        new_names.update({name: new + name[len(old) :] for name in schema.expand([old])})
+    return _Relabel(schema, new_names)
+
+
+@row_step
+def drop(context: Context, columns: str | list[str], *more: str) -> Transform:
+    """Leave out one column, or several."""
+    kept = context.schema.without(column_names(context.schema, columns, *more)).names
+    if not kept:
+        raise StepError("no column would be left", cure="Keep at least one")
+    return _Relabel(context.schema, {name: name for name in kept})
+
+
+class _Relabel(Transform):
+    """Keeps the columns of `names`, under the names that it maps them to."""
+
+    def __init__(self, schema: Schema, names: dict[str, str]) -> None:
+        self._names = names
+        self.schema = Schema(schema[old].replace(name=new) for old, new in names.items())
+
+    def needs(self, wanted: Set[str]) -> Set[str]:
+        return {old for old, new in self._names.items() if new in wanted}
+
+    def __call__(self, batch: Batch) -> Batch:
+        columns = {new: batch[old] for old, new in self._names.items() if old in batch.columns}
+        return batch.recast(self.schema.select(columns), columns)
+
+
+@row_step
+def constant(context: Context, name: str, value: Any, dtype: str | None = None) -> Transform:
+    """Add a column with the same value in every row.
+
+    A dtype with a shape, such as ``"int32[128]"``, is filled with a single value.
+    """
+    if value is None or isinstance(value, dict):
+        raise StepError("a constant is a number, text, bytes or a list of those")
+    column = infer_column(name, [value])
+    if dtype is not None:
+        declared = Column.parse(f"{name}={dtype}")
+        if declared.varies or declared.optional:
+            raise StepError("a constant has one fixed shape", cure="Give every axis its size")
+        column = declared.replace(name=name, shape=declared.shape or column.shape)
+    cell = to_cell(column if isinstance(value, list) else column.replace(shape=()), value)
+    held = objects([cell]) if isinstance(cell, str | bytes) else np.asarray(cell)[None]
+    return _Constant(context.schema, column, np.broadcast_to(held, (1, *column.shape)))
+
+
+class _Constant(Transform):
+    def __init__(self, schema: Schema, column: Column, row: Array) -> None:
+        self.schema, self._column, self._row = schema.with_column(column), column, row
+
+    def needs(self, wanted: Set[str]) -> Set[str] | None:
+        return wanted - {self._column.name} if self._column.name in wanted else None
+
+    def __call__(self, batch: Batch) -> Batch:
+        return batch.with_column(self._column, self._row.repeat(len(batch), axis=0))
+
+
+@row_step
+def unbatch(context: Context, columns: str | list[str] | None = None, *more: str) -> Transform:
+    """Make a row of each entry along the first axis, for rows that pack many samples.
+
+    It cuts the named columns, or else every column that has an axis. The others are repeated.
+    """
+    schema = context.schema
+    if columns is None:
+        packed = [column for column in schema if column.shape]
+    else:
+        packed = list(schema.select(column_names(schema, columns, *more)))
+    if not packed:
+        raise StepError(f"no column has an axis to cut: {schema}")
+    for column in packed:
+        if not column.shape or column.optional:
+            raise StepError(f"cannot cut {column}", cure="Name the columns that pack the samples")
+    if len({column.shape[0] for column in packed if column.shape[0] >= 0}) > 1:
+        raise StepError(f"the first axes differ: {Schema(packed)}", cure=_RESHAPE_FIRST)
+    return _Unbatch(schema, packed)
+
+
+_RESHAPE_FIRST = "Put the samples on the first axis of each, as in 'ids |= reshape(-1, 39)'"
+
+
+class _Unbatch(Transform):
+    drops_rows = adds_rows = True
+
+    def __init__(self, schema: Schema, packed: list[Column]) -> None:
+        self._packed = [column.name for column in packed]
+        self.schema = Schema(c.replace(shape=c.shape[1:]) if c in packed else c for c in schema)
+
+    def needs(self, wanted: Set[str]) -> Set[str]:
+        # All of them, so that columns which disagree are an error whichever are kept.
+        return wanted | set(self._packed)
+
+    def __call__(self, batch: Batch) -> Batch:
+        first, *others = self._packed
+        counts = _lengths(batch[first])
+        for name in others:
+            lengths = _lengths(batch[name])
+            for odd in np.flatnonzero(lengths != counts)[:1]:
+                raise RecordError(
+                    f"{first!r} packs {counts[odd]} samples, but {name!r} packs {lengths[odd]}",
+                    cure=_RESHAPE_FIRST,
+                )
+        pieces = repeat_rows(batch, counts, without=self._packed)
+        for name in self._packed:
+            column = self.schema[name]
+            pieces = pieces.with_column(column, _unpack(column, batch[name], counts))
+        return pieces
+
+
+def repeat_rows(batch: Batch, counts: Array, without: list[str]) -> Batch:
+    """Each row `counts` times, as pieces of itself, without the columns that will be cut."""
+    assert batch.origin is not None
+    rest = batch.select(batch.schema.without(without).names)
+    pieces = rest.take(np.arange(len(batch)).repeat(counts))
+    pieces.origin = subdivide(batch.origin, counts)
+    return pieces
+
+
+def _lengths(values: Values) -> Array:
+    if isinstance(values, Ragged):
+        return values.shapes[:, 0]
+    return np.full(len(values), values.shape[1])
+
+
+def _unpack(column: Column, values: Values, counts: Array) -> Values:
+    if isinstance(values, Ragged) and column.varies:
+        return Ragged(values.values, values.shapes[:, 1:].repeat(counts, axis=0))
+    elements = values.values if isinstance(values, Ragged) else values
+    return elements.reshape(int(counts.sum()), *column.shape)

@@ -1,0 +1,213 @@
+"""Running a plugin's function as a step, and holding its results to a schema."""
+
+from __future__ import annotations
+
+import re
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tensordb.core.arrays import Array, objects
+from tensordb.core.batch import Batch
+from tensordb.core.errors import RecordError, SchemaError, StepError, TensorDBError
+from tensordb.core.inference import flatten, infer_column, infer_schema
+from tensordb.core.rows import nest
+from tensordb.core.schema import Column, Schema
+from tensordb.core.values import stack, to_cell
+from tensordb.steps.base import Context, Transform
+from tensordb.steps.chain import Chain
+from tensordb.steps.randomness import subdivide
+
+Returns = str | Column | Schema | Iterable[str | Column] | Mapping[str, str]
+
+_UNNAMED = "(value)"
+_COMMA_BETWEEN_COLUMNS = re.compile(r",(?![^\[(]*[\])])")
+
+
+def explain(error: BaseException, file: str) -> tuple[str, str]:
+    """The last line of `file` that `error` passed through, and what it says."""
+    lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == file]
+    message = str(error)
+    if isinstance(error, SyntaxError) and error.filename == file:
+        lines, message = [error.lineno], error.msg
+    place = f"{file}, line {lines[-1]}" if lines else file
+    return place, f"{type(error).__name__}: {message}".removesuffix(": ").removesuffix(".")
+
+
+class UserFunction:
+    """A function under ``@tensordb.step``."""
+
+    def __init__(self, function: Callable[..., Any], returns: Returns | None) -> None:
+        self._function = function
+        self._name = function.__name__
+        self._declared = None if returns is None else _declared(returns)
+
+    def on_values(self, chain: Chain, /, *args: Any, **kwargs: Any) -> Chain:
+        def call(value: Any) -> Any:
+            with self._running():
+                result = self._function(_own_copy(value), *args, **kwargs)
+            if result is None or isinstance(result, Mapping | Iterator):
+                raise RecordError(
+                    f"{self._name} gave {'None' if result is None else 'rows'}, not a value",
+                    cure=f"Return an array, a number or text; for rows, call {self._name}() bare",
+                )
+            return result
+
+        if self._declared is None:
+            first = self._first_row(chain.context)
+            sample = chain.run(first)[0]
+            if sample is None:
+                raise self._undeclared("the first row has no value")
+            column = infer_column(chain.source.name, [call(sample)])
+        elif len(self._declared) == 1:
+            column = self._declared[0].replace(name=chain.source.name, optional=False)
+        else:
+            raise StepError(f"{self._name} returns rows", cure=f"Call it bare: {self._name}()")
+
+        def apply(values: Array, rows: Batch) -> Array:
+            result = call(values[0])
+            with self._fitting(rows, 0):
+                cell = to_cell(column, result)
+            return np.array(cell)[None] if column.numeric or column.shape else objects([cell])
+
+        return chain.then(apply, dtype=column.dtype, shape=column.shape, by_row=True)
+
+    def on_rows(self, context: Context, /, *args: Any, **kwargs: Any) -> Transform:
+        def call(batch: Batch, index: int) -> list[dict[str, Any]]:
+            row = nest({name: batch.columns[name][index] for name in context.schema.names})
+            with self._running():
+                result = self._function(_own_copy(row), *args, **kwargs)
+                many = isinstance(result, Iterator | list | tuple | Batch)
+                # Copied at once, since a generator may fill the same array for its next row.
+                rows = [_own_copy(r) for r in (result if many else [result]) if r is not None]
+            for given in rows:
+                if not isinstance(given, dict):
+                    raise RecordError(
+                        f"{self._name} gave a value of type {type(given).__name__}, not a row",
+                        cure=f"Return a dict, or use it in a chain: 'COLUMN |= {self._name}'",
+                    )
+            return [dict(flatten(given)) for given in rows]
+
+        if self._declared is None:
+            schema = _guess(call(self._first_row(context), 0), context.schema)
+        elif _UNNAMED in self._declared:
+            raise StepError(
+                f"the returns= of {self._name} names no column",
+                cure=f"Use it in a chain, 'COLUMN |= {self._name}', or declare NAME=DTYPE[SHAPE]",
+            )
+        else:
+            schema = self._declared
+
+        def expand(batch: Batch, index: int) -> list[list[Any]]:
+            rows = call(batch, index)
+            with self._fitting(batch, index):
+                return [_cells(schema, row) for row in rows]
+
+        return _RowPlugin(context.schema, schema, expand)
+
+    def _first_row(self, context: Context) -> Batch:
+        first = context.first_row()
+        if not len(first):
+            raise self._undeclared("no row reaches it")
+        return first
+
+    def _undeclared(self, reason: str) -> StepError:
+        return StepError(
+            f"cannot tell what {self._name} returns, because {reason}",
+            cure="Declare it with @tensordb.step(returns=…)",
+        )
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        try:
+            yield
+        except (Exception, SystemExit) as error:
+            place, what = explain(error, self._function.__code__.co_filename)
+            raise RecordError(
+                f"{self._name} raised {what}", place=place, cure="Correct the plugin or the row"
+            ) from error
+
+    @contextmanager
+    def _fitting(self, batch: Batch, index: int) -> Iterator[None]:
+        try:
+            yield
+        except TensorDBError as error:
+            if self._declared is not None:
+                cause = f"the result of {self._name} is not as its returns= says: {error.cause}"
+                raise RecordError(cause, place=error.place, cure="Correct one of them") from None
+            # The guess is at fault, not the row, so this is no error to skip.
+            raise SchemaError(
+                f"the result of {self._name} is unlike that for the first row: {error.cause}",
+                place=error.place,
+                cure="Declare it with @tensordb.step(returns=…), with -1 for an axis that varies",
+            ).at(batch.place_of(index)) from None
+
+
+class _RowPlugin(Transform):
+    drops_rows = adds_rows = True
+
+    def __init__(
+        self, incoming: Schema, schema: Schema, expand: Callable[[Batch, int], list[list[Any]]]
+    ) -> None:
+        self._incoming, self.schema, self._expand = incoming, schema, expand
+
+    def needs(self, wanted: Set[str]) -> Set[str]:
+        return set(self._incoming.names)
+
+    def __call__(self, batch: Batch) -> Batch:
+        assert batch.origin is not None
+        groups = [self._expand(batch, index) for index in range(len(batch))]
+        counts = np.array([len(group) for group in groups], dtype=np.int64)
+        rows = [row for group in groups for row in group]
+        columns = {c.name: stack(c, [row[at] for row in rows]) for at, c in enumerate(self.schema)}
+        keys = None if batch.row_keys is None else batch.row_keys.repeat(counts)
+        return Batch.of(self.schema, columns, len(rows), keys, subdivide(batch.origin, counts))
+
+
+def _declared(returns: Returns) -> Schema:
+    if isinstance(returns, Mapping):
+        return Schema(f"{name}={layout}" for name, layout in returns.items())
+    if isinstance(returns, str):
+        named = returns if "=" in returns else f"{_UNNAMED}={returns}"
+        return Schema(_COMMA_BETWEEN_COLUMNS.split(named))
+    columns = list(returns) if isinstance(returns, Iterable) else [returns]
+    if not columns or not all(isinstance(column, str | Column) for column in columns):
+        raise SchemaError(
+            f"returns={returns!r} is no schema",
+            cure='Write "float32[-1,4]" for a value, or ["box=float32[4]", "label=int32"] for rows',
+        )
+    return Schema(columns)
+
+
+def _guess(rows: list[dict[str, Any]], incoming: Schema) -> Schema:
+    """The schema of the first row's results. One row cannot show what varies; `incoming` can."""
+    if not rows:
+        return incoming
+    columns = []
+    for found in infer_schema(rows):
+        known = incoming.get(found.name)
+        absent = all(row.get(found.name) is None for row in rows)
+        if known and (absent or (known.dtype == found.dtype and known.admits(found.shape))):
+            found = replace(known, optional=known.optional or found.optional)
+        columns.append(found)
+    return Schema(columns)
+
+
+def _cells(schema: Schema, row: dict[str, Any]) -> list[Any]:
+    schema.select(name for name, value in row.items() if value is not None)
+    return [to_cell(column, row.get(column.name)) for column in schema]
+
+
+def _own_copy(value: Any) -> Any:
+    """A value that user code may write to, or that it can no longer reach."""
+    if isinstance(value, np.ndarray):
+        return value.copy()
+    if isinstance(value, Batch):
+        return value.take(np.arange(len(value)))
+    if isinstance(value, Mapping):
+        return {name: _own_copy(item) for name, item in value.items()}
+    return value
