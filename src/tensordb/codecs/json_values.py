@@ -6,6 +6,7 @@ narrow float is given as the double that equals it, so it is the same number to 
 
 from __future__ import annotations
 
+import json
 from base64 import b64encode
 from collections.abc import Iterator
 from itertools import repeat
@@ -23,6 +24,16 @@ NON_FINITE = {"NaN": np.nan, "Infinity": np.inf, "-Infinity": -np.inf}
 
 # As Python objects, elements take some ten times their size in an array.
 _BYTES_AT_ONCE = 1 << 18
+
+_ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
+
+
+def json_text(value: Any) -> str:
+    """Compact JSON that is one line by anybody's idea of a line ending."""
+    text = _ENCODER.encode(value)
+    for ending in "" if text.isascii() else "\x85\u2028\u2029":
+        text = text.replace(ending, f"\\u{ord(ending):04x}")
+    return text
 
 
 def json_rows(batch: Batch) -> Iterator[dict[str, Any]]:
@@ -43,7 +54,8 @@ def small_pieces(batch: Batch) -> Iterator[Batch]:
 def json_values(column: Column, values: Values) -> list[Any]:
     """One column's values, one a row."""
     if column.fields is not None:
-        return [None if records is None else list(json_rows(records)) for records in values]
+        lists: Iterator[Any] = iter(values)
+        return [None if records is None else list(json_rows(records)) for records in lists]
     if column.optional or isinstance(values, Ragged):
         return [
             None if value is None else _nested(column, np.asarray(value, column.numpy))

@@ -1,15 +1,104 @@
-"""JSON Lines: one object a line."""
+"""JSON Lines: one object a line, as `tensordb.codecs.json_values` spells it."""
 
 from __future__ import annotations
 
-import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
 
+from tensordb.codecs.json_columns import RecordGuess, batch_from_json, flat_record, parse_json
+from tensordb.codecs.json_values import json_rows, json_text
+from tensordb.core.batch import Batch
+from tensordb.core.errors import FormatError, RecordError, UsageError, located
+from tensordb.core.schema import Schema
+from tensordb.core.source import ReadOptions
 from tensordb.formats.probe import Probe
-from tensordb.formats.text_files import head_text, is_binary, suffix_of
+from tensordb.formats.text_files import (
+    NOT_TEXT_CURE,
+    head_text,
+    is_binary,
+    is_undecoded,
+    raw_lines,
+    suffix_of,
+)
+from tensordb.formats.text_tables import Entry, TextSink, TextSource
+
+_SHAPE_CURE = 'Write one whole object on each line, as in {"text": "a", "label": 3}'
 
 
 def detect(probe: Probe) -> bool:
     text = head_text(probe)
-    if text is None or is_binary(text):
+    if text is None:
         return False
-    return suffix_of(probe.path) in (".jsonl", ".ndjson") or bool(re.match(r'\s*\{ *"', text))
+    first, ending, _ = text.lstrip().replace("\r", "\n").partition("\n")
+    if suffix_of(probe.path) in (".jsonl", ".ndjson"):
+        return not is_binary(first)
+    opens = first.replace(" ", "").startswith('{"')
+    return opens and not is_binary(first) and (first.rstrip().endswith("}") or not ending)
+
+
+class JsonLinesSource(TextSource):
+    format = "jsonl"
+
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        if options.dialect:
+            raise UsageError("jsonl has no dialects", place="--from", cure="Write --from jsonl")
+        self.path = path
+        self._as_text = [c.name for c in options.schema if c.dtype == "string" and not c.shape]
+        guessed = self._survey()
+        declared = options.schema
+        self.schema = Schema(declared.get(c.name) or c for c in guessed) if self._rows else declared
+
+    def entries(self) -> Iterator[Entry]:
+        for number, line in enumerate(raw_lines(self.path), 1):
+            if not line.isspace():
+                yield Entry(number, len(line), line)
+
+    def decode(self, contents: list[str], schema: Schema) -> Batch:
+        return batch_from_json(schema, list(map(self._parse, contents)))
+
+    def _survey(self) -> Schema:
+        """Count the rows and guess their schema. A bad line counts, and speaks when it is read."""
+        guess = RecordGuess()
+        first_error: RecordError | None = None
+        bad = 0
+        for entry in self.entries():
+            self._rows += 1
+            try:
+                with located(f"{self.path}, line {entry.line}"):
+                    guess.add(self._parse(entry.content))
+            except RecordError as error:
+                first_error = first_error or error
+                bad += 1
+        if first_error and bad == self._rows:
+            raise FormatError(first_error.cause, place=first_error.place, cure=first_error.cure)
+        with located(self.path):
+            return guess.schema()
+
+    def _parse(self, line: str) -> dict[str, Any]:
+        if is_undecoded(line):
+            raise RecordError("the text is not UTF-8 or UTF-16", cure=NOT_TEXT_CURE)
+        try:
+            # Files that were joined end to end each bring their BOM.
+            record = parse_json(line.removeprefix("\ufeff"))
+        except RecordError as error:
+            raise RecordError(error.cause, cure=_SHAPE_CURE) from None
+        if type(record) is not dict:
+            raise RecordError("the line is JSON, but not an object", cure=_SHAPE_CURE)
+        return self._with_text(flat_record(self._with_text(record)))
+
+    def _with_text(self, record: dict[str, Any]) -> dict[str, Any]:
+        """A column that is declared a string takes any other value as its JSON text."""
+        for name in self._as_text:
+            if not isinstance(record.get(name), str | None):
+                record[name] = json_text(record[name])
+        return record
+
+
+class JsonLinesSink(TextSink):
+    def records(self, batch: Batch) -> Iterator[str]:
+        return map(json_text, json_rows(batch))
+
+
+open_source = JsonLinesSource
+SINK = JsonLinesSink

@@ -1,9 +1,57 @@
-"""Parquet, through pyarrow."""
+"""Parquet, through pyarrow, which only the modules beside this one import."""
 
 from __future__ import annotations
 
+from pathlib import Path
+
+from tensordb.core.errors import SchemaError, UsageError
+from tensordb.core.extras import require
+from tensordb.core.schema import Schema
+from tensordb.core.sink import Content, Part, Progress, Sink, Stage, WriteOptions, Writer
+from tensordb.core.source import ReadOptions, Source
 from tensordb.formats.probe import Probe
 
 
 def detect(probe: Probe) -> bool:
-    return probe.head.startswith((b"PAR1", b"PARE"))
+    # Text may begin with the same four letters, but then not go on with a control code.
+    begins = probe.head.startswith((b"PAR1", b"PARE")) and probe.head[4:5] < b" "
+    return begins or (probe.tail.endswith(b"PAR1") and b"\0" in probe.tail[-8:])
+
+
+def open_source(path: Path, options: ReadOptions) -> Source:
+    if options.dialect:
+        raise UsageError("parquet has no dialects", place="--from", cure="Write --from parquet")
+    require("pyarrow.parquet", extra="parquet", purpose="reading Parquet")
+    from tensordb.formats.parquet.source import ParquetSource
+
+    return ParquetSource(path, options)
+
+
+class ParquetSink(Sink):
+    def __init__(self, path: Path, content: Content, options: WriteOptions) -> None:
+        super().__init__(path, content, options)
+        require("pyarrow.parquet", extra="parquet", purpose="writing Parquet")
+        _check_has_columns(content.schema, str(path))
+
+    def footprint(self) -> tuple[int, int]:
+        return 0, 1  # Compression leaves no lower bound.
+
+    def open_part(self, stage: Stage, part: Part, saved: Progress | None) -> Writer:
+        from tensordb.formats.parquet.writer import ParquetWriter
+
+        return ParquetWriter(stage.out / self.path.name, stage.scratch, self.content.schema)
+
+
+def _check_has_columns(schema: Schema, place: str) -> None:
+    if not schema:
+        raise SchemaError(
+            "Parquet cannot hold records without a column",
+            place=place,
+            cure="Choose other columns with --columns",
+        )
+    for column in schema:
+        if column.fields is not None:
+            _check_has_columns(column.fields, column.place)
+
+
+SINK = ParquetSink

@@ -1,0 +1,239 @@
+"""The cells of a delimited file, to columns and back.
+
+A cell has no type, so its spelling carries what would otherwise be lost: text that looks like
+something else is quoted, and text that a spreadsheet would run gets a leading apostrophe. Arrays
+and records are JSON.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from tensordb.codecs.json_columns import ValueGuess, misfit, parse_json, shown, values_from_json
+from tensordb.codecs.json_values import json_text, json_values
+from tensordb.core.errors import RecordError
+from tensordb.core.schema import Column
+from tensordb.core.values import Values
+
+
+class Quoted(str):
+    """A cell that stood between quotes."""
+
+    __slots__ = ()
+
+
+NULL = "\\N"
+"""A missing value where an empty cell will not do: a row of those would be a blank row."""
+
+_WHOLE = "(?:0|[1-9][0-9]*)"
+_EXPONENT = "(?:[eE][-+]?[0-9]{1,3})"
+# The first spelling that fits gives a cell's kind. "007" and "+4930123456" fit none, so are text.
+_SPELLINGS = {
+    "natural": r"0|[1-9][0-9]{0,14}|\+(?:0|[1-9][0-9]{0,5})",
+    "negative": "-(?:0|[1-9][0-9]{0,14})",
+    "long": "-?[1-9][0-9]{15,19}",
+    "point_or_thousands": r"[-+]?[1-9][0-9]{0,2}\.[0-9]{3}",
+    "point": rf"[-+]?(?:{_WHOLE}\.[0-9]*|\.[0-9]+){_EXPONENT}?",
+    "comma_or_thousands": "[-+]?[1-9][0-9]{0,2},[0-9]{3}",
+    "comma": f"[-+]?{_WHOLE},[0-9]+{_EXPONENT}?",
+    "float": f"[-+]?(?:{_WHOLE}{_EXPONENT}|(?i:nan|inf|infinity))",
+    "bool": "(?i:true|false)",
+    "missing": "|NA|N/A|n/a|#N/A|<NA>|null|NULL|None",
+    "null": re.escape(NULL),
+}
+_KIND = re.compile(
+    " *(?:{}) *".format("|".join(f"(?P<{k}>{spelling})" for k, spelling in _SPELLINGS.items())),
+    re.ASCII,
+)
+POINTS = frozenset({"point", "point_or_thousands"})
+COMMAS = frozenset({"comma", "comma_or_thousands"})
+_INTEGERS = frozenset({"natural", "negative", "long", "long_negative", "large"})
+NUMBERS = _INTEGERS | POINTS | COMMAS | {"float"}
+_ABSENT = frozenset({"missing", "null"})
+
+_DECLARED_NUMBER = re.compile(r"[-+]?(?:[0-9]+|(?=\.?[0-9])([0-9]*\.?[0-9]*(?:[eE][-+]?[0-9]+)?))")
+_PLAIN_INTEGERS = re.compile(r"[-0-9 ]*")
+_PLAIN_FLOATS = re.compile(r"[-+.eE0-9 ]*")
+_FORMULA = re.compile(r"'*(?:[\t\r]|\s*[-=+@])")
+_NEEDS_QUOTES = re.compile(r'[",;|\x00-\x1f\ufeff]|^[\s#]|\s$')
+
+
+def kind_of(cell: str) -> str:
+    """What a cell looks like: a key of the table of spellings, a wider integer, or ``text``."""
+    match = _KIND.fullmatch(cell) if len(cell) < 400 else None
+    kind = (match and match.lastgroup) or "text"
+    if kind == "long":
+        number = int(cell)
+        if not -(2**63) <= number < 2**64:
+            return "text"
+        return "long_negative" if number < 0 else kind if number < 2**63 else "large"
+    return kind
+
+
+def quoted(text: str) -> str:
+    return '"{}"'.format(text.replace('"', '""'))
+
+
+def needs_quotes(text: str) -> bool:
+    return _NEEDS_QUOTES.search(text) is not None or kind_of(text) != "text"
+
+
+def spell_text(text: str) -> str:
+    """The cell that reads back as exactly this text."""
+    if _needs_apostrophe(text):
+        text = f"'{text}"
+    return quoted(text) if needs_quotes(text) else text
+
+
+def read_text(cell: str) -> str:
+    return cell[1:] if cell[:1] == "'" and _needs_apostrophe(cell) else str(cell)
+
+
+def _needs_apostrophe(text: str) -> bool:
+    return _FORMULA.match(text) is not None or _json_list(text.lstrip("'")) is not None
+
+
+def _json_list(cell: str) -> Any:
+    if cell[:1] == "[":
+        with suppress(RecordError):
+            return parse_json(cell)
+    return None
+
+
+def spell_cells(column: Column, values: Values) -> list[str]:
+    """One column's cells, ready to be joined by a delimiter. A missing value is empty."""
+    items = json_values(column, values)
+    if column.shape or column.fields is not None:
+        return ["" if item is None else quoted(json_text(item)) for item in items]
+    spell = _spell_bool if column.dtype == "bool" else str if column.numeric else spell_text
+    return ["" if item is None else spell(item) for item in items]
+
+
+def _spell_bool(value: bool) -> str:
+    return "true" if value else "false"
+
+
+class CellGuess:
+    """What all the cells of a column look like."""
+
+    def __init__(self, quotes_matter: bool) -> None:
+        self.counts: Counter[str] = Counter()
+        self.examples: dict[str, tuple[int, str]] = {}
+        """The line and the text of the first cell of each kind."""
+        self._quotes_matter = quotes_matter
+        self._bare: set[str] = set()
+        self._blank = False
+        self._inexact = False
+        self._lists = ValueGuess()
+
+    def add(self, cells: Sequence[str], lines: Sequence[int]) -> None:
+        kinds = list(map(kind_of, cells))
+        found = set(kinds)
+        if "text" in found and not self.counts["text"]:
+            self._find_lists(cells, kinds)
+            found = set(kinds)
+        for kind in found - self.examples.keys():
+            at = kinds.index(kind)
+            self.examples[kind] = lines[at], cells[at]
+        self.counts.update(kinds)
+        if found & {"long", "long_negative", "large"} and not self._inexact:
+            pairs = zip(cells, kinds, strict=True)
+            self._inexact = any(float(c) != int(c) for c, kind in pairs if kind in _INTEGERS)
+        bare: Sequence[str] = cells
+        if self._quotes_matter and Quoted in set(map(type, cells)):
+            bare = [cell for cell in cells if type(cell) is str]
+            found = set(map(kind_of, bare))
+        self._bare |= found
+        self._blank = self._blank or "" in bare or NULL in bare
+
+    @property
+    def kinds(self) -> set[str]:
+        """The kinds of the values; ``text`` alone if quotes say so of every one."""
+        kinds = self.counts.keys() - _ABSENT
+        return kinds if "list" in kinds or self._bare - _ABSENT else {"text"}
+
+    @property
+    def absent(self) -> int:
+        return sum(self.counts[kind] for kind in _ABSENT)
+
+    def column(self, name: str, decimal_comma: bool) -> Column:
+        kinds = self.kinds
+        if kinds == {"list"} and not self._lists.misfits:
+            return self._lists.column(name, bool(self.absent))
+        dtype = "string"
+        if kinds == {"bool"}:
+            dtype = "bool"
+        elif kinds <= _INTEGERS - {"large"}:
+            dtype = "int64"
+        elif kinds <= {"natural", "long", "large"}:
+            dtype = "uint64"
+        elif kinds <= NUMBERS and not self._inexact and (decimal_comma or not kinds & COMMAS):
+            dtype = "float64"
+        return Column(name, dtype, (), self._blank if dtype == "string" else bool(self.absent))
+
+    def _find_lists(self, cells: Sequence[str], kinds: list[str]) -> None:
+        for at, cell in enumerate(cells):
+            if kinds[at] == "text":
+                if (value := _json_list(cell)) is None:
+                    return
+                self._lists.add(value)
+                kinds[at] = "list"
+
+
+def read_cells(column: Column, cells: Sequence[str], *, quotes_matter: bool, mark: str) -> Values:
+    """One column's values, where `mark` is the decimal mark that its numbers are known to use."""
+    values: list[Any]
+    if column.shape or column.fields is not None:
+        values = [None if kind_of(cell) in _ABSENT else _read_list(column, cell) for cell in cells]
+    elif column.numeric:
+        values = _plain_numbers(column, cells) or [_read_number(column, c, mark) for c in cells]
+    else:
+        values = list(map(read_text, cells))
+        if column.optional:
+            for at, cell in enumerate(cells):
+                if cell in ("", NULL) and not (quotes_matter and type(cell) is Quoted):
+                    values[at] = None
+    return values_from_json(column, values)
+
+
+def _read_list(column: Column, cell: str) -> Any:
+    if (value := _json_list(cell.strip())) is None:
+        raise misfit(column, f"{shown(cell)}, which is not a JSON list")
+    return value
+
+
+def _plain_numbers(column: Column, cells: Sequence[str]) -> list[Any] | None:
+    """The usual case, at the speed of `int` and `float`, whose laxer spellings are kept out."""
+    with suppress(ValueError):
+        if column.numpy.kind != "f":
+            return list(map(int, cells)) if _PLAIN_INTEGERS.fullmatch("".join(cells)) else None
+        if _PLAIN_FLOATS.fullmatch("".join(cells)):
+            numbers = list(map(float, cells))
+            # Further out, an integer may have been rounded or a float have overflowed.
+            return numbers if max(map(abs, numbers)) < 2**53 else None
+    return None
+
+
+def _read_number(column: Column, cell: str, mark: str) -> Any:
+    kind, text = kind_of(cell), cell.strip()
+    if kind in _ABSENT:
+        return None
+    if kind == "bool":
+        return text.lower() == "true"
+    if kind == "float" and text[-1].isalpha():
+        return float(text)
+    if kind == "comma" or mark == ",":
+        text = text.replace(",", ".")
+    if len(text) < 400 and (match := _DECLARED_NUMBER.fullmatch(text)):
+        number = float(text)
+        if match[1] is None and number:
+            return int(text)
+        # Beyond 2**53 a float is no longer the integer that its digits spell.
+        if abs(number) < (math.inf if column.numpy.kind == "f" else 2**53):
+            return number if number or column.dtype != "bool" else 0
+    raise misfit(column, shown(cell))

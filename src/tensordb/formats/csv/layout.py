@@ -1,0 +1,213 @@
+"""Finding the table in a file: its delimiter, its header, and whatever stands above that."""
+
+from __future__ import annotations
+
+import io
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from tensordb.codecs.text_cells import NUMBERS, Quoted, kind_of, needs_quotes, read_text
+from tensordb.core.errors import FormatError, RecordError, UsageError
+from tensordb.core.schema import Schema
+from tensordb.formats.csv.records import split_records
+from tensordb.formats.text_files import raw_lines, suffix_of
+from tensordb.formats.text_tables import Entry
+
+DELIMITERS = {"comma": ",", "tsv": "\t", "semicolon": ";", "pipe": "|"}
+
+_SAMPLE_LINES = 200
+_SAMPLE_CHARACTERS = 1 << 20
+_MOST_TITLES = 20
+_SEPARATOR_HINT = re.compile(r'"?sep=([^\w"])"?\s*')
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """What the user said, as in ``--from csv:semicolon,no-header,cp1252``."""
+
+    delimiter: str | None = None
+    header: bool | None = None
+    encoding: str | None = None
+
+    @classmethod
+    def parse(cls, text: str | None) -> Dialect:
+        delimiter = header = encoding = None
+        for word in re.split("[,:]", text) if text else ():
+            if word in DELIMITERS:
+                delimiter = DELIMITERS[word]
+            elif word in ("header", "no-header"):
+                header = word == "header"
+            elif _is_encoding(word):
+                encoding = word
+            else:
+                raise UsageError(
+                    f"csv has no dialect {word!r}",
+                    place="--from",
+                    cure=f"Use {', '.join(DELIMITERS)}, header, no-header or an encoding",
+                )
+        return cls(delimiter, header, encoding)
+
+
+@dataclass(frozen=True)
+class Layout:
+    delimiter: str
+    names: tuple[str, ...]
+    """One for each cell of a row; empty where the header has none."""
+    first_line: int
+    """Where the header starts, or the rows where there is none."""
+    has_header: bool
+    titles: int
+    padded: bool
+    """Whether cells are set off by spaces, as in ``a, b, c``."""
+    quotes_matter: bool
+    """Whether quotes mark text, which they do not in a file that quotes everything."""
+
+
+def is_blank(cells: list[str], quotes_matter: bool = True) -> bool:
+    return not any(cell.strip() or (quotes_matter and type(cell) is Quoted) for cell in cells)
+
+
+def find_layout(path: Path, dialect: Dialect, declared: Schema) -> Layout:
+    lines = _first_lines(raw_lines(path, dialect.encoding))
+    delimiter, first_line = dialect.delimiter, 1
+    if lines and (hint := _SEPARATOR_HINT.fullmatch(lines[0])):
+        delimiter, first_line, lines = delimiter or hint[1], 2, lines[1:]
+    delimiter = delimiter or find_delimiter(lines, "\t" if suffix_of(path) == ".tsv" else ",")
+    entries = sample_entries(lines, delimiter, first_line)
+    if not entries:
+        raise FormatError("the file is empty", place=path, cure="A table needs at least a header")
+    titles = count_titles(entries)
+    (line, _, cells), *rows = entries[titles:]
+    for entry in entries[: titles + 1]:
+        if isinstance(error := entry.content, RecordError):
+            raise FormatError(error.cause, place=f"{path}, line {entry.line}", cure=error.cure)
+    body = [row.content for row in rows if isinstance(row.content, list)]
+    names = [read_text(cell if type(cell) is Quoted else cell.strip()) for cell in cells]
+    has_header = dialect.header
+    if has_header is None:
+        has_header = _is_header(cells, names, body, declared, f"{path}, line {line}")
+    if not has_header:
+        names = list(declared.names) if len(declared) == len(cells) else [""] * len(cells)
+    if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
+        raise FormatError(
+            f"the header names the column {repeated[0]!r} twice",
+            place=f"{path}, line {line}",
+            cure="Rename one, or add --from csv:no-header if this line is data",
+        )
+    padded = any(type(cell) is str and cell[:1] == " " for cell in cells[1:])
+    return Layout(
+        delimiter, tuple(names), line, has_header, titles, padded, _quotes_matter(cells, body)
+    )
+
+
+def sample_entries(lines: list[str], delimiter: str, first_line: int = 1) -> list[Entry]:
+    return [
+        entry
+        for entry in split_records(lines, delimiter, first_line)
+        if isinstance(entry.content, RecordError) or not is_blank(entry.content, False)
+    ]
+
+
+def find_delimiter(lines: list[str], usual: str) -> str:
+    """The delimiter that cuts the most lines, the header too, into the same number of cells."""
+
+    def merit(delimiter: str) -> tuple[bool, float, bool, int]:
+        entries = sample_entries(lines, delimiter)
+        widths = list(map(_width, entries[count_titles(entries) :]))
+        if not widths or widths[0] < 2:
+            return False, 0, delimiter == usual, 0
+        # Commas also turn up in numbers, names and prose, so they lose a tie with these.
+        firm = delimiter in "\t;"
+        return True, widths.count(widths[0]) / len(entries), firm, -"\t;,|".index(delimiter)
+
+    return max(DELIMITERS.values(), key=merit)
+
+
+def count_titles(entries: list[Entry]) -> int:
+    """How many entries stand above the header. They are narrower than the table, or set apart."""
+    widths = Counter(_width(entry) for entry in reversed(entries))
+    width = max(widths, key=widths.__getitem__, default=0)
+    for count, entry in enumerate(entries[:_MOST_TITLES]):
+        if not _is_title(entry, entries[count + 1 :], width):
+            # Were this entry data, then what stands above it would be the header after all.
+            return count if _all_names(entry) else max(count - 1, 0)
+    return 0
+
+
+def _is_title(entry: Entry, below: list[Entry], width: int) -> bool:
+    if not below or isinstance(entry.content, RecordError):
+        return False
+    cells = entry.content
+    filled = max(at for at, cell in enumerate(cells, 1) if cell.strip())
+    set_apart = below[0].line > entry.line + 1
+    if len(cells) != width and (filled == 1 or set_apart or cells[0][:1] == "#"):
+        return True
+    # As wide as the table, it is a title only if a better header follows.
+    header = next((at for at, e in enumerate(below[:_MOST_TITLES]) if _is_full(e, width)), None)
+    if header is None or not _all_names(below[header]):
+        return False
+    numbers_follow = any(not _all_names(row) for row in below[header + 1 : header + 3])
+    if filled < width:
+        return numbers_follow or (filled == 1 and width > 2)
+    return numbers_follow and set_apart
+
+
+def _is_header(
+    cells: list[str], names: list[str], body: list[list[str]], declared: Schema, place: str
+) -> bool:
+    numbers = [at for at, cell in enumerate(cells) if _is_number(cell)]
+    # pandas leaves the corner empty above its index, and may number the columns.
+    if not numbers or not names[0] or not body or any(name in declared for name in names):
+        return True
+    if len(declared) == len(cells):
+        return False
+    raise FormatError(
+        f"this line may be a header or data, since it holds the number {cells[numbers[0]].strip()}",
+        place=place,
+        cure="Say which with --from csv:header or --from csv:no-header",
+    )
+
+
+def _quotes_matter(header: list[str], body: list[list[str]]) -> bool:
+    needless = any(type(cell) is Quoted and not needs_quotes(cell) for cell in header)
+    return not needless or any(type(c) is str and c for cells in [header, *body] for c in cells)
+
+
+def _width(entry: Entry) -> int:
+    return len(entry.content) if isinstance(entry.content, list) else 0
+
+
+def _is_full(entry: Entry, width: int) -> bool:
+    return _width(entry) == width and bool(entry.content[-1].strip())
+
+
+def _is_number(cell: str) -> bool:
+    return type(cell) is str and kind_of(cell) in NUMBERS and not cell.strip().isalpha()
+
+
+def _all_names(entry: Entry) -> bool:
+    cells = entry.content if isinstance(entry.content, list) else []
+    return not any(kind_of(cell) in NUMBERS for cell in cells)
+
+
+def _first_lines(lines: Iterable[str]) -> list[str]:
+    """Enough to judge by, but of very long lines only a few."""
+    sample, size = [], 0
+    for line in islice(lines, _SAMPLE_LINES):
+        sample.append(line)
+        size += len(line)
+        if size > _SAMPLE_CHARACTERS and len(sample) > 2:
+            break
+    return sample
+
+
+def _is_encoding(name: str) -> bool:
+    try:
+        io.TextIOWrapper(io.BytesIO(b"\0" * 4), name, "replace").read()
+    except (LookupError, ValueError):
+        return False
+    return True

@@ -1,0 +1,40 @@
+"""Writing a delimited file that reads back unchanged and is safe to open in a spreadsheet."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from tensordb.codecs.json_values import small_pieces
+from tensordb.codecs.text_cells import NULL, spell_cells, spell_text
+from tensordb.core.batch import Batch
+from tensordb.core.errors import SchemaError, UsageError
+from tensordb.core.sink import Content, WriteOptions
+from tensordb.formats.csv.layout import DELIMITERS
+from tensordb.formats.text_files import suffix_of
+from tensordb.formats.text_tables import TextSink
+
+
+class CsvSink(TextSink):
+    accepts = frozenset({"dialect"})
+
+    def __init__(self, path: Path, content: Content, options: WriteOptions) -> None:
+        super().__init__(path, content, options)
+        dialect = options.dialect or ("tsv" if suffix_of(path) == ".tsv" else "comma")
+        if dialect not in DELIMITERS:
+            raise UsageError(
+                f"csv cannot be written in the dialect {dialect!r}",
+                place="--to",
+                cure=f"Use one of {', '.join(DELIMITERS)}",
+            )
+        if not content.schema:
+            raise SchemaError("a table needs a column", place=path, cure="Keep at least one")
+        self._delimiter = DELIMITERS[dialect]
+        self.header = self._delimiter.join(map(spell_text, content.schema.names)) + "\n"
+
+    def records(self, batch: Batch) -> Iterator[str]:
+        for piece in small_pieces(batch):
+            columns = [spell_cells(c, piece.columns[c.name]) for c in self.content.schema]
+            for cells in zip(*columns, strict=True):
+                record = self._delimiter.join(cells)
+                yield record if any(cells) else NULL + record

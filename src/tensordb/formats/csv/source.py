@@ -1,0 +1,135 @@
+"""Reading a delimited file: types from all of its rows, then the rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from tensordb.codecs.json_columns import shown
+from tensordb.codecs.text_cells import COMMAS, NUMBERS, POINTS, CellGuess, Quoted, read_cells
+from tensordb.core.batch import Batch
+from tensordb.core.errors import RecordError, SchemaError, located, notify
+from tensordb.core.schema import Column, Schema
+from tensordb.core.source import ReadOptions
+from tensordb.core.text import counted
+from tensordb.formats.csv.layout import Dialect, find_layout, is_blank
+from tensordb.formats.csv.records import split_records
+from tensordb.formats.text_files import raw_lines
+from tensordb.formats.text_tables import Entry, TextSource, in_blocks
+
+
+class CsvSource(TextSource):
+    format = "csv"
+
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        self.path = path
+        self._dialect = Dialect.parse(options.dialect)
+        self._layout = layout = find_layout(path, self._dialect, options.schema)
+        if layout.titles:
+            notify(
+                f"{path}: passed over {counted(layout.titles, 'line')} of title; "
+                f"the table starts on line {layout.first_line}"
+            )
+        guesses = self._survey()
+        kinds = {kind for guess in guesses if guess.kinds <= NUMBERS for kind in guess.kinds}
+        self._marks = kinds & {"point", "comma"}
+        self._positions: dict[str, int] = {}
+        for at, (name, guess) in enumerate(zip(layout.names, guesses, strict=True)):
+            # Spreadsheets leave nameless, empty columns beside a table.
+            if name or guess.absent < guess.counts.total():
+                name = name or f"column_{at}"
+                while name in self._positions or (not layout.names[at] and name in layout.names):
+                    name += "_"
+                self._positions[name] = at
+        with located(path):
+            self.schema = Schema(
+                options.schema.get(name) or self._column(name, guesses[at])
+                for name, at in self._positions.items()
+            )
+
+    def details(self) -> dict[str, Any]:
+        return {"delimiter": self._layout.delimiter}
+
+    def entries(self) -> Iterator[Entry]:
+        layout, width = self._layout, len(self._layout.names)
+        lines = islice(raw_lines(self.path, self._dialect.encoding), layout.first_line - 1, None)
+        records = split_records(lines, layout.delimiter, layout.first_line)
+        for entry in islice(records, layout.has_header, None):
+            cells = entry.content
+            if isinstance(cells, RecordError):
+                yield entry
+            elif cells[0].strip() or not is_blank(cells, layout.quotes_matter):
+                if layout.padded:
+                    cells[:] = (cell if type(cell) is Quoted else cell.strip() for cell in cells)
+                yield entry if len(cells) == width else entry._replace(content=self._fit(cells))
+
+    def decode(self, contents: list[list[str]], schema: Schema) -> Batch:
+        columns = {}
+        for column in schema:
+            at = self._positions[column.name]
+            columns[column.name] = read_cells(
+                column,
+                [cells[at] for cells in contents],
+                quotes_matter=self._layout.quotes_matter,
+                mark="." if self._layout.delimiter == "," else ",",
+            )
+        return Batch.of(schema, columns, len(contents))
+
+    def _fit(self, cells: list[str]) -> list[str] | RecordError:
+        """Empty cells beyond the header's names may come and go. Any other is a bad row."""
+        layout, width = self._layout, len(self._layout.names)
+        named = layout.has_header and not any(layout.names[len(cells) :])
+        if is_blank(cells[width:], False) and (len(cells) > width or named):
+            return cells[:width] + [""] * (width - len(cells))
+        return RecordError(
+            f"the row has {counted(len(cells), 'cell')} where the table has {width:,}",
+            cure=f"Give every row all its cells, and quote any that holds {layout.delimiter!r}",
+        )
+
+    def _survey(self) -> list[CellGuess]:
+        guesses = [CellGuess(self._layout.quotes_matter) for _ in self._layout.names]
+        for block in in_blocks(self.entries(), len(guesses)):
+            self._rows += len(block)
+            good = [entry for entry in block if isinstance(entry.content, list)]
+            lines = [entry.line for entry in good]
+            columns = zip(*(entry.content for entry in good), strict=True)
+            for guess, cells in zip(guesses, columns, strict=False):
+                guess.add(cells, lines)
+        return guesses
+
+    def _column(self, name: str, guess: CellGuess) -> Column:
+        decimal_comma = self._layout.delimiter != ","
+        column = guess.column(name, decimal_comma)
+        if column.dtype == "float64" and decimal_comma:
+            self._check_marks(column, guess)
+        numbers = sum(guess.counts[kind] for kind in guess.kinds & NUMBERS)
+        if column.dtype == "string" and numbers > (guess.counts.total() - guess.absent) / 2:
+            odd = guess.kinds - (NUMBERS - COMMAS) or guess.kinds - {"natural", "point"}
+            line, cell = min(guess.examples[kind] for kind in odd)
+            notify(
+                f"{self.path}: {column.place} is read as text because line {line} holds "
+                f"{shown(cell)}. To read numbers, add --schema {name + '=float64'!r}"
+            )
+        return column
+
+    def _check_marks(self, column: Column, guess: CellGuess) -> None:
+        """``1,234`` and ``1.234`` are fractions only if the rest of the file does not object."""
+        kinds, marks = guess.kinds, self._marks
+        commas_usual = "comma" in marks or (self._layout.delimiter == ";" and not marks)
+        if kinds & COMMAS and kinds & POINTS:
+            doubtful, cause = COMMAS, "has a comma where other rows have a point"
+        elif kinds & COMMAS == {"comma_or_thousands"} and not commas_usual:
+            doubtful, cause = COMMAS, "may be a fraction or have a thousands separator"
+        elif kinds & POINTS == {"point_or_thousands"} and "comma" in marks:
+            doubtful, cause = POINTS, "may have a thousands separator, as others use decimal commas"
+        else:
+            return
+        line, cell = min(guess.examples[kind] for kind in kinds & doubtful)
+        raise SchemaError(
+            f"{shown(cell)} {cause}",
+            place=f"line {line}, {column.place}",
+            cure=f"Add --schema {str(column)!r} if it is a fraction; "
+            "otherwise save the file without thousands separators",
+        )

@@ -1,0 +1,144 @@
+"""What CSV and JSON Lines share: a file of records, read in blocks and written by appending."""
+
+from __future__ import annotations
+
+import os
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tensordb.core.batch import Batch
+from tensordb.core.errors import RecordError, SchemaError
+from tensordb.core.schema import Schema
+from tensordb.core.sink import Part, Progress, Sink, Stage, State, Writer
+from tensordb.formats.files import write_all
+from tensordb.formats.streams import Block, StreamSource
+
+_BLOCK_CHARACTERS = 1 << 19
+_BLOCK_CELLS = 1 << 16
+
+
+class Entry(NamedTuple):
+    """One row of a text file."""
+
+    line: int
+    size: int
+    content: Any
+    """What the format made of the text, or the `RecordError` that says why it could not."""
+
+
+def in_blocks(entries: Iterable[Entry], width: int) -> Iterator[list[Entry]]:
+    """Runs of entries that are small enough to hold as `width` Python objects each."""
+    block: list[Entry] = []
+    size, most = 0, _BLOCK_CELLS // max(width, 4)
+    for entry in entries:
+        block.append(entry)
+        size += entry.size
+        if size >= _BLOCK_CHARACTERS or len(block) >= most:
+            yield block
+            block, size = [], 0
+    if block:
+        yield block
+
+
+class TextSource(StreamSource):
+    """A source that has counted its rows and found their types in one pass on opening."""
+
+    _rows = 0
+
+    @abstractmethod
+    def entries(self) -> Iterator[Entry]:
+        """Every row, good or bad."""
+
+    @abstractmethod
+    def decode(self, contents: list[Any], schema: Schema) -> Batch:
+        """These columns of the entries' contents, or a `RecordError` for any that is bad."""
+
+    def __len__(self) -> int:
+        return self._rows
+
+    def scan(self, start: int, columns: Sequence[str]) -> Iterator[Block]:
+        schema = self.schema.select(columns)
+        row = start
+        for entries in in_blocks(islice(self.entries(), start, None), len(self.schema)):
+            for block in self._sifted(entries, row, schema):
+                yield row, block
+                row += len(block) if isinstance(block, Batch) else 1
+
+    def _sifted(
+        self, entries: list[Entry], row: int, schema: Schema
+    ) -> Iterator[Batch | RecordError]:
+        """Decode all at once, and failing that by halves, down to the bad rows."""
+        contents = [entry.content for entry in entries]
+        result: Batch | RecordError | None
+        result = next((item for item in contents if isinstance(item, RecordError)), None)
+        if result is None:
+            try:
+                result = self.decode(contents, schema)
+            except RecordError as error:
+                result = error.with_traceback(None)
+        if isinstance(result, Batch):
+            yield result
+        elif len(entries) == 1:
+            yield result.at(f"{self.path}, line {entries[0].line} (row {row})")
+        else:
+            half = len(entries) // 2
+            yield from self._sifted(entries[:half], row, schema)
+            yield from self._sifted(entries[half:], row + half, schema)
+
+
+class TextSink(Sink):
+    """One UTF-8 file: a header, if any, and then a record a row."""
+
+    header = ""
+
+    @abstractmethod
+    def records(self, batch: Batch) -> Iterator[str]:
+        """Each row's text, without a line ending."""
+
+    def footprint(self) -> tuple[int, int]:
+        return (self.content.rows or 0) * len(self.content.schema), 1
+
+    def encode(self, batch: Batch) -> tuple[int, bytearray]:
+        data = bytearray()
+        for index, record in enumerate(self.records(batch)):
+            try:
+                data += f"{record}\n".encode()
+            except UnicodeEncodeError as error:
+                raise SchemaError(
+                    f"the text holds {record[error.start]!r}, which is not valid Unicode",
+                    place=batch.place_of(index),
+                    cure="Keep such values in a bytes column",
+                ) from None
+        return len(batch), data
+
+    def open_part(self, stage: Stage, part: Part, saved: Progress | None) -> Writer:
+        path = stage.out / self.path.name
+        if saved is None:
+            saved = Progress(0, {"bytes": path.write_bytes(self.header.encode())})
+        return _Appender(path, saved)
+
+
+class _Appender(Writer):
+    def __init__(self, path: Path, saved: Progress) -> None:
+        self.rows = self._written = saved.rows
+        self._size: int = saved.state["bytes"]
+        os.truncate(path, self._size)
+        self._descriptor = os.open(path, os.O_WRONLY)
+
+    def write(self, encoded: tuple[int, bytearray]) -> None:
+        rows, data = encoded
+        write_all(self._descriptor, data, self._size)
+        self._size += len(data)
+        self._written += rows
+
+    def checkpoint(self) -> Progress:
+        return Progress(self._written, self.finish())
+
+    def finish(self) -> State:
+        return {"bytes": self._size}
+
+    def close(self) -> None:
+        os.close(self._descriptor)
