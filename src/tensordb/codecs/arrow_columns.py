@@ -22,8 +22,10 @@ from tensordb.core.ragged import Ragged
 from tensordb.core.schema import RECORDS, VARIES, Column, Schema
 from tensordb.core.values import Values, stack
 
+ARROW_VERSION = int(pa.__version__.partition(".")[0])
+
 # Parquet has half floats from pyarrow 15 on. Before that they are widened, which loses nothing.
-_HALF = "float16" if int(pa.__version__.partition(".")[0]) >= 15 else "float32"
+_HALF = "float16" if ARROW_VERSION >= 15 else "float32"
 _LISTS = ("list", "large_list", "fixed_size_list", "list_view", "large_list_view")
 _TEXTS = ("string", "large_string", "string_view")
 _BINARIES = ("binary", "large_binary", "binary_view", "fixed_size_binary")

@@ -39,7 +39,7 @@ _HOLDS = {
     "string": {"text", "non-finite"},
     RECORDS: {"object"},
 }
-_KIND_OF_TYPE = {bool: "bool", float: "float", dict: "object", type(None): "null"}
+_SCALAR_KINDS = {bool: "bool", float: "float", str: "text"}
 
 
 def parse_json(text: str) -> Any:
@@ -123,6 +123,9 @@ class ValueGuess:
 
     def add(self, value: Any) -> None:
         self.present += 1
+        kind = _integer_kind(value) if type(value) is int else _SCALAR_KINDS.get(type(value))
+        if self._shape == () and kind in self._kinds:
+            return
         try:
             shape, items = _unnest(value)
             kinds = _kinds_of(items)
@@ -272,7 +275,7 @@ def _kinds_of(items: list[Any]) -> set[str]:
         elif kind is str:
             kinds.add("non-finite" if NON_FINITE.keys() >= set(alike) else "text")
         else:
-            kinds.add(_KIND_OF_TYPE.get(kind, "list"))
+            kinds.add("object" if kind is dict else _SCALAR_KINDS.get(kind, "unfit"))
     return kinds
 
 

@@ -50,9 +50,11 @@ _KIND = re.compile(
     " *(?:{}) *".format("|".join(f"(?P<{k}>{spelling})" for k, spelling in _SPELLINGS.items())),
     re.ASCII,
 )
+_USUAL = {kind: re.compile(_SPELLINGS[kind]) for kind in ("natural", "point")}
 POINTS = frozenset({"point", "point_or_thousands"})
 COMMAS = frozenset({"comma", "comma_or_thousands"})
-_INTEGERS = frozenset({"natural", "negative", "long", "long_negative", "large"})
+LONG_INTEGERS = frozenset({"long", "long_negative", "large"})
+_INTEGERS = LONG_INTEGERS | {"natural", "negative"}
 NUMBERS = _INTEGERS | POINTS | COMMAS | {"float"}
 _ABSENT = frozenset({"missing", "null"})
 
@@ -132,7 +134,7 @@ class CellGuess:
         self._lists = ValueGuess()
 
     def add(self, cells: Sequence[str], lines: Sequence[int]) -> None:
-        kinds = list(map(kind_of, cells))
+        kinds = self._kinds_of(cells)
         found = set(kinds)
         if "text" in found and not self.counts["text"]:
             self._find_lists(cells, kinds)
@@ -141,7 +143,7 @@ class CellGuess:
             at = kinds.index(kind)
             self.examples[kind] = lines[at], cells[at]
         self.counts.update(kinds)
-        if found & {"long", "long_negative", "large"} and not self._inexact:
+        if found & LONG_INTEGERS and not self._inexact:
             pairs = zip(cells, kinds, strict=True)
             self._inexact = any(float(c) != int(c) for c, kind in pairs if kind in _INTEGERS)
         bare: Sequence[str] = cells
@@ -161,6 +163,11 @@ class CellGuess:
     def absent(self) -> int:
         return sum(self.counts[kind] for kind in _ABSENT)
 
+    @property
+    def mostly_numbers(self) -> bool:
+        numbers = sum(self.counts[kind] for kind in self.kinds & NUMBERS)
+        return numbers > 0 and 2 * numbers >= self.counts.total() - self.absent
+
     def column(self, name: str, decimal_comma: bool) -> Column:
         kinds = self.kinds
         if kinds == {"list"} and not self._lists.misfits:
@@ -175,6 +182,15 @@ class CellGuess:
         elif kinds <= NUMBERS and not self._inexact and (decimal_comma or not kinds & COMMAS):
             dtype = "float64"
         return Column(name, dtype, (), self._blank if dtype == "string" else bool(self.absent))
+
+    def _kinds_of(self, cells: Sequence[str]) -> list[str]:
+        """Most columns go on as they began, which is quicker to confirm than to find out."""
+        if 2 * self.counts["text"] > self.counts.total():
+            return ["text"] * len(cells)
+        kind = kind_of(cells[0])
+        if kind in _USUAL and all(map(_USUAL[kind].fullmatch, cells)):
+            return [kind] * len(cells)
+        return list(map(kind_of, cells))
 
     def _find_lists(self, cells: Sequence[str], kinds: list[str]) -> None:
         for at, cell in enumerate(cells):

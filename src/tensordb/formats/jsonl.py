@@ -9,7 +9,7 @@ from typing import Any
 from tensordb.codecs.json_columns import RecordGuess, batch_from_json, flat_record, parse_json
 from tensordb.codecs.json_values import json_rows, json_text
 from tensordb.core.batch import Batch
-from tensordb.core.errors import FormatError, RecordError, UsageError, located
+from tensordb.core.errors import FormatError, RecordError, TensorDBError, UsageError, located
 from tensordb.core.schema import Schema
 from tensordb.core.source import ReadOptions
 from tensordb.formats.probe import Probe
@@ -65,11 +65,12 @@ class JsonLinesSource(TextSource):
         for entry in self.entries():
             self._rows += 1
             try:
-                with located(f"{self.path}, line {entry.line}"):
-                    guess.add(self._parse(entry.content))
+                guess.add(self._parse(entry.content))
             except RecordError as error:
-                first_error = first_error or error
+                first_error = first_error or error.at(f"{self.path}, line {entry.line}")
                 bad += 1
+            except TensorDBError as error:
+                raise error.at(f"{self.path}, line {entry.line}") from None
         if first_error and bad == self._rows:
             raise FormatError(first_error.cause, place=first_error.place, cure=first_error.cure)
         with located(self.path):

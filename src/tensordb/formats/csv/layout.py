@@ -19,10 +19,12 @@ from tensordb.formats.text_tables import Entry
 
 DELIMITERS = {"comma": ",", "tsv": "\t", "semicolon": ";", "pipe": "|"}
 
+# Commas also turn up in numbers, names and prose, so they lose a tie with the first two.
+_BY_RANK = "\t;,|"
 _SAMPLE_LINES = 200
 _SAMPLE_CHARACTERS = 1 << 20
 _MOST_TITLES = 20
-_SEPARATOR_HINT = re.compile(r'"?sep=([^\w"])"?\s*')
+_SEPARATOR_HINT = re.compile(r'sep=([^\w"])\s*')
 
 
 @dataclass(frozen=True)
@@ -67,8 +69,10 @@ class Layout:
     """Whether quotes mark text, which they do not in a file that quotes everything."""
 
 
-def is_blank(cells: list[str], quotes_matter: bool = True) -> bool:
-    return not any(cell.strip() or (quotes_matter and type(cell) is Quoted) for cell in cells)
+def is_blank(cells: list[str], quotes_matter: bool) -> bool:
+    return not any(
+        (quotes_matter or cell) if type(cell) is Quoted else cell.strip() for cell in cells
+    )
 
 
 def find_layout(path: Path, dialect: Dialect, declared: Schema) -> Layout:
@@ -115,14 +119,14 @@ def sample_entries(lines: list[str], delimiter: str, first_line: int = 1) -> lis
 def find_delimiter(lines: list[str], usual: str) -> str:
     """The delimiter that cuts the most lines, the header too, into the same number of cells."""
 
-    def merit(delimiter: str) -> tuple[bool, float, bool, int]:
+    def merit(delimiter: str) -> tuple[float, ...]:
         entries = sample_entries(lines, delimiter)
-        widths = list(map(_width, entries[count_titles(entries) :]))
-        if not widths or widths[0] < 2:
-            return False, 0, delimiter == usual, 0
-        # Commas also turn up in numbers, names and prose, so they lose a tie with these.
-        firm = delimiter in "\t;"
-        return True, widths.count(widths[0]) / len(entries), firm, -"\t;,|".index(delimiter)
+        table = entries[count_titles(entries) :]
+        if not table or (width := _width(table[0])) < 2:
+            return 0, delimiter == usual
+        share = sum(_width(entry) == width for entry in table) / len(entries)
+        cuts_quotes = any(type(cell) is str and '"' in cell for cell in table[0].content)
+        return share, not cuts_quotes, -_BY_RANK.index(delimiter)
 
     return max(DELIMITERS.values(), key=merit)
 
@@ -142,7 +146,7 @@ def _is_title(entry: Entry, below: list[Entry], width: int) -> bool:
     if not below or isinstance(entry.content, RecordError):
         return False
     cells = entry.content
-    filled = max(at for at, cell in enumerate(cells, 1) if cell.strip())
+    filled = max((at for at, cell in enumerate(cells, 1) if cell.strip()), default=len(cells))
     set_apart = below[0].line > entry.line + 1
     if len(cells) != width and (filled == 1 or set_apart or cells[0][:1] == "#"):
         return True
@@ -150,10 +154,13 @@ def _is_title(entry: Entry, below: list[Entry], width: int) -> bool:
     header = next((at for at, e in enumerate(below[:_MOST_TITLES]) if _is_full(e, width)), None)
     if header is None or not _all_names(below[header]):
         return False
-    numbers_follow = any(not _all_names(row) for row in below[header + 1 : header + 3])
+    names, *rows = (e.content for e in below[header : header + 3] if _width(e) == width)
     if filled < width:
-        return numbers_follow or (filled == 1 and width > 2)
-    return numbers_follow and set_apart
+        return (filled == 1 and width > 2) or any(kind_of(c) in NUMBERS for r in rows for c in r)
+    return set_apart and any(
+        kind_of(name) == "text" and any(map(_is_number, cells))
+        for name, *cells in (zip(names, *rows, strict=True) if rows else ())
+    )
 
 
 def _is_header(
@@ -182,7 +189,7 @@ def _width(entry: Entry) -> int:
 
 
 def _is_full(entry: Entry, width: int) -> bool:
-    return _width(entry) == width and bool(entry.content[-1].strip())
+    return _width(entry) == width > 0 and bool(entry.content[-1].strip())
 
 
 def _is_number(cell: str) -> bool:

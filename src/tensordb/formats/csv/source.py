@@ -8,7 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from tensordb.codecs.json_columns import shown
-from tensordb.codecs.text_cells import COMMAS, NUMBERS, POINTS, CellGuess, Quoted, read_cells
+from tensordb.codecs.text_cells import (
+    COMMAS,
+    LONG_INTEGERS,
+    NUMBERS,
+    POINTS,
+    CellGuess,
+    Quoted,
+    read_cells,
+)
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, SchemaError, located, notify
 from tensordb.core.schema import Column, Schema
@@ -33,7 +41,7 @@ class CsvSource(TextSource):
                 f"the table starts on line {layout.first_line}"
             )
         guesses = self._survey()
-        kinds = {kind for guess in guesses if guess.kinds <= NUMBERS for kind in guess.kinds}
+        kinds = {kind for guess in guesses if guess.mostly_numbers for kind in guess.kinds}
         self._marks = kinds & {"point", "comma"}
         self._positions: dict[str, int] = {}
         for at, (name, guess) in enumerate(zip(layout.names, guesses, strict=True)):
@@ -90,6 +98,7 @@ class CsvSource(TextSource):
 
     def _survey(self) -> list[CellGuess]:
         guesses = [CellGuess(self._layout.quotes_matter) for _ in self._layout.names]
+        good: list[Entry] = []
         for block in in_blocks(self.entries(), len(guesses)):
             self._rows += len(block)
             good = [entry for entry in block if isinstance(entry.content, list)]
@@ -97,6 +106,11 @@ class CsvSource(TextSource):
             columns = zip(*(entry.content for entry in good), strict=True)
             for guess, cells in zip(guesses, columns, strict=False):
                 guess.add(cells, lines)
+        if len(good) > 1 and good[-1].content[0].strip().lower() in ("total", "grand total"):
+            notify(
+                f"{self.path}: line {good[-1].line} looks like a total, and is read as a row. "
+                "To leave it out, add --rows :-1"
+            )
         return guesses
 
     def _column(self, name: str, guess: CellGuess) -> Column:
@@ -104,13 +118,13 @@ class CsvSource(TextSource):
         column = guess.column(name, decimal_comma)
         if column.dtype == "float64" and decimal_comma:
             self._check_marks(column, guess)
-        numbers = sum(guess.counts[kind] for kind in guess.kinds & NUMBERS)
-        if column.dtype == "string" and numbers > (guess.counts.total() - guess.absent) / 2:
-            odd = guess.kinds - (NUMBERS - COMMAS) or guess.kinds - {"natural", "point"}
+        if column.dtype == "string" and guess.mostly_numbers:
+            odd = guess.kinds - (NUMBERS - COMMAS) or guess.kinds & LONG_INTEGERS
             line, cell = min(guess.examples[kind] for kind in odd)
             notify(
                 f"{self.path}: {column.place} is read as text because line {line} holds "
-                f"{shown(cell)}. To read numbers, add --schema {name + '=float64'!r}"
+                f"{shown(cell)}. For numbers, correct such cells, or declare the column with "
+                "--schema so that they count as bad rows"
             )
         return column
 

@@ -15,11 +15,25 @@ from tensordb.codecs.arrow_columns import from_arrow, leaves
 from tensordb.core import limits
 from tensordb.core.arrays import offsets_of
 from tensordb.core.batch import Batch
-from tensordb.core.errors import FormatError, RecordError, SchemaError, located, notify
+from tensordb.core.errors import (
+    FormatError,
+    RecordError,
+    SchemaError,
+    TensorDBError,
+    located,
+    notify,
+)
 from tensordb.core.schema import Column, Schema
 from tensordb.core.source import ReadOptions
 from tensordb.formats.parquet import empty_shapes
-from tensordb.formats.parquet.columns import ELEMENT_BYTES, describe, loosened, stored_schema
+from tensordb.formats.parquet.columns import (
+    ELEMENT_BYTES,
+    HAS_CHECKSUMS,
+    describe,
+    loosened,
+    stored_schema,
+)
+from tensordb.formats.parquet.footer import RowGroup, read_row_groups
 from tensordb.formats.streams import Block, StreamSource
 
 _BLOCK_BYTES = 8 << 20
@@ -39,11 +53,13 @@ class ParquetSource(StreamSource):
         self._refused: dict[str, SchemaError] = {}
         try:
             with located(path), self._opened() as file:
-                self._measure(file.metadata)
-                self._find_schema(file)
-        except PermissionError:
+                groups = read_row_groups(path)
+                self._measure(groups)
+                chunks = (chunk for group in groups for chunk in group.chunks)
+                self._find_schema(file, {chunk.field for chunk in chunks if chunk.may_hold_nulls})
+        except (PermissionError, TensorDBError):
             raise
-        except _ARROW_ERRORS as error:
+        except (*_ARROW_ERRORS, ValueError) as error:
             raise FormatError(
                 f"it is not a whole, unencrypted Parquet file ({_gist(error)})",
                 place=path,
@@ -54,11 +70,12 @@ class ParquetSource(StreamSource):
         return int(self._starts[-1])
 
     def details(self) -> dict[str, Any]:
-        return {"row_groups": len(self._block_rows), "created_by": self._created_by}
+        return {"row_groups": len(self._block_rows)}
 
     def unchecked(self) -> list[str]:
-        footer = "a Parquet footer has no checksum"
-        return [footer if self._ours else f"{footer}, and pages only if their writer added one"]
+        if not HAS_CHECKSUMS:
+            return ["pyarrow checks the checksums of Parquet pages only from version 15 on"]
+        return ["a Parquet footer has no checksum, and pages have one only if their writer chose"]
 
     def scan(self, start: int, columns: Sequence[str]) -> Iterator[Block]:
         for name in self._refused.keys() & set(columns):
@@ -120,49 +137,39 @@ class ParquetSource(StreamSource):
                 file,
                 buffer_size=1 << 20,
                 pre_buffer=False,
-                page_checksum_verification=self._checksums,
                 thrift_string_size_limit=min(limits.HEADER_BYTES.value, 2**31 - 1),
+                **({"page_checksum_verification": self._checksums} if HAS_CHECKSUMS else {}),
             )
 
     def _read(self, file: Any, group: int, fields: list[str]) -> Any:
         return file.iter_batches(self._block_rows[group], [group], fields, use_threads=False)
 
-    def _measure(self, metadata: Any) -> None:
+    def _measure(self, groups: list[RowGroup]) -> None:
         """Find where each row group starts, and how many of its rows make a block."""
-        counts, self._block_rows = [], []
-        for group in map(metadata.row_group, range(metadata.num_row_groups)):
-            chunks = [group.column(index) for index in range(group.num_columns)]
-            size = sum(max(c.total_uncompressed_size, c.num_values * ELEMENT_BYTES) for c in chunks)
-            rows = group.num_rows
-            if rows < 0 or any(chunk.num_values < rows for chunk in chunks):
-                raise pa.ArrowInvalid("a row group has more rows than values")
-            limits.DECOMPRESSED_BYTES.check(size // ELEMENT_BYTES // max(rows, 1))
-            counts.append(rows)
-            block_rows = rows * _BLOCK_BYTES // max(size, 1)
+        counts, self._block_rows = [group.rows for group in groups], []
+        for group in groups:
+            size = sum(max(c.uncompressed_bytes, c.values * ELEMENT_BYTES) for c in group.chunks)
+            limits.DECOMPRESSED_BYTES.check(size // ELEMENT_BYTES // max(group.rows, 1))
+            block_rows = group.rows * _BLOCK_BYTES // max(size, 1)
             self._block_rows.append(min(max(block_rows, 1), _MOST_BLOCK_ROWS))
-        if sum(counts) != metadata.num_rows:
-            raise pa.ArrowInvalid("the row groups do not add up to the rows")
         self._starts = offsets_of(np.array(counts, dtype=np.int64))
-        self._created_by = metadata.created_by
         # A jump starts a row group again, which pays only where the groups are short.
         pairs = zip(counts, self._block_rows, strict=True)
         self.seekable = all(rows <= 8 * block_rows for rows, block_rows in pairs)
 
-    def _find_schema(self, file: Any) -> None:
+    def _find_schema(self, file: Any, with_nulls: set[str]) -> None:
         arrow_schema = file.schema_arrow
         stored = stored_schema(arrow_schema)
-        self._ours = bool(stored)
         self._notes = [name for name in arrow_schema.names if name == empty_shapes.COLUMN]
         columns = []
-        with_nulls = _paths_with_nulls(file.metadata) if len(stored) < len(arrow_schema) else set()
         for field in arrow_schema:
             if field.name in stored:
                 found = [stored[field.name]]
             elif field.name in self._notes:
                 continue
             else:
-                inner = any(path.startswith(f"{field.name}.") for path in with_nulls)
-                found = self._columns_in(file, field, inner or field.name in with_nulls)
+                can_hold_nulls = field.nullable or field.type.num_fields > 0
+                found = self._columns_in(file, field, can_hold_nulls and field.name in with_nulls)
             columns += found
             self._owners.update((column.name, field.name) for column in found)
         self.schema = Schema(columns)
@@ -186,19 +193,6 @@ class ParquetSource(StreamSource):
                     if all(c.optional and c.fields is None for c in columns.values()):
                         return list(columns.values())
         return list(columns.values())
-
-
-def _paths_with_nulls(metadata: Any) -> set[str]:
-    """The leaves that the footer does not show to be free of nulls."""
-    paths = set()
-    for index in range(metadata.num_columns):
-        leaf = metadata.schema.column(index)
-        for group in range(metadata.num_row_groups if leaf.max_definition_level else 0):
-            statistics = metadata.row_group(group).column(index).statistics
-            if statistics is None or not statistics.has_null_count or statistics.null_count:
-                paths.add(leaf.path)
-                break
-    return paths
 
 
 def _gist(error: Exception) -> str:

@@ -20,7 +20,7 @@ from tensordb.core.schema import Column, Schema
 from tensordb.core.sink import State, Writer
 from tensordb.core.values import size_of
 from tensordb.formats.parquet import empty_shapes
-from tensordb.formats.parquet.columns import ELEMENT_BYTES, METADATA_KEY
+from tensordb.formats.parquet.columns import ELEMENT_BYTES, HAS_CHECKSUMS, METADATA_KEY
 
 _GROUP_BYTES = 24 << 20
 
@@ -71,10 +71,9 @@ class ParquetWriter(Writer):
         self._writer = pq.ParquetWriter(
             self._file,
             self._arrow_schema,
-            # A dictionary of floats would merge NaNs that differ in their payload.
-            use_dictionary=[column.name for column in scalars if column.numpy.kind != "f"],
+            use_dictionary=[_leaf_path(column) for column in self._schema if _repeats(column)],
             write_statistics=[column.name for column in scalars],
-            write_page_checksum=True,
+            **({"write_page_checksum": True} if HAS_CHECKSUMS else {}),
         )
 
     def _flush(self) -> None:
@@ -103,6 +102,18 @@ class ParquetWriter(Writer):
                 table = reader.read_row_group(group, use_threads=False)
                 self._write_group([*table.columns, pa.nulls(len(table), pa.string())])
         earlier.unlink()
+
+
+def _repeats(column: Column) -> bool:
+    """Whether a dictionary pays. Without one, Parquet spends four bytes on a narrow integer."""
+    if column.shape:
+        return column.numpy.kind in "iu" and column.numpy.itemsize < 4
+    # Not for floats, where it would merge NaNs that differ in their payload.
+    return column.numpy.kind in "iu" or column.dtype == "string"
+
+
+def _leaf_path(column: Column) -> str:
+    return column.name + ".list.element" * len(column.shape)
 
 
 def _to_arrow(column: Column, batch: Batch) -> Any:

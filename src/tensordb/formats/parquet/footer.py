@@ -1,0 +1,96 @@
+"""The sizes and null counts in a Parquet footer.
+
+pyarrow offers them too, but its accessors abort the process when a footer is damaged. The footer
+is a struct in Thrift's compact protocol, with the field numbers of ``parquet.thrift``.
+"""
+
+from __future__ import annotations
+
+import io
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tensordb.core import limits
+
+_TRUE, _FALSE, _BYTE, _I16, _I32, _I64, _DOUBLE, _BINARY, _LIST, _SET, _MAP, _STRUCT = range(1, 13)
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """One leaf column in one row group."""
+
+    field: str
+    """The top-level field that it belongs to."""
+    values: int
+    uncompressed_bytes: int
+    may_hold_nulls: bool
+
+
+@dataclass(frozen=True)
+class RowGroup:
+    rows: int
+    chunks: list[Chunk]
+
+
+def read_row_groups(path: Path) -> list[RowGroup]:
+    """Raises a `ValueError` if the footer is damaged."""
+    with path.open("rb") as file:
+        end = file.seek(-8, os.SEEK_END)
+        size = int.from_bytes(file.read(4), "little")
+        limits.HEADER_BYTES.check(size)
+        file.seek(end - size)
+        data = io.BytesIO(file.read(size))
+    try:
+        footer = _read_struct(data)
+        groups = [RowGroup(g[3], [_chunk(column[3]) for column in g[1]]) for g in footer[4]]
+        if sum(group.rows for group in groups) != footer[3] or footer[3] >= 2**63:
+            raise ValueError("the row groups do not add up to the rows")
+        if not all(0 <= g.rows <= min((c.values for c in g.chunks), default=0) for g in groups):
+            raise ValueError("a row group has more rows than values")
+    except (LookupError, TypeError, AttributeError, RecursionError):
+        raise ValueError("the footer is damaged") from None
+    return groups
+
+
+def _chunk(meta: dict[int, Any]) -> Chunk:
+    null_count = meta.get(12, {}).get(3)
+    return Chunk(meta[3][0].decode(), int(meta[5]), int(meta[6]), null_count != 0)
+
+
+def _read_struct(data: io.BytesIO) -> dict[int, Any]:
+    fields, number = {}, 0
+    while header := data.read(1)[0]:
+        step, kind = divmod(header, 16)
+        number = number + step if step else _read_value(data, _I16)
+        fields[number] = kind == _TRUE if kind in (_TRUE, _FALSE) else _read_value(data, kind)
+    return fields
+
+
+def _read_value(data: io.BytesIO, kind: int) -> Any:
+    if kind in (_I16, _I32, _I64):
+        zigzag = _read_varint(data)
+        return (zigzag >> 1) ^ -(zigzag & 1)
+    if kind == _STRUCT:
+        return _read_struct(data)
+    if kind == _BINARY:
+        return data.read(min(_read_varint(data), 2**31))
+    if kind in (_LIST, _SET):
+        count, inner = divmod(data.read(1)[0], 16)
+        return [
+            _read_value(data, inner) for _ in range(_read_varint(data) if count == 15 else count)
+        ]
+    if kind in (_TRUE, _FALSE, _BYTE, _DOUBLE):  # None of these is needed, so one byte will do.
+        return data.read(8 if kind == _DOUBLE else 1)[0]
+    raise ValueError("the footer is damaged")
+
+
+def _read_varint(data: io.BytesIO) -> int:
+    number = 0
+    for shift in range(0, 70, 7):
+        byte = data.read(1)[0]
+        number |= (byte & 127) << shift
+        if byte < 128:
+            return number
+    raise ValueError("the footer is damaged")

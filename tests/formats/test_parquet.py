@@ -1,0 +1,133 @@
+from contextlib import suppress
+from decimal import Decimal
+
+import numpy as np
+import pytest
+from tests.support import assert_same
+
+import tensordb
+from tensordb.codecs.json_values import json_rows
+from tensordb.core.batch import Batch
+from tensordb.core.errors import FormatError, SchemaError, TensorDBError
+from tensordb.formats import parquet
+from tests.formats.table_samples import random_batch, rows_or_errors, written_in_pieces
+
+pa = pytest.importorskip("pyarrow")
+pq = pytest.importorskip("pyarrow.parquet")
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "t.parquet"
+
+
+@pytest.fixture
+def short_groups(monkeypatch):
+    monkeypatch.setattr("tensordb.formats.parquet.writer._GROUP_BYTES", 600)
+
+
+def test_any_batch_comes_back(tmp_path):
+    for seed in range(200):
+        batch, path = random_batch(seed), tmp_path / f"{seed}.parquet"
+        tensordb.write(batch, path)
+        assert_same(tensordb.open(path).load(), batch)
+
+
+def test_batching_leaves_no_trace(path, short_groups):
+    for seed in range(60):
+        batch = random_batch(seed)
+        files = {written_in_pieces(parquet.SINK, path, batch, size) for size in (1, 4, 100)}
+        assert len(files) == 1
+        assert_same(tensordb.open(path).load(), batch)
+
+
+def test_the_file_is_natural_to_pyarrow(path):
+    columns = {"x": np.ones((2, 1, 2), np.uint8), "t": [[1], []], "s": ["a", None]}
+    tensordb.write(columns, path)
+    table = pq.read_table(path)
+    assert table.to_pydict() == {**columns, "x": [[[1, 1]], [[1, 1]]]}
+    assert table["x"].type == pa.list_(pa.list_(pa.uint8(), 2), 1)
+
+
+def test_a_late_empty_array_keeps_its_shape(path, short_groups):
+    batch = Batch({"x": [np.ones((2, 2))] * 30 + [np.ones((0, 5)), np.ones((1, 0))]})
+    tensordb.write(batch, path)
+    assert_same(tensordb.open(path).load(), batch)
+
+
+def test_stale_metadata_is_not_believed(path):
+    tensordb.write({"a": [1], "b": [2]}, path)
+    pq.write_table(pq.read_table(path).set_column(0, "a", [["text"]]).drop(["b"]), path)
+    assert_same(tensordb.open(path).load(), Batch({"a": ["text"]}))
+
+
+@pytest.mark.parametrize("statistics", [True, False])
+def test_files_from_pyarrow(path, statistics):
+    tensors = np.arange(8, dtype=np.float32).reshape(2, 2, 2)
+    table = {
+        "n": pa.array([1, None], pa.int16()),
+        "kind": pa.array(["a", "b"]).dictionary_encode(),
+        "big": pa.array([["a"], []], pa.large_list(pa.large_string())),
+        "image": [{"bytes": b"\1", "path": None}, {"bytes": b"", "path": "p"}],
+        "boxes": [[{"x": 1.5, "y": None}], []],
+        "map": pa.array([[("k", 1)], None], pa.map_(pa.string(), pa.int8())),
+        "when": pa.array([5, 6], pa.timestamp("ms", "UTC")),
+        "price": [Decimal("1.10"), Decimal("2.25")],
+        "nothing": [None, None],
+        "tensor": pa.FixedShapeTensorArray.from_numpy_ndarray(tensors),
+    }
+    pq.write_table(pa.table(table), path, row_group_size=1, write_statistics=statistics)
+    dataset = tensordb.open(path)
+    assert str(dataset.schema) == (
+        "n=int16?, kind=string, big=string[-1], image.bytes=bytes, image.path=string?, "
+        "boxes=records(x=float64, y=string?), map=records(key=string, value=int8)?, "
+        "when=int64, price=string, nothing=string?, tensor=float32[2,2]"
+    )
+    assert [list(row.values()) for row in json_rows(dataset.load())] == [
+        [
+            *(1, "a", ["a"], "AQ==", None, [{"x": 1.5, "y": None}], [{"key": "k", "value": 1}]),
+            *(5, "1.10", None, tensors[0].tolist()),
+        ],
+        [None, "b", [], "", "p", [], None, 6, "2.25", None, tensors[1].tolist()],
+    ]
+
+
+def test_what_no_column_holds_is_refused_by_column_or_row(path):
+    table = {"deep": [[[{"a": 1}]]] * 3, "x": [[[1], [2, 3]], [[4]], [[None]]]}
+    pq.write_table(pa.table(table), path)
+    with pytest.raises(SchemaError, match=r"'deep'.*--columns"):
+        tensordb.open(path).load()
+    uneven, good, holed = rows_or_errors(tensordb.open(path, columns=["x"]))
+    assert "row 0" in uneven and "uneven" in uneven
+    assert good[0].tolist() == [[4]]
+    assert "row 2" in holed and "null" in holed
+
+
+@pytest.mark.skipif(pa.cpp_version_info.major < 15, reason="no page checksums")
+def test_a_flipped_bit_costs_one_row_group(path, short_groups):
+    values = np.random.default_rng(0).random(150)
+    tensordb.write({"x": values}, path)
+    data = bytearray(path.read_bytes())
+    data[data.index(values[70].tobytes())] ^= 1
+    path.write_bytes(data)
+    results = rows_or_errors(tensordb.open(path))
+    assert all("checksum" in result for result in results[50:100])
+    assert results[:50] + results[100:] == [[x] for x in (*values[:50], *values[100:])]
+    assert len(tensordb.open(path, checksums=False).load()) == 150
+
+
+def test_a_cut_file_is_refused(path):
+    tensordb.write({"x": [1, 2]}, path)
+    path.write_bytes(path.read_bytes()[:-20])
+    with pytest.raises(FormatError, match=r"t\.parquet.*not a whole"):
+        tensordb.open(path)
+
+
+def test_a_damaged_footer_never_ends_the_process(path):
+    pq.write_table(pa.table({"x": [1, None], "s": [["a"], []]}), path, store_schema=False)
+    data = path.read_bytes()
+    footer_size = int.from_bytes(data[-8:-4], "little")
+    for at in range(len(data) - 8 - footer_size, len(data)):
+        path.write_bytes(data[:at] + bytes([data[at] ^ 0x0A]) + data[at + 1 :])
+        with suppress(TensorDBError):
+            tensordb.open(path, format="parquet").load()
