@@ -51,6 +51,7 @@ def table(tmp_path):
         "Scores, March, final\n\n" + CLEAN,
         "# made by a tool, version 2\n" + CLEAN,
         '"id","name","score"\n"007","a b.jpg","1.5"\n"12","é",""\n"3","c","-2"\n',
+        'id,name,score\n"007","a b.jpg","1.5"\n"12","é",\n"3","c","-2"\n',
     ],
 )
 def test_a_table_reads_alike_however_it_was_saved(table, content):
@@ -142,6 +143,13 @@ def test_any_text_comes_back_unaided(tmp_path, name):
             path = tmp_path / f"{number}-{len(str(columns))}-{name}"
             tensordb.write(columns, path)
             assert_same(tensordb.open(path).load(), Batch(columns))
+
+
+@pytest.mark.parametrize("lines", [500, 60_000])
+def test_the_lines_of_a_long_cell_do_not_choose_the_delimiter(tmp_path, lines):
+    batch = Batch({"n": [1, 2], "code": ["some words\tand more\n" * lines, "c"]})
+    tensordb.write(batch, tmp_path / "t.csv")
+    assert_same(tensordb.open(tmp_path / "t.csv").load(), batch)
 
 
 def test_any_batch_comes_back(tmp_path):

@@ -7,7 +7,6 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 
 from tensordb.codecs.text_cells import NUMBERS, Quoted, kind_of, needs_quotes, read_text
@@ -180,8 +179,12 @@ def _is_header(
 
 
 def _quotes_matter(header: list[str], body: list[list[str]]) -> bool:
-    needless = any(type(cell) is Quoted and not needs_quotes(cell) for cell in header)
-    return not needless or any(type(c) is str and c for cells in [header, *body] for c in cells)
+    cells = [cell for row in body for cell in row]
+    habit = any(
+        type(cell) is Quoted and not (needs_quotes(cell) or cell.startswith("["))
+        for cell in header + cells
+    )
+    return not habit or any(type(cell) is str and cell for cell in cells)
 
 
 def _width(entry: Entry) -> int:
@@ -202,13 +205,17 @@ def _all_names(entry: Entry) -> bool:
 
 
 def _first_lines(lines: Iterable[str]) -> list[str]:
-    """Enough to judge by, but of very long lines only a few."""
-    sample, size = [], 0
-    for line in islice(lines, _SAMPLE_LINES):
+    """Enough to judge by, not ending inside a quoted cell, whose lines would pass for rows."""
+    sample = []
+    size = quotes = whole = 0
+    for line in lines:
         sample.append(line)
         size += len(line)
-        if size > _SAMPLE_CHARACTERS and len(sample) > 2:
-            break
+        quotes += line.count('"')
+        if quotes % 2 == 0:
+            whole = len(sample)
+        if whole >= _SAMPLE_LINES or (size > _SAMPLE_CHARACTERS and len(sample) > 2):
+            return sample[:whole] or sample
     return sample
 
 
