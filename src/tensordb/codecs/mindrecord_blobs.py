@@ -1,0 +1,98 @@
+"""The blob half of a MindRecord row: its arrays and bytes, in the order of their names.
+
+A lone field is the whole record. Several each have a big-endian u64 length in front.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
+
+from tensordb.codecs import mindrecord_integers, raw
+from tensordb.codecs.mindrecord_spans import PREFIX, Spans, damaged, frame
+from tensordb.core import limits
+from tensordb.core.arrays import Array, Indices, objects
+from tensordb.core.errors import located
+from tensordb.core.ragged import Ragged
+from tensordb.core.schema import VARIES, Column
+from tensordb.core.values import Values
+
+_FILLER = bytes(4)
+
+
+def encode(fields: Sequence[Column], values: Mapping[str, Values], count: int) -> Spans:
+    """`count` framed records, with integers packed."""
+    parts = []
+    for field in fields:
+        payloads = _encode_field(field, values[field.name])
+        if len(fields) > 1:
+            parts.append(Spans.of_rows(payloads.sizes.astype(">u8")))
+        parts.append(payloads)
+    return frame(parts or [Spans.repeated(_FILLER, count)])
+
+
+def decode(
+    records: Spans, fields: Sequence[Column], wanted: Collection[str], packed: bool
+) -> dict[str, Values]:
+    """The `wanted` ones among `fields`, from records without their frames."""
+    values = {}
+    for field, payloads in zip(fields, _split(records, len(fields)), strict=True):
+        if field.name in wanted:
+            with located(field.place):
+                values[field.name] = _decode_field(field, payloads, packed)
+    return values
+
+
+def _encode_field(field: Column, values: Values) -> Spans:
+    if field.numpy.kind != "i":
+        return Spans.between(*raw.encode(field, values))
+    if isinstance(values, Ragged):
+        return mindrecord_integers.pack(values.values, values.sizes)
+    counts = np.full(len(values), math.prod(field.shape))
+    return mindrecord_integers.pack(values.reshape(-1), counts)
+
+
+def _split(records: Spans, count: int) -> list[Spans]:
+    if count == 1:
+        return [records]
+    fields = []
+    for _ in range(count):
+        if (records.sizes < PREFIX).any():
+            raise damaged("it has fewer fields than the schema")
+        sizes = records.leading(">i8").astype(np.int64)
+        records = records.after(PREFIX)
+        if ((sizes < 0) | (sizes > records.sizes)).any():
+            raise damaged("a field is longer than the record")
+        fields.append(records.first(sizes))
+        records = records.after(sizes)
+    if records.sizes.any():
+        raise damaged("it is longer than its fields")
+    return fields
+
+
+def _decode_field(field: Column, payloads: Spans, packed: bool) -> Values:
+    if not field.numeric:
+        return objects(map(bytes, payloads.views()))
+    if packed and field.numpy.kind == "i":
+        limits.ELEMENTS.check(int(payloads.sizes.max()) * 4 // 5)
+        return _shaped(field, *mindrecord_integers.unpack(payloads, field.numpy))
+    counts, spare = np.divmod(payloads.sizes, field.numpy.itemsize)
+    if spare.any():
+        raise damaged(f"its bytes are no whole number of {field.dtype} values")
+    return _shaped(field, payloads.gather().view(field.numpy.newbyteorder("<")), counts)
+
+
+def _shaped(field: Column, elements: Array, counts: Indices) -> Values:
+    """Rows store no shape, so a varying axis takes up whatever the others leave."""
+    known = math.prod(size for size in field.shape if size != VARIES)
+    misfits = counts % known != 0 if field.varies else counts != known
+    if misfits.any():
+        raise damaged(f"{counts[misfits][0]:,} values do not make the shape {list(field.shape)}")
+    if not field.varies:
+        return elements.reshape(len(counts), *field.shape)
+    shapes = np.empty((len(counts), len(field.shape)), np.int64)
+    shapes[:] = field.shape
+    shapes[:, field.shape.index(VARIES)] = counts // known
+    return Ragged(elements, shapes)

@@ -1,0 +1,156 @@
+"""One stretch of bytes a row, and how MindRecord frames them: a u64 length, then the bytes."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensordb.core.arrays import Array, Indices, offsets_of, spread
+from tensordb.core.errors import RecordError
+
+PREFIX = 8
+"""The size of the length in front of a record, and of a field in a blob record."""
+
+# Below this mean size, indexing byte by byte beats a Python slice a span.
+_SHORT_SPAN = 40
+_length_at = struct.Struct("<Q").unpack_from
+
+
+class Spans(NamedTuple):
+    """Stretches of a uint8 array, in order and without overlap."""
+
+    data: Array
+    starts: Indices
+    sizes: Indices
+
+    @classmethod
+    def between(cls, data: Array, offsets: Indices) -> Spans:
+        return cls(data, offsets[:-1], np.diff(offsets))
+
+    @classmethod
+    def of_rows(cls, table: Array) -> Spans:
+        """The bytes of each row of an array, in the array's own byte order."""
+        data = np.ascontiguousarray(table).reshape(-1).view(np.uint8)
+        size = len(data) // max(len(table), 1)
+        return cls(data, np.arange(len(table)) * size, np.full(len(table), size))
+
+    @classmethod
+    def repeated(cls, constant: bytes, count: int) -> Spans:
+        return cls.of_rows(np.tile(np.frombuffer(constant, np.uint8), (count, 1)))
+
+    @classmethod
+    def concat(cls, pieces: Sequence[Spans]) -> Spans:
+        """The rows of one piece after those of another."""
+        if len(pieces) == 1:
+            return pieces[0]
+        bases = np.cumsum([0] + [len(piece.data) for piece in pieces[:-1]]).tolist()
+        return cls(
+            np.concatenate([piece.data for piece in pieces]),
+            np.concatenate([p.starts + base for p, base in zip(pieces, bases, strict=True)]),
+            np.concatenate([piece.sizes for piece in pieces]),
+        )
+
+    @property
+    def stops(self) -> Indices:
+        return self.starts + self.sizes
+
+    def after(self, size: int | Array) -> Spans:
+        """What is left of each span behind its first `size` bytes."""
+        return Spans(self.data, self.starts + size, self.sizes - size)
+
+    def first(self, sizes: Array) -> Spans:
+        return Spans(self.data, self.starts, sizes)
+
+    def leading(self, dtype: Any) -> Array:
+        """The number that each span begins with. All must be long enough."""
+        return words(self.data, dtype)[self.starts]  # type: ignore[no-any-return]
+
+    def views(self) -> list[memoryview]:
+        view = self.data.data
+        bounds = zip(self.starts.tolist(), self.stops.tolist(), strict=True)
+        return [view[start:stop] for start, stop in bounds]
+
+    def gather(self) -> Array:
+        """A copy of the spans, end to end."""
+        size = self._common_size()
+        if size is not None:
+            return _windows(self.data, size)[self.starts].reshape(-1)  # type: ignore[no-any-return]
+        if self._short():
+            return self.data.take(spread(self.starts, self.sizes))
+        return np.frombuffer(bytearray().join(self.views()), np.uint8)
+
+    def fill(self, content: Array) -> None:
+        """The inverse of `gather`: deal the bytes of `content` to the spans."""
+        size = self._common_size()
+        if size is not None:
+            _windows(self.data, size)[self.starts] = content.reshape(len(self.starts), size)
+        elif self._short():
+            self.data[spread(self.starts, self.sizes)] = content
+        else:
+            pieces = Spans.between(content, offsets_of(self.sizes)).views()
+            for target, piece in zip(self.views(), pieces, strict=True):
+                target[:] = piece
+
+    def _common_size(self) -> int | None:
+        return int(self.sizes[0]) if len(self.sizes) and not np.ptp(self.sizes) else None
+
+    def _short(self) -> bool:
+        return int(self.sizes.sum()) <= _SHORT_SPAN * len(self.sizes)
+
+
+def words(data: Array, dtype: Any) -> Array:
+    """A view of a uint8 array whose item `i` is the number that starts at byte `i`."""
+    count = max(len(data) - np.dtype(dtype).itemsize + 1, 0)
+    return np.ndarray((count,), dtype, data, strides=(1,))
+
+
+def side_by_side(parts: Sequence[Spans]) -> Spans:
+    """Each row's parts joined. The parts, like the result, have no gaps between their rows."""
+    offsets = offsets_of(np.sum([part.sizes for part in parts], axis=0))
+    data = np.empty(offsets[-1], np.uint8)
+    starts = offsets[:-1]
+    for part in parts:
+        Spans(data, starts, part.sizes).fill(part.data)
+        starts = starts + part.sizes
+    return Spans.between(data, offsets)
+
+
+def frame(parts: Sequence[Spans]) -> Spans:
+    """Records as a page holds them, each made of its row's `parts`."""
+    lengths = np.sum([part.sizes for part in parts], axis=0)
+    return side_by_side([Spans.of_rows(lengths.astype("<u8")), *parts])
+
+
+def record_ends(window: Array, most: int, room: int) -> Indices:
+    """Where the records that begin in `window` end, for `most` records at most.
+
+    Stops in front of a record that would end beyond `room`, the bytes left in its page.
+    """
+    last = len(window) - PREFIX
+    if last < 0:
+        return np.empty(0, np.int64)
+    stride = _length_at(window.data, 0)[0] + PREFIX
+    count = min(most, last // stride + 1, room // stride)
+    if count and (words(window, "<u8")[: count * stride : stride] == stride - PREFIX).all():
+        return np.arange(1, count + 1) * stride
+    view, end, ends = window.data, 0, []
+    for _ in range(most):
+        if end > last:
+            break
+        end += _length_at(view, end)[0] + PREFIX
+        ends.append(end)
+    return np.array(ends[:-1] if end > room else ends, np.int64)
+
+
+def damaged(cause: str) -> RecordError:
+    return RecordError(
+        f"the record is damaged: {cause}",
+        cure="Restore the file from a copy, or pass over such rows with --on-error skip",
+    )
+
+
+def _windows(data: Array, size: int) -> Array:
+    return np.ndarray((len(data) - size + 1, size), np.uint8, data, strides=(1, 1))

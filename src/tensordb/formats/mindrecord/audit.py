@@ -1,0 +1,134 @@
+"""Checking each shard's index, and its list of shards, against the data."""
+
+from __future__ import annotations
+
+import json
+import math
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from tensordb.core.arrays import Array
+from tensordb.core.errors import FormatError, RecordError, TensorDBError
+from tensordb.core.text import counted
+from tensordb.formats.mindrecord.detection import index_of
+from tensordb.formats.mindrecord.header import SetHeader, read_header
+from tensordb.formats.mindrecord.index import Entries, entries_of, quoted
+from tensordb.formats.mindrecord.shards import Shard, member_paths
+
+_CURE = "Rebuild it with: tensordb verify --repair-index"
+
+
+def audit(common: SetHeader, shards: Sequence[Shard]) -> Iterator[TensorDBError]:
+    for shard, addresses in zip(shards, wanted_addresses(shards), strict=True):
+        stored = read_header(shard.path).addresses
+        if stored != addresses:
+            old, new = next(
+                pair for pair in zip(stored, addresses, strict=True) if len(set(pair)) > 1
+            )
+            yield FormatError(
+                f"its header lists the file {new!r} as {old!r}, so MindSpore will not find it",
+                place=shard.path,
+                cure="Correct it with: tensordb verify --repair-index",
+            )
+        yield from index_faults(common, shard)
+
+
+def wanted_addresses(shards: Sequence[Shard]) -> list[list[str]]:
+    """For each shard, the names by which its header should know the set."""
+    if len(shards) > 1:
+        return [[shard.path.name for shard in shards]] * len(shards)
+    path = shards[0].path
+    return [[member.name for member in member_paths(path, read_header(path))]]
+
+
+def index_faults(common: SetHeader, shard: Shard) -> Iterator[TensorDBError]:
+    path = index_of(shard.path)
+    if not path.is_file():
+        yield FormatError("the index is missing, and MindSpore needs it", place=path, cure=_CURE)
+        return
+    try:
+        # As immutable, it is read without locks, and without leaving a journal beside it.
+        uri = f"{path.absolute().as_uri()}?immutable=1"
+        with closing(sqlite3.connect(uri, uri=True)) as database:
+            database.text_factory = lambda text: text.decode(errors="replace")
+            for cause in _faults(database, common, shard):
+                yield FormatError(cause, place=path, cure=_CURE)
+    except (sqlite3.Error, UnicodeDecodeError) as error:
+        yield FormatError(f"the index cannot be read: {error}", place=path, cure=_CURE)
+    except RecordError as error:
+        yield FormatError(
+            f"the index cannot be checked against damaged data ({error.place})",
+            place=path,
+            cure="Restore the data file from a copy",
+        )
+
+
+def _faults(database: sqlite3.Connection, common: SetHeader, shard: Shard) -> Iterator[str]:
+    tables = database.execute("SELECT upper(name) FROM sqlite_master WHERE type = 'table'")
+    if not {("SHARD_NAME",), ("INDEXES",)} <= set(tables):
+        yield "the index lacks its tables"
+        return
+    [name] = database.execute("SELECT NAME FROM SHARD_NAME").fetchone() or [None]
+    if name != shard.path.name:
+        yield f"the index was made for a file called {name!r:.80}"
+    [count] = database.execute("SELECT count(*) FROM INDEXES").fetchone()
+    if count != shard.rows:
+        yield f"the index is stale: it has {counted(count, 'row')}, and the data {shard.rows:,}"
+        return
+    first, wrong = "", 0
+    for expected, stored in _side_by_side(database, common, shard):
+        if len(stored[0]) < len(_rows(expected)):
+            raise sqlite3.DatabaseError("its rows end early")
+        differs = np.zeros(len(stored[0]), bool)
+        for (column, wanted), found in zip(expected.items(), stored, strict=True):
+            if (mismatch := _mismatch(wanted, found)).any() and not first:
+                at = int(mismatch.argmax())
+                right = wanted if isinstance(wanted, int) else wanted[at : at + 1].tolist()[0]
+                first = (
+                    f"row {_rows(expected)[at]} has {column} {found[at]!r:.40}, not {right!r:.40}"
+                )
+            differs |= mismatch
+        wrong += int(differs.sum())
+    if wrong:
+        yield f"the index disagrees with the data in {counted(wrong, 'row')}: {first}"
+
+
+def _side_by_side(
+    database: sqlite3.Connection, common: SetHeader, shard: Shard
+) -> Iterator[tuple[Entries, Array]]:
+    """What the index should hold and what it does hold, the latter as objects [column, row]."""
+    cursor = None
+    for group in shard.groups:
+        for expected in entries_of(shard.path, group, common.fields, common.index_fields):
+            if cursor is None:
+                columns = ", ".join(map(quoted, expected))
+                cursor = database.execute(f"SELECT {columns} FROM INDEXES ORDER BY ROW_ID")
+            stored = np.array(cursor.fetchmany(len(_rows(expected))), object)
+            yield expected, stored.reshape(-1, len(expected)).T
+
+
+def _rows(entries: Entries) -> Array:
+    return np.asarray(entries["ROW_ID"])
+
+
+def _mismatch(wanted: Array | int, found: Array) -> Array:
+    differs: Array = found != wanted
+    if not isinstance(wanted, int) and wanted.dtype.kind != "i":
+        for at in np.flatnonzero(differs):
+            differs[at] = not _as_indexed(wanted[at], found[at])
+    return differs
+
+
+def _as_indexed(value: Any, found: Any) -> bool:
+    """Allow for what FileWriter does to floats and strings on their way into the index."""
+    if isinstance(value, str):
+        return found in (value.partition("\0")[0], json.dumps(value, ensure_ascii=False))
+    if not isinstance(found, int | float):
+        return found is None and bool(np.isnan(value))
+    precision = np.finfo(value.dtype)
+    tolerance = max(float(precision.eps), 1e-14)
+    return math.isclose(found, value, rel_tol=tolerance, abs_tol=float(precision.tiny))

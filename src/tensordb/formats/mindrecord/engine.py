@@ -1,0 +1,108 @@
+"""Reading through MindSpore's own MindDataset, which can also decrypt.
+
+MindSpore runs in a process of its own. Its threads would not survive the fork that starts a
+worker, and it meets some damaged files by aborting.
+"""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import pickle
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from tensordb.core.errors import FormatError, MissingError, TensorDBError
+from tensordb.core.extras import require
+from tensordb.core.text import printable
+from tensordb.formats.mindrecord.detection import encryption_of, index_of
+from tensordb.formats.mindrecord.header import KEY_VARIABLE
+from tensordb.formats.mindrecord.shards import files_of, open_set, warn_of_unlisted
+from tensordb.formats.probe import Probe
+from tensordb.formats.streams import Block, StreamSource
+
+# An empty entry is the working folder, where a file that came with the data could be imported.
+_HELPER = (
+    "import sys; sys.path = [entry for entry in sys.path if entry];"
+    "from tensordb.formats.mindrecord.engine_process import main; main()"
+)
+
+
+class MindSporeSource(StreamSource):
+    format = "mindrecord"
+
+    def __init__(self, path: Path, only_shard: bool = False) -> None:
+        if importlib.util.find_spec("mindspore") is None:
+            require("mindspore", extra="mindspore", purpose="--engine mindspore")
+        self.path = path
+        self._cipher = encryption_of(Probe(path))
+        if self._cipher and os.environ.get(KEY_VARIABLE):
+            [(self.header, self.shards)] = _ask(path, "open_encrypted", path, only_shard)
+        else:
+            self.header, self.shards = open_set(path, only_shard)
+        self.schema = self.header.schema
+        self._length = sum(shard.rows for shard in self.shards)
+        for shard in self.shards:
+            if not index_of(shard.path).is_file():
+                raise MissingError(
+                    "the index is missing, and MindSpore needs it",
+                    place=index_of(shard.path),
+                    cure="Read without --engine mindspore, or run tensordb verify --repair-index",
+                )
+        if not only_shard:
+            warn_of_unlisted(self.shards)
+
+    def __len__(self) -> int:
+        return self._length
+
+    def scan(self, start: int, columns: Sequence[str]) -> Iterator[Block]:
+        schema = self.schema.select(columns)
+        return _ask(self.path, "scan", self.header, self.shards, start, schema)
+
+    def files(self) -> Iterator[Path]:
+        return files_of(self.shards)
+
+    def details(self) -> dict[str, Any]:
+        encryption = {"encryption": self._cipher} if self._cipher else {}
+        shards = len(self.shards)
+        return {**self.header.details(), "shards": shards, "engine": "mindspore", **encryption}
+
+    def unchecked(self) -> list[str]:
+        return [*super().unchecked(), "with --engine mindspore, the index is trusted as it is"]
+
+
+def _ask(place: Path, task: str, *arguments: Any) -> Iterator[Any]:
+    """Run a task of `engine_process`, and pass on what it yields."""
+    owner, scratch = os.getpid(), tempfile.mkdtemp(prefix="tensordb-")
+    with tempfile.TemporaryFile() as request, tempfile.TemporaryFile() as log:
+        pickle.dump((task, Path(scratch), *arguments), request)
+        request.seek(0)
+        helper = subprocess.Popen(
+            [sys.executable, "-c", _HELPER], stdin=request, stdout=subprocess.PIPE, stderr=log
+        )
+        assert helper.stdout is not None
+        try:
+            while (answer := pickle.load(helper.stdout)) is not None:
+                if isinstance(answer, TensorDBError):
+                    raise answer
+                yield answer
+        except (EOFError, pickle.UnpicklingError):
+            status = helper.wait()
+            log.seek(0)
+            last_words = log.read().decode(errors="replace").strip().rpartition("\n")[2]
+            raise FormatError(
+                f"MindSpore stopped with status {status}: {printable(last_words[:200])}",
+                place=place,
+                cure="Look for damage with tensordb verify",
+            ) from None
+        finally:
+            helper.stdout.close()
+            if os.getpid() == owner:  # A forked worker drops its parent's scan, unfinished.
+                helper.kill()
+                helper.wait()
+                shutil.rmtree(scratch, ignore_errors=True)

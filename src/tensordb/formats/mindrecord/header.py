@@ -1,0 +1,174 @@
+"""The front of a shard: a u64 length, then that much JSON."""
+
+from __future__ import annotations
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tensordb.codecs.mindrecord_spans import PREFIX
+from tensordb.core import limits
+from tensordb.core.errors import FormatError, located
+from tensordb.core.schema import Schema
+from tensordb.formats.files import opened, read_span, truncated
+from tensordb.formats.mindrecord.detection import encryption_of, holds_index
+from tensordb.formats.mindrecord.fields import Fields
+from tensordb.formats.mindrecord.pages import (
+    Geometry,
+    Group,
+    end_of,
+    groups_from_json,
+    groups_to_json,
+    whole,
+)
+from tensordb.formats.probe import Probe
+
+KEY_VARIABLE = "TENSORDB_MINDRECORD_KEY"
+PACKED_VERSION = "3.0"
+_VERSIONS = ("2.0", PACKED_VERSION)
+# MindSpore ignores top-level keys that it does not know.
+_OUR_KEY = "tensordb"
+
+
+@dataclass(frozen=True)
+class SetHeader:
+    """What all shards of a set have in common."""
+
+    version: str
+    geometry: Geometry
+    fields: Fields
+    index_fields: tuple[str, ...]
+    order: tuple[str, ...] = ()
+    """The order in which the columns were declared, where tensordb wrote them."""
+    fingerprint: str | None = None
+
+    @property
+    def schema(self) -> Schema:
+        schema = self.fields.schema
+        return schema.select(self.order) if sorted(self.order) == list(schema.names) else schema
+
+    def details(self) -> dict[str, Any]:
+        sizes = self.geometry._asdict()
+        return {"version": self.version, **sizes, "index_fields": list(self.index_fields)}
+
+
+@dataclass(frozen=True)
+class Header:
+    common: SetHeader
+    addresses: list[str]
+    """The names of all shards, as stored: whole paths, if it was written on Windows."""
+    number: int
+    groups: list[Group]
+
+    def to_bytes(self) -> bytes:
+        common = self.common
+        indexed = [{"index_field": name, "schema_id": 0} for name in common.index_fields]
+        blob_fields = [field.name for field in common.fields.blobs]
+        return to_bytes(
+            {
+                "compression_size": 0,
+                "header_size": common.geometry.header_size,
+                "index_fields": indexed or None,
+                "page": groups_to_json(self.groups, self.number),
+                "page_size": common.geometry.page_size,
+                "schema": [
+                    {"blob_fields": blob_fields, "desc": "", "schema": common.fields.to_json()}
+                ],
+                "shard_addresses": self.addresses,
+                "shard_id": self.number,
+                "statistics": None,
+                _OUR_KEY: {"columns": common.order, "fingerprint": common.fingerprint},
+                "version": common.version,
+            }
+        )
+
+
+def to_bytes(document: dict[str, Any]) -> bytes:
+    text = json.dumps(document, separators=(",", ":")).encode()
+    return len(text).to_bytes(PREFIX, "little") + text
+
+
+def read_header(path: Path) -> Header:
+    """A shard's header, checked against itself and against the length of the file."""
+    document, size = read_document(path)
+    with located(path):
+        try:
+            header = _parse(document)
+        except KeyError as error:
+            raise _damaged(f"it lacks the key {error}") from None
+        except (TypeError, AttributeError):
+            raise _damaged("an entry is of the wrong kind") from None
+        except ValueError as error:
+            raise _damaged(str(error)) from None
+    if size < end_of(header.groups):
+        raise truncated(path, size, end_of(header.groups))
+    return header
+
+
+def read_document(path: Path) -> tuple[dict[str, Any], int]:
+    """The header's JSON, and the length of the file."""
+    if path.is_dir():
+        raise FormatError("a folder is not a MindRecord", place=path, cure="Name one of its files")
+    with opened(path) as descriptor:
+        size = os.fstat(descriptor).st_size
+        front = os.pread(descriptor, PREFIX + 1, 0)
+        length = int.from_bytes(front[:PREFIX], "little")
+        if front[4:] != b"\0\0\0\0{" or not length:
+            raise _headless(Probe(path))
+        limits.HEADER_BYTES.check(length, path)
+        if size < PREFIX + length:
+            raise truncated(path, size, PREFIX + length)
+        text = read_span(descriptor, PREFIX, length, path).tobytes()
+    try:
+        return json.loads(text.decode()), size
+    except (ValueError, RecursionError):
+        raise _damaged("it is not JSON").at(path) from None
+
+
+def _parse(document: dict[str, Any]) -> Header:
+    addresses, number = document["shard_addresses"], whole(document["shard_id"], "shard_id")
+    if not isinstance(addresses, list) or number >= len(addresses):
+        raise ValueError("the file is not among the shards that it lists")
+    if set(map(type, addresses)) != {str}:
+        raise TypeError
+    if document["version"] not in _VERSIONS:
+        raise ValueError(f"its version is {document['version']!r:.40}, not 2.0 or 3.0")
+    geometry = Geometry(*(whole(document[key], key) for key in Geometry._fields))
+    if len(document["schema"]) != 1 or not document["schema"][0]["schema"]:
+        raise ValueError("it has no schema, or several")
+    fields = Fields.from_json(document["schema"][0]["schema"])
+    indexed = tuple(entry["index_field"] for entry in document.get("index_fields") or ())
+    if not set(indexed) <= {field.name for field in fields.scalars}:
+        raise ValueError("it indexes a field that is not a scalar of the schema")
+    ours = document.get(_OUR_KEY, {})
+    order = tuple(map(str, ours.get("columns", ())))
+    common = SetHeader(
+        document["version"], geometry, fields, indexed, order, ours.get("fingerprint")
+    )
+    return Header(common, addresses, number, groups_from_json(document["page"] or [], geometry))
+
+
+def _headless(probe: Probe) -> FormatError:
+    if cipher := encryption_of(probe):
+        cause = f"the MindRecord is encrypted ({cipher})"
+        cure = f"Put its key in {KEY_VARIABLE} and add --engine mindspore"
+    elif holds_index(probe):
+        cause = "this is the index of a MindRecord, and holds none of its data"
+        cure = f"Name the data file, {probe.path.stem}"
+    elif not any(probe.head[:PREFIX]):
+        cause = "the MindRecord is unfinished: it has no header, which is written at commit()"
+        cure = "Wait for its writer to finish, or write it again"
+    elif probe.size <= PREFIX:
+        return truncated(probe.path, probe.size, PREFIX + int.from_bytes(probe.head, "little"))
+    else:
+        cause = "it does not begin with a MindRecord header"
+        cure = "Check the path and the format, or restore the file from a copy"
+    return FormatError(cause, place=probe.path, cure=cure)
+
+
+def _damaged(cause: str) -> FormatError:
+    return FormatError(
+        f"the MindRecord header is damaged: {cause}", cure="Restore the file from a copy"
+    )

@@ -1,0 +1,133 @@
+"""The SQLite index beside a shard, which MindSpore needs. It is derived from the data alone."""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+
+from tensordb.codecs import mindrecord_scalars
+from tensordb.core.arrays import Array
+from tensordb.core.errors import OutputError, located
+from tensordb.core.schema import Column
+from tensordb.formats.files import opened
+from tensordb.formats.mindrecord.fields import Fields
+from tensordb.formats.mindrecord.pages import Group
+from tensordb.formats.mindrecord.records import Records
+from tensordb.formats.mindrecord.shards import Shard
+
+PLACE_COLUMNS = (
+    "ROW_ID",
+    "PAGE_ID_RAW",
+    "PAGE_OFFSET_RAW",
+    "PAGE_OFFSET_RAW_END",
+    "ROW_GROUP_ID",
+    "PAGE_ID_BLOB",
+    "PAGE_OFFSET_BLOB",
+    "PAGE_OFFSET_BLOB_END",
+)
+Entries = dict[str, Array | int]
+"""Consecutive rows of the index, by column. A number stands for the same value in all of them."""
+
+_SQL_TYPES = {"i": "INTEGER", "f": "NUMERIC", "O": "TEXT"}
+_ROWS_AT_ONCE = 1 << 14
+_MOST_VARIABLES = 999  # In a statement, before SQLite 3.32.
+_MOST_FIELDS = 16
+
+
+def choose_fields(fields: Fields) -> tuple[str, ...]:
+    """The fields to index in a new set: integer scalars, above all `label`, for PKSampler.
+
+    MindSpore serves indexed fields from the index when it can, which would change floats and
+    strings. SQLite ignores case, and has no use for names that begin with a digit.
+    """
+    integers = [field.name for field in fields.scalars if field.numpy.kind == "i"]
+    chosen: dict[str, str] = {}
+    for name in sorted(integers, key=lambda name: name != "label"):
+        if not name[0].isdigit() and name.upper() != "INC":
+            chosen.setdefault(name.upper(), name)
+    return tuple(sorted(list(chosen.values())[:_MOST_FIELDS]))
+
+
+def value_column(field: str) -> str:
+    return f"{field}_0"
+
+
+def quoted(name: str) -> str:
+    return "`{}`".format(name.replace("`", "``"))
+
+
+def entries_of(
+    path: Path, group: Group, fields: Fields, indexed: Sequence[str]
+) -> Iterator[Entries]:
+    """What the index has to say about a group's rows."""
+    raws, blobs = Records(path, group.raw, group.rows), Records(path, group.blob, group.rows)
+    for first in range(0, group.rows, _ROWS_AT_ONCE):
+        rows = np.arange(first, min(first + _ROWS_AT_ONCE, group.rows))
+        numbers, values = rows + group.first_row, {}
+        with opened(path) as file, located(f"{path}, rows {numbers[0]} to {numbers[-1]}"):
+            if indexed:
+                values = mindrecord_scalars.decode(raws.read(file, rows), fields.scalars, indexed)
+            raw, blob = raws.locate(file, rows), blobs.locate(file, rows)
+        places = (numbers, group.raw.page, *raw, group.id, group.blob.page, *blob)
+        entries: Entries = dict(zip(PLACE_COLUMNS, places, strict=True))
+        for number, name in enumerate(indexed):
+            entries |= {f"INC_{number}": 0, value_column(name): values[name]}
+        yield entries
+
+
+def write_index(
+    target: Path, name: str, shard: Shard, fields: Fields, indexed: Sequence[str]
+) -> None:
+    """Build at `target` the index for a data file that is, or will be, called `name`."""
+    schema = fields.schema
+    # Made here so that it gets the user's umask, which SQLite would narrow.
+    with opened(target, os.O_WRONLY | os.O_CREAT | os.O_TRUNC):
+        pass
+    try:
+        with closing(sqlite3.connect(target.absolute(), isolation_level=None)) as database:
+            database.executescript(
+                "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; BEGIN;"
+                "CREATE TABLE SHARD_NAME(NAME TEXT NOT NULL);"
+                f"{_create_table([schema[field] for field in indexed])};"
+            )
+            database.execute("INSERT INTO SHARD_NAME VALUES (?)", (name,))
+            for group in shard.groups:
+                for entries in entries_of(shard.path, group, fields, indexed):
+                    _insert(database, entries)
+            database.execute("COMMIT")
+    except sqlite3.Error as error:
+        raise OutputError(
+            f"cannot write the index: {error}",
+            place=name,
+            cure="Check that the disk has room, and that its file system can lock files",
+        ) from error
+
+
+def _create_table(indexed: Sequence[Column]) -> str:
+    columns = [f"{name} INT NOT NULL" for name in PLACE_COLUMNS]
+    for number, field in enumerate(indexed):
+        sql_type = _SQL_TYPES[field.numpy.kind]
+        columns += f"INC_{number} INT", f"{quoted(value_column(field.name))} {sql_type}"
+    key = ["ROW_ID", *(f"INC_{number}" for number in range(len(indexed)))]
+    # Without a rowid there is one tree to fill instead of two.
+    return (
+        f"CREATE TABLE INDEXES({', '.join(columns)}, PRIMARY KEY({', '.join(key)})) WITHOUT ROWID"
+    )
+
+
+def _insert(database: sqlite3.Connection, entries: Entries) -> None:
+    """Many rows a statement, with constants spelled out: binding values is most of the cost."""
+    row = ",".join(str(column) if isinstance(column, int) else "?" for column in entries.values())
+    arrays = [column for column in entries.values() if not isinstance(column, int)]
+    alike = all(array.dtype.kind == "i" for array in arrays)
+    table = np.stack(arrays if alike else [array.astype(object) for array in arrays], axis=1)
+    step = max(_MOST_VARIABLES // len(arrays), 1)
+    for first in range(0, len(table), step):
+        block = table[first : first + step]
+        statement = f"INSERT INTO INDEXES VALUES {','.join([f'({row})'] * len(block))}"
+        database.execute(statement, block.ravel().tolist())

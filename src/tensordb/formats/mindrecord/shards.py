@@ -1,0 +1,118 @@
+"""The files of a set: what they are called, and finding them all from any one."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from tensordb.core.errors import FormatError, MissingError, notify
+from tensordb.core.text import counted, listed, natural_order, printable
+from tensordb.formats.mindrecord.detection import index_of
+from tensordb.formats.mindrecord.header import Header, SetHeader, read_header
+from tensordb.formats.mindrecord.pages import Group
+
+_DIGITS = "0123456789"
+
+
+@dataclass(frozen=True)
+class Shard:
+    path: Path
+    groups: list[Group]
+
+    @property
+    def rows(self) -> int:
+        return sum(group.rows for group in self.groups)
+
+
+def shard_names(name: str, count: int) -> list[str]:
+    """Names as FileWriter gives them."""
+    if count == 1:
+        return [name]
+    return [f"{name}{number:0{len(str(count - 1))}}" for number in range(count)]
+
+
+def base_name(address: str) -> str:
+    return address.replace("\\", "/").rpartition("/")[2]
+
+
+def open_set(
+    path: Path, only_this: bool = False, header_of: Callable[[Path], Header] = read_header
+) -> tuple[SetHeader, list[Shard]]:
+    """Every shard of the set that `path` belongs to, in order."""
+    named = header_of(path)
+    if only_this:
+        return named.common, [Shard(path, named.groups)]
+    shards = []
+    for number, member in enumerate(find_members(path, named)):
+        header = named if number == named.number else header_of(member)
+        place = (header.number, len(header.addresses))
+        if header.common != named.common or place != (number, len(named.addresses)):
+            raise FormatError(
+                f"this is not shard {number} of the set that {path.name} belongs to",
+                place=member,
+                cure="Put the right file back, or read single files with --only-shards",
+            )
+        shards.append(Shard(member, header.groups))
+    return named.common, shards
+
+
+def find_members(path: Path, header: Header) -> list[Path]:
+    members = member_paths(path, header)
+    missing = [member.name for member in members if not os.path.isfile(member)]
+    if missing and path.is_symlink():
+        return find_members(path.resolve(), header)
+    if missing:
+        raise MissingError(
+            f"its set of {len(members):,} lacks {counted(len(missing), 'shard')}: "
+            f"{printable(listed(missing, 5))}",
+            place=path,
+            cure="Put all shards in one folder, or read just the named ones with --only-shards",
+        )
+    return members
+
+
+def member_paths(path: Path, header: Header) -> list[Path]:
+    """Where the shards should be. `path` is always one of them, even if it was renamed."""
+    names = [base_name(address) for address in header.addresses]
+    if names[header.number] != path.name and len(names) > 1:
+        # Shards that were renamed together keep their numbers.
+        number = shard_names("", len(names))[header.number]
+        renamed = shard_names(path.name.removesuffix(number), len(names))
+        others = (path.parent / name for name in renamed if name != path.name)
+        if path.name.endswith(number) and any(map(os.path.isfile, others)):
+            names = renamed
+    names[header.number] = path.name
+    return [path.parent / name for name in names]
+
+
+def numbered(folder: Path, stem: str, suffix: str = "") -> list[Path]:
+    """The files that are called `stem`, then a number, then `suffix`."""
+    pattern = re.compile(f"{re.escape(stem)}[0-9]+{re.escape(suffix)}")
+    try:
+        names = [name for name in os.listdir(folder) if pattern.fullmatch(name)]
+    except OSError:
+        return []
+    return [folder / name for name in sorted(names, key=natural_order)]
+
+
+def files_of(shards: list[Shard]) -> Iterator[Path]:
+    for shard in shards:
+        yield shard.path
+        if index_of(shard.path).is_file():
+            yield index_of(shard.path)
+
+
+def warn_of_unlisted(shards: list[Shard]) -> None:
+    """FileWriter's ``parallel_writer`` makes numbered files that are each a set of their own."""
+    first, known = shards[0].path, {shard.path.name for shard in shards}
+    stem = first.name.rstrip(_DIGITS)
+    if stem == first.name:
+        return
+    if unlisted := [path.name for path in numbered(first.parent, stem) if path.name not in known]:
+        notify(
+            f"{first}: its set does not list {listed(unlisted, 5)}. "
+            f"To read those too, name them all, as in '{first.parent / stem}*'"
+        )

@@ -1,0 +1,154 @@
+"""Writing a MindRecord set: one part a shard, and all headers at commit."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from tensordb.codecs import mindrecord_blobs, mindrecord_scalars
+from tensordb.core.batch import Batch
+from tensordb.core.errors import TensorDBError, UsageError, notify
+from tensordb.core.ragged import Ragged
+from tensordb.core.schema import Column
+from tensordb.core.sink import Content, Part, Progress, Sink, Stage, WriteOptions
+from tensordb.core.text import listed
+from tensordb.core.values import Values
+from tensordb.formats.files import opened, write_all
+from tensordb.formats.mindrecord import index, layout, widening
+from tensordb.formats.mindrecord.detection import INDEX_SUFFIX, detect, has_usual_name, index_of
+from tensordb.formats.mindrecord.fields import Fields
+from tensordb.formats.mindrecord.header import PACKED_VERSION, Header, SetHeader, read_header
+from tensordb.formats.mindrecord.pages import Geometry, end_of
+from tensordb.formats.mindrecord.shards import Shard, numbered, open_set, shard_names
+from tensordb.formats.mindrecord.writer import Encoded, ShardWriter, groups_in
+from tensordb.formats.probe import Probe
+
+_NOT_IN_A_FILE_NAME = "\\:*?\"<>|`&;'"
+_LEAST_ROW_BYTES = 40  # Two framed records and a line of the index.
+
+
+class MindRecordSink(Sink):
+    accepts = frozenset({"shards"})
+
+    def __init__(self, path: Path, content: Content, options: WriteOptions) -> None:
+        super().__init__(path, content, options)
+        name = path.name
+        if set(name) & set(_NOT_IN_A_FILE_NAME) or name != name.strip() or not name.isprintable():
+            raise UsageError(
+                "MindSpore does not accept this file name",
+                place=path,
+                cure=f"Choose one without {' '.join(_NOT_IN_A_FILE_NAME)} or a space at either end",
+            )
+        self._names = shard_names(name, options.shards or 1)
+        self._schema = widening.stored_schema(content.schema)
+        widening.announce(content.schema, self._schema)
+        fields = Fields.of(self._schema)
+        self._header = SetHeader(
+            PACKED_VERSION,
+            layout.working_geometry(self._schema),
+            fields,
+            index.choose_fields(fields),
+            self._schema.names,
+            content.fingerprint,
+        )
+
+    def existing(self) -> list[Path]:
+        """The new names, and an older set of this name with any number of shards."""
+        folder, name = self.path.parent, self.path.name
+        older = [path for path in numbered(folder, name) if self._is_older_shard(path)]
+        data = dict.fromkeys([self.path, *older, *(folder / new for new in self._names)])
+        indexes = [index_of(path) for path in data]
+        if has_usual_name(self.path):
+            orphans = numbered(folder, name, INDEX_SUFFIX)
+            indexes += (path for path in orphans if not path.with_suffix("").exists())
+        return [path for path in dict.fromkeys([*data, *indexes]) if os.path.lexists(path)]
+
+    def stored_fingerprint(self) -> str | None:
+        try:
+            header, shards = open_set(self.path.with_name(self._names[0]))
+        except (TensorDBError, OSError):
+            return None
+        whole = all(index_of(shard.path).is_file() for shard in shards)
+        return header.fingerprint if whole else None
+
+    def footprint(self) -> tuple[int, int]:
+        row_bytes = _LEAST_ROW_BYTES + sum(map(_least_bytes, self._schema))
+        return row_bytes * (self.content.rows or 0), 2 * len(self._names)
+
+    def encode(self, batch: Batch) -> Encoded:
+        values = {column.name: widening.stored_values(batch, column) for column in self._schema}
+        fields = self._header.fields
+        return Encoded(
+            mindrecord_blobs.encode(fields.blobs, values, len(batch)),
+            mindrecord_scalars.encode(fields.scalars, values, len(batch)),
+            {field.name for field in fields.blobs if _has_empty(field, values[field.name])},
+        )
+
+    def open_part(self, stage: Stage, part: Part, saved: Progress | None) -> ShardWriter:
+        name, header = self._names[part.number], self._header
+
+        def write_index(shard: Shard) -> None:
+            with layout.replacing(index_of(stage.out / name), stage.scratch) as target:
+                index.write_index(target, name, shard, header.fields, header.index_fields)
+
+        return ShardWriter(_pages_file(stage, part.number), header.geometry, saved, write_index)
+
+    def commit(self, stage: Stage, parts: Sequence[Progress]) -> list[str]:
+        headers = [
+            Header(self._header, self._names, number, groups_in(part.state))
+            for number, part in enumerate(parts)
+        ]
+        geometry = layout.settle(headers)
+        for header in headers:
+            target = stage.out / self._names[header.number]
+            if not target.exists():
+                _seal(_pages_file(stage, header.number), header, geometry, target)
+        if empty := sorted({name for part in parts for name in part.state["empty"]}):
+            notify(
+                f"{self.path}: there are empty values in {listed(empty)}. tensordb and MindSpore's "
+                "FileReader read them correctly, but MindDataset returns garbage for them"
+            )
+        return [name + INDEX_SUFFIX for name in self._names] + self._names[::-1]
+
+    def _is_older_shard(self, path: Path) -> bool:
+        """`train2` need not be a shard of `train`, but `a.mindrecord2` passes for one of its."""
+        try:
+            if has_usual_name(self.path):
+                return detect(Probe(path))
+            addresses = read_header(path).addresses
+        except (TensorDBError, OSError):
+            return False
+        return path.name in addresses and addresses == shard_names(self.path.name, len(addresses))
+
+
+def _pages_file(stage: Stage, number: int) -> Path:
+    return stage.scratch / f"pages-{number}"
+
+
+def _seal(pages: Path, written: Header, geometry: Geometry, target: Path) -> None:
+    """Turn a part's pages into a shard. Until `target` appears, this can be done again."""
+    header = layout.with_geometry(written, geometry)
+    sealed = pages
+    if header.groups != written.groups:
+        sealed = pages.with_suffix(".relaid")
+        layout.copy_pages(pages, written.groups, sealed, geometry)
+    front = header.to_bytes()
+    with opened(sealed, os.O_WRONLY) as descriptor:
+        write_all(descriptor, front, 0)
+        os.ftruncate(descriptor, max(len(front), end_of(header.groups)))
+    os.replace(sealed, target)
+    pages.unlink(missing_ok=True)
+
+
+def _least_bytes(column: Column) -> int:
+    if column.nbytes is None:
+        return 0
+    return math.prod(column.shape) if column.numpy.kind == "i" else column.nbytes
+
+
+def _has_empty(field: Column, values: Values) -> bool:
+    if isinstance(values, Ragged):
+        return not values.sizes.all()
+    return not field.numeric and not all(values)

@@ -1,0 +1,116 @@
+"""Reading a MindRecord set from its data files alone."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tensordb.codecs import mindrecord_blobs, mindrecord_scalars
+from tensordb.codecs.mindrecord_spans import Spans
+from tensordb.core.arrays import Indices, offsets_of, segments
+from tensordb.core.batch import Batch
+from tensordb.core.errors import RecordError, TensorDBError
+from tensordb.core.schema import Schema
+from tensordb.core.source import Source, in_row_order
+from tensordb.formats.files import opened
+from tensordb.formats.mindrecord.header import PACKED_VERSION
+from tensordb.formats.mindrecord.records import RecordCache
+from tensordb.formats.mindrecord.shards import files_of, open_set, warn_of_unlisted
+
+# Records are read whole, so a small column beside a large one must not be asked for all at once.
+_STORED_BYTES_AT_ONCE = 8 << 20
+
+
+class MindRecordSource(Source):
+    format = "mindrecord"
+
+    def __init__(self, path: Path, only_shard: bool = False) -> None:
+        self.path = path
+        self.header, self.shards = open_set(self.path, only_shard)
+        self.schema = self.header.schema
+        self._groups = [(shard.path, group) for shard in self.shards for group in shard.groups]
+        sizes = [(group.rows, group.raw.size, group.blob.size) for _, group in self._groups]
+        rows, raw_bytes, blob_bytes = np.array(sizes, np.int64).reshape(-1, 3).T
+        self._starts = offsets_of(rows)
+        self._mean_raw_bytes, self._mean_blob_bytes = raw_bytes // rows, blob_bytes // rows
+        self._cache = RecordCache()
+        if not only_shard:
+            warn_of_unlisted(self.shards)
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
+        schema = self.schema.select(columns)
+        if not columns:
+            return Batch.of(schema, {}, len(rows))
+        return in_row_order(rows, lambda ascending: self._read_ascending(ascending, schema))
+
+    def files(self) -> Iterator[Path]:
+        return files_of(self.shards)
+
+    def locate(self, row: int) -> str:
+        [(number, inside)] = segments(self._starts, np.array([row]))
+        path, group = self._groups[number]
+        in_shard = group.first_row + int(inside[0])
+        return f"{path}, row {row}" + (f" (row {in_shard} of this shard)" * (in_shard != row))
+
+    def details(self) -> dict[str, Any]:
+        return {**self.header.details(), "shards": len(self.shards)}
+
+    def audit(self) -> Iterator[TensorDBError]:
+        from tensordb.formats.mindrecord.audit import audit
+
+        return audit(self.header, self.shards)
+
+    def unchecked(self) -> list[str]:
+        return [
+            "MindRecord stores no checksums, so a changed value that still parses passes, "
+            "unless its field is in the index"
+        ]
+
+    def _halves(self, schema: Schema) -> tuple[bool, bool]:
+        """Whether these columns need the raw records, and whether the blob records."""
+        scalars = sum(field.name in schema for field in self.header.fields.scalars)
+        return scalars > 0, scalars < len(schema)
+
+    def _read_ascending(self, rows: Indices, schema: Schema) -> Batch:
+        needs_raw, needs_blob = self._halves(schema)
+        owners = np.searchsorted(self._starts, rows, side="right") - 1
+        stored = (
+            self._mean_raw_bytes[owners] * needs_raw + self._mean_blob_bytes[owners] * needs_blob
+        )
+        cuts = np.flatnonzero(np.diff(stored.cumsum() // _STORED_BYTES_AT_ONCE)) + 1
+        return Batch.concat([self._read_or_blame(run, schema) for run in np.split(rows, cuts)])
+
+    def _read_or_blame(self, rows: Indices, schema: Schema) -> Batch:
+        """The codecs work on whole columns, so halving finds the row that they stumbled on."""
+        try:
+            return self._decode(rows, schema)
+        except RecordError as error:
+            if len(rows) == 1:
+                raise error.at(self.locate(int(rows[0]))) from None
+        return Batch.concat([self._read_or_blame(half, schema) for half in np.array_split(rows, 2)])
+
+    def _decode(self, rows: Indices, schema: Schema) -> Batch:
+        needs_raw, needs_blob = self._halves(schema)
+        raws, blobs = [], []
+        for number, inside in segments(self._starts, rows):
+            path, group = self._groups[number]
+            with opened(path) as file:
+                if needs_raw:
+                    raws.append(self._cache.get(path, group.raw, group.rows).read(file, inside))
+                if needs_blob:
+                    blobs.append(self._cache.get(path, group.blob, group.rows).read(file, inside))
+        fields, packed = self.header.fields, self.header.version == PACKED_VERSION
+        values: dict[str, Any] = {}
+        if raws:
+            values |= mindrecord_scalars.decode(Spans.concat(raws), fields.scalars, schema.names)
+        if blobs:
+            values |= mindrecord_blobs.decode(
+                Spans.concat(blobs), fields.blobs, schema.names, packed
+            )
+        return Batch.of(schema, {name: values[name] for name in schema.names}, len(rows))

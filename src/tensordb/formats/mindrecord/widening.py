@@ -1,0 +1,91 @@
+"""Bringing columns into the six types that MindRecord has, or saying why that cannot be done."""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+
+from tensordb.core.arrays import Array
+from tensordb.core.batch import Batch
+from tensordb.core.errors import SchemaError, notify
+from tensordb.core.ragged import Ragged
+from tensordb.core.schema import VARIES, Column, Schema
+from tensordb.core.text import listed
+from tensordb.core.values import Values, stack
+
+_WIDER = {
+    **dict.fromkeys(("bool", "int8", "int16", "uint8", "uint16"), "int32"),
+    **dict.fromkeys(("uint32", "uint64"), "int64"),
+    "float16": "float32",
+}
+_NOT_IN_A_NAME = re.compile(r"[^0-9A-Za-z_]")
+
+
+def stored_schema(schema: Schema) -> Schema:
+    if not len(schema):
+        raise SchemaError("a MindRecord needs at least one column", cure="Keep one with --columns")
+    return Schema(map(_stored_column, schema))
+
+
+def announce(schema: Schema, stored: Schema) -> None:
+    changes = [
+        f"{old} as {new.layout}"
+        for old, new in zip(schema, stored, strict=True)
+        if (old.dtype, old.shape) != (new.dtype, new.shape)
+    ]
+    if changes:
+        notify(f"MindRecord has fewer types, so it stores {listed(changes)}. No value changes")
+
+
+def stored_values(batch: Batch, stored: Column) -> Values:
+    column, values = batch.schema[stored.name], batch.columns[stored.name]
+    if column.optional:
+        for row, value in enumerate(values):
+            if value is None:
+                raise SchemaError(
+                    "MindRecord cannot hold a missing value",
+                    place=f"{batch.place_of(row)}, {column.place}",
+                    cure=f"Drop such rows with -s 'where({column.name} != None)', "
+                    "or leave the column out with --columns",
+                )
+        values = stack(column.replace(optional=False), values)
+    if column.dtype == "uint64":
+        _check_signed_range(batch, column, values)
+    if isinstance(values, Ragged):
+        return Ragged(values.values.astype(stored.numpy, copy=False), values.shapes)
+    widened: Array = values.astype(stored.numpy, copy=False)
+    return Ragged.from_stacked(widened) if stored.varies else widened
+
+
+def _stored_column(column: Column) -> Column:
+    # A size of zero cannot be declared, but a varying axis may have it.
+    shape = tuple(size or VARIES for size in column.shape)
+    if _NOT_IN_A_NAME.search(column.name):
+        plain = _NOT_IN_A_NAME.sub("_", column.name)
+        cause = "MindRecord allows only ASCII letters, digits and _ in a name"
+        cure = f'Rename it with -s \'rename("{column.name}", "{plain}")\''
+    elif column.fields is not None or (shape and not column.numeric):
+        cause = f"MindRecord has arrays of numbers only, and cannot hold {column.layout}"
+        cure = "Leave the column out with --columns, or write Parquet"
+    elif shape.count(VARIES) > 1:
+        cause = f"MindRecord allows one varying axis, and cannot hold {column.layout}"
+        cure = "Fix the others with --schema, resize(…) or pad(…), or store pictures encoded"
+    else:
+        return Column(column.name, _WIDER.get(column.dtype, column.dtype), shape)
+    raise SchemaError(cause, place=column.place, cure=cure)
+
+
+def _check_signed_range(batch: Batch, column: Column, values: Values) -> None:
+    flat = values.values if isinstance(values, Ragged) else values.reshape(-1)
+    if (too_large := flat.view(np.int64) < 0).any():
+        at = int(too_large.argmax())
+        if isinstance(values, Ragged):
+            row = int(np.searchsorted(values.offsets, at, side="right")) - 1
+        else:
+            row = at // (len(flat) // len(values))
+        raise SchemaError(
+            f"{flat[at]} is beyond int64, the widest integer of MindRecord",
+            place=f"{batch.place_of(row)}, {column.place}",
+            cure=f"If it may be rounded, add -s '{column.name} |= cast(\"float64\")'",
+        )
