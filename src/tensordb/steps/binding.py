@@ -1,4 +1,4 @@
-"""From the text of a step to something that runs. Every mistake is found here, before data moves."""
+"""From the text of a step to something that runs. Mistakes are found here, before data moves."""
 
 from __future__ import annotations
 

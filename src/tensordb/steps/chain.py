@@ -84,10 +84,24 @@ class Chain:
         )
 
     def refuse(self, wanted: str, cure: str | None = None) -> StepError:
-        """The error for a step that cannot take what reaches it."""
-        if self.column.dtype == "bytes" and cure is None:
-            cure = "If these are encoded pictures, put decode first"
-        return StepError(f"this step takes {wanted}, but gets {self.column.layout}", cure=cure)
+        return refusal(self.column, wanted, cure)
+
+    def numbers(self) -> np.dtype[Any]:
+        """The dtype, for a step that takes only numbers."""
+        if not self.column.numeric:
+            text = self.column.dtype == "string"
+            raise self.refuse("numbers", "Put cast(…) or remap(…) first" if text else None)
+        return self.column.numpy
+
+    def axis(self, axis: int) -> int:
+        """An axis of one row's value, checked and counted from the front."""
+        rank = len(self.column.shape)
+        if not rank:
+            raise self.refuse("arrays")
+        if not -rank <= axis < rank:
+            cure = f"Axes are those of one row: 0 to {rank - 1}"
+            raise StepError(f"{self.column.layout} has no axis {axis}", cure=cure)
+        return axis % rank
 
     def run(self, batch: Batch) -> Values:
         """The chain's result for one or more rows, held as `column` wants it."""
@@ -123,6 +137,13 @@ class Chain:
             stacked[done : done + len(result)] = result
             done += len(result)
         return stacked
+
+
+def refusal(column: Column, wanted: str, cure: str | None = None) -> StepError:
+    """The error for a step that cannot take what reaches it."""
+    if column.dtype == "bytes" and cure is None:
+        cure = "If these are encoded pictures, put decode first"
+    return StepError(f"this step takes {wanted}, but gets {column.layout}", cure=cure)
 
 
 def _densify(column: Column, cells: Array) -> Values:

@@ -14,6 +14,13 @@ from tensordb.steps.base import Reorder, Transform
 from tensordb.steps.chain import Chain
 
 GROUPS = {
+    "tensordb.steps.casting": "Values",
+    "tensordb.steps.numbers": "Values",
+    "tensordb.steps.shapes": "Shapes",
+    "tensordb.steps.cropping": "Shapes",
+    "tensordb.steps.pictures": "Pictures",
+    "tensordb.steps.patches": "Patches and darkening",
+    "tensordb.steps.darkening": "Patches and darkening",
     "tensordb.steps.rows": "Rows and columns",
 }
 """The modules that hold built-in steps, and the heading that each is listed under."""

@@ -21,7 +21,7 @@ from tensordb.steps.registry import row_step
 
 
 def column_names(schema: Schema, *given: str | list[str]) -> tuple[str, ...]:
-    """Check names that are given alone, in lists, or as ``"a,b"``. A group stands for its members."""
+    """Check names given alone, in lists, or as ``"a,b"``. A group stands for its members."""
     names = [name for item in given for name in ([item] if isinstance(item, str) else item)]
     parts = [part for name in names for part in ([name] if name in schema else name.split(","))]
     return schema.expand(part if part in schema else part.strip() for part in parts)

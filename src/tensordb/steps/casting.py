@@ -1,0 +1,179 @@
+"""Steps that change what type a value has, or what it stands for, without ever damaging it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tensordb.core.arrays import Array, objects
+from tensordb.core.errors import RecordError, StepError, did_you_mean
+from tensordb.core.inference import infer_column
+from tensordb.core.schema import DTYPES, Column
+from tensordb.core.values import to_elements
+from tensordb.steps.chain import Chain
+from tensordb.steps.registry import value_step
+
+_Scalar = int | float | str | bytes | bool
+
+
+def bounds(dtype: np.dtype[Any]) -> tuple[int, int]:
+    """The smallest and largest value of an integer or bool dtype."""
+    return (0, 1) if dtype.kind == "b" else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
+
+
+def as_element(column: Column, value: Any) -> Any:
+    """An argument in the column's own dtype, which must be able to hold it."""
+    try:
+        return to_elements(column, value)[()]
+    except RecordError:
+        cure = "Use a value that it can hold, or cast(…) first"
+        raise StepError(f"{column.dtype} cannot hold {value!r}", cure=cure) from None
+
+
+def known_dtype(name: str) -> str:
+    if name not in DTYPES:
+        cure = did_you_mean(name, DTYPES) or f"Use one of {', '.join(DTYPES)}"
+        raise StepError(f"there is no dtype {name!r}", cure=cure)
+    return name
+
+
+@value_step
+def cast(chain: Chain, dtype: str) -> Chain:
+    """Change the dtype. Overflow and lost fractions are errors; narrowing a float rounds.
+
+    Text is read as a decimal number, or converted to and from bytes as UTF-8.
+    """
+    old, new = chain.column, chain.column.replace(dtype=known_dtype(dtype))
+    if old == new:
+        return chain
+    if old.numeric and new.numeric:
+        return chain.elementwise(lambda values: _convert(values, new.numpy), dtype)
+    if "string" not in (old.dtype, dtype):
+        raise chain.refuse("text" if dtype == "bytes" else "numbers or text")
+    if new.numeric:
+        return chain.elementwise(lambda texts: _parse(texts, new), dtype)
+    spellings: dict[str, Callable[[Any], Any]] = {"string": str.encode, "bytes": bytes.decode}
+    spell = spellings.get(old.dtype, str)
+    return chain.elementwise(lambda values: _each(spell, values, dtype), dtype)
+
+
+def _convert(values: Array, dtype: np.dtype[Any]) -> Array:
+    converted = values.astype(dtype)
+    if not values.size or np.can_cast(values.dtype, dtype):
+        return converted
+    if dtype.kind == "f":
+        infinite = np.isinf(converted)
+        if infinite.any() and (overflowed := values[infinite & np.isfinite(values)]).size:
+            largest = float(np.finfo(dtype).max)
+            raise _overflow(overflowed[0], dtype, -largest, largest)
+        return converted
+    low, high = bounds(dtype)
+    for extreme in (values.min().item(), values.max().item()):
+        if extreme != extreme:
+            raise RecordError(f"{dtype} cannot hold nan", cure="Replace it first: remap({nan: 0})")
+        if not low <= extreme <= high:
+            raise _overflow(extreme, dtype, low, high)
+    if values.dtype.kind == "f" and (fractional := values[converted != values]).size:
+        raise RecordError(
+            f"casting to {dtype} would drop the fraction of {fractional[0]!s}",
+            cure="Put round or trunc before the cast",
+        )
+    return converted
+
+
+def _overflow(value: Any, dtype: np.dtype[Any], low: float, high: float) -> RecordError:
+    cure = f"Put clip({low}, {high}) before the cast, or choose a wider dtype"
+    return RecordError(f"{value!s} would overflow {dtype}", cure=cure)
+
+
+def _parse(texts: Array, column: Column) -> Array:
+    if column.numpy.kind == "f":
+        return _convert(_each(float, texts, "a number").astype(np.float64), column.numpy)
+    numbers = _each(int, texts, "a whole number")
+    low, high = bounds(column.numpy)
+    for outside in numbers[(numbers < low) | (numbers > high)][:1]:
+        raise RecordError(f"{outside} would overflow {column.dtype}", cure="Choose a wider dtype")
+    return numbers.astype(column.numpy)
+
+
+def _each(function: Callable[[Any], Any], values: Array, wanted: str) -> Array:
+    results = []
+    for value in values.flat:
+        try:
+            results.append(function(value))
+        except ValueError:
+            cure = "Correct the value, or replace it first with remap(…)"
+            raise RecordError(f"cannot read {value!r:.60} as {wanted}", cure=cure) from None
+    return objects(results).reshape(values.shape)
+
+
+@value_step
+def remap(chain: Chain, table: dict[_Scalar, _Scalar], default: _Scalar | None = None) -> Chain:
+    """Replace values by a table, as in ``remap({7: 0})``. Others become `default`, or else stay.
+
+    Numbers keep their dtype. Text mapped to whole numbers is int32, as labels are.
+    """
+    old = chain.column.replace(shape=(), optional=False)
+    if not table:
+        raise StepError("the table is empty", cure="Write remap({7: 0, 8: 1})")
+    results = [*table.values(), *([] if default is None else [default])]
+    new = old.replace(dtype=_result_dtype(old, results))
+    keys = np.array([as_element(old, key) for key in table], dtype=old.numpy)
+    replacements = np.array([as_element(new, result) for result in results], dtype=new.numpy)
+    order = np.argsort(keys)
+    keys = keys[order]
+
+    def look_up(values: Array) -> Array:
+        flat = values.reshape(-1)
+        nearest = np.searchsorted(keys, flat).clip(max=len(keys) - 1)
+        found, result = keys[nearest], replacements[order[nearest]]
+        unlisted = (found != flat) & ((found == found) | (flat == flat))  # NaN matches NaN.
+        if default is not None:
+            result[unlisted] = replacements[-1]
+        elif old == new:
+            result[unlisted] = flat[unlisted]
+        elif unlisted.any():
+            value = flat[unlisted][:1].tolist()[0]
+            raise RecordError(f"remap has no entry for {value!r:.60}", cure="Add one, or default=")
+        mapped: Array = result.reshape(values.shape)
+        return mapped
+
+    if old.dtype == "uint8" and old == new:
+        return chain.elementwise(look_up(np.arange(256, dtype=np.uint8)).take)
+    return chain.elementwise(look_up, new.dtype)
+
+
+def _result_dtype(old: Column, results: list[_Scalar]) -> str:
+    kinds = {type(result) if isinstance(result, str | bytes) else float for result in results}
+    if len(kinds) > 1:
+        raise StepError("the results mix numbers, text or bytes", cure="Give them one type")
+    if old.numeric and kinds == {float}:
+        return old.dtype
+    dtype = infer_column(old.name, [results]).dtype
+    fits_int32 = dtype == "int64" and all(-(2**31) <= int(result) < 2**31 for result in results)
+    return "int32" if fits_int32 else dtype
+
+
+@value_step
+def one_hot(chain: Chain, n: int, dtype: str | None = None) -> Chain:
+    """Turn class numbers into a new last axis of `n` zeros and a one, in the same dtype or `dtype`."""
+    if chain.column.numpy.kind not in "iu":
+        raise chain.refuse("class numbers", 'Put cast("int32") or remap(…) first')
+    result = chain.column.replace(dtype=known_dtype(dtype or chain.column.dtype))
+    if n < 1 or not result.numeric:
+        raise StepError("one_hot needs at least one class, and a numeric dtype")
+
+    def apply(labels: Array, _: object) -> Array:
+        wide = labels.astype(np.int64)
+        for outside in labels[(wide < 0) | (wide >= n)][:1]:
+            raise RecordError(
+                f"{outside} is not one of the classes 0 to {n - 1}",
+                cure="Raise n, or put remap(…) or where(…) first",
+            )
+        hot = np.zeros((*labels.shape, n), result.numpy)
+        np.put_along_axis(hot, wide[..., None], 1, axis=-1)
+        return hot
+
+    return chain.then(apply, dtype=result.dtype, shape=(*result.shape, n))

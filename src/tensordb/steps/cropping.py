@@ -1,0 +1,132 @@
+"""Steps that cut a picture down, or set it in a frame."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from fractions import Fraction
+from typing import Any, Literal
+
+import numpy as np
+
+from tensordb.core.arrays import Array
+from tensordb.core.batch import Batch
+from tensordb.core.errors import RecordError, StepError
+from tensordb.core.schema import VARIES
+from tensordb.steps.casting import as_element
+from tensordb.steps.chain import Chain
+from tensordb.steps.formulas import Formula
+from tensordb.steps.registry import value_step
+from tensordb.steps.resizing import Like, Method, Resize, resampler
+from tensordb.steps.sizes import Sizes, pair, picture_shape
+
+_Extent = int | float | Formula
+
+
+@value_step
+def crop(chain: Chain, top: _Extent, left: _Extent, height: _Extent, width: _Extent) -> Chain:
+    """Cut out a rectangle, given in pixels, or in fractions of the side as floats."""
+    shape, sizes = list(picture_shape(chain.column)), Sizes([top, left, height, width])
+    for given in sizes.known:
+        if given is not None and not 0 <= given <= (1 if isinstance(given, float) else given):
+            cure = "Give pixels as whole numbers from 0, or a fraction from 0.0 to 1.0"
+            raise StepError(f"{given} is no place or size in a picture", cure=cure)
+    for axis in (0, 1):
+        start, length = sizes.known[axis::2]
+        if length is not None and shape[axis] != VARIES:
+            span = _span(start or 0, length, shape[axis], axis)
+            shape[axis] = span.stop - span.start
+        else:
+            shape[axis] = length if isinstance(length, int) else VARIES
+
+    def apply(values: Array, rows: Batch) -> Array:
+        top, left, height, width = sizes.of(rows)
+        down, across = (
+            _span(top, height, values.shape[1], 0),
+            _span(left, width, values.shape[2], 1),
+        )
+        return values[:, down, across]
+
+    return chain.then(apply, shape=shape, reads=sizes.reads)
+
+
+def _span(start: float, length: float, side: int, axis: int) -> slice:
+    first, count = _pixels(start, side), _pixels(length, side)
+    if first + count > side:
+        raise RecordError(
+            f"a crop of {count} pixels from {first} does not fit a {('height', 'width')[axis]} "
+            f"of {side}",
+            cure="Crop less, or put resize(…) or pad(…) first",
+        )
+    return slice(first, first + count)
+
+
+def _pixels(extent: float, side: int) -> int:
+    if isinstance(extent, int):
+        return extent
+    # As the fraction that was meant: in floats, 0.29 of 100 would be 28.
+    return int(Fraction(extent).limit_denominator(10**6) * side)
+
+
+@value_step
+def center_crop(chain: Chain, size: int | list[int], like: Like = "mindspore") -> Chain:
+    """Cut out the middle, as a square or ``[height, width]``. Too small a picture gets zeros."""
+    shape, frame = picture_shape(chain.column), pair(size)
+
+    def window(sides: Sequence[int]) -> tuple[slice, slice]:
+        starts = [max(_start(sides[axis], frame[axis], like), 0) for axis in (0, 1)]
+        return slice(starts[0], starts[0] + frame[0]), slice(starts[1], starts[1] + frame[1])
+
+    def apply(values: Array, _: object) -> Array:
+        kept = values[(slice(None), *window(values.shape[1:]))]
+        if kept.shape[1:3] == frame:
+            return kept
+        corner = [-_start(kept.shape[axis + 1], frame[axis], like) for axis in (0, 1)]
+        return _framed(kept, frame, corner, 0)
+
+    if chain.operations and isinstance(resize := chain.operations[-1].apply, Resize):
+        # The resize then works out only the pixels that are kept.
+        narrowed = replace(chain.operations[-1], apply=replace(resize, window=window))
+        chain = replace(chain, operations=(*chain.operations[:-1], narrowed))
+    return chain.then(apply, shape=(*frame, *shape[2:]))
+
+
+def _start(side: int, wanted: int, like: Like) -> int:
+    """Where the crop starts: before the picture, if that is too small."""
+    if like == "mindspore":
+        return (side - wanted) // 2
+    return round((side - wanted) / 2) if side >= wanted else -((wanted - side) // 2)
+
+
+@value_step
+def letterbox(
+    chain: Chain,
+    size: int | list[int],
+    value: float = 0,
+    align: Literal["center", "corner"] = "center",
+    method: Method = "linear",
+    like: Like = "mindspore",
+) -> Chain:
+    """Resize to fit a square or ``[height, width]``, keeping proportions, and fill the rest."""
+    shape, frame = picture_shape(chain.column), pair(size)
+    resample, fill = resampler(chain.column, method, like), as_element(chain.column, value)
+
+    def fitted(sides: Sequence[int]) -> tuple[int, int]:
+        scale = min(Fraction(frame[0], sides[0]), Fraction(frame[1], sides[1]))
+        return max(round(sides[0] * scale), 1), max(round(sides[1] * scale), 1)
+
+    resize = Resize(resample, fitted)
+
+    def apply(values: Array, rows: Batch) -> Array:
+        inner = resize(values, rows)
+        spare = [frame[axis] - inner.shape[axis + 1] for axis in (0, 1)]
+        return _framed(inner, frame, [s // 2 if align == "center" else 0 for s in spare], fill)
+
+    return chain.then(apply, shape=(*frame, *shape[2:]))
+
+
+def _framed(pictures: Array, frame: tuple[int, int], corner: Sequence[int], fill: Any) -> Array:
+    (count, height, width, *channels), (top, left) = pictures.shape, corner
+    result = np.full((count, *frame, *channels), fill, pictures.dtype)
+    result[:, top : top + height, left : left + width] = pictures
+    return result

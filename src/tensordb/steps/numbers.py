@@ -1,0 +1,206 @@
+"""Arithmetic steps. Each rounds exactly where MindSpore's, or else NumPy's, does."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tensordb.core.arrays import Array
+from tensordb.core.errors import RecordError, StepError
+from tensordb.core.schema import VARIES
+from tensordb.core.text import counted
+from tensordb.steps.casting import as_element, bounds
+from tensordb.steps.chain import Chain
+from tensordb.steps.registry import value_step
+
+_TO_FLOAT = 'Put cast("float32") first'
+
+
+@value_step
+def round_(chain: Chain) -> Chain:
+    """Round to the nearest whole number, halves to the even one. The dtype stays."""
+    return chain.elementwise(np.rint) if chain.numbers().kind == "f" else chain
+
+
+@value_step
+def trunc(chain: Chain) -> Chain:
+    """Drop the fraction, towards zero. The dtype stays."""
+    return chain.elementwise(np.trunc) if chain.numbers().kind == "f" else chain
+
+
+@value_step
+def clip(chain: Chain, lo: float | None = None, hi: float | None = None) -> Chain:
+    """Hold values between `lo` and `hi`. Either may be left out."""
+    dtype = chain.numbers()
+    least, most = (-math.inf, math.inf) if dtype.kind == "f" else bounds(dtype)
+    if lo is None and hi is None:
+        raise StepError("clip needs a bound", cure="Write clip(0, 255), clip(0) or clip(hi=1)")
+    lo, hi = -math.inf if lo is None else lo, math.inf if hi is None else hi
+    if not lo <= hi:
+        raise StepError(f"no value lies between {lo} and {hi}", cure="Give the lower bound first")
+    if dtype.kind == "f":
+        with np.errstate(over="ignore"):
+            low, high = dtype.type(float(lo)), dtype.type(float(hi))
+    else:
+        low, high = (
+            as_element(chain.column, max(lo, least)),
+            as_element(chain.column, min(hi, most)),
+        )
+    return chain.elementwise(lambda values: np.clip(values, low, high))
+
+
+@value_step
+def rescale(chain: Chain, scale: float, shift: float = 0) -> Chain:
+    """``x * scale + shift`` as float32, rounded once, as MindSpore's Rescale."""
+    dtype = chain.numbers()
+    factor, offset = _float32([scale, shift]).tolist()
+
+    def apply(values: Array) -> Array:
+        if dtype != np.float64:
+            values = values.astype(np.float32)
+        # float64 holds the product of two float32s exactly, as a fused multiply-add does.
+        return (values.astype(np.float64) * factor + offset).astype(np.float32)
+
+    if dtype != np.uint8:
+        return chain.elementwise(apply, "float32")
+    if offset == 0 and factor > 0:
+        return chain.elementwise(lambda x: np.multiply(x, factor, dtype=np.float32), "float32")
+    return chain.elementwise(apply(np.arange(256)).take, "float32")
+
+
+@value_step
+def normalize(
+    chain: Chain, mean: float | list[float], std: float | list[float], axis: int = -1
+) -> Chain:
+    """``(x - mean) / std`` in float32, as MindSpore's Normalize. Lists run along `axis`."""
+    chain.numbers()
+    means, stds = _float32(mean), _float32(std)
+    channels = max(len(means), len(stds))
+    if not {len(means), len(stds)} <= {1, channels} or not channels:
+        raise StepError(f"mean has {counted(len(means), 'value')}, but std has {len(stds)}")
+    if not (stds > 0).all():
+        raise StepError("std must be above zero")
+    if channels == 1:
+        return chain.elementwise(lambda x: (x.astype(np.float32) - means) / stds, "float32")
+    axis, shape = chain.axis(axis), list(chain.column.shape)
+    mismatch = f"mean and std have {channels} values, but axis {axis} has"
+    if shape[axis] not in (VARIES, channels):
+        cure = f"Add axis={shape.index(channels)}" if channels in shape else "Give one a channel"
+        raise StepError(f"{mismatch} {shape[axis]} in {chain.column.layout}", cure=cure)
+    shape[axis] = channels
+
+    def apply(values: Array, _: object) -> Array:
+        if values.shape[axis + 1] != channels:
+            raise RecordError(f"{mismatch} {values.shape[axis + 1]}", cure="Give one a channel")
+        # Channels first makes long loops instead of loops of three, and a later chw is then free.
+        planes = np.moveaxis(values, axis + 1, 1).astype(np.float32, order="C")
+        along = (-1, *[1] * (planes.ndim - 2))
+        planes -= means.reshape(along)
+        planes /= stds.reshape(along)
+        return np.moveaxis(planes, 1, axis + 1)
+
+    return chain.then(apply, dtype="float32", shape=shape)
+
+
+def _float32(numbers: float | list[float]) -> Array:
+    with np.errstate(over="ignore"):
+        narrowed = np.array(numbers, dtype=np.float64, ndmin=1).astype(np.float32)
+    if not np.isfinite(narrowed).all():
+        raise StepError(f"{numbers} is not finite as float32")
+    return narrowed
+
+
+@value_step
+def add(chain: Chain, constant: float) -> Chain:
+    """Add a constant, in the column's own dtype. Integer overflow is an error."""
+    return _with_constant(chain, operator.add, "+", constant)
+
+
+@value_step
+def sub(chain: Chain, constant: float) -> Chain:
+    """Subtract a constant, in the column's own dtype. Integer overflow is an error."""
+    return _with_constant(chain, operator.sub, "-", constant)
+
+
+@value_step
+def mul(chain: Chain, constant: float) -> Chain:
+    """Multiply by a constant, in the column's own dtype. Integer overflow is an error."""
+    return _with_constant(chain, operator.mul, "*", constant)
+
+
+@value_step
+def div(chain: Chain, constant: float) -> Chain:
+    """Divide a float column by a constant, in its own dtype."""
+    if chain.numbers().kind != "f":
+        raise chain.refuse("floats", f"{_TO_FLOAT}: dividing integers would drop the fraction")
+    if as_element(chain.column, float(constant)) == 0:
+        raise StepError("this divides by zero")
+    return _with_constant(chain, operator.truediv, "/", constant)
+
+
+def _with_constant(
+    chain: Chain, operation: Callable[[Any, Any], Any], sign: str, constant: float
+) -> Chain:
+    dtype = chain.numbers()
+    if dtype.kind == "f":
+        operand = as_element(chain.column, float(constant))
+        return chain.elementwise(lambda values: operation(values, operand))
+    if dtype.kind == "b" or not float(constant).is_integer():
+        raise StepError(f"{dtype} cannot hold x {sign} {constant}", cure=_TO_FLOAT)
+    whole, (low, high) = int(constant), bounds(dtype)
+    # Wrapping arithmetic is exact wherever the true result fits, which is checked first.
+    wrapped = np.array([whole % 2**64], np.uint64).astype(dtype)
+
+    def apply(values: Array) -> Array:
+        for extreme in (int(values.min()), int(values.max())) if values.size else ():
+            if not low <= operation(extreme, whole) <= high:
+                raise RecordError(
+                    f"{extreme} {sign} {whole} would overflow {dtype}",
+                    cure="Put a cast(…) to a wider dtype first",
+                )
+        result: Array = operation(values, wrapped)
+        return result
+
+    return chain.elementwise(apply)
+
+
+@value_step
+def log(chain: Chain) -> Chain:
+    """The natural logarithm. Floats keep their dtype, and integers become float32."""
+    if chain.numbers().kind == "f":
+        return chain.elementwise(lambda values: np.log(np.ascontiguousarray(values)))
+    return chain.elementwise(lambda x: np.log(x.astype(np.float64)).astype(np.float32), "float32")
+
+
+@value_step
+def threshold(chain: Chain, t: float) -> Chain:
+    """1 where a value is above `t` and 0 elsewhere, as uint8."""
+    dtype = chain.numbers()
+    if dtype.kind == "f":
+        level = as_element(chain.column, float(t))
+    elif not math.isfinite(t):
+        raise StepError(f"{t} is no threshold for {dtype}")
+    elif t < bounds(dtype)[0]:
+        return chain.elementwise(lambda values: np.ones(values.shape, np.uint8), "uint8")
+    else:
+        level = dtype.type(min(math.floor(t), bounds(dtype)[1]))
+    return chain.elementwise(lambda values: (values > level).view(np.uint8), "uint8")
+
+
+@value_step
+def argmax(chain: Chain, axis: int = -1) -> Chain:
+    """The position of the first largest value along `axis`, as int64."""
+    chain.numbers()
+    axis, shape = chain.axis(axis), chain.column.shape
+
+    def apply(values: Array, _: object) -> Array:
+        if not values.shape[axis + 1]:
+            raise RecordError("an empty axis has no largest value", cure="Put pad(…) first")
+        positions: Array = values.argmax(axis + 1).astype(np.int64, copy=False)
+        return positions
+
+    return chain.then(apply, dtype="int64", shape=shape[:axis] + shape[axis + 1 :])

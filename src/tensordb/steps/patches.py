@@ -1,0 +1,169 @@
+"""Cutting pictures into patches that remember where they came from."""
+
+from __future__ import annotations
+
+from collections.abc import Set
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from tensordb.core import limits
+from tensordb.core.arrays import Array, offsets_of
+from tensordb.core.batch import Batch
+from tensordb.core.errors import RecordError, StepError, located
+from tensordb.core.schema import VARIES, Column, Schema
+from tensordb.core.values import Values, concatenate, from_stacked
+from tensordb.steps.base import Context, Transform
+from tensordb.steps.randomness import Randomness
+from tensordb.steps.registry import row_step
+from tensordb.steps.rows import column_names, repeat_rows
+from tensordb.steps.sizes import Shape, pair, picture_shape
+
+PATCH_COLUMNS = Schema(
+    [
+        "patch_source=int64",
+        "patch_top=int32",
+        "patch_left=int32",
+        "source_height=int32",
+        "source_width=int32",
+    ]
+)
+"""What `patches` adds, and stitching reads."""
+
+_LEFT, _TOP = 0, 1
+
+
+@row_step
+def patches(
+    context: Context,
+    columns: str | list[str],
+    size: int | list[int] = 17,
+    stride: int | list[int] = 3,
+    edge: Literal["drop", "pad"] = "drop",
+    count: int | None = None,
+) -> Transform:
+    """Cut the named columns alike into patches: on a grid, or `count` at seeded places.
+
+    The grid runs down each column of patches, then across. With ``edge="pad"`` a patch starts at
+    every grid point inside the picture, and is filled out with zeros.
+    """
+    schema = context.schema
+    cut = schema.select(column_names(schema, columns))
+    if not len(cut):
+        raise StepError("no column is named", cure='Write patches("image", size=17)')
+    for name in PATCH_COLUMNS.names:
+        if name in schema:
+            raise StepError(f"there is already a column {name!r}", cure="Drop or rename it first")
+    if count is not None:
+        if count < 1:
+            raise StepError(f"cannot cut {count} patches", cure="Give a count of 1 or more")
+        limits.ELEMENTS.check(count)
+    randomness = None if count is None else context.next_randomness()
+    layout = _Layout(pair(size), pair(stride, "stride"), edge == "pad", count or 0, randomness)
+    for column in cut:
+        with located(column.place):
+            picture_shape(column)
+            if column.optional:
+                raise StepError("patches cannot cut an optional column", cure="Give it a --schema")
+    fixed = [column for column in cut if VARIES not in column.shape[:2]]
+    if fixed:
+        layout.check({column.name: column.shape for column in fixed})
+    return _Patches(schema, cut.names, layout)
+
+
+@dataclass(frozen=True)
+class _Layout:
+    size: tuple[int, int]
+    stride: tuple[int, int]
+    padded: bool
+    count: int
+    randomness: Randomness | None
+
+    def check(self, shapes: dict[str, Shape]) -> tuple[int, int]:
+        """The height and width that one row's pictures share."""
+        [(first, (height, width, *_)), *others] = shapes.items()
+        for name, shape in others:
+            if shape[:2] != (height, width):
+                raise RecordError(
+                    f"{first!r} is {height}x{width}, but {name!r} is {shape[0]}x{shape[1]}",
+                    cure="Resize or crop them to one size first",
+                )
+        if not self.padded and (height < self.size[0] or width < self.size[1]):
+            raise RecordError(
+                f"a {height}x{width} picture is smaller than a {self.size[0]}x{self.size[1]} patch",
+                place=f"column {first!r}",
+                cure='Use a smaller size, or edge="pad"',
+            )
+        return height, width
+
+    def corners(self, sides: tuple[int, int], origin: Array) -> tuple[Array, Array]:
+        """The top and the left of each patch of one row."""
+        fitting = [max(side - size, 0) + 1 for side, size in zip(sides, self.size, strict=True)]
+        if self.randomness is not None:
+            tops = self.randomness.uniform(origin, self.count, _TOP)[0] * fitting[0]
+            lefts = self.randomness.uniform(origin, self.count, _LEFT)[0] * fitting[1]
+            return tops.astype(np.int64), lefts.astype(np.int64)
+        ends = sides if self.padded else fitting
+        tops, lefts = (np.arange(0, ends[axis], self.stride[axis]) for axis in (0, 1))
+        return np.tile(tops, len(lefts)), lefts.repeat(len(tops))
+
+    def cut(self, picture: Array, tops: Array, lefts: Array) -> Array:
+        if self.padded:
+            margins = [(0, size) for size in self.size] + [(0, 0)] * (picture.ndim - 2)
+            picture = np.pad(picture, margins)
+        windows = sliding_window_view(picture, self.size + picture.shape[2:])
+        pieces: Array = windows[tops, lefts].reshape(len(tops), *self.size, *picture.shape[2:])
+        return pieces
+
+
+class _Patches(Transform):
+    drops_rows = adds_rows = True
+
+    def __init__(self, schema: Schema, names: tuple[str, ...], layout: _Layout) -> None:
+        self._names, self._layout = names, layout
+        resized = [
+            c.replace(shape=layout.size + c.shape[2:]) if c.name in names else c for c in schema
+        ]
+        self.schema = Schema([*resized, *PATCH_COLUMNS])
+
+    def needs(self, wanted: Set[str]) -> Set[str]:
+        kept = wanted - set(PATCH_COLUMNS.names)
+        return kept if kept & set(self._names) else kept | {self._names[0]}
+
+    def __call__(self, batch: Batch) -> Batch:
+        assert batch.origin is not None
+        names = [name for name in self._names if name in batch.columns]
+        sides = [
+            self._layout.check({name: batch[name][row].shape for name in names})
+            for row in range(len(batch))
+        ]
+        corners = [self._layout.corners(s, batch.origin[at : at + 1]) for at, s in enumerate(sides)]
+        counts = np.array([len(tops) for tops, _ in corners], dtype=np.int64)
+        pieces = repeat_rows(batch, counts, without=names)
+        for name in names:
+            column = self.schema[name]
+            pieces = pieces.with_column(column, self._cut(column, batch[name], corners, counts))
+        added = [
+            batch.origin["row"].repeat(counts),
+            *np.concatenate(corners, axis=1),
+            *np.transpose(sides).repeat(counts, axis=1),
+        ]
+        for column, values in zip(PATCH_COLUMNS, added, strict=True):
+            pieces = pieces.with_column(column, values.astype(column.numpy))
+        return pieces
+
+    def _cut(
+        self, column: Column, pictures: Values, corners: list[tuple[Array, Array]], counts: Array
+    ) -> Values:
+        cuts = (self._layout.cut(p, *places) for p, places in zip(pictures, corners, strict=True))
+        if column.varies:
+            return concatenate([from_stacked(column, cut) for cut in cuts])
+        if len(counts) == 1:
+            return next(cuts)
+        starts = offsets_of(counts)
+        stacked = np.empty((starts[-1], *column.shape), column.numpy)
+        for start, cut in zip(starts, cuts, strict=False):
+            stacked[start : start + len(cut)] = cut
+        return stacked

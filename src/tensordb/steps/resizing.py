@@ -1,0 +1,134 @@
+"""Choosing who resizes a picture: NumPy, OpenCV or Pillow."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any, Literal
+
+import numpy as np
+
+from tensordb.core import extras
+from tensordb.core.arrays import Array
+from tensordb.core.batch import Batch
+from tensordb.core.errors import RecordError, StepError
+from tensordb.core.schema import Column
+from tensordb.steps import interpolation
+from tensordb.steps.chain import refusal
+from tensordb.steps.interpolation import WHOLE_PICTURE, Sides, Window
+from tensordb.steps.sizes import check_size
+
+Like = Literal["mindspore", "pillow"]
+Method = Literal["linear", "nearest", "cubic", "area", "lanczos"]
+Resampler = Callable[[Array, Sides, Window], Array]
+
+_BLENDABLE = ("uint8", "uint16", "int16", "float32", "float64")
+_PILLOW_FILTERS = {"linear": "BILINEAR", "cubic": "BICUBIC", "area": "BOX"}
+
+
+@dataclass(frozen=True)
+class Resize:
+    """Resizes stacked HW or HWC pictures. A step that keeps only a part sets `window`."""
+
+    resample: Resampler
+    sides: Callable[[Sequence[int]], Sides]
+    window: Callable[[Sequence[int]], Window] | None = None
+
+    def __call__(self, pictures: Array, _: Batch) -> Array:
+        if not pictures.size:
+            cure = "Leave such rows out first, with where(…)"
+            raise RecordError(f"cannot resize the shape {list(pictures.shape[1:])}", cure=cure)
+        sides = self.sides(pictures.shape[1:3])
+        check_size((*sides, *pictures.shape[3:]))
+        window = self.window(sides) if self.window else WHOLE_PICTURE
+        if pictures.ndim == 3:
+            return self.resample(pictures[..., None], sides, window)[..., 0]
+        return self.resample(pictures, sides, window)
+
+
+def resampler(column: Column, method: Method, like: Like) -> Resampler:
+    """The function that resizes this column's pictures in this way."""
+    if like == "pillow":
+        if column.dtype not in ("uint8", "float32"):
+            raise refusal(column, "uint8 or float32", "Put cast(…) first")
+        return partial(_by_pillow, _PILLOW_FILTERS.get(method, method.upper()))
+    if method == "nearest":
+        return interpolation.nearest
+    if method == "lanczos":
+        raise StepError("MindSpore has no lanczos", cure='Add like="pillow"')
+    if column.dtype not in _BLENDABLE:
+        cure = 'Put cast("float32") first, or for labels use method="nearest"'
+        raise refusal(column, ", ".join(_BLENDABLE), cure)
+    if method == "linear":
+        return _linear_uint8 if column.dtype == "uint8" else interpolation.linear
+    cv2 = extras.require("cv2", extra="opencv", purpose=f'method="{method}"')
+    return partial(_by_opencv, cv2, getattr(cv2, f"INTER_{method.upper()}"))
+
+
+def _linear_uint8(pictures: Array, sides: Sides, window: Window) -> Array:
+    cv2 = exact_opencv()
+    if cv2 is None or pictures.shape[3] > 4:
+        return interpolation.linear(pictures, sides, window)
+    return _by_opencv(cv2, cv2.INTER_LINEAR, pictures, sides, window)
+
+
+@cache
+def exact_opencv() -> Any:
+    """OpenCV, if it is installed and agrees with us: a build may use a vendor's own arithmetic."""
+    try:
+        cv2 = importlib.import_module("cv2")
+    except ImportError:
+        return None
+    noise = (np.arange(38 * 54 * 4) ** 2 % 251).astype(np.uint8).reshape(1, 38, 54, 4)
+    agrees = all(
+        np.array_equal(
+            _by_opencv(cv2, cv2.INTER_LINEAR, noise[..., :channels], sides, WHOLE_PICTURE),
+            interpolation.linear(noise[..., :channels], sides, WHOLE_PICTURE),
+        )
+        for channels in (1, 3, 4)
+        for sides in ((23, 41), (67, 70), (19, 27))
+    )
+    return cv2 if agrees else None
+
+
+@contextmanager
+def _plain(cv2: Any) -> Iterator[None]:
+    """Without threads, which do not survive a fork, and without IPP, which rounds differently."""
+    threads, ipp = cv2.getNumThreads(), cv2.ipp.useIPP()
+    if threads > 1:
+        cv2.setNumThreads(0)
+    cv2.ipp.setUseIPP(False)
+    try:
+        yield
+    finally:
+        cv2.ipp.setUseIPP(ipp)
+        if threads > 1:
+            cv2.setNumThreads(threads)
+
+
+def _by_opencv(cv2: Any, flag: int, pictures: Array, sides: Sides, window: Window) -> Array:
+    result = np.empty((len(pictures), *sides, pictures.shape[3]), pictures.dtype)
+    with _plain(cv2):
+        for picture, resized in zip(np.ascontiguousarray(pictures), result, strict=True):
+            try:
+                cv2.resize(picture, sides[::-1], dst=resized, interpolation=flag)
+            except cv2.error as error:
+                raise RecordError(
+                    f"OpenCV cannot resize the shape {list(picture.shape)} ({error.err})",
+                    cure='Use method="linear"',
+                ) from None
+    return result[:, window[0], window[1]]
+
+
+def _by_pillow(name: str, pictures: Array, sides: Sides, window: Window) -> Array:
+    from PIL import Image
+
+    def resized(picture: Array) -> Array:
+        if picture.ndim == 3 and (picture.dtype != np.uint8 or not 2 <= picture.shape[2] <= 4):
+            return np.stack([resized(plane) for plane in np.moveaxis(picture, 2, 0)], axis=2)
+        return np.asarray(Image.fromarray(picture).resize(sides[::-1], Image.Resampling[name]))
+
+    return np.stack([resized(picture)[window] for picture in pictures])

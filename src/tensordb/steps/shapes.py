@@ -1,0 +1,172 @@
+"""Steps that rearrange a value's axes, or pad them. Axes are those of one row."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tensordb.core.arrays import Array
+from tensordb.core.batch import Batch
+from tensordb.core.errors import RecordError, StepError
+from tensordb.core.ragged import Ragged
+from tensordb.core.schema import VARIES
+from tensordb.core.text import counted
+from tensordb.steps.casting import as_element
+from tensordb.steps.chain import Chain
+from tensordb.steps.registry import value_step
+from tensordb.steps.sizes import Shape, Size, Sizes, check_size
+
+
+def _listed(arguments: Sequence[Any]) -> list[Any]:
+    """``f(1, 2)`` and ``f([1, 2])`` mean the same."""
+    return [part for item in arguments for part in (item if isinstance(item, list) else [item])]
+
+
+@value_step
+def reshape(chain: Chain, shape: Size | list[Size], *more: Size) -> Chain:
+    """Give the elements a new shape, in C order. One axis may be -1; ``[]`` makes a scalar."""
+    sizes, old = Sizes(_listed([shape, *more])), chain.column
+    if old.dtype == "bytes" and not old.shape:
+        raise chain.refuse("arrays")
+    declared = tuple(VARIES if size is None else size for size in sizes.known)
+    if sizes.known.count(-1) > 1 or min(declared, default=0) < -1:
+        raise StepError("this is not a shape", cure="Give sizes, of which at most one is -1")
+    if not (old.varies or sizes.reads):
+        declared = _resolved(old.shape, declared)
+
+    def apply(values: Array, rows: Batch) -> Array:
+        return values.reshape(len(values), *_resolved(values.shape[1:], sizes.of(rows)))
+
+    return chain.then(apply, shape=declared, reads=sizes.reads)
+
+
+def _resolved(old: Shape, new: Sequence[int]) -> Shape:
+    count, given = math.prod(old), math.prod(size for size in new if size != -1)
+    shape = tuple(count // max(given, 1) if size == -1 else size for size in new)
+    if math.prod(shape) != count:
+        raise RecordError(
+            f"{counted(count, 'element')} of shape {list(old)} cannot take the shape {list(new)}",
+            cure="Give sizes that multiply to that number",
+        )
+    return shape
+
+
+@value_step
+def transpose(chain: Chain, *axes: int | list[int]) -> Chain:
+    """Put the axes in the given order, or reverse them if none is given."""
+    shape, every = chain.column.shape, range(len(chain.column.shape))
+    order = [chain.axis(axis) for axis in _listed(axes)] or list(reversed(every))
+    if sorted(order) != list(every):
+        cure = f"Name each of the axes {list(every)} once"
+        raise StepError(f"{order} is no order for {chain.column.layout}", cure=cure)
+    stacked = (0, *(axis + 1 for axis in order))
+    return chain.then(lambda values, _: values.transpose(stacked), shape=[shape[a] for a in order])
+
+
+@value_step
+def chw(chain: Chain) -> Chain:
+    """Move the channels from last to first. An HW array is left alone."""
+    return _move_channels(chain, [2, 0, 1])
+
+
+@value_step
+def hwc(chain: Chain) -> Chain:
+    """Move the channels from first to last. An HW array is left alone."""
+    return _move_channels(chain, [1, 2, 0])
+
+
+def _move_channels(chain: Chain, order: list[int]) -> Chain:
+    if len(chain.column.shape) not in (2, 3):
+        raise chain.refuse("arrays of two or three axes")
+    return transpose(chain, order) if len(chain.column.shape) == 3 else chain
+
+
+@value_step
+def flip(chain: Chain, axis: int) -> Chain:
+    """Reverse an axis. For HWC, 0 turns upside down, 1 mirrors, and 2 swaps RGB with BGR."""
+    axis = chain.axis(axis)
+    return chain.then(lambda values, _: np.flip(values, axis + 1))
+
+
+@value_step
+def take(chain: Chain, index: Size | list[int], axis: int = 0) -> Chain:
+    """Pick one entry of an axis, which then goes, or a list of entries. -1 is the last."""
+    axis, shape, sizes = chain.axis(axis), list(chain.column.shape), Sizes([index])
+
+    def checked(picked: int | list[int], length: int) -> Any:
+        for entry in _listed([picked]):
+            if not -length <= entry < length:
+                cause = f"there is no entry {entry} on axis {axis}, which has {length}"
+                raise RecordError(cause, cure="Entries count from 0")
+        return np.array(picked, dtype=np.int64)
+
+    def apply(values: Array, rows: Batch) -> Array:
+        [picked] = sizes.of(rows)
+        taken: Array = values.take(checked(picked, values.shape[axis + 1]), axis + 1)
+        return taken
+
+    if shape[axis] != VARIES and isinstance(index, int | list):
+        checked(index, shape[axis])
+    shape[axis : axis + 1] = [len(index)] if isinstance(index, list) else []
+    return chain.then(apply, shape=shape, reads=sizes.reads)
+
+
+@value_step
+def size(chain: Chain, axis: int = 0) -> Chain:
+    """The length of an axis, or of a single text or bytes value, as int64."""
+    if not (chain.column.numeric or chain.column.shape or axis):
+        return chain.then(
+            lambda values, _: np.fromiter(map(len, values), np.int64, len(values)), dtype="int64"
+        )
+    axis = chain.axis(axis)
+    return chain.then(
+        lambda values, _: np.full(len(values), values.shape[axis + 1], np.int64),
+        on_ragged=lambda ragged: ragged.shapes[:, axis].copy(),
+        dtype="int64",
+        shape=(),
+    )
+
+
+@value_step
+def pad(chain: Chain, shape: Size | list[Size], value: float | str | bytes | bool = 0) -> Chain:
+    """Pad the leading axes at their ends up to `shape`; -1 skips an axis. Too large is an error."""
+    sizes, old = Sizes(_listed([shape])), chain.column
+    chain.axis(0)
+    if len(sizes.known) > len(old.shape) or any(s is not None and s < -1 for s in sizes.known):
+        cure = "Give a size, or -1, for each leading axis"
+        raise StepError(f"this is no shape to pad {old.layout} to", cure=cure)
+    blank = {"string": "", "bytes": b""}.get(old.dtype, 0)
+    fill = as_element(old, blank if value == 0 and not old.numeric else value)
+    declared = list(_padded(old.shape, [-1 if size is None else size for size in sizes.known]))
+    for axis, known in enumerate(sizes.known):
+        declared[axis] = VARIES if known is None else declared[axis]
+
+    def apply(values: Array, rows: Batch) -> Array:
+        target = _padded(values.shape[1:], sizes.of(rows))
+        if VARIES in declared:
+            check_size(target)
+        result = np.full((len(values), *target), fill, values.dtype)
+        result[tuple(map(slice, values.shape))] = values
+        return result
+
+    def pad_sequences(ragged: Ragged) -> Array:
+        _padded((int(ragged.sizes.max()),), declared)
+        result = np.full((len(ragged), *declared), fill, ragged.dtype)
+        result[np.arange(declared[0]) < ragged.shapes] = ragged.values
+        return result
+
+    at_once = pad_sequences if len(declared) == 1 and VARIES not in declared else None
+    return chain.then(apply, shape=declared, on_ragged=at_once, reads=sizes.reads)
+
+
+def _padded(old: Shape, wanted: Sequence[int]) -> Shape:
+    new = tuple(a if b == -1 else b for a, b in zip(old, wanted, strict=False)) + old[len(wanted) :]
+    if any(a > b for a, b in zip(old, new, strict=True)):
+        raise RecordError(
+            f"the shape {list(old)} is larger than {list(new)}, and pad never cuts",
+            cure="Pad to a larger shape, or shrink or leave out such rows first",
+        )
+    return new
