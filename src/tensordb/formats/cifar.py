@@ -1,9 +1,148 @@
-"""The binary version of CIFAR-10 and CIFAR-100."""
+"""The binary version of CIFAR-10 and CIFAR-100. It has no header and no magic."""
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tensordb.codecs.cifar import CIFAR_10, CIFAR_100, VARIANTS, Variant
+from tensordb.core.arrays import Indices, offsets_of, segments
+from tensordb.core.batch import Batch
+from tensordb.core.errors import FormatError, RecordError, UsageError
+from tensordb.core.source import ReadOptions, Source, in_row_order
+from tensordb.core.text import natural_order
+from tensordb.formats.fixed_records import read_records
 from tensordb.formats.probe import Probe
+
+_USUAL_NAME = re.compile(r"(?:(?P<ten>data_batch_\d+|test_batch)|train|test)(?P<binary>\.bin)?")
+_LEAST_RECORDS_TO_JUDGE = 8
+_PYTHON_VERSION = "it is the Python version of CIFAR, which is pickled"
+_USE_BINARY = "Download the binary version, cifar-10-binary.tar.gz or cifar-100-binary.tar.gz"
 
 
 def detect(probe: Probe) -> bool:
-    return probe.path.name.startswith(("data_batch_", "test_batch")) and probe.size % 3073 == 0
+    if probe.is_dir:
+        return bool(_files_in(probe))
+    return _is_pickled(probe) or _is_archive(probe) or _variant_of(probe) is not None
+
+
+def open_source(path: Path, options: ReadOptions) -> Source:
+    probe = Probe(path)
+    asked = next((variant for variant in VARIANTS if variant.name == options.dialect), None)
+    if options.dialect is not None and asked is None:
+        raise UsageError(f"there is no cifar:{options.dialect}", cure="Use cifar:10 or cifar:100")
+    if _is_archive(probe):
+        if b"-bin" not in probe.unzipped_head[:32]:
+            raise FormatError(_PYTHON_VERSION, place=path, cure=_USE_BINARY)
+        raise FormatError("it is CIFAR's archive", place=path, cure="Unpack it with tar -xf")
+    files = _files_in(probe) if probe.is_dir else [probe]
+    if not files:
+        raise FormatError("it holds no CIFAR batches", place=path, cure="Name the files themselves")
+    if any(map(_is_pickled, files)):
+        raise FormatError(_PYTHON_VERSION, place=path, cure=_USE_BINARY)
+    variant = asked or _variant_of(files[0]) or _variant_by_size(files[0])
+    if len({file.path.name.startswith("test") for file in files}) > 1:
+        training, test = ("data_batch_*", "test_*") if variant is CIFAR_10 else ("train*", "test*")
+        raise UsageError(
+            "it holds both a training and a test split",
+            place=path,
+            cure=f"Pick one with a glob: '{path / training}.bin' or '{path / test}.bin'",
+        )
+    return CifarSource(path, files, variant)
+
+
+class CifarSource(Source):
+    format = "cifar"
+
+    def __init__(self, path: Path, files: Sequence[Probe], variant: Variant) -> None:
+        for file in files:
+            if file.size % variant.record_bytes or not file.size:
+                raise FormatError(
+                    f"the file is truncated: {file.size:,} bytes are no whole number of "
+                    f"CIFAR-{variant.name} records of {variant.record_bytes:,}",
+                    place=file.path,
+                    cure="Copy or download it again",
+                )
+        self.path, self.schema, self._variant = path, variant.schema, variant
+        self._paths = [file.path for file in files]
+        self._starts = offsets_of(np.array([file.size for file in files]) // variant.record_bytes)
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
+        return in_row_order(rows, lambda ascending: self._read(ascending, columns))
+
+    def files(self) -> Iterator[Path]:
+        return iter(self._paths)
+
+    def locate(self, row: int) -> str:
+        [(file, inside)] = segments(self._starts, np.array([row]))
+        return f"{self._paths[file]}, row {inside[0]}"
+
+    def details(self) -> dict[str, Any]:
+        return {"dialect": self._variant.name}
+
+    def _read(self, rows: Indices, columns: Sequence[str]) -> Batch:
+        records = np.concatenate(
+            [
+                read_records(self._paths[file], 0, self._variant.record_bytes, inside)
+                for file, inside in segments(self._starts, rows)
+            ]
+        )
+        if (wrong := self._variant.impossible(records)).any():
+            raise RecordError(
+                f"its label is not a class of CIFAR-{self._variant.name}",
+                place=self.locate(int(rows[wrong][0])),
+                cure="Copy or download it again",
+            )
+        values = {name: self._variant.decode(records, name) for name in columns}
+        return Batch.of(self.schema.select(columns), values, len(rows))
+
+
+def _variant_of(file: Probe) -> Variant | None:
+    """Whole records with possible labels, under a usual name or else varied enough to convince."""
+    usual = _USUAL_NAME.fullmatch(file.path.name)
+    if usual and usual["ten"] and usual["binary"]:
+        return CIFAR_10
+    if not file.path.name.lower().endswith(".bin"):
+        return None
+    for variant in (CIFAR_100, CIFAR_10):
+        size = variant.record_bytes
+        count = len(file.head) // size
+        records = np.frombuffer(file.head, np.uint8, count * size).reshape(count, size)
+        if not count or variant.impossible(records).any():
+            continue
+        labels, pixels = records[:, 0], records[:, len(variant.labels) :]
+        # Masks and sparse tensors have a small value wherever one looks.
+        telling = labels.min() < labels.max() and (pixels >= variant.classes[0]).mean() > 0.5
+        convincing = telling and count >= _LEAST_RECORDS_TO_JUDGE
+        whole = file.size % size == 0
+        if (whole and (usual or convincing)) or (usual and convincing):
+            return variant
+    return None
+
+
+def _variant_by_size(file: Probe) -> Variant:
+    return CIFAR_100 if file.size % CIFAR_100.record_bytes == 0 else CIFAR_10
+
+
+def _is_pickled(file: Probe) -> bool:
+    usual = _USUAL_NAME.fullmatch(file.path.name)
+    if not usual or usual["binary"] or not file.head.startswith(b"\x80"):
+        return False
+    return bool(usual["ten"]) or re.search(rb"filenames|_label|numpy", file.head) is not None
+
+
+def _is_archive(file: Probe) -> bool:
+    return file.unzipped_head.startswith(b"cifar-10") and file.unzipped_head[257:262] == b"ustar"
+
+
+def _files_in(folder: Probe) -> list[Probe]:
+    names = [e.name for e in folder.entries if _USUAL_NAME.fullmatch(e.name) and e.is_file()]
+    files = (Probe(folder.path / name) for name in sorted(names, key=natural_order))
+    return list(filter(detect, files))

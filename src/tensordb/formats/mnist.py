@@ -1,9 +1,163 @@
-"""MNIST's IDX files."""
+"""MNIST and its look-alikes: an IDX file of pictures and one of labels, plain or gzipped."""
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from tensordb.codecs.idx import Header
+from tensordb.core.arrays import Indices
+from tensordb.core.batch import Batch
+from tensordb.core.errors import FormatError, UsageError, located, notify
+from tensordb.core.schema import Column, Schema
+from tensordb.core.source import ReadOptions, Source
+from tensordb.core.text import counted, listed
+from tensordb.formats.files import truncated
+from tensordb.formats.fixed_records import read_records
+from tensordb.formats.gzipped import GZIP_MAGIC, ForwardReader
 from tensordb.formats.probe import Probe
+from tensordb.formats.streams import Block, StreamSource
+
+_USUAL_NAME = re.compile(r"(.*)(?:images|labels)([-._])idx\d(.*?)(?:\.gz)?")
+_BLOCK_BYTES = 1 << 20
+_GREATEST_DEFLATE_RATIO = 1032
 
 
 def detect(probe: Probe) -> bool:
-    return probe.unzipped_head[:4] in (b"\0\0\x08\x01", b"\0\0\x08\x03")
+    if probe.is_dir:
+        return bool(_sets_in(probe))
+    header = Header.parse(probe.unzipped_head)
+    # The magic is weak, so the name or the size has to agree with it.
+    return header is not None and (
+        "idx" in probe.path.name.lower()
+        or probe.head.startswith(GZIP_MAGIC)
+        or probe.size == header.file_bytes
+    )
+
+
+def open_source(path: Path, options: ReadOptions) -> Source:
+    probe = Probe(path)
+    if not probe.is_dir:
+        return MnistSource(path)
+    sets = _sets_in(probe)
+    if not sets:
+        raise FormatError("it holds no IDX files", place=path, cure="Name the file itself")
+    if len(sets) > 1:
+        raise UsageError(
+            f"it holds more than one split ({listed(f'{prefix}*' for prefix in sets)})",
+            place=path,
+            cure=f"Pick one with a glob, such as '{path / max(sets)}*'",
+        )
+    [file] = sets.values()
+    return MnistSource(file)
+
+
+class MnistSource(Source):
+    """The named file, beside its partner where that exists."""
+
+    format = "mnist"
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        named = _IdxFile(path)
+        self._files = {named.column.name: named}
+        self._paths = [path]
+        if match := _USUAL_NAME.fullmatch(path.name):
+            for name, kind in (("image", "images{}idx3"), ("label", "labels{}idx1")):
+                plain = f"{match[1]}{kind.format(match[2])}{match[3]}"
+                copies = [path.with_name(plain), path.with_name(f"{plain}.gz")]
+                copies = [copy for copy in copies if copy.is_file() and copy != path]
+                self._paths += copies
+                if copies and name not in self._files:
+                    self._files[name] = _IdxFile(copies[0], name)
+            if len(self._files) == 1:
+                notify(f"{path}: its partner is not beside it, so it gives {named.column} alone")
+        if len({len(file) for file in self._files.values()}) > 1:
+            sizes = (f"{f.path.name} has {counted(len(f), 'row')}" for f in self._files.values())
+            raise FormatError(
+                f"the pair disagrees: {listed(sizes)}", place=path, cure="Download both again"
+            )
+        self.schema = Schema(self._files[name].column for name in sorted(self._files))
+        self.sequential = any(file.zipped for file in self._files.values())
+
+    def __len__(self) -> int:
+        return len(self._files[self.schema.names[0]])
+
+    def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
+        values = {name: self._files[name].read(rows, [name]).columns[name] for name in columns}
+        return Batch.of(self.schema.select(columns), values, len(rows))
+
+    def files(self) -> Iterator[Path]:
+        """torchvision keeps unpacked copies beside the archives, and they are the same set."""
+        return iter(self._paths)
+
+    def details(self) -> dict[str, Any]:
+        return {f"{name}_file": file.path.name for name, file in sorted(self._files.items())}
+
+
+class _IdxFile(StreamSource):
+    """One file as one column. Only a gzipped one is read as a stream."""
+
+    format = "mnist"
+
+    def __init__(self, path: Path, name: str | None = None) -> None:
+        probe = Probe(path)
+        header = Header.parse(probe.unzipped_head)
+        if header is None:
+            raise FormatError("it has no IDX header", place=path, cure="Copy or download it again")
+        self.path, self._header = path, header
+        self.zipped = probe.head.startswith(GZIP_MAGIC)
+        if header.file_bytes > probe.size * (_GREATEST_DEFLATE_RATIO if self.zipped else 1):
+            raise truncated(path, probe.size, header.file_bytes)
+        if not self.zipped and probe.size > header.file_bytes:
+            raise self._too_long()
+        name = name or ("image" if header.shape else "label")
+        dtype = "int32" if name == "label" and "int" in header.dtype else header.dtype
+        with located(path):
+            self.column = Column(name, dtype, header.shape)
+        self.schema = Schema([self.column])
+
+    def __len__(self) -> int:
+        return self._header.rows
+
+    def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
+        if self.zipped:
+            return super().read(rows, columns)
+        return self._batch(read_records(self.path, self._header.size, self._header.row_bytes, rows))
+
+    def scan(self, start: int, columns: Sequence[str]) -> Iterator[Block]:
+        header, reader = self._header, ForwardReader(self.path, self.zipped)
+        reader.read(header.size)
+        step = max(_BLOCK_BYTES // header.row_bytes, 1)
+        for first in range(0, header.rows, step):
+            size = min(step, header.rows - first) * header.row_bytes
+            data = reader.read(size)
+            # Looking past the end also makes gzip check its checksum.
+            if reader.position == header.file_bytes and reader.peek(1):
+                raise self._too_long()
+            if reader.damage is not None or len(data) < size:
+                raise reader.damage or truncated(self.path, reader.position, header.file_bytes)
+            yield first, self._batch(data)
+
+    def _batch(self, data: Any) -> Batch:
+        values = self._header.decode(data, self.column.dtype)
+        return Batch.of(self.schema, {self.column.name: values}, len(values))
+
+    def _too_long(self) -> FormatError:
+        return FormatError(
+            f"it goes on after the {counted(len(self), 'row')} that its header counts",
+            place=self.path,
+            cure="Copy or download it again",
+        )
+
+
+def _sets_in(folder: Probe) -> dict[str, Path]:
+    """A file for each prefix such as ``train-``: by preference the unpacked pictures."""
+    sets: dict[str, Path] = {}
+    for name in sorted(entry.name for entry in folder.entries if "idx" in entry.name):
+        match, path = _USUAL_NAME.fullmatch(name), folder.path / name
+        if match and path.is_file() and detect(Probe(path)):
+            sets.setdefault(match[1], path)
+    return sets

@@ -1,0 +1,138 @@
+"""tf.Example records to columns. A record is a map from names to flat lists of one kind."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensordb.codecs import raw, varints
+from tensordb.codecs.protos import message_class
+from tensordb.core.arrays import Array, objects
+from tensordb.core.errors import RecordError
+from tensordb.core.ragged import Ragged
+from tensordb.core.schema import VARIES, Column, Schema
+from tensordb.core.values import Values, stack, to_elements
+
+Features = Any
+"""One record's protobuf map from name to Feature."""
+
+_DTYPES = {"bytes_list": "bytes", "float_list": "float32", "int64_list": "int64"}
+_KINDS = {dtype: kind for kind, dtype in _DTYPES.items()}
+_SKIP = "Write it again, or pass over such rows with --on-error skip"
+
+
+def parse(record: bytes) -> Features:
+    from google.protobuf.message import DecodeError
+
+    try:
+        example = message_class("tensordb.example.Example").FromString(record)
+    except (DecodeError, UnicodeDecodeError):
+        example = None
+    if example is not None and example.feature_lists:
+        raise RecordError(
+            "the record is a tf.SequenceExample", cure="Flatten its feature lists into a tf.Example"
+        )
+    if example is None or (record and not example.HasField("features")):
+        raise RecordError("the record is not a tf.Example", cure=_SKIP)
+    if "" in example.features.feature:
+        raise RecordError("a feature has no name", cure=_SKIP)
+    return example.features.feature
+
+
+class Survey:
+    """Works out the schema that holds all the records that it is shown."""
+
+    def __init__(self) -> None:
+        self.records = 0
+        self._seen: Counter[tuple[str, str | None, int]] = Counter()
+
+    def add(self, features: Features) -> None:
+        self.records += 1
+        for name in features:
+            feature = features[name]
+            kind = feature.WhichOneof("kind")
+            self._seen[name, kind, len(getattr(feature, kind).value) if kind else 0] += 1
+
+    def schema(self) -> Schema:
+        """Columns come by name, since a protobuf map has no order."""
+        lengths: dict[str, dict[str, Counter[int]]] = {}
+        for (name, kind, length), records in self._seen.items():
+            by_kind = lengths.setdefault(name, defaultdict(Counter))
+            if kind is not None:
+                by_kind[kind][length] += records
+        return Schema(self._column(name, lengths[name]) for name in sorted(lengths))
+
+    def _column(self, name: str, by_kind: dict[str, Counter[int]]) -> Column:
+        if not by_kind:
+            return Column(name, "bytes", optional=True)
+        # Where records disagree, the commonest kind is the column's and the rest are bad rows.
+        kind = max(sorted(by_kind), key=lambda kind: by_kind[kind].total())
+        length, *others = by_kind[kind]
+        shape = (VARIES,) if others or not length else () if length == 1 else (length,)
+        present = sum(counts.total() for counts in by_kind.values())
+        return Column(name, _DTYPES[kind], shape, optional=present < self.records)
+
+
+def decode_column(records: Sequence[Features], stored: Column, wanted: Column) -> Values:
+    """The feature that `Survey` found as `stored`, in the dtype and shape of `wanted`."""
+    lists = [_list_of(features, stored, wanted.optional) for features in records]
+    present = [found for found in lists if found is not None]
+    required = wanted.replace(optional=False)
+    if not present:
+        return objects(lists)
+    if stored.numeric:
+        counts = [len(found.value) for found in present]
+        values = _shaped(required, to_elements(wanted, _numbers(present, stored)), counts)
+    elif wanted.numeric:
+        values = stack(required, [_raw_tensor(required, found.value) for found in present])
+    else:
+        texts = objects(raw.decode_text(wanted, item) for found in present for item in found.value)
+        values = _shaped(required, texts, [len(found.value) for found in present])
+    if not wanted.optional:
+        return values
+    cells = iter(values)
+    return objects(None if found is None else next(cells) for found in lists)
+
+
+def _list_of(features: Features, stored: Column, optional: bool) -> Any:
+    feature = features.get(stored.name)
+    kind = None if feature is None else feature.WhichOneof("kind")
+    if kind == _KINDS[stored.dtype]:
+        return getattr(feature, kind)
+    if kind is not None:
+        cause = f"it is {_DTYPES[kind]} here and {stored.dtype} in other records"
+        raise RecordError(cause, place=stored.place, cure=_SKIP)
+    if not optional:
+        raise RecordError(
+            "the record lacks it", place=stored.place, cure="Declare it optional, with a final ?"
+        )
+    return None
+
+
+def _numbers(lists: Sequence[Any], stored: Column) -> Array:
+    """All the lists' elements. Merged and serialised they are one packed field, however stored."""
+    merged = type(lists[0])()
+    for found in lists:
+        merged.MergeFrom(found)
+    merged.DiscardUnknownFields()
+    field = np.frombuffer(merged.SerializeToString(), dtype=np.uint8)
+    # The field opens with two varints: its tag and its length.
+    payload = field[varints.ends(field[:11])[1] :] if len(field) else field
+    if stored.dtype == "int64":
+        return varints.decode(payload)
+    return raw.decode_elements(np.float32, payload.copy())
+
+
+def _raw_tensor(column: Column, pieces: Iterable[bytes]) -> Any:
+    """Bytes declared as numbers are read as ``tf.io.decode_raw`` reads them."""
+    return raw.decode_value(column, b"".join(pieces))
+
+
+def _shaped(column: Column, elements: Array, counts: list[int]) -> Values:
+    shapes = {count: raw.fit_shape(column, column.shape, count) for count in set(counts)}
+    if column.varies:
+        return Ragged(elements, np.array([shapes[count] for count in counts]))
+    return elements.reshape(len(counts), *column.shape)

@@ -1,0 +1,181 @@
+"""Finding the pictures in a flat folder, or in one with a subfolder for each class."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from tensordb.codecs import pictures
+from tensordb.core import limits
+from tensordb.core.errors import UsageError, notify
+from tensordb.core.text import counted, listed
+from tensordb.formats.images.source import PathList, PictureSource
+from tensordb.formats.probe import Probe, is_clutter
+from tensordb.formats.table import FORMATS
+
+_TRAINING = re.compile(r"train(ing)?[-_]?(\d*|set|data|images)", re.IGNORECASE)
+_HELD_OUT = re.compile(
+    r"(test(ing)?|val(id(ation)?)?|eval)[-_]?(\d*|set|data|images)", re.IGNORECASE
+)
+_TABLES = (".csv", ".tsv", ".jsonl", ".ndjson")
+_NEIGHBOURS_PROBED = 32
+_DIGITS = re.compile(r"[0-9]+")
+
+
+def is_picture_name(name: str) -> bool:
+    stem, _, extension = name.rpartition(".")
+    return bool(stem) and extension.lower() in pictures.EXTENSIONS
+
+
+def is_picture_folder(path: Path) -> bool:
+    """Whether pictures lie in `path` or its subfolders, with no other dataset beside them."""
+    loose, classes, others = False, 0, []
+    for entry in _visible(path):
+        if _is_picture(entry):
+            loose = True
+        elif entry.is_dir() and any(map(_is_picture, _visible(entry.path))):
+            classes += 1
+        else:
+            others.append(entry.name)
+    if not loose and not classes:
+        return bool(_splits(path, others))
+    # One folder of pictures beside a table is what the table describes, not a class.
+    if not loose and classes == 1 and any(name.lower().endswith(_TABLES) for name in others):
+        return False
+    return not any(_is_other_dataset(path / name) for name in sorted(others)[:_NEIGHBOURS_PROBED])
+
+
+def open_folder(path: Path) -> PictureSource:
+    top = _Listing(path)
+    if splits := _splits(path, top.folders):
+        raise UsageError(
+            f"it holds both a training and a test split ({listed(splits)})",
+            place=path,
+            cure=f"Name one, as in {path / splits[0]}, or give a glob such as '{path}/*'",
+        )
+    # MindSpore and torchvision number the folders in code point order, the empty ones too.
+    classes = sorted(top.folders, key=os.fsencode)
+    paths, sizes, skipped = PathList(), [], _Skipped()
+    for name in classes:
+        before = len(paths)
+        paths.extend(_walk(path, name, skipped))
+        sizes.append(len(paths) - before)
+    skipped.add("", top.others)
+    # The few are the strays: a cover picture beside classes, or thumbnails below a flat folder.
+    if len(paths) and len(paths) >= len(top.pictures):
+        skipped.add("", top.pictures)
+        labels = np.repeat(np.arange(len(classes), dtype=np.int32), sizes)
+        facts: dict[str, object] = {
+            "layout": "class folders",
+            "classes": [os.fsencode(name).decode(errors="replace") for name in classes],
+        }
+        if top.hidden_folders:
+            notify(
+                f"{path}: {listed(sorted(top.hidden_folders))} is no class here, but MindSpore's "
+                "ImageFolderDataset would give it a number"
+            )
+    else:
+        skipped.add("", paths)
+        paths, labels, facts = PathList(top.pictures), None, {"layout": "flat folder"}
+    if skipped.count:
+        notify(f"{path}: skipped {counted(skipped.count, 'file')}, such as {skipped.example!r}")
+    return PictureSource(path, path, paths, labels, {**facts, "skipped_files": skipped.count})
+
+
+class _Listing:
+    """One folder's names by kind, the pictures and folders in natural order."""
+
+    def __init__(self, folder: Path) -> None:
+        self.pictures: list[str] = []
+        self.folders: list[str] = []
+        self.hidden_folders: list[str] = []
+        self.others: list[str] = []
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                if is_clutter(entry.name):
+                    if entry.is_dir():
+                        self.hidden_folders.append(entry.name)
+                elif _is_picture(entry):
+                    self.pictures.append(entry.name)
+                else:
+                    (self.folders if entry.is_dir() else self.others).append(entry.name)
+        for names in (self.pictures, self.folders, self.others):
+            names.sort(key=_natural_text)
+
+
+class _Skipped:
+    def __init__(self) -> None:
+        self.count = 0
+        self.example = ""
+
+    def add(self, prefix: str, names: list[str] | PathList) -> None:
+        if len(names) and not self.count:
+            self.example = prefix + names[0]
+        self.count += len(names)
+
+
+def _walk(root: Path, folder: str, skipped: _Skipped, above: tuple[str, ...] = ()) -> Iterator[str]:
+    """The pictures in `folder` and below it, as paths from `root`."""
+    real = os.path.realpath(root / folder)
+    if any(f"{parent}/".startswith(f"{real}/") for parent in above or [os.path.realpath(root)]):
+        return  # A link that leads back up.
+    limits.NESTING.check(len(above), root / folder)
+    listing = _Listing(root / folder)
+    skipped.add(f"{folder}/", listing.others)
+    yield from (f"{folder}/{name}" for name in listing.pictures)
+    for name in listing.folders:
+        yield from _walk(root, f"{folder}/{name}", skipped, (*above, real))
+
+
+def _natural_text(name: str) -> str:
+    """Sorts as `natural_order` does, but one string a name takes a fifth of the memory."""
+    return f"{_DIGITS.sub(_by_length, name)}\0\0{name}"
+
+
+def _by_length(number: re.Match[str]) -> str:
+    digits = number[0].lstrip("0")
+    return f"\0{chr(len(digits) + 1)}{digits}"
+
+
+def _splits(path: Path, names: list[str]) -> list[str]:
+    """The subfolders that are a training and a held-out set of pictures, if there are both."""
+    training, held_out = (
+        [name for name in names if pattern.fullmatch(name) and _has_pictures(path / name, 2)]
+        for pattern in (_TRAINING, _HELD_OUT)
+    )
+    return sorted(training) + sorted(held_out) if training and held_out else []
+
+
+def _has_pictures(folder: Path | str, depth: int) -> bool:
+    return any(
+        _is_picture(entry)
+        or (depth > 1 and entry.is_dir() and _has_pictures(entry.path, depth - 1))
+        for entry in _visible(folder)
+    )
+
+
+def _is_other_dataset(path: Path) -> bool:
+    """Text is left out: notes and tables of labels lie in many a picture folder."""
+    if not (path.is_dir() or path.is_file()) or not os.access(path, os.R_OK):
+        return False
+    probe = Probe(path)
+    binary = (entry for entry in FORMATS if entry.name not in ("images", "jsonl", "csv"))
+    return any(entry.module.detect(probe) for entry in binary)
+
+
+def _is_picture(entry: os.DirEntry[str]) -> bool:
+    # A dangling link stays a row, so that its loss is reported.
+    return is_picture_name(entry.name) and not entry.is_dir()
+
+
+def _visible(folder: Path | str) -> Iterator[os.DirEntry[str]]:
+    """Lazily, since a look at a huge folder mostly ends at its first entry."""
+    try:
+        with os.scandir(folder) as entries:
+            yield from (entry for entry in entries if not is_clutter(entry.name))
+    except (NotADirectoryError, PermissionError):
+        return

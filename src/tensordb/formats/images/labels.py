@@ -1,0 +1,59 @@
+"""Making written labels read back: by class folders where those can say them, else by a list."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+LIST_NAME = "labels.txt"
+
+_MOST_EMPTY_CLASSES = 10_000
+
+
+def journal_line(folder: str, name: str, label: int) -> bytes:
+    """`folder` is the key's. Without one, the file lies in a folder named by the label."""
+    return f"{folder}\t{name}\t{label}\n".encode()
+
+
+def settle(root: Path, journals: Sequence[Path]) -> bool:
+    """Whether the folders under `root` now give the labels; where not, a list file does."""
+    if _number_folders(root, journals) or _named_folders_agree(journals):
+        return True
+    with (root / LIST_NAME).open("w", encoding="utf-8") as file:
+        for folder, name, label in _entries(journals):
+            file.write(f"{folder or label}/{name} {label}\n")
+    return False
+
+
+def _number_folders(root: Path, journals: Sequence[Path]) -> bool:
+    """If labels named every folder, pad the names and fill the gaps, so that they sort right."""
+    used = set()
+    for folder, _, label in _entries(journals):
+        if folder or label < 0:
+            return False
+        used.add(label)
+    classes = max(used, default=-1) + 1
+    if classes - len(used) > _MOST_EMPTY_CLASSES:
+        return False
+    for label in range(classes):
+        plain, padded = root / str(label), root / str(label).zfill(len(str(classes - 1)))
+        if plain != padded and plain.exists():
+            plain.rename(padded)
+        padded.mkdir(exist_ok=True)
+    return True
+
+
+def _named_folders_agree(journals: Sequence[Path]) -> bool:
+    labels: dict[str, int] = {}
+    for folder, _, label in _entries(journals):
+        if labels.setdefault(folder.partition("/")[0] or str(label), label) != label:
+            return False
+    return [labels[name] for name in sorted(labels)] == list(range(len(labels)))
+
+
+def _entries(journals: Sequence[Path]) -> Iterator[tuple[str, str, int]]:
+    for journal in journals:
+        with journal.open(encoding="utf-8") as lines:
+            for line in lines:
+                folder, name, label = line.split("\t")
+                yield folder, name, int(label)

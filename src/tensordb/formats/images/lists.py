@@ -1,0 +1,95 @@
+"""List files of ``path label`` lines, as Caffe, MMPreTrain and PaddleClas use."""
+
+from __future__ import annotations
+
+import os
+import re
+from array import array
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from tensordb.core.arrays import Indices
+from tensordb.core.batch import Batch
+from tensordb.core.errors import FormatError, RecordError, notify
+from tensordb.formats import text_files
+from tensordb.formats.images.folders import is_picture_name
+from tensordb.formats.images.source import PathList, PictureSource
+from tensordb.formats.probe import Probe
+
+_LABEL = re.compile(r"[-+]?[0-9]{1,10}")
+_MOST_TITLE_LINES = 3
+_LINE_CURE = "Write each line as a path, a space and a whole number"
+
+
+def is_list(probe: Probe) -> bool:
+    """A header over tab-separated entries makes a table, whose columns have names of their own."""
+    lines = filter(_says_something, (text_files.head_text(probe) or "").splitlines())
+    for position, line in enumerate(islice(lines, _MOST_TITLE_LINES + 1)):
+        entry = _parse(line)
+        if entry is not None and is_picture_name(entry[0]):
+            tabular = "\t" in line or text_files.suffix_of(probe.path) in (".csv", ".tsv")
+            return not (position and tabular)
+    return False
+
+
+class ListSource(PictureSource):
+    """Paths count from the list's own folder. A line that makes no sense is one bad row."""
+
+    def __init__(self, path: Path) -> None:
+        paths, labels = PathList(), array("i")
+        self._lines = array("q")
+        self._bad_rows: set[int] = set()
+        titles = 0
+        for number, line in enumerate(text_files.read_lines(path), 1):
+            if not _says_something(line):
+                continue
+            entry = _parse(line)
+            names_picture = any(map(is_picture_name, re.split(r"[\s,;\"']+", line)))
+            if not (labels or names_picture or titles == _MOST_TITLE_LINES) and (
+                entry is None or not os.path.isfile(path.parent / entry[0])
+            ):
+                notify(f"{path}, line {number}: passed over {line[:60]!r} as a title")
+                titles += 1
+                continue
+            if entry is None:
+                self._bad_rows.add(len(labels))
+            name, label = entry or (line.replace("\0", "")[:60], 0)
+            paths.extend([name])
+            labels.append(label)
+            self._lines.append(number)
+        if len(self._bad_rows) == len(labels) and (labels or titles):
+            raise FormatError("it is no picture and no list of them", place=path, cure=_LINE_CURE)
+        super().__init__(path, path.parent, paths, np.array(labels, np.int32), {"layout": "list"})
+
+    def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
+        if bad := self._bad_rows.intersection(rows.tolist()):
+            raise RecordError(
+                f"cannot read {self._paths.key(min(bad))!r} as a path and a label",
+                place=f"{self.path}, line {self._lines[min(bad)]}",
+                cure=_LINE_CURE,
+            )
+        return super().read(rows, columns)
+
+    def files(self) -> Iterator[Path]:
+        yield self.path
+        yield from super().files()
+
+    def locate(self, row: int) -> str:
+        return f"{self.path}, line {self._lines[row]} ({self._paths.key(row)})"
+
+
+def _says_something(line: str) -> bool:
+    return bool(line.strip()) and not line.lstrip().startswith("#")
+
+
+def _parse(line: str) -> tuple[str, int] | None:
+    *names, label = line.strip().rsplit(maxsplit=1)
+    if not names or "\0" in line or not _LABEL.fullmatch(label) or abs(int(label)) >= 1 << 31:
+        return None
+    name = names[0]
+    if len(name) > 2 and name[0] == name[-1] and name[0] in "\"'":
+        name = name[1:-1]
+    return name.replace("\\", "/").removeprefix("./"), int(label)

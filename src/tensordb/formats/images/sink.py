@@ -1,0 +1,200 @@
+"""Writing rows as a folder of pictures."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+from tensordb.core.batch import Batch
+from tensordb.core.errors import OutputError, SchemaError, UsageError, notify
+from tensordb.core.schema import Column, Schema
+from tensordb.core.sink import Content, Part, Progress, Sink, Stage, State, WriteOptions, Writer
+from tensordb.core.text import counted, listed
+from tensordb.formats.files import opened, write_all
+from tensordb.formats.images import labels
+from tensordb.formats.images.outputs import Picture, PictureColumn
+
+_LEAST_PART_ROWS = 256
+_MOST_PARTS = 64
+_NAME_BY_INDEX = "Put the row's number in the names: --name '{index:07d}'"
+
+
+@dataclass(frozen=True)
+class _Encoded:
+    pictures: list[list[Picture]]
+    """For each picture column, a picture a row."""
+    keys: Sequence[str | None]
+    labels: Sequence[int | None]
+
+
+class PictureSink(Sink):
+    accepts = frozenset({"names", "first_index", "folders"})
+    synced = False
+
+    def __init__(self, path: Path, content: Content, options: WriteOptions) -> None:
+        super().__init__(path, content, options)
+        schema = content.schema
+        self._key_column = schema.get("key") == Column("key", "string")
+        label = schema.get("label")
+        self.labelled = label is not None and "int" in label.dtype and label.layout == label.dtype
+        held = schema.without(["key"] * self._key_column + ["label"] * self.labelled)
+        _check_columns(held, schema)
+        held.select(name for name in {**options.names, **options.folders} if name)
+        keyed = self._key_column or content.has_keys
+        self.columns = [PictureColumn(column, options, keyed, len(held) > 1) for column in held]
+        if len({column.folder.lower() for column in self.columns}) < len(held):
+            raise UsageError(
+                "two columns would share a folder", place="--folder", cure="Give each its own"
+            )
+
+    def footprint(self) -> tuple[int, int]:
+        return 0, (self.content.rows or 0) * len(self.columns) + 1
+
+    def plan(self) -> list[Part]:
+        rows = self.content.rows
+        if rows is None:
+            return super().plan()
+        count = min(max(rows // _LEAST_PART_ROWS, 1), _MOST_PARTS)
+        cuts = pairwise(rows * number // count for number in range(count + 1))
+        return [Part(number, start, stop) for number, (start, stop) in enumerate(cuts)]
+
+    def prepare(self, stage: Stage) -> None:
+        for column in self.columns:
+            self.folder_of(stage, column).mkdir(parents=True, exist_ok=True)
+
+    def encode(self, batch: Batch) -> _Encoded:
+        keys = batch.columns["key"] if self._key_column else batch.row_keys
+        absent = [None] * len(batch)
+        row_keys: Sequence[str | None] = absent if keys is None else keys.tolist()
+        return _Encoded(
+            [column.encode(batch, row_keys) for column in self.columns],
+            row_keys,
+            batch.columns["label"].tolist() if self.labelled else absent,
+        )
+
+    def open_part(self, stage: Stage, part: Part, saved: Progress | None) -> Writer:
+        return _PictureWriter(self, stage, part, saved)
+
+    def commit(self, stage: Stage, parts: Sequence[Progress]) -> list[str]:
+        rows = sum(part.rows for part in parts)
+        for position, column in enumerate(self.columns):
+            folder = self.folder_of(stage, column)
+            (folder / labels.LIST_NAME).unlink(missing_ok=True)
+            if any(part.state["reopened"] for part in parts):
+                files = sum(len(names) for _, _, names in os.walk(folder))
+                if files != rows:
+                    raise OutputError(
+                        f"rows share names: {counted(rows, 'row')} gave {counted(files, 'file')}",
+                        place=self.path,
+                        cure=_NAME_BY_INDEX,
+                    )
+            journals = [_journal(stage, number, position) for number in range(len(parts))]
+            if self.labelled and not labels.settle(folder, journals):
+                notify(
+                    f"{self.path / column.folder}: its class folders do not read back as the same "
+                    f"labels; open {labels.LIST_NAME} in it to get those"
+                )
+        if renamed := sum(part.state["renamed"] for part in parts):
+            notify(
+                f"{self.path}: {counted(renamed, 'picture')} came already encoded and got the "
+                "extension of the content, not that of --name; add a decode step to convert them"
+            )
+        return [self.path.name]
+
+    def folder_of(self, stage: Stage, column: PictureColumn) -> Path:
+        return stage.out / self.path.name / column.folder
+
+
+class _PictureWriter(Writer):
+    """Makes a part's files, and notes each label in a journal for `labels.settle`."""
+
+    def __init__(self, sink: PictureSink, stage: Stage, part: Part, saved: Progress | None) -> None:
+        self._sink = sink
+        self._first_index = (sink.options.first_index or 0) + part.start
+        self._roots = [sink.folder_of(stage, column) for column in sink.columns]
+        self._journals = [_journal(stage, part.number, n) for n in range(len(sink.columns))]
+        # A file that is in the way of a new part is another row's. A part that ran before may
+        # meet its own, so it writes over them and leaves the check to the count at commit.
+        self._reopened = self._journals[0].exists()
+        self.rows = saved.rows if saved else 0
+        self._renamed: int = saved.state["renamed"] if saved else 0
+        sizes = saved.state["journal_bytes"] if saved else [0] * len(self._journals)
+        for journal, size in zip(self._journals, sizes, strict=True):
+            journal.touch()
+            os.truncate(journal, size)
+
+    def write(self, encoded: _Encoded) -> None:
+        for column, root, journal, pictures in zip(
+            self._sink.columns, self._roots, self._journals, encoded.pictures, strict=True
+        ):
+            lines = []
+            rows = zip(pictures, encoded.keys, encoded.labels, strict=True)
+            for index, (picture, key, label) in enumerate(rows, self._first_index + self.rows):
+                name = column.file_name(index, key, picture.extension)
+                folder = column.subfolder(key, self._sink.labelled)
+                if label is not None:
+                    lines.append(labels.journal_line(folder, name, label))
+                    folder = folder or str(label)
+                self._create(root, os.path.join(folder, name), picture.content)
+                self._renamed += column.kind not in (None, picture.extension)
+            with journal.open("ab") as file:
+                file.writelines(lines)
+        self.rows += len(encoded.keys)
+
+    def checkpoint(self) -> Progress:
+        return Progress(self.rows, self.finish())
+
+    def finish(self) -> State:
+        return {
+            "reopened": self._reopened,
+            "renamed": self._renamed,
+            "journal_bytes": [journal.stat().st_size for journal in self._journals],
+        }
+
+    def close(self) -> None:
+        """No file stays open between writes."""
+
+    def _create(self, root: Path, relative: str, content: bytes) -> None:
+        path = os.path.join(root, relative)
+        flags = os.O_WRONLY | os.O_CREAT | (os.O_TRUNC if self._reopened else os.O_EXCL)
+        try:
+            if not os.path.isdir(parent := os.path.dirname(path)):
+                os.makedirs(parent, exist_ok=True)
+            with opened(path, flags) as descriptor:
+                write_all(descriptor, content, 0)
+        except (FileExistsError, NotADirectoryError, IsADirectoryError):
+            raise OutputError(
+                f"two rows would both be written to {relative!r}",
+                place=self._sink.path,
+                cure=_NAME_BY_INDEX,
+            ) from None
+
+
+def _journal(stage: Stage, part: int, column: int) -> Path:
+    return stage.scratch / f"labels-{part}-{column}"
+
+
+def _check_columns(columns: Schema, everything: Schema) -> None:
+    """Refuse, by name, whatever is neither a picture nor the label or key."""
+    misfits = [column for column in columns if not PictureColumn.holds(column)]
+    if len(columns) and not misfits:
+        return
+    cures = []
+    for column in misfits:
+        if column.numeric and column.dtype != "uint8" and len(column.shape) in (2, 3):
+            name = column.name if column.name.isidentifier() else f'col["{column.name}"]'
+            scaling = "mul(255) | round | " if column.dtype.startswith("float") else ""
+            when = " (without mul if it is 0..255 already)" if scaling else ""
+            cures = [f"add -s '{name} |= {scaling}clip(0, 255) | cast(\"uint8\")'{when}"]
+            break
+    if len(misfits) < len(columns):
+        kept = everything.without(column.name for column in misfits).names
+        cures.append(f"keep the others with -c {','.join(kept)}")
+    cure = ", or ".join(cures) or 'make one uint8 HW, HWC or CHW with reshape(…) and cast("uint8")'
+    raise SchemaError(
+        f"a picture folder cannot hold {listed(misfits)}" if misfits else "no column is a picture",
+        cure=cure[0].upper() + cure[1:],
+    )

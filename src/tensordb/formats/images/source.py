@@ -1,0 +1,122 @@
+"""Picture files as rows, however they were listed."""
+
+from __future__ import annotations
+
+import os
+import stat
+from array import array
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tensordb.codecs import pictures
+from tensordb.core.arrays import Array, Indices, objects
+from tensordb.core.batch import Batch
+from tensordb.core.errors import RecordError, TensorDBError
+from tensordb.core.schema import Schema
+from tensordb.core.source import Source
+
+
+class PathList:
+    """Relative paths in one buffer: a million cost little more than their letters."""
+
+    def __init__(self, paths: Iterable[str] = ()) -> None:
+        self._letters = bytearray()
+        self._offsets = array("q", [0])
+        self.extend(paths)
+
+    def extend(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            self._letters += path.encode(errors="surrogateescape")
+            self._offsets.append(len(self._letters))
+
+    def __len__(self) -> int:
+        return len(self._offsets) - 1
+
+    def __getitem__(self, row: int) -> str:
+        return self._spelling(row).decode(errors="surrogateescape")
+
+    def key(self, row: int) -> str:
+        """The path as text that any format can store, even if its bytes are not UTF-8."""
+        return self._spelling(row).decode(errors="replace")
+
+    def _spelling(self, row: int) -> bytearray:
+        return self._letters[self._offsets[row] : self._offsets[row + 1]]
+
+
+class PictureSource(Source):
+    """The files at `paths` under `root`, undecoded."""
+
+    format = "images"
+    has_keys = True
+
+    def __init__(
+        self,
+        path: Path,
+        root: Path,
+        paths: PathList,
+        labels: Array | None = None,
+        facts: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.path = path
+        self._root = root
+        self._paths = paths
+        self._labels = labels
+        self._facts = dict(facts or {})
+        schema = Schema(["image=bytes", "label=int32", "key=string"])
+        self.schema = schema.without(["label"]) if labels is None else schema
+
+    def __len__(self) -> int:
+        return len(self._paths)
+
+    def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
+        numbers = rows.tolist()
+        keys = objects(map(self._paths.key, numbers))
+        values = {}
+        for name in columns:
+            if name == "image":
+                values[name] = objects(map(self._content, numbers))
+            elif name == "label" and self._labels is not None:
+                values[name] = self._labels[rows]
+            else:
+                values[name] = keys.copy()
+        return Batch.of(self.schema.select(columns), values, len(rows), keys)
+
+    def files(self) -> Iterator[Path]:
+        return (self._root / self._paths[row] for row in range(len(self)))
+
+    def locate(self, row: int) -> str:
+        return f"{self._root / self._paths.key(row)}, row {row}"
+
+    def details(self) -> dict[str, Any]:
+        return dict(self._facts)
+
+    def audit(self) -> Iterator[TensorDBError]:
+        for row in range(len(self)):
+            try:
+                content = self._content(row)
+            except RecordError:
+                continue  # Reading the row reports this one.
+            try:
+                pictures.decode(content)
+            except RecordError as error:
+                yield error.at(self.locate(row))
+
+    def unchecked(self) -> list[str]:
+        return ["a changed picture that still decodes passes, and a deleted one is not missed"]
+
+    def _content(self, row: int) -> bytes:
+        path = os.path.join(self._root, self._paths[row])
+        try:
+            # Opening a named pipe would wait for ever.
+            if stat.S_ISREG(os.stat(path).st_mode):
+                with open(path, "rb", buffering=0) as file:
+                    return file.readall()
+            reason = "it is not a file"
+        except OSError as error:
+            reason = str(error.strerror).lower()
+        raise RecordError(
+            f"cannot read the picture: {reason}",
+            place=self.locate(row),
+            cure="Put it there, or pass over such rows with --on-error skip",
+        )

@@ -1,0 +1,133 @@
+"""A TFRecord file as rows. It has no header, so opening it reads it through once."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from tensordb.codecs import tf_example
+from tensordb.core.batch import Batch
+from tensordb.core.errors import FormatError, LimitError, RecordError, SchemaError
+from tensordb.core.schema import VARIES, Column, Schema
+from tensordb.core.source import ReadOptions
+from tensordb.formats.gzipped import GZIP_MAGIC, ForwardReader
+from tensordb.formats.probe import Probe
+from tensordb.formats.streams import Block, StreamSource
+from tensordb.formats.tfrecord import framing
+
+_BLOCK_BYTES = 1 << 20
+_BLOCK_ROWS = 1024
+
+
+class TFRecordSource(StreamSource):
+    format = "tfrecord"
+
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        probe = Probe(path)
+        if probe.is_dir:
+            raise FormatError("it is a folder", place=path, cure=f"Give a glob: '{path}/*'")
+        self.path = path
+        # A plain file's first length can spell gzip's magic.
+        self._zipped = probe.head.startswith(GZIP_MAGIC) and not framing.begins_frame(probe.head)
+        self.seekable = not self._zipped
+        self._checksums = options.checksums
+        self._rows = 0
+        self._marks = [(0, 0)]
+        """The row and the offset at which each block begins."""
+        self._stored = self._survey()
+        self.schema = Schema(_declared(column, options.schema) for column in self._stored)
+
+    def __len__(self) -> int:
+        return self._rows
+
+    def scan(self, start: int, columns: Sequence[str]) -> Iterator[Block]:
+        schema = self.schema.select(columns)
+        block = bisect_right(self._marks, start, key=lambda mark: mark[0]) - 1
+        row, offset = self._marks[block if self.seekable else 0]
+        for _, records in self._blocks(offset):
+            if row + len(records) > start:
+                yield from self._decode(row, list(map(_parsed, records)), schema)
+            row += len(records)
+
+    def details(self) -> dict[str, Any]:
+        return {"compression": "gzip" if self._zipped else "none"}
+
+    def unchecked(self) -> list[str]:
+        cut = "tfrecord stores no count, so a file that is cut between two records passes"
+        return [] if self._zipped else [cut]
+
+    def _survey(self) -> Schema:
+        survey = tf_example.Survey()
+        first_error = None
+        for end, records in self._blocks(0):
+            for features in map(_parsed, records):
+                if not isinstance(features, RecordError):
+                    survey.add(features)
+                elif first_error is None:
+                    first_error = features
+            self._rows += len(records)
+            self._marks.append((self._rows, end))
+        if first_error is not None and not survey.records:
+            raise FormatError(
+                f"no record in it can be read: {first_error.cause}",
+                place=self.path,
+                cure="Check that it is a whole TFRecord file of tf.Example",
+            )
+        return survey.schema()
+
+    def _blocks(self, offset: int) -> Iterator[tuple[int, list[bytes | RecordError]]]:
+        """Runs of records, each with the offset at which it ends."""
+        reader = ForwardReader(self.path, self._zipped, offset)
+        block = []
+        try:
+            for record in framing.records(reader, self._checksums):
+                block.append(record)
+                if len(block) == _BLOCK_ROWS or reader.position - offset >= _BLOCK_BYTES:
+                    yield reader.position, block
+                    block, offset = [], reader.position
+        except LimitError as error:
+            raise error.at(self.path) from None
+        if block:
+            yield reader.position, block
+
+    def _decode(self, first: int, records: list[Any], schema: Schema) -> Iterator[Block]:
+        """A run with a bad record in it is halved until that record stands alone."""
+        error = next((record for record in records if isinstance(record, RecordError)), None)
+        if error is None:
+            try:
+                values = {
+                    wanted.name: tf_example.decode_column(
+                        records, self._stored[wanted.name], wanted
+                    )
+                    for wanted in schema
+                }
+            except RecordError as caught:
+                error = caught
+        if error is None:
+            yield first, Batch.of(schema, values, len(records))
+        elif len(records) == 1:
+            yield first, error.at(self.locate(first))
+        else:
+            half = len(records) // 2
+            yield from self._decode(first, records[:half], schema)
+            yield from self._decode(first + half, records[half:], schema)
+
+
+def _parsed(record: bytes | RecordError) -> tf_example.Features | RecordError:
+    try:
+        return tf_example.parse(record) if isinstance(record, bytes) else record
+    except RecordError as error:
+        return error
+
+
+def _declared(stored: Column, declared: Schema) -> Column:
+    wanted = declared.get(stored.name) or stored
+    if (stored.numeric and not wanted.numeric) or wanted.shape.count(VARIES) > 1:
+        raise SchemaError(
+            f"it is stored as {stored.layout} and cannot be read as {wanted.layout}",
+            place=stored.place,
+            cure="Declare numbers as numbers, with at most one axis of -1",
+        )
+    return wanted

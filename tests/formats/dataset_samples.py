@@ -1,0 +1,41 @@
+"""Small files of the classic datasets' formats, built from their specifications."""
+
+import gzip
+import struct
+
+import numpy as np
+
+from tensordb.core.schema import Schema
+from tensordb.core.source import ReadOptions
+from tensordb.formats.discovery import Finder
+
+
+def find(pattern, schema=(), **options):
+    [source] = Finder(None, ReadOptions(schema=Schema(schema), **options)).open(str(pattern))
+    return source
+
+
+def read(source, rows=None):
+    rows = np.arange(len(source)) if rows is None else np.array(rows)
+    return source.read(rows, source.schema.names)
+
+
+def write_mnist(folder, split="train", rows=30, zipped=False):
+    random = np.random.default_rng(rows)
+    images = random.integers(0, 256, (rows, 28, 28), dtype=np.uint8)
+    labels = random.integers(0, 10, rows, dtype=np.uint8)
+    for kind, values in (("images-idx3", images), ("labels-idx1", labels)):
+        header = struct.pack(f">xxBB{values.ndim}I", 8, values.ndim, *values.shape)
+        data = header + values.tobytes()
+        path = folder / f"{split}-{kind}-ubyte{'.gz' if zipped else ''}"
+        path.write_bytes(gzip.compress(data, 1) if zipped else data)
+    return images, labels
+
+
+def write_cifar(path, classes=(10,), rows=12):
+    """Returns the HWC pictures, and the labels with a column for each of `classes`."""
+    random = np.random.default_rng(list(path.name.encode()))
+    planes = random.integers(0, 256, (rows, 3, 32, 32), dtype=np.uint8)
+    labels = random.integers(0, classes, (rows, len(classes))).astype(np.uint8)
+    path.write_bytes(np.hstack([labels, planes.reshape(rows, -1)]).tobytes())
+    return planes.transpose(0, 2, 3, 1), labels

@@ -1,0 +1,94 @@
+import pickle
+
+import numpy as np
+import pytest
+
+from tensordb.core.errors import FormatError, RecordError, UsageError
+from tensordb.formats import cifar
+from tensordb.formats.probe import Probe
+from tests.formats.dataset_samples import find, read, write_cifar, write_mnist
+
+
+@pytest.mark.parametrize("zipped", [False, True])
+@pytest.mark.parametrize("pattern", ["", "train-*", "*images*", "*labels*"])
+def test_any_name_opens_the_mnist_pair(tmp_path, zipped, pattern):
+    images, labels = write_mnist(tmp_path, rows=1500, zipped=zipped)
+    source = find(tmp_path / pattern)
+    assert str(source.schema) == "image=uint8[28,28], label=int32"
+    assert len(list(source.files())) == 2
+    for rows in (range(1500), [1499, 3, 3, 4, 0]):
+        batch = read(source, rows)
+        assert np.array_equal(batch["image"], images[rows])
+        assert np.array_equal(batch["label"], labels[rows])
+
+
+def test_mnist_splits_ask_for_a_glob_and_copies_count_once(tmp_path):
+    for zipped in (False, True):
+        write_mnist(tmp_path, "train", 30, zipped)
+        write_mnist(tmp_path, "t10k", 10, zipped)
+    with pytest.raises(UsageError, match=r"glob.*train-\*"):
+        find(tmp_path)
+    assert len(find(tmp_path / "t10k-*")) == 10
+
+
+@pytest.mark.parametrize("zipped", [False, True])
+@pytest.mark.parametrize("change", [lambda data: data[:-5], lambda data: data + b"more"])
+def test_mnist_of_the_wrong_length_is_refused(tmp_path, zipped, change):
+    write_mnist(tmp_path, zipped=zipped)
+    [path] = tmp_path.glob("*images*")
+    path.write_bytes(change(path.read_bytes()))
+    with pytest.raises(FormatError, match="images-idx3"):
+        read(find(path))
+
+
+def test_an_mnist_pair_must_agree(tmp_path):
+    write_mnist(tmp_path)
+    write_mnist(tmp_path, "t10k", 10)
+    (tmp_path / "t10k-labels-idx1-ubyte").replace(tmp_path / "train-labels-idx1-ubyte")
+    with pytest.raises(FormatError, match="has 10 rows"):
+        find(tmp_path / "train-*")
+
+
+def test_cifar_10_folder(tmp_path):
+    made = [write_cifar(tmp_path / f"data_batch_{number}.bin") for number in (1, 2, 10)]
+    images, labels = (np.concatenate(pieces) for pieces in zip(*made, strict=True))
+    rows = [35, 0, 11, 12, 12]
+    batch = read(find(tmp_path), rows)
+    assert str(batch.schema) == "image=uint8[32,32,3], label=int32"
+    assert np.array_equal(batch["image"], images[rows])
+    assert np.array_equal(batch["label"], labels[rows, 0])
+    write_cifar(tmp_path / "test_batch.bin")
+    with pytest.raises(UsageError, match=r"data_batch_\*"):
+        find(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["train.bin", "renamed.bin"])
+def test_cifar_100(tmp_path, name):
+    images, labels = write_cifar(tmp_path / name, (20, 100))
+    batch = read(find(tmp_path / name))
+    assert batch.schema.names == ("image", "label", "coarse_label")
+    assert np.array_equal(batch["image"], images)
+    assert np.array_equal(np.stack([batch["coarse_label"], batch["label"]], 1), labels)
+
+
+def test_other_bin_files_are_not_cifar(tmp_path):
+    random = np.random.default_rng(0)
+    for top in (1, 2, 10, 256):
+        random.integers(0, top, 3073 * 30, dtype=np.uint8).tofile(tmp_path / "0.bin")
+        assert not cifar.detect(Probe(tmp_path / "0.bin"))
+
+
+def test_damaged_and_pickled_cifar(tmp_path):
+    path = tmp_path / "test_batch.bin"
+    write_cifar(path)
+    data = path.read_bytes()
+    path.write_bytes(data[:3073] + b"\x0a" + data[3074:])
+    with pytest.raises(RecordError, match="row 1: its label"):
+        read(find(path))
+    path.write_bytes(data[:-1])
+    with pytest.raises(FormatError, match="truncated"):
+        find(path)
+    path.unlink()
+    (tmp_path / "data_batch_1").write_bytes(pickle.dumps({"labels": [1]}, 2))
+    with pytest.raises(FormatError, match="binary version"):
+        find(tmp_path)

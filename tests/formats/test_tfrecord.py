@@ -1,0 +1,136 @@
+import gzip
+import struct
+
+import numpy as np
+import pytest
+
+from tensordb.core.errors import FormatError, RecordError, SchemaError, TensorDBError
+from tensordb.formats.tfrecord.framing import masked_crc
+from tests.formats.dataset_samples import find, read
+
+
+def varint(number):
+    number &= (1 << 64) - 1
+    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + varint(number >> 7)
+
+
+def field(number, payload):
+    return varint(number << 3 | 2) + varint(len(payload)) + payload
+
+
+def ints(*values):
+    return field(3, field(1, b"".join(map(varint, values))))
+
+
+def floats(array):
+    return field(2, field(1, array.tobytes()))
+
+
+def blobs(*values):
+    return field(1, b"".join(field(1, value) for value in values))
+
+
+def example(**features):
+    entries = (field(1, name.encode()) + field(2, value) for name, value in features.items())
+    return field(1, b"".join(field(1, entry) for entry in entries))
+
+
+def framed(records):
+    pieces = (piece for record in records for piece in (struct.pack("<Q", len(record)), record))
+    return b"".join(piece + struct.pack("<I", masked_crc(piece)) for piece in pieces)
+
+
+def outcomes(source):
+    """Each row's `n`, or None for a bad row."""
+    for row in range(len(source)):
+        try:
+            yield int(read(source, [row])["n"][0])
+        except RecordError as error:
+            assert f"row {row}" in str(error)
+            yield None
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "train-00000-of-00001"
+
+
+def test_the_checksum_is_masked_crc32c():
+    assert masked_crc(bytes(8)) == 0x07980329
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_schema_and_values(path, pack):
+    bits = np.random.default_rng(0).integers(0, 1 << 32, (3000, 3), dtype=np.uint32)
+    bits[0] = 0x7F800001, 0xFFC01234, 0x80000000
+    records = [
+        example(
+            n=ints(-row),
+            x=floats(bits[row]),
+            tokens=ints(*range(126, 126 + row % 4)),
+            name=blobs(b"%d" % row),
+            **({"late": blobs(b"a", b"")} if row == 2999 else {}),
+        )
+        for row in range(3000)
+    ]
+    path.write_bytes(pack(framed(records)))
+    source = find(path)
+    assert str(source.schema) == (
+        "late=bytes[2]?, n=int64, name=bytes, tokens=int64[-1], x=float32[3]"
+    )
+    assert read(source)["x"].tobytes() == bits.tobytes()
+    batch = read(find(path), [2999, 2048])
+    assert batch["n"].tolist() == [-2999, -2048]
+    assert batch["name"].tolist() == [b"2999", b"2048"]
+    assert batch["tokens"].tolist() == [[126, 127, 128], []]
+    assert batch["late"][0].tolist() == [b"a", b""] and batch["late"][1] is None
+
+
+def test_unpacked_lists(path):
+    path.write_bytes(framed([example(n=field(3, b"\x08\x05\x08\x07"))]))
+    assert read(find(path))["n"].tolist() == [[5, 7]]
+
+
+def test_a_declared_schema(path):
+    pixels = blobs(bytes(range(6)))
+    path.write_bytes(framed([example(n=ints(1, 2, 3, 400), s=blobs("é".encode()), image=pixels)]))
+    batch = read(find(path, ["n=int32[2,-1]", "s=string", "image=uint8[2,3]"]))
+    assert batch["n"].dtype == np.int32 and batch["n"].tolist() == [[[1, 2], [3, 400]]]
+    assert batch["s"].tolist() == ["é"]
+    assert batch["image"].tolist() == [[[0, 1, 2], [3, 4, 5]]]
+    for misfit in ("n=uint8[4]", "n=int64[3]", "image=float32[-1]"):
+        with pytest.raises(RecordError, match="row 0"):
+            read(find(path, [misfit]))
+    with pytest.raises(SchemaError):
+        find(path, ["n=string"])
+
+
+def test_each_kind_of_damage_costs_one_row(path):
+    frames = [bytearray(framed([example(n=ints(row))])) for row in range(10)]
+    frames[1][-1] ^= 1
+    frames[3][1] ^= 1
+    frames[5] = framed([b"\xff\xff"])
+    frames[7] = framed([example(n=blobs(b"7"))])
+    path.write_bytes(b"".join(frames)[:-2])
+    assert list(outcomes(find(path))) == [0, None, 2, None, 4, None, 6, None, 8, None]
+    assert list(outcomes(find(path, checksums=False)))[:3] == [0, 1, 2]
+
+
+def test_sequence_examples_are_refused(path):
+    path.write_bytes(framed([example(n=ints(1)) + field(2, field(1, b""))]))
+    with pytest.raises(FormatError, match="SequenceExample"):
+        find(path)
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_no_flipped_bit_reads_as_other_data(tmp_path, pack):
+    data = pack(framed([example(n=ints(row)) for row in range(5)]))
+    for place in range(len(data)):
+        changed = bytearray(data)
+        changed[place] ^= 1 << place % 8
+        (tmp_path / "a.tfrecord").write_bytes(changed)
+        try:
+            rows = list(outcomes(find(tmp_path / "a.tfrecord")))
+        except TensorDBError:
+            continue
+        assert None in rows or rows == [0, 1, 2, 3, 4]
