@@ -158,7 +158,7 @@ class _PictureWriter(Writer):
         """No file stays open between writes."""
 
     def _create(self, root: Path, relative: str, content: bytes) -> None:
-        path = os.path.join(root, relative)
+        path = os.path.join(root, os.fsdecode(relative.encode()))  # UTF-8, whatever the locale.
         flags = os.O_WRONLY | os.O_CREAT | (os.O_TRUNC if self._reopened else os.O_EXCL)
         try:
             if not os.path.isdir(parent := os.path.dirname(path)):

@@ -34,7 +34,7 @@ class PathList:
         return len(self._offsets) - 1
 
     def __getitem__(self, row: int) -> str:
-        return self._spelling(row).decode(errors="surrogateescape")
+        return os.fsdecode(bytes(self._spelling(row)))
 
     def key(self, row: int) -> str:
         """The path as text that any format can store, even if its bytes are not UTF-8."""
