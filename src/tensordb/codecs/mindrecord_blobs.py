@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -42,6 +43,27 @@ def decode(
         if field.name in wanted:
             with located(field.place):
                 values[field.name] = _decode_field(field, payloads, packed)
+    return values
+
+
+def decode_one(
+    record: Array, fields: Sequence[Column], wanted: Collection[str], packed: bool
+) -> dict[str, Any]:
+    """As `decode`, for one record, without the fixed cost of working on whole columns."""
+    values, stop = {}, 0
+    for field in fields:
+        start, size = stop, len(record)
+        if len(fields) > 1:
+            start, size = stop + PREFIX, int.from_bytes(record.data[stop : stop + PREFIX], "big")
+        stop = start + size
+        if field.name in wanted:
+            payload = record[start:stop].copy()
+            if packed and field.numpy.kind == "i":
+                values[field.name] = _decode_field(field, Spans.one(payload), packed)[0]
+            else:
+                values[field.name] = raw.decode_value(field, payload)
+    if stop != len(record):
+        raise damaged("its length is not that of its fields")
     return values
 
 

@@ -33,7 +33,7 @@ def pack(values: Array, counts: Indices) -> Spans:
         slots = np.zeros(4 * int(code_sizes.sum()), np.uint8)
         slots[_used_slots(counts, code_sizes)] = codes
     code_bytes = slots[0::4] << 6 | slots[1::4] << 4 | slots[2::4] << 2 | slots[3::4]
-    body_offsets = offsets_of(1 << codes)[offsets_of(counts)]
+    body_offsets = offsets_of(_sums(1 << codes, counts))
     return side_by_side(
         [
             Spans.of_rows(counts.astype(">u4")),
@@ -98,7 +98,7 @@ def _widen(body: Array, widths: Array, dtype: np.dtype[Any]) -> Array:
     done = 0
     for at in range(0, len(widths), _BLOCK):
         block = widths[at : at + _BLOCK]
-        ends = np.cumsum(block, dtype=np.int64)
+        ends = block.astype(np.int64).cumsum()
         found = ending_at[done : done + ends[-1] + 1].take(ends)
         found >>= ((size - block) * 8).view(np.int8)
         values[at : at + _BLOCK] = found

@@ -54,13 +54,16 @@ def decode(records: Spans, fields: Sequence[Column], wanted: Collection[str]) ->
     try:
         return _decode_together(records, fields, wanted)
     except _Irregular:
-        maps = [_unpack(view) for view in records.views()]
-    values = {}
-    for field in fields:
-        if field.name in wanted:
-            with located(field.place):
-                values[field.name] = _from_maps(field, maps)
-    return values
+        return _decode_each(records.views(), fields, wanted)
+
+
+def decode_one(record: Array, fields: Sequence[Column], wanted: Collection[str]) -> dict[str, Any]:
+    """As `decode`, for one record, without the fixed cost of working on whole columns."""
+    columns = _decode_each([record.data], fields, wanted)
+    if any(column[0] != column[0] for column in columns.values()):
+        # On its way through a Python float, a NaN may lose a bit.
+        columns = decode(Spans.one(record), fields, wanted)
+    return {name: column[0] for name, column in columns.items()}
 
 
 def _map_head(count: int) -> bytes:
@@ -144,6 +147,17 @@ def _texts(rest: Spans, sizes: Array) -> Array:
 def _within(least: int, most: int, dtype: np.dtype[Any]) -> bool:
     half = 1 << (8 * dtype.itemsize - 1)
     return -half <= least and most < half
+
+
+def _decode_each(
+    records: list[memoryview], fields: Sequence[Column], wanted: Collection[str]
+) -> dict[str, Array]:
+    maps, values = list(map(_unpack, records)), {}
+    for field in fields:
+        if field.name in wanted:
+            with located(field.place):
+                values[field.name] = _from_maps(field, maps)
+    return values
 
 
 def _unpack(record: memoryview) -> dict[bytes, Any]:

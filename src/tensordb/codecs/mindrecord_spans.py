@@ -38,6 +38,10 @@ class Spans(NamedTuple):
         return cls(data, np.arange(len(table)) * size, np.full(len(table), size))
 
     @classmethod
+    def one(cls, data: Array) -> Spans:
+        return cls(data, np.zeros(1, np.int64), np.array([len(data)]))
+
+    @classmethod
     def repeated(cls, constant: bytes, count: int) -> Spans:
         return cls.of_rows(np.tile(np.frombuffer(constant, np.uint8), (count, 1)))
 
@@ -66,7 +70,7 @@ class Spans(NamedTuple):
 
     def leading(self, dtype: Any) -> Array:
         """The number that each span begins with. All must be long enough."""
-        return words(self.data, dtype)[self.starts]  # type: ignore[no-any-return]
+        return words(self.data, dtype)[self.starts]
 
     def views(self) -> list[memoryview]:
         view = self.data.data
@@ -75,18 +79,20 @@ class Spans(NamedTuple):
 
     def gather(self) -> Array:
         """A copy of the spans, end to end."""
-        size = self._common_size()
+        size = _common(self.sizes)
         if size is not None:
-            return _windows(self.data, size)[self.starts].reshape(-1)  # type: ignore[no-any-return]
+            rows = self._as_slice()
+            table = _windows(self.data, size)[rows]
+            return table.flatten() if isinstance(rows, slice) else table.reshape(-1)
         if self._short():
             return self.data.take(spread(self.starts, self.sizes))
         return np.frombuffer(bytearray().join(self.views()), np.uint8)
 
     def fill(self, content: Array) -> None:
         """The inverse of `gather`: deal the bytes of `content` to the spans."""
-        size = self._common_size()
+        size = _common(self.sizes)
         if size is not None:
-            _windows(self.data, size)[self.starts] = content.reshape(len(self.starts), size)
+            _windows(self.data, size)[self._as_slice()] = content.reshape(len(self.starts), size)
         elif self._short():
             self.data[spread(self.starts, self.sizes)] = content
         else:
@@ -94,8 +100,11 @@ class Spans(NamedTuple):
             for target, piece in zip(self.views(), pieces, strict=True):
                 target[:] = piece
 
-    def _common_size(self) -> int | None:
-        return int(self.sizes[0]) if len(self.sizes) and not np.ptp(self.sizes) else None
+    def _as_slice(self) -> slice | Indices:
+        """The starts, as a slice if they are evenly spaced."""
+        first, last = int(self.starts[0]), int(self.starts[-1])
+        step = _common(self.starts[1:] - self.starts[:-1]) if len(self.starts) > 1 else 1
+        return slice(first, last + 1, step) if step else self.starts
 
     def _short(self) -> bool:
         return int(self.sizes.sum()) <= _SHORT_SPAN * len(self.sizes)
@@ -135,7 +144,7 @@ def record_ends(window: Array, most: int, room: int) -> Indices:
     stride = _length_at(window.data, 0)[0] + PREFIX
     count = min(most, last // stride + 1, room // stride)
     if count and (words(window, "<u8")[: count * stride : stride] == stride - PREFIX).all():
-        return np.arange(1, count + 1) * stride
+        return np.arange(stride, (count + 1) * stride, stride, dtype=np.int64)
     view, end, ends = window.data, 0, []
     for _ in range(most):
         if end > last:
@@ -150,6 +159,11 @@ def damaged(cause: str) -> RecordError:
         f"the record is damaged: {cause}",
         cure="Restore the file from a copy, or pass over such rows with --on-error skip",
     )
+
+
+def _common(numbers: Indices) -> int | None:
+    alike = len(numbers) == 1 or (len(numbers) > 1 and (numbers == numbers[0]).all())
+    return int(numbers[0]) if alike else None
 
 
 def _windows(data: Array, size: int) -> Array:

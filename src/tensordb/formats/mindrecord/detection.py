@@ -53,7 +53,8 @@ def _is_unfinished(probe: Probe) -> bool:
     """The header is written last, so until then zeros lead up to the first record."""
     if has_usual_name(probe.path):
         return probe.size <= 8 or not any(probe.head[:8])
-    if probe.head[: _HEADER_SIZES[0]].strip(b"\0"):
+    # Raw arrays, such as masks, begin with zeros too.
+    if probe.path.suffix.lower() == ".bin" or probe.head[: _HEADER_SIZES[0]].strip(b"\0"):
         return False
     for offset in _HEADER_SIZES:
         if length := int.from_bytes(probe.read(offset, 8), "little"):

@@ -33,7 +33,7 @@ PLACE_COLUMNS = (
 Entries = dict[str, Array | int]
 """Consecutive rows of the index, by column. A number stands for the same value in all of them."""
 
-_SQL_TYPES = {"i": "INTEGER", "f": "NUMERIC", "O": "TEXT"}
+_SQL_TYPES = {"i": "INTEGER", "f": "REAL", "O": "TEXT"}
 _ROWS_AT_ONCE = 1 << 14
 _MOST_VARIABLES = 999  # In a statement, before SQLite 3.32.
 _MOST_FIELDS = 16

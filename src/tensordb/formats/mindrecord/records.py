@@ -33,9 +33,8 @@ class _Walked(NamedTuple):
     def starts(self, rows: Indices) -> Indices:
         return rows * self.stride if self.bounds is None else self.bounds[rows].astype(np.int64)
 
-    @property
-    def end(self) -> int:
-        return self.known * self.stride if self.bounds is None else int(self.bounds[self.known])
+    def start(self, row: int) -> int:
+        return row * self.stride if self.bounds is None else int(self.bounds[row])
 
 
 class Records:
@@ -77,6 +76,13 @@ class Records:
             spans = Spans.between(spans.gather(), offsets_of(sizes))
         return spans.after(PREFIX)
 
+    def read_one(self, descriptor: int, row: int) -> Array:
+        walked, _, _ = self._walk(descriptor, row + 1)
+        start, stop = walked.start(row) + PREFIX, walked.start(row + 1)
+        if stop - start > _WINDOW_BYTES:
+            limits.DECOMPRESSED_BYTES.check(stop - start, self._path)
+        return self._read(descriptor, start, stop - start)
+
     def _read(self, descriptor: int, offset: int, size: int) -> Array:
         return read_span(descriptor, self._extent.start + offset, size, self._path)
 
@@ -91,7 +97,7 @@ class Records:
         """Find the first `count` records. The last bytes read come along, as a scan wants them."""
         walked, start, window = self._walked, 0, _NOTHING
         while walked.known < count:
-            start = walked.end
+            start = walked.start(walked.known)
             room, left = self._extent.size - start, self._count - walked.known
             size = min(room * (count - walked.known) // left, _WINDOW_BYTES)
             if room > left * _SEEK_BYTES:

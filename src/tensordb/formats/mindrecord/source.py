@@ -17,6 +17,7 @@ from tensordb.core.schema import Schema
 from tensordb.core.source import Source, in_row_order
 from tensordb.formats.files import opened
 from tensordb.formats.mindrecord.header import PACKED_VERSION
+from tensordb.formats.mindrecord.pages import Group
 from tensordb.formats.mindrecord.records import RecordCache
 from tensordb.formats.mindrecord.shards import files_of, open_set, warn_of_unlisted
 
@@ -36,6 +37,7 @@ class MindRecordSource(Source):
         rows, raw_bytes, blob_bytes = np.array(sizes, np.int64).reshape(-1, 3).T
         self._starts = offsets_of(rows)
         self._mean_raw_bytes, self._mean_blob_bytes = raw_bytes // rows, blob_bytes // rows
+        self._packed = self.header.version == PACKED_VERSION
         self._cache = RecordCache()
         if not only_shard:
             warn_of_unlisted(self.shards)
@@ -49,13 +51,31 @@ class MindRecordSource(Source):
             return Batch.of(schema, {}, len(rows))
         return in_row_order(rows, lambda ascending: self._read_ascending(ascending, schema))
 
+    def read_row(self, row: int, columns: Sequence[str]) -> dict[str, Any]:
+        needs_raw, needs_blob = self._halves(self.schema.select(columns))
+        path, group, inside = self._find(row)
+        fields = self.header.fields
+        values: dict[str, Any] = {}
+        try:
+            with opened(path) as file:
+                if needs_raw:
+                    record = self._cache.get(path, group.raw, group.rows).read_one(file, inside)
+                    values |= mindrecord_scalars.decode_one(record, fields.scalars, columns)
+                if needs_blob:
+                    record = self._cache.get(path, group.blob, group.rows).read_one(file, inside)
+                    values |= mindrecord_blobs.decode_one(
+                        record, fields.blobs, columns, self._packed
+                    )
+        except RecordError as error:
+            raise error.at(self.locate(row)) from None
+        return {name: values[name] for name in columns}
+
     def files(self) -> Iterator[Path]:
         return files_of(self.shards)
 
     def locate(self, row: int) -> str:
-        [(number, inside)] = segments(self._starts, np.array([row]))
-        path, group = self._groups[number]
-        in_shard = group.first_row + int(inside[0])
+        path, group, inside = self._find(row)
+        in_shard = group.first_row + inside
         return f"{path}, row {row}" + (f" (row {in_shard} of this shard)" * (in_shard != row))
 
     def details(self) -> dict[str, Any]:
@@ -71,6 +91,11 @@ class MindRecordSource(Source):
             "MindRecord stores no checksums, so a changed value that still parses passes, "
             "unless its field is in the index"
         ]
+
+    def _find(self, row: int) -> tuple[Path, Group, int]:
+        """A row's file, its group, and its number in that group."""
+        number = int(self._starts.searchsorted(row, side="right")) - 1
+        return *self._groups[number], int(row - self._starts[number])
 
     def _halves(self, schema: Schema) -> tuple[bool, bool]:
         """Whether these columns need the raw records, and whether the blob records."""
@@ -105,12 +130,12 @@ class MindRecordSource(Source):
                     raws.append(self._cache.get(path, group.raw, group.rows).read(file, inside))
                 if needs_blob:
                     blobs.append(self._cache.get(path, group.blob, group.rows).read(file, inside))
-        fields, packed = self.header.fields, self.header.version == PACKED_VERSION
+        fields = self.header.fields
         values: dict[str, Any] = {}
         if raws:
             values |= mindrecord_scalars.decode(Spans.concat(raws), fields.scalars, schema.names)
         if blobs:
             values |= mindrecord_blobs.decode(
-                Spans.concat(blobs), fields.blobs, schema.names, packed
+                Spans.concat(blobs), fields.blobs, schema.names, self._packed
             )
         return Batch.of(schema, {name: values[name] for name in schema.names}, len(rows))

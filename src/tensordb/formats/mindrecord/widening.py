@@ -46,7 +46,7 @@ def stored_values(batch: Batch, stored: Column) -> Values:
                 raise SchemaError(
                     "MindRecord cannot hold a missing value",
                     place=f"{batch.place_of(row)}, {column.place}",
-                    cure=f"Drop such rows with -s 'where({column.name} != None)', "
+                    cure=f"Drop such rows with -s 'where({column.name} is not None)', "
                     "or leave the column out with --columns",
                 )
         values = stack(column.replace(optional=False), values)
@@ -64,7 +64,7 @@ def _stored_column(column: Column) -> Column:
     if _NOT_IN_A_NAME.search(column.name):
         plain = _NOT_IN_A_NAME.sub("_", column.name)
         cause = "MindRecord allows only ASCII letters, digits and _ in a name"
-        cure = f'Rename it with -s \'rename("{column.name}", "{plain}")\''
+        cure = f'Rename it with -s \'rename({{"{column.name}": "{plain}"}})\''
     elif column.fields is not None or (shape and not column.numeric):
         cause = f"MindRecord has arrays of numbers only, and cannot hold {column.layout}"
         cure = "Leave the column out with --columns, or write Parquet"

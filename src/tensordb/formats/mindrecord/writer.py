@@ -27,7 +27,10 @@ class Encoded(NamedTuple):
 
 
 def groups_in(state: State) -> list[Group]:
-    return [Group(*row[:3], Extent(*row[3]), Extent(*row[4])) for row in state.get("groups", ())]
+    return [
+        Group(number, first_row, rows, Extent(*blob), Extent(*raw))
+        for number, first_row, rows, blob, raw in state.get("groups", ())
+    ]
 
 
 class ShardWriter(Writer):
