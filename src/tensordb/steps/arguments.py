@@ -27,6 +27,7 @@ _NOUNS: dict[Any, tuple[str, str]] = {
     Formula: ("a column", "columns"),
 }
 _MISFIT = object()
+_BRACKETS = "several values for one argument go in [brackets]"
 
 
 @lru_cache(maxsize=512)
@@ -68,10 +69,10 @@ def _pair(
     by_place = [p for p in parameters if p.kind <= p.VAR_POSITIONAL]
     by_name = {p.name: p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
     any_name = next((p for p in parameters if p.kind is p.VAR_KEYWORD), None)
-    given = set()
+    given: set[str] = set()
     for node in call.args:
         if not by_place:
-            cure = f"{write}; several values for one argument go in [brackets]"
+            cure = f"{write}; {_BRACKETS}"
             raise error(node, f"too many arguments for {call.name}", cure if given else write)
         first = by_place[0]
         given.add(first.name)
@@ -99,11 +100,11 @@ def _read(call: Call, parameter: inspect.Parameter, node: ast.expr, schema: Sche
         return fitted
     options = _options(parameter.annotation)
     words = [str(word) for o in options if typing.get_origin(o) is Literal for word in o.__args__]
-    raise call.text.error(
-        node,
-        f"{parameter.name} of {call.name} must be {describe(parameter.annotation)}",
-        did_you_mean(value, words) if isinstance(value, str) else None,
-    )
+    cure = did_you_mean(value, words) if isinstance(value, str) else None
+    if words and isinstance(value, int) and node in call.args[1:]:
+        cure = _BRACKETS.capitalize()
+    cause = f"{parameter.name} of {call.name} must be {describe(parameter.annotation)}"
+    raise call.text.error(node, cause, cure)
 
 
 def _interpret(text: StepText, node: ast.expr, annotation: Any, schema: Schema | None) -> Any:

@@ -158,7 +158,7 @@ def _result_dtype(old: Column, results: list[_Scalar]) -> str:
 
 @value_step
 def one_hot(chain: Chain, n: int, dtype: str | None = None) -> Chain:
-    """Turn class numbers into a new last axis of `n` zeros and a one, in the same dtype or `dtype`."""
+    """Turn class numbers into a new last axis of length `n`, in the same dtype or `dtype`."""
     if chain.column.numpy.kind not in "iu":
         raise chain.refuse("class numbers", 'Put cast("int32") or remap(…) first')
     result = chain.column.replace(dtype=known_dtype(dtype or chain.column.dtype))

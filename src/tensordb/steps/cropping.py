@@ -93,9 +93,7 @@ def center_crop(chain: Chain, size: int | list[int], like: Like = "mindspore") -
 
 def _start(side: int, wanted: int, like: Like) -> int:
     """Where the crop starts: before the picture, if that is too small."""
-    if like == "mindspore":
-        return (side - wanted) // 2
-    return round((side - wanted) / 2) if side >= wanted else -((wanted - side) // 2)
+    return (side - wanted) // 2 if like == "mindspore" else round((side - wanted) / 2)
 
 
 @value_step

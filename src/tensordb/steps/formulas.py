@@ -167,7 +167,7 @@ class Formula:
             if member.kind != NOTHING:
                 self._check_comparable(left, member, item)
             members.update(_like(member, left).compute(Batch.of(Schema(), {}, 1)))
-        holds = np.frompyfunc(members.__contains__, 1, 1)
+        holds: Any = np.frompyfunc(members.__contains__, 1, 1)
         return _Term(CONDITION, lambda batch: holds(left.compute(batch)).astype(bool) != negated)
 
     def _check_comparable(self, left: _Term, right: _Term, node: ast.expr) -> None:
@@ -236,7 +236,8 @@ def _joined(every: bool, terms: list[_Term]) -> _Term:
     def compute(batch: Batch) -> Array:
         def narrow(undecided: Array, term: _Term) -> Array:
             rest = batch if len(undecided) == len(batch) else batch.take(undecided)
-            return undecided[term.compute(rest) == every]
+            still: Array = undecided[term.compute(rest) == every]
+            return still
 
         result = np.full(len(batch), not every)
         result[reduce(narrow, terms, np.arange(len(batch)))] = every

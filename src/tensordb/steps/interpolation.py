@@ -18,6 +18,8 @@ WHOLE_PICTURE = (slice(None), slice(None))
 
 _ONE = 2048
 """A weight of 1 in the fixed-point arithmetic that uint8 pictures get."""
+_STRIP_ELEMENTS = 1 << 15
+"""The result is made a strip at a time, so that the wide intermediates stay in the cache."""
 
 
 def nearest(pictures: Array, sides: Sides, window: Window) -> Array:
@@ -37,10 +39,17 @@ def linear(pictures: Array, sides: Sides, window: Window) -> Array:
     fixed = pictures.dtype == np.uint8
     lines, down = _lines(height, sides[0], window[0].indices(sides[0]), fixed)
     left, right, across = _columns(width, sides[1], window[1].indices(sides[1]), channels, fixed)
-    first, last = int(lines.min()), int(lines.max())
-    source = pictures[:, first : last + 1].reshape(count, last + 1 - first, -1)
+    source = pictures.reshape(count, height, -1)
     blend = _blend_fixed if fixed else _blend_float
-    result = blend(source, (left, right), across, lines - first, down[..., None])
+    result = np.empty((count, lines.shape[1], len(left)), pictures.dtype)
+    step = max(_STRIP_ELEMENTS // (count * len(left)), 1)
+    for start in range(0, lines.shape[1], step):
+        strip = slice(start, start + step)
+        used = lines[:, strip]
+        first, last = used[0, 0], used[1, -1]
+        result[:, strip] = blend(
+            source[:, first : last + 1], (left, right), across, used - first, down[:, strip, None]
+        )
     return result.reshape(count, lines.shape[1], -1, channels)
 
 
@@ -60,8 +69,7 @@ def _blend_fixed(
     upper += lower
     upper += 2
     upper >>= 2
-    narrowed: Array = upper.astype(np.uint8)
-    return narrowed
+    return upper
 
 
 def _blend_float(

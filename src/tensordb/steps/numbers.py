@@ -63,7 +63,8 @@ def rescale(chain: Chain, scale: float, shift: float = 0) -> Chain:
         if dtype != np.float64:
             values = values.astype(np.float32)
         # float64 holds the product of two float32s exactly, as a fused multiply-add does.
-        return (values.astype(np.float64) * factor + offset).astype(np.float32)
+        exact: Array = values.astype(np.float64) * factor + offset
+        return exact.astype(np.float32)
 
     if dtype != np.uint8:
         return chain.elementwise(apply, "float32")
