@@ -78,7 +78,7 @@ def test_decode_modes_and_encode(rng):
     pixels = picture(rng, 5, 7)
     identical(through(pixels, "encode('png') | decode('bgr')"), pixels[..., ::-1])
     identical(through(np.frombuffer(encoded(pixels), np.uint8), "decode"), pixels)
-    with pytest.raises(RecordError, match="column 'x'.*not a picture"):
+    with pytest.raises(RecordError, match=r"column 'x'.*not a picture"):
         through(b"text", "decode")
 
 
@@ -104,7 +104,8 @@ def test_srgan_input_and_scoring(rng):
         {"image": [encoded(pixels) for pixels in low]},
         "h = image | decode | size(0)",
         "w = image | decode | size(1)",
-        "image |= decode | cast(float64) | div(127.5) | sub(1) | cast(float32) | pad([10, 10]) | chw",
+        "image |= decode | cast(float64) | div(127.5) | sub(1) | cast(float32)",
+        "image |= pad([10, 10]) | chw",
     )
     prepared["result"] = results = rng.random((2, 3, 40, 40), dtype=np.float32)
     scored = run(

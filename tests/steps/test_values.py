@@ -134,3 +134,9 @@ def test_sizes_from_another_column():
     assert [row.shape for row in run(data, "x |= reshape(n, -1)")["x"]] == [(2, 3), (3, 2)]
     assert run(data, "x |= take(n - 1)")["x"].tolist() == [1, 8]
     assert run(data, "x |= pad(3 * n)")["x"].sizes.tolist() == [6, 9]
+
+
+def test_a_copied_column_is_its_own():
+    result = run({"a": np.zeros(2)}, "b = a")
+    result[0]["b"] = 1
+    assert (result["a"].tolist(), result["b"].tolist()) == ([0, 0], [1, 0])

@@ -107,8 +107,9 @@ class Chain:
         """The chain's result for one or more rows, held as `column` wants it."""
         values = batch.columns[self.source.name]
         if not self.operations:
-            held: Values = values
-            return held
+            # A copy, or assigning to one row of the result would change two columns.
+            copied: Values = values[np.arange(len(batch))]
+            return copied
         rows = batch.select(self.reads)
         with located(self.source.place), np.errstate(all="ignore"):
             if not self.source.optional:

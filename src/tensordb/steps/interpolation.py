@@ -62,7 +62,8 @@ def _blend_fixed(
     other *= across[1]
     wide += other
     wide >>= 4
-    upper, lower = wide.take(lines[0], 1), wide.take(lines[1], 1)
+    upper: Array = wide.take(lines[0], 1)
+    lower: Array = wide.take(lines[1], 1)
     for part, weights in zip((upper, lower), down, strict=True):
         part *= weights
         part >>= 16
