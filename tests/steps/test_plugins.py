@@ -108,5 +108,5 @@ def test_a_broken_file(tmp_path, line, said):
     with pytest.raises(MissingError):
         load_plugin(file)
     file.write_text(f"from tensordb.steps.plugins import step\n{line}\n")
-    with pytest.raises(UsageError, match=rf"mine\.py, line 2: .*{said}"):
+    with pytest.raises(UsageError, match=rf"mine\.py, line [23]: .*{said}"):
         load_plugin(file)

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, overload
 
-from tensordb.core.errors import MissingError, UsageError
+from tensordb.core.errors import MissingError, TensorDBError, UsageError
 from tensordb.steps import registry
 from tensordb.steps.registry import PLUGINS, Definition
 from tensordb.steps.user_code import Returns, UserFunction, explain
@@ -84,6 +84,8 @@ def _run(name: str, file: Path, source: bytes) -> list[Definition]:
     except (Exception, SystemExit) as error:
         del sys.modules[name]
         place, what = explain(error, str(file))
+        if isinstance(error, TensorDBError):
+            raise UsageError(error.cause, place=place, cure=error.cure) from error
         raise UsageError(
             f"the plugin failed to load: {what}", place=place, cure="Correct the plugin"
         ) from error
