@@ -3,6 +3,7 @@ import json
 import os
 import pickle
 import shutil
+import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,6 +15,7 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import (
     FormatError,
     MissingError,
+    MissingExtraError,
     RecordError,
     TensorDBError,
     TensorDBWarning,
@@ -194,6 +196,12 @@ def test_an_index_is_one_only_beside_its_data(tmp_path):
     assert not mindrecord.is_index(Probe(FIXTURES / "types.mindrecord"))
     shutil.copy(FIXTURES / "types.mindrecord.db", tmp_path / "a.db")
     assert not mindrecord.is_index(Probe(tmp_path / "a.db"))
+
+
+def test_the_engine_says_how_to_install_mindspore(monkeypatch):
+    monkeypatch.setitem(sys.modules, "mindspore", None)
+    with pytest.raises(MissingExtraError, match=r"pip install '\.\[mindspore\]'"):
+        open_source(FIXTURES / "types.mindrecord", engine="mindspore")
 
 
 def test_a_damaged_record_spoils_only_its_row_and_its_half(tmp_path):
