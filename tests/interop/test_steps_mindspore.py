@@ -1,5 +1,6 @@
 """Picture steps against MindSpore's own, bit for bit, with OpenCV's help and without."""
 
+import io
 import multiprocessing
 
 import cv2
@@ -8,7 +9,9 @@ import pytest
 from mindspore.dataset import transforms, vision
 from PIL import Image
 
-from tensordb.steps import resizing
+from tensordb.codecs import pictures
+from tensordb.core.errors import RecordError
+from tensordb.steps import opencv, resizing
 from tests.steps.running import encoded, identical, picture, through
 
 MEAN, STD = [123.675, 116.28, 103.53], [58.395, 57.12, 57.375]
@@ -27,9 +30,10 @@ def rng():
 
 @pytest.fixture(params=["opencv", "numpy"])
 def either_engine(request, monkeypatch):
-    assert resizing.exact_opencv() is cv2
+    assert resizing.exact_opencv() is opencv.jpeg_decoder() is cv2
     if request.param == "numpy":
         monkeypatch.setattr(resizing, "exact_opencv", lambda: None)
+        monkeypatch.setattr(opencv, "jpeg_decoder", lambda: None)
 
 
 def random_cases(rng, dtype, count):
@@ -121,3 +125,38 @@ def test_a_fork_after_opencv_has_started_its_threads(rng):
         identical(pool.apply_async(through, (pixels, "resize(700)")).get(30), expected)
     identical(through(pixels, "resize(700)"), expected)
     assert cv2.getNumThreads() == threads
+
+
+def jpeg(pixels, mode="RGB", **options):
+    file = io.BytesIO()
+    Image.fromarray(pixels).convert(mode).save(file, "JPEG", **options)
+    return file.getvalue()
+
+
+def test_opencv_decodes_as_pillow_does(rng):
+    turned = Image.Exif()
+    turned[0x0112] = 6
+    kinds = [{"subsampling": n} for n in range(3)] + [{"progressive": True}, {"exif": turned}]
+    for options in [*kinds, {"mode": "CMYK"}, {"mode": "L"}] * 20:
+        data = jpeg(picture(rng, *rng.integers(1, 70, 2)), **options)
+        for mode in ("rgb", "bgr", "gray"):
+            identical(opencv.decode(data, mode), pictures.decode(data, mode))
+
+
+def test_opencv_changes_nothing_for_damaged_jpegs(rng):
+    def outcome(decode, data):
+        try:
+            return decode(data, "rgb").tobytes()
+        except RecordError as error:
+            return str(error)
+
+    sound = jpeg(picture(rng, 64, 80))
+    size = sound.index(b"\xff\xc0") + 5
+    for number in range(3000):
+        data, at = bytearray(sound), int(rng.integers(len(sound)))
+        if number % 3:
+            data[at] = rng.choice([0xFF, rng.integers(256)])
+        else:
+            del data[at : rng.choice([-2, len(sound), at + 9])]
+        if data[size : size + 4] == sound[size : size + 4]:  # Huge pictures only take time.
+            assert outcome(opencv.decode, bytes(data)) == outcome(pictures.decode, bytes(data))

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from tensordb.core.errors import did_you_mean
 from tensordb.core.schema import Column, Schema
 from tensordb.steps import registry
 from tensordb.steps.arguments import read_arguments, signature_of
@@ -120,13 +119,8 @@ def _source(text: StepText, form: _Assigning, schema: Schema) -> Column:
 
 
 def _definition(call: Call) -> Definition:
-    definition = registry.find(call.name)
-    if definition is None:
-        guess = did_you_mean(call.name, (known.name for known in registry.definitions()))
-        cure = "'tensordb steps' lists them, and your own need --plugin FILE.py"
-        cure = f"{cure}. {guess}" if guess else cure
-        raise call.text.error(call.head, f"there is no step {call.name!r}", cure)
-    return definition
+    with call.text.at(call.head):
+        return registry.named(call.name)
 
 
 def _row_step(call: Call, schema: Schema) -> tuple[Definition, registry.RowStep]:

@@ -11,6 +11,7 @@ from tensordb.codecs import pictures as codec
 from tensordb.core.arrays import Array, objects
 from tensordb.core.errors import RecordError, StepError
 from tensordb.core.schema import VARIES
+from tensordb.steps import opencv
 from tensordb.steps.chain import Chain
 from tensordb.steps.numbers import rescale
 from tensordb.steps.registry import value_step
@@ -29,7 +30,7 @@ def decode(chain: Chain, mode: Literal["rgb", "bgr", "gray"] = "rgb") -> Chain:
 
     def apply(values: Array, _: object) -> Array:
         [data] = values
-        return codec.decode(data.tobytes() if column.numeric else data, mode)[None]
+        return opencv.decode(data.tobytes() if column.numeric else data, mode)[None]
 
     shape = (VARIES, VARIES) if mode == "gray" else (VARIES, VARIES, 3)
     return chain.then(apply, dtype="uint8", shape=shape, by_row=True)

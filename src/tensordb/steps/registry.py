@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeVar
 
+from tensordb.core.errors import StepError, did_you_mean
 from tensordb.steps.arguments import describe, signature_of, usage
 from tensordb.steps.base import Reorder, Transform
 from tensordb.steps.chain import Chain
@@ -22,6 +23,8 @@ GROUPS = {
     "tensordb.steps.patches": "Patches and darkening",
     "tensordb.steps.darkening": "Patches and darkening",
     "tensordb.steps.rows": "Rows and columns",
+    "tensordb.steps.order": "Order",
+    "tensordb.steps.buckets": "Order",
 }
 """The modules that hold built-in steps, and the heading that each is listed under."""
 PLUGINS = "Plugins"
@@ -100,6 +103,15 @@ def _load_built_in() -> None:
 def find(name: str) -> Definition | None:
     _load_built_in()
     return _definitions.get(name)
+
+
+def named(name: str) -> Definition:
+    definition = find(name)
+    if definition is None:
+        cure = "'tensordb steps' lists them, and your own need --plugin FILE.py"
+        guess = did_you_mean(name, _definitions)
+        raise StepError(f"there is no step {name!r}", cure=f"{cure}. {guess}" if guess else cure)
+    return definition
 
 
 def definitions() -> list[Definition]:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import importlib
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, Literal
@@ -16,7 +14,7 @@ from tensordb.core.arrays import Array
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, StepError
 from tensordb.core.schema import Column
-from tensordb.steps import interpolation
+from tensordb.steps import interpolation, opencv
 from tensordb.steps.chain import refusal
 from tensordb.steps.interpolation import WHOLE_PICTURE, Sides, Window
 from tensordb.steps.sizes import check_size
@@ -78,40 +76,21 @@ def _linear_uint8(pictures: Array, sides: Sides, window: Window) -> Array:
 @cache
 def exact_opencv() -> Any:
     """OpenCV, if it is installed and agrees with us: a build may use a vendor's own arithmetic."""
-    try:
-        cv2 = importlib.import_module("cv2")
-    except ImportError:
-        return None
-    noise = (np.arange(38 * 54 * 4) ** 2 % 251).astype(np.uint8).reshape(1, 38, 54, 4)
-    agrees = all(
+    cv2 = opencv.installed()
+    agrees = cv2 is not None and all(
         np.array_equal(
-            _by_opencv(cv2, cv2.INTER_LINEAR, noise[..., :channels], sides, WHOLE_PICTURE),
-            interpolation.linear(noise[..., :channels], sides, WHOLE_PICTURE),
+            _by_opencv(cv2, cv2.INTER_LINEAR, probe, sides, WHOLE_PICTURE),
+            interpolation.linear(probe, sides, WHOLE_PICTURE),
         )
-        for channels in (1, 3, 4)
+        for probe in (opencv.probe_picture(channels)[None] for channels in (1, 3, 4))
         for sides in ((23, 41), (67, 70), (19, 27))
     )
     return cv2 if agrees else None
 
 
-@contextmanager
-def _plain(cv2: Any) -> Iterator[None]:
-    """Without threads, which do not survive a fork, and without IPP, which rounds differently."""
-    threads, ipp = cv2.getNumThreads(), cv2.ipp.useIPP()
-    if threads > 1:
-        cv2.setNumThreads(0)
-    cv2.ipp.setUseIPP(False)
-    try:
-        yield
-    finally:
-        cv2.ipp.setUseIPP(ipp)
-        if threads > 1:
-            cv2.setNumThreads(threads)
-
-
 def _by_opencv(cv2: Any, flag: int, pictures: Array, sides: Sides, window: Window) -> Array:
     result = np.empty((len(pictures), *sides, pictures.shape[3]), pictures.dtype)
-    with _plain(cv2):
+    with opencv.plain(cv2):
         for picture, resized in zip(np.ascontiguousarray(pictures), result, strict=True):
             try:
                 cv2.resize(picture, sides[::-1], dst=resized, interpolation=flag)

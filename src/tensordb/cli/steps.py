@@ -1,0 +1,79 @@
+"""``tensordb steps``: the steps that --step takes."""
+
+from __future__ import annotations
+
+import json
+import textwrap
+from collections.abc import Iterator
+from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from tensordb.steps.registry import Definition
+
+_WIDTH = 96
+_USE = {
+    "value": "Use it in a chain: 'COLUMN |= {name}(…)' or 'NEW = COLUMN | {name}(…)'.",
+    "rows": "Use it as a step of its own: '{name}(…)'.",
+    "plugin": "Use it in a chain if it takes a value, or on its own if it takes a row.",
+}
+
+
+@click.command("steps")
+@click.argument("name", required=False)
+@click.option(
+    "--plugin",
+    "plugins",
+    multiple=True,
+    type=click.Path(path_type=Path),
+    metavar="FILE.py",
+    help="List the steps in this file too.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def command(name: str | None, plugins: tuple[Path, ...], as_json: bool) -> None:
+    """List the steps that --step takes, or describe one.
+
+    \b
+    tensordb steps
+    tensordb steps resize
+    """
+    from tensordb.steps import registry
+    from tensordb.steps.plugins import load_plugin
+
+    for plugin in plugins:
+        load_plugin(plugin)
+    if name is not None:
+        step = registry.named(name)
+        click.echo(json.dumps(_entry(step), indent=2) if as_json else "\n".join(_page(step)))
+    elif as_json:
+        click.echo(json.dumps({"steps": list(map(_entry, registry.definitions()))}, indent=2))
+    else:
+        click.echo("\n".join(_listing(registry.definitions())))
+
+
+def _entry(step: Definition) -> dict[str, Any]:
+    keys = ("name", "kind", "group", "usage", "summary", "arguments")
+    return {key: getattr(step, key) for key in keys}
+
+
+def _listing(steps: list[Definition]) -> Iterator[str]:
+    for group, members in groupby(steps, lambda step: step.group):
+        yield click.style(group, bold=True)
+        for step in members:
+            yield f"  {step.usage}"
+            yield from (f"      {line}" for line in textwrap.wrap(step.summary, _WIDTH - 6))
+        yield ""
+    yield "Change a column with -s 'image |= decode | resize(256)', add one with -s 'b = a | log',"
+    yield "or act on rows with -s 'where(label < 5)'. 'tensordb steps NAME' says more about one."
+
+
+def _page(step: Definition) -> Iterator[str]:
+    yield click.style(step.usage, bold=True)
+    yield from (f"  {name}: {takes}" for name, takes in step.arguments.items())
+    for paragraph in filter(
+        None, [*step.help.split("\n\n"), _USE[step.kind].format(name=step.name)]
+    ):
+        yield f"\n{textwrap.fill(paragraph, _WIDTH)}"
