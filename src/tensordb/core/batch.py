@@ -24,8 +24,9 @@ from tensordb.core.values import (
     to_values,
 )
 
-ORIGIN = np.dtype([("row", np.int64), ("piece", np.uint64), ("epoch", np.int64)])
-"""Where a row came from: its source row, which of that row's pieces it is, and the epoch."""
+ORIGIN = np.dtype([("row", "i8"), ("piece", "u8"), ("epoch", "i8"), ("position", "i8")])
+"""Where a row came from: its source row, which of that row's pieces it is, the epoch, and its
+position in the stream after the last step that reordered rows."""
 
 
 class Batch:

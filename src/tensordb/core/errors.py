@@ -106,6 +106,22 @@ def located(place: Place) -> Iterator[None]:
         raise
 
 
+@contextmanager
+def reading(place: Place) -> Iterator[None]:
+    """Reword the operating system's complaints about an input."""
+    try:
+        yield
+    except OSError as error:
+        if isinstance(error, TensorDBError):
+            raise
+        missing = isinstance(error, FileNotFoundError)
+        raise (MissingError if missing else FormatError)(
+            f"cannot be read: {(error.strerror or str(error)).lower()}",
+            place=error.filename if isinstance(error.filename, str) else place,
+            cure="Check the path" if missing else "Check the file and its permissions",
+        ) from error
+
+
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A question that offers the nearest known name, or nothing when none is near."""
     import difflib

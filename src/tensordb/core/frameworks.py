@@ -21,8 +21,12 @@ Adapter = Callable[[Column, Array], Any]
 
 
 def convert(batch: Batch, adapt: Adapter) -> Record:
-    """Pass every array of `batch` through `adapt`. What cannot be stacked becomes a list."""
-    return nest({c.name: _convert(c, batch.columns[c.name], adapt) for c in batch.schema})
+    return nest(dict(zip(batch.schema.names, converted(batch, adapt), strict=True)))
+
+
+def converted(batch: Batch, adapt: Adapter) -> list[Any]:
+    """Each column of `batch`, passed through `adapt`. What cannot be stacked becomes a list."""
+    return [_convert(column, batch.columns[column.name], adapt) for column in batch.schema]
 
 
 def _convert(column: Column, values: Any, adapt: Adapter) -> Any:

@@ -110,6 +110,8 @@ class Sink(ABC):
     """Columns to receive, where the rows have them, even when the user leaves them out."""
     synced: ClassVar[bool] = True
     """Whether the output is flushed to the disk before publishing even without ``--sync``."""
+    reads_back = True
+    """Whether the output opens as the same rows in the same order, as ``--read-back`` needs."""
 
     def __init__(self, path: Path, content: Content, options: WriteOptions) -> None:
         self.path = path
@@ -124,6 +126,10 @@ class Sink(ABC):
     def existing(self) -> list[Path]:
         """What is now in the way of this output, with whatever makes it a dataset first."""
         return [self.path] if os.path.lexists(self.path) else []
+
+    def owns(self, path: Path) -> bool:
+        """Whether one of `existing` may be replaced although, alone, it is no dataset."""
+        return False
 
     def stored_fingerprint(self) -> str | None:
         """The fingerprint of the finished output that is there now, if it has one."""

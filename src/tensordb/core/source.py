@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -67,6 +68,15 @@ class Source(ABC):
         """Every file that the data lives in."""
         yield self.path
 
+    def anchors(self) -> Iterator[Path]:
+        """The files that show whether the data has changed; a manifest may stand for the rest."""
+        return self.files()
+
+    def usage(self) -> tuple[int, int]:
+        """How many files there are, and their bytes."""
+        sizes = [path.stat().st_size for path in self.files() if path.exists()]
+        return len(sizes), sum(sizes)
+
     def locate(self, row: int) -> str:
         """The file and the place in it, for a message about `row`."""
         return f"{self.path}, row {row}"
@@ -82,6 +92,48 @@ class Source(ABC):
     def unchecked(self) -> list[str]:
         """What `verify` cannot vouch for in this source."""
         return [f"{self.format} stores no checksums, so a changed value that still parses passes"]
+
+
+class View(Source):
+    """A source made of others. It answers as the first of them does, unless it says otherwise."""
+
+    def __init__(self, *inner: Source) -> None:
+        self.inner = inner
+        first = inner[0]
+        self.path, self.schema, self.hidden = first.path, first.schema, first.hidden
+        self.format = "+".join(dict.fromkeys(source.format for source in inner))
+        self.has_keys = first.has_keys
+        self.sequential = any(source.sequential for source in inner)
+
+    def __len__(self) -> int:
+        return len(self.inner[0])
+
+    def files(self) -> Iterator[Path]:
+        return chain.from_iterable(source.files() for source in self.inner)
+
+    def anchors(self) -> Iterator[Path]:
+        return chain.from_iterable(source.anchors() for source in self.inner)
+
+    def usage(self) -> tuple[int, int]:
+        counts, sizes = zip(*(source.usage() for source in self.inner), strict=True)
+        return sum(counts), sum(sizes)
+
+    def locate(self, row: int) -> str:
+        return self.inner[0].locate(row)
+
+    def details(self) -> dict[str, Any]:
+        first, *others = (source.details() for source in self.inner)
+        return {
+            key: value
+            for key, value in first.items()
+            if all(other.get(key) == value for other in others)
+        }
+
+    def audit(self) -> Iterator[TensorDBError]:
+        return chain.from_iterable(source.audit() for source in self.inner)
+
+    def unchecked(self) -> list[str]:
+        return list(dict.fromkeys(note for source in self.inner for note in source.unchecked()))
 
 
 def in_row_order(rows: Indices, read_ascending: Callable[[Indices], Batch]) -> Batch:

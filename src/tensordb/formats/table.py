@@ -6,6 +6,8 @@ A format's module is imported on first use, keeps heavy imports inside its funct
     Whether the content is this format's, damaged or not, so that its own errors get to speak.
 ``open_source(path, options) -> Source``
     Also called on what `detect` would refuse, when the user insists with ``--from``.
+``open_files(paths, options) -> Source``
+    Where a file is one row: all the files that a glob matched, as one source.
 ``SINK``
     Its `Sink` class, if it can be written.
 ``belongs(name) -> bool``
@@ -29,6 +31,8 @@ class Format:
     name: str
     suffixes: tuple[str, ...] = ()
     """Endings of an output's name that ask for this format."""
+    in_sets: bool = False
+    """Whether any one file stands for a set of them, which then counts once."""
 
     @property
     def module(self) -> ModuleType:
@@ -47,15 +51,15 @@ class Format:
 
 # In the order of detection: those with a firm signature first.
 FORMATS = (
-    Format("bin"),
     Format("lmdb", (".lmdb", "_lmdb", "-lmdb", ".mdb")),
-    Format("mindrecord", (".mindrecord", ".mindrecords", ".mr")),
+    Format("mindrecord", (".mindrecord", ".mindrecords", ".mr"), in_sets=True),
     Format("npy", (".npy",)),
     Format("npz", (".npz",)),
     Format("parquet", (".parquet", ".pq")),
     Format("tfrecord", (".tfrecord", ".tfrecords")),
-    Format("mnist"),
+    Format("mnist", in_sets=True),
     Format("cifar"),
+    Format("bin"),
     Format("images"),
     Format("jsonl", (".jsonl", ".ndjson")),
     Format("csv", (".csv", ".tsv")),
@@ -78,10 +82,12 @@ def parse_format(text: str) -> tuple[Format, str | None]:
     )
 
 
-def format_for_output(path: Path) -> Format:
+def format_for_output(path: Path, default: str | None = None) -> Format:
     for entry in FORMATS:
         if path.name.lower().endswith(entry.suffixes):
             return entry
+    if default is not None:
+        return parse_format(default)[0]
     raise UsageError(
         "the name does not say which format to write",
         place=path,

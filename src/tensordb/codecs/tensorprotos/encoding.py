@@ -59,7 +59,9 @@ def _encode_column(column: Column, values: Values, compact: bool) -> list[list[A
     if kind is wire.BYTE and rows.dtype.itemsize > 1:
         # One more axis keeps the product of the dims equal to the number of bytes.
         shapes = np.column_stack([shapes, np.full(len(shapes), rows.dtype.itemsize)])
-    kinds = _narrowest_types(rows) if kind is wire.INT64 and column.dtype == "int64" else repeat(kind)
+    kinds = (
+        _narrowest_types(rows) if kind is wire.INT64 and column.dtype == "int64" else repeat(kind)
+    )
     return [list(map(wire.frame, kinds, map(tuple, shapes.tolist()), map(len, data))), data]
 
 

@@ -1,0 +1,3 @@
+from tensordb.cli.main import main
+
+main()

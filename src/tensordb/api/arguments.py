@@ -1,0 +1,82 @@
+"""The loose spellings that Python callers may use, brought to the ones that jobs keep."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypedDict
+
+from tensordb.converters.job import Selection
+from tensordb.core.errors import UsageError, did_you_mean
+from tensordb.core.schema import Column
+from tensordb.formats.opening import Sources
+from tensordb.steps.picked import rows_text
+
+PathText = str | os.PathLike[str]
+SourceArgument = PathText | Iterable[PathText] | Mapping[str, PathText]
+SchemaArgument = str | Iterable[Column | str] | Mapping[str, str]
+Texts = str | Iterable[str]
+Rows = int | slice | range | str
+
+
+class SourceOptions(TypedDict, total=False):
+    """How to read sources: the command line's flags of the same names (`format` is ``--from``)."""
+
+    format: str | None
+    schema: SchemaArgument | None
+    by_position: bool
+    join: str
+    key_replace: Texts | Mapping[str, str]
+    files: Texts
+    only_shards: bool
+    engine: str
+    checksums: bool
+
+
+def texts(value: Any) -> tuple[str, ...]:
+    """None, one item or several, as text. A mapping gives ``NAME=VALUE`` items."""
+    if value is None:
+        return ()
+    if isinstance(value, Mapping):
+        return tuple(f"{name}={_text(item)}" for name, item in value.items())
+    single = isinstance(value, str | os.PathLike | Column)
+    return (_text(value),) if single else tuple(map(_text, value))
+
+
+def _text(item: Any) -> str:
+    if not isinstance(item, str | os.PathLike | Column):
+        raise UsageError(f"expected text or a path, not {item!r:.60}", cure="Check the arguments")
+    return os.fspath(item) if isinstance(item, os.PathLike) else str(item)
+
+
+def paths(value: PathText | Iterable[PathText]) -> list[Path]:
+    return list(map(Path, texts(value)))
+
+
+def sources_of(source: SourceArgument, options: Mapping[str, Any]) -> Sources:
+    refuse_unknown(options, SourceOptions.__annotations__)
+    listed = {name: texts(options.get(name)) for name in ("schema", "key_replace", "files")}
+    return Sources(texts(source), **{**options, **listed})
+
+
+def selection_of(
+    steps: Texts, columns: Texts | None, rows: Rows | None, seed: int, on_error: str
+) -> Selection:
+    names = None if columns is None else texts(columns)
+    return Selection(texts(steps), names, rows_text(rows), int(seed), on_error)
+
+
+def refuse_unknown(given: Iterable[str], known: Iterable[str]) -> None:
+    known = list(known)
+    for name in given:
+        if name not in known:
+            raise TypeError(
+                f"unexpected keyword argument {name!r}. {did_you_mean(name, known)}".strip()
+            )
+
+
+def at_least(least: int, **numbers: int | None) -> None:
+    for name, number in numbers.items():
+        if number is not None and (isinstance(number, bool | float) or number < least):
+            raise UsageError(f"{name} cannot be {number}", cure=f"Give a whole number from {least}")

@@ -1,0 +1,165 @@
+"""`tensordb.open`, and the dataset that it returns."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, overload
+
+import numpy as np
+
+from tensordb.api import arguments
+from tensordb.api.arguments import PathText, Rows, SourceArgument, SourceOptions, Texts
+from tensordb.core.arrays import Array, Indices
+from tensordb.core.batch import Batch, pick_rows
+from tensordb.core.errors import notify
+from tensordb.core.rows import Record, nest
+from tensordb.core.schema import Schema
+from tensordb.core.source import Source, View
+from tensordb.core.text import counted
+from tensordb.steps.batching import Batcher
+from tensordb.steps.counted import as_source
+from tensordb.steps.flow import Tally
+from tensordb.steps.picked import pick, require_end
+from tensordb.steps.recipe import Recipe
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+def open(
+    source: SourceArgument,
+    columns: Texts | None = None,
+    *,
+    rows: Rows | None = None,
+    steps: Texts = (),
+    seed: int = 0,
+    on_error: str = "stop",
+    plugins: PathText | Sequence[PathText] = (),
+    **options: Unpack[SourceOptions],
+) -> Dataset:
+    """Open a path, a glob, a list of those, or a dict of column names to paths.
+
+    The keywords are the command line's flags. Only headers are read, unless steps or
+    ``on_error="skip"`` drop or add rows, which takes one pass to count them.
+
+    >>> ds = tensordb.open("val.mindrecords", columns=["origin"])  # doctest: +SKIP
+    """
+    # Absolute, so that the dataset survives a change of folder, here or in a worker.
+    sources = arguments.sources_of(source, options).absolute()
+    selection = arguments.selection_of(steps, columns, rows, seed, on_error)
+    return Dataset.of(selection.recipe(sources, arguments.paths(plugins)))
+
+
+def report_losses(tally: Tally) -> None:
+    for reason, count in tally.dropped.items():
+        notify(f"dropped {counted(count, 'row')} {reason}")
+    for message in tally.skipped:
+        notify(f"skipped {message}")
+
+
+class _Result(View):
+    """What a recipe gives. It pickles as the recipe."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        super().__init__(recipe.source)
+        self._recipe = recipe
+        flow = recipe.counted_flow()
+        require_end(flow.base, "a dataset")
+        self.schema = flow.schema
+        self.hidden = flow.available.without(flow.columns)
+        self.sequential = flow.base.sequential
+
+    @cached_property
+    def _rows(self) -> Source:
+        return as_source(self._recipe.counted_flow(), None)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in self.__dict__.items() if name != "_rows"}
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
+        return self._rows.read(rows, columns)
+
+    def read_row(self, row: int, columns: Sequence[str]) -> dict[str, Any]:
+        return self._rows.read_row(row, columns)
+
+    def locate(self, row: int) -> str:
+        return self._rows.locate(row)
+
+
+class Dataset:
+    """Rows by number. Slices and index lists give lazy views; nothing is held in memory.
+
+    A dataset can be pickled, forked, and read from several threads.
+    """
+
+    def __init__(self, source: Source, skipped: Sequence[str] = ()) -> None:
+        self.source = source
+        self.skipped = list(skipped)
+        """A message for each row that ``on_error="skip"`` left out."""
+        self._length = len(source)
+
+    @classmethod
+    def of(cls, recipe: Recipe) -> Dataset:
+        untouched = (recipe.rows, recipe.columns) == (None, None)
+        if untouched and not (recipe.steps or recipe.skipping):
+            return cls(recipe.source)
+        source, tally = _Result(recipe), recipe.tally_of_counting()
+        report_losses(tally)
+        return cls(source, tally.skipped)
+
+    @property
+    def schema(self) -> Schema:
+        return self.source.schema
+
+    @property
+    def format(self) -> str:
+        return self.source.format
+
+    def __len__(self) -> int:
+        return self._length
+
+    @overload
+    def __getitem__(self, index: int) -> Record: ...
+    @overload
+    def __getitem__(self, index: slice | Sequence[int] | Array) -> Dataset: ...
+    def __getitem__(self, index: Any) -> Record | Dataset:
+        if not (isinstance(index, int | np.integer) and 0 <= index < self._length):
+            rows = index if isinstance(index, slice) else pick_rows(index, self._length)
+            if not isinstance(rows, int):
+                return Dataset(pick(self.source, rows))
+            index = rows
+        return nest(self.source.read_row(operator.index(index), self.source.schema.names))
+
+    def __iter__(self) -> Iterator[Record]:
+        for batch in Recipe(self.source).flow().batches():
+            yield from batch.to_rows()
+
+    def batches(self, batch_size: int, *, drop_last: bool = False) -> Iterator[Batch]:
+        """The rows in order, `batch_size` at a time."""
+        arguments.at_least(1, batch_size=batch_size)
+        batches = Batcher(Recipe(self.source).flow(), batch_size).batches(threads=0)
+        return (batch for batch in batches if len(batch) == batch_size or not drop_last)
+
+    def load(self) -> Batch:
+        """All rows, in memory."""
+        return Batch.concat([Batch.empty(self.schema), *Recipe(self.source).flow().batches()])
+
+    def to_torch(self, *, as_tuple: bool = False) -> Any:
+        """A map-style dataset for ``DataLoader``; `as_tuple` gives ``(image, label)`` rows."""
+        from tensordb.api.for_torch import TorchDataset
+
+        return TorchDataset(self.source, as_tuple)
+
+    def to_mindspore(self, **options: Any) -> Any:
+        """A ``GeneratorDataset``, which takes `options`. In order, unless ``shuffle=True``."""
+        from tensordb.api.for_mindspore import to_mindspore
+
+        return to_mindspore(self.source, options)
+
+    def __repr__(self) -> str:
+        return f"<Dataset: {self.format}, {counted(self._length, 'row')}, {self.schema}>"

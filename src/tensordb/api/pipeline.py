@@ -1,0 +1,176 @@
+"""Sources and steps as a value that can be saved, iterated, and resumed in mid-epoch."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tensordb.api import arguments
+from tensordb.api.arguments import PathText, Rows, SourceArgument, SourceOptions, Texts
+from tensordb.api.dataset import report_losses
+from tensordb.converters.pipeline_file import SavedJob
+from tensordb.core.batch import Batch
+from tensordb.core.errors import UsageError
+from tensordb.core.schema import Schema
+from tensordb.steps.batching import Batcher, Mark
+from tensordb.steps.flow import Tally
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+_STATE_VERSION = 1
+
+
+class Pipeline:
+    """Iterates `Batch`es, which `workers` threads prepare in the background.
+
+    What it yields depends on its sources, steps and seed alone, so iterating twice gives the same
+    twice. For new orders and random draws, use `epoch` or the ``repeat`` step.
+
+    >>> pipe = Pipeline(["a*.mindrecord"], ["shuffle(buffer=100)"], batch_size=8)  # doctest: +SKIP
+    """
+
+    def __init__(
+        self,
+        sources: SourceArgument,
+        steps: Texts = (),
+        batch_size: int | None = None,
+        workers: int | None = None,
+        seed: int = 0,
+        *,
+        columns: Texts | None = None,
+        rows: Rows | None = None,
+        on_error: str = "stop",
+        plugins: PathText | Sequence[PathText] = (),
+        **options: Unpack[SourceOptions],
+    ) -> None:
+        selection = arguments.selection_of(steps, columns, rows, seed, on_error)
+        job = SavedJob(arguments.sources_of(sources, options), selection, batch_size, workers)
+        self._open(job, plugins)
+
+    def _open(self, job: SavedJob, plugins: PathText | Sequence[PathText]) -> None:
+        arguments.at_least(1, batch_size=job.batch_size)
+        arguments.at_least(0, workers=job.workers)
+        self._job = job
+        sources = job.sources.absolute()
+        self.recipe = job.selection.recipe(sources, arguments.paths(plugins), job.workers)
+        self.schema: Schema = self.recipe.flow().schema
+        self.batch_size: int = job.batch_size or 1
+        self.workers: int = self.recipe.threads
+        self.seed: int = job.selection.seed
+        self.steps: tuple[str, ...] = job.selection.steps
+
+    def serialize(self, filename: PathText | None = None) -> str:
+        """The pipeline as JSON, also written to `filename`; relative paths count from that."""
+        return self._job.to_text() if filename is None else self._job.save(Path(filename))
+
+    @classmethod
+    def deserialize(
+        cls,
+        serialized_pipeline: str | bytes | None = None,
+        filename: PathText | None = None,
+        *,
+        batch_size: int | None = None,
+        workers: int | None = None,
+        plugins: PathText | Sequence[PathText] = (),
+    ) -> Pipeline:
+        """Load the text, or the file. `batch_size` and `workers` override the saved ones."""
+        if filename is None and serialized_pipeline is not None:
+            job = SavedJob.from_text(serialized_pipeline)
+        elif filename is not None and serialized_pipeline is None:
+            job = SavedJob.load(Path(filename))
+        else:
+            raise UsageError(
+                "deserialize takes exactly one of serialized_pipeline and filename",
+                cure="Give the text, or filename=",
+            )
+        pipeline = cls.__new__(cls)
+        pipeline._open(job.overridden(batch_size, workers), plugins)
+        return pipeline
+
+    def __iter__(self) -> PipelineIterator:
+        return self.epoch(0)
+
+    def epoch(self, number: int) -> PipelineIterator:
+        """The batches of one epoch: every row once, with that epoch's order and random draws."""
+        arguments.at_least(0, epoch=number)
+        return PipelineIterator(self, number)
+
+    def __repr__(self) -> str:
+        sources, steps = list(self._job.sources.patterns), list(self.steps)
+        return f"Pipeline({sources}, {steps}, batch_size={self.batch_size}, seed={self.seed})"
+
+
+class PipelineIterator(Iterator[Batch]):
+    """One pass over a pipeline. `skipped` and `dropped` tell of rows that it did not give."""
+
+    def __init__(self, pipeline: Pipeline, epoch: int) -> None:
+        self._pipeline = pipeline
+        self._start(epoch, None)
+
+    def _start(self, epoch: int, cursors: Sequence[Mark] | None) -> None:
+        pipeline, recipe = self._pipeline, self._pipeline.recipe
+        self._epoch, self._reported = epoch, False
+        self._batcher = Batcher(recipe.flow(epoch), pipeline.batch_size, recipe.bucket, cursors)
+        self._batches = self._batcher.batches(pipeline.workers)
+
+    def __next__(self) -> Batch:
+        try:
+            return next(self._batches)
+        except StopIteration:
+            if not self._reported:
+                self._reported = True
+                report_losses(self._tally())
+            raise
+        except BaseException:
+            self._start(self._epoch, self._batcher.cursors)  # Else a retry would look like the end.
+            raise
+
+    def close(self) -> None:
+        """Stop preparing batches."""
+        self._batches.close()
+
+    @property
+    def skipped(self) -> list[str]:
+        return self._tally().skipped
+
+    @property
+    def dropped(self) -> int:
+        return self._tally().dropped.total()
+
+    def state_dict(self) -> dict[str, Any]:
+        """The place after the last batch given, as a few JSON values."""
+        return {
+            "version": _STATE_VERSION,
+            "pipeline": self._identity(),
+            "epoch": self._epoch,
+            "cursors": [list(cursor) for cursor in self._batcher.cursors],
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from a saved place, with any number of workers."""
+        if (state.get("version"), state.get("pipeline")) != (_STATE_VERSION, self._identity()):
+            raise UsageError(
+                "this state is not from this pipeline: its rows, steps or seed differ",
+                cure="Load it into a pipeline that is built as that one was",
+            )
+        self.close()
+        self._start(state["epoch"], [(position, row) for position, row in state["cursors"]])
+
+    def _tally(self) -> Tally:
+        tally = self._pipeline.recipe.tally_of_counting()
+        tally.add(self._batcher.tally)
+        return tally
+
+    def _identity(self) -> str:
+        recipe = self._pipeline.recipe
+        facts = (
+            list(recipe.steps),
+            recipe.rows,
+            recipe.seed,
+            len(recipe.source),
+            recipe.source_starts,
+        )
+        return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]

@@ -1,0 +1,120 @@
+"""`tensordb.write` and the calls around it."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tensordb.api import arguments
+from tensordb.api.arguments import PathText, Rows, SchemaArgument, Texts
+from tensordb.api.dataset import Dataset, report_losses
+from tensordb.api.pipeline import Pipeline
+from tensordb.converters import publish
+from tensordb.converters.job import Execution, Output
+from tensordb.converters.meter import OnProgress
+from tensordb.converters.report import Report
+from tensordb.converters.run import run
+from tensordb.converters.samples import Sample
+from tensordb.core.batch import Batch
+from tensordb.core.errors import UsageError
+from tensordb.core.schema import Schema
+from tensordb.core.sink import WriteOptions
+from tensordb.formats.conform import conform
+from tensordb.formats.memory import BatchSource, RowsSource
+from tensordb.formats.opening import Opened
+from tensordb.formats.views import keyed_by_column
+from tensordb.steps.recipe import Recipe
+
+Data = Dataset | Pipeline | Batch | Mapping[str, Any] | Iterable[Any] | PathText
+
+
+def write(
+    data: Data,
+    path: PathText,
+    format: str | None = None,
+    *,
+    columns: Texts | None = None,
+    rows: Rows | None = None,
+    schema: SchemaArgument | None = None,
+    steps: Texts = (),
+    seed: int = 0,
+    on_error: str = "stop",
+    plugins: PathText | Sequence[PathText] = (),
+    progress: OnProgress | None = None,
+    **options: Any,
+) -> Report:
+    """Write a dataset, a pipeline's rows, a dict of arrays, or any iterable of rows.
+
+    `format` is as ``--to`` spells it, and otherwise comes from the name. The other keywords are
+    the command line's flags: `workers`, `overwrite`, `resume`, `dry_run`, `sync`, `read_back`,
+    `cluster`, `part`; `shards`, `key_format`, `compact`; `batch_size`, `last_batch`, `names`,
+    `first_index`, `folders`, `npy`, `expect`.
+
+    >>> tensordb.write({"image": x, "label": y}, "train_lmdb")  # doctest: +SKIP
+    """
+    execution, layout = split_options(options)
+    selection = arguments.selection_of(steps, columns, rows, seed, on_error)
+    recipe: Recipe
+    if isinstance(data, Pipeline):
+        if schema is not None or selection != type(selection)():
+            raise UsageError("a pipeline has its own steps and columns", cure="Give these to it")
+        recipe = data.recipe
+    else:
+        opened = _open(data, schema, Path(path), skipping=on_error == "skip")
+        recipe = selection.recipe(opened, arguments.paths(plugins), execution.workers)
+    report = run(recipe, Output(Path(path), format, layout), execution, progress)
+    report_losses(report.tally)
+    return report
+
+
+def split_options(options: Mapping[str, Any]) -> tuple[Execution, WriteOptions]:
+    running = {field.name for field in dataclasses.fields(Execution)}
+    arguments.refuse_unknown(options, [*running, *vars(WriteOptions())])
+    layout = {name: value for name, value in options.items() if name not in running}
+    if isinstance(layout.get("names"), str):
+        layout["names"] = {"": layout["names"]}
+    layout["expect"] = arguments.texts(layout.get("expect"))
+    execution = Execution(**{name: options[name] for name in running & options.keys()})
+    arguments.at_least(0, workers=execution.workers)
+    return execution, WriteOptions(**layout)
+
+
+def _open(data: Any, schema: SchemaArgument | None, path: Path, skipping: bool) -> Opened:
+    if isinstance(data, str | os.PathLike):
+        return arguments.sources_of(data, {"schema": schema}).absolute().open(skipping=skipping)
+    declared = schema if isinstance(schema, Schema) else Schema(arguments.texts(schema))
+    if isinstance(data, Mapping):
+        data = Batch(data)
+    elif hasattr(data, "__array__") and not isinstance(data, Dataset | Batch):
+        data = Batch({"data": data})
+    if isinstance(data, Dataset | Batch):
+        source = data.source if isinstance(data, Dataset) else BatchSource(data)
+        source.schema.select(declared.names)
+        return Opened(keyed_by_column(conform(source, declared)))
+    # Beside the output, where there has to be room for these rows anyway.
+    folder = next(
+        (f for f in path.absolute().parents if os.access(f, os.W_OK) and f.is_dir()), None
+    )
+    return Opened(keyed_by_column(RowsSource(data, declared, folder)))
+
+
+def sample(kind: str, count: int | None = None, seed: int = 0) -> Dataset:
+    """Seeded practice data: ``"classic"``, ``"llnet"`` or ``"sequences"``."""
+    arguments.at_least(0, count=count)
+    return Dataset(Sample(kind, count, seed))
+
+
+def finalize(path: PathText) -> Report | None:
+    """Publish an output whose slices were written with ``part=(I, N)``."""
+    return publish.finalize(Path(path))
+
+
+def clean(path: PathText) -> list[Path]:
+    """Remove what stopped jobs left of the output `path`, or of those in that folder."""
+    found = publish.leftovers(Path(path))
+    for staging in found:
+        publish.clean(staging)
+    return [staging.path for staging in found]

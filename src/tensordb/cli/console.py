@@ -1,0 +1,102 @@
+"""Results go to stdout; progress and messages to stderr. No control code in data gets through."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, TextIO
+
+import click
+
+from tensordb.core.text import counted, printable
+
+if TYPE_CHECKING:
+    from tensordb.steps.flow import Tally
+
+QUIET = "tensordb.quiet"
+
+
+def is_quiet() -> bool:
+    context = click.get_current_context(silent=True)
+    return context is not None and bool(context.meta.get(QUIET))
+
+
+def say(text: str = "") -> None:
+    """A result."""
+    _write(sys.stdout, text)
+
+
+def say_json(value: Any) -> None:
+    say(json.dumps(value, indent=2, allow_nan=False))
+
+
+def note(text: str) -> None:
+    if not is_quiet():
+        complain(f"note: {text}")
+
+
+def complain(text: str) -> None:
+    """A message that even ``--quiet`` does not hide."""
+    _write(sys.stderr, text)
+
+
+def tell_losses(tally: Tally) -> None:
+    for reason, count in tally.dropped.items():
+        complain(f"dropped {counted(count, 'row')} {reason}")
+    for message in tally.skipped:
+        complain(f"skipped {message}")
+    if tally.skipped:
+        complain(f"{counted(len(tally.skipped), 'row')} skipped")
+
+
+def table(rows: Sequence[Sequence[str]], indent: str = "", right: Sequence[int] = ()) -> str:
+    """Aligned columns; those at the positions in `right` are aligned to the right."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+
+    def padded(position: int, cell: str) -> str:
+        room = " " * (widths[position] - _width(cell))
+        return room + cell if position in right else cell + room
+
+    lines = ("  ".join(padded(*entry) for entry in enumerate(row)) for row in cells)
+    return "\n".join((indent + line).rstrip() for line in lines)
+
+
+@contextmanager
+def progress_bar(unit: str = "row") -> Iterator[Callable[[int, int], None] | None]:
+    """A function of (done, total) that draws on a terminal, or None if there is none."""
+    if is_quiet() or not sys.stderr.isatty():
+        yield None
+        return
+    from tqdm import tqdm
+
+    tqdm.monitor_interval = 0  # Its thread could hold a lock at the moment that a worker is forked.
+    bar: Any = None
+
+    def show(done: int, total: int) -> None:
+        nonlocal bar
+        if bar is None:
+            bar = tqdm(total=total, initial=done, unit=f" {unit}s", leave=False, dynamic_ncols=True)
+        bar.update(done - bar.n)
+
+    try:
+        yield show
+    finally:
+        if bar is not None:
+            bar.close()
+
+
+def _write(stream: TextIO, text: str) -> None:
+    safe = "\n".join(map(printable, text.split("\n")))
+    encoding = stream.encoding or "utf-8"
+    stream.write(safe.encode(encoding, "backslashreplace").decode(encoding) + "\n")
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from unicodedata import combining, east_asian_width
+
+    return sum(0 if combining(char) else 1 + (east_asian_width(char) in "WF") for char in text)

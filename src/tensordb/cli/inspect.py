@@ -1,0 +1,61 @@
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from tensordb.cli import console, options
+from tensordb.cli.command import tensordb_command
+from tensordb.core.text import listed, size_text
+
+if TYPE_CHECKING:
+    from tensordb.reports.overview import Overview
+
+
+@tensordb_command("inspect", "tensordb inspect train_lmdb")
+@options.sources
+@options.reading
+@options.as_json
+def command(as_json: bool, **flags: Any) -> None:
+    """Show the format, rows, columns and files. Reads headers, not the whole set."""
+    from tensordb.cli.reading import recipe_of
+    from tensordb.reports.overview import overview
+
+    recipe = recipe_of(flags)
+    found = overview(recipe)
+    console.tell_losses(recipe.tally_of_counting())
+    if as_json:
+        console.say_json(found.to_json())
+    else:
+        console.say(f"{listed(flags['patterns'], 3)}\n{_facts(found)}\n\n{_columns(found)}")
+
+
+def _facts(found: Overview) -> str:
+    facts = [
+        ("format", found.format),
+        ("rows", "endless" if found.rows is None else f"{found.rows:,}"),
+        ("size", size_text(found.bytes)),
+        ("files", f"{found.files:,}"),
+        *((key.replace("_", " "), _plain(value)) for key, value in found.details.items()),
+    ]
+    return console.table(facts, "  ")
+
+
+def _plain(value: Any) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, list):
+        return listed(value, 6) or "none"
+    return f"{value:,}" if isinstance(value, int) else str(value)
+
+
+def _columns(found: Overview) -> str:
+    lines = [("column", "dtype", "shape", "")]
+    for column in found.schema:
+        first = found.first_shapes.get(column.name)
+        remarks = [
+            f"row 0 is {first}" if first else "",
+            "optional" if column.optional else "",
+            "" if column.fields is None else f"of {column.fields}",
+        ]
+        shape = str(list(column.shape)) if column.shape else "scalar"
+        lines.append((column.name, column.dtype, shape, ", ".join(filter(None, remarks))))
+    return console.table(lines, "  ")

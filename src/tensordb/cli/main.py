@@ -1,0 +1,77 @@
+"""The `tensordb` command. Commands are imported when called, so that `--help` starts at once."""
+
+from __future__ import annotations
+
+import importlib
+import os
+
+import click
+
+from tensordb import __version__
+
+SECTIONS = {
+    "Write": {
+        "create": "Pack rows into an LMDB database.",
+        "export-bin": "Write .bin input files for Ascend 310 inference.",
+        "convert": "Convert any format into any other.",
+        "run": "Run a saved pipeline.",
+        "sample": "Write seeded practice data.",
+        "finalize": "Publish an output that --part jobs wrote.",
+        "clean": "Remove what stopped jobs left behind.",
+    },
+    "Look": {
+        "inspect": "Show the format, rows, columns and files.",
+        "dump": "Show records.",
+        "steps": "List the steps and their arguments.",
+    },
+}
+COMMANDS = {name: summary for section in SECTIONS.values() for name, summary in section.items()}
+
+_EXAMPLE = """\b
+Example:
+  tensordb export-bin val.mindrecords -c noise_darkened,origin -o val"""
+
+
+class LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module = importlib.import_module(f"{__package__}.{cmd_name.replace('-', '_')}")
+        command: click.Command = module.command
+        return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in COMMANDS and not ctx.resilient_parsing:
+            from tensordb.core.errors import did_you_mean
+
+            ctx.fail(f"There is no command {args[0]!r}. {did_you_mean(args[0], COMMANDS)}")
+        return super().resolve_command(ctx, args)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, COMMANDS))
+        for title, commands in SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), text) for name, text in commands.items()])
+
+
+@click.group(
+    "tensordb",
+    cls=LazyGroup,
+    epilog=_EXAMPLE,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(__version__, "--version", message="tensordb %(version)s")
+@click.option("--debug", is_flag=True, help="Show a traceback with any error.")
+def group(debug: bool) -> None:
+    """Convert, pack and inspect tensor datasets: MindRecord, LMDB, Ascend .bin and more."""
+
+
+def main() -> None:
+    # No linear algebra happens here. Its threads would only slow the start and complicate forking.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    group(prog_name="tensordb")

@@ -1,0 +1,64 @@
+"""Telling whether two runs are the same job."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import json
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from tensordb.core.sink import WriteOptions
+from tensordb.formats.files import opened
+from tensordb.steps.recipe import Recipe
+
+_SAMPLED_FILES = 16
+_SAMPLED_BYTES = 1 << 16
+
+
+@dataclass(frozen=True)
+class Identity:
+    options: str
+    """A hash of everything that the user chose."""
+    contents: str
+    """A hash of the sources' sizes and of samples of their bytes, which survives a copy."""
+    times: str
+    """A hash of when the sources were changed, which notices what samples would miss."""
+    newest: int
+
+    @property
+    def fingerprint(self) -> str:
+        """What an output stores: it holds no time and no path."""
+        return self.options + self.contents
+
+
+def identify(recipe: Recipe, format: str, options: WriteOptions) -> Identity:
+    chosen = [
+        format,
+        dataclasses.asdict(options),
+        recipe.source.schema.to_json(),
+        [list(recipe.steps), recipe.columns, recipe.rows, recipe.seed, recipe.skipping],
+        [hashlib.sha256(plugin.read_bytes()).hexdigest() for plugin in recipe.plugins],
+        recipe.source.details().get("dialect"),
+    ]
+    contents, times, newest = hashlib.sha256(b"%d" % len(recipe.source)), hashlib.sha256(), 0
+    for number, path in enumerate(recipe.source.anchors()):
+        with suppress(OSError):  # A file that is gone is a bad row, for the job to meet.
+            status = os.stat(path)
+            contents.update(b" %d" % status.st_size)
+            times.update(b" %d %s" % (status.st_mtime_ns, os.fsencode(path.name)))
+            newest = max(newest, status.st_mtime_ns)
+            if number < _SAMPLED_FILES:
+                contents.update(_sample(path, status.st_size))
+    described = hashlib.sha256(json.dumps(chosen, sort_keys=True).encode())
+    return Identity(
+        described.hexdigest()[:16], contents.hexdigest()[:16], times.hexdigest(), newest
+    )
+
+
+def _sample(path: Path, size: int) -> bytes:
+    with opened(path) as descriptor:
+        starts = {0, size // 2, max(size - _SAMPLED_BYTES, 0)}
+        return b"".join(os.pread(descriptor, _SAMPLED_BYTES, start) for start in sorted(starts))

@@ -1,0 +1,124 @@
+"""Writing one part, and the receipt that lets anyone carry on with it."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
+from itertools import takewhile
+
+from tensordb.converters.plan import Plan
+from tensordb.converters.staging import Staging, read_json, write_json
+from tensordb.core.batch import Batch
+from tensordb.core.errors import RecordError, SchemaError
+from tensordb.core.sink import Part, Progress, Writer
+from tensordb.steps.flow import Chunk, Runner, Tally
+
+_CHECKPOINT_SECONDS = 0.25
+
+
+@dataclass
+class Receipt:
+    """The first `positions` of a part gave `rows` rows, all of which the writer has `saved`."""
+
+    positions: int = 0
+    rows: int = 0
+    tally: Tally = field(default_factory=Tally)
+    saved: Progress | None = None
+    done: bool = False
+
+    @classmethod
+    def load(cls, staging: Staging, part: Part) -> Receipt:
+        fields = read_json(staging.receipts / f"{part.number}.json")
+        if fields is None:
+            return cls()
+        tally = Tally(fields["skipped"], Counter(fields["dropped"]))
+        saved = Progress(**fields["saved"])
+        return cls(fields["positions"], fields["rows"], tally, saved, fields["done"])
+
+    def store(self, staging: Staging, part: Part) -> None:
+        assert self.saved is not None
+        fields = {"positions": self.positions, "rows": self.rows, "done": self.done}
+        fields |= {"saved": asdict(self.saved), **vars(self.tally)}
+        write_json(staging.receipts / f"{part.number}.json", fields)
+
+    def count(self, chunk: Chunk) -> None:
+        self.positions += len(chunk.span)
+        self.rows += chunk.rows
+        self.tally.add(chunk.tally)
+
+
+def encode_span(plan: Plan, span: range, held: int = 0) -> Chunk:
+    """Run a span and encode its rows, less the first few that the writer already `held`."""
+    chunk = plan.flow.run(span)
+    batch, chunk.payload = chunk.payload.take(slice(held, None)), None
+    try:
+        chunk.payload = plan.sink.encode(batch) if len(batch) else None
+    except RecordError as error:
+        raise _unfit_row(plan, batch) or error from None
+    return chunk
+
+
+def write_part(
+    plan: Plan,
+    staging: Staging,
+    part: Part,
+    runner: Runner | None = None,
+    advance: Callable[[int], None] = lambda positions: None,
+) -> None:
+    """Safe to call twice, even at once: the second call waits, and finds nothing left to do."""
+    with staging.turn(f"receipts/{part.number}"):
+        receipt = Receipt.load(staging, part)
+        if receipt.done:
+            return
+        with closing(plan.sink.open_part(staging.stage, part, receipt.saved)) as writer:
+            unsaved: deque[Chunk] = deque()
+            due = time.monotonic() + _CHECKPOINT_SECONDS
+            runner = runner or partial(map, partial(encode_span, plan))
+            for chunk in _chunks_after(plan, part, receipt, writer, runner):
+                if chunk.payload is not None:
+                    writer.write(chunk.payload)
+                unsaved.append(replace(chunk, payload=None))
+                advance(chunk.span.stop - part.start)
+                if time.monotonic() > due and (saved := writer.checkpoint()) is not None:
+                    while unsaved and receipt.rows + unsaved[0].rows <= saved.rows:
+                        receipt.count(unsaved.popleft())
+                    receipt.saved = saved
+                    receipt.store(staging, part)
+                    due = time.monotonic() + _CHECKPOINT_SECONDS
+            for chunk in unsaved:
+                receipt.count(chunk)
+            receipt.saved, receipt.done = Progress(receipt.rows, writer.finish()), True
+        receipt.store(staging, part)
+
+
+def _chunks_after(
+    plan: Plan, part: Part, receipt: Receipt, writer: Writer, runner: Runner
+) -> Iterator[Chunk]:
+    if plan.flow.length is not None:
+        receipt.positions = receipt.rows = writer.rows
+    positions, held = plan.positions(part)[receipt.positions :], writer.rows - receipt.rows
+
+    def catch_up(spans: Iterable[range]) -> Iterator[Chunk]:
+        """Where rows and positions differ, the way to the writer's last row is walked again."""
+        nonlocal positions, held
+        for span in takewhile(lambda _: held > 0, spans):
+            chunk = encode_span(plan, span, held)
+            positions, held = positions[len(span) :], held - chunk.rows
+            yield chunk
+
+    yield from plan.flow.chunks(positions, catch_up)
+    yield from plan.flow.chunks(positions, runner)
+
+
+def _unfit_row(plan: Plan, batch: Batch) -> SchemaError | None:
+    for index in range(len(batch)):
+        try:
+            plan.sink.encode(batch.take(slice(index, index + 1)))
+        except RecordError as error:
+            unfit = SchemaError(error.cause, place=error.place, cure=error.cure)
+            return unfit.at(batch.place_of(index))
+    return None

@@ -1,0 +1,106 @@
+"""From a recipe and an output to the parts that workers can write."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tensordb.converters.fingerprint import Identity, identify
+from tensordb.converters.job import Execution, Output
+from tensordb.converters.target import Target, check_options
+from tensordb.core.arrays import Indices
+from tensordb.core.errors import SchemaError, UsageError
+from tensordb.core.sink import Content, Part, Sink
+from tensordb.formats.table import format_for_output, parse_format
+from tensordb.steps.flow import Flow
+from tensordb.steps.picked import pick, require_end
+from tensordb.steps.recipe import Recipe
+
+
+@dataclass
+class Plan:
+    """All that a worker needs. It pickles small: paths, text and counts, but no data."""
+
+    recipe: Recipe
+    path: Path
+    target: Target
+    identity: Identity
+    counted: bool
+    order: Indices | None = None
+    """The rows sorted by bucket, for an export of buckets."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+    @cached_property
+    def sink(self) -> Sink:
+        return self.target.sink(self.path)
+
+    @cached_property
+    def parts(self) -> list[Part]:
+        return self.sink.plan()
+
+    @cached_property
+    def flow(self) -> Flow:
+        flow = self.recipe.counted_flow() if self.counted else self.recipe.flow()
+        if self.order is not None:
+            flow = replace(flow, base=pick(flow.base, self.order))
+        content = self.target.content
+        return flow.selecting([*content.schema.names, *content.carried.names])
+
+    def positions(self, part: Part) -> range:
+        return range(part.start, len(self.flow.base) if part.stop is None else part.stop)
+
+
+def make_plan(recipe: Recipe, output: Output, execution: Execution) -> Plan:
+    """Every mistake that can be known before data moves is raised here. No file is touched."""
+    path = output.path
+    if path.name in ("", ".."):
+        path = Path(os.path.abspath(path))
+    format, dialect = (
+        parse_format(output.format) if output.format else (format_for_output(path), None)
+    )
+    options = replace(output.options, dialect=dialect or output.options.dialect)
+    check_options(format.name, format.sink, options)
+    flow = recipe.flow()
+    require_end(flow.base, "writing")
+    if not len(flow.schema):
+        raise SchemaError("there is no column to write", place=recipe.source.path, cure="Keep one")
+    spread = execution.cluster is not None or execution.part is not None
+    if spread and format.name == "lmdb" and options.shards is None:
+        raise UsageError(
+            "an LMDB has one writer, so it cannot be spread over machines",
+            place=path,
+            cure="Add --shards N, for a folder of N databases that opens as one",
+        )
+    bucket = recipe.bucket if format.name == "bin" else None
+    counted = spread or options.shards is not None or bucket is not None
+    identity = identify(recipe, format.name, options)
+    carried = (n for n in format.sink.carries if n in flow.available and n not in flow.columns)
+    content = Content(
+        flow.schema,
+        recipe.counted_flow().length if counted else flow.length,
+        flow.base.has_keys,
+        identity.fingerprint,
+        flow.available.select(carried),
+    )
+    plan = Plan(recipe, path, Target(format.name, content, options), identity, counted)
+    if bucket is not None:
+        lengths = recipe.counted_flow().selecting([bucket.length.name]).batches(recipe.threads)
+        buckets = np.concatenate([np.empty(0, np.int64), *map(bucket.buckets_of, lengths)])
+        sizes = np.bincount(buckets, minlength=len(bucket.bounds)).tolist()
+        every = tuple(zip(bucket.bounds, bucket.batch_sizes, sizes, strict=True))
+        plan.target = replace(plan.target, buckets=tuple(b for b in every if b[2]) or every[:1])
+        plan.order = np.argsort(buckets, kind="stable")
+    if execution.read_back and not plan.sink.reads_back:
+        raise UsageError(
+            f"this {format.name} output does not open as the rows that went in",
+            place="--read-back",
+            cure="Leave it out, and look at the result with tensordb verify",
+        )
+    return plan

@@ -1,0 +1,120 @@
+"""Worker processes that cannot hang the job or outlive it.
+
+The standard pools share one pipe for results, so a worker that is killed in mid-message leaves
+the parent waiting for ever. Here each worker has its own, and its death is that pipe's end.
+"""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
+from typing import Any
+
+from tensordb.core.errors import TensorDBError, WorkerError
+
+# A forked worker starts at once, with the plan and the user's steps in it, but is safe only here.
+START_METHOD = "fork" if sys.platform == "linux" else "spawn"
+_TICK_SECONDS = 0.2
+
+
+class Pool:
+    def __init__(self, function: Callable[[Any], Any], workers: int) -> None:
+        self._function, self._size = function, workers
+        self._workers: dict[Connection, BaseProcess] = {}
+
+    def close(self) -> None:
+        for process in self._workers.values():
+            process.kill()
+        for connection, process in self._workers.items():
+            process.join()
+            connection.close()
+
+    def map(self, items: Iterable[Any], tick: Callable[[], None] = lambda: None) -> Iterator[Any]:
+        """Results, and errors, in the order of `items`, with a bounded number in hand."""
+        numbered = enumerate(items)
+        busy: dict[Connection, int] = {}
+        finished: dict[int, tuple[bool, Any]] = {}
+        turn = 0
+        while True:
+            while len(busy) < self._size and len(finished) <= self._size:
+                if (task := next(numbered, None)) is None:
+                    break
+                connection = (
+                    next((c for c in self._workers if c not in busy), None) or self._start()
+                )
+                self._talk(connection, connection.send, task[1])
+                busy[connection] = task[0]
+            if turn in finished:
+                failed, result = finished.pop(turn)
+                if failed:
+                    raise result
+                turn += 1
+                yield result
+            elif not busy:
+                return
+            for ready in wait(list(busy), 0 if turn in finished or not busy else _TICK_SECONDS):
+                assert isinstance(ready, Connection)
+                finished[busy.pop(ready)] = self._talk(ready, ready.recv)
+            tick()
+
+    def _start(self) -> Connection:
+        context: Any = multiprocessing.get_context(START_METHOD)
+        ours: Connection
+        ours, theirs = context.Pipe()
+        process = context.Process(target=_serve, args=(self._function, theirs), daemon=True)
+        # Until the child has its own handlers, a signal would run the parent's there.
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
+        try:
+            process.start()
+            self._workers[ours] = process
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, before)
+        theirs.close()
+        return ours
+
+    def _talk(self, connection: Connection, action: Callable[..., Any], *message: Any) -> Any:
+        try:
+            return action(*message)
+        except (EOFError, OSError):
+            process = self._workers[connection]
+            process.join(1)
+            code = process.exitcode or 0
+            how = (
+                f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
+            )
+            raise WorkerError(
+                f"a worker died: it {how}",
+                cure="If memory ran out, use fewer --workers; --resume carries on from here",
+            ) from None
+
+
+def _serve(function: Callable[[Any], Any], connection: Connection) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides what Ctrl-C means.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT, signal.SIGTERM})
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    with suppress(EOFError, BrokenPipeError):
+        while True:
+            item = connection.recv()
+            try:
+                outcome = False, function(item)
+            except (TensorDBError, OSError, MemoryError) as error:
+                outcome = True, error
+            except Exception:
+                outcome = True, RuntimeError(f"in a worker:\n{traceback.format_exc()}")
+            connection.send(outcome)
+
+
+def _exit_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)

@@ -1,0 +1,119 @@
+"""The end of a job: making the parts one output, or clearing them away."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from tensordb.converters import guards
+from tensordb.converters.parts import Receipt
+from tensordb.converters.report import Report
+from tensordb.converters.staging import Staging
+from tensordb.converters.target import Target
+from tensordb.core.errors import OutputError, notify
+from tensordb.core.sink import Sink
+from tensordb.core.text import listed
+from tensordb.formats.discovery import STAGE_SUFFIX
+from tensordb.steps.flow import Tally
+
+
+def publish(
+    target: Target, sink: Sink, staging: Staging, check: Callable[[str], None] | None = None
+) -> Report:
+    """Commit and publish. `check` gets the staged dataset's name, and may stop it by raising."""
+    job = staging.job()
+    assert job is not None
+    receipts = [Receipt.load(staging, part) for part in sink.plan()]
+    if missing := [number for number, receipt in enumerate(receipts) if not receipt.done]:
+        raise _unfinished(sink.path, missing, job["slices"])
+    parts = [receipt.saved for receipt in receipts if receipt.saved is not None]
+    names = sink.commit(staging.stage, parts)
+    if check is not None:
+        check(names[-1])
+    tally = Tally(job["tally"]["skipped"], Counter(job["tally"]["dropped"]))
+    for receipt in receipts:
+        tally.add(receipt.tally)
+    details = {"rows": sum(part.rows for part in parts), **sink.summary(parts)}
+    if not {"files", "bytes"} <= details.keys():
+        sizes = list(_file_sizes(staging.stage.out))
+        details = {"files": len(sizes), "bytes": sum(sizes), **details}
+    old = guards.check_replaceable(sink, job["overwrite"])
+    staging.publish(old, names, sync=job["sync"] or sink.synced)
+    counts = [details.pop(key) for key in ("rows", "files", "bytes")]
+    schema = target.content.schema
+    return Report(
+        sink.path, target.format, schema, "written", *counts, tally=tally, details=details
+    )
+
+
+def finalize(path: Path) -> Report | None:
+    """Publish an output that ``--part`` jobs wrote. None if only its last renames were left."""
+    began = time.perf_counter()
+    staging = Staging.left_at(path)
+    if staging is None:
+        raise _nothing_staged(path)
+    with guards.writing(path), staging.claimed():
+        job, report = staging.job(), None
+        if staging.is_publishing:
+            staging.finish_publishing()
+        elif job is None:
+            raise _nothing_staged(path)
+        else:
+            target = Target.from_json(job["target"])
+            report = publish(target, target.sink(path), staging)
+            report.seconds = time.perf_counter() - began
+        staging.remove()
+    return report
+
+
+def leftovers(path: Path) -> list[Staging]:
+    """The stagings of the output `path`, and of any outputs in it if it is a folder."""
+    found = [Staging.left_at(path)]
+    if path.is_dir():
+        names = (
+            entry.name[1:].removesuffix(STAGE_SUFFIX) for entry in path.glob(f".?*{STAGE_SUFFIX}")
+        )
+        found += [Staging(path / name, path) for name in sorted(names)]
+        found += [
+            Staging(home.parent, home.parent) for home in sorted(path.glob(f"*/{STAGE_SUFFIX}"))
+        ]
+    return list(filter(None, found))
+
+
+def clean(staging: Staging) -> None:
+    """Remove what a stopped job left. An output that was already whole is published instead."""
+    with guards.writing(staging.path), staging.claimed():
+        if staging.is_publishing:
+            staging.finish_publishing()
+            notify(f"{staging.path}: it was whole, so it is now published")
+        staging.remove()
+    if staging.root == staging.path and not os.listdir(staging.root) and staging.root.name:
+        staging.root.rmdir()
+
+
+def _file_sizes(top: Path) -> Iterator[int]:
+    for folder, _, names in os.walk(top):
+        yield from (os.path.getsize(os.path.join(folder, name)) for name in names)
+
+
+def _unfinished(path: Path, missing: list[int], slices: int | None) -> OutputError:
+    if slices is None:
+        return OutputError("its job did not end", place=path, cure="Run it again with --resume")
+    wanted = [f"{index}/{slices}" for index in sorted({number % slices for number in missing})]
+    return OutputError(
+        f"these parts are missing: {listed(wanted, 100)}",
+        place=path,
+        cure=f"Run the job with --part {wanted[0]}{' and so on' if wanted[1:] else ''} first",
+    )
+
+
+def _nothing_staged(path: Path) -> OutputError:
+    return OutputError(
+        "there is no unfinished output to finalize"
+        + (": it is published" if path.exists() else ""),
+        place=path,
+        cure="Give the path that the --part jobs had as their -o",
+    )

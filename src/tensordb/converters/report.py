@@ -1,0 +1,47 @@
+"""What a job has to say for itself."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tensordb.core.schema import Schema
+from tensordb.steps.flow import Tally
+
+
+@dataclass
+class Report:
+    path: Path
+    format: str
+    schema: Schema
+    status: str
+    """``written``, ``planned`` (a dry run), ``finished before`` or ``slice written``."""
+    rows: int | None
+    files: int = 0
+    bytes: int = 0
+    seconds: float = 0.0
+    tally: Tally = field(default_factory=Tally)
+    details: dict[str, Any] = field(default_factory=dict)
+    """What only this format or status has, such as an export's ``inputs``."""
+
+    @property
+    def skipped(self) -> list[str]:
+        return self.tally.skipped
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "path": os.fspath(self.path),
+            "format": self.format,
+            "status": self.status,
+            "rows": self.rows,
+            "files": self.files,
+            "bytes": self.bytes,
+            "seconds": round(self.seconds, 3),
+            "columns": self.schema.to_json(),
+            "skipped": len(self.skipped),
+            "skipped_rows": self.skipped,
+            "dropped": dict(self.tally.dropped),
+            **self.details,
+        }

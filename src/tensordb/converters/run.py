@@ -1,0 +1,213 @@
+"""A job from start to end: check, stage, write the parts, commit, publish."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+from tensordb.converters import guards
+from tensordb.converters.job import Execution, Output
+from tensordb.converters.local import write_locally
+from tensordb.converters.meter import Meter, OnProgress
+from tensordb.converters.parts import Receipt
+from tensordb.converters.plan import Plan, make_plan
+from tensordb.converters.publish import publish
+from tensordb.converters.report import Report
+from tensordb.converters.staging import Staging
+from tensordb.core.errors import OutputError, UsageError, WorkerError, notify
+from tensordb.core.sink import Part
+from tensordb.formats.opening import Sources
+from tensordb.steps.recipe import Recipe
+
+
+def run(
+    recipe: Recipe, output: Output, execution: Execution, progress: OnProgress | None = None
+) -> Report:
+    began = time.perf_counter()
+    _check(recipe, execution)
+    if execution.cluster is not None:
+        output = Output(output.path.absolute(), output.format, output.options)
+    plan = make_plan(recipe, output, execution)
+    with guards.writing(plan.path):
+        report = _dry_run(plan, execution) if execution.dry_run else _run(plan, execution, progress)
+    report.seconds = time.perf_counter() - began
+    return report
+
+
+def _check(recipe: Recipe, execution: Execution) -> None:
+    if execution.part is not None:
+        index, count = execution.part
+        if not 0 <= index < count:
+            raise UsageError(f"there is no part {index} of {count}", cure="Count from 0, as in 0/4")
+        if execution.cluster is not None or execution.read_back:
+            raise UsageError(
+                "--part goes with neither --cluster nor --read-back",
+                cure="Leave one out; tensordb diff checks a finalized output",
+            )
+    if recipe.source.format == "python" and (execution.resume or execution.part):
+        raise UsageError(
+            "data in memory cannot be told from other data, so its job cannot be continued",
+            cure="Leave out resume and part, or write from files",
+        )
+
+
+def _dry_run(plan: Plan, execution: Execution) -> Report:
+    if execution.resume and _is_finished(plan):
+        return _finished_before(plan)
+    _check_output(plan, execution)
+    guards.check_room(plan.sink)
+    size, files = plan.sink.footprint()
+    return _report(plan, "planned", plan.target.content.rows, files=files, bytes=size)
+
+
+def _run(plan: Plan, execution: Execution, progress: OnProgress | None) -> Report:
+    staging = Staging(plan.path, plan.sink.root_of(plan.path))
+    if not staging.home.exists():
+        # So that a refusal, or a job with nothing to do, needs no right to write.
+        if execution.resume and _is_finished(plan):
+            return _finished_before(plan)
+        _check_output(plan, execution)
+    with staging.claimed(shared=execution.part is not None):
+        with staging.turn("setup"), _tidying(staging, keep=lambda _: staging.job() is not None):
+            if not _set_up(plan, staging, execution):
+                staging.remove()
+                return _finished_before(plan)
+        keeps = execution.resume or execution.part is not None
+        with _tidying(staging, keep=lambda error: keeps or _can_be_resumed(plan, error)):
+            index, count = execution.part or (0, 1)
+            parts = plan.parts[index::count]
+            _write(plan, staging, parts, execution, progress)
+            if execution.part is not None:
+                return _slice_report(plan, staging, parts)
+            check = partial(_read_back, plan, staging, execution) if execution.read_back else None
+            report = publish(plan.target, plan.sink, staging, check)
+        staging.remove()
+        return report
+
+
+def _set_up(plan: Plan, staging: Staging, execution: Execution) -> bool:
+    """Get the staging ready for parts. False if there is nothing left to do."""
+    if staging.is_publishing:
+        staging.finish_publishing()
+        notify(f"{plan.path}: finished publishing the output of an earlier job that was stopped")
+    earlier = staging.job()
+    if earlier is None and execution.resume and _is_finished(plan):
+        return False
+    continues = earlier is not None and (execution.resume or execution.part is not None)
+    if earlier is not None and continues:
+        _check_same_job(plan, earlier)
+    _check_output(plan, execution)
+    if not continues:
+        if earlier is not None:
+            notify(
+                f"{plan.path}: discarding an unfinished job's leftovers; --resume would use them"
+            )
+        staging.begin(
+            {
+                "identity": asdict(plan.identity),
+                "target": plan.target.to_json(),
+                "overwrite": execution.overwrite,
+                "sync": execution.sync,
+                "slices": execution.part[1] if execution.part else None,
+                "tally": vars(plan.recipe.tally_of_counting()),
+            }
+        )
+        with _tidying(staging, keep=lambda _: False):
+            guards.check_room(plan.sink)
+    elif earlier is not None:
+        staging.amend({"overwrite": execution.overwrite, "sync": execution.sync})
+    plan.sink.prepare(staging.stage)
+    return True
+
+
+def _write(
+    plan: Plan,
+    staging: Staging,
+    parts: Sequence[Part],
+    execution: Execution,
+    progress: OnProgress | None,
+) -> None:
+    meter = Meter(plan, staging, parts, progress)
+    meter.poll()
+    parts = [part for part in parts if not Receipt.load(staging, part).done]
+    if execution.cluster is None:
+        write_locally(plan, staging, parts, execution.cores, meter)
+        return
+    from tensordb.converters.cluster import connected, write_on_cluster
+
+    with connected(execution.cluster, execution.cores) as client:
+        write_on_cluster(client, plan, staging, parts, meter)
+
+
+def _read_back(plan: Plan, staging: Staging, execution: Execution, marker: str) -> None:
+    from tensordb.converters.read_back import read_back
+
+    read_back(plan, staging, marker, execution.cores)
+
+
+@contextmanager
+def _tidying(staging: Staging, keep: Callable[[BaseException], bool]) -> Iterator[None]:
+    """After a failure, leave nothing behind but what another run can use."""
+    try:
+        yield
+    except BaseException as error:
+        if staging.home.exists() and not (staging.is_publishing or keep(error)):
+            staging.remove()
+        raise
+
+
+def _can_be_resumed(plan: Plan, error: BaseException) -> bool:
+    stopped = isinstance(error, KeyboardInterrupt | WorkerError)
+    return stopped and plan.recipe.source.format != "python"
+
+
+def _check_output(plan: Plan, execution: Execution) -> None:
+    guards.check_not_a_source(plan.sink, plan.recipe.source)
+    if execution.resume and not execution.overwrite and plan.sink.stored_fingerprint():
+        raise OutputError(
+            "it was finished by another job: the sources or the options have changed since",
+            place=plan.path,
+            cure="Add --overwrite to replace it, or choose another output",
+        )
+    guards.check_replaceable(plan.sink, execution.overwrite)
+
+
+def _check_same_job(plan: Plan, earlier: dict[str, Any]) -> None:
+    now, then = asdict(plan.identity), earlier["identity"]
+    if now != then or earlier["target"]["content"]["rows"] != plan.target.content.rows:
+        same_sources = all(now[key] == then[key] for key in ("contents", "times"))
+        raise OutputError(
+            f"cannot carry on: the {'options' if same_sources else 'sources'} have changed "
+            "since the unfinished job began",
+            place=plan.path,
+            cure=f"Run it as it was, or start again after: tensordb clean {plan.path}",
+        )
+
+
+def _is_finished(plan: Plan) -> bool:
+    if plan.sink.stored_fingerprint() != plan.identity.fingerprint:
+        return False
+    # The fingerprint only samples the sources, so one newer than the output counts as changed.
+    return plan.identity.newest <= max(os.stat(path).st_mtime_ns for path in plan.sink.existing())
+
+
+def _finished_before(plan: Plan) -> Report:
+    marker = plan.path if plan.path.exists() else plan.sink.existing()[0]
+    written = Sources((os.fspath(marker),), plan.target.format).open().source
+    files, size = written.usage()
+    return _report(plan, "finished before", len(written), files=files, bytes=size)
+
+
+def _slice_report(plan: Plan, staging: Staging, parts: Sequence[Part]) -> Report:
+    rows = sum(Receipt.load(staging, part).rows for part in parts)
+    details = {"parts": len(parts), "planned_parts": len(plan.parts)}
+    return _report(plan, "slice written", rows, details=details)
+
+
+def _report(plan: Plan, status: str, rows: int | None, **fields: Any) -> Report:
+    return Report(plan.path, plan.target.format, plan.target.content.schema, status, rows, **fields)

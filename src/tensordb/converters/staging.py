@@ -1,0 +1,172 @@
+"""The hidden folder in which an output is built, and the renames that publish it.
+
+================  ==========================================================================
+``lock``          held by whoever works here; shared between the slices of ``--part``
+``job.json``      which job this is, and all that `finalize` needs to know of it
+``receipts/``     how far each part has come
+``out/``          the output, under its final names; ``scratch/`` is the sink's own
+``publish.json``  written once ``out/`` is whole: from here on, anyone can finish the renames
+``old/``          what the output replaces, until the new one is wholly in place
+================  ==========================================================================
+"""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import shutil
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from tensordb.core.errors import OutputError
+from tensordb.core.sink import Stage
+from tensordb.formats.discovery import STAGE_SUFFIX
+from tensordb.formats.files import opened
+
+# The workers of a job that was just killed take a moment to let go of its lock.
+_LOCK_PATIENCE = 1.0
+_MOST_FILES_SYNCED_SINGLY = 4096
+
+
+class Staging:
+    def __init__(self, path: Path, root: Path) -> None:
+        self.path, self.root = path, root
+        self.home = root / (STAGE_SUFFIX if root == path else f".{path.name}{STAGE_SUFFIX}")
+        self.stage = Stage(self.home / "out", self.home / "scratch")
+        self.receipts = self.home / "receipts"
+        self._made: list[Path] = []
+
+    @classmethod
+    def left_at(cls, path: Path) -> Staging | None:
+        """The staging of an unfinished output, whatever its format."""
+        found = (cls(path, root) for root in (path, path.parent))
+        return next((staging for staging in found if staging.home.is_dir()), None)
+
+    @contextmanager
+    def claimed(self, shared: bool = False) -> Iterator[None]:
+        """Hold the lock. The kernel lets go of it however the process ends."""
+        self._made = [folder for folder in (self.root, *self.root.parents) if not folder.exists()]
+        deadline = time.monotonic() + _LOCK_PATIENCE
+        while True:
+            self.home.mkdir(parents=True, exist_ok=True)
+            with opened(self.home / "lock", os.O_RDWR | os.O_CREAT) as lock:
+                if self._take(lock, shared):
+                    yield
+                    return
+            if time.monotonic() > deadline:
+                raise OutputError(
+                    "another job is writing this output right now",
+                    place=self.path,
+                    cure="Wait for it to end, or choose another output",
+                )
+            time.sleep(0.05)
+
+    def _take(self, lock: int, shared: bool) -> bool:
+        try:
+            fcntl.flock(lock, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+            # The last holder may have removed the file between our opening and locking it.
+            return os.path.samestat(os.fstat(lock), os.stat(self.home / "lock"))
+        except (BlockingIOError, FileNotFoundError):
+            return False
+
+    @contextmanager
+    def turn(self, name: str) -> Iterator[None]:
+        """Wait until nobody else is doing the thing called `name`."""
+        with opened(self.home / f"{name}.lock", os.O_RDWR | os.O_CREAT) as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+
+    def job(self) -> dict[str, Any] | None:
+        return read_json(self.home / "job.json")
+
+    def begin(self, job: dict[str, Any]) -> None:
+        """Start afresh. What marks earlier work as usable goes first, and comes back last."""
+        for name in ("publish.json", "job.json"):
+            (self.home / name).unlink(missing_ok=True)
+        for folder in (self.receipts, self.stage.out, self.stage.scratch, self.home / "old"):
+            if folder.exists():
+                shutil.rmtree(folder)
+            folder.mkdir()
+        write_json(self.home / "job.json", job)
+
+    def amend(self, changes: dict[str, Any]) -> None:
+        write_json(self.home / "job.json", {**(self.job() or {}), **changes})
+
+    def publish(self, old: Sequence[Path], new: Sequence[str], sync: bool) -> None:
+        if sync:
+            _sync_tree(self.stage.out)
+        renames = {"old": [path.name for path in old], "new": new, "sync": sync}
+        write_json(self.home / "publish.json", renames, sync)
+        self.finish_publishing()
+
+    @property
+    def is_publishing(self) -> bool:
+        return (self.home / "publish.json").exists()
+
+    def finish_publishing(self) -> None:
+        """Each rename can be told from its absence, so this may be killed and run again."""
+        renames = read_json(self.home / "publish.json")
+        assert renames is not None
+        waiting = [name for name in renames["new"] if os.path.lexists(self.stage.out / name)]
+        one_file = len(renames["new"]) == 1 and renames["old"] == waiting
+        one_file = one_file and all(
+            (at / waiting[0]).is_file() for at in (self.root, self.stage.out)
+        )
+        if waiting == renames["new"] and not one_file:
+            for name in renames["old"]:
+                if os.path.lexists(self.root / name):
+                    os.rename(self.root / name, self.home / "old" / name)
+        for name in waiting:
+            os.replace(self.stage.out / name, self.root / name)
+        if renames["sync"]:
+            _sync(self.root)
+        (self.home / "job.json").unlink(missing_ok=True)
+        (self.home / "publish.json").unlink()
+
+    def remove(self) -> None:
+        """Remove the staging, and any empty folders that were made only to hold it."""
+        (self.home / "job.json").unlink(missing_ok=True)
+        for entry in self.home.iterdir():
+            if entry.is_dir():  # First, so that the lock outlives the work that it guards.
+                shutil.rmtree(entry, ignore_errors=True)
+        shutil.rmtree(self.home, ignore_errors=True)
+        with suppress(OSError):
+            for folder in self._made:
+                folder.rmdir()
+
+
+def read_json(path: Path) -> dict[str, Any] | None:
+    try:
+        fields: dict[str, Any] = json.loads(path.read_bytes())
+    except (FileNotFoundError, ValueError):
+        return None
+    return fields
+
+
+def write_json(path: Path, fields: dict[str, Any], sync: bool = False) -> None:
+    """All of it or none."""
+    draft = path.with_suffix(".draft")
+    draft.write_text(json.dumps(fields))
+    if sync:
+        _sync(draft)
+    os.replace(draft, path)
+
+
+def _sync_tree(top: Path) -> None:
+    synced = 0
+    for folder, _, names in os.walk(top):
+        synced += len(names)
+        if synced > _MOST_FILES_SYNCED_SINGLY:
+            os.sync()
+            return
+        for name in (*names, "."):
+            _sync(Path(folder, name))
+
+
+def _sync(path: Path) -> None:
+    with opened(path) as descriptor:
+        os.fsync(descriptor)

@@ -1,0 +1,64 @@
+"""An output and its content as JSON, from which its sink can be made without the sources."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tensordb.core.errors import UsageError
+from tensordb.core.schema import Schema
+from tensordb.core.sink import Content, Sink, WriteOptions
+from tensordb.formats.table import parse_format
+
+_FLAGS = {"names": "--name", "folders": "--folder", "dialect": "a dialect"}
+_LEAST = {"shards": 1, "batch_size": 1, "first_index": 0}
+
+
+@dataclass(frozen=True)
+class Target:
+    format: str
+    content: Content
+    options: WriteOptions
+    buckets: tuple[tuple[int, int, int], ...] = ()
+    """The bound, batch size and row count of each bucket of an export."""
+
+    def sink(self, path: Path) -> Sink:
+        if self.buckets:
+            from tensordb.formats.bin.buckets import BucketSink
+
+            return BucketSink(path, self.content, self.options, self.buckets)
+        return parse_format(self.format)[0].sink(path, self.content, self.options)
+
+    def to_json(self) -> dict[str, Any]:
+        content = self.content
+        schemas = {"schema": content.schema.to_json(), "carried": content.carried.to_json()}
+        return {
+            "format": self.format,
+            "content": vars(content) | schemas,
+            "options": dataclasses.asdict(self.options),
+            "buckets": self.buckets,
+        }
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Target:
+        content = fields["content"]
+        schemas = {name: Schema.from_json(content[name]) for name in ("schema", "carried")}
+        options, buckets = WriteOptions(**fields["options"]), tuple(map(tuple, fields["buckets"]))
+        return cls(fields["format"], Content(**content | schemas), options, buckets)
+
+
+def check_options(format: str, sink: type[Sink], options: WriteOptions) -> None:
+    """An option that the format would ignore is a mistake."""
+    for name, value in given_options(options).items():
+        flag = _FLAGS.get(name, f"--{name.replace('_', '-')}")
+        if name not in sink.accepts:
+            raise UsageError(f"{flag} does not apply to {format} output", cure="Leave it out")
+        if name in _LEAST and value < _LEAST[name]:
+            raise UsageError(f"{flag} cannot be {value}", cure=f"Give {_LEAST[name]} or more")
+
+
+def given_options(options: WriteOptions) -> dict[str, Any]:
+    defaults = vars(WriteOptions())
+    return {name: value for name, value in vars(options).items() if value != defaults[name]}

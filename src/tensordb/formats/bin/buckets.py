@@ -1,0 +1,83 @@
+"""An export with a set of folders for each bucket, since a device takes one shape a model."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from tensordb.core.errors import UsageError, located
+from tensordb.core.sink import Content, Part, Progress, Stage, WriteOptions, Writer
+from tensordb.formats import manifest
+from tensordb.formats.bin.owned import ExportFolder
+from tensordb.formats.bin.sink import BinSink
+
+
+class BucketSink(ExportFolder):
+    """Takes rows that are sorted by bucket, and makes a whole export of each bucket's."""
+
+    def __init__(
+        self,
+        path: Path,
+        content: Content,
+        options: WriteOptions,
+        buckets: Sequence[tuple[int, int, int]],
+    ) -> None:
+        super().__init__(path, content, options)
+        if options.batch_size is not None:
+            raise UsageError("bucket(…) sets the batch sizes", place="-b", cure="Leave it out")
+        self._sinks = []
+        for bound, batch_size, rows in buckets:
+            with located(f"bucket {bound}"):
+                own = replace(content, rows=rows), replace(options, batch_size=batch_size)
+                self._sinks.append(BinSink(path / f"bucket_{bound}", *own))
+        self.entries = [sink.path.name for sink in self._sinks]
+        self._parts = [(sink, part) for sink in self._sinks for part in sink.plan()]
+
+    def footprint(self) -> tuple[int, int]:
+        sizes, files = zip(*(sink.footprint() for sink in self._sinks), strict=True)
+        return sum(sizes), sum(files)
+
+    def plan(self) -> list[Part]:
+        parts, start = [], 0
+        for number, (_, part) in enumerate(self._parts):
+            parts.append(Part(number, start, start := start + (part.stop or 0) - part.start))
+        return parts
+
+    def prepare(self, stage: Stage) -> None:
+        for sink in self._sinks:
+            own = _stage_of(sink, stage)
+            own.out.mkdir(exist_ok=True)
+            own.scratch.mkdir(exist_ok=True)
+            sink.prepare(own)
+
+    def open_part(self, stage: Stage, part: Part, saved: Progress | None) -> Writer:
+        sink, own = self._parts[part.number]
+        return sink.open_part(_stage_of(sink, stage), own, saved)
+
+    def commit(self, stage: Stage, parts: Sequence[Progress]) -> list[str]:
+        for sink, own in self._by_bucket(parts):
+            sink.commit(_stage_of(sink, stage), own)
+        fields = {
+            "fingerprint": self.content.fingerprint,
+            "rows": self.summary(parts)["rows"],
+            "columns": self.content.schema.to_json(),
+            "buckets": self.entries,
+        }
+        described = manifest.dump_manifest("bin", {"buckets"}, fields, indent=1)
+        (stage.out / manifest.FILE_NAME).write_bytes(described + b"\n")
+        return [*self.entries, manifest.FILE_NAME]
+
+    def summary(self, parts: Sequence[Progress]) -> dict[str, Any]:
+        first, *others = (sink.summary(own) for sink, own in self._by_bucket(parts))
+        return {key: sum((other[key] for other in others), value) for key, value in first.items()}
+
+    def _by_bucket(self, parts: Sequence[Progress]) -> Iterator[tuple[BinSink, list[Progress]]]:
+        for sink in self._sinks:
+            pairs = zip(self._parts, parts, strict=True)
+            yield sink, [done for (owner, _), done in pairs if owner is sink]
+
+
+def _stage_of(sink: BinSink, stage: Stage) -> Stage:
+    return Stage(stage.out / sink.path.name, stage.scratch / sink.path.name)

@@ -1,0 +1,150 @@
+"""Where an export keeps each column: what its manifest says, and the options that lead to that."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from tensordb.core.errors import SchemaError, UsageError, located
+from tensordb.core.schema import Column, Schema
+from tensordb.core.sink import Content, WriteOptions
+from tensordb.formats import manifest
+from tensordb.formats.naming import FileNames, is_plain_name
+
+SIDE_FILE = "tensordb.side"
+DEFAULT_NAMES = "{index:07d}.bin"
+FEATURES = ("buckets",)
+"""What a manifest may require of its reader."""
+
+
+@dataclass(frozen=True)
+class Placement:
+    """One column's folder and file name pattern or, without a pattern, its one `.npy` file."""
+
+    column: Column
+    entry: str
+    pattern: str | None
+
+    @cached_property
+    def names(self) -> FileNames:
+        assert self.pattern is not None
+        return FileNames(self.pattern, safe_name(self.column.name))
+
+    @property
+    def axes(self) -> int:
+        """How many sizes the side file keeps a row: a shape, a byte count, or none."""
+        if not self.column.numeric:
+            return 1
+        return len(self.column.shape) if self.column.varies else 0
+
+
+@dataclass(frozen=True)
+class Layout:
+    placements: tuple[Placement, ...]
+    batch_size: int
+    first_index: int
+    has_keys: bool
+    carried: Schema
+
+    @cached_property
+    def schema(self) -> Schema:
+        return Schema(placement.column for placement in self.placements)
+
+    def folders(self) -> Iterator[Placement]:
+        return (placement for placement in self.placements if placement.pattern is not None)
+
+    def file_names(self, placement: Placement, files: Sequence[int], keys: Any) -> list[str]:
+        """`keys` has the key of each file's first row, where the pattern needs it."""
+        return placement.names.names((self.first_index + file for file in files), keys)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "batch_size": self.batch_size,
+            "first_index": self.first_index,
+            "columns": [
+                p.column.to_json()
+                | (
+                    {"npy": p.entry}
+                    if p.pattern is None
+                    else {"folder": p.entry, "names": p.pattern}
+                )
+                for p in self.placements
+            ],
+            "keys": self.has_keys,
+            "carried": self.carried.to_json(),
+        }
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Layout:
+        layout = cls(
+            tuple(
+                Placement(Column.from_json(c), c.get("npy") or c["folder"], c.get("names"))
+                for c in fields["columns"]
+            ),
+            manifest.whole_number(fields["batch_size"], least=1),
+            manifest.whole_number(fields["first_index"]),
+            bool(fields["keys"]),
+            Schema.from_json(fields["carried"]),
+        )
+        layout.check()
+        return layout
+
+    @classmethod
+    def choose(cls, content: Content, options: WriteOptions) -> Layout:
+        schema = content.schema
+        by_flag = {"--name": options.names, "--folder": options.folders, "--npy": options.npy}
+        for flag, chosen in by_flag.items():
+            with located(flag):
+                schema.select(filter(None, chosen))
+        placements = []
+        for column in schema:
+            name = column.name
+            if name in options.npy:
+                file = options.npy[name].removesuffix(".npy") + ".npy"
+                placements.append(Placement(column, file, None))
+            else:
+                pattern = options.names.get(name, options.names.get("", DEFAULT_NAMES))
+                folder = options.folders.get(name, safe_name(name))
+                placements.append(Placement(column, folder, pattern))
+        carried = Schema(column for column in content.carried if column.nbytes)
+        batch_size, first_index = options.batch_size or 1, options.first_index or 0
+        layout = cls(tuple(placements), batch_size, first_index, content.has_keys, carried)
+        layout.check()
+        return layout
+
+    def check(self) -> None:
+        entries = Counter([manifest.FILE_NAME, SIDE_FILE])
+        for placement in self.placements:
+            column = placement.column
+            if not column.numeric and (column.shape or column.fields or not placement.pattern):
+                raise SchemaError(
+                    f"{'.bin' if placement.pattern else '--npy'} cannot hold {column.layout}",
+                    place=column.place,
+                    cure="Leave it out with -c",
+                )
+            # Some file systems take names that differ in case for the same.
+            entries[placement.entry.lower()] += 1
+            if not is_plain_name(placement.entry) or entries[placement.entry.lower()] > 1:
+                raise UsageError(
+                    f"{placement.entry!r} is taken, or is no plain name inside the output",
+                    place=column.place,
+                    cure=f"Choose another, as in --folder {safe_name(column.name)}=input_0",
+                )
+            if placement.pattern is not None and placement.names.by_stem and not self.has_keys:
+                raise UsageError(
+                    "these rows have no keys to take a {stem} from",
+                    place="--name",
+                    cure="Use {index}, or a source with keys, such as a folder of pictures",
+                )
+        if any(not column.nbytes for column in self.carried) or not len(self.schema):
+            raise SchemaError("there is no column to export", cure="Name some with -c")
+
+
+def safe_name(column: str) -> str:
+    """A column's name as one entry of a folder: ``image/encoded`` gives ``image_encoded``."""
+    visible = "".join(char if char.isprintable() else "_" for char in column)
+    return re.sub(r"[/\\]|^\.", "_", visible)

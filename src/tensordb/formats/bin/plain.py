@@ -1,0 +1,211 @@
+"""`.bin` files without a manifest, such as a model's results: one file is one row."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+
+from tensordb.codecs import raw
+from tensordb.core.arrays import Indices, objects
+from tensordb.core.batch import Batch
+from tensordb.core.errors import (
+    FormatError,
+    RecordError,
+    TensorDBError,
+    UsageError,
+    located,
+    notify,
+)
+from tensordb.core.schema import Column, Schema
+from tensordb.core.source import ReadOptions, Source
+from tensordb.core.text import listed, natural_order
+from tensordb.core.values import Values, from_stacked, stack
+from tensordb.formats import manifest
+from tensordb.formats.bin.export import open_export
+from tensordb.formats.bin.folder import audit_entry, is_bin_name, read_file
+from tensordb.formats.files import opened
+from tensordb.formats.probe import Probe, is_clutter
+from tensordb.formats.views import Renamed
+
+_NUMBER = re.compile(r"[0-9]{1,18}")
+
+
+def bin_folders_in(probe: Probe) -> list[Path]:
+    """The folder itself if it is mostly `.bin` files, or else those of its subfolders that are."""
+    if 2 * sum(is_bin_name(entry.name) for entry in probe.entries) >= max(len(probe.entries), 1):
+        return [probe.path]
+    folders = [Path(entry.path) for entry in probe.entries if entry.is_dir()]
+    return sorted(filter(_starts_with_bin_files, folders), key=natural_order)
+
+
+def _starts_with_bin_files(folder: Path) -> bool:
+    with os.scandir(folder) as entries:
+        names = [entry.name for _, entry in zip(range(8), entries, strict=False)]
+    names = [name for name in names if not is_clutter(name)]
+    return 2 * sum(map(is_bin_name, names)) >= max(len(names), 1)
+
+
+def open_plain(path: Path, options: ReadOptions) -> Source:
+    declared = options.schema
+    if not path.is_dir():
+        return PlainFiles.of_files([path], declared)
+    parent = Path(os.path.abspath(path)).parent
+    if not len(declared) and (parent / manifest.FILE_NAME).exists():
+        export = open_export(parent, options)
+        for placement in getattr(getattr(export, "layout", None), "placements", ()):
+            if placement.entry == path.name:
+                return Renamed(export, {placement.column.name: placement.column.name})
+    folders = bin_folders_in(Probe(path)) or [path]
+    names = [_bin_names(folder) for folder in folders]
+    if not names[0]:
+        raise FormatError("the folder holds no .bin file", place=path, cure="Check the path")
+    if folders == [path]:
+        column = _only_column(declared, path, path / names[0][0])
+        return PlainFiles(path, Schema([column]), {column.name: (path, names[0])})
+    found = {folder.name: (folder, files) for folder, files in zip(folders, names, strict=True)}
+    schema = Schema(column for column in declared if column.name in found)
+    if not len(schema):
+        flags = " ".join(
+            _suggestion(name, folder / files[0]) for name, (folder, files) in found.items()
+        )
+        raise _needs_schema(path, flags)
+    if left_out := [name for name in found if name not in schema]:
+        notify(f"{path}: no --schema is given for {listed(left_out)}, left out")
+    return PlainFiles(path, schema, {name: found[name] for name in schema.names})
+
+
+class PlainFiles(Source):
+    """Folders that share names are paired by name, and others by their natural order."""
+
+    format = "bin"
+    has_keys = True
+
+    def __init__(
+        self,
+        path: Path,
+        schema: Schema,
+        folders: Mapping[str, tuple[Path, list[str]]],
+        whole_folders: bool = True,
+    ) -> None:
+        self.path, self.schema = path, schema
+        self._folders = {column: folder for column, (folder, _) in folders.items()}
+        self._names = {column: names for column, (_, names) in folders.items()}
+        self._whole_folders = whole_folders
+        if len(folders) > 1:
+            uses = Counter(name for names in self._names.values() for name in names)
+            if max(uses.values()) == len(folders):
+                self._names = dict.fromkeys(folders, sorted(uses, key=natural_order))
+        self._keys = max(self._names.values(), key=len)
+
+    @classmethod
+    def of_files(cls, paths: Sequence[Path], declared: Schema) -> PlainFiles:
+        folder = Path(os.path.commonpath([path.parent for path in paths]))
+        column = _only_column(declared, paths[0], paths[0])
+        names = [os.fspath(path.relative_to(folder)) for path in paths]
+        return cls(folder, Schema([column]), {column.name: (folder, names)}, whole_folders=False)
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
+        numbers = rows.tolist()
+        values = {name: self._read_column(self.schema[name], numbers) for name in columns}
+        keys = objects(self._keys[row] for row in numbers)
+        return Batch.of(self.schema.select(columns), values, len(rows), keys)
+
+    def files(self) -> Iterator[Path]:
+        for column, folder in self._folders.items():
+            yield from map(folder.joinpath, self._names[column])
+
+    def locate(self, row: int) -> str:
+        return f"{self.path}, row {row} ({self._keys[row]})"
+
+    def audit(self) -> Iterator[TensorDBError]:
+        for column, folder in self._folders.items() if self._whole_folders else ():
+            expected = set(self._names[column])
+            with os.scandir(folder) as entries:
+                for entry in entries:
+                    yield from audit_entry(entry, entry.name in expected)
+            yield from _gaps(folder, self._names[column])
+            if self._names[column] != self._keys:
+                yield FormatError(
+                    f"its names differ from another folder's ({self._names[column][0]} against "
+                    f"{self._keys[0]}), and msame opens the same names in every folder",
+                    place=folder,
+                    cure="Name the files alike in all folders",
+                )
+
+    def _read_column(self, column: Column, rows: list[int]) -> Values:
+        folder, names = self._folders[column.name], self._names[column.name]
+        if max(rows) >= len(names):
+            raise RecordError(
+                f"it has {len(names):,} files where another folder has {len(self):,}",
+                place=folder,
+                cure="Restore the missing files, or write the folders again",
+            )
+        with opened(folder) as descriptor:
+            contents = [
+                read_file(descriptor, folder, names[r], column.nbytes, column) for r in rows
+            ]
+        if column.nbytes is not None:
+            elements = raw.decode_elements(column.numpy, bytearray().join(contents))
+            return from_stacked(column, elements.reshape(len(rows), *column.shape))
+        cells = []
+        for row, content in zip(rows, contents, strict=True):
+            with located(folder / names[row]):
+                cells.append(raw.decode_value(column, bytearray(content)))
+        return stack(column, cells)
+
+
+def _bin_names(folder: Path) -> list[str]:
+    names = (entry.name for entry in Probe(folder).entries if is_bin_name(entry.name))
+    return sorted(names, key=natural_order)
+
+
+def _only_column(declared: Schema, path: Path, example: Path) -> Column:
+    column = declared.get(path.name) or (declared[0] if len(declared) == 1 else None)
+    if column is None:
+        raise _needs_schema(path, _suggestion("data", example))
+    if not column.numeric and column.shape:
+        raise UsageError(
+            f"a .bin file cannot hold {column}", place=path, cure="Leave out the shape"
+        )
+    return column
+
+
+def _suggestion(name: str, example: Path) -> str:
+    size = example.stat().st_size if example.exists() else 0
+    return f"--schema '{name}={f'uint8[{size}]' if size % 4 else f'float32[{size // 4}]'}'"
+
+
+def _needs_schema(path: Path, flags: str) -> UsageError:
+    return UsageError(
+        f".bin files store no dtype or shape, and there is no {manifest.FILE_NAME}",
+        place=path,
+        cure=f"Declare them; by the size of the first file, perhaps {flags}",
+    )
+
+
+def _gaps(folder: Path, names: Sequence[str]) -> Iterator[TensorDBError]:
+    """Holes in the one number that counts through the names, if there is such a number."""
+    numbers = [_NUMBER.findall(name) for name in names]
+    if len({_NUMBER.sub("#", name) for name in names}) != 1:
+        return
+    table = np.array(numbers, dtype=np.int64).reshape(len(names), -1)
+    counting = np.flatnonzero((table != table[0]).any(axis=0))
+    if len(counting) != 1 or np.ptp(table[:, counting[0]]) > 4 * len(names):
+        return
+    for (before, low), (after, high) in pairwise(zip(names, table[:, counting[0]], strict=True)):
+        if high - low > 1:
+            missing = f"{low + 1}" if high - low == 2 else f"{low + 1} to {high - 1}"
+            yield FormatError(
+                f"a gap in the numbering: {missing} is missing between {before} and {after}",
+                place=folder,
+                cure="Restore the missing files, or write the folder again",
+            )

@@ -1,0 +1,67 @@
+"""Names that would go wrong under the model zoo's C++ main, msame or ais_bench."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from tensordb.core.errors import SchemaError
+from tensordb.formats.bin.layout import Layout, Placement
+
+Stretches = Iterable[tuple[range, list[str] | None]]
+"""File numbers, with their keys where the rows have any."""
+
+
+def check_names(layout: Layout, placement: Placement, stretches: Stretches) -> Iterator[str]:
+    """Warnings about one folder's names. Two files of one name are an error."""
+    by_stem = placement.names.by_stem
+    by_position = not by_stem or any(other.pattern is None for other in layout.placements)
+    seen: dict[str, str] = {}
+    results: dict[str, str] = {}
+    warnings: dict[str, str] = {}
+    previous = ""
+    for files, keys in stretches:
+        for at, name in enumerate(layout.file_names(placement, files, keys)):
+            if name in seen:
+                assert keys is not None
+                raise SchemaError(
+                    f"the keys {seen[name]!r} and {keys[at]!r} both give the file name {name!r}",
+                    place="--name",
+                    cure="Put {index} in the pattern too",
+                )
+            seen[name] = keys[at] if keys else name
+            if (twin := results.setdefault(name.partition(".")[0], name)) != name:
+                warnings.setdefault(
+                    "dots",
+                    f"{twin} and {name} collide: the zoo's main and ais_bench name a result by "
+                    "what is before the first dot. Keep to one dot, or start with {index}",
+                )
+            if by_position and name < previous:
+                warnings.setdefault(
+                    "order",
+                    f"the zoo's main and msame sort names bytewise, so they take {name} before "
+                    f"{previous}, out of order. Start with a padded index, as in {{index:07d}}",
+                )
+            if not name.endswith((".bin", ".BIN")):
+                warnings.setdefault("suffix", f"ais_bench passes over {name}: end names in .bin")
+            previous = name
+    return iter(warnings.values())
+
+
+def telling_files(layout: Layout, count: int) -> Stretches:
+    """Where names come from the index alone, order can only break where it gains a digit."""
+    firsts = {0, *(10**digits - 1 - layout.first_index for digits in range(1, 19))}
+    numbers = sorted({first + step for first in firsts for step in (0, 1)})
+    return [(range(number, number + 1), None) for number in numbers if 0 <= number < count]
+
+
+def check_folders(layout: Layout, root: Path) -> Iterator[str]:
+    folders = list(layout.folders())
+    names = {layout.file_names(placement, [0], ["stem"])[0] for placement in folders}
+    if len(names) > 1:
+        yield (
+            f"names differ between folders ({', '.join(sorted(names))}), "
+            "but msame opens the first folder's names in all of them"
+        )
+    if any(".bin" in str(root / placement.entry) for placement in folders):
+        yield "msame takes a folder whose path contains '.bin' for a file"

@@ -1,0 +1,197 @@
+"""Writing an export: a folder of files for each column, a manifest and a side file."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tensordb.codecs import npy, raw
+from tensordb.core.errors import UsageError, notify
+from tensordb.core.sink import Content, Part, Progress, Stage, WriteOptions, Writer
+from tensordb.formats import manifest
+from tensordb.formats.bin import runners, side_file
+from tensordb.formats.bin.layout import SIDE_FILE, Layout, Placement
+from tensordb.formats.bin.owned import ExportFolder
+from tensordb.formats.bin.sizes import check_expected, expectations
+from tensordb.formats.bin.tapes import Tapes, npy_tape
+from tensordb.formats.bin.writer import BinWriter, check_last_batch
+from tensordb.formats.stacking import shapes_differ
+
+# A part is worth its overhead from this many files or bytes, and a job needs no more than so many.
+_PART_FILES = 2048
+_PART_BYTES = 16 << 20
+_MOST_PARTS = 4096
+_BLOCK_BYTES = 4096
+
+
+class BinSink(ExportFolder):
+    accepts = frozenset(
+        {"batch_size", "last_batch", "names", "first_index", "folders", "npy", "expect"}
+    )
+    carries = ("patch_source", "patch_top", "patch_left", "source_height", "source_width")
+
+    def __init__(self, path: Path, content: Content, options: WriteOptions) -> None:
+        super().__init__(path, content, options)
+        if options.last_batch not in (None, "keep", "drop", "pad"):
+            raise UsageError(
+                f"{options.last_batch!r} is no choice",
+                place="--last-batch",
+                cure="Use keep, drop or pad",
+            )
+        self.layout = Layout.choose(content, options)
+        self.entries = [SIDE_FILE, *(placement.entry for placement in self.layout.placements)]
+        self._expected = expectations(options.expect, content.schema)
+        for expected in self._expected:
+            column = content.schema[expected.name]
+            shape = None if column.varies else column.shape
+            check_expected(expected, column, shape, self.layout.batch_size)
+        if content.rows is not None:
+            check_last_batch(self.layout, self._expected, options.last_batch, content.rows)
+
+    def footprint(self) -> tuple[int, int]:
+        size = self.layout.batch_size
+        files = (self.content.rows or 0) // size
+        total = 0
+        for placement in self.layout.placements:
+            file_bytes = (placement.column.nbytes or 0) * size
+            blocks = -(-file_bytes // _BLOCK_BYTES) * _BLOCK_BYTES
+            total += files * (file_bytes if placement.pattern is None else blocks)
+        return total, files * len(list(self.layout.folders())) + 2
+
+    def plan(self) -> list[Part]:
+        rows, size = self.content.rows, self.layout.batch_size
+        if not rows:
+            return super().plan()
+        file_bytes = size * sum(column.nbytes or 1 for column in self.content.schema)
+        files = max(min(_PART_FILES, _PART_BYTES // file_bytes), rows // size // _MOST_PARTS + 1)
+        starts = range(0, rows, files * size)
+        return [Part(n, start, min(start + starts.step, rows)) for n, start in enumerate(starts)]
+
+    def prepare(self, stage: Stage) -> None:
+        for placement in self.layout.folders():
+            (stage.out / placement.entry).mkdir(exist_ok=True)
+
+    def open_part(self, stage: Stage, part: Part, saved: Progress | None) -> Writer:
+        return BinWriter(self.layout, self._expected, self.options.last_batch, stage, part, saved)
+
+    def commit(self, stage: Stage, parts: Sequence[Progress]) -> list[str]:
+        layout = self.layout
+        tapes = [Tapes(stage.scratch, n, part.state["tapes"]) for n, part in enumerate(parts)]
+        rows, files = self._counts(parts)
+        for position, placement in enumerate(layout.placements):
+            shape = _agreed_shape(placement, parts)
+            if placement.pattern is None:
+                with (stage.out / placement.entry).open("wb") as file:
+                    stacked = (files, layout.batch_size, *shape)
+                    file.write(npy.write_header(placement.column.numpy, stacked))
+                    file.writelines(_joined(tapes, npy_tape(position)))
+        sections = side_file.write_side_file(stage.out / SIDE_FILE, self._sections(tapes))
+        self._check_names(side_file.SideFile(stage.out / SIDE_FILE, sections, True), files)
+        fields = {
+            "fingerprint": self.content.fingerprint,
+            "rows": rows,
+            "padded_rows": -rows % layout.batch_size if self.options.last_batch == "pad" else 0,
+            "batches": files,
+            "bytes": sum(_sizes(placement, parts)[2] for placement in layout.placements),
+            **layout.to_json(),
+            "sections": sections,
+        }
+        described = manifest.dump_manifest("bin", (), fields, indent=1)
+        (stage.out / manifest.FILE_NAME).write_bytes(described + b"\n")
+        return [*self.entries, manifest.FILE_NAME]
+
+    def summary(self, parts: Sequence[Progress]) -> dict[str, Any]:
+        rows, files = self._counts(parts)
+        size = self.layout.batch_size
+        inputs = []
+        for placement in self.layout.placements:
+            column, (least, most, total) = placement.column, _sizes(placement, parts)
+            shape = _agreed_shape(placement, parts, column.shape)
+            if column.numeric and shape.count(-1) == 1 and least == most and rows:
+                shape = list(raw.fit_shape(column, shape, most // column.numpy.itemsize))
+            stacked = placement.pattern is None
+            inputs.append(
+                {
+                    "column": column.name,
+                    "path": os.fspath(self.path / placement.entry),
+                    "dtype": column.dtype,
+                    "shape": [files, size, *shape] if stacked else [size, *shape],
+                    "files": 1 if stacked else files,
+                    "file_bytes": [total, total] if stacked else [least, most],
+                }
+            )
+        return {
+            "rows": rows,
+            "files": sum(entry["files"] for entry in inputs),
+            "bytes": sum(_sizes(placement, parts)[2] for placement in self.layout.placements),
+            "dropped_rows": sum(part.rows for part in parts) - rows,
+            "padded_rows": -rows % size if self.options.last_batch == "pad" else 0,
+            "inputs": inputs,
+        }
+
+    def _counts(self, parts: Sequence[Progress]) -> tuple[int, int]:
+        rows = sum(part.state["written"] for part in parts)
+        return rows, -(-rows // self.layout.batch_size)
+
+    def _sections(self, tapes: Sequence[Tapes]) -> dict[str, Iterable[bytes]]:
+        names = []
+        for position, placement in enumerate(self.layout.placements):
+            names.append(side_file.checksums_section(position))
+            names += [side_file.shapes_section(position)] if placement.axes else []
+        names += map(side_file.carried_section, range(len(self.layout.carried)))
+        sections: dict[str, Iterable[bytes]] = {name: _joined(tapes, name) for name in names}
+        if self.layout.has_keys:
+            sections[side_file.KEY_ENDS] = _running_totals(_joined(tapes, side_file.KEY_ENDS))
+            sections[side_file.KEY_TEXT] = _joined(tapes, side_file.KEY_TEXT)
+        return sections
+
+    def _check_names(self, side: side_file.SideFile, files: int) -> None:
+        layout = self.layout
+        warnings = list(runners.check_folders(layout, self.path))
+        for placement in {p.pattern: p for p in layout.folders()}.values():
+            stretches = runners.telling_files(layout, files)
+            if placement.names.by_stem:
+                runs = (range(at, min(at + 4096, files)) for at in range(0, files, 4096))
+                stretches = (
+                    (run, side.keys(np.array(run) * layout.batch_size).tolist()) for run in runs
+                )
+            warnings += runners.check_names(layout, placement, stretches)
+        for warning in dict.fromkeys(warnings):
+            notify(warning)
+
+
+def _joined(tapes: Sequence[Tapes], name: str) -> Iterator[bytes]:
+    return chain.from_iterable(part.play(name) for part in tapes)
+
+
+def _running_totals(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    total = 0
+    for piece in pieces:
+        ends = raw.decode_elements(np.int64, piece).cumsum() + total
+        total = int(ends[-1])
+        yield ends.astype("<i8").tobytes()
+
+
+def _agreed_shape(
+    placement: Placement, parts: Sequence[Progress], unknown: Sequence[int] | None = None
+) -> list[int]:
+    """Each part has held its own rows to one shape, where that is needed; so must they all."""
+    column, agreed, start = placement.column, None, 0
+    for part in parts:
+        shape = part.state["shapes"].get(column.name, agreed)
+        if agreed is not None and shape != agreed:
+            raise shapes_differ(column, f"row {start}", shape, agreed, "this export")
+        agreed, start = shape, start + part.rows
+    return list(agreed or unknown or (max(size, 0) for size in column.shape))
+
+
+def _sizes(placement: Placement, parts: Sequence[Progress]) -> tuple[int, int, int]:
+    """The bytes of a column's smallest file, of its largest, and of all."""
+    noted = [part.state["sizes"].get(placement.column.name) for part in parts]
+    least, most, total = zip(*([sizes for sizes in noted if sizes] or [(0, 0, 0)]), strict=True)
+    return min(least), max(most), sum(total)

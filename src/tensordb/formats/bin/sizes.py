@@ -1,0 +1,70 @@
+"""Holding files to the size that a model takes, and guessing why one is off."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from tensordb.core.errors import SchemaError, UsageError, located
+from tensordb.core.schema import Column, Schema
+from tensordb.core.text import counted
+
+
+def likely_cause(size: int, wanted: int, column: Column) -> str:
+    """A guess, in parentheses, at why a file has `size` bytes; nothing if there is no good one."""
+    if not size or not wanted:
+        return ""
+    larger = size > wanted
+    factor, rest = divmod(*((size, wanted) if larger else (wanted, size)))
+    if rest:
+        return " (128 bytes too many: a .npy header?)" if size - wanted == 128 else ""
+    bits = column.numpy.itemsize * 8 * size / wanted
+    guesses = []
+    if bits in (8, 16, 32, 64):
+        floats = column.numpy.kind == "f"
+        guesses.append("uint8" if bits == 8 else f"{'float' if floats else 'int'}{bits:.0f}")
+    if factor == 3:
+        guesses.append("colour for grey" if larger else "grey for colour")
+    guesses.append(f"a batch of {factor}" if larger else "a smaller batch")
+    times = "twice" if factor == 2 else f"{factor} times"
+    return f" ({times} too {'large' if larger else 'small'}: {'? Or '.join(guesses)}?)"
+
+
+def expectations(texts: Sequence[str], schema: Schema) -> Schema:
+    with located("--expect"):
+        expected = Schema(texts)
+        schema.select(expected.names)
+    for column in expected:
+        if column.nbytes is None:
+            raise UsageError(
+                f"{column} has no fixed size", place="--expect", cure="Give a number for each axis"
+            )
+    return expected
+
+
+def check_expected(
+    expected: Column, column: Column, row_shape: Sequence[int] | None, rows: int
+) -> None:
+    """Compare a file of `rows` rows with the model's input; only its dtype if the shape is open."""
+    count = None if row_shape is None else rows * math.prod(row_shape)
+    wanted = math.prod(expected.shape)
+    if column.dtype == expected.dtype and count in (None, wanted):
+        return
+    cause = f"the model takes {expected.layout}, {expected.nbytes:,} bytes, but a file would hold "
+    if row_shape is None or not column.numeric:
+        cause += column.layout
+    else:
+        size = rows * math.prod(row_shape) * column.numpy.itemsize
+        cause += (
+            f"{counted(rows, 'row')} of {column.replace(shape=row_shape).layout}, {size:,} bytes"
+        )
+        if size != expected.nbytes:
+            cause += likely_cause(size, expected.nbytes or 0, expected)
+    if column.dtype != expected.dtype:
+        step = "decode" if column.dtype == "bytes" else f'cast("{expected.dtype}")'
+        cure = f"Add -s '{column.name} |= {step}'"
+    elif count and wanted * rows % count == 0:
+        cure = f"If the shape of a row is right, add -b {wanted * rows // count}"
+    else:
+        cure = "Bring it to that shape with a step such as resize, pad or crop"
+    raise SchemaError(cause, place=column.place, cure=cure)

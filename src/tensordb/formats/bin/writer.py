@@ -1,0 +1,208 @@
+"""Writing one part of an export."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from zlib_ng.zlib_ng import crc32
+
+from tensordb.codecs import raw
+from tensordb.core.arrays import Buffer, objects
+from tensordb.core.batch import Batch
+from tensordb.core.errors import SchemaError, UsageError, located
+from tensordb.core.ragged import Ragged
+from tensordb.core.schema import Column, Schema
+from tensordb.core.sink import Part, Progress, Stage, State, Writer
+from tensordb.core.text import counted
+from tensordb.core.values import Values, concatenate, stack
+from tensordb.formats.bin import side_file
+from tensordb.formats.bin.layout import Layout, Placement
+from tensordb.formats.bin.sizes import check_expected
+from tensordb.formats.bin.tapes import Tapes, npy_tape
+from tensordb.formats.files import opened, write_all
+from tensordb.formats.stacking import common_shape, required_values
+
+
+class _Files(NamedTuple):
+    """One folder's next files."""
+
+    folder: int
+    names: list[str]
+    contents: list[Buffer]
+
+
+class BinWriter(Writer):
+    def __init__(
+        self,
+        layout: Layout,
+        expected: Schema,
+        last_batch: str | None,
+        stage: Stage,
+        part: Part,
+        saved: Progress | None,
+    ) -> None:
+        self._layout, self._expected, self._last_batch = layout, expected, last_batch
+        self._start = part.start
+        self.rows = self._written = saved.rows if saved else 0
+        self._tapes = Tapes(stage.scratch, part.number, saved.state["tapes"] if saved else {})
+        self._shapes: dict[str, list[int]] = dict(saved.state["shapes"]) if saved else {}
+        self._sizes: dict[str, list[int]] = dict(saved.state["sizes"]) if saved else {}
+        self._waiting: list[Batch] = []
+        self._waiting_rows = 0
+        self._stack = ExitStack()
+        self._folders = {
+            p.entry: self._stack.enter_context(opened(stage.out / p.entry))
+            for p in layout.folders()
+        }
+
+    def write(self, encoded: Batch) -> None:
+        self._waiting.append(encoded)
+        self._waiting_rows += len(encoded)
+        whole = self._waiting_rows - self._waiting_rows % self._layout.batch_size
+        if whole:
+            batch = Batch.concat(self._waiting)
+            self._write_rows(batch.take(slice(whole)))
+            self._waiting_rows -= whole
+            self._waiting = [batch.take(slice(whole, None))] if self._waiting_rows else []
+
+    def checkpoint(self) -> Progress:
+        return Progress(self._written, self._state())
+
+    def finish(self) -> State:
+        if self._waiting_rows:
+            rows = self._start + self._written + self._waiting_rows
+            check_last_batch(self._layout, self._expected, self._last_batch, rows)
+            missing = self._layout.batch_size - self._waiting_rows
+            if self._last_batch != "drop":
+                padding = missing if self._last_batch == "pad" else 0
+                self._write_rows(Batch.concat(self._waiting), padding)
+        return self._state()
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def _state(self) -> State:
+        return {
+            "written": self._written,
+            "tapes": dict(self._tapes.sizes),
+            "shapes": dict(self._shapes),
+            "sizes": dict(self._sizes),
+        }
+
+    def _write_rows(self, batch: Batch, padding: int = 0) -> None:
+        placed = (self._place(n, p, batch, padding) for n, p in enumerate(self._layout.placements))
+        _create_files([files for files in placed if files is not None])
+        if self._layout.has_keys:
+            assert batch.row_keys is not None
+            keys = objects(key.encode(errors="surrogateescape") for key in batch.row_keys)
+            text, offsets = raw.encode(Column("key", "bytes"), keys)
+            self._tapes.append(side_file.KEY_ENDS, np.diff(offsets))
+            self._tapes.append(side_file.KEY_TEXT, text)
+        for position, name in enumerate(self._layout.carried.names):
+            self._tapes.append(side_file.carried_section(position), batch.columns[name])
+        self._written += len(batch)
+
+    def _place(
+        self, position: int, placement: Placement, batch: Batch, padding: int
+    ) -> _Files | None:
+        """Note one column on the tapes, and say which files it makes."""
+        column, size = placement.column, self._layout.batch_size
+        values = required_values(batch, column, "a .bin file")
+        if isinstance(values, Ragged):
+            self._check_shapes(placement, batch, values)
+        if padding:
+            values = _padded(column, values, padding)
+        data, offsets = raw.encode(column, values)
+        if placement.axes:
+            shapes = values.shapes if isinstance(values, Ragged) else np.diff(offsets)
+            self._tapes.append(
+                side_file.shapes_section(position), shapes[: len(batch)].astype("<u4")
+            )
+        view, cuts = data.data, [*offsets[:-1:size].tolist(), len(data)]
+        contents: list[Buffer] = [view[start:stop] for start, stop in pairwise(cuts)]
+        checksums = np.fromiter(map(crc32, contents), np.uint32, len(contents))
+        self._tapes.append(side_file.checksums_section(position), checksums)
+        self._note_sizes(column, np.diff(cuts).tolist())
+        if placement.pattern is None:
+            self._tapes.append(npy_tape(position), data)
+            return None
+        first = (self._start + self._written) // size
+        keys = None if batch.row_keys is None else batch.row_keys[::size]
+        names = self._layout.file_names(placement, range(first, first + len(contents)), keys)
+        return _Files(self._folders[placement.entry], names, contents)
+
+    def _check_shapes(self, placement: Placement, batch: Batch, rows: Ragged) -> None:
+        column, size = placement.column, self._layout.batch_size
+        expected = self._expected.get(column.name)
+        if size > 1 or placement.pattern is None or expected:
+            if expected and column.name not in self._shapes:
+                with located(batch.place_of(0)):
+                    check_expected(expected, column, rows.shapes[0].tolist(), size)
+            why = "-b" if size > 1 else "--expect" if expected else "--npy"
+            known = self._shapes.get(column.name)
+            self._shapes[column.name] = common_shape(batch, column, rows, known, why)
+        if rows.shapes.max(initial=0) >> 32:
+            raise SchemaError("an axis is longer than 2³²", place=column.place, cure="Reshape it")
+
+    def _note_sizes(self, column: Column, sizes: list[int]) -> None:
+        least, most, total = self._sizes.get(column.name, (sizes[0], 0, 0))
+        self._sizes[column.name] = [min(least, *sizes), max(most, *sizes), total + sum(sizes)]
+
+
+def check_last_batch(layout: Layout, expected: Schema, last_batch: str | None, rows: int) -> None:
+    size = layout.batch_size
+    rest = rows % size
+    needs_whole = len(expected) or any(p.pattern is None for p in layout.placements)
+    if rest and (last_batch is None or (last_batch == "keep" and needs_whole)):
+        keep = "" if needs_whole else "keep (a short file), "
+        raise UsageError(
+            f"batches of {size} leave {counted(rest, 'row')} of {rows:,} over"
+            + (", and --npy and --expect need whole batches" if last_batch else ""),
+            cure=f"Say what to do with --last-batch: {keep}drop, or pad (with zeros)",
+        )
+
+
+def _padded(column: Column, values: Values, count: int) -> Values:
+    if column.numeric:
+        blank = np.zeros_like(values[len(values) - 1])
+    else:
+        blank = "" if column.dtype == "string" else b""  # type: ignore[assignment]
+    return concatenate([values, stack(column.replace(optional=False), [blank] * count)])
+
+
+def _create_files(pending: list[_Files]) -> None:
+    """The kernel creates one file at a time in a folder, so workers keep to different ones."""
+    while pending:
+        files = next((files for files in pending if _try_lock(files.folder)), pending[0])
+        pending = [other for other in pending if other is not files]
+        try:
+            _create_in(*files)
+        finally:
+            with suppress(OSError):
+                fcntl.flock(files.folder, fcntl.LOCK_UN)
+
+
+def _try_lock(folder: int) -> bool:
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError:
+        return False
+    return True
+
+
+def _create_in(folder: int, names: Sequence[str], contents: Sequence[Buffer]) -> None:
+    flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
+    for name, content in zip(names, contents, strict=True):
+        descriptor = os.open(name, flags, 0o666, dir_fd=folder)
+        try:
+            written = os.write(descriptor, content)
+            if written < len(content):
+                write_all(descriptor, content[written:], written)
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,97 @@
+"""Giving a source's columns the layouts that the user declared with ``--schema``."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tensordb.codecs import raw
+from tensordb.core.arrays import Indices
+from tensordb.core.batch import Batch
+from tensordb.core.errors import RecordError, SchemaError, located
+from tensordb.core.ragged import Ragged
+from tensordb.core.schema import VARIES, Column, Schema
+from tensordb.core.source import Source, View
+from tensordb.core.values import Values, from_stacked, stack, to_cell
+
+
+def conform(source: Source, declared: Schema) -> Source:
+    """`source` with the declared layouts; a declared column that it lacks is passed over."""
+    changed = [
+        column for column in declared if source.schema.get(column.name) not in (None, column)
+    ]
+    return _Conformed(source, changed) if changed else source
+
+
+class _Conformed(View):
+    def __init__(self, source: Source, changed: Sequence[Column]) -> None:
+        super().__init__(source)
+        self._changed = changed
+        for column in changed:
+            with located(source.path):
+                _check(source.schema[column.name], column)
+            self.schema = self.schema.with_column(column)
+
+    def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
+        batch = self.inner[0].read(rows, columns)
+        for wanted in self._changed:
+            if wanted.name in columns:
+                batch = batch.with_column(wanted, self._convert(rows, batch, wanted))
+        return batch
+
+    def _convert(self, rows: Indices, batch: Batch, wanted: Column) -> Values:
+        have, values = batch.schema[wanted.name], batch.columns[wanted.name]
+        stackable = not have.optional and (not isinstance(values, Ragged) or values.uniform)
+        together = stackable and have.dtype == wanted.dtype
+        cells = []
+        for row, value in zip(rows.tolist(), values, strict=True):
+            try:
+                cells.append(_convert_cell(have, wanted, value))
+            except RecordError as error:
+                raise error.at(self.locate(row)) from None
+            if together:  # Rows of one shape all go the way that the first did.
+                shape = cells[0].shape if wanted.shape else ()
+                return from_stacked(wanted, np.asarray(values).reshape(len(rows), *shape))
+        return stack(wanted, cells)
+
+
+def _check(have: Column, wanted: Column) -> None:
+    reinterprets = have.dtype == "bytes" and not have.shape and (wanted.numeric or not wanted.shape)
+    if have.dtype != wanted.dtype and not reinterprets:
+        raise SchemaError(
+            f"{have.place} is stored as {have.layout}, and --schema cannot make it {wanted.dtype}",
+            cure=f"Convert it with a step: -s '{have.name} |= cast(\"{wanted.dtype}\")'",
+        )
+    if have.dtype == wanted.dtype and not have.varies and not wanted.admits(have.shape):
+        try:
+            _fit(wanted, have.shape)
+        except RecordError:
+            raise SchemaError(
+                f"{have.place} is stored as {have.layout}, which does not fit {wanted.layout}",
+                cure="Correct --schema, or change the shape with a step such as reshape or pad",
+            ) from None
+
+
+def _convert_cell(have: Column, wanted: Column, value: Any) -> Any:
+    if value is None or wanted.fields is not None:
+        return to_cell(wanted, value)
+    if have.dtype != wanted.dtype:
+        return raw.decode_value(wanted, bytearray(value))
+    array = np.asarray(value, dtype=have.numpy)
+    return array.reshape(_fit(wanted, array.shape))[()]
+
+
+def _fit(wanted: Column, shape: tuple[int, ...]) -> tuple[int, ...]:
+    if wanted.admits(shape):
+        return shape
+    # Between two shapes of one rank, a reshape would scramble what was meant as a transpose.
+    if len(shape) == len(wanted.shape) or wanted.shape.count(VARIES) > 1:
+        raise RecordError(
+            f"the value has shape {list(shape)}, not {list(wanted.shape)}",
+            place=wanted.place,
+            cure="Correct --schema, or give all rows one shape with a step such as pad",
+        )
+    return raw.fit_shape(wanted, wanted.shape, math.prod(shape))

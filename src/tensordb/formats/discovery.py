@@ -1,0 +1,179 @@
+"""From a path or a glob to the datasets that it stands for."""
+
+from __future__ import annotations
+
+import dataclasses
+import glob
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from tensordb.core.errors import FormatError, MissingError, did_you_mean, reading
+from tensordb.core.source import ReadOptions, Source
+from tensordb.core.text import listed, natural_order
+from tensordb.formats import manifest
+from tensordb.formats.foreign import stands_in_for_data, unrecognised
+from tensordb.formats.probe import Probe, is_clutter
+from tensordb.formats.table import FORMATS, Format, parse_format
+
+STAGE_SUFFIX = ".tensordb-partial"
+"""Ends the name of the hidden folder in which an output is built."""
+
+
+def detect_format(probe: Probe) -> Format | None:
+    if not probe.is_dir and stands_in_for_data(probe):
+        return None
+    described = probe.path / manifest.FILE_NAME
+    if probe.is_dir and described.exists():
+        is_lmdb = parse_format("lmdb")[0].module.detect(probe)
+        return parse_format("lmdb" if is_lmdb else "bin")[0]
+    return next((entry for entry in FORMATS if entry.module.detect(probe)), None)
+
+
+def is_companion(path: Path) -> bool:
+    """A file that only serves another: a MindRecord's index, or an LMDB's lock."""
+    name = path.name
+    if name == "lock.mdb":
+        return True
+    suffix = next((suffix for suffix in (".db", "-lock") if name.endswith(suffix)), None)
+    return suffix is not None and path.with_name(name.removesuffix(suffix) or name).is_file()
+
+
+class Finder:
+    """Opens the sources of one job, so that a set counts once however many patterns name it."""
+
+    def __init__(self, format: str | None, options: ReadOptions) -> None:
+        self._format, dialect = parse_format(format) if format else (None, None)
+        self._options = dataclasses.replace(options, dialect=dialect)
+        self._claimed: set[str] = set()
+
+    def open(self, pattern: str) -> list[Source]:
+        """The datasets that `pattern` names, less the sets that were opened before."""
+        paths = _expand(pattern)
+        with reading(pattern):
+            if len(paths) > 1 and paths[0].is_file():
+                entry = self._format or detect_format(_probe(paths[0]))
+                if entry is not None and hasattr(entry.module, "open_files"):
+                    files = [path for path in paths if path.is_file()]
+                    return [entry.module.open_files(files, self._options)]
+            return list(self._open_each(paths))
+
+    def _open_each(self, paths: Sequence[Path]) -> Iterator[Source]:
+        for path in paths:
+            if os.path.abspath(path) in self._claimed:
+                continue
+            probe = _probe(path)
+            entry = self._choose(probe)
+            if entry is None:
+                yield from self._open_only_dataset_in(probe)
+                continue
+            source = entry.module.open_source(path, self._options)
+            if entry.in_sets:
+                self._claimed.update(map(os.path.abspath, source.files()))
+            yield source
+
+    def _choose(self, probe: Probe) -> Format | None:
+        """The format of a file, or of a folder that is itself a dataset."""
+        if probe.is_dir:
+            _refuse_if_unfinished(probe.path)
+            if self._format is None:
+                return detect_format(probe)
+            holds_one = any(map(self._format.module.detect, _members(probe)))
+            return None if holds_one and not self._format.module.detect(probe) else self._format
+        if self._format is not None and not probe.size:
+            return self._format  # Some formats spell no rows as no bytes.
+        entry = None if stands_in_for_data(probe) else self._format or detect_format(probe)
+        if entry is None:
+            raise unrecognised(probe)
+        return entry
+
+    def _open_only_dataset_in(self, folder: Probe) -> Iterator[Source]:
+        found: list[Path] = []
+        claimed: set[str] = set()
+        for member in _members(folder):
+            entry = None if os.path.abspath(member.path) in claimed else detect_format(member)
+            if entry is None or self._format not in (None, entry):
+                continue
+            found.append(member.path)
+            if entry.in_sets:
+                whole_set = dataclasses.replace(self._options, only_shards=False)
+                files = entry.module.open_source(member.path, whole_set).files()
+                claimed.update(map(os.path.abspath, files))
+        if len(found) > 1:
+            raise FormatError(
+                f"the folder holds several datasets: {listed(path.name for path in found)}",
+                place=folder.path,
+                cure="Name one of them, or join some with a glob",
+            )
+        if not found:
+            raise FormatError(
+                "the folder holds no dataset that tensordb reads"
+                if folder.entries
+                else "the folder is empty",
+                place=folder.path,
+                cure="Check the path, or name a file inside it to hear what is wrong with that",
+            )
+        shards = sorted(claimed, key=natural_order) if self._options.only_shards else []
+        yield from self._open_each([*found, *map(Path, shards)])
+
+
+def _members(folder: Probe) -> Iterator[Probe]:
+    for entry in sorted(folder.entries, key=lambda entry: natural_order(entry.name)):
+        if (entry.is_file() or entry.is_dir()) and not is_companion(Path(entry.path)):
+            yield Probe(Path(entry.path))
+
+
+def _probe(path: Path) -> Probe:
+    if not (path.is_file() or path.is_dir()):
+        raise FormatError(
+            "this is not a regular file, and sources are read more than once",
+            place=path,
+            cure="Save the data to a file first",
+        )
+    return Probe(path)
+
+
+def _expand(pattern: str) -> list[Path]:
+    path = Path(pattern).expanduser() if pattern.startswith("~/") else Path(pattern)
+    if pattern and os.path.exists(path):
+        is_index = path.suffix == ".db" and is_companion(path)
+        return [path.with_suffix("") if is_index else path]
+    if not glob.has_magic(pattern):
+        raise _missing(path, pattern)
+    matches = [
+        Path(match) for match in sorted(glob.glob(str(path), recursive=True), key=natural_order)
+    ]
+    paths = [match for match in matches if not (is_clutter(match.name) or is_companion(match))]
+    if pattern.rstrip("/*") != pattern and "**" in pattern:
+        # Such a glob matches folders and also what is in them.
+        paths = [path for path in paths if path.is_file()]
+    if not paths:
+        raise MissingError(
+            "no file matches this pattern", place=pattern, cure="Check it, and the current folder"
+        )
+    return paths
+
+
+def _missing(path: Path, pattern: str) -> MissingError:
+    _refuse_if_unfinished(path)
+    siblings = (
+        os.listdir(path.parent) if os.access(path.parent, os.R_OK) and path.parent.is_dir() else []
+    )
+    guess = did_you_mean(path.name, siblings[:10_000])
+    return MissingError(
+        "there is no such file or folder", place=pattern or "''", cure=guess or "Check the path"
+    )
+
+
+def _refuse_if_unfinished(path: Path) -> None:
+    """An export is built inside its folder, and everything else beside its target."""
+    if path.is_dir():
+        unfinished = (path / STAGE_SUFFIX).exists() and not (path / manifest.FILE_NAME).exists()
+    else:
+        unfinished = (path.parent / f".{path.name}{STAGE_SUFFIX}").exists()
+    if unfinished:
+        raise FormatError(
+            "this output is unfinished: its job is still running, or was stopped",
+            place=path,
+            cure="Wait for it, or run it again with --resume (after --part: tensordb finalize)",
+        )

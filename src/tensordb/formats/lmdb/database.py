@@ -1,0 +1,178 @@
+"""An LMDB as a read-only ordered map. It takes no lock and leaves no file."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tensordb.core.arrays import Indices, offsets_of
+from tensordb.core.errors import FormatError, RecordError, TensorDBError
+from tensordb.formats.files import truncated
+from tensordb.formats.lmdb.pages import BRANCH, DATA_FILE, LEAF, Page, PageFile
+
+_CACHED_LEAVES = 1024
+_CACHED_BRANCHES = 512
+
+Item = tuple[bytes, bytes]
+
+
+class Database:
+    """Values by key, and by position in the bytewise order of the keys."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.file = PageFile(path / DATA_FILE if path.is_dir() else path)
+        self._leaves: dict[int, Page] = {}
+        self._branches: dict[int, tuple[list[bytes], list[int]]] = {}
+        # A sound file is short too if its last transaction freed pages before writing them.
+        if self.file.size < self.file.full_size and not self._is_all_there():
+            raise truncated(self.file.path, self.file.size, self.file.full_size)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Database, (self.path,)
+
+    def __len__(self) -> int:
+        return self.file.meta.entries
+
+    def __contains__(self, key: bytes) -> bool:
+        return self._find(key) is not None
+
+    def get(self, key: bytes) -> bytes | None:
+        found = self._find(key)
+        return None if found is None else self.file.value(*found)
+
+    def key_at(self, position: int) -> bytes:
+        return self.file.key(*self._node_at(position))
+
+    def item_at(self, position: int) -> Item:
+        return self._item(*self._node_at(position))
+
+    def position_of(self, key: bytes) -> int:
+        """How many keys come before `key`."""
+        return bisect_left(range(len(self)), key, key=self.key_at)
+
+    def keys(self) -> Iterator[bytes]:
+        for number in self._index[0].tolist():
+            data, nodes = self.file.page(number, LEAF)
+            yield from (self.file.key(data, node) for node in nodes)
+
+    def first(self) -> Item:
+        return self._item_near(0)
+
+    def sample(self, count: int) -> Iterator[Item]:
+        """Up to `count` readable items from all over the database, the first and last included."""
+        few = len(self) <= count
+        last = None
+        for step in range(len(self) if few else count):
+            try:
+                item = self.item_at(step) if few else self._item_near(step / max(count - 1, 1))
+            except (RecordError, FormatError):
+                continue
+            if item[0] != last:
+                last = item[0]
+                yield item
+
+    def audit(self) -> Iterator[TensorDBError]:
+        """Faults of the tree itself: a wrong count, or keys out of order."""
+        try:
+            previous = b""
+            for key in self.keys():
+                if key <= previous:
+                    yield self._damaged(f"key {key_text(key)!r} is out of order")
+                previous = key
+        except TensorDBError as error:
+            yield error
+
+    def _item(self, data: bytes, node: int) -> Item:
+        return self.file.key(data, node), self.file.value(data, node)
+
+    def _item_near(self, fraction: float) -> Item:
+        number = self.file.meta.root
+        for _ in range(self.file.meta.depth - 1):
+            children = self._branch(number)[1]
+            choice = min(int(fraction * len(children)), len(children) - 1)
+            number, fraction = children[choice], fraction * len(children) - choice
+        data, nodes = self._leaf(number)
+        return self._item(data, nodes[min(int(fraction * len(nodes)), len(nodes) - 1)])
+
+    def _find(self, key: bytes) -> tuple[bytes, int] | None:
+        meta = self.file.meta
+        if not meta.entries:
+            return None
+        number = meta.root
+        for _ in range(meta.depth - 1):
+            keys, children = self._branch(number)
+            number = children[bisect_right(keys, key)]
+        data, nodes = self._leaf(number)
+        key_of = partial(self.file.key, data)
+        at = bisect_left(nodes, key, key=key_of)
+        return (data, nodes[at]) if at < len(nodes) and key_of(nodes[at]) == key else None
+
+    def _node_at(self, position: int) -> tuple[bytes, int]:
+        numbers, starts = self._index
+        leaf = int(starts.searchsorted(position, side="right")) - 1
+        data, nodes = self._leaf(int(numbers[leaf]))
+        return data, nodes[position - starts[leaf]]
+
+    @cached_property
+    def _index(self) -> tuple[Indices, Indices]:
+        """The leaves in order, and the position of each one's first key."""
+        try:
+            numbers = self._leaf_numbers()
+            counts = np.fromiter((len(self.file.page(n, LEAF).nodes) for n in numbers), np.int64)
+        except RecordError as error:
+            raise self._damaged(error.cause) from error
+        if counts.sum() != len(self):
+            raise self._damaged(f"it holds {counts.sum():,} entries but counts {len(self):,}")
+        return np.array(numbers, dtype=np.int64), offsets_of(counts)
+
+    def _leaf_numbers(self) -> list[int]:
+        meta = self.file.meta
+        level = [meta.root] if meta.entries else []
+        for _ in range(meta.depth - 1):
+            level = [child for number in level for child in self._branch(number)[1]]
+            if len(set(level)) < len(level):
+                raise self._damaged("its tree reaches a page twice")
+        return level
+
+    def _is_all_there(self) -> bool:
+        if self.file.size % self.file.meta.page_size:
+            return False
+        try:
+            leaves = (self.file.page(number, LEAF) for number in self._leaf_numbers())
+            ends = (self.file.end_of_value(data, node) for data, nodes in leaves for node in nodes)
+            return max(ends, default=0) <= self.file.size
+        except RecordError:
+            return False
+
+    def _branch(self, number: int) -> tuple[list[bytes], list[int]]:
+        """The keys that part a branch's children (its first key is a filler), and the children."""
+        branch = self._branches.get(number)
+        if branch is None:
+            data, nodes = self.file.page(number, BRANCH)
+            keys = [self.file.key(data, node) for node in nodes[1:]]
+            branch = keys, [self.file.child(data, node) for node in nodes]
+            if len(self._branches) >= _CACHED_BRANCHES:
+                self._branches.clear()
+            self._branches[number] = branch
+        return branch
+
+    def _leaf(self, number: int) -> Page:
+        leaf = self._leaves.get(number)
+        if leaf is None:
+            if len(self._leaves) >= _CACHED_LEAVES:
+                self._leaves.clear()
+            leaf = self._leaves[number] = self.file.page(number, LEAF)
+        return leaf
+
+    def _damaged(self, cause: str) -> FormatError:
+        return FormatError(cause, place=self.file.path, cure="Copy or download it again")
+
+
+def key_text(key: bytes) -> str:
+    return key.decode(errors="backslashreplace")

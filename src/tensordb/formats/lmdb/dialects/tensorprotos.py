@@ -1,0 +1,180 @@
+"""TensorProtos: tensordb's own databases, the classic loader's, and Caffe2's."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from tensordb.codecs import tensorprotos
+from tensordb.codecs.tensorprotos import seal, wire
+from tensordb.core.arrays import Buffer
+from tensordb.core.batch import Batch
+from tensordb.core.errors import FormatError, LimitError, RecordError, notify
+from tensordb.core.schema import VARIES, Column, Schema
+from tensordb.core.source import ReadOptions, Source
+from tensordb.formats.lmdb.database import Database, Item
+from tensordb.formats.lmdb.layout import FEATURES, KeyFormat, side_file_of
+from tensordb.formats.lmdb.packer import Packer
+from tensordb.formats.lmdb.row_order import Bytewise, Numbered, RowOrder, find_row_order
+from tensordb.formats.lmdb.source import LmdbSource
+from tensordb.formats.manifest import (
+    Manifest,
+    load_manifest,
+    read_manifest_file,
+    understood,
+    whole_number,
+)
+
+_MANIFEST_START = b'{"format":"lmdb"'
+_SAMPLED_BYTES = 32 << 20
+_SAMPLED_ROWS = 1024
+
+
+class TensorProtosPacker(Packer):
+    sealed = True
+
+    def pack(self, batch: Batch) -> list[bytearray]:
+        return tensorprotos.encode(batch, compact=self.options.compact, tail=seal.BLANK)
+
+
+PACKER = TensorProtosPacker
+
+
+class TensorProtosSource(LmdbSource):
+    dialect = "tensorprotos"
+
+    def __init__(
+        self, order: RowOrder, schema: Schema, manifest: Manifest | None, checksums: bool
+    ) -> None:
+        super().__init__(order, schema, keyed=manifest is None and not order.plain)
+        self.manifest = manifest
+        self._checksums = checksums
+        self._compact = manifest is not None and "compact" in manifest["requires"]
+        self._decoder = tensorprotos.Decoder(schema, compact=self._compact)
+
+    def decode(self, items: Sequence[Item], columns: Sequence[str]) -> Batch:
+        return self._decoder.decode([self._record(*item) for item in items], columns)
+
+    def read_row(self, row: int, columns: Sequence[str]) -> dict[str, Any]:
+        if not self.has_keys:
+            try:
+                return self._decoder.decode_row(self._record(*self.order.item(row)), columns)
+            except (RecordError, LimitError) as error:
+                raise error.at(self.locate(row)) from None
+        return super().read_row(row, columns)
+
+    def _record(self, key: bytes, value: bytes) -> Buffer:
+        return value if self.manifest is None else seal.strip(key, value, self._checksums)
+
+    def files(self) -> Iterator[Path]:
+        yield from super().files()
+        if self.manifest is not None and not len(self):
+            yield side_file_of(self.path)
+
+    def details(self) -> dict[str, Any]:
+        details = {**super().details(), "checksums": self.manifest is not None}
+        return {**details, "compact": True} if self._compact else details
+
+    def unchecked(self) -> list[str]:
+        return super().unchecked() if self.manifest is None else []
+
+
+def matches(database: Database) -> bool:
+    if not len(database):
+        return side_file_of(database.path).exists()
+    values = [value for _, value in database.sample(8)]
+    return _was_sealed(database) or 2 * sum(map(_holds_tensors, values)) > len(values)
+
+
+def open_source(database: Database, options: ReadOptions) -> Source:
+    try:
+        manifest = _find_manifest(database, options.checksums)
+    except RecordError as error:
+        if options.checksums:
+            raise FormatError(error.cause, place=database.path, cure=error.cure) from error
+        manifest = None
+    if manifest is not None:
+        return _open_described(database, manifest, options.checksums)
+    if options.checksums and _was_sealed(database):
+        raise FormatError(
+            "its records have tensordb's checksums, but the manifest in the first one is gone",
+            place=database.path,
+            cure="Restore it from a copy, or read it without column names with --no-checksums",
+        )
+    schema = tensorprotos.guess_schema(filter(_holds_tensors, _sampled_values(database)))
+    if len(database) and not len(schema):
+        raise FormatError(
+            "its values are not TensorProtos", place=database.path, cure="Leave out --from"
+        )
+    schema = Schema(_loosened(column, options.schema.get(column.name)) for column in schema)
+    return TensorProtosSource(find_row_order(database), schema, None, False)
+
+
+def _open_described(database: Database, manifest: Manifest, checksums: bool) -> Source:
+    with understood(database.path):
+        if not manifest["finished"]:
+            raise FormatError(
+                "the database is unfinished: the job that wrote it did not end",
+                place=database.path,
+                cure="Run that job again, with --resume",
+            )
+        rows = whole_number(manifest["rows"])
+        schema = Schema.from_json(manifest["columns"])
+        keys = KeyFormat(manifest["key_format"])
+    if rows != len(database):
+        cause = f"it has {len(database):,} entries, but its manifest counts {rows:,} rows"
+        if checksums:
+            raise FormatError(
+                cause,
+                place=database.path,
+                cure="Restore it from a copy, or read what is there with --no-checksums",
+            )
+        notify(f"{database.path}: {cause}")
+        return TensorProtosSource(find_row_order(database), schema, manifest, checksums)
+    order = Bytewise(database) if keys.uses_row_key else Numbered(database, rows, keys.text)
+    return TensorProtosSource(order, schema, manifest, checksums)
+
+
+def _find_manifest(database: Database, checksums: bool) -> Manifest | None:
+    if len(database):
+        data = seal.manifest_of(database.first()[1])
+    else:
+        side_file = side_file_of(database.path)
+        data = read_manifest_file(side_file) if side_file.exists() else None
+    return None if data is None else load_manifest(data, database.path, FEATURES, checksums)
+
+
+def _was_sealed(database: Database) -> bool:
+    """Whether tensordb wrote it, however damaged it is now."""
+    items = list(database.sample(4))
+    return any(seal.is_stamped(*item) or _MANIFEST_START in item[1] for item in items) or (
+        len(items) > 1 and all(value[-6:-4] == seal.BLANK[:2] for _, value in items)
+    )
+
+
+def _holds_tensors(value: bytes) -> bool:
+    """Parsing alone proves nothing: an empty value or a Datum parses as no tensors."""
+    with suppress(RecordError, LimitError):
+        tensors = wire.parse(value) if value.startswith(b"\n") else []
+        return any(tensor.kind is not wire.UNDEFINED for tensor in tensors)
+    return False
+
+
+def _sampled_values(database: Database) -> Iterator[bytes]:
+    row_bytes = database.file.size // max(len(database), 1)
+    count = min(max(_SAMPLED_BYTES // max(row_bytes, 1), 4), _SAMPLED_ROWS)
+    return (value for _, value in database.sample(count))
+
+
+def _loosened(guessed: Column, declared: Column | None) -> Column:
+    """Leave it to the declaration to say what a sample of the rows could only suggest."""
+    if declared is None:
+        return guessed
+    alike = {guessed.dtype, declared.dtype} in ({"string", "bytes"}, {"int32", "int64"})
+    return guessed.replace(
+        dtype=declared.dtype if alike else guessed.dtype,
+        shape=(VARIES,) * len(guessed.shape),
+        optional=declared.optional,
+    )

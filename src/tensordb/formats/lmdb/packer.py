@@ -1,0 +1,28 @@
+"""The writing side of a dialect."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+from tensordb.core.batch import Batch
+from tensordb.core.sink import Content, WriteOptions
+
+
+class Packer(ABC):
+    """Makes one value of each row. Making a packer checks that the dialect can hold the schema."""
+
+    sealed: ClassVar[bool] = False
+    """Whether values end in a blank checksum field, and the first takes a manifest."""
+
+    def __init__(self, content: Content, options: WriteOptions) -> None:
+        self.content = content
+        self.options = options
+
+    @property
+    def key_format(self) -> str:
+        """The keys that readers of this dialect expect, unless the user asks for others."""
+        return "{index}"
+
+    @abstractmethod
+    def pack(self, batch: Batch) -> list[bytearray]: ...

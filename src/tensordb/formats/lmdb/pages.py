@@ -1,0 +1,172 @@
+"""The layout of an LMDB data file, read one checked page at a time.
+
+The C library maps the file and trusts it: a cut or zeroed page ends the process with a signal,
+every page read stays in its memory, and a second handle in one process is refused. Reading takes
+only a B-tree walk, so it is done here with ``pread``. Writing is left to the library.
+"""
+
+from __future__ import annotations
+
+import os
+import struct
+import weakref
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tensordb.core.errors import FormatError, RecordError
+from tensordb.formats.files import truncated
+from tensordb.formats.foreign import unrecognised
+from tensordb.formats.probe import Probe
+
+DATA_FILE = "data.mdb"
+BRANCH, LEAF, _OVERFLOW = 1, 2, 4
+
+_MAGIC = b"\xde\xc0\xef\xbe"
+_MAGIC_ON_32_BITS = 12
+_HEADER_SIZES = {1: 16, 3: 24}
+"""The size of a page's header, by format version. The magic follows the first page's."""
+_META = struct.Struct("<4sI16xI44x4xHH24xQQQQ")
+_NODE = struct.Struct("<IHH")
+_NUMBER = struct.Struct("<Q")
+_BOUNDS = struct.Struct("<HH")
+_IN_OVERFLOW = 1
+_DEEPEST = 32
+
+
+class Meta(NamedTuple):
+    magic: bytes
+    version: int
+    page_size: int
+    flags: int
+    depth: int
+    entries: int
+    root: int
+    last_page: int
+    transaction: int
+
+
+class Page(NamedTuple):
+    data: bytes
+    nodes: Sequence[int]
+    """Where each node starts in `data`, in key order."""
+
+
+def has_magic(head: bytes) -> bool:
+    return any(head.startswith(_MAGIC, at) for at in (*_HEADER_SIZES.values(), _MAGIC_ON_32_BITS))
+
+
+class PageFile:
+    """One open data file. Damage in a page is a `RecordError`: other rows may still be sound."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._descriptor = os.open(path, os.O_RDONLY)
+        weakref.finalize(self, os.close, self._descriptor)
+        self.size = os.fstat(self._descriptor).st_size
+        self.meta = self._newest_meta()
+        self._header = _HEADER_SIZES[self.meta.version]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PageFile, (self.path,)
+
+    @property
+    def full_size(self) -> int:
+        return (self.meta.last_page + 1) * self.meta.page_size
+
+    def page(self, number: int, kind: int) -> Page:
+        data = self._start_of(number, self.meta.page_size, kind)
+        lower = _BOUNDS.unpack_from(data, self._header - 6)[1]
+        # Format 3 counts offsets from the end of the header.
+        base = 0 if self.meta.version == 1 else self._header
+        count = (lower + base - self._header) // 2
+        if not 0 < count <= len(data) // 10:
+            raise _damaged(number)
+        nodes: Sequence[int] = struct.unpack_from(f"<{count}H", data, self._header)
+        if base:
+            nodes = [node + base for node in nodes]
+        if max(nodes) + _NODE.size > len(data):
+            raise _damaged(number)
+        return Page(data, nodes)
+
+    @staticmethod
+    def key(data: bytes, node: int) -> bytes:
+        return data[node + 8 : node + 8 + data[node + 6] + (data[node + 7] << 8)]
+
+    @staticmethod
+    def child(data: bytes, node: int) -> int:
+        return int.from_bytes(data[node : node + 6], "little")
+
+    def value(self, data: bytes, node: int) -> bytes:
+        size, start, overflows = self._value_span(data, node)
+        if not overflows:
+            return data[start : start + size]
+        if start + size > self.size:
+            raise _damaged(start // self.meta.page_size, "runs past the end of the file")
+        self._start_of(start // self.meta.page_size, self._header, _OVERFLOW)
+        value = os.pread(self._descriptor, size, start)
+        if len(value) < size:
+            raise truncated(self.path, start + len(value), start + size)
+        return value
+
+    def end_of_value(self, data: bytes, node: int) -> int:
+        """How long the file must be to hold a value that has pages of its own."""
+        size, start, overflows = self._value_span(data, node)
+        return start + size if overflows else 0
+
+    def _value_span(self, data: bytes, node: int) -> tuple[int, int, bool]:
+        """A value's size and its start: in the file if it overflows, and else in the page."""
+        size, flags, key_size = _NODE.unpack_from(data, node)
+        start = node + _NODE.size + key_size + (key_size % 2 if self.meta.version == 3 else 0)
+        overflows = bool(flags & _IN_OVERFLOW)
+        if start + (_NUMBER.size if overflows else size) > len(data):
+            raise _damaged(_NUMBER.unpack_from(data)[0])
+        if overflows:
+            start = _NUMBER.unpack_from(data, start)[0] * self.meta.page_size + self._header
+        return size, start, overflows
+
+    def _start_of(self, number: int, size: int, kind: int) -> bytes:
+        offset = number * self.meta.page_size
+        data = os.pread(self._descriptor, size, offset) if offset < self.size else b""
+        if len(data) < size:
+            raise _damaged(number, "lies past the end of the file")
+        flags = _BOUNDS.unpack_from(data, self._header - 6)[0]
+        if _NUMBER.unpack_from(data)[0] != number or flags & 0x6F != kind:
+            raise _damaged(number, "is damaged" if any(data) else "is all zeros")
+        return data
+
+    def _newest_meta(self) -> Meta:
+        head = os.pread(self._descriptor, 32, 0)
+        if head.startswith(_MAGIC, _MAGIC_ON_32_BITS):
+            raise self._refusal("it was written on a 32-bit machine", "Use mdb_dump there")
+        start = next((at for at in _HEADER_SIZES.values() if head.startswith(_MAGIC, at)), None)
+        if start is None:
+            raise unrecognised(Probe(self.path), "an LMDB database")
+        first = self._meta_at(start, start)
+        second = self._meta_at(first.page_size + start, start)
+        meta = second if second.transaction > first.transaction else first
+        if first.page_size != second.page_size or bool(meta.depth) != bool(meta.entries):
+            raise self._refusal("its header is damaged")
+        if meta.flags:
+            raise self._refusal(
+                "it has duplicate, integer or reversed keys", "Copy it to one with plain keys"
+            )
+        return meta
+
+    def _meta_at(self, offset: int, header: int) -> Meta:
+        data = os.pread(self._descriptor, _META.size, offset)
+        if len(data) < _META.size:
+            raise truncated(self.path, self.size, offset + _META.size)
+        meta = Meta(*_META.unpack(data))
+        sound = meta.page_size in (1 << bits for bits in range(9, 17)) and meta.depth <= _DEEPEST
+        sound = sound and meta.entries <= (meta.last_page + 1) * meta.page_size // 10 < 2**60
+        if meta.magic != _MAGIC or _HEADER_SIZES.get(meta.version) != header or not sound:
+            raise self._refusal("its header is damaged")
+        return meta
+
+    def _refusal(self, why: str, cure: str = "Copy or download it again") -> FormatError:
+        return FormatError(f"this LMDB cannot be read: {why}", place=self.path, cure=cure)
+
+
+def _damaged(page: int, how: str = "is damaged") -> RecordError:
+    return RecordError(f"page {page} of the database {how}", cure="Copy or download it again")

@@ -1,0 +1,110 @@
+"""A folder of databases, read as one."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tensordb.core.arrays import Indices, offsets_of, segments
+from tensordb.core.batch import Batch
+from tensordb.core.errors import FormatError, TensorDBError
+from tensordb.core.source import ReadOptions, Source, in_row_order
+from tensordb.formats import manifest
+from tensordb.formats.lmdb.dialects import open_database
+from tensordb.formats.lmdb.layout import FEATURES, shard_name
+from tensordb.formats.lmdb.pages import DATA_FILE
+
+# Well below the 256 open files that some systems allow.
+_OPEN_SHARDS = 32
+
+
+class ShardSet(Source):
+    """Shards are opened as they are read, so a thousand cost no more to open than one."""
+
+    format = "lmdb"
+
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        self.path = path
+        self._manifest_path = path / manifest.FILE_NAME
+        data = manifest.read_manifest_file(self._manifest_path)
+        described = manifest.load_manifest(data, self._manifest_path, FEATURES, options.checksums)
+        with manifest.understood(self._manifest_path):
+            self._counts = [manifest.whole_number(rows) for rows in described["shards"]]
+            self._fingerprint = described["fingerprint"]
+            self._options = dataclasses.replace(options, dialect=str(described["dialect"]))
+            self._starts = offsets_of(np.array(self._counts))
+            manifest.whole_number(len(self._counts), least=1)
+        if missing := next((file for file in self.files() if not file.exists()), None):
+            raise FormatError(
+                "this shard of the set is missing", place=missing, cure="Restore it from a copy"
+            )
+        self._open: dict[int, Source] = {}
+        first = self._shard(0)
+        self.schema, self.has_keys = first.schema, first.has_keys
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_open": {}}
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
+        def read_ascending(rows: Indices) -> Batch:
+            owned = segments(self._starts, rows)
+            return Batch.concat([self._shard(n).read(inner, columns) for n, inner in owned])
+
+        return in_row_order(rows, read_ascending)
+
+    def read_row(self, row: int, columns: Sequence[str]) -> dict[str, Any]:
+        shard, inner = self._find(row)
+        return shard.read_row(inner, columns)
+
+    def locate(self, row: int) -> str:
+        shard, inner = self._find(row)
+        return shard.locate(inner)
+
+    def files(self) -> Iterator[Path]:
+        yield self._manifest_path
+        yield from (self.path / shard_name(n) / DATA_FILE for n in range(len(self._counts)))
+
+    def details(self) -> dict[str, Any]:
+        return {**self._shard(0).details(), "shards": len(self._counts)}
+
+    def audit(self) -> Iterator[TensorDBError]:
+        for number in range(len(self._counts)):
+            try:
+                yield from self._shard(number).audit()
+            except TensorDBError as error:
+                yield error
+
+    def unchecked(self) -> list[str]:
+        return self._shard(0).unchecked()
+
+    def _find(self, row: int) -> tuple[Source, int]:
+        number = int(self._starts.searchsorted(row, side="right")) - 1
+        return self._shard(number), row - int(self._starts[number])
+
+    def _shard(self, number: int) -> Source:
+        shard = self._open.get(number)
+        if shard is None:
+            shard = open_database(self.path / shard_name(number), self._options)
+            self._check(number, shard)
+            if len(self._open) >= _OPEN_SHARDS:
+                self._open = {}  # A shard closes its file once no reader holds it.
+            self._open[number] = shard
+        return shard
+
+    def _check(self, number: int, shard: Source) -> None:
+        """Every shard has keys from 0, so only its manifest shows one that was swapped."""
+        own = getattr(shard, "manifest", None) or {}
+        identity = own.get("fingerprint", self._fingerprint), own.get("shard", number), len(shard)
+        if identity != (self._fingerprint, number, self._counts[number]):
+            raise FormatError(
+                f"this is not the shard {number} that {self._manifest_path} describes",
+                place=shard.path,
+                cure="Restore the set from a copy, or open this shard on its own",
+            )

@@ -1,0 +1,112 @@
+"""Writing a database, or a folder of shards."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from tensordb.core.batch import Batch
+from tensordb.core.errors import TensorDBError, UsageError
+from tensordb.core.sink import Content, Part, Progress, Sink, Stage, WriteOptions, Writer
+from tensordb.formats import manifest
+from tensordb.formats.lmdb.layout import FEATURES, KeyFormat, shard_name, side_file_of
+from tensordb.formats.lmdb.packer import Packer
+
+
+class LmdbSink(Sink):
+    """A name that ends in ``.mdb`` makes a single file, and any other a folder."""
+
+    accepts = frozenset({"dialect", "shards", "key_format", "compact"})
+
+    def __init__(self, path: Path, content: Content, options: WriteOptions) -> None:
+        from tensordb.formats.lmdb.dialects import dialect_module
+
+        super().__init__(path, content, options)
+        packer = getattr(dialect_module(options.dialect or "tensorprotos"), "PACKER", None)
+        if packer is None:
+            raise UsageError(
+                f"the {options.dialect} dialect can be read but not written",
+                cure="Use --to lmdb, or --to lmdb:datum for Caffe",
+            )
+        self._packer: Packer = packer(content, options)
+        self._keys = KeyFormat(options.key_format or self._packer.key_format)
+        self._single_file = path.suffix == ".mdb" and options.shards is None
+        if self._keys.uses_row_key and not content.has_keys:
+            raise UsageError(
+                "these rows have no keys", place="--key-format", cure="Use {index} alone"
+            )
+
+    def existing(self) -> list[Path]:
+        side_file = side_file_of(self.path)
+        beside = not self.path.is_dir() and side_file.exists()
+        return super().existing() + ([side_file] if beside else [])
+
+    def owns(self, path: Path) -> bool:
+        return path == side_file_of(self.path)
+
+    def stored_fingerprint(self) -> str | None:
+        from tensordb.codecs.tensorprotos import seal
+        from tensordb.formats.lmdb.database import Database
+
+        described = manifest.peek_manifest(side_file_of(self.path))
+        with suppress(TensorDBError, OSError):
+            if not described and (data := seal.manifest_of(Database(self.path).first()[1])):
+                described = manifest.load_manifest(data, self.path, FEATURES, True)
+        return described.get("fingerprint")
+
+    def prepare(self, stage: Stage) -> None:
+        if self.options.shards is not None:
+            (stage.out / self.path.name).mkdir(exist_ok=True)
+
+    def encode(self, batch: Batch) -> tuple[list[bytearray], Any]:
+        return self._packer.pack(batch), batch.row_keys if self._keys.uses_row_key else None
+
+    def open_part(self, stage: Stage, part: Part, saved: Progress | None) -> Writer:
+        from tensordb.formats.lmdb.writer import LmdbWriter
+
+        path = stage.out / self.path.name
+        if self.options.shards is not None:
+            path /= shard_name(part.number)
+        if saved is None and self._single_file:
+            path.unlink(missing_ok=True)
+        elif saved is None:
+            shutil.rmtree(path, ignore_errors=True)
+            path.mkdir()
+        describe = partial(self._describe, part.number) if self._packer.sealed else None
+        return LmdbWriter(path, self._keys, describe)
+
+    def commit(self, stage: Stage, parts: Sequence[Progress]) -> list[str]:
+        path = stage.out / self.path.name
+        if self.options.shards is not None:
+            fields = {
+                "fingerprint": self.content.fingerprint,
+                "dialect": self.options.dialect or "tensorprotos",
+                "rows": sum(part.rows for part in parts),
+                "shards": [part.rows for part in parts],
+            }
+            described = manifest.dump_manifest("lmdb", {"shards"}, fields, indent=1)
+            side_file_of(path).write_bytes(described + b"\n")
+        elif self._single_file and side_file_of(path).exists():
+            return [side_file_of(path).name, path.name]
+        return [path.name]
+
+    def _requires(self) -> set[str]:
+        has_records = any(column.fields is not None for column in self.content.schema)
+        wanted = {"compact": self.options.compact, "records": has_records}
+        return {feature for feature, used in wanted.items() if used}
+
+    def _describe(self, shard: int, rows: int | None) -> bytes:
+        fields = {
+            "fingerprint": self.content.fingerprint,
+            "finished": rows is not None,
+            "rows": rows,
+            "shard": shard,
+            "key_format": self._keys.text,
+            "checksums": True,
+            "columns": self.content.schema.to_json(),
+        }
+        return manifest.dump_manifest("lmdb", self._requires(), fields)

@@ -1,0 +1,75 @@
+"""What every dialect's source has in common."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tensordb.core.arrays import Indices, objects
+from tensordb.core.batch import Batch
+from tensordb.core.errors import LimitError, RecordError, TensorDBError
+from tensordb.core.schema import Column, Schema
+from tensordb.core.source import Source
+from tensordb.formats.lmdb.database import Item, key_text
+from tensordb.formats.lmdb.row_order import RowOrder
+
+KEY = Column("key", "string")
+
+
+class LmdbSource(Source):
+    """One row an entry. A dialect says how values become columns, and this names bad rows.
+
+    With `keyed`, the entries' keys are the rows' keys, and a last column `key` holds them.
+    """
+
+    format = "lmdb"
+    dialect: str
+
+    def __init__(self, order: RowOrder, schema: Schema, *, keyed: bool) -> None:
+        self.order = order
+        self.database = order.database
+        self.path = order.database.path
+        self.has_keys = keyed
+        self._adds_key = keyed and KEY.name not in schema
+        self.schema = schema.with_column(KEY) if self._adds_key else schema
+
+    @abstractmethod
+    def decode(self, items: Sequence[Item], columns: Sequence[str]) -> Batch:
+        """Entries as rows. An error need not say which entry is at fault."""
+
+    def __len__(self) -> int:
+        return self.order.length
+
+    def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
+        stored = [name for name in columns if not (self._adds_key and name == KEY.name)]
+        try:
+            items = list(map(self.order.item, rows.tolist()))
+            batch = self.decode(items, stored)
+        except (RecordError, LimitError) as error:
+            if len(rows) == 1:
+                raise error.at(self.locate(int(rows[0]))) from None
+            for row in rows:
+                self.read(np.array([row]), columns)
+            raise
+        if not self.has_keys:
+            return batch
+        batch.row_keys = objects(key_text(key) for key, _ in items)
+        if self._adds_key:
+            batch = batch.with_column(KEY, batch.row_keys.copy())
+        return batch.select(columns)
+
+    def files(self) -> Iterator[Path]:
+        yield self.database.file.path
+
+    def locate(self, row: int) -> str:
+        return f"{self.path}, row {row} (key {key_text(self.order.key(row))!r})"
+
+    def details(self) -> dict[str, Any]:
+        return {"dialect": self.dialect}
+
+    def audit(self) -> Iterator[TensorDBError]:
+        return self.database.audit()

@@ -1,0 +1,103 @@
+"""Putting records into one database."""
+
+from __future__ import annotations
+
+import errno
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import lmdb
+
+from tensordb.codecs.tensorprotos import seal
+from tensordb.core.sink import Progress, State, Writer
+from tensordb.formats.lmdb.database import Item
+from tensordb.formats.lmdb.layout import KeyFormat, side_file_of
+
+Describe = Callable[[int | None], bytes]
+"""Gives the manifest for a row count, or that of an unfinished database for None."""
+
+# Large enough to spread the cost of a commit, and small enough to stay in the processor's cache.
+_TRANSACTION_BYTES = 4 << 20
+_ENTRY_OVERHEAD = 128
+_FIRST_MAP_SIZE = 64 << 20
+
+
+class LmdbWriter(Writer):
+    """Transactions are cut by the records' sizes alone, so the file is the same on every run."""
+
+    def __init__(self, path: Path, keys: KeyFormat, describe: Describe | None) -> None:
+        self._path, self._keys, self._describe = path, keys, describe
+        # py-lmdb 3 can also write LMDB 1.0's format, which no earlier release opens.
+        old_format = {"lib_version": 0} if int(lmdb.__version__.split(".")[0]) >= 3 else {}
+        self._env = lmdb.open(
+            os.fspath(path),
+            subdir=path.is_dir(),
+            map_size=_FIRST_MAP_SIZE,
+            mode=0o666,
+            lock=False,
+            sync=False,
+            **old_format,
+        )
+        self.rows = self._committed = self._env.stat()["entries"]
+        self._pending: list[tuple[bytes, bytearray]] = []
+        self._pending_bytes = 0
+
+    def write(self, encoded: tuple[list[bytearray], Sequence[str] | None]) -> None:
+        records, row_keys = encoded
+        first = self._committed + len(self._pending)
+        keys = self._keys.keys(range(first, first + len(records)), row_keys)
+        if self._describe and first == 0 and records:
+            records = [seal.with_manifest(records[0], self._describe(None)), *records[1:]]
+        for key, record in zip(keys, records, strict=True):
+            if self._describe:
+                seal.stamp(key, record)
+            self._pending.append((key, record))
+            self._pending_bytes += len(record) + _ENTRY_OVERHEAD
+            if self._pending_bytes >= _TRANSACTION_BYTES:
+                self._flush()
+
+    def checkpoint(self) -> Progress:
+        return Progress(self._committed)
+
+    def finish(self) -> State:
+        self._flush()
+        if self._describe and not self._committed:
+            side_file_of(self._path).write_bytes(self._describe(0))
+        elif self._describe:
+            key, old = self._first_item()
+            record = seal.with_manifest(old, self._describe(self._committed))
+            seal.stamp(key, record)
+            if record != old:
+                self._put([(key, record)])
+        return {}
+
+    def close(self) -> None:
+        self._env.close()
+
+    def _first_item(self) -> Item:
+        with self._env.begin() as transaction:
+            item: Item = next(iter(transaction.cursor()))
+        return item
+
+    def _flush(self) -> None:
+        if self._pending:
+            self._put(self._pending)
+        self._committed += len(self._pending)
+        self._pending, self._pending_bytes = [], 0
+
+    def _put(self, items: Sequence[tuple[bytes, Any]]) -> None:
+        while True:
+            try:
+                with self._env.begin(write=True) as transaction:
+                    transaction.cursor().putmulti(items)
+                return
+            except lmdb.MapFullError:
+                # The whole transaction is void, so all of it is put again.
+                self._env.set_mapsize(self._env.info()["map_size"] * 2)
+            except lmdb.Error as error:
+                # LMDB reports a write that stopped short as an I/O error.
+                full = any(word in str(error) for word in ("Input/output", "space", "too large"))
+                code = errno.ENOSPC if full else errno.EIO
+                raise OSError(code, str(error)) from error

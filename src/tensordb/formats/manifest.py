@@ -1,0 +1,91 @@
+"""The JSON that describes an LMDB or a `.bin` export: what the two have in common."""
+
+from __future__ import annotations
+
+import json
+import zlib
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from tensordb.core import limits
+from tensordb.core.errors import FormatError, Place, SchemaError, UsageError
+from tensordb.core.text import listed
+
+FILE_NAME = "tensordb.json"
+VERSION = 1
+
+Manifest = dict[str, Any]
+
+
+def dump_manifest(
+    format: str, requires: Collection[str], fields: Manifest, indent: int | None = None
+) -> bytes:
+    manifest = {"format": format, "version": VERSION, "requires": sorted(requires), **fields}
+    manifest["checksum"] = _checksum(manifest)
+    return json.dumps(manifest, indent=indent, separators=None if indent else (",", ":")).encode()
+
+
+def load_manifest(data: bytes, place: Place, features: Collection[str], check: bool) -> Manifest:
+    """Parse a manifest, provided that this release has every feature that it requires."""
+    with understood(place):
+        manifest: Manifest = json.loads(data)
+        if manifest["version"] > VERSION:
+            raise _too_new(place, f"manifest version {manifest['version']}")
+        if lacking := [feature for feature in manifest["requires"] if feature not in features]:
+            raise _too_new(place, f"the feature {listed(map(repr, lacking))}")
+        if check and manifest["checksum"] != _checksum(manifest):
+            raise FormatError(
+                "the manifest does not match its checksum, so it is damaged or was edited",
+                place=place,
+                cure="Restore it, or trust it as it is with --no-checksums",
+            )
+    return manifest
+
+
+def read_manifest_file(path: Path) -> bytes:
+    limits.HEADER_BYTES.check(path.stat().st_size, path)
+    return path.read_bytes()
+
+
+def peek_manifest(path: Path) -> Manifest:
+    """A manifest file's fields, unchecked; none if there is no such file or it does not parse."""
+    try:
+        manifest = json.loads(read_manifest_file(path))
+    except (OSError, ValueError, RecursionError):
+        return {}
+    return manifest if isinstance(manifest, dict) else {}
+
+
+@contextmanager
+def understood(place: Place) -> Iterator[None]:
+    """For code that takes a manifest apart: a missing or mistyped field means damage."""
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
+        detail = error.cause if isinstance(error, SchemaError | UsageError) else error
+        raise FormatError(
+            f"the manifest is damaged ({type(error).__name__}: {detail})",
+            place=place,
+            cure="Restore it from a copy, or write the dataset again",
+        ) from error
+
+
+def whole_number(value: Any, least: int = 0) -> int:
+    if type(value) is not int or not least <= value < 2**62:
+        raise ValueError(f"{value!r} is not a whole number from {least} up")
+    return value
+
+
+def _checksum(manifest: Manifest) -> str:
+    """Of the content, so that other line ends or indentation do no harm."""
+    content = {key: value for key, value in manifest.items() if key != "checksum"}
+    canonical = json.dumps(content, sort_keys=True, separators=(",", ":"))
+    return f"{zlib.crc32(canonical.encode()):08x}"
+
+
+def _too_new(place: Place, need: str) -> FormatError:
+    return FormatError(
+        f"it was written by a newer tensordb and needs {need}", place=place, cure="Upgrade tensordb"
+    )

@@ -1,0 +1,31 @@
+"""NumPy's `.npy`: one array whose first axis is the rows, or a folder of one file a row."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from tensordb.codecs import npy
+from tensordb.core.errors import located
+from tensordb.core.source import ReadOptions, Source
+from tensordb.formats.npy.samples import SampleFolder, holds_samples
+from tensordb.formats.npy.sink import NpySink
+from tensordb.formats.npy.source import ArrayFile
+from tensordb.formats.probe import Probe
+
+SINK = NpySink
+
+
+def detect(probe: Probe) -> bool:
+    return holds_samples(probe) if probe.is_dir else probe.head.startswith(npy.MAGIC)
+
+
+def open_source(path: Path, options: ReadOptions) -> Source:
+    if path.is_dir():
+        return SampleFolder(path)
+    with path.open("rb") as file, located(path):
+        header = npy.read_header(file)
+    return ArrayFile(path, "data", header)
+
+
+def belongs(name: str) -> bool:
+    return name.lower().endswith(".npy")

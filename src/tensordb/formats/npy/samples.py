@@ -1,0 +1,112 @@
+"""A folder with one `.npy` file a row."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from tensordb.codecs import npy
+from tensordb.core.arrays import Array, Indices, objects
+from tensordb.core.batch import Batch
+from tensordb.core.errors import FormatError, RecordError, TensorDBError, located
+from tensordb.core.schema import VARIES, Column, Schema
+from tensordb.core.source import Source
+from tensordb.core.text import natural_order
+from tensordb.core.values import stack
+from tensordb.formats.files import truncated
+from tensordb.formats.probe import Probe
+
+_COMPARED_FILES = 8
+
+
+def holds_samples(folder: Probe) -> bool:
+    """Files of one kind are samples; `x.npy` beside `y.npy` are datasets of their own."""
+    names = _names_in(folder)
+    if len(names) < 2 or 2 * len(names) <= len(folder.entries):
+        return False
+    kinds = [_kind(column) for column in _readable(folder.path, names[:_COMPARED_FILES])]
+    return len(kinds) > 1 and (len(set(kinds)) == 1 or len(names) > _COMPARED_FILES)
+
+
+class SampleFolder(Source):
+    format = "npy"
+    has_keys = True
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._names = _names_in(Probe(path))
+        columns = _readable(path, self._names)
+        first = next(columns, None)
+        if first is None:
+            raise FormatError("it holds no readable .npy file", place=path, cure="Check the path")
+        shape = first.shape
+        for column in columns:
+            if column.shape != shape and _kind(column) == _kind(first):
+                pairs = zip(shape, column.shape, strict=True)
+                shape = tuple(a if a == b else VARIES for a, b in pairs)
+        self._data = first.replace(shape=shape)
+        self.schema = Schema([self._data, Column("key", "string")])
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
+        keys = objects(self._names[row] for row in rows.tolist())
+        values = {
+            name: keys.copy() if name == "key" else stack(self._data, list(map(self._load, keys)))
+            for name in columns
+        }
+        return Batch.of(self.schema.select(columns), values, len(rows), keys)
+
+    def files(self) -> Iterator[Path]:
+        return (self.path / name for name in self._names)
+
+    def locate(self, row: int) -> str:
+        return str(self.path / self._names[row])
+
+    def _load(self, name: str) -> Array:
+        path = self.path / name
+        try:
+            with path.open("rb") as file:
+                header = npy.read_header(file)
+                data = file.read()
+            if header.size + len(data) < header.file_size:
+                raise truncated(path, header.size + len(data), header.file_size)
+            found = _column_of(header)
+        except FormatError as error:
+            raise RecordError(error.cause, place=path, cure=error.cure) from None
+        if found.dtype != self._data.dtype or not self._data.admits(found.shape):
+            raise RecordError(
+                f"it holds {found.layout}, but the other files hold {self._data.layout}",
+                place=path,
+                cure="Move it out of the folder, or pass over it with --on-error skip",
+            )
+        stored = header.view(data, header.shape)[None]
+        with located(path):
+            cell: Array = npy.to_batch(Schema([found]), stored).columns[found.name][0]
+        return cell
+
+
+def _names_in(folder: Probe) -> list[str]:
+    names = (entry.name for entry in folder.entries if entry.name.lower().endswith(".npy"))
+    return sorted(names, key=natural_order)
+
+
+def _readable(folder: Path, names: Sequence[str]) -> Iterator[Column]:
+    """What each file holds. A bad file is left for the reading of its row to report."""
+    for name in names:
+        try:
+            with (folder / name).open("rb") as file:
+                yield _column_of(npy.read_header(file))
+        except (TensorDBError, OSError):
+            continue
+
+
+def _column_of(header: npy.Header) -> Column:
+    if header.dtype.names is not None:
+        raise FormatError("a sample cannot be a structured array", cure="Save plain arrays")
+    return npy.columns_of("data", header.dtype, header.shape)[0]
+
+
+def _kind(column: Column) -> tuple[str, int]:
+    return column.dtype, len(column.shape)

@@ -1,0 +1,118 @@
+"""Writing columns as arrays. A header needs the row count, so rows wait in a file for it."""
+
+from __future__ import annotations
+
+import pickle
+import shutil
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from tensordb.codecs import npy
+from tensordb.core.arrays import Array, raw_bytes
+from tensordb.core.batch import Batch
+from tensordb.core.errors import SchemaError
+from tensordb.core.ragged import Ragged
+from tensordb.core.schema import Column, Schema
+from tensordb.core.sink import Content, Part, Progress, Sink, Stage, State, WriteOptions, Writer
+from tensordb.core.text import listed
+from tensordb.formats.stacking import common_shape, required_values
+
+_TARGET = "a NumPy array"
+
+
+class ArraySink(Sink):
+    """What `.npy` and `.npz` share."""
+
+    def __init__(self, path: Path, content: Content, options: WriteOptions) -> None:
+        super().__init__(path, content, options)
+        for column in content.schema:
+            if column.fields is not None:
+                raise SchemaError(
+                    f"{_TARGET} cannot hold lists of records",
+                    place=column.place,
+                    cure="Leave it out with -c, or write LMDB or Parquet",
+                )
+
+    def open_part(self, stage: Stage, part: Part, saved: Progress | None) -> Writer:
+        return _WaitingRows(self.content.schema, stage.scratch)
+
+    def write_array(self, stage: Stage, done: Progress, position: int, target: IO[bytes]) -> None:
+        column = self.content.schema[position]
+        shape = done.state["shapes"].get(column.name) or [max(size, 0) for size in column.shape]
+        width = max(done.state["widths"].get(column.name, 0), 1)
+        dtype = {"string": f"<U{width}", "bytes": f"S{width}"}.get(column.dtype, column.dtype)
+        target.write(npy.write_header(dtype, (done.rows, *shape)))
+        with _waiting_file(stage.scratch, position).open("rb") as waiting:
+            if column.numeric:
+                shutil.copyfileobj(waiting, target, 1 << 22)
+            while waiting.peek(1):
+                for item in pickle.load(waiting):
+                    target.write(np.array(item, dtype).tobytes())
+
+
+class NpySink(ArraySink):
+    def __init__(self, path: Path, content: Content, options: WriteOptions) -> None:
+        super().__init__(path, content, options)
+        if len(content.schema) != 1:
+            raise SchemaError(
+                f"a .npy file holds one column, and there are {listed(content.schema.names)}",
+                place=path,
+                cure="Choose one with -c, or write a .npz file",
+            )
+
+    def commit(self, stage: Stage, parts: Sequence[Progress]) -> list[str]:
+        with (stage.out / self.path.name).open("wb") as file:
+            self.write_array(stage, parts[0], 0, file)
+        return [self.path.name]
+
+
+class _WaitingRows(Writer):
+    def __init__(self, schema: Schema, folder: Path) -> None:
+        self._schema = schema
+        self._stack = ExitStack()
+        self._files = [
+            self._stack.enter_context(_waiting_file(folder, position).open("wb"))
+            for position in range(len(schema))
+        ]
+        self._shapes: dict[str, list[int]] = {}
+        self._widths: dict[str, int] = {}
+
+    def write(self, encoded: Batch) -> None:
+        for column, file in zip(self._schema, self._files, strict=True):
+            values = required_values(encoded, column, _TARGET)
+            if isinstance(values, Ragged):
+                known = self._shapes.get(column.name)
+                self._shapes[column.name] = common_shape(encoded, column, values, known, _TARGET)
+            stacked = np.asarray(values)
+            if column.numeric:
+                file.write(raw_bytes(stacked).data)
+            else:
+                pickle.dump(self._measured(encoded, column, stacked), file)
+
+    def _measured(self, batch: Batch, column: Column, stacked: Array) -> list[Any]:
+        items: list[Any] = stacked.ravel().tolist()
+        nul = "\0" if column.dtype == "string" else b"\0"
+        for index, item in enumerate(items):
+            if item.endswith(nul):
+                raise SchemaError(
+                    f"{_TARGET} of {column.dtype} would drop the zero byte that ends this value",
+                    place=f"{batch.place_of(index * len(batch) // len(items))}, {column.place}",
+                    cure="Leave the column out with -c, or write LMDB or Parquet",
+                )
+        self._widths[column.name] = max([self._widths.get(column.name, 0), *map(len, items)])
+        return items
+
+    def finish(self) -> State:
+        self._stack.close()
+        return {"shapes": self._shapes, "widths": self._widths}
+
+    def close(self) -> None:
+        self._stack.close()
+
+
+def _waiting_file(folder: Path, position: int) -> Path:
+    return folder / f"column-{position}"

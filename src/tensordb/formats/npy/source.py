@@ -1,0 +1,80 @@
+"""An uncompressed array at some offset of a file."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from tensordb.codecs import npy
+from tensordb.core.arrays import Array, Indices, is_run
+from tensordb.core.batch import Batch
+from tensordb.core.errors import FormatError, located
+from tensordb.core.schema import Schema
+from tensordb.core.source import Source
+from tensordb.formats.files import opened, read_into, truncated
+
+_MAPPED_BYTES = 32 << 20
+
+
+def schema_of(name: str, header: npy.Header, place: Path | str) -> Schema:
+    if not header.shape:
+        raise FormatError(
+            f"{name!r} is a single value, with no first axis to count rows by",
+            place=place,
+            cure="Save it with one entry a row",
+        )
+    with located(place):
+        return npy.columns_of(name, header.dtype, header.shape[1:])
+
+
+class ArrayFile(Source):
+    format = "npy"
+
+    def __init__(self, path: Path, name: str, header: npy.Header, offset: int = 0) -> None:
+        self.path = path
+        self.schema = schema_of(name, header, path)
+        self._header = header
+        self._start = offset + header.size
+        self._end = offset + header.file_size
+        self._check_size()
+
+    def __len__(self) -> int:
+        return self._header.shape[0]
+
+    def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
+        if not columns:
+            return Batch.of(Schema(), {}, len(rows))
+        header = self._header
+        interleaved = header.fortran_order and header.row_bytes
+        stored = self._read_interleaved(rows) if interleaved else self._read_contiguous(rows)
+        with located(self.locate(int(rows[0]))):
+            return npy.to_batch(self.schema.select(columns), stored)
+
+    def _read_contiguous(self, rows: Indices) -> Array:
+        size = self._header.row_bytes
+        data = np.empty((len(rows), size), dtype=np.uint8)
+        spans = [(data.reshape(-1), rows[0])] if is_run(rows) else zip(data, rows, strict=True)
+        with opened(self.path) as descriptor:
+            for target, row in spans:
+                read_into(descriptor, target, self._start + int(row) * size, self.path)
+        return self._header.view(data, (len(rows), *self._header.shape[1:]))
+
+    def _read_interleaved(self, rows: Indices) -> Array:
+        """In Fortran order a row is spread over the whole file, which is mapped in pieces."""
+        self._check_size()
+        dtype, (length, *row_shape) = self._header.dtype, self._header.shape
+        stored = np.empty((math.prod(row_shape), len(rows)), dtype)
+        line_bytes = length * dtype.itemsize
+        step = max(_MAPPED_BYTES // line_bytes, 1)
+        for line in range(0, len(stored), step):
+            target = stored[line : line + step]
+            offset = self._start + line * line_bytes
+            target[:] = np.memmap(self.path, dtype, "r", offset, (len(target), length))[:, rows]
+        return stored.reshape(*row_shape[::-1], len(rows)).T
+
+    def _check_size(self) -> None:
+        if (size := self.path.stat().st_size) < self._end:
+            raise truncated(self.path, size, self._end)

@@ -1,0 +1,51 @@
+"""Checks for targets that hold no None, or only rows of one shape."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tensordb.core.batch import Batch
+from tensordb.core.errors import SchemaError
+from tensordb.core.ragged import Ragged
+from tensordb.core.schema import Column
+from tensordb.core.values import Values, stack
+
+
+def required_values(batch: Batch, column: Column, target: str) -> Values:
+    """A column's values, held as if it were not optional."""
+    values: Values = batch.columns[column.name]
+    if not column.optional:
+        return values
+    for index, value in enumerate(values):
+        if value is None:
+            raise SchemaError(
+                f"{target} cannot hold a missing value",
+                place=f"{batch.place_of(index)}, {column.place}",
+                cure=f"Leave such rows out with -s 'where({column.name} is not None)'",
+            )
+    return stack(column.replace(optional=False), list(values))
+
+
+def common_shape(
+    batch: Batch, column: Column, rows: Ragged, known: Sequence[int] | None, target: str
+) -> list[int]:
+    """The shape of all `rows`, which must be the `known` one of earlier rows if there is one."""
+    shape = list(rows.shapes[0].tolist() if known is None else known)
+    differs = (rows.shapes != shape).any(axis=1)
+    if differs.any():
+        index = int(differs.argmax())
+        raise shapes_differ(
+            column, batch.place_of(index), rows.shapes[index].tolist(), shape, target
+        )
+    return shape
+
+
+def shapes_differ(
+    column: Column, row: str, shape: Sequence[int], earlier: Sequence[int], target: str
+) -> SchemaError:
+    return SchemaError(
+        f"it has shape {list(shape)} where earlier rows have {list(earlier)}, "
+        f"and {target} needs one shape",
+        place=f"{row}, {column.place}",
+        cure=f"Add a step such as '{column.name} |= pad(…)', resize(…) or bucket(…)",
+    )

@@ -1,0 +1,115 @@
+"""Sources that show another source's columns differently."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from tensordb.core.arrays import Array, Indices, objects
+from tensordb.core.batch import Batch
+from tensordb.core.errors import RecordError, SchemaError
+from tensordb.core.schema import Column, Schema
+from tensordb.core.source import Source, View
+
+_KEY = Column("key", "string")
+_ROWS_AT_ONCE = 1 << 12
+
+
+def read_in_runs(source: Source, columns: Sequence[str]) -> Iterator[Batch]:
+    """All rows of columns that are known to be small."""
+    for start in range(0, len(source), _ROWS_AT_ONCE):
+        yield source.read(np.arange(start, min(start + _ROWS_AT_ONCE, len(source))), columns)
+
+
+class Renamed(View):
+    """Just the columns in `old_names`, which maps each new name to the old one."""
+
+    def __init__(self, source: Source, old_names: Mapping[str, str]) -> None:
+        super().__init__(source)
+        self._old_names = old_names
+        self.schema = Schema(source.schema[old].replace(name=new) for new, old in old_names.items())
+        self.hidden = Schema()
+
+    def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
+        batch = self.inner[0].read(rows, [self._old_names[name] for name in columns])
+        renamed = {name: batch.columns[self._old_names[name]] for name in columns}
+        return batch.recast(self.schema.select(columns), renamed)
+
+
+class _KeyedByColumn(View):
+    def __init__(self, source: Source) -> None:
+        super().__init__(source)
+        self.has_keys = True
+
+    def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
+        batch = self.inner[0].read(rows, list(dict.fromkeys([*columns, _KEY.name])))
+        batch.row_keys = batch.columns[_KEY.name].copy()
+        return batch.select(columns)
+
+
+def keyed_by_column(source: Source) -> Source:
+    """Keys that were written out as a `key` column are keys again when they are read."""
+    holds_keys = not source.has_keys and source.schema.get(_KEY.name) == _KEY
+    return _KeyedByColumn(source) if holds_keys else source
+
+
+class WithFiles(View):
+    """Columns of paths, replaced by the bytes of the files. The first one's paths are the keys."""
+
+    def __init__(self, source: Source, linked: Sequence[str]) -> None:
+        super().__init__(source)
+        self._linked = linked
+        self.has_keys = True
+        for name in linked:
+            column = source.schema[name]
+            if column.dtype != "string" or column.shape:
+                raise SchemaError(
+                    f"{column} does not hold paths",
+                    place=source.path,
+                    cure="Give --files a column of text",
+                )
+            self.schema = self.schema.with_column(column.replace(dtype="bytes"))
+
+    def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
+        batch = self.inner[0].read(rows, list(dict.fromkeys([*columns, self._linked[0]])))
+        if batch.row_keys is None:
+            batch.row_keys = objects(path or "" for path in batch.columns[self._linked[0]])
+        for name in set(columns).intersection(self._linked):
+            batch = batch.with_column(self.schema[name], self._load(rows, batch.columns[name]))
+        return batch.select(columns)
+
+    def files(self) -> Iterator[Path]:
+        yield from super().files()
+        try:
+            for batch in read_in_runs(self.inner[0], self._linked):
+                paths = (path for values in batch.columns.values() for path in values)
+                yield from filter(Path.is_file, map(self._resolve, filter(None, paths)))
+        except RecordError:
+            return  # Reading the rows will report it.
+
+    def anchors(self) -> Iterator[Path]:
+        return self.files()
+
+    def _resolve(self, path: str) -> Path:
+        """Beside the table that names it, or failing that, in the current folder."""
+        spelled = Path(path.strip().replace("\\", "/").replace("\0", ""))
+        beside = self.path.parent / spelled
+        return spelled if not beside.exists() and spelled.exists() else beside
+
+    def _load(self, rows: Indices, paths: Array) -> Array:
+        contents = []
+        for row, path in zip(rows.tolist(), paths, strict=True):
+            try:
+                file = None if path is None else self._resolve(path)
+                if file is not None and not file.is_file():
+                    raise FileNotFoundError(0, "there is no such file")
+                contents.append(None if file is None else file.read_bytes())
+            except OSError as error:
+                raise RecordError(
+                    f"cannot load {path!r}: {error.strerror}",
+                    place=self.locate(row),
+                    cure=f"Correct the path, which counts from the folder of {self.path.name}",
+                ) from error
+        return objects(contents)

@@ -1,0 +1,63 @@
+"""What a dataset is, from its headers."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from tensordb.core.errors import LimitError, RecordError, reading
+from tensordb.core.schema import Schema
+from tensordb.steps.picked import is_endless
+from tensordb.steps.recipe import Recipe
+
+_LISTED_FILES = 8
+
+
+@dataclass(frozen=True)
+class Overview:
+    format: str
+    rows: int | None
+    """None for a stream that repeats for ever."""
+    files: int
+    bytes: int
+    paths: list[str]
+    """The first few files."""
+    schema: Schema
+    first_shapes: dict[str, list[int]]
+    """The first row's shape in each column that may vary."""
+    details: dict[str, Any]
+
+    def to_json(self) -> dict[str, Any]:
+        counts = {
+            "format": self.format,
+            "rows": self.rows,
+            "bytes": self.bytes,
+            "files": self.files,
+        }
+        fields = {**counts, "paths": self.paths, "columns": self.schema.to_json()}
+        return fields | {key: value for key, value in self.details.items() if key not in fields}
+
+
+def overview(recipe: Recipe) -> Overview:
+    source, flow = recipe.source, recipe.counted_flow()
+    varying = flow.selecting(column.name for column in flow.schema if column.varies)
+    shapes = {}
+    if varying.columns and len(flow.base):
+        with suppress(RecordError, LimitError):  # A bad first row does not hide the headers.
+            first = varying.read(np.zeros(1, np.int64)).columns
+            shapes = {name: list(v[0].shape) for name, v in first.items() if v[0] is not None}
+    with reading(source.path):
+        return Overview(
+            source.format,
+            None if is_endless(flow.base) else len(flow.base),
+            *source.usage(),
+            [os.fspath(path) for path in islice(source.files(), _LISTED_FILES)],
+            flow.schema,
+            shapes,
+            source.details(),
+        )

@@ -1,0 +1,118 @@
+"""Cutting a flow into batches of a set size, from a place that can be saved and returned to."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tensordb.core.arrays import Array
+from tensordb.core.batch import Batch
+from tensordb.core.ragged import Ragged
+from tensordb.steps.flow import Chunk, Flow, Tally
+
+if TYPE_CHECKING:
+    from tensordb.steps.buckets import Bucket
+
+Mark = tuple[int, int]
+"""A row of a flow: its position, and which of that position's rows it is."""
+
+
+class _Queue:
+    """The rows that wait for one batch size, with their marks."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.waiting = 0
+        self._batches: list[Batch] = []
+        self._marks = np.empty((0, 2), np.int64)
+
+    def add(self, batch: Batch, marks: Array) -> None:
+        self._batches.append(batch)
+        self._marks = np.concatenate([self._marks, marks])
+        self.waiting += len(batch)
+
+    def mark(self, index: int) -> Mark:
+        position, ordinal = self._marks[index].tolist()
+        return position, ordinal
+
+    def pop(self) -> Batch:
+        joined, count = Batch.concat(self._batches), min(self.size, self.waiting)
+        self._batches, self._marks = [joined.take(slice(count, None))], self._marks[count:]
+        self.waiting -= count
+        return joined.take(slice(count))
+
+
+class Batcher:
+    """Gives each batch when its last row arrives, so chunks and workers cannot change the order.
+
+    `cursors` has, for each bucket, a mark before which all its rows have been given, and from
+    which none has. Without buckets, all rows are in one.
+    """
+
+    def __init__(
+        self,
+        flow: Flow,
+        batch_size: int,
+        bucket: Bucket | None = None,
+        cursors: Sequence[Mark] | None = None,
+    ) -> None:
+        self._columns, self._bucket = flow.columns, bucket
+        needed = () if bucket is None else (bucket.length.name,)
+        self._flow = flow.selecting(dict.fromkeys([*flow.columns, *needed]))
+        self._queues = [_Queue(size) for size in (bucket.batch_sizes if bucket else [batch_size])]
+        self.cursors = list(cursors or [(0, 0)] * len(self._queues))
+        self.tally = Tally()
+
+    def batches(self, threads: int) -> Generator[Batch, None, None]:
+        flow, queues = self._flow, self._queues
+        positions = range(min(self.cursors)[0], len(flow.base))
+        with closing(flow.chunks(positions, flow.in_threads(threads))) as chunks:
+            for chunk in chunks:
+                self.tally.add(chunk.tally)
+                if chunk.rows:
+                    self._deal(chunk)
+                while full := [queue for queue in queues if queue.waiting >= queue.size]:
+                    queue = min(full, key=lambda queue: queue.mark(queue.size - 1))
+                    position, ordinal = queue.mark(queue.size - 1)
+                    yield self._give(queue, (position, ordinal + 1))
+        for queue in queues:
+            if queue.waiting:
+                yield self._give(queue, (positions.stop, 0))
+
+    def _deal(self, chunk: Chunk) -> None:
+        batch: Batch = chunk.payload
+        assert batch.origin is not None
+        positions = batch.origin["position"]
+        ordinals = np.arange(len(batch)) - np.searchsorted(positions, positions)
+        marks = np.column_stack([positions, ordinals])
+        buckets = 0 if self._bucket is None else self._bucket.buckets_of(batch)
+        for number, (queue, (position, ordinal)) in enumerate(
+            zip(self._queues, self.cursors, strict=True)
+        ):
+            fresh = (positions > position) | ((positions == position) & (ordinals >= ordinal))
+            own = fresh & (buckets == number)
+            if own.any():
+                queue.add(batch if own.all() else batch.take(own), marks[own])
+
+    def _give(self, queue: _Queue, reached: Mark) -> Batch:
+        batch = queue.pop().select(self._columns)
+        self.cursors = [
+            max(cursor, min(other.mark(0), reached) if other.waiting else reached)
+            for cursor, other in zip(self.cursors, self._queues, strict=True)
+        ]
+        for column in self._padded(batch):
+            stacked = np.asarray(batch.columns[column])
+            batch = batch.with_column(
+                batch.schema[column].replace(shape=stacked.shape[1:]), stacked
+            )
+        return batch
+
+    def _padded(self, batch: Batch) -> Iterator[str]:
+        """The columns that a bucket has given one shape, so that they are plain arrays."""
+        for column in self._bucket.padded if self._bucket else ():
+            values = batch.columns.get(column.name)
+            if isinstance(values, Ragged) and values.uniform:
+                yield column.name

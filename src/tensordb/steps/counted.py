@@ -1,0 +1,119 @@
+"""A flow as a source, so that its rows can be reached by number."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tensordb.core.arrays import Array, Indices
+from tensordb.core.batch import Batch
+from tensordb.core.errors import LimitError, RecordError, UsageError
+from tensordb.core.schema import Schema
+from tensordb.core.source import Source, View
+from tensordb.formats.streams import Block, StreamSource
+from tensordb.steps.flow import Chunk, Flow, Tally
+from tensordb.steps.picked import require_end
+
+
+@dataclass(frozen=True)
+class Counts:
+    ends: Array
+    """For each position, how many rows the flow has given up to and with it."""
+    tally: Tally
+
+    @property
+    def total(self) -> int:
+        return int(self.ends[-1]) if len(self.ends) else 0
+
+    def start_of(self, position: int) -> int:
+        return int(self.ends[position - 1]) if position else 0
+
+    def positions_of(self, rows: Indices) -> Indices:
+        return self.ends.searchsorted(rows.astype(self.ends.dtype), side="right")
+
+
+def count_rows(flow: Flow, threads: int) -> Counts:
+    """Run `flow` once. Only steps and columns that decide the count, or its columns, cost time."""
+    require_end(flow.base, "a step after a filter")
+    counts, tally = np.zeros(len(flow.base), np.uint32), Tally()
+    for chunk in flow.chunks(range(len(counts)), flow.in_threads(threads)):
+        tally.add(chunk.tally)
+        counts[chunk.span.start : chunk.span.stop] = _rows_by_position(chunk)
+    fits = counts.sum(dtype=np.int64) < 2**32
+    return Counts(np.cumsum(counts, dtype=np.uint32 if fits else np.int64), tally)
+
+
+def _rows_by_position(chunk: Chunk) -> Array:
+    positions = chunk.payload.origin["position"] if chunk.rows else np.empty(0, np.int64)
+    return np.bincount(positions - chunk.span.start, minlength=len(chunk.span))
+
+
+def as_source(flow: Flow, counts: Counts | None) -> Source:
+    """`counts` are needed where the flow drops or adds rows."""
+    if counts is None and not flow.steps:
+        return flow.base
+    adds_rows = counts is not None and any(step.adds_rows for step in flow.steps)
+    return (_Expanded if adds_rows else _Stepped)(flow, counts)
+
+
+class _Stepped(View):
+    """Each position gives one row at most."""
+
+    def __init__(self, flow: Flow, counts: Counts | None) -> None:
+        super().__init__(flow.base)
+        self.schema = flow.steps[-1].schema if flow.steps else flow.base.schema
+        self.hidden = Schema() if flow.steps else flow.base.hidden
+        # Rows that were bad when counted are gone; any other is the outer flow's to skip.
+        self._flow, self._counts = replace(flow, skipping=False), counts
+        self._flows: dict[tuple[str, ...], Flow] = {}
+
+    def __len__(self) -> int:
+        return len(self._flow.base) if self._counts is None else self._counts.total
+
+    def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
+        return self._run(self._positions(rows), columns, len(rows))
+
+    def locate(self, row: int) -> str:
+        return self._flow.base.locate(int(self._positions(np.array([row]))[0]))
+
+    def _positions(self, rows: Indices) -> Indices:
+        return rows if self._counts is None else self._counts.positions_of(rows)
+
+    def _run(self, positions: Indices, columns: Sequence[str], expected: int) -> Batch:
+        names = tuple(columns)
+        if names not in self._flows:
+            self._flows[names] = self._flow.selecting(names)
+        batch = self._flows[names].read(positions)
+        if len(batch) != expected:
+            raise UsageError(
+                f"the steps gave {len(batch)} rows here, and {expected} when they were counted",
+                place=self._flow.base.locate(int(positions[0])),
+                cure="A plugin must give the same rows for the same input every time",
+            )
+        return batch
+
+
+class _Expanded(StreamSource, _Stepped):
+    """A position gives many rows at once, which are worth keeping while they are being read."""
+
+    seekable = True
+
+    def __init__(self, flow: Flow, counts: Counts) -> None:
+        _Stepped.__init__(self, flow, counts)
+        self.sequential = True
+
+    def scan(self, start: int, columns: Sequence[str]) -> Iterator[Block]:
+        counts = self._counts
+        assert counts is not None
+        first = counts.start_of(int(counts.positions_of(np.array([start]))[0]))
+        while first < counts.total:
+            positions = counts.positions_of(np.array([first]))
+            count = int(counts.ends[positions[0]]) - first
+            try:
+                yield first, self._run(positions, columns, count)
+            except (RecordError, LimitError) as error:
+                bad = RecordError(error.cause, place=error.place, cure=error.cure)
+                yield from ((row, bad) for row in range(first, first + count))
+            first += count

@@ -1,0 +1,176 @@
+"""Rows running through row-local steps, a chunk at a time."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tensordb.core.arrays import Indices
+from tensordb.core.batch import Batch
+from tensordb.core.errors import LimitError, RecordError, reading
+from tensordb.core.schema import Schema
+from tensordb.core.source import Source
+from tensordb.core.threads import map_ahead
+from tensordb.steps.base import Transform
+
+# A chunk should stay in the processor's cache, and be done soon enough to share work evenly.
+_CHUNK_BYTES = 4 << 20
+_CHUNK_SECONDS = 0.25
+_GROWTH = 8
+_BYTES_A_ROW_AT_LEAST = 64
+
+
+@dataclass
+class Tally:
+    """The rows that did not come through."""
+
+    skipped: list[str] = field(default_factory=list)
+    """One message for each bad row."""
+    dropped: Counter[str] = field(default_factory=Counter)
+    """How many rows steps dropped, by the reason."""
+
+    def add(self, other: Tally) -> None:
+        self.skipped += other.skipped
+        self.dropped.update(other.dropped)
+
+
+@dataclass
+class Chunk:
+    """What became of one span of positions."""
+
+    span: range
+    rows: int
+    payload: Any
+    """The batch, or whatever was made of it."""
+    tally: Tally
+    load: float
+    """Its cost in memory or time, as a share of what a chunk should cost."""
+
+
+Runner = Callable[[Iterable[range]], Iterator[Chunk]]
+
+
+@dataclass(frozen=True)
+class Flow:
+    """A source and the row-local steps after it. A *position* is a row number of that source.
+
+    Any span of positions can be run anywhere, in any order, with the same result.
+    """
+
+    base: Source
+    steps: tuple[Transform, ...]
+    available: Schema
+    """Every column that could be asked for."""
+    columns: tuple[str, ...]
+    locate: Callable[[int], str]
+    """Names a row of the original source."""
+    skipping: bool = False
+
+    @cached_property
+    def schema(self) -> Schema:
+        return self.available.select(self.columns)
+
+    @property
+    def length(self) -> int | None:
+        """The number of rows, unless only running the steps would tell."""
+        open_ended = self.skipping or any(step.drops_rows or step.adds_rows for step in self.steps)
+        return None if open_ended else len(self.base)
+
+    def selecting(self, columns: Iterable[str]) -> Flow:
+        return replace(self, columns=self.available.expand(columns))
+
+    def batches(self, threads: int = 0, tally: Tally | None = None) -> Iterator[Batch]:
+        """All rows in order, in batches of a few megabytes, none of them empty."""
+        for chunk in self.chunks(range(len(self.base)), self.in_threads(threads)):
+            if tally is not None:
+                tally.add(chunk.tally)
+            if chunk.rows:
+                yield chunk.payload
+
+    def in_threads(self, threads: int, run: Callable[[range], Chunk] | None = None) -> Runner:
+        threads = min(threads, 1) if self.base.sequential else threads
+        return lambda spans: map_ahead(run or self.run, spans, threads)
+
+    def chunks(self, positions: range, runner: Runner) -> Generator[Chunk, None, None]:
+        """Spans start at one row and grow to what the chunks so far show to be a fair load."""
+        size = 1
+
+        def spans() -> Iterator[range]:
+            start = positions.start
+            while start < positions.stop:
+                span = range(start, min(start + size, positions.stop))
+                yield span
+                start = span.stop
+
+        for chunk in runner(spans()):
+            size = max(int(len(chunk.span) / max(chunk.load, 1 / _GROWTH)), 1)
+            yield chunk
+
+    def run(self, span: range) -> Chunk:
+        began, tally, sizes = time.perf_counter(), Tally(), [len(span) * _BYTES_A_ROW_AT_LEAST]
+        batch = self._run_or_bisect(np.arange(span.start, span.stop), tally, sizes)
+        load = max(max(sizes) / _CHUNK_BYTES, (time.perf_counter() - began) / _CHUNK_SECONDS)
+        return Chunk(span, len(batch), batch, tally, load)
+
+    def read(self, positions: Indices) -> Batch:
+        """What becomes of the rows at any positions."""
+        return self._run_or_bisect(positions, Tally(), [])
+
+    def _run_or_bisect(self, positions: Indices, tally: Tally, sizes: list[int]) -> Batch:
+        """Halving a failed batch finds its bad rows, so no format or step has to."""
+        try:
+            return self._run(positions, tally, sizes)
+        except (RecordError, LimitError) as error:
+            if len(positions) == 1:
+                if not self.skipping:
+                    raise
+                tally.skipped.append(f"{error.place}: {error.cause}")
+                return Batch.empty(self.schema)
+        halves = np.array_split(positions, 2)
+        batch = Batch.concat([self._run_or_bisect(half, tally, sizes) for half in halves])
+        sizes.append(batch.nbytes)
+        return batch
+
+    def _run(self, positions: Indices, tally: Tally, sizes: list[int]) -> Batch:
+        inputs, stages = self._route
+        with reading(self.base.path):
+            batch = self.base.read(positions, inputs)
+        assert batch.origin is not None
+        batch.origin["position"] = positions
+        first_row = int(batch.origin["row"][0])
+        sizes.append(batch.nbytes)
+        dropped: Counter[str] = Counter()
+        for step, kept in stages:
+            try:
+                changed = step(batch)
+            except (RecordError, LimitError) as error:
+                if len(positions) == 1:
+                    error.at(self.locate(first_row))
+                raise
+            if step.dropped_as and len(changed) < len(batch):
+                dropped[step.dropped_as] += len(batch) - len(changed)
+            if not len(changed):
+                batch = Batch.empty(self.schema)
+                break
+            batch = changed.select(kept)
+            sizes.append(batch.nbytes)
+        tally.dropped.update(dropped)
+        return batch.select(self.columns)
+
+    @cached_property
+    def _route(self) -> tuple[Sequence[str], list[tuple[Transform, Sequence[str]]]]:
+        """The columns to read, and the steps that matter, each with the columns to keep."""
+        wanted, stages = set(self.columns), []
+        for step in reversed(self.steps):
+            needed = step.needs(wanted)
+            if needed is not None:
+                stages.append((step, sorted(wanted)))
+                wanted = set(needed)
+        stored = (*self.base.schema.names, *self.base.hidden.names)
+        return [name for name in stored if name in wanted], stages[::-1]

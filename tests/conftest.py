@@ -1,0 +1,61 @@
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from tensordb.cli.main import group
+
+SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+@dataclass
+class Outcome:
+    code: int
+    out: str
+    err: str
+    raw: bytes
+
+
+class Cli:
+    """Runs the command line in this process."""
+
+    def __init__(self, capture):
+        self._capture = capture
+
+    def __call__(self, *arguments):
+        self._capture.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            group([str(argument) for argument in arguments], prog_name="tensordb")
+        out, err = self._capture.readouterr()
+        return Outcome(stop.value.code, out.decode(errors="replace"), err.decode(), out)
+
+    def ok(self, *arguments):
+        outcome = self(*arguments)
+        assert outcome.code == 0, outcome.err
+        return outcome
+
+    def fails(self, *arguments):
+        outcome = self(*arguments)
+        assert outcome.code == 2, outcome.err or outcome.out
+        assert "Traceback" not in outcome.err
+        assert "fault in tensordb" not in outcome.err, outcome.err
+        return outcome.err
+
+
+@pytest.fixture
+def cli(capfdbinary):
+    return Cli(capfdbinary)
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    """An empty current folder."""
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture
+def shared_data():
+    if not SHARED_DATA.is_dir():
+        pytest.skip("the real sample files are not in ../shared/data")
+    return SHARED_DATA
