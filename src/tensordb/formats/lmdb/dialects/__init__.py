@@ -15,7 +15,7 @@ from tensordb.core.source import ReadOptions, Source
 from tensordb.formats.lmdb.database import Database
 
 # In the order of detection. The last one matches anything.
-DIALECTS = ("tensorprotos",)
+DIALECTS = ("tensorprotos", "raw")
 _ALIASES = {"caffe2": "tensorprotos", "classic": "tensorprotos"}
 
 
