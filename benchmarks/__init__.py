@@ -1,0 +1,1 @@
+"""tensordb against its peers and its limits. See `python -m benchmarks --help`."""

@@ -1,0 +1,27 @@
+"""The benchmarks by name. Writers come first, because their outputs are the others' inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+from benchmarks.cases import computing, reading, writing
+from benchmarks.inputs import Bench
+from benchmarks.race import Race
+
+BENCHMARKS: dict[str, Callable[[Bench], Iterator[Race]]] = {
+    "write-mindrecord": writing.write_mindrecord,
+    "export": writing.export,
+    "export-disk": writing.export_to_disk,
+    "create": writing.create,
+    "create-disk": writing.create_on_disk,
+    "create-uint8": writing.create_uint8,
+    "scan": reading.scan,
+    "shuffled": reading.shuffled,
+    "verify": reading.verify,
+    "diff": reading.diff,
+    "inspect": reading.inspect,
+    "imagenet": computing.imagenet,
+    "score": computing.score,
+    "workers": computing.workers,
+    "help": computing.start_up,
+}

@@ -1,0 +1,136 @@
+"""Writing MindRecord, .bin files and LMDB."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks import facts
+from benchmarks.inputs import MINDRECORD, Bench
+from benchmarks.processes import Run, named_arrays, script, tensordb
+from benchmarks.race import Contender, Facts, Match, Race
+from benchmarks.results import faster, within
+
+_LLNET_COLUMNS = "noise_darkened,origin"
+_PATCH_BYTES = 289 * 4
+_STREAMING_MB = 300
+
+
+def write_mindrecord(bench: Bench) -> Iterator[Race]:
+    arrays, path = bench.raw("llnet"), bench.tmpfs / MINDRECORD
+
+    def written(_: Run) -> Facts:
+        return facts.of_dataset(path)
+
+    ours = Contender("tensordb", tensordb("convert", *named_arrays(arrays), "-o", path), written)
+    peer = Contender(
+        "FileWriter",
+        script("peers/file_writer", arrays, path),
+        written,
+        keep_as=bench.data / "llnet-mindrecord",
+    )
+    yield Race(
+        "write MindRecord",
+        f"{bench.rows('llnet'):,} rows",
+        [Match(ours, peer, faster(12))],
+        bench.tmpfs,
+        expected=facts.of_dataset(*named_arrays(arrays)),
+        memory_limit_mb=_STREAMING_MB,
+    )
+
+
+def export(bench: Bench) -> Iterator[Race]:
+    yield _export(bench, "export-bin", bench.tmpfs, bench.rows("llnet"))
+
+
+def export_to_disk(bench: Bench) -> Iterator[Race]:
+    yield _export(bench, "export-bin, on disk", bench.disk, bench.rows("llnet") // 5)
+
+
+def _export(bench: Bench, job: str, output: Path, rows: int) -> Race:
+    source = bench.mindrecord("llnet")
+    ours = Contender(
+        "tensordb",
+        tensordb(
+            "export-bin", source, "-c", _LLNET_COLUMNS, "-o", output, *_first(rows, bench, "llnet")
+        ),
+        lambda _: facts.of_bin_files(output),
+    )
+    peer = Contender(
+        "MindDataset and tofile",
+        script("peers/mind_export", source, output, _LLNET_COLUMNS, rows),
+        ours.facts,
+    )
+    limit = Contender(
+        "only creating the files",
+        script("peers/create_files", output, _LLNET_COLUMNS, rows, _PATCH_BYTES),
+        lambda _: facts.of_bin_files(output, content=False),
+    )
+    against_peer = faster(10) if output == bench.tmpfs else None
+    matches = [Match(ours, peer, against_peer), Match(ours, limit, within(1.35))]
+    return Race(job, f"{2 * rows:,} files", matches, output, memory_limit_mb=200)
+
+
+def _first(rows: int, bench: Bench, kind: str) -> list[str]:
+    return [] if rows == bench.rows(kind) else ["--rows", f"0:{rows}"]
+
+
+def create(bench: Bench) -> Iterator[Race]:
+    lmdb = _Creating(bench, "float32", bench.tmpfs, bench.rows("float32"))
+    ours = lmdb.ours()
+    yield lmdb.race(
+        "create, float32",
+        Match(ours, lmdb.list_writer(), faster(9)),
+        Match(ours, lmdb.raw_put(), within(1.2)),
+    )
+
+
+def create_on_disk(bench: Bench) -> Iterator[Race]:
+    lmdb = _Creating(bench, "float32", bench.disk, bench.rows("float32") // 5)
+    ours = lmdb.ours()
+    yield lmdb.race(
+        "create, float32, on disk", Match(ours, lmdb.list_writer()), Match(ours, lmdb.raw_put())
+    )
+
+
+def create_uint8(bench: Bench) -> Iterator[Race]:
+    lmdb = _Creating(bench, "uint8", bench.tmpfs, bench.rows("uint8"))
+    yield lmdb.race(
+        "create, uint8",
+        Match(lmdb.ours(), lmdb.list_writer(), faster(20), "varints"),
+        Match(lmdb.ours("--compact"), lmdb.raw_put(), within(1.3), "--compact"),
+    )
+
+
+class _Creating:
+    """The ways to put the first `rows` of one kind into an LMDB. Each syncs once, at its end."""
+
+    def __init__(self, bench: Bench, kind: str, output: Path, rows: int) -> None:
+        self._bench, self._kind, self._output, self._rows = bench, kind, output, rows
+        self._arrays, self._db = bench.raw(kind), output / "db"
+        self._selection = _first(rows, bench, kind)
+
+    def race(self, job: str, *matches: Match) -> Race:
+        size = f"{self._rows:,} rows"
+        return Race(job, size, matches, self._output, memory_limit_mb=_STREAMING_MB)
+
+    def ours(self, *flags: str) -> Contender:
+        sources = named_arrays(self._arrays)
+        command = tensordb("create", *sources, "-o", self._db, *self._selection, *flags)
+        return Contender(" ".join(["tensordb", *flags]), command, self._written)
+
+    def list_writer(self) -> Contender:
+        return Contender(
+            "list-based writer",
+            script("peers/list_writer", self._arrays, self._db, self._rows),
+            self._written,
+            modules=self._bench.generated_classes(),
+            keep_as=None if self._selection else self._bench.data / f"{self._kind}-classic",
+        )
+
+    def raw_put(self) -> Contender:
+        command = script("peers/raw_put", self._arrays, self._db, self._rows)
+        return Contender("raw put", command, lambda run: facts.printed(run, "rows"))
+
+    def _written(self, _: Run) -> Facts:
+        return facts.of_dataset(self._db)

@@ -1,0 +1,66 @@
+"""The picture of the results."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from benchmarks.results import Row
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MET, _MISSED, _UNTARGETED, _INK = "#2a78b5", "#e08a2e", "#a9b4bf", "#222222"
+_TICKS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50, 100, 200, 500)
+
+
+def draw(rows: Sequence[Row], path: Path) -> None:
+    from matplotlib.figure import Figure
+    from matplotlib.lines import Line2D
+    from matplotlib.patches import Patch
+
+    limits = [row for row in rows if row.target and row.target.kind == "within"]
+    peers = [row for row in rows if row not in limits]
+    groups = [
+        (title, group)
+        for title, group in (("Against peers", peers), ("Against limits", limits))
+        if group
+    ]
+    figure = Figure(figsize=(11, 1.8 + 0.27 * len(rows)), layout="constrained")
+    heights = [len(group) + 1 for _, group in groups]
+    panels = figure.subplots(len(groups), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
+    ratios = [1, *(r.speedup for r in rows), *(r.target.speedup for r in rows if r.target)]
+    for axes, (title, group) in zip(panels, groups, strict=True):
+        _draw_panel(axes, title, group)
+        axes.set_xticks(_TICKS, [f"{tick:g}x" for tick in _TICKS])
+        axes.set_xlim(min(ratios) / 1.3, max(ratios) * 1.3)
+    panels[-1].set_xlabel("tensordb's speed over the other's (log scale; right is faster)")
+    legend = [
+        Patch(color=_MET, label="target met"),
+        Patch(color=_MISSED, label="target missed"),
+        Patch(color=_UNTARGETED, label="no target"),
+        Line2D([], [], color=_INK, marker="|", markersize=11, linestyle="", label="target"),
+    ]
+    figure.legend(handles=legend, loc="outside lower right", ncols=4, frameon=False)
+    path.parent.mkdir(exist_ok=True)
+    figure.savefig(path, dpi=120)
+
+
+def _draw_panel(axes: Axes, title: str, rows: Sequence[Row]) -> None:
+    axes.set_xscale("log")
+    for place, row in enumerate(rows):
+        colour = {True: _MET, False: _MISSED, None: _UNTARGETED}[row.met]
+        axes.barh(place, row.speedup - 1, left=1, height=0.62, color=colour)
+        if row.target:
+            axes.plot(row.target.speedup, place, marker="|", markersize=13, color=_INK)
+        axes.text(1.01, place, row.ratio, transform=axes.get_yaxis_transform(), va="center", size=9)
+    axes.set_yticks(range(len(rows)), [f"{row.job}  vs  {row.against}" for row in rows], size=9)
+    axes.set_ylim(len(rows) - 0.4, -0.6)
+    axes.set_title(title, loc="left", size=11, weight="bold")
+    axes.axvline(1, color=_INK, linewidth=0.8)
+    axes.grid(axis="x", color="#e6e6e6")
+    axes.set_axisbelow(True)
+    axes.minorticks_off()
+    axes.tick_params(length=0, labelbottom=True)
+    axes.spines[:].set_visible(False)

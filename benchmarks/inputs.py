@@ -1,0 +1,86 @@
+"""The inputs of the benchmarks, each made once and on first use."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks import synthetic
+from benchmarks.processes import HERE, Command, named_arrays, python, run, script, tensordb
+
+MINDRECORD = "rows.mindrecord"
+"""Every MindRecord has this name, since MindSpore cannot open one that was renamed."""
+
+_KINDS = {
+    "llnet": (synthetic.llnet_rows, 203_750),
+    "bert": (synthetic.bert_rows, 50_000),
+    "float32": (synthetic.float_rows, 50_000),
+    "uint8": (synthetic.byte_rows, 2_000),
+    "photos": (synthetic.photos, 2_000),
+}
+_PROTOS = HERE.parent / "src" / "tensordb" / "codecs" / "protos"
+
+
+@dataclass(frozen=True)
+class Bench:
+    scale: float
+    data: Path
+    tmpfs: Path
+    """Where contenders write, in memory."""
+    disk: Path
+    """Where contenders write, on a disk."""
+
+    def rows(self, kind: str) -> int:
+        return max(10, round(_KINDS[kind][1] * self.scale))
+
+    def made(self, name: str, make: Callable[[Path], object]) -> Path:
+        """The folder `name`, which `make` fills unless it is there already."""
+        folder = self.data / name
+        if not folder.exists():
+            unfinished = self.data / f".{name}"
+            shutil.rmtree(unfinished, ignore_errors=True)
+            unfinished.mkdir()
+            make(unfinished)
+            unfinished.rename(folder)
+        return folder
+
+    def written(self, name: str, command: Callable[[Path], Command]) -> Path:
+        return self.made(name, lambda folder: run(command(folder)))
+
+    def raw(self, kind: str) -> Path:
+        """A folder of .npy columns, or of photos."""
+        return self.made(kind, lambda folder: _KINDS[kind][0](folder, self.rows(kind)))
+
+    def mindrecord(self, kind: str) -> Path:
+        """As FileWriter writes it."""
+        folder = self.written(
+            f"{kind}-mindrecord",
+            lambda folder: script("peers/file_writer", self.raw(kind), folder / MINDRECORD),
+        )
+        return folder / MINDRECORD
+
+    def classic_lmdb(self, kind: str) -> Path:
+        """As the list-based writer writes it."""
+
+        def write(folder: Path) -> None:
+            command = script("peers/list_writer", self.raw(kind), folder / "db", self.rows(kind))
+            run(command, modules=self.generated_classes())
+
+        return self.made(f"{kind}-classic", write) / "db"
+
+    def our_lmdb(self, kind: str, *flags: str) -> Path:
+        def create(folder: Path) -> Command:
+            return tensordb("create", *named_arrays(self.raw(kind)), "-o", folder / "db", *flags)
+
+        return self.written("-".join([kind, "lmdb", *flags]), create) / "db"
+
+    def generated_classes(self) -> Path:
+        """The folder of `tensor_pb2`, which the classic writer and loader import."""
+        protoc = python("-m", "grpc_tools.protoc", f"-I{_PROTOS}", "tensor.proto")
+        return self.written("protos", lambda folder: [*protoc, f"--python_out={folder}"])
+
+    def hiding_opencv(self) -> Path:
+        """A folder whose `cv2` fails to import, as where the extra is not installed."""
+        return self.made("no-opencv", lambda f: (f / "cv2.py").write_text("raise ImportError\n"))
