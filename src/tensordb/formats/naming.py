@@ -42,7 +42,7 @@ class Pattern:
             specs = [spec or "" for _, _, spec, _ in pieces]
             if any("{" in spec or sum(map(str.isdigit, spec)) > 4 for spec in specs):
                 raise ValueError("a field's width is not a small number")
-            text.format(index=0, column="column", stem="stem")
+            text.format(**{name: 0 if name == "index" else name for name in fields})
         except ValueError as error:
             raise UsageError(
                 f"cannot use the pattern {text!r}: {error}", place=flag, cure=cure
