@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -72,9 +73,13 @@ class Source(ABC):
         """The files that show whether the data has changed; a manifest may stand for the rest."""
         return self.files()
 
+    def siblings(self) -> list[Path]:
+        """Files that are named as if they were of the same set, whether or not they are."""
+        return []
+
     def usage(self) -> tuple[int, int]:
         """How many files there are, and their bytes."""
-        sizes = [path.stat().st_size for path in self.files() if path.exists()]
+        sizes = [path.stat().st_size for path in self.files() if os.path.exists(path)]
         return len(sizes), sum(sizes)
 
     def locate(self, row: int) -> str:

@@ -15,7 +15,7 @@ from tensordb.codecs import npy, raw
 from tensordb.core import limits
 from tensordb.core.arrays import Array, Indices, objects, offsets_of, spread
 from tensordb.core.batch import Batch
-from tensordb.core.errors import FormatError, RecordError, TensorDBError, located
+from tensordb.core.errors import FormatError, RecordError, TensorDBError, located, reading
 from tensordb.core.ragged import Ragged
 from tensordb.core.schema import Schema
 from tensordb.core.source import ReadOptions, Source, in_row_order
@@ -180,7 +180,7 @@ class Export(Source):
             places = [f"batch {file}" for file in files.tolist()]
         else:
             places = self.file_names(placement, files)
-            with opened(entry) as folder:
+            with reading(entry), opened(entry) as folder:
                 contents = [
                     read_file(folder, entry, name, size, placement.column)
                     for name, size in zip(places, sizes, strict=True)
@@ -198,7 +198,7 @@ class Export(Source):
 
     def _read_npy_batches(self, placement: Placement, files: Indices, size: int) -> list[bytes]:
         path = self.path / placement.entry
-        with path.open("rb") as file, located(path):
+        with reading(path), path.open("rb") as file, located(path):
             header = npy.read_header(file)
         found = header.dtype, header.shape[:2], header.row_bytes, header.fortran_order
         if found != (placement.column.numpy, (self.batches, self.layout.batch_size), size, False):
