@@ -1,0 +1,1 @@
+"""Coverage-guided fuzzing of every parser in tensordb. See ``python -m fuzz --help``."""

@@ -1,0 +1,36 @@
+"""MindRecord: the header, the rows in its pages, and the check of its index."""
+
+import tensordb
+from fuzz.harness import Target, gather, lay_out, read_dataset, table
+
+_NAME = "a.mindrecord"
+_PREFIX = 8
+# Where the pages of a small set start.
+_PAGE_STARTS = (16 << 10, 48 << 10)
+
+
+def read_mindrecord(pieces, folder):
+    """The header's JSON, two pages less their trailing zeros, and the index."""
+    header, *pages = pieces[:3]
+    with (folder / _NAME).open("wb") as file:
+        file.write(len(header).to_bytes(_PREFIX, "little") + header)
+        for start, page in zip(_PAGE_STARTS, pages, strict=False):
+            file.seek(start)
+            file.write(page + bytes(64))
+    lay_out(folder, [f"{_NAME}.db"], pieces[3:])
+    read_dataset(folder / _NAME)
+
+
+def examples(folder):
+    for job, names in enumerate([list(table()), ["x"], ["label", "text"], ["tokens", "label"]]):
+        tensordb.write(table(3), folder / str(job) / _NAME, columns=names)
+        data, index = gather(folder / str(job), [_NAME, f"{_NAME}.db"])
+        first, second = _PAGE_STARTS
+        pieces = [data[_PREFIX:first], data[first:second], data[second:]]
+        pieces = [piece.rstrip(b"\0") for piece in pieces]
+        yield pieces
+    yield [pieces[0].replace(b'"3.0"', b'"2.0"'), *pieces[1:]]
+    yield [*pieces, index]
+
+
+TARGETS = [Target("mindrecord", read_mindrecord, examples)]
