@@ -20,7 +20,8 @@ def draw(rows: Sequence[Row], path: Path) -> None:
     from matplotlib.lines import Line2D
     from matplotlib.patches import Patch
 
-    limits = [row for row in rows if row.target and row.target.kind == "within"]
+    floors = {row.against for row in rows if row.target and row.target.kind == "within"}
+    limits = [row for row in rows if row.against in floors]
     peers = [row for row in rows if row not in limits]
     groups = [
         (title, group)

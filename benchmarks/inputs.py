@@ -17,7 +17,7 @@ _KINDS = {
     "llnet": (synthetic.llnet_rows, 203_750),
     "bert": (synthetic.bert_rows, 50_000),
     "float32": (synthetic.float_rows, 50_000),
-    "uint8": (synthetic.byte_rows, 2_000),
+    "uint8": (synthetic.byte_rows, 4_000),
     "photos": (synthetic.photos, 2_000),
 }
 _PROTOS = HERE.parent / "src" / "tensordb" / "codecs" / "protos"

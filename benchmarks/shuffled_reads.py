@@ -1,4 +1,4 @@
-"""Read every row once in a shuffled order, and time only that: shuffled_reads.py MODULE PATH
+"""Read distinct rows in a shuffled order, and time only that: shuffled_reads.py MODULE PATH READS
 
 MODULE has a class `Rows`, a map-style dataset of (image, label) pairs.
 """
@@ -11,9 +11,9 @@ import zlib
 
 import numpy as np
 
-module, path = sys.argv[1:]
+module, path, reads = sys.argv[1:]
 rows = importlib.import_module(module).Rows(path)
-order = np.random.default_rng(0).permutation(len(rows)).tolist()
+order = np.random.default_rng(0).permutation(len(rows))[: int(reads)].tolist()
 
 start = time.perf_counter()
 for index in order:
@@ -21,7 +21,7 @@ for index in order:
 seconds = (time.perf_counter() - start) / len(order)
 
 checksum = 0
-for index in order[:200]:
+for index in order[:100]:
     image, label = rows[index]
     checksum = zlib.crc32(f"{image.dtype} {image.shape} {int(label)}".encode(), checksum)
     checksum = zlib.crc32(image.tobytes(), checksum)

@@ -39,10 +39,10 @@ def scan(bench: Bench) -> Iterator[Race]:
 
 
 def shuffled(bench: Bench) -> Iterator[Race]:
-    def reader(name: str, how: str, path: Path) -> Contender:
+    def reader(name: str, how: str, path: Path, reads: int) -> Contender:
         return Contender(
             name,
-            script("shuffled_reads", how, path),
+            script("shuffled_reads", how, path, reads),
             lambda run: facts.printed(run, "rows", "checksum"),
             modules=bench.generated_classes(),
         )
@@ -54,10 +54,10 @@ def shuffled(bench: Bench) -> Iterator[Race]:
         return folder / "rows"
 
     rows = bench.rows("float32")
-    ours = reader("tensordb", "ours.rows", bench.our_lmdb("float32"))
-    classic = reader("classic loader", "peers.classic_rows", bench.classic_lmdb("float32"))
-    hdf5 = reader("h5py", "peers.hdf5_rows", stored_by("hdf5_rows"))
-    records = reader("ArrayRecord", "peers.record_rows", stored_by("record_rows"))
+    ours = reader("tensordb", "ours.rows", bench.our_lmdb("float32"), rows)
+    classic = reader("classic loader", "peers.classic_rows", bench.classic_lmdb("float32"), rows)
+    hdf5 = reader("h5py", "peers.hdf5_rows", stored_by("hdf5_rows"), rows)
+    records = reader("ArrayRecord", "peers.record_rows", stored_by("record_rows"), rows)
     yield Race(
         "shuffled read, float32",
         f"1 of {rows:,} rows",
@@ -70,9 +70,10 @@ def shuffled(bench: Bench) -> Iterator[Race]:
     )
 
     rows = bench.rows("uint8")
-    varints = reader("tensordb", "ours.rows", bench.our_lmdb("uint8"))
-    compact = reader("tensordb --compact", "ours.rows", bench.our_lmdb("uint8", "--compact"))
-    classic = reader("classic loader", "peers.classic_rows", bench.classic_lmdb("uint8"))
+    reads = rows // 4  # A row of varints takes milliseconds.
+    varints = reader("tensordb", "ours.rows", bench.our_lmdb("uint8"), reads)
+    compact = reader("tensordb --compact", "ours.rows", bench.our_lmdb("uint8", "--compact"), reads)
+    classic = reader("classic loader", "peers.classic_rows", bench.classic_lmdb("uint8"), reads)
     yield Race(
         "shuffled read, uint8",
         f"1 of {rows:,} rows",
