@@ -11,6 +11,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from tensordb.api.checks import diff, preview, stats, verify
     from tensordb.api.dataset import Dataset, open
     from tensordb.api.pipeline import Pipeline
     from tensordb.api.writing import clean, finalize, sample, write
@@ -31,14 +32,19 @@ __all__ = [
     "TensorDBError",
     "TensorDBWarning",
     "clean",
+    "diff",
     "finalize",
     "open",
+    "preview",
     "sample",
+    "stats",
     "step",
+    "verify",
     "write",
 ]
 
 _HOMES = {
+    "api.checks": ("diff", "preview", "stats", "verify"),
     "api.dataset": ("Dataset", "open"),
     "api.pipeline": ("Pipeline",),
     "api.writing": ("clean", "finalize", "sample", "write"),

@@ -22,7 +22,13 @@ SECTIONS = {
     "Look": {
         "inspect": "Show the format, rows, columns and files.",
         "dump": "Show records.",
+        "stats": "Show ranges, means, NaNs, lengths and class counts.",
+        "preview": "Draw a contact sheet of pictures.",
         "steps": "List the steps and their arguments.",
+    },
+    "Check": {
+        "verify": "Read everything, and list all damage.",
+        "diff": "Compare two datasets, in any formats.",
     },
 }
 COMMANDS = {name: summary for section in SECTIONS.values() for name, summary in section.items()}

@@ -1,0 +1,147 @@
+"""`tensordb.stats`, `preview`, `verify` and `diff`.
+
+Each takes a `Dataset`, or a source and the keywords of `tensordb.open`, and returns a report
+whose ``to_json()`` is what the command prints with ``--json``.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tensordb.api import arguments
+from tensordb.api.arguments import PathText, Rows, SourceArgument, SourceOptions, Texts
+from tensordb.api.dataset import Dataset, report_losses
+from tensordb.converters.job import Selection
+from tensordb.converters.meter import OnProgress
+from tensordb.core.errors import UsageError, notify
+from tensordb.core.text import listed
+from tensordb.formats.opening import Opened, Sources
+from tensordb.reports import diff as diffing
+from tensordb.reports import preview as previewing
+from tensordb.reports import stats as surveying
+from tensordb.reports import verify as verifying
+from tensordb.reports.diff_sides import open_sides
+from tensordb.reports.diff_values import Tolerance
+from tensordb.steps.recipe import Recipe
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+Data = Dataset | SourceArgument
+
+
+class Options(SourceOptions, total=False):
+    columns: Texts | None
+    rows: Rows | None
+    steps: Texts
+    seed: int
+    on_error: str
+    plugins: PathText | list[PathText]
+    workers: int | None
+    progress: OnProgress | None
+
+
+def stats(
+    data: Data, *, per_channel: int | None = None, **options: Unpack[Options]
+) -> surveying.Stats:
+    """Each column's range, mean, spread, NaN and Inf, lengths and classes.
+
+    >>> tensordb.stats("train_lmdb").columns["image"].mean  # doctest: +SKIP
+    """
+    request = _Request.of(options)
+    found = surveying.stats(request.recipe(data), per_channel, request.progress)
+    report_losses(found.tally)
+    return found
+
+
+def preview(
+    data: Data,
+    path: PathText | None = None,
+    *,
+    count: int = 24,
+    overwrite: bool = False,
+    **options: Unpack[Options],
+) -> previewing.Preview:
+    """A contact sheet of the first `count` rows: a Pillow ``.image``, saved if `path` is given."""
+    request = _Request.of(options)
+    target = None if path is None else Path(path)
+    found = previewing.preview(
+        request.recipe(data), target, count, overwrite=overwrite, progress=request.progress
+    )
+    for message in found.bad:
+        notify(f"cannot show {message}")
+    return found
+
+
+def verify(
+    data: Data, *, repair_index: bool = False, **options: Unpack[Options]
+) -> verifying.Verification:
+    """Read and check everything. Damage raises nothing: see ``.ok`` and ``.damage``."""
+    request = _Request.of(options)
+    return verifying.verify(
+        request.sources(data), request.selection, repair=repair_index, **request.running
+    )
+
+
+def diff(
+    a: Data, b: Data, *, atol: float = 0.0, rtol: float = 0.0, **options: Unpack[Options]
+) -> diffing.Diff:
+    """Compare columns and values; the keywords apply to both sides. See ``.equal``."""
+    request, tolerance = _Request.of(options), Tolerance(atol, rtol)
+    sides = [Opened(s.source) if isinstance(s, Dataset) else request.sources(s) for s in (a, b)]
+    declared = arguments.texts(options.get("schema"))
+    found = diffing.diff(
+        open_sides(sides, declared, request.selection.on_error == "skip"),
+        request.selection,
+        tolerance,
+        by_position=options.get("by_position", False),
+        **request.running,
+    )
+    report_losses(found.tally)
+    return found
+
+
+@dataclass(frozen=True)
+class _Request:
+    """The keywords, sorted by whom they concern."""
+
+    opening: dict[str, Any]
+    selection: Selection
+    plugins: list[Path]
+    workers: int | None
+    progress: OnProgress | None
+
+    @classmethod
+    def of(cls, options: Options) -> _Request:
+        arguments.refuse_unknown(options, Options.__annotations__)
+        arguments.at_least(0, workers=options.get("workers"))
+        selection = arguments.selection_of(
+            options.get("steps", ()),
+            options.get("columns"),
+            options.get("rows"),
+            options.get("seed", 0),
+            options.get("on_error", "stop"),
+        )
+        opening = {k: v for k, v in options.items() if k in SourceOptions.__annotations__}
+        plugins = arguments.paths(options.get("plugins", ()))
+        return cls(opening, selection, plugins, options.get("workers"), options.get("progress"))
+
+    @property
+    def running(self) -> dict[str, Any]:
+        return {"plugins": self.plugins, "workers": self.workers, "progress": self.progress}
+
+    def sources(self, data: Data) -> Sources | Opened:
+        if not isinstance(data, Dataset):
+            return arguments.sources_of(data, self.opening)
+        if late := [name for name in self.opening if name != "schema"]:
+            raise UsageError(
+                f"the dataset is already open, so {listed(late)} cannot apply",
+                cure="Give that to tensordb.open",
+            )
+        declared = arguments.texts(self.opening.get("schema"))
+        return open_sides([Opened(data.source)], declared, skipping=False)[0]
+
+    def recipe(self, data: Data) -> Recipe:
+        return self.selection.recipe(self.sources(data), self.plugins, self.workers)

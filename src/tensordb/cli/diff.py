@@ -1,0 +1,97 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tensordb.cli import console, options
+from tensordb.cli.command import FOUND_FAULT, tensordb_command
+from tensordb.core.text import counted
+
+if TYPE_CHECKING:
+    from tensordb.reports.diff import ColumnDiff, Diff
+
+
+@tensordb_command(
+    "diff",
+    """
+    tensordb diff val.mindrecords val_lmdb
+    tensordb diff results expected.npy --schema 'data=float32[289]' --atol 1e-3
+    """,
+)
+@click.argument("a", type=click.Path(readable=False))
+@click.argument("b", type=click.Path(readable=False))
+@click.option("--atol", type=float, default=0.0, metavar="X", help="Allow an error of X.")
+@click.option("--rtol", type=float, default=0.0, metavar="X", help="Allow X times |B| besides.")
+@options.reading
+@options.as_json
+def command(a: str, b: str, atol: float, rtol: float, as_json: bool, **flags: Any) -> None:
+    """Compare the columns and values of two datasets, in any formats. Exit 1 if they differ.
+
+    Exact unless a tolerance is given; NaN equals NaN. Rows, steps and columns apply to both.
+    """
+    from tensordb.cli.reading import selection_of, sources_of
+    from tensordb.reports.diff import diff
+    from tensordb.reports.diff_sides import open_sides
+    from tensordb.reports.diff_values import Tolerance
+
+    tolerance = Tolerance(atol, rtol)
+    sides = [sources_of(flags, [pattern]) for pattern in (a, b)]
+    with console.progress_bar() as progress:
+        found = diff(
+            open_sides(sides, flags["schema"], flags["on_error"] == "skip"),
+            selection_of(flags),
+            tolerance,
+            by_position=flags["by_position"],
+            plugins=flags["plugins"],
+            workers=flags["workers"],
+            progress=progress,
+        )
+    console.tell_losses(found.tally)
+    if as_json:
+        console.say_json(found.to_json())
+    else:
+        counts = counted(found.rows_a, "row"), counted(found.rows_b, "row")
+        title = console.table([("A", a, counts[0]), ("B", b, counts[1])], right=(2,))
+        console.say("\n\n".join([title, *_sections(found), _verdict(found)]))
+    if not found.equal:
+        if not flags["by_position"] and not any(c.a and c.b for c in found.columns):
+            console.note("no column name is on both sides; --by-position pairs them in order")
+        click.get_current_context().exit(FOUND_FAULT)
+
+
+def _sections(found: Diff) -> Iterator[str]:
+    heading = ("column", "A", "B", "rows that differ", "greatest error", "")
+    yield console.table([heading, *map(_line, found.columns)], "  ", right=(3,))
+    if found.differences:
+        lines = [
+            (str(d.row), d.column + ("" if d.element is None else str(d.element)), d.a, d.b)
+            for d in found.differences
+        ]
+        yield console.table([("row", "first difference", "A", "B"), *lines], "  ", right=(0,))
+
+
+def _line(column: ColumnDiff) -> tuple[str, ...]:
+    name = " = ".join(dict.fromkeys(side.name for side in (column.a, column.b) if side))
+    layouts = (side.layout if side else "-" for side in (column.a, column.b))
+    error = "-" if column.max_error is None else f"{column.max_error:.6g}"
+    if column.max_error_row is not None:
+        error += f" in row {column.max_error_row}"
+    rows = f"{column.rows:,}" if column.compared else "-"
+    return name, *layouts, rows, error, column.schema or ""
+
+
+def _verdict(found: Diff) -> str:
+    if found.equal:
+        within = " within the tolerance" * any(column.max_error for column in found.columns)
+        size = f"{counted(found.rows, 'row')}, {counted(len(found.columns), 'column')}"
+        return f"Equal{within}: {size}."
+    reasons = []
+    if unlike := sum(column.schema is not None for column in found.columns):
+        reasons.append(f"the schema in {counted(unlike, 'column')}")
+    if extra := found.rows_a - found.rows_b:
+        reasons.append(f"{counted(abs(extra), 'more row')} in {'A' if extra > 0 else 'B'}")
+    if found.differing_rows:
+        reasons.append(f"values in {found.differing_rows:,} of {counted(found.rows, 'row')}")
+    return f"Different: {'; '.join(reasons)}."

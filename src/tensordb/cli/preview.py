@@ -1,0 +1,48 @@
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tensordb.cli import console, options
+from tensordb.cli.command import tensordb_command
+from tensordb.core.text import counted, printable
+
+
+@tensordb_command(
+    "preview",
+    """
+    tensordb preview val.mindrecords -o sheet.png
+    tensordb preview photos -s 'shuffle()' --count 60 -o sheet.png
+    """,
+)
+@options.sources
+@options.output("FILE.png")
+@click.option("--count", type=int, default=24, metavar="N", help="Rows to show. [default: 24]")
+@options.overwrite
+@options.reading
+@options.as_json
+def command(output: Path, count: int, overwrite: bool, as_json: bool, **flags: Any) -> None:
+    """Draw the first rows as a labelled contact sheet.
+
+    Shows encoded pictures, HWC, CHW, grey and flat squares, and says what it assumed.
+    """
+    from tensordb.cli.reading import recipe_of
+    from tensordb.reports.preview import preview
+
+    with console.progress_bar() as progress:
+        found = preview(recipe_of(flags), output, count, overwrite=overwrite, progress=progress)
+    for message in found.bad:
+        console.complain(printable(f"cannot show {message}"))
+    if as_json:
+        console.say_json(found.to_json())
+    elif not console.is_quiet():
+        lines = [
+            (name, assumed.layout, *(f"{value:.4g}" for value in assumed.range))
+            for name, assumed in found.columns.items()
+        ]
+        size = f"{found.image.width} x {found.image.height} pixels"
+        console.say(f"Wrote {output}: {counted(found.rows, 'row')}, {size}\n")
+        heading = ("column", "assumed layout", "black", "white")
+        console.say(console.table([heading, *lines], "  ", right=(2, 3)))

@@ -1,0 +1,78 @@
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator
+from itertools import groupby
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tensordb.cli import console, options
+from tensordb.cli.command import FOUND_FAULT, tensordb_command
+from tensordb.core.text import counted, listed, printable
+
+if TYPE_CHECKING:
+    from tensordb.reports.verify import Damage, Verification
+
+
+@tensordb_command(
+    "verify",
+    """
+    tensordb verify train_lmdb
+    tensordb verify inputs --schema 'image=float32[1,3,224,224]'
+    tensordb verify renamed.mindrecord --repair-index
+    """,
+)
+@options.sources
+@click.option(
+    "--repair-index",
+    is_flag=True,
+    help="First rebuild a MindRecord's missing, stale or renamed .db files.",
+)
+@options.reading
+@options.as_json
+def command(repair_index: bool, as_json: bool, **flags: Any) -> None:
+    """Decode every row, check every checksum and index, and list all damage. Exit 1 on any."""
+    from tensordb.cli.reading import selection_of, sources_of
+    from tensordb.reports.verify import verify
+
+    with console.progress_bar() as progress:
+        found = verify(
+            sources_of(flags),
+            selection_of(flags),
+            repair=repair_index,
+            plugins=flags["plugins"],
+            workers=flags["workers"],
+            progress=progress,
+        )
+    if as_json:
+        console.say_json(found.to_json())
+    else:
+        for line in _lines(found, listed(flags["patterns"], 3)):
+            console.say(printable(line))
+    if not found.ok:
+        click.get_current_context().exit(FOUND_FAULT)
+
+
+def _lines(found: Verification, name: str) -> Iterator[str]:
+    yield from (f"Repaired {path}" for path in found.repaired)
+    for cure, faults in groupby(found.damage, lambda damage: damage.cure):
+        yield from (f"{_place(damage)}: {damage.cause}" for damage in faults)
+        if cure:
+            yield f"  {cure}{'' if cure.endswith('?') else '.'}"
+    if found.damage or found.repaired:
+        yield ""
+    verdict = "no damage found" if found.ok else f"damaged, {counted(len(found.damage), 'fault')}"
+    yield f"{name}: {verdict}; {counted(found.rows, 'row')} checked"
+    yield from (f"  Not checked: {note}." for note in found.unchecked)
+    for path in found.leftovers:
+        yield f"  Leftovers of an unfinished job; to remove them: tensordb clean {shlex.quote(path)}"
+
+
+def _place(damage: Damage) -> str:
+    if damage.rows > 1:
+        start = "" if damage.row is None else f" from row {damage.row}"
+        return f"{damage.place}, {counted(damage.rows, 'row')}{start}"
+    if damage.row is None or f"row {damage.row}" in damage.place:
+        return damage.place
+    return f"{damage.place}, row {damage.row}"

@@ -1,0 +1,67 @@
+"""Opening the two sides of a comparison, and pairing their columns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import zip_longest
+
+from tensordb.core.errors import SchemaError
+from tensordb.core.schema import Column, Schema
+from tensordb.formats.conform import conform
+from tensordb.formats.opening import Opened, Sources
+from tensordb.steps.flow import Flow
+
+Side = Sources | Opened
+Pair = tuple[str | None, str | None]
+
+
+def open_sides(sides: Sequence[Side], declared: Sequence[str], skipping: bool) -> list[Opened]:
+    """Each side takes the declared layouts that fit it. One that fits no side is an error."""
+    columns = list(Schema(declared))
+    results = [_open_side(side, columns, skipping) for side in sides]
+    for column in columns:
+        if all(column.name in refused for _, refused in results):
+            raise results[0][1][column.name]
+    return [opened for opened, _ in results]
+
+
+def _open_side(
+    side: Side, columns: Sequence[Column], skipping: bool
+) -> tuple[Opened, dict[str, SchemaError]]:
+    refused: dict[str, SchemaError] = {}
+    while True:
+        kept = Schema(column for column in columns if column.name not in refused)
+        try:
+            if isinstance(side, Sources):
+                return replace(side, schema=tuple(map(str, kept))).open(skipping=skipping), refused
+            side.source.schema.select(kept.names)
+            return Opened(conform(side.source, kept)), refused
+        except SchemaError as error:
+            culprit = next((column for column in kept if column.place in error.cause), None)
+            if culprit is None:
+                raise
+            refused[culprit.name] = error
+
+
+def pair_columns(a: Flow, b: Flow, wanted: Sequence[str] | None, by_position: bool) -> list[Pair]:
+    """Names from `a` and from `b`, with None for a partner that is missing."""
+    left, right = a.columns, b.columns
+    if wanted is not None:
+        left, right = (tuple(dict.fromkeys(_held(flow, wanted))) for flow in (a, b))
+        for name in wanted:
+            if not any(any(_held(flow, [name])) for flow in (a, b)):
+                Schema({c.name: c for c in (*a.available, *b.available)}.values()).select([name])
+    if not by_position:
+        names = dict.fromkeys((*left, *right))
+        return [(n if n in left else None, n if n in right else None) for n in names]
+    if len(left) != len(right) and len(a.columns) == len(b.columns):
+        # One side's names were given, and each brings the column at its position along.
+        whole = zip(a.columns, b.columns, strict=True)
+        return [(x, y) for x, y in whole if x in left or y in right]
+    return list(zip_longest(left or a.columns, right or b.columns))
+
+
+def _held(flow: Flow, names: Sequence[str]) -> Iterator[str]:
+    for name in names:
+        yield from [name] if name in flow.available else flow.available.group(name)
