@@ -8,6 +8,7 @@ import numpy as np
 from tensordb.core.schema import Schema
 from tensordb.core.source import ReadOptions
 from tensordb.formats.discovery import Finder
+from tensordb.formats.tfrecord.framing import masked_crc
 
 
 def find(pattern, schema=(), **options):
@@ -39,3 +40,34 @@ def write_cifar(path, classes=(10,), rows=12):
     labels = random.integers(0, classes, (rows, len(classes))).astype(np.uint8)
     path.write_bytes(np.hstack([labels, planes.reshape(rows, -1)]).tobytes())
     return planes.transpose(0, 2, 3, 1), labels
+
+
+def varint(number):
+    number &= (1 << 64) - 1
+    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + varint(number >> 7)
+
+
+def field(number, payload):
+    return varint(number << 3 | 2) + varint(len(payload)) + payload
+
+
+def ints(*values):
+    return field(3, field(1, b"".join(map(varint, values))))
+
+
+def floats(array):
+    return field(2, field(1, array.tobytes()))
+
+
+def blobs(*values):
+    return field(1, b"".join(field(1, value) for value in values))
+
+
+def example(**features):
+    entries = (field(1, name.encode()) + field(2, value) for name, value in features.items())
+    return field(1, b"".join(field(1, entry) for entry in entries))
+
+
+def framed(records):
+    pieces = (piece for record in records for piece in (struct.pack("<Q", len(record)), record))
+    return b"".join(piece + struct.pack("<I", masked_crc(piece)) for piece in pieces)

@@ -3,7 +3,6 @@ import gzip
 
 import numpy as np
 import pytest
-from tests.support import assert_same
 
 import tensordb
 from tensordb.codecs.json_values import json_rows
@@ -13,6 +12,7 @@ from tensordb.core.sink import Content, Stage, WriteOptions
 from tensordb.formats import csv as csv_format
 from tensordb.formats.probe import Probe
 from tests.formats.table_samples import AWKWARD_TEXT, random_batch, rows_or_errors
+from tests.support import assert_same
 
 CLEAN = "id,name,score\n007,a b.jpg,1.5\n12,é,\n3,c,-2\n"
 ROWS = Batch({"id": ["007", "12", "3"], "name": ["a b.jpg", "é", "c"], "score": [1.5, None, -2.0]})
@@ -110,7 +110,7 @@ def test_doubt_is_named(table, content, message):
 def test_the_cures_work(table):
     headless = "a.jpg,0\nb.jpg,1\n"
     assert table(headless, format="csv:no-header")[0] == {"column_0": "a.jpg", "column_1": 0}
-    assert table(headless, format="csv:header")[0] == {"a.jpg": "b.jpg", "0": 1}
+    assert table(headless, format="csv:header")[0] == {"a": {"jpg": "b.jpg"}, "0": 1}
     assert table(headless, schema=["path=string", "y=uint8"])[0] == {"path": "a.jpg", "y": 0}
     assert table("a\tb\nx\t1,234\n", schema=["b=float64"])[0]["b"] == 1.234
     assert table("a\né\n".encode("cp1252"), format="csv:cp1252")[0] == {"a": "é"}

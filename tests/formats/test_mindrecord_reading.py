@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+import tensordb
 from tensordb.codecs import raw
 from tensordb.core.batch import Batch
 from tensordb.core.errors import (
@@ -144,11 +145,11 @@ def test_numbered_files_outside_the_set_are_pointed_out(tmp_path):
     first = write(tmp_path / "a.mindrecord0", TOKENS)
     write(tmp_path / "a.mindrecord1", TOKENS)
     with pytest.warns(TensorDBWarning, match=r"does not list a\.mindrecord1\. "):
-        open_source(first)
+        tensordb.open(first)
     with warnings.catch_warnings():
         warnings.simplefilter("error")
-        open_source(first, only_shards=True)
-        open_source(FIXTURES / "set.mindrecord0")
+        tensordb.open(first, only_shards=True)
+        tensordb.open(FIXTURES / "set.mindrecord0")
 
 
 def test_a_missing_or_foreign_shard_is_named(tmp_path):

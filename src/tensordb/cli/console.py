@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -78,7 +79,10 @@ def progress_bar(unit: str = "row") -> Iterator[Callable[[int, int], None] | Non
     def show(done: int, total: int) -> None:
         nonlocal bar
         if bar is None:
-            bar = tqdm(total=total, initial=done, unit=f" {unit}s", leave=False, dynamic_ncols=True)
+            # A terminal that nobody has given a size reports 0, and tqdm would draw nothing.
+            width = os.get_terminal_size(sys.stderr.fileno()).columns or 80
+            size: dict[str, Any] = {"ncols": width - 1, "nrows": 24}
+            bar = tqdm(total=total, initial=done, unit=f" {unit}s", leave=False, **size)
         bar.update(done - bar.n)
 
     try:

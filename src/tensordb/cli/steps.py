@@ -1,5 +1,3 @@
-"""``tensordb steps``: the steps that --step takes."""
-
 from __future__ import annotations
 
 import json
@@ -10,6 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+
+from tensordb.cli import options
+from tensordb.cli.command import tensordb_command
 
 if TYPE_CHECKING:
     from tensordb.steps.registry import Definition
@@ -22,24 +23,12 @@ _USE = {
 }
 
 
-@click.command("steps")
+@tensordb_command("steps", "tensordb steps\ntensordb steps resize")
 @click.argument("name", required=False)
-@click.option(
-    "--plugin",
-    "plugins",
-    multiple=True,
-    type=click.Path(path_type=Path),
-    metavar="FILE.py",
-    help="List the steps in this file too.",
-)
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@options.plugins
+@options.as_json
 def command(name: str | None, plugins: tuple[Path, ...], as_json: bool) -> None:
-    """List the steps that --step takes, or describe one.
-
-    \b
-    tensordb steps
-    tensordb steps resize
-    """
+    """List the steps that --step takes, or describe one."""
     from tensordb.steps import registry
     from tensordb.steps.plugins import load_plugin
 

@@ -27,9 +27,6 @@ from tensordb.core.values import Values, stack
 
 Shape = tuple[int, ...]
 
-# Objects that are keyed by an id would otherwise give a column a row.
-_KEYS = limits.Limit("TENSORDB_MAX_JSON_KEYS", 1 << 16, "different keys")
-
 # Each dtype with the kinds of element that it holds, narrowest first.
 _HOLDS = {
     "bool": {"bool"},
@@ -92,7 +89,7 @@ class RecordGuess:
         self._rows += 1
         for name, value in record.items():
             if name not in self._columns:
-                _KEYS.check(len(self._columns) + 1)
+                limits.JSON_KEYS.check(len(self._columns) + 1)
                 self._columns[name] = ValueGuess(self._depth)
             if value is not None:
                 self._columns[name].add(value)

@@ -12,10 +12,9 @@ from tensordb.core.arrays import Array, Buffer, Indices, offsets_of, raw_bytes
 from tensordb.core.errors import RecordError
 from tensordb.core.ragged import Ragged
 from tensordb.core.schema import VARIES, Column
-from tensordb.core.values import Values
 
 
-def encode(column: Column, values: Values) -> tuple[Array, Indices]:
+def encode(column: Column, values: Any) -> tuple[Array, Indices]:
     """All rows' bytes end to end, and the offsets that part them.
 
     The column is numeric, or has one text or bytes value a row; none is None.

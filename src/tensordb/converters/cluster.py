@@ -40,7 +40,7 @@ def connected(address: str, workers: int) -> Iterator[Any]:
                 )
             )
         try:
-            client = distributed.Client(place, timeout=_CONNECT_SECONDS, set_as_default=False)
+            client = distributed.Client(place, timeout=_CONNECT_SECONDS)
         except (OSError, ValueError) as error:
             raise WorkerError(
                 f"no Dask scheduler answers ({error})",

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
-from itertools import takewhile
 
 from tensordb.converters.plan import Plan
 from tensordb.converters.staging import Staging, read_json, write_json
@@ -41,8 +40,8 @@ class Receipt:
 
     def store(self, staging: Staging, part: Part) -> None:
         assert self.saved is not None
-        fields = {"positions": self.positions, "rows": self.rows, "done": self.done}
-        fields |= {"saved": asdict(self.saved), **vars(self.tally)}
+        counts = {"positions": self.positions, "rows": self.rows, "done": self.done}
+        fields = {**counts, "saved": asdict(self.saved), **vars(self.tally)}
         write_json(staging.receipts / f"{part.number}.json", fields)
 
     def count(self, chunk: Chunk) -> None:
@@ -105,7 +104,9 @@ def _chunks_after(
     def catch_up(spans: Iterable[range]) -> Iterator[Chunk]:
         """Where rows and positions differ, the way to the writer's last row is walked again."""
         nonlocal positions, held
-        for span in takewhile(lambda _: held > 0, spans):
+        for span in spans:
+            if held <= 0:
+                return
             chunk = encode_span(plan, span, held)
             positions, held = positions[len(span) :], held - chunk.rows
             yield chunk

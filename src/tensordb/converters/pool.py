@@ -67,8 +67,7 @@ class Pool:
 
     def _start(self) -> Connection:
         context: Any = multiprocessing.get_context(START_METHOD)
-        ours: Connection
-        ours, theirs = context.Pipe()
+        ours, theirs = multiprocessing.Pipe()
         process = context.Process(target=_serve, args=(self._function, theirs), daemon=True)
         # Until the child has its own handlers, a signal would run the parent's there.
         before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})

@@ -42,10 +42,10 @@ def publish(
         details = {"files": len(sizes), "bytes": sum(sizes), **details}
     old = guards.check_replaceable(sink, job["overwrite"])
     staging.publish(old, names, sync=job["sync"] or sink.synced)
-    counts = [details.pop(key) for key in ("rows", "files", "bytes")]
+    counts = {key: details.pop(key) for key in ("rows", "files", "bytes")}
     schema = target.content.schema
     return Report(
-        sink.path, target.format, schema, "written", *counts, tally=tally, details=details
+        sink.path, target.format, schema, "written", **counts, tally=tally, details=details
     )
 
 

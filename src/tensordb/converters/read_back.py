@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -65,38 +66,29 @@ def _compare(plan: Plan, source: Batch, written: Batch) -> None:
 
 
 def _same(expected: Any, found: Any) -> bool:
-    """Equal to the bit, once a dtype that the format widened is narrowed again."""
+    """For whole columns and for single values alike."""
+    if expected is None or found is None or isinstance(expected, str | bytes):
+        return type(expected) is type(found) and expected == found
     if isinstance(expected, Batch):
-        return (
-            isinstance(found, Batch)
-            and len(expected) == len(found)
-            and all(
-                _same(values, found.columns.get(name))
-                for name, values in expected.columns.items()
-                if len(expected)
-            )
-        )
+        pairs = ((values, found.columns.get(name)) for name, values in expected.columns.items())
+        return len(expected) == len(found) and (not len(found) or all(starmap(_same, pairs)))
     if isinstance(expected, Ragged) and isinstance(found, Ragged):
         return _same(expected.shapes, found.shapes) and _same(expected.values, found.values)
-    if not isinstance(expected, np.ndarray | np.generic | Ragged) or found is None:
-        return bool(expected is found if found is None or expected is None else expected == found)
-    if (
-        isinstance(expected, Ragged)
-        or isinstance(found, Ragged)
-        or object in (expected.dtype, found.dtype)
-    ):
+    if any(isinstance(side, Ragged) or side.dtype == object for side in (expected, found)):
         return len(expected) == len(found) and all(map(_same, expected, found))
+    return _same_numbers(np.asarray(expected), np.asarray(found))
+
+
+def _same_numbers(expected: Array, found: Array) -> bool:
+    """A format may have widened the dtype, and text formats spell every NaN alike."""
     with np.errstate(all="ignore"):
-        narrowed = np.asarray(found).astype(expected.dtype, copy=False)
-    if narrowed.shape != expected.shape:
+        widened = expected.astype(found.dtype, copy=False)
+    if widened.shape != found.shape:
         return False
-    if np.array_equal(raw_bytes(narrowed), raw_bytes(np.asarray(expected))):
-        return narrowed.dtype == found.dtype or np.array_equal(narrowed, found, equal_nan=True)
-    # Text formats spell every NaN alike.
-    same_sign = np.signbit(narrowed) == np.signbit(expected)
-    return bool(
-        (((narrowed == expected) & same_sign) | (np.isnan(narrowed) & np.isnan(expected))).all()
-    )
+    if np.array_equal(raw_bytes(widened), raw_bytes(found)):
+        return True
+    equal = (widened == found) & (np.signbit(widened) == np.signbit(found))
+    return bool((equal | (np.isnan(widened) & np.isnan(found))).all())
 
 
 def _mismatch(plan: Plan, what: str) -> OutputError:

@@ -42,4 +42,6 @@ RANK = Limit("TENSORDB_MAX_RANK", 16, "axes")
 ELEMENTS = Limit("TENSORDB_MAX_ELEMENTS", 1 << 28, "elements in a value")
 DECOMPRESSED_BYTES = Limit("TENSORDB_MAX_DECOMPRESSED_BYTES", 512 << 20, "bytes in a record")
 NESTING = Limit("TENSORDB_MAX_NESTING", 32, "levels of nesting")
+# Objects that are keyed by an id would otherwise give a column a row.
+JSON_KEYS = Limit("TENSORDB_MAX_JSON_KEYS", 1 << 16, "different keys")
 STEP_TEXT = Limit("TENSORDB_MAX_STEP_TEXT", 1 << 16, "characters of step text")

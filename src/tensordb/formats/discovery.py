@@ -5,10 +5,11 @@ from __future__ import annotations
 import dataclasses
 import glob
 import os
+import string
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from tensordb.core.errors import FormatError, MissingError, did_you_mean, reading
+from tensordb.core.errors import FormatError, MissingError, did_you_mean, notify, reading
 from tensordb.core.source import ReadOptions, Source
 from tensordb.core.text import listed, natural_order
 from tensordb.formats import manifest
@@ -43,20 +44,31 @@ class Finder:
     """Opens the sources of one job, so that a set counts once however many patterns name it."""
 
     def __init__(self, format: str | None, options: ReadOptions) -> None:
+        self._format: Format | None
         self._format, dialect = parse_format(format) if format else (None, None)
         self._options = dataclasses.replace(options, dialect=dialect)
         self._claimed: set[str] = set()
+        self._sets: dict[tuple[Path, str], Source] = {}
 
     def open(self, pattern: str) -> list[Source]:
         """The datasets that `pattern` names, less the sets that were opened before."""
         paths = _expand(pattern)
         with reading(pattern):
-            if len(paths) > 1 and paths[0].is_file():
-                entry = self._format or detect_format(_probe(paths[0]))
-                if entry is not None and hasattr(entry.module, "open_files"):
-                    files = [path for path in paths if path.is_file()]
-                    return [entry.module.open_files(files, self._options)]
+            files = [path for path in paths if path.is_file()] if len(paths) > 1 else []
+            entry = self._format or _commonest_format(files)
+            if files and entry is not None and hasattr(entry.module, "open_files"):
+                return [entry.module.open_files(files, self._options)]
             return list(self._open_each(paths))
+
+    def mention_unread_siblings(self) -> None:
+        """Call this last: a later pattern may yet name them."""
+        for (folder, stem), source in () if self._options.only_shards else self._sets.items():
+            unread = [p.name for p in source.siblings() if os.path.abspath(p) not in self._claimed]
+            if unread:
+                notify(
+                    f"{source.path}: its set does not list {listed(unread, 5)}. "
+                    f"To read those too, name them all, as in '{folder / stem}*'"
+                )
 
     def _open_each(self, paths: Sequence[Path]) -> Iterator[Source]:
         for path in paths:
@@ -70,6 +82,7 @@ class Finder:
             source = entry.module.open_source(path, self._options)
             if entry.in_sets:
                 self._claimed.update(map(os.path.abspath, source.files()))
+                self._sets.setdefault((path.parent, path.name.rstrip(string.digits)), source)
             yield source
 
     def _choose(self, probe: Probe) -> Format | None:
@@ -115,6 +128,12 @@ class Finder:
             )
         shards = sorted(claimed, key=natural_order) if self._options.only_shards else []
         yield from self._open_each([*found, *map(Path, shards)])
+
+
+def _commonest_format(files: Sequence[Path]) -> Format | None:
+    """Judged by several, as a glob of pictures may well start with a README."""
+    found = [detect_format(Probe(file)) for file in files[:: len(files) // 5 + 1]]
+    return max(filter(None, found), key=found.count, default=None)
 
 
 def _members(folder: Probe) -> Iterator[Probe]:

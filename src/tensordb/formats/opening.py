@@ -89,6 +89,7 @@ class Sources:
         else:
             finder = self._finder(declared)
             groups = [self._open_group(finder, arg.pattern, declared) for arg in arguments]
+            finder.mention_unread_siblings()
             starts = accumulate((sum(map(len, group)) for group in groups[:-1]), initial=0)
             sources = [source for group in groups for source in group]
             opened = Opened(end_to_end(sources, self.by_position), tuple(starts))
@@ -132,6 +133,7 @@ class Sources:
         else:
             finder, early = self._finder(declared), declared
         source = end_to_end(self._open_group(finder, argument.pattern, early), self.by_position)
+        finder.mention_unread_siblings()
         if not argument.name:
             return source
         with located(argument.pattern):

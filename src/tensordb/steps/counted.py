@@ -54,8 +54,9 @@ def as_source(flow: Flow, counts: Counts | None) -> Source:
     """`counts` are needed where the flow drops or adds rows."""
     if counts is None and not flow.steps:
         return flow.base
-    adds_rows = counts is not None and any(step.adds_rows for step in flow.steps)
-    return (_Expanded if adds_rows else _Stepped)(flow, counts)
+    if counts is not None and any(step.adds_rows for step in flow.steps):
+        return _Expanded(flow, counts)
+    return _Stepped(flow, counts)
 
 
 class _Stepped(View):

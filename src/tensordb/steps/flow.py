@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -164,7 +164,7 @@ class Flow:
         return batch.select(self.columns)
 
     @cached_property
-    def _route(self) -> tuple[Sequence[str], list[tuple[Transform, Sequence[str]]]]:
+    def _route(self) -> tuple[list[str], list[tuple[Transform, list[str]]]]:
         """The columns to read, and the steps that matter, each with the columns to keep."""
         wanted, stages = set(self.columns), []
         for step in reversed(self.steps):

@@ -50,18 +50,14 @@ def _encode_column(column: Column, values: Values, compact: bool) -> list[list[A
         return [[_encode_strings(column, value, compact) for value in values]]
     kind = stored_as(column, compact)
     rows = values if isinstance(values, Ragged) else Ragged.from_stacked(values)
-    if kind.varint:
-        data = _encode_varints(rows)
-    else:
-        data = _cut(*raw.encode(column, rows))
+    data = _encode_varints(rows) if kind.varint else _cut(*raw.encode(column, rows))
     _check_size(column, max(map(len, data), default=0))
     shapes = rows.shapes
     if kind is wire.BYTE and rows.dtype.itemsize > 1:
         # One more axis keeps the product of the dims equal to the number of bytes.
         shapes = np.column_stack([shapes, np.full(len(shapes), rows.dtype.itemsize)])
-    kinds = (
-        _narrowest_types(rows) if kind is wire.INT64 and column.dtype == "int64" else repeat(kind)
-    )
+    narrows = kind is wire.INT64 and column.dtype == "int64"
+    kinds = _narrowest_types(rows) if narrows else repeat(kind)
     return [list(map(wire.frame, kinds, map(tuple, shapes.tolist()), map(len, data))), data]
 
 

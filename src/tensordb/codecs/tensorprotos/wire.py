@@ -81,7 +81,7 @@ def parse(record: Buffer) -> list[Tensor]:
     try:
         tensors = message_class("tensordb.PackedTensors").FromString(record).protos
         return [
-            _read(_repack(record, index, tensor) if _has_unpacked(tensor) else tensor)
+            _read(_repack(record, index, tensor) if _unpacked_fields(tensor) else tensor)
             for index, tensor in enumerate(tensors)
         ]
     except DecodeError:
@@ -91,15 +91,15 @@ def parse(record: Buffer) -> list[Tensor]:
         ) from None
 
 
-def _has_unpacked(tensor: Any) -> bool:
+def _unpacked_fields(tensor: Any) -> set[int]:
     """Numbers sent one by one do not match a bytes field, and so land among the unknown ones."""
     unknown = UnknownFieldSet(tensor)
-    return len(unknown) > 0 and any(field.field_number in _NUMBER_FIELDS for field in unknown)
+    return {unknown[at].field_number for at in range(len(unknown))} & _NUMBER_FIELDS
 
 
 def _repack(record: Buffer, index: int, tensor: Any) -> Any:
     """Let the typed schema gather the numbers in their order, and write them out packed."""
-    classic = any(field.field_number in _CLASSIC_ONLY_FIELDS for field in UnknownFieldSet(tensor))
+    classic = _unpacked_fields(tensor) & _CLASSIC_ONLY_FIELDS
     typed = message_class("tensordb.TensorProto" if classic else "tensordb.Caffe2Tensor")
     serialized = message_class("tensordb.Envelope").FromString(record).protos[index]
     return type(tensor).FromString(typed.FromString(serialized).SerializeToString())

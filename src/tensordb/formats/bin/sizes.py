@@ -15,7 +15,7 @@ def likely_cause(size: int, wanted: int, column: Column) -> str:
     if not size or not wanted:
         return ""
     larger = size > wanted
-    factor, rest = divmod(*((size, wanted) if larger else (wanted, size)))
+    factor, rest = divmod(max(size, wanted), min(size, wanted))
     if rest:
         return " (128 bytes too many: a .npy header?)" if size - wanted == 128 else ""
     bits = column.numpy.itemsize * 8 * size / wanted

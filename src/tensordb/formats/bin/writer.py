@@ -169,10 +169,8 @@ def check_last_batch(layout: Layout, expected: Schema, last_batch: str | None, r
 
 
 def _padded(column: Column, values: Values, count: int) -> Values:
-    if column.numeric:
-        blank = np.zeros_like(values[len(values) - 1])
-    else:
-        blank = "" if column.dtype == "string" else b""  # type: ignore[assignment]
+    last = values[len(values) - 1]
+    blank = np.zeros_like(last) if column.numeric else last[:0]
     return concatenate([values, stack(column.replace(optional=False), [blank] * count)])
 
 

@@ -141,7 +141,8 @@ class Database:
         return level
 
     def _is_all_there(self) -> bool:
-        if self.file.size % self.file.meta.page_size:
+        pages, rest = divmod(self.file.size, self.file.meta.page_size)
+        if rest or self.file.meta.free_root >= pages:
             return False
         try:
             leaves = (self.file.page(number, LEAF) for number in self._leaf_numbers())

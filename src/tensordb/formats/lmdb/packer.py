@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from typing import ClassVar
 
+from tensordb.core.arrays import Array
 from tensordb.core.batch import Batch
 from tensordb.core.sink import Content, WriteOptions
 
@@ -14,15 +15,22 @@ class Packer(ABC):
 
     sealed: ClassVar[bool] = False
     """Whether values end in a blank checksum field, and the first takes a manifest."""
+    reads_back = True
+    """Whether the database opens as the rows that went in."""
 
     def __init__(self, content: Content, options: WriteOptions) -> None:
         self.content = content
         self.options = options
+        self.has_keys = content.has_keys
 
     @property
     def key_format(self) -> str:
         """The keys that readers of this dialect expect, unless the user asks for others."""
         return "{index}"
+
+    def row_keys(self, batch: Batch) -> Array | None:
+        """What ``{key}`` in the key format stands for."""
+        return batch.row_keys
 
     @abstractmethod
     def pack(self, batch: Batch) -> list[bytearray]: ...

@@ -26,7 +26,7 @@ _MAGIC = b"\xde\xc0\xef\xbe"
 _MAGIC_ON_32_BITS = 12
 _HEADER_SIZES = {1: 16, 3: 24}
 """The size of a page's header, by format version. The magic follows the first page's."""
-_META = struct.Struct("<4sI16xI44x4xHH24xQQQQ")
+_META = struct.Struct("<4sI16xI36xq4xHH24xQQQQ")
 _NODE = struct.Struct("<IHH")
 _NUMBER = struct.Struct("<Q")
 _BOUNDS = struct.Struct("<HH")
@@ -38,6 +38,8 @@ class Meta(NamedTuple):
     magic: bytes
     version: int
     page_size: int
+    free_root: int
+    """The root of the tree of free pages, or -1."""
     flags: int
     depth: int
     entries: int

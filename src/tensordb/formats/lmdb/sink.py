@@ -33,9 +33,10 @@ class LmdbSink(Sink):
                 cure="Use --to lmdb, or --to lmdb:datum for Caffe",
             )
         self._packer: Packer = packer(content, options)
+        self.reads_back = self._packer.reads_back
         self._keys = KeyFormat(options.key_format or self._packer.key_format)
         self._single_file = path.suffix == ".mdb" and options.shards is None
-        if self._keys.uses_row_key and not content.has_keys:
+        if self._keys.uses_row_key and not self._packer.has_keys:
             raise UsageError(
                 "these rows have no keys", place="--key-format", cure="Use {index} alone"
             )
@@ -63,7 +64,8 @@ class LmdbSink(Sink):
             (stage.out / self.path.name).mkdir(exist_ok=True)
 
     def encode(self, batch: Batch) -> tuple[list[bytearray], Any]:
-        return self._packer.pack(batch), batch.row_keys if self._keys.uses_row_key else None
+        row_keys = self._packer.row_keys(batch) if self._keys.uses_row_key else None
+        return self._packer.pack(batch), row_keys
 
     def open_part(self, stage: Stage, part: Part, saved: Progress | None) -> Writer:
         from tensordb.formats.lmdb.writer import LmdbWriter

@@ -30,7 +30,8 @@ class LmdbWriter(Writer):
     def __init__(self, path: Path, keys: KeyFormat, describe: Describe | None) -> None:
         self._path, self._keys, self._describe = path, keys, describe
         # py-lmdb 3 can also write LMDB 1.0's format, which no earlier release opens.
-        old_format = {"lib_version": 0} if int(lmdb.__version__.split(".")[0]) >= 3 else {}
+        can_choose = int(lmdb.__version__.split(".")[0]) >= 3
+        old_format: dict[str, Any] = {"lib_version": 0} if can_choose else {}
         self._env = lmdb.open(
             os.fspath(path),
             subdir=path.is_dir(),

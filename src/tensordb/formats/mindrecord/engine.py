@@ -22,7 +22,7 @@ from tensordb.core.extras import require
 from tensordb.core.text import printable
 from tensordb.formats.mindrecord.detection import encryption_of, index_of
 from tensordb.formats.mindrecord.header import KEY_VARIABLE
-from tensordb.formats.mindrecord.shards import files_of, open_set, warn_of_unlisted
+from tensordb.formats.mindrecord.shards import files_of, open_set, siblings_of
 from tensordb.formats.probe import Probe
 from tensordb.formats.streams import Block, StreamSource
 
@@ -54,11 +54,12 @@ class MindSporeSource(StreamSource):
                     place=index_of(shard.path),
                     cure="Read without --engine mindspore, or run tensordb verify --repair-index",
                 )
-        if not only_shard:
-            warn_of_unlisted(self.shards)
 
     def __len__(self) -> int:
         return self._length
+
+    def siblings(self) -> list[Path]:
+        return siblings_of(self.path)
 
     def scan(self, start: int, columns: Sequence[str]) -> Iterator[Block]:
         schema = self.schema.select(columns)

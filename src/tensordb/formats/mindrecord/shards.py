@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from tensordb.core.errors import FormatError, MissingError, notify
+from tensordb.core.errors import FormatError, MissingError
 from tensordb.core.text import counted, listed, natural_order, printable
 from tensordb.formats.mindrecord.detection import index_of
 from tensordb.formats.mindrecord.header import Header, SetHeader, read_header
@@ -105,14 +105,7 @@ def files_of(shards: list[Shard]) -> Iterator[Path]:
             yield index_of(shard.path)
 
 
-def warn_of_unlisted(shards: list[Shard]) -> None:
+def siblings_of(shard: Path) -> list[Path]:
     """FileWriter's ``parallel_writer`` makes numbered files that are each a set of their own."""
-    first, known = shards[0].path, {shard.path.name for shard in shards}
-    stem = first.name.rstrip(_DIGITS)
-    if stem == first.name:
-        return
-    if unlisted := [path.name for path in numbered(first.parent, stem) if path.name not in known]:
-        notify(
-            f"{first}: its set does not list {listed(unlisted, 5)}. "
-            f"To read those too, name them all, as in '{first.parent / stem}*'"
-        )
+    stem = shard.name.rstrip(_DIGITS)
+    return [] if stem == shard.name else numbered(shard.parent, stem)

@@ -19,7 +19,7 @@ from tensordb.formats.files import opened
 from tensordb.formats.mindrecord.header import PACKED_VERSION
 from tensordb.formats.mindrecord.pages import Group
 from tensordb.formats.mindrecord.records import RecordCache
-from tensordb.formats.mindrecord.shards import files_of, open_set, warn_of_unlisted
+from tensordb.formats.mindrecord.shards import files_of, open_set, siblings_of
 
 # Records are read whole, so a small column beside a large one must not be asked for all at once.
 _STORED_BYTES_AT_ONCE = 8 << 20
@@ -39,8 +39,6 @@ class MindRecordSource(Source):
         self._mean_raw_bytes, self._mean_blob_bytes = raw_bytes // rows, blob_bytes // rows
         self._packed = self.header.version == PACKED_VERSION
         self._cache = RecordCache()
-        if not only_shard:
-            warn_of_unlisted(self.shards)
 
     def __len__(self) -> int:
         return int(self._starts[-1])
@@ -72,6 +70,9 @@ class MindRecordSource(Source):
 
     def files(self) -> Iterator[Path]:
         return files_of(self.shards)
+
+    def siblings(self) -> list[Path]:
+        return siblings_of(self.shards[0].path)
 
     def locate(self, row: int) -> str:
         path, group, inside = self._find(row)

@@ -103,7 +103,7 @@ def open_source(database: Database, options: ReadOptions) -> Source:
             place=database.path,
             cure="Restore it from a copy, or read it without column names with --no-checksums",
         )
-    schema = tensorprotos.guess_schema(filter(_holds_tensors, _sampled_values(database)))
+    schema = tensorprotos.guess_schema(v for v in _sampled_values(database) if _holds_tensors(v))
     if len(database) and not len(schema):
         raise FormatError(
             "its values are not TensorProtos", place=database.path, cure="Leave out --from"

@@ -1,0 +1,156 @@
+import numpy as np
+import pytest
+
+from tensordb import Batch, Column, Schema, TensorDBError
+from tensordb.codecs import tensorprotos, varints
+from tensordb.codecs.tensorprotos import seal
+from tensordb.core.schema import DTYPES
+from tests.classic import generated, record
+from tests.support import assert_same, random_batch, random_column, random_elements
+
+STORED = {
+    "float32": (1, "float_data"), "int32": (2, "int32_data"), "bool": (5, "int32_data"),
+    "uint8": (6, "int32_data"), "int8": (7, "int32_data"), "uint16": (8, "int32_data"),
+    "int16": (9, "int32_data"), "int64": (10, "int64_data"), "float16": (12, "int32_data"),
+    "float64": (13, "double_data"), "uint32": (10, "int64_data"), "uint64": (10, "int64_data"),
+}  # fmt: skip
+
+
+def decode(value, *columns):
+    schema = Schema(columns) if columns else tensorprotos.guess_schema([value])
+    return tensorprotos.Decoder(schema).decode([value], schema.names)
+
+
+def test_the_documented_record_byte_for_byte():
+    batch = Batch({"x": np.array([[1, 2]], np.float32), "label": np.array([7])})
+    [value] = tensorprotos.encode(batch, tail=seal.BLANK)
+    seal.stamp(b"0", value)
+    assert value == bytes.fromhex(
+        "0a0f 0a0102 1001 1a08 0000803f 00000040 0a05 1002 220107 957d 01eb1179"
+    )
+
+
+@pytest.mark.parametrize("dtype", STORED)
+@pytest.mark.parametrize("shape", [(2, 9), (0, 3), (3, 5000)])
+def test_bytes_equal_those_of_the_list_based_writer(dtype, shape):
+    array = random_elements(np.random.default_rng(1), dtype, shape)
+    array[array != array] = 0  # A Python float cannot carry every NaN.
+    number, field = STORED[dtype]
+    numbers = array.view(
+        {"float16": "uint16", "uint64": "int64", "bool": "uint8"}.get(dtype, dtype)
+    )
+    if dtype == "int64" and not array.size:
+        number, field = STORED["int32"]
+    expected = record({"dims": shape, "data_type": number, field: numbers.ravel().tolist()})
+    batch = Batch({"x": array[None]})
+    assert tensorprotos.encode(batch) == [expected]
+    assert_same(decode(expected, batch.schema[0]), batch)
+
+
+def test_int64_is_stored_as_int32_in_just_the_rows_that_fit():
+    batch = Batch({"x": np.array([2**31 - 1, 2**31, -(2**31), -(2**31) - 1])})
+    parse = generated("classic").TensorProtos.FromString
+    tensors = [parse(bytes(value)).protos[0] for value in tensorprotos.encode(batch)]
+    assert [tensor.data_type for tensor in tensors] == [2, 10, 2, 10]
+    assert [(t.int32_data or t.int64_data)[0] for t in tensors] == batch["x"].tolist()
+
+
+def test_text_nulls_and_compact_arrays_as_other_readers_see_them():
+    batch = Batch({"s": ["é"], "b": [b"\0"], "n": [None], "x": np.array([[1, 258]], np.int16)})
+    assert tensorprotos.encode(batch, compact=True) == [
+        record(
+            {"data_type": 4, "string_data": ["é".encode()]},
+            {"data_type": 4, "string_data": [b"\0"]},
+            {},
+            {"dims": [2, 2], "data_type": 3, "byte_data": b"\x01\x00\x02\x01"},
+        )
+    ]
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_any_schema_comes_back_to_the_bit(seed):
+    rng = np.random.default_rng(seed)
+    columns = [random_column(rng, f"c{n}", optional=0.25) for n in range(4)]
+    columns.append(Column("words", "string", (-1,)))
+    columns.append(Column("list", "records", fields=Schema(columns[:2]), optional=seed % 3 == 0))
+    batch, compact = random_batch(rng, columns, 7), seed % 2 == 0
+    records = list(map(bytes, tensorprotos.encode(batch, compact=compact)))
+    decoder = tensorprotos.Decoder(batch.schema, compact=compact)
+    assert_same(decoder.decode(records, batch.schema.names), batch)
+    rows = [decoder.decode_row(value, batch.schema.names) for value in records]
+    assert_same(Batch.from_rows(rows, batch.schema), batch)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int32", "float64", "int64"])
+def test_unpacked_and_split_fields_decode_in_order(dtype):
+    classic = generated("classic")
+    number, field = STORED[dtype]
+    pieces = [
+        classic.UnpackedTensor(dims=[2, 3], data_type=number, **{field: [1, -2]}),
+        classic.TensorProto(**{field: [300]}),
+        classic.UnpackedTensor(**{field: [4]}),
+        classic.TensorProto(**{field: [5, 6]}),
+    ]
+    tensor = b"".join(piece.SerializeToString() for piece in pieces)
+    found = decode(classic.Serialized(protos=[tensor]).SerializeToString())["tensor_0"][0]
+    assert (found.dtype, found.tolist()) == (dtype, [[1, -2, 300], [4, 5, 6]])
+
+
+def test_caffe2_tensors_are_not_taken_for_classic_ones():
+    value = record(
+        {"dims": [2], "data_type": 13, "double_data": [1.5, 2.5], "name": "8letters"},
+        {"data_type": 10, "int64_data": [2**40], "name": "odd"},
+        {"dims": [1], "float_data": [3]},
+        {"dims": [1, 2], "data_type": 3, "byte_data": b"\x01\xff"},
+        {"dims": [1], "data_type": 4, "string_data": [b"\xff\xd8"]},
+        {"dims": [2], "data_type": 9, "storage_type": 2, "raw_data": b"\x01\x00\xff\xff"},
+        {"dims": [0], "data_type": 13, "name": "8letters"},
+        schema="caffe2",
+    )
+    expected = Batch(
+        {
+            "tensor_0": np.array([[1.5, 2.5]]),
+            "tensor_1": np.array([2**40]),
+            "tensor_2": np.array([[3]], np.float32),
+            "tensor_3": np.array([[[1, 255]]], np.uint8),
+            "tensor_4": [b"\xff\xd8"],
+            "tensor_5": np.array([[1, -1]], np.int16),
+            "tensor_6": np.empty((1, 0)),
+        }
+    )
+    assert_same(decode(value), expected)
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        (
+            {"dims": [3], "data_type": 1, "float_data": [1, 2]},
+            "call for 3 values, but the tensor has 2",
+        ),
+        ({"dims": [1], "data_type": 2, "int32_data": [1, 2]}, "call for 1 values"),
+        ({"dims": [1], "data_type": 6, "int32_data": [256]}, "256 is stored as a uint8"),
+        ({"dims": [-1], "data_type": 1}, "dims"),
+        ({"dims": [2**40, 2**40], "data_type": 1}, "limit"),
+    ],
+)
+def test_dims_and_values_that_disagree_are_refused(fields, cause):
+    with pytest.raises(TensorDBError, match=cause):
+        decode(record(fields))
+
+
+def test_one_rows_surplus_does_not_fill_the_next_rows_lack():
+    records = [
+        record({"dims": [2], "data_type": 2, "int32_data": data}) for data in ([1, 2, 3], [4])
+    ]
+    with pytest.raises(TensorDBError, match="call for 2 values"):
+        tensorprotos.Decoder(Schema(["x=int32[2]"])).decode(records, ["x"])
+
+
+@pytest.mark.parametrize("dtype", [dtype for dtype in DTYPES if "int" in dtype])
+def test_varints_across_blocks_agree_with_protobuf(dtype):
+    values = random_elements(np.random.default_rng(2), dtype, (70_000,))
+    encoded = varints.encode(values).tobytes()
+    message = generated("classic").TensorProto(int64_data=values.astype(np.int64).tolist())
+    assert message.SerializeToString().endswith(encoded)
+    np.testing.assert_array_equal(varints.decode(encoded, dtype), values)

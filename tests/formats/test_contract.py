@@ -1,0 +1,201 @@
+"""What holds for every format. A new format adds a row to `WRITABLE` or to `READ_ONLY`."""
+
+import itertools
+import json
+import os
+import pickle
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tensordb
+from tensordb import Batch, Column
+from tensordb.codecs import pictures
+from tensordb.core.schema import DTYPES, NUMERIC_DTYPES
+from tensordb.formats.table import FORMATS
+from tests.formats.dataset_samples import blobs, example, framed, ints, write_cifar, write_mnist
+from tests.support import assert_same, random_batch, random_column, tree
+
+ALL_SHAPES = ((), (3,), (2, 3), (-1,), (2, -1))
+FIXED_SHAPES = ALL_SHAPES[:3]
+
+
+@dataclass
+class Holds:
+    """What a format keeps exactly."""
+
+    to: str
+    dtypes: tuple = DTYPES
+    shapes: tuple = ALL_SHAPES
+    nulls: bool = False
+    text: bool = False
+    """Its dtypes have to be declared, and it has one NaN."""
+    only: tuple = ()
+    """The one schema that it keeps, if it is not general."""
+    options: dict = field(default_factory=dict)
+
+
+MINDRECORD_DTYPES = ("int32", "int64", "float32", "float64", "string", "bytes")
+WRITABLE = {
+    "lmdb": Holds("lmdb", nulls=True),
+    "lmdb-compact-shards": Holds("lmdb", nulls=True, options={"compact": True, "shards": 3}),
+    "bin": Holds("bin"),
+    "mindrecord": Holds("mindrecord", MINDRECORD_DTYPES),
+    "npz": Holds("npz", (*NUMERIC_DTYPES, "string"), FIXED_SHAPES),
+    "npy": Holds("npy", only=("data=float32[2,3]",)),
+    "parquet": Holds("parquet", nulls=True),
+    "csv": Holds("csv", nulls=True, text=True),
+    "jsonl": Holds("jsonl", nulls=True, text=True),
+    "images": Holds("images", only=("image=bytes",)),
+}
+READ_ONLY = {
+    "tfrecord": lambda folder: (folder / "data").write_bytes(
+        framed(example(n=ints(n), v=ints(*range(n)), b=blobs(b"x")) for n in range(5))
+    ),
+    "mnist": write_mnist,
+    "cifar": lambda folder: write_cifar(folder / "test_batch.bin"),
+}
+
+
+def batch_for(seed, rows, *formats):
+    """Random rows that all these formats can hold."""
+    rng = np.random.default_rng(seed)
+    only = next((holds.only for holds in formats if holds.only), None)
+    if only == ("image=bytes",):
+        images = rng.integers(256, size=(rows, 4, 5, 3), dtype=np.uint8)
+        return Batch({"image": [pictures.encode(image, "png") for image in images]}, only)
+    dtypes = [dtype for dtype in DTYPES if all(dtype in holds.dtypes for holds in formats)]
+    shapes = [shape for shape in ALL_SHAPES if all(shape in holds.shapes for holds in formats)]
+    nulls = 0.3 * all(holds.nulls for holds in formats)
+    columns = [random_column(rng, f"c{n}", dtypes, shapes, nulls) for n in range(4)]
+    batch = random_batch(rng, list(map(Column.parse, only)) if only else columns, rows)
+    for column in batch.schema:
+        # MindRecord keeps a scalar as a double, which quiets a signalling NaN.
+        one_nan = any(h.text or (h.to == "mindrecord" and not column.shape) for h in formats)
+        if one_nan and column.dtype.startswith("float"):
+            tamed = [
+                v if v is None else np.where(v != v, np.nan, v).astype(v.dtype)
+                for v in batch[column.name]
+            ]
+            batch[column.name] = tamed
+    return batch
+
+
+def through(holds, data, schema, path, **options):
+    tensordb.write(data, path, holds.to, **holds.options, **{"workers": 1, **options})
+    declared = schema if holds.text else None
+    return tensordb.open(
+        path, schema.names, schema=declared, format=holds.to if holds.text else None
+    )
+
+
+def test_every_format_has_a_row():
+    assert {holds.to for holds in WRITABLE.values()} | set(READ_ONLY) == {f.name for f in FORMATS}
+
+
+PAIRS = [
+    (a, b)
+    for a, b in itertools.permutations(WRITABLE, 2)
+    if {a, b} not in ({"images", "npy"}, {"images", "npz"})
+]
+
+
+@pytest.mark.parametrize(("a", "b"), PAIRS)
+def test_a_to_b_to_a_keeps_every_value_that_b_can_hold(a, b, tmp_path):
+    first, second = WRITABLE[a], WRITABLE[b]
+    for seed in range(2):
+        data = batch = batch_for([seed, PAIRS.index((a, b))], 6, first, second)
+        for hop, holds in enumerate((first, second, first)):
+            data = through(holds, data, batch.schema, tmp_path / f"{seed}-{hop}")
+        assert_same(data.load(), batch)
+
+
+@pytest.mark.parametrize("name", [name for name in WRITABLE if name != "images"])
+def test_no_rows_keep_their_schema(name, tmp_path):
+    batch = batch_for(0, 0, WRITABLE[name])
+    assert_same(through(WRITABLE[name], batch, batch.schema, tmp_path / "out").load(), batch)
+
+
+@pytest.mark.parametrize("name", WRITABLE)
+def test_output_is_the_same_for_any_workers_and_is_replaced_only_when_asked(name, tmp_path):
+    holds = WRITABLE[name]
+    batch = batch_for(1, 300, holds)
+    for workers in (1, 3):
+        options = {"workers": workers, "steps": ["slice(0)"], "read_back": name != "images"}
+        through(holds, batch, batch.schema, tmp_path / str(workers) / "out", **options)
+    written = tree(tmp_path / "1")
+    assert written == tree(tmp_path / "3")
+    assert not any("partial" in path for path in written)
+    with pytest.raises(FileExistsError, match="--overwrite"):
+        through(holds, batch[:5], batch.schema, tmp_path / "1/out")
+    assert tree(tmp_path / "1") == written
+    replaced = through(holds, batch[:5], batch.schema, tmp_path / "1/out", overwrite=True)
+    assert_same(replaced.load(), batch[:5])
+    with pytest.raises(tensordb.TensorDBError, match="a source of this job"):
+        through(holds, replaced, batch.schema, tmp_path / "1/out", overwrite=True)
+
+
+@pytest.mark.parametrize("name", WRITABLE)
+def test_files_get_the_users_umask(name, tmp_path):
+    batch, before = batch_for(1, 3, WRITABLE[name]), os.umask(0o002)
+    try:
+        through(WRITABLE[name], batch, batch.schema, tmp_path / "out")
+    finally:
+        os.umask(before)
+    assert {path.stat().st_mode & 0o666 for path in tmp_path.rglob("*")} == {0o664}
+
+
+@pytest.fixture(params=[*WRITABLE, *READ_ONLY])
+def stored(request, tmp_path):
+    """A small dataset with its format's name."""
+    name = request.param
+    if name in READ_ONLY:
+        (tmp_path / "data").mkdir()
+        READ_ONLY[name](tmp_path / "data")
+        return name, tmp_path / "data"
+    holds = WRITABLE[name]
+    simple = Batch({"a": np.arange(7), "b": list("tuvwxyz")})
+    path = tmp_path / ("data.csv" if name == "csv" else "data")
+    tensordb.write(
+        batch_for(2, 7, holds) if holds.only else simple, path, holds.to, **holds.options
+    )
+    return holds.to, path
+
+
+def test_any_rows_and_columns_can_be_read(stored):
+    format, path = stored
+    before = tree(Path(path).parent)
+    dataset = tensordb.open(path)
+    whole = dataset.load()
+    assert dataset.format == format
+    assert len(dataset) == len(whole) >= 3
+    picks = [2, 0, 2, len(whole) - 1]
+    assert_same(pickle.loads(pickle.dumps(dataset))[picks].load(), whole[picks])
+    assert_same(Batch.from_rows([dataset[n] for n in picks], whole.schema), whole[picks])
+    backwards = whole.schema.names[::-1]
+    assert_same(tensordb.open(path, backwards, rows="1:").load(), whole[1:].select(backwards))
+    assert len(dataset.source.read(np.array(picks), [])) == len(picks)
+    assert tree(Path(path).parent) == before
+
+
+def test_changing_what_was_read_does_not_change_the_source(stored):
+    dataset = tensordb.open(stored[1])
+    expected = pickle.loads(pickle.dumps(dataset[:2].load()))
+    dataset.source.read(np.arange(2), dataset.schema.names)[0] = dataset[2]
+    assert_same(dataset[:2].load(), expected)
+
+
+def test_every_command_takes_every_source(stored, cli, tmp_path):
+    format, path = stored
+    rows = len(tensordb.open(path))
+    described = json.loads(cli.ok("inspect", path, "--json").out)
+    assert (described["format"], described["rows"]) == (format, rows)
+    assert described["bytes"] > 0 < described["files"]
+    assert len(cli.ok("dump", path, "--json").out.splitlines()) == rows
+    assert json.loads(cli.ok("stats", path, "--json").out)["rows"] == rows
+    for command in ("create", "export-bin"):
+        cli.ok(command, path, "-o", tmp_path / command)
+        cli.ok("diff", path, tmp_path / command)
+        cli.ok("verify", tmp_path / command)

@@ -1,0 +1,133 @@
+"""What a SOURCE means: finding, joining and declaring."""
+
+import os
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import tensordb
+from tensordb import TensorDBError
+
+
+@pytest.fixture(autouse=True)
+def _empty_folder(here):
+    pass
+
+
+def column(name, source, **options):
+    return tensordb.open(source, **options).load()[name].tolist()
+
+
+def pictures(folder, *names):
+    for shade, name in enumerate(names):
+        Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("L", (2, 2), shade).save(Path(folder, name), "PNG")
+
+
+def test_globs_sort_naturally_and_join_end_to_end():
+    os.makedirs("a/deep")
+    for name in ("a/10", "a/2", "a/deep/1"):
+        np.save(name, [int(name.rpartition("/")[2])])
+    assert column("data", "a/*.npy") == [2, 10]
+    assert column("data", ["a/**/*.npy", "a/2.npy"]) == [2, 10, 1, 2]
+    with pytest.raises(FileNotFoundError, match="no file matches"):
+        tensordb.open(["a/2.npy", "b/*.npy"])
+
+
+def test_a_set_counts_once_and_a_folder_with_one_dataset_opens_it():
+    tensordb.write({"x": np.arange(9)}, "d/set.mindrecord", shards=3)
+    for source in ("d", "d/*", "d/set.mindrecord1", "d/set.mindrecord2.db", ["d/*0", "d/*1"]):
+        assert column("x", source) == list(range(9))
+    assert column("x", "d/set.mindrecord[02]", only_shards=True) == [0, 1, 2, 6, 7, 8]
+    np.savez("d/other.npz", x=[1])
+    with pytest.raises(TensorDBError, match=r"several datasets: other\.npz, set\.mindrecord0\."):
+        tensordb.open("d")
+
+
+def test_numbered_siblings_are_mentioned_unless_they_are_read_too():
+    for number in range(3):
+        tensordb.write({"x": [number]}, f"part.mindrecord{number}", "mindrecord")
+    with pytest.warns(tensordb.TensorDBWarning, match="part.mindrecord1"):
+        tensordb.open("part.mindrecord0")
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert column("x", "part.mindrecord*") == [0, 1, 2]
+
+
+def test_schemas_that_disagree_are_shown_side_by_side(cli):
+    np.savez("a.npz", x=np.int32([1]), y=[0.5])
+    np.savez("b.npz", y=[1.5], x=np.int32([2]))
+    np.savez("c.npz", p=np.int32([3]), q=[2.5])
+    assert column("x", ["a.npz", "b.npz"]) == [1, 2]
+    assert column("x", ["a.npz", "c.npz"], by_position=True) == [1, 3]
+    assert "  x=int32     p=int32\n  y=float64   q=float64" in cli.fails(
+        "inspect", "a.npz", "c.npz"
+    )
+
+
+def test_named_sources_go_side_by_side(cli):
+    np.savez("a.npz", x=[1, 2], y=[3, 4])
+    np.save("b.npy", [5, 6])
+    np.save("c=d.npy", [7, 8, 9])
+    assert tensordb.open(["p=a.npz::y", "q=b.npy"])[1] == {"p": 4, "q": 6}
+    assert tensordb.open({"q": Path("b.npy")})[0] == {"q": 5}
+    assert column("data", "c=d.npy") == [7, 8, 9]
+    assert "p=a.npz::x" in cli.fails("inspect", "p=a.npz")
+    message = cli.fails("create", "p=b.npy", "q=c=d.npy", "-o", "db")
+    assert "p (b.npy) has 2 rows, q (c=d.npy) has 3 rows" in message
+
+
+def test_joining_by_key(cli):
+    pictures("img", "a_img.jpg", "b_img.jpg", "c_img.jpg")
+    pictures("mask", "c_gt.png", "a_gt.png")
+    flags = ["image=img", "mask=mask", "--join", "key", "--key-replace", "_gt=_img"]
+    assert "'b_img' has no partner in mask" in cli.fails("inspect", *flags)
+    outcome = cli.ok("create", *flags, "--on-error", "skip", "-o", "db")
+    assert "b_img.jpg" in outcome.err
+    assert column("mask", "db") == [
+        Path("mask", name).read_bytes() for name in ("a_gt.png", "c_gt.png")
+    ]
+
+
+def test_skipping_keeps_sides_aligned_and_lists_each_row(cli):
+    pictures("img", *(f"{n}.png" for n in range(40)))
+    for bad in (0, 17, 18):
+        Path(f"img/{bad}.png").write_bytes(Path(f"img/{bad}.png").read_bytes()[:40])
+    np.save("y.npy", np.arange(40))
+    job = ["convert", "image=img", "label=y.npy", "-s", 'image |= decode("gray")', "-o", "out.npz"]
+    assert "0.png" in cli.fails(*job)
+    errors = cli.ok(*job, "--on-error", "skip").err.splitlines()
+    assert [line.split("/")[1].split(".")[0] for line in errors[:-1]] == ["0", "17", "18"]
+    assert errors[-1] == "3 rows skipped"
+    with np.load("out.npz") as out:
+        assert out["image"][:, 0, 0].tolist() == out["label"].tolist()
+        assert len(out["label"]) == 37
+
+
+def test_files_loads_what_a_column_names(cli):
+    pictures("d", "sub/a b.png")
+    Path("d/list.csv").write_text("path,label\nsub\\a b.png,3\ngone.png,4\n")
+    dataset = tensordb.open("d/list.csv", files="path")
+    assert dataset[0] == {"path": Path("d/sub/a b.png").read_bytes(), "label": 3}
+    assert "gone.png" in cli.fails("dump", "d/list.csv", "--files", "path")
+
+
+def test_schema_narrows_and_reshapes_but_never_converts(cli):
+    tensordb.write({"x": [np.arange(4.0), np.arange(6.0)], "b": [b"\1\0", b"\2\0"]}, "db", "lmdb")
+    assert tensordb.open("db", schema="x=float64[2,2]")[0]["x"].tolist() == [[0, 1], [2, 3]]
+    assert tensordb.open("db", schema={"x": "float64[-1,2]"})[1]["x"].shape == (3, 2)
+    assert column("b", "db", schema="b=int16") == [1, 2]
+    assert "row 1" in cli.fails("dump", "db", "--schema", "x=float64[2,2]")
+    assert 'cast("float32")' in cli.fails("dump", "db", "--schema", "x=float32[-1]")
+    assert "no column 'z'" in cli.fails("dump", "db", "--schema", "z=int8")
+
+
+def test_a_forward_only_file_serves_any_order():
+    data = np.arange(64 << 17, dtype=np.int32).reshape(64, -1) >> 17
+    np.savez_compressed("big.npz", x=data)
+    dataset = tensordb.open("big.npz")
+    order = [row for pair in zip(range(63, 43, -1), range(20), strict=True) for row in pair]
+    assert [dataset[row]["x"][0] for row in order] == order

@@ -1,0 +1,123 @@
+import jax
+import mindspore.dataset
+import numpy as np
+import pytest
+import torch
+from torch.utils.data import DataLoader
+
+import tensordb
+from tensordb import Batch, TensorDBError
+from tests.support import ROOT, assert_same, tree
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork", "ignore:This DataLoader will create")
+
+
+@pytest.fixture
+def dataset(tmp_path):
+    tensordb.write(tensordb.sample("classic", 100), tmp_path / "db", "lmdb")
+    return tensordb.open(tmp_path / "db")
+
+
+def test_export_bin_equals_llnets_preprocessing(cli, tmp_path):
+    source, columns = str(ROOT / "examples/llnet/val.mindrecords"), ["noise_darkened", "origin"]
+    rows = mindspore.dataset.MindDataset(source, columns, shuffle=False).batch(1)
+    expected = {
+        f"{name}/{index:07d}.bin": row[name].tobytes()
+        for index, row in enumerate(rows.create_dict_iterator(num_epochs=1, output_numpy=True))
+        for name in columns
+    }
+    cli.ok("export-bin", source, "-c", ",".join(columns), "-o", tmp_path)
+    assert {name: data for name, data in tree(tmp_path).items() if "/" in name} == expected
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_the_classic_loop_over_a_data_loader(dataset, method):
+    expected = {row["image"].tobytes(): row["label"] for row in dataset}
+    loader = DataLoader(
+        dataset.to_torch(as_tuple=True),
+        32,
+        shuffle=True,
+        num_workers=4,
+        multiprocessing_context=method,
+    )
+    seen = {}
+    for data in loader:
+        img, label = data
+        assert (img.dtype, img.shape[1:], label.dtype) == (torch.float32, (3, 64, 32), torch.int64)
+        seen.update(zip((one.numpy().tobytes() for one in img), label.tolist(), strict=True))
+    assert seen == expected
+    assert list(seen) != list(expected)
+
+
+def test_a_data_loader_reads_a_batch_at_once(dataset, monkeypatch):
+    reads, read = [], dataset.source.read
+    monkeypatch.setattr(dataset.source, "read", lambda *args: reads.append(1) or read(*args))
+    assert [len(batch["label"]) for batch in DataLoader(dataset.to_torch(), 64)] == [64, 36]
+    assert len(reads) == 2
+
+
+def test_a_model_learns_from_an_lmdb(tmp_path):
+    rng = np.random.default_rng(0)
+    labels = rng.integers(3, size=300)
+    points = (np.eye(3, 8)[labels] * 3 + rng.normal(size=(300, 8))).astype(np.float32)
+    tensordb.write({"x": points, "y": labels}, tmp_path / "db", "lmdb")
+    loader = DataLoader(tensordb.open(tmp_path / "db").to_torch(as_tuple=True), 32, shuffle=True)
+    torch.manual_seed(0)
+    model = torch.nn.Linear(8, 3)
+    optimiser, losses = torch.optim.SGD(model.parameters(), lr=0.1), []
+    for _ in range(5):
+        for x, y in loader:
+            optimiser.zero_grad()
+            loss = torch.nn.functional.cross_entropy(model(x), y)
+            loss.backward()
+            optimiser.step()
+            losses.append(loss.item())
+    assert np.mean(losses[-5:]) < np.mean(losses[:5]) / 3
+
+
+def test_framework_arrays_are_accepted_like_numpys(tmp_path):
+    x = np.arange(6, dtype=np.float32).reshape(3, 2)
+    expected = Batch({"t": x, "j": x.astype(np.int16)})
+    given = {"t": torch.tensor(x, requires_grad=True), "j": jax.numpy.array(x, "int16")}
+    assert_same(Batch(given), expected)
+    rows = [{name: values[n] for name, values in given.items()} for n in range(3)]
+    assert_same(Batch.from_rows(rows), expected)
+    for name, data in (("columns", given), ("rows", iter(rows))):
+        tensordb.write(data, tmp_path / name, "lmdb")
+        assert_same(tensordb.open(tmp_path / name).load(), expected)
+    expected["t"] = jax.numpy.ones((3, 2))
+    expected[0]["j"] = torch.tensor([7, 8])
+    assert (expected["t"].sum(), expected["j"][0].tolist()) == (6, [7, 8])
+    with pytest.raises(TensorDBError, match="column 't'"):
+        Batch({"t": torch.zeros(2, dtype=torch.bfloat16)})
+
+
+def test_whole_batches_convert_without_a_copy_or_a_silent_narrowing():
+    batch = Batch(
+        {
+            "img": {"x": np.ones((2, 3), np.float16)},
+            "n": [1, 2],
+            "v": [[1], [1, 2]],
+            "s": ["a", "b"],
+        }
+    )
+    tensors = batch.to_torch()
+    assert np.shares_memory(tensors["img"]["x"].numpy(), batch["img.x"])
+    assert (tensors["n"].dtype, tensors["v"][1].tolist(), tensors["s"]) == (
+        torch.int64,
+        [1, 2],
+        ["a", "b"],
+    )
+    assert batch.to_numpy()["img"]["x"] is batch["img.x"]
+    with pytest.raises(TensorDBError, match="narrow int64 to int32"):
+        batch.to_jax()
+    converted = batch.select(["img.x"]).to_jax()["img"]["x"]
+    assert (isinstance(converted, jax.Array), converted.dtype) == (True, np.float16)
+
+
+def test_to_mindspore(dataset):
+    batches = dataset[:10].to_mindspore().batch(4)
+    assert batches.get_dataset_size() == 3
+    rows = list(batches.create_dict_iterator(num_epochs=1, output_numpy=True))
+    joined = {name: np.concatenate([row[name] for row in rows]) for name in ("image", "label")}
+    assert_same(Batch(joined), dataset[:10].load())
