@@ -14,9 +14,19 @@ from tensordb.core.errors import RecordError, UsageError, did_you_mean
 from tensordb.core.source import ReadOptions, Source
 from tensordb.formats.lmdb.database import Database
 
-# In the order of detection. The last one matches anything.
-DIALECTS = ("tensorprotos", "raw")
-_ALIASES = {"caffe2": "tensorprotos", "classic": "tensorprotos"}
+# In the order of detection: marker keys, then values. The last one matches anything.
+DIALECTS = (
+    "tensorprotos",
+    "ocr",
+    "stylegan2",
+    "basicsr",
+    "datum",
+    "pickle",
+    "msgpack",
+    "images",
+    "raw",
+)
+_ALIASES = {"caffe2": "tensorprotos", "classic": "tensorprotos", "caffe": "datum", "lsun": "images"}
 
 
 def dialect_module(name: str) -> ModuleType:

@@ -2,26 +2,31 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 from tensordb.core.arrays import objects
 from tensordb.core.batch import Batch
+from tensordb.core.errors import FormatError
 from tensordb.core.schema import Column, Schema
 from tensordb.core.source import ReadOptions, Source
-from tensordb.formats.lmdb.database import Database, Item, key_text
+from tensordb.formats.lmdb.database import Database, Item
+from tensordb.formats.lmdb.dialects.common import ForeignSource, mostly
 from tensordb.formats.lmdb.row_order import find_row_order
-from tensordb.formats.lmdb.source import KEY, LmdbSource
+
+_VALUE = Schema([Column("value", "bytes")])
+# Small counts of tensors and buffers, then an Arrow stream: its marker, a length and a root offset.
+_ARROW_SERIALIZED = re.compile(rb"(?:..\0\0){3,4}\xff{4}..\0\0[\x0c\x10\x14]\0\0\0\0\0", re.DOTALL)
 
 
-class RawSource(LmdbSource):
-    dialect = "raw"
+class RawSource(ForeignSource):
+    def __init__(self, database: Database) -> None:
+        super().__init__("raw", find_row_order(database), _VALUE, (), keyed=True)
+        self.schema = self.schema.select(("key", "value"))
 
     def decode(self, items: Sequence[Item], columns: Sequence[str]) -> Batch:
-        held = {
-            "key": objects(key_text(key) for key, _ in items),
-            "value": objects(value for _, value in items),
-        }
-        return Batch.of(self.schema, held, len(items)).select(columns)
+        values = objects(value for _, value in items)
+        return Batch.of(_VALUE, {"value": values}, len(items)).select(columns)
 
 
 def matches(database: Database) -> bool:
@@ -29,4 +34,17 @@ def matches(database: Database) -> bool:
 
 
 def open_source(database: Database, options: ReadOptions) -> Source:
-    return RawSource(find_row_order(database), Schema([KEY, Column("value", "bytes")]), keyed=True)
+    if not options.dialect and _is_arrow_serialized(database):
+        raise FormatError(
+            "its values were made by pyarrow.serialize, which pyarrow itself no longer reads",
+            place=database.path,
+            cure="Rewrite them as pickles under pyarrow 11 or older, "
+            "or take the bytes as they are with --from lmdb:raw",
+        )
+    return RawSource(database)
+
+
+def _is_arrow_serialized(database: Database) -> bool:
+    # Early releases wrote no marker, but a lone number still starts with its zero counts.
+    count = database.get(b"__len__") or b""
+    return count.startswith(bytes(12)) or mostly(database, _ARROW_SERIALIZED.match)

@@ -1,0 +1,82 @@
+"""What pickles and msgpack values load as, and the checked way to make arrays of their parts.
+
+Plain data is None, numbers, text, bytes, arrays, lists, tuples, dicts and `Unsupported`.
+The functions here raise ValueError or TypeError on nonsense, for their callers to reword.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tensordb.core import limits
+from tensordb.core.arrays import objects
+
+_NUMBER = re.compile(r"[<>|=]?(?:b1|[iu][1248]|f[248])")
+_TEXT = re.compile(r"([<>|=]?)([SU])([0-9]{1,9})")
+
+
+@dataclass(frozen=True)
+class Unsupported:
+    """Stands for a harmless value that tensordb has no dtype for."""
+
+    what: str
+
+
+def text_of(value: Any) -> str:
+    """Text that Python 2 or an old msgpack may have stored as bytes."""
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    if not isinstance(value, str):
+        raise TypeError(f"a {type(value).__name__} stands where text belongs")
+    return value
+
+
+def dict_of(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
+    """Keys are small integers or text, so that none can be crafted to make hashing slow."""
+    return {_key(key): value for key, value in pairs}
+
+
+def array_of(code: str, shape: Any, data: Any, fortran: bool = False) -> Any:
+    """The array, or for no axes the scalar, with a dtype `code` such as ``<f4``.
+
+    `data` is its bytes, or the list of the items of an object array.
+    """
+    if not isinstance(shape, list | tuple) or any(type(n) is not int or n < 0 for n in shape):
+        raise ValueError("an array has no proper shape")
+    limits.RANK.check(len(shape))
+    limits.ELEMENTS.check(math.prod(filter(None, shape)))
+    if isinstance(data, list) and code.lstrip("|").startswith("O"):
+        return objects(data).reshape(shape)[()]  # NumPy lists these in C order, always.
+    if _NUMBER.fullmatch(code):
+        flat = np.frombuffer(data, code)
+        flat = flat.astype(flat.dtype.newbyteorder("="), copy=False)
+        flat = flat.view(np.uint8) != 0 if flat.dtype == bool else flat
+    elif text := _TEXT.fullmatch(code):
+        flat = objects(_texts(data, text[1], text[2], int(text[3])))
+    else:
+        return Unsupported(f"NumPy values of dtype {code[:20]!r}")
+    return flat.reshape(shape, order="F" if fortran else "C")[()]
+
+
+def _texts(data: Any, byte_order: str, kind: str, width: int) -> list[Any]:
+    if not isinstance(data, bytes):
+        raise TypeError("an array of text has no bytes")
+    whole = data if kind == "S" else data.decode("utf-32-be" if byte_order == ">" else "utf-32-le")
+    padding: Any = b"\0" if kind == "S" else "\0"
+    if not width:
+        return [whole[:0]]
+    return [whole[at : at + width].rstrip(padding) for at in range(0, len(whole), width)]
+
+
+def _key(key: Any) -> int | str:
+    if isinstance(key, str | bytes):
+        return text_of(key)
+    if isinstance(key, int | np.integer) and int(key).bit_length() <= 64:
+        return int(key)
+    return str(key)

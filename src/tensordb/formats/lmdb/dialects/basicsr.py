@@ -1,0 +1,132 @@
+"""BasicSR and MMagic: a picture under each file's name, and a listing beside the database.
+
+Current releases store PNG files. Older ones store bare HWC pixels, with their shapes in
+``meta_info.pkl`` or under ``KEY.meta``.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tensordb.codecs import pickles
+from tensordb.codecs.plain_data import text_of
+from tensordb.core import limits
+from tensordb.core.arrays import Array
+from tensordb.core.batch import Batch
+from tensordb.core.errors import FormatError, RecordError, reading
+from tensordb.core.schema import VARIES, Column, Schema
+from tensordb.core.source import ReadOptions, Source
+from tensordb.core.values import stack
+from tensordb.formats.lmdb.database import Database, Item
+from tensordb.formats.lmdb.dialects import common, images
+from tensordb.formats.lmdb.pages import DATA_FILE
+from tensordb.formats.lmdb.row_order import Listed, RowOrder, find_row_order
+
+_LISTING, _PICKLED_LISTING, _META = "meta_info.txt", "meta_info.pkl", b".meta"
+# The shape and the compression level after the name are often wrong, and are not used.
+_LINE = re.compile(rb"^(.+)\.\w+ \([\d, ]+\)", re.MULTILINE)
+_THREE_SIZES = re.compile(r"\s*([1-9]\d{0,8})[_,] ?([1-9]\d{0,8})[_,] ?([1-9]\d{0,8})\s*")
+
+Shape = tuple[int, ...]
+
+
+class PixelSource(common.ForeignSource):
+    def __init__(
+        self, order: RowOrder, shapes: Mapping[bytes, Shape | None], faults: Sequence[str]
+    ) -> None:
+        axes = zip(*set(filter(None, shapes.values())), strict=True)
+        shape = tuple(sizes[0] if len(set(sizes)) == 1 else VARIES for sizes in axes)
+        self._column = Column("image", "uint8", shape or (VARIES,) * 3)
+        self._shapes = shapes
+        super().__init__("basicsr", order, Schema([self._column]), faults, keyed=True)
+
+    def decode(self, items: Sequence[Item], columns: Sequence[str]) -> Batch:
+        held = {name: stack(self._column, [self._pixels(*i) for i in items]) for name in columns}
+        return Batch.of(self.schema.select(columns), held, len(items))
+
+    def _pixels(self, key: bytes, value: bytes) -> Array:
+        shape = self._shapes.get(key)
+        if shape is None or math.prod(shape) != len(value):
+            recorded = f"the recorded shape is {list(shape)}" if shape else "no shape is recorded"
+            raise RecordError(
+                f"it has {len(value):,} bytes of pixels, but {recorded}",
+                cure="Take the bytes as they are with --from lmdb:raw",
+            )
+        return np.frombuffer(value, np.uint8).reshape(shape)
+
+
+def matches(database: Database) -> bool:
+    if _beside(database, _PICKLED_LISTING) or _has_meta_keys(database):
+        return True
+    return _beside(database, _LISTING) is not None and images.matches(database)
+
+
+def open_source(database: Database, options: ReadOptions) -> Source:
+    if _has_meta_keys(database):
+        keys = [key for key in database.keys() if not key.endswith(_META)]  # noqa: SIM118
+        shapes = {key: _sizes(database.get(key + _META) or b"") for key in keys}
+        return PixelSource(Listed(database, keys), shapes, ())
+    order = find_row_order(database, images.bookkeeping(database))
+    encoded = images.matches(database)
+    faults: list[str] = []
+    if path := _beside(database, _PICKLED_LISTING):
+        shapes = _load_shapes(path)
+        order, faults = common.in_listed_order(order, list(shapes), path.name)
+        if not encoded:
+            return PixelSource(order, shapes, faults)
+    elif order.length and not encoded:
+        cause = f"its values are not picture files, and there is no {_PICKLED_LISTING}"
+        raise common.wrong_dialect(database, "basicsr", cause)
+    elif path := _beside(database, _LISTING):
+        order, faults = common.in_listed_order(order, list(_listed_keys(path)), path.name)
+    return images.PictureSource("basicsr", order, faults, True)
+
+
+def _beside(database: Database, name: str) -> Path | None:
+    data_file = database.file.path
+    path = data_file.with_name(name)
+    return path if data_file.name == DATA_FILE and path.is_file() else None
+
+
+def _has_meta_keys(database: Database) -> bool:
+    keys = (key.removesuffix(_META) for key, _ in database.sample(4))
+    return any(key in database and _sizes(database.get(key + _META) or b"") for key in keys)
+
+
+def _read(path: Path) -> bytes:
+    with reading(path):
+        limits.HEADER_BYTES.check(path.stat().st_size, path)
+        return path.read_bytes()
+
+
+def _listed_keys(path: Path) -> Iterator[bytes]:
+    lines = (_LINE.match(line[:1024]) for line in _read(path).splitlines())
+    return (line[1] for line in lines if line)
+
+
+def _load_shapes(path: Path) -> dict[bytes, Shape | None]:
+    try:
+        info = pickles.load(_read(path))
+        keys = [text_of(key).encode() for key in info["keys"]]
+        given = info["resolution"]
+        sizes = [_sizes(text) for text in ([given] if isinstance(given, str | bytes) else given)]
+        shapes = [chw and (*chw[1:], chw[0]) for chw in sizes]
+        return dict(zip(keys, shapes * len(keys) if len(shapes) == 1 else shapes, strict=True))
+    except RecordError as error:
+        cause = error.cause
+    except (LookupError, TypeError, ValueError):
+        cause = "it does not hold 'keys' and their 'resolution'"
+    raise FormatError(
+        cause, place=path, cure="Restore it, or take the bytes as they are with --from lmdb:raw"
+    )
+
+
+def _sizes(text: Any) -> Shape | None:
+    match = _THREE_SIZES.fullmatch(text_of(text[:64]))
+    return tuple(map(int, match.groups())) if match else None

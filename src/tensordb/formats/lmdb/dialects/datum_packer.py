@@ -1,0 +1,125 @@
+"""Writing for Caffe."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from tensordb.codecs import datum, pictures
+from tensordb.core.arrays import Array, objects
+from tensordb.core.batch import Batch
+from tensordb.core.errors import SchemaError, UsageError
+from tensordb.core.schema import VARIES, Column, Schema
+from tensordb.core.sink import Content, WriteOptions
+from tensordb.core.text import listed
+from tensordb.formats.lmdb.packer import Packer
+from tensordb.formats.lmdb.source import KEY
+
+_INT32 = range(-(2**31), 2**31)
+_OLD_INDEX = re.compile(r"\A[0-9]{8}_")
+
+
+class DatumPacker(Packer):
+    """A `key` column follows the index in the keys, as Caffe's ``convert_imageset`` has it."""
+
+    def __init__(self, content: Content, options: WriteOptions) -> None:
+        super().__init__(content, options)
+        if options.compact:
+            raise UsageError("--compact does not apply to Caffe's Datum", cure="Leave it out")
+        self._key_column = content.schema.get(KEY.name) == KEY
+        stored = content.schema.without([KEY.name] if self._key_column else [])
+        self._image, self._label = _choose_columns(stored)
+        _check_image(self._image)
+        self.has_keys = content.has_keys or self._key_column
+        self.reads_back = (
+            self._image.name == "image"
+            and len(self._image.shape) != 2
+            and (self._label is None or (self._label.name == "label" and not self._label.optional))
+            and not self._key_column
+        )
+
+    @property
+    def key_format(self) -> str:
+        return "{index:08d}_{key}" if self._key_column else "{index:08d}"
+
+    def row_keys(self, batch: Batch) -> Array | None:
+        keys = batch.columns[KEY.name] if self._key_column else batch.row_keys
+        if keys is None or self.options.key_format:
+            return keys
+        # Keys that come from Caffe have an index already, and must not gain one with each copy.
+        return objects(_OLD_INDEX.sub("", key) for key in keys)
+
+    def pack(self, batch: Batch) -> list[bytearray]:
+        labels = batch.columns[self._label.name] if self._label else [None] * len(batch)
+        images = batch.columns[self._image.name]
+        values = []
+        for index, (image, label) in enumerate(zip(images, labels, strict=True)):
+            try:
+                values.append(datum.encode(self._checked_image(image), self._checked_label(label)))
+            except SchemaError as error:
+                raise error.at(batch.place_of(index)) from None
+        return values
+
+    def _checked_image(self, image: Any) -> Array | bytes:
+        if isinstance(image, bytes) and pictures.sniff(image):
+            return image
+        if image is None or isinstance(image, bytes) or not image.size:
+            raise SchemaError(
+                "it holds no picture that Caffe could read",
+                place=self._image.place,
+                cure="Leave such rows out with a filter, or give raw bytes a shape with --schema",
+            )
+        _refuse_hwc(self._image, image.shape)
+        pixels: Array = image if image.ndim == 3 else image[None]
+        return pixels
+
+    def _checked_label(self, label: Any) -> int | None:
+        if label is None or self._label is None:
+            return None
+        if int(label) not in _INT32:
+            raise SchemaError(
+                f"{label} does not fit a Datum's int32 label",
+                place=self._label.place,
+                cure="Number the classes from 0, or write --to lmdb",
+            )
+        return int(label)
+
+
+def _choose_columns(schema: Schema) -> tuple[Column, Column | None]:
+    labels = [column for column in schema if "int" in column.dtype and not column.shape]
+    images = [column for column in schema if column.shape or column.dtype == "bytes"]
+    if len(images) != 1 or len(labels) > 1 or len(images) + len(labels) < len(schema):
+        raise SchemaError(
+            f"a Datum holds one picture and at most one integer label, not {listed(schema)}",
+            cure="Choose them, as in -c image,label, or keep every column with --to lmdb",
+        )
+    return images[0], labels[0] if labels else None
+
+
+def _check_image(column: Column) -> None:
+    if column.dtype == "bytes" and not column.shape:
+        return
+    if column.dtype not in ("uint8", "float32"):
+        raise SchemaError(
+            f"a Datum holds uint8 or float32, not {column.dtype}",
+            place=column.place,
+            cure=f"Convert it with a step: -s '{column.name} |= cast(\"float32\")'",
+        )
+    if len(column.shape) not in (2, 3):
+        raise SchemaError(
+            f"a Datum has the shape CHW or HW, not {list(column.shape)}",
+            place=column.place,
+            cure=f"Give it three axes with a step, as in -s '{column.name} |= reshape(-1, 1, 1)'",
+        )
+    if VARIES not in column.shape:
+        _refuse_hwc(column, column.shape)
+
+
+def _refuse_hwc(column: Column, shape: Sequence[int]) -> None:
+    if len(shape) == 3 and shape[2] in (1, 3, 4) and min(shape[:2]) > 4:
+        raise SchemaError(
+            f"the shape {list(shape)} looks like HWC, and Caffe reads CHW",
+            place=column.place,
+            cure=f"Add the step -s '{column.name} |= transpose(2, 0, 1)'",
+        )

@@ -1,0 +1,20 @@
+"""Pickled rows, as Open Catalyst, folder2lmdb and tensorpack write them."""
+
+from __future__ import annotations
+
+from tensordb.codecs import pickles
+from tensordb.core.source import ReadOptions, Source
+from tensordb.formats.lmdb.database import Database
+from tensordb.formats.lmdb.dialects.common import mostly, wrong_dialect
+from tensordb.formats.lmdb.dialects.serialized import SerializedSource
+
+
+def matches(database: Database) -> bool:
+    return mostly(database, pickles.looks_pickled)
+
+
+def open_source(database: Database, options: ReadOptions) -> Source:
+    # Protocols 0 and 1 have no header, but every pickle ends in a full stop.
+    if len(database) and not any(value.endswith(b".") for _, value in database.sample(64)):
+        raise wrong_dialect(database, "pickle", "its values are not pickles")
+    return SerializedSource("pickle", database, pickles.load, options)

@@ -1,0 +1,62 @@
+"""Databases of serialised Python values, whichever library serialised them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tensordb.codecs.plain_rows import RowLayout
+from tensordb.core.batch import Batch
+from tensordb.core.errors import LimitError, RecordError, notify
+from tensordb.core.source import ReadOptions
+from tensordb.core.text import listed
+from tensordb.core.values import stack
+from tensordb.formats.lmdb.database import Database, Item
+from tensordb.formats.lmdb.dialects import common
+from tensordb.formats.lmdb.row_order import RowOrder, find_row_order
+
+Load = Callable[[bytes], Any]
+
+_SAMPLED_BYTES = 8 << 20
+# Beyond this many rows, a list of keys that only count would take seconds to say nothing new.
+_LISTED_ROWS = 200_000
+
+
+class SerializedSource(common.ForeignSource):
+    def __init__(self, dialect: str, database: Database, load: Load, options: ReadOptions) -> None:
+        self._load = load
+        order = find_row_order(database, common.BOOKKEEPING)
+        rows, complete = common.sample_rows(order, load, _SAMPLED_BYTES, common.BOOKKEEPING)
+        self._layout = RowLayout(rows, options.schema, complete=complete)
+        order, faults = _follow_key_list(order, load)
+        faults += common.count_faults(database, order.length, load)
+        super().__init__(dialect, order, self._layout.schema, faults, keyed=not order.plain)
+        if names := [name for name in self._layout.as_json if name not in options.schema]:
+            notify(f"{self.path}: read as JSON text, since no one dtype fits: {listed(names)}")
+        for name, cause in self._layout.left_out.items():
+            notify(f"{self.path}: {name!r} is left out, since {cause}")
+
+    def decode(self, items: Sequence[Item], columns: Sequence[str]) -> Batch:
+        schema = self.schema.select(columns)
+        rows = [self._layout.cells(self._load(value), schema) for _, value in items if columns]
+        held = {c.name: stack(c, [row[at] for row in rows]) for at, c in enumerate(schema)}
+        return Batch.of(schema, held, len(items))
+
+
+def _follow_key_list(order: RowOrder, load: Load) -> tuple[RowOrder, list[str]]:
+    name = next((key for key in common.LIST_KEYS if key in order.database), None)
+    if name is None or (order.plain and order.length > _LISTED_ROWS):
+        return order, []
+    what = f"the key list {name.decode()!r}"
+    try:
+        keys = load(order.database.get(name) or b"")
+    except (RecordError, LimitError) as error:
+        return order, [f"{what} cannot be read: {error.cause}"]
+    if not isinstance(keys, list | tuple) or not all(map(_is_key, keys)):
+        return order, [f"{what} is not a list of keys"]
+    spelled = [key if isinstance(key, bytes) else str(key).encode() for key in keys]
+    return common.in_listed_order(order, spelled, what)
+
+
+def _is_key(key: Any) -> bool:
+    return isinstance(key, bytes | str) or common.is_count(key)
