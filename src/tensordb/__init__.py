@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from tensordb.api.checks import diff, preview, stats, verify
     from tensordb.api.dataset import Dataset, open
     from tensordb.api.pipeline import Pipeline
+    from tensordb.api.scoring import pairs, score, stitch
     from tensordb.api.writing import clean, finalize, sample, write
     from tensordb.core.batch import Batch
     from tensordb.core.errors import TensorDBError, TensorDBWarning
@@ -35,10 +36,13 @@ __all__ = [
     "diff",
     "finalize",
     "open",
+    "pairs",
     "preview",
     "sample",
+    "score",
     "stats",
     "step",
+    "stitch",
     "verify",
     "write",
 ]
@@ -47,6 +51,7 @@ _HOMES = {
     "api.checks": ("diff", "preview", "stats", "verify"),
     "api.dataset": ("Dataset", "open"),
     "api.pipeline": ("Pipeline",),
+    "api.scoring": ("pairs", "score", "stitch"),
     "api.writing": ("clean", "finalize", "sample", "write"),
     "core.batch": ("Batch",),
     "core.errors": ("TensorDBError", "TensorDBWarning"),

@@ -30,6 +30,10 @@ SECTIONS = {
         "verify": "Read everything, and list all damage.",
         "diff": "Compare two datasets, in any formats.",
     },
+    "After the board": {
+        "score": "Score a model's results against the truth.",
+        "stitch": "Average patches back into pictures.",
+    },
 }
 COMMANDS = {name: summary for section in SECTIONS.values() for name, summary in section.items()}
 

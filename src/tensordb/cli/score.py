@@ -1,0 +1,171 @@
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tensordb.cli import console, options
+from tensordb.cli.command import FOUND_FAULT, tensordb_command
+from tensordb.core.text import counted
+
+if TYPE_CHECKING:
+    from tensordb.reports.results.inputs import Filing
+    from tensordb.reports.score import Score
+
+filing = options.together(
+    click.option(
+        "--name", metavar="PATTERN", help="How the inputs were named. [default: the export's]"
+    ),
+    click.option(
+        "-b",
+        "--batch-size",
+        type=click.IntRange(1),
+        metavar="N",
+        help="Rows in each file. [default: the export's, or 1]",
+    ),
+    click.option(
+        "--first-index",
+        type=click.IntRange(0),
+        metavar="N",
+        help="The first file's index. [default: the export's, or 0]",
+    ),
+    click.option(
+        "--output-index",
+        type=click.IntRange(0),
+        default=0,
+        metavar="K",
+        help="Which of the model's outputs. [default: 0]",
+    ),
+)
+
+
+def filing_of(flags: Mapping[str, Any]) -> Filing:
+    from tensordb.reports.results.inputs import Filing
+
+    return Filing(flags["name"], flags["batch_size"], flags["first_index"], flags["output_index"])
+
+
+def _thresholds(
+    ctx: click.Context, param: click.Parameter, texts: Sequence[str]
+) -> dict[str, float]:
+    bounds = {}
+    for text in texts:
+        name, _, number = text.rpartition("=")
+        try:
+            bound = float(number)
+        except ValueError:
+            bound = math.nan
+        if not name.strip() or math.isnan(bound):
+            raise click.BadParameter(f"{text!r} is not METRIC=NUMBER, as in psnr=21.5.")
+        bounds[name.strip()] = bound
+    return bounds
+
+
+@tensordb_command(
+    "score",
+    """
+    tensordb score result_Files --truth val --column origin --metric psnr --metric ssim
+    tensordb score result_Files --truth inputs --column label --metric top1 --min top1=0.76
+    """,
+)
+@click.argument("results", type=options.PATH)
+@click.option(
+    "--truth",
+    "patterns",
+    multiple=True,
+    required=True,
+    metavar="SOURCE",
+    type=click.Path(readable=False),
+    help="The export that the model ran on, or any source with the same rows.",
+)
+@click.option("-c", "--column", metavar="NAME", help="The column that holds the truth.")
+@click.option(
+    "-m", "--metric", "metrics", multiple=True, required=True, metavar="METRIC", help="See above."
+)
+@click.option(
+    "--min",
+    "minimum",
+    multiple=True,
+    metavar="METRIC=N",
+    callback=_thresholds,
+    help="Exit with 1 if the metric is lower.",
+)
+@click.option(
+    "--max",
+    "maximum",
+    multiple=True,
+    metavar="METRIC=N",
+    callback=_thresholds,
+    help="Exit with 1 if the metric is higher.",
+)
+@click.option(
+    "--worst",
+    type=click.IntRange(0),
+    default=5,
+    metavar="N",
+    help="How many of the worst rows to show. [default: 5]",
+)
+@filing
+@options.reading
+@options.as_json
+def command(results: Path, **flags: Any) -> None:
+    """Score a model's results, which are paired with the truth by their file names.
+
+    Results are float32, shaped like the truth or as class scores, unless --schema 'result=...'
+    says otherwise. Steps see the columns 'result' and 'truth', and the source's own.
+
+    \b
+    Metrics:
+      top1, top5, accuracy, f1(average="binary"), auc
+      miou(classes, ignore=None), dice(pooled=False)
+      psnr(peak=1), ssim(window="uniform", peak=1), mae, rmse
+    """
+    from tensordb.cli.reading import selection_of, sources_of
+    from tensordb.reports.metrics import parse_metrics
+    from tensordb.reports.score import pair_up, score
+
+    parse_metrics(flags["metrics"])  # A slip here should not wait for the sources to open.
+    recipe = pair_up(
+        results,
+        sources_of(flags),
+        flags["column"],
+        flags["schema"],
+        filing_of(flags),
+        selection_of({**flags, "columns": ()}),
+        flags["plugins"],
+        flags["workers"],
+    )
+    with console.progress_bar() as progress:
+        outcome = score(
+            recipe, flags["metrics"], flags["minimum"], flags["maximum"], flags["worst"], progress
+        )
+    console.tell_losses(outcome.tally)
+    if flags["as_json"]:
+        console.say_json(outcome.to_json())
+    else:
+        _show(outcome)
+    for sentence in outcome.missed:
+        console.complain(sentence)
+    if outcome.missed:
+        click.get_current_context().exit(FOUND_FAULT)
+
+
+# Of the reading flags, -c/--columns gives way to --column.
+command.params = [param for param in command.params if param.name != "columns"]
+
+
+def _show(score: Score) -> None:
+    figures = [(name, f"{value:.6g}") for name, value in score.metrics.items()]
+    console.say(console.table([("rows", f"{score.rows:,}"), *figures]))
+    if score.worst and not console.is_quiet():
+        labels = list(score.worst[0].figures)
+        lines = [
+            (str(row), *(f"{value:.6g}" for value in values.values()), result.name)
+            for row, result, values in score.worst
+        ]
+        console.say(f"\nThe worst {counted(len(lines), 'row')}:")
+        header = ("row", *labels, "result")
+        console.say(console.table([header, *lines], "  ", right=range(len(labels) + 1)))

@@ -1,0 +1,58 @@
+"""What a metric is: a measure of some rows, which any worker can take, and a running total."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensordb.core.arrays import Array
+
+
+class Measured(NamedTuple):
+    rows: Array
+    """A figure for each row, by which the worst are found."""
+    part: Any
+    """What `Metric.add` needs."""
+
+
+class Metric(ABC):
+    row_figure: str | None = None
+    """What `Measured.rows` holds, where that is not the metric itself."""
+    best = 1.0
+    """That figure for a perfect row."""
+
+    @abstractmethod
+    def measure(self, result: Array, truth: Array) -> Measured:
+        """Take rows that are stacked along the first axis. A bad row raises a `RecordError`."""
+
+    @abstractmethod
+    def add(self, part: Any) -> None:
+        """Parts arrive in the order of their rows."""
+
+    @abstractmethod
+    def value(self) -> float: ...
+
+
+class Mean(Metric):
+    """A sum over a count. A part has a line of those two for each row."""
+
+    def __init__(self) -> None:
+        self._totals = np.zeros((1, 2))
+
+    @staticmethod
+    def part_of(sums: Array, count: int | Array = 1) -> Array:
+        return np.column_stack([sums, np.broadcast_to(count, len(sums))])
+
+    def add(self, part: Array) -> None:
+        # Row by row, so that no bit depends on how the rows were dealt to workers.
+        self._totals = np.concatenate([self._totals, part]).cumsum(axis=0)[-1:]
+
+    def value(self) -> float:
+        total, count = self._totals[0]
+        return float(total / count)
+
+
+def by_row(values: Array) -> Array:
+    return values.reshape(len(values), -1)

@@ -1,0 +1,62 @@
+"""Averaging overlapping patches back into the pictures that they were cut from."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from tensordb.converters.job import Execution, Output, Selection
+from tensordb.converters.meter import OnProgress
+from tensordb.converters.report import Report
+from tensordb.converters.run import run
+from tensordb.core.errors import UsageError, notify
+from tensordb.core.source import Source
+from tensordb.core.text import counted
+from tensordb.formats.opening import Opened, Sources
+from tensordb.reports.results.inputs import Filing
+from tensordb.reports.stitch.array_folder import write_array_folder
+from tensordb.reports.stitch.patches import open_patches
+from tensordb.reports.stitch.pictures import Stitched
+from tensordb.steps.recipe import Recipe
+
+FORMATS = ("png", "npy")
+
+
+def stitch(
+    patches: Sources | Source,
+    like: Sources | Source | None,
+    output: Path,
+    *,
+    to: str | None,
+    column: str | None,
+    peak: float | None,
+    filing: Filing,
+    selection: Selection,
+    plugins: Sequence[Path],
+    execution: Execution,
+    progress: OnProgress | None = None,
+) -> Report:
+    """Write a folder of pictures or of arrays; an `output` named ``*.npy`` is one stacked array."""
+    one_array = output.suffix.lower() == ".npy"
+    to = to or ("npy" if one_array else "png")
+    if to not in FORMATS:
+        raise UsageError(f"cannot stitch into {to!r}", cure=f"Use {' or '.join(FORMATS)}")
+    if peak is not None and (to != "png" or not 0 < peak < float("inf")):
+        raise UsageError("it is the positive value of white in a PNG", place="--peak")
+    joined = open_patches(patches, like, filing)
+    recipe = replace(selection, columns=None).recipe(Opened(joined.source), plugins)
+    pictures = Stitched(recipe, joined.column(recipe.flow().schema, column), to == "png", peak)
+    bare, pixels = pictures.uncovered()
+    if to == "npy" and not one_array:
+        report = write_array_folder(pictures, output, execution.overwrite, progress)
+    else:
+        target = Output(output, "images" if to == "png" else "npy")
+        report = run(Recipe(pictures), target, execution, progress)
+    report.details.update(patches=pictures.patches, uncovered_pixels=pixels)
+    if pixels:
+        notify(
+            f"no patch covers {counted(pixels, 'pixel')} of {counted(bare, 'picture')}, left at 0. "
+            'A grid with edge="pad", and a stride no larger than the size, covers them all'
+        )
+    return report

@@ -1,0 +1,115 @@
+"""Patches back into pictures."""
+
+import json
+import os
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import tensordb
+from tests.reports.runners import NAMINGS, in_batches, leave_results
+
+RANDOM = np.random.default_rng(0)
+PICTURES = {
+    "moon": RANDOM.integers(0, 256, (11, 14, 3), np.uint8),
+    "owl.v2": RANDOM.integers(0, 256, (9, 7, 3), np.uint8),
+}
+GRID = 'patches("image", size=5, stride=3, edge="pad")'
+GREY = 'image |= decode | take(0, 2) | cast("float32") | div(255)'
+
+
+@pytest.fixture(autouse=True)
+def pictures(here):
+    (here / "pictures").mkdir()
+    for name, pixels in PICTURES.items():
+        Image.fromarray(pixels).save(f"pictures/{name}.png")
+
+
+def export(*steps, **options):
+    tensordb.write("pictures", "val", "bin", columns=["image"], steps=steps, **options)
+    return np.asarray(tensordb.open("val").load()["image"])
+
+
+def read(path):
+    return np.asarray(Image.open(path))
+
+
+@pytest.mark.parametrize("runner", NAMINGS)
+def test_flat_results_give_the_pictures_back(cli, runner):
+    patches = export(GREY, GRID, "image |= reshape(-1)", batch_size=4, last_batch="pad")
+    leave_results("out", in_batches(np.vstack([patches, np.ones((3, 25), "f4")]), 4), runner=runner)
+    outcome = cli.ok("stitch", "out", "--like", "val", "-o", "whole", "--json")
+    assert json.loads(outcome.out).items() >= {"rows": 2, "uncovered_pixels": 0}.items()
+    assert sorted(os.listdir("whole")) == ["moon.png", "owl.v2.png"]
+    for name, pixels in PICTURES.items():
+        assert np.array_equal(read(f"whole/{name}.png"), pixels[..., 0])
+
+
+@pytest.mark.parametrize("layout", ["hwc", "chw"])
+def test_colour_and_shuffled_patches(cli, layout):
+    last = ["image |= chw"] if layout == "chw" else []
+    patches = export("image |= decode", GRID, *last, "shuffle()")
+    leave_results("out", patches.astype("f4"))
+    cli.ok("stitch", "out", "--like", "val", "--peak", 255, "-o", "whole")
+    cli.ok("stitch", "val", "-o", "direct")
+    cli.ok("stitch", "out", "--like", "val", "-s", "result |= add(0.5)", "--to", "npy", "-o", "raw")
+    for name, pixels in PICTURES.items():
+        assert np.array_equal(read(f"whole/{name}.png"), pixels)
+        assert np.array_equal(read(f"direct/{name}.png"), pixels)
+        expected = pixels.transpose(2, 0, 1) if layout == "chw" else pixels
+        assert np.array_equal(np.load(f"raw/{name}.npy"), expected + 0.5)
+
+
+def test_overlaps_are_averaged_and_gaps_are_reported(cli):
+    results = RANDOM.random(export(GREY, 'patches("image", size=5, count=4)').shape, np.float32)
+    leave_results("out", results)
+    names = ["patch_top", "patch_left"]
+    places = tensordb.open("val", names).load()
+    sums, counts = np.zeros((2, 11, 14))
+    for patch, top, left in zip(results[:4], *(places[name][:4] for name in names), strict=True):
+        sums[top : top + 5, left : left + 5] += patch
+        counts[top : top + 5, left : left + 5] += 1
+    outcome = cli.ok("stitch", "out", "--like", "val", "--to", "npy", "-o", "raw")
+    assert "no patch covers" in outcome.err
+    assert np.array_equal(np.load("raw/moon.npy"), (sums / np.maximum(counts, 1)).astype("f4"))
+
+
+@pytest.mark.parametrize("name", ["cut.mindrecord", "cut.lmdb", "cut.npz"])
+def test_any_dataset_of_patches(name):
+    whole = RANDOM.random((3, 8, 9), np.float32)
+    tensordb.write({"image": whole}, name, steps=[GRID, "twice = image | mul(2)"])
+    with pytest.raises(tensordb.TensorDBError, match="--column"):
+        tensordb.stitch(name, "whole.npy")
+    report = tensordb.stitch(name, "whole.npy", like=tensordb.open(name), column="twice")
+    assert (report.rows, report.details["patches"]) == (3, 27)
+    assert np.array_equal(np.load("whole.npy"), whole * 2)
+    tensordb.stitch(name, "whole", column="image")
+    assert sorted(os.listdir("whole")) == [f"000000{n}.png" for n in range(3)]
+
+
+@pytest.mark.parametrize("to", ["png", "npy"])
+def test_output_is_whole_or_absent_and_never_replaced_unasked(cli, here, to):
+    out = leave_results("out", export(GREY, GRID))
+    command = ("stitch", "out", "--like", "val", "--to", to, "-o")
+    cli.ok(*command, "whole")
+    assert "--overwrite" in cli.fails(*command, "whole")
+    cli.ok(*command, "whole", "--overwrite")
+    assert "a source of this job" in cli.fails(*command, "out", "--overwrite")
+    (here / "whole/notes.txt").write_text("mine")
+    assert "something else" in cli.fails(*command, "whole", "--overwrite")
+    (out / "0000025_0.bin").unlink()
+    assert "0000025_0.bin: this result is missing" in cli.fails(*command, "again")
+    assert sorted(os.listdir()) == ["out", "pictures", "val", "whole"]
+
+
+def test_mistakes(cli):
+    patches = export(GREY, GRID)
+    leave_results("out", patches.astype("f8"))
+    assert "--schema" in cli.fails("stitch", "out", "--like", "val", "-o", "whole")
+    assert "patch_source" in cli.fails("stitch", "out", "--like", "pictures", "-o", "whole")
+    np.save("few.npy", patches[:3])
+    assert "it has 3 rows" in cli.fails("stitch", "few.npy", "--like", "val", "-o", "whole")
+    tensordb.write("val", "cut.npz", columns=["image", *tensordb.open("val").source.hidden.names])
+    moved = ("-s", "patch_top |= add(9)", "-o", "whole")
+    assert "outside its picture" in cli.fails("stitch", "cut.npz", *moved)
