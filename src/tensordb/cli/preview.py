@@ -14,7 +14,7 @@ from tensordb.core.text import counted, printable
     "preview",
     """
     tensordb preview val.mindrecords -o sheet.png
-    tensordb preview photos -s 'shuffle()' --count 60 -o sheet.png
+    tensordb preview photos -s 'shuffle(buffer=1000)' --count 60 -o sheet.png
     """,
 )
 @options.sources

@@ -66,7 +66,7 @@ def _lines(found: Verification, name: str) -> Iterator[str]:
     yield f"{name}: {verdict}; {counted(found.rows, 'row')} checked"
     yield from (f"  Not checked: {note}." for note in found.unchecked)
     for path in found.leftovers:
-        yield f"  Leftovers of an unfinished job; to remove them: tensordb clean {shlex.quote(path)}"
+        yield f"  An unfinished job left files; to remove them: tensordb clean {shlex.quote(path)}"
 
 
 def _place(damage: Damage) -> str:

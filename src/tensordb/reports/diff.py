@@ -12,6 +12,7 @@ import numpy as np
 
 from tensordb.converters.job import Selection
 from tensordb.converters.meter import OnProgress
+from tensordb.core.arrays import Array
 from tensordb.core.batch import Batch
 from tensordb.core.errors import located
 from tensordb.core.schema import Column
@@ -134,7 +135,7 @@ def diff(
 ) -> Diff:
     """Compare A and B, the two `sides`, each after `selection`."""
     recipes = [replace(selection, columns=None).recipe(side, plugins, workers) for side in sides]
-    flows = []
+    flows: list[Flow] = []
     for recipe in recipes:
         with located("AB"[len(flows)]):
             flows.append(recipe.flow())
@@ -215,7 +216,7 @@ def _compare_batches(
         found.differences.append(Difference(int(numbers[row]), a.name, *_show(a, x, b, y, element)))
 
 
-def _count(column: ColumnDiff, mismatch: Mismatch, numbers: Any) -> None:
+def _count(column: ColumnDiff, mismatch: Mismatch, numbers: Array) -> None:
     column.rows += int(np.count_nonzero(mismatch.counts))
     column.elements += int(mismatch.counts.sum())
     worst = int(mismatch.errors.argmax())

@@ -38,7 +38,7 @@ class ColumnStats(Spread):
     nulls: int = 0
     lengths: Spread | None = None
     """Of each text in characters or bytes; else of each row, where its size may vary."""
-    shapes: tuple[list[int], list[int]] | None = None
+    shapes: tuple[list[int], ...] | None = None
     """The least and the greatest size of each axis, where one may vary."""
     classes: dict[Any, int] | None = None
     """How often each value occurs, where a row holds one integer, bool or short text."""

@@ -17,6 +17,7 @@ from tensordb.core.errors import MissingError, TensorDBError, reading
 from tensordb.core.source import Source, View
 from tensordb.core.text import natural_order
 from tensordb.formats.discovery import is_companion
+from tensordb.formats.lmdb.pages import DATA_FILE
 from tensordb.formats.mindrecord import repair_index
 from tensordb.formats.opening import Argument, Opened, Sources
 from tensordb.reports.verify_rows import FILE_ERRORS, ROW_ERRORS, RowCheck
@@ -28,8 +29,10 @@ _DAMAGE = (*ROW_ERRORS, *FILE_ERRORS)
 
 # The causes with which formats turn down a file that is foreign or unsupported, but not damaged.
 _REFUSAL = re.compile(
-    "^this is (?!not (the )?shard)|^the (file|folder) is empty|^(the folder|the archive|it) holds "
-    "(no |several)|^it is (a folder|no picture|CIFAR)|^a folder is|^its values are|pickle"
+    "^this is (?!not (the shard|shard|JSON))|^the (file|folder) is empty"
+    "|^(the folder|the archive|it) holds (no |several)"
+    "|^it is (a folder|no picture|CIFAR)|^a folder is|^its values |^it is not in"
+    "|is pickled|^the pickle needs"
     "|a newer tensordb|before MindRecord 2|may be a header|32-bit machine|reversed keys"
     "|is encrypted|no column can hold|is a single value|structured array|permission denied"
 )
@@ -115,7 +118,7 @@ class _Verifier:
         try:
             self._read(recipe, recipe.flow())
         except _DAMAGE as error:
-            if _is_about(error, self.plugins):
+            if _is_mistyped(error, self.plugins):
                 raise
             self._list(error)
             self.found.unchecked.append("the steps could not start, so the rows were not read")
@@ -141,7 +144,7 @@ class _Verifier:
             return sources.open(skipping=True)
         except _DAMAGE as error:
             patterns = [Argument.parse(text).pattern or "''" for text in sources.patterns]
-            if _is_about(error, patterns) or _REFUSAL.search(error.cause):
+            if _is_mistyped(error, patterns) or _is_foreign(error):
                 raise
             self._list(error)
             self.found.unchecked.append("the rows of a dataset that does not open")
@@ -196,7 +199,8 @@ class _Verifier:
         if places and "cannot be checked" in error.cause:
             self.found.unchecked.append(f"{error.place}: {error.cause}")
         elif not any(
-            f"{error.place}," in f"{place}," or not isinstance(error, ROW_ERRORS)
+            re.search(rf"{re.escape(error.place or '')}(?!\d)", place)
+            or not isinstance(error, ROW_ERRORS)
             for place in places.get(error.cause, ())
         ):
             damage = self._list(error)
@@ -213,10 +217,16 @@ class _Verifier:
         return self._listed[key]
 
 
-def _is_about(error: TensorDBError, arguments: Iterable[str | Path]) -> bool:
+def _is_mistyped(error: TensorDBError, arguments: Iterable[str | Path]) -> bool:
     """Whether it is a path that the user gave that is missing, and not a part of a dataset."""
-    given = map(os.path.abspath, arguments)
-    return isinstance(error, MissingError) and os.path.abspath(error.place or "") in given
+    missing = (os.path.abspath(path) for path in arguments if not os.path.exists(path))
+    return isinstance(error, MissingError) and os.path.abspath(error.place or "") in missing
+
+
+def _is_foreign(error: TensorDBError) -> bool:
+    # A file of this name was an LMDB once, even if its signature is gone.
+    defaced = Path(error.place or "").name == DATA_FILE and error.cause.startswith("this is not")
+    return bool(_REFUSAL.search(error.cause)) and not defaced
 
 
 def _source_rows(recipe: Recipe, flow: Flow) -> range | None:

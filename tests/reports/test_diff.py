@@ -1,0 +1,134 @@
+import itertools
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+import tensordb
+from tensordb import Batch, Schema
+from tensordb.api.dataset import Dataset
+from tensordb.formats.memory import BatchSource
+from tests.support import random_batch, random_column
+
+
+def held(data, schema=None):
+    return Dataset(BatchSource(data if isinstance(data, Batch) else Batch(data, schema)))
+
+
+def diff_of(a, b, **options):
+    return tensordb.diff(held({"x": a}), held({"x": b}), **options)
+
+
+@pytest.mark.parametrize("target", ["a_lmdb", "a.mindrecord", "a.npz", "a.parquet"])
+def test_a_conversion_is_equal(cli, here, target):
+    tensordb.write(tensordb.sample("llnet", 300), "source", format="bin")
+    tensordb.write("source", target)
+    assert "Equal: 300 rows, 3 columns" in cli.ok("diff", "source", target).out
+
+
+def test_one_changed_element_is_found(cli, here):
+    x = np.zeros((3000, 4, 5), np.float32)
+    tensordb.write({"x": x, "y": np.arange(3000)}, "a_lmdb")
+    x[1700, 2, 3], x[2900, 0, 1:3] = 0.5, -2
+    tensordb.write({"y": np.arange(3000), "x": x}, "b.npz")
+    outcome = cli("diff", "a_lmdb", "b.npz", "--rows", "1000:", "--json")
+    found = json.loads(outcome.out)
+    assert (outcome.code, found["rows"], found["differing_rows"]) == (1, 2000, 2)
+    first = {"row": 1700, "column": "x", "element": [2, 3], "a": "0.0", "b": "0.5"}
+    assert found["differences"][0] == first
+    column = found["columns"]["x"]
+    assert (column["elements"], column["max_error"], column["max_error_row"]) == (3, 2, 2900)
+    assert "x[2, 3]" in cli("diff", "a_lmdb", "b.npz").out
+    assert "within the tolerance" in cli.ok("diff", "a_lmdb", "b.npz", "--atol", 2).out
+    cli.ok("diff", "a_lmdb", "b.npz", "-c", "y")
+    assert "atol" in cli.fails("diff", "a_lmdb", "b.npz", "--atol", -1)
+
+
+def test_no_cast_hides_or_invents_a_difference():
+    edges = [0, 1, -1, 2**53, 2**53 + 1, 2**63 - 1, -(2**63)]
+    columns = [
+        np.array(edges, np.int64),
+        np.array([0, 1, 2**53 + 1, 2**63 - 1, 2**63, 2**64 - 1], np.uint64),
+        np.array([*edges, 2.0**64, -1 + 2**-50, 1e-300, 0.1, np.inf, np.nan], np.float64),
+        np.array([0.1, 1, 2**63, np.inf, -np.inf, np.nan], np.float32),
+    ]
+    for a, b in itertools.product(columns, repeat=2):
+        a, b = np.repeat(a, len(b)), np.tile(b, len(a))
+        pairs = zip(a.tolist(), b.tolist(), strict=True)
+        found = diff_of(a, b)
+        assert found.differing_rows == sum(x != y and (x == x or y == y) for x, y in pairs)
+        assert (found.columns[0].schema is None) == (a.dtype == b.dtype)
+    assert diff_of([2**62], [2**62 + 1]).columns[0].max_error == 1
+
+
+def test_tolerances_are_numpy_s():
+    rng = np.random.default_rng(0)
+    a = rng.choice([0, 1, 100, np.nan, np.inf], 500)
+    b = np.where(rng.random(500) < 0.8, a + rng.normal(0, 0.1, 500), rng.permutation(a))
+    found = diff_of(a, b, atol=0.05, rtol=0.001)
+    assert found.differing_rows == (~np.isclose(a, b, 0.001, 0.05, equal_nan=True)).sum()
+    assert json.dumps(found.to_json(), allow_nan=False)
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_random_rows_differ_where_they_were_swapped(seed):
+    rng = np.random.default_rng(seed)
+    schema = Schema(random_column(rng, name, optional=0.4) for name in "abc")
+    batch = random_batch(rng, schema, 30)
+    assert tensordb.diff(held(batch), held(batch)).equal
+    order = np.where(rng.random(30) < 0.3, rng.permutation(30), np.arange(30))
+
+    def same(x, y):
+        if x is None or y is None or isinstance(x, str | bytes):
+            return type(x) is type(y) and x == y
+        with np.errstate(invalid="ignore"):
+            return np.array_equal(x, y, equal_nan=True)
+
+    for column in tensordb.diff(held(batch), held(batch.take(order))).columns:
+        values = batch[column.name]
+        assert column.rows == sum(not same(values[i], values[j]) for i, j in enumerate(order))
+
+
+def test_shapes_text_and_records():
+    fixed = held({"x": np.ones((2, 4))})
+    assert tensordb.diff(fixed, held({"x": np.ones((2, 4))}, ["x=float64[-1]?"])).equal
+    [short] = tensordb.diff(fixed, held({"x": [np.ones(4), np.ones(3)]})).differences
+    assert (short.row, short.a, short.b) == (1, "shape [4]", "shape [3]")
+    square = diff_of(np.ones((2, 4)), np.ones((2, 2, 2)))
+    assert (square.columns[0].schema, square.differing_rows) == ("shape differs", 0)
+    assert diff_of(["é", "b"], ["é".encode(), b"c"]).differing_rows == 1
+    assert not diff_of(["1"], [1]).equal
+    assert "at 500" in diff_of([bytes(900)], [bytes(500) + b"x"]).differences[0].a
+    a, b = (held(Batch.from_rows([{"r": [{"w": 1}]}, {"r": [{"w": w}]}])) for w in (2, 5))
+    assert tensordb.diff(a, a).equal
+    assert [d.row for d in tensordb.diff(a, b).differences] == [1]
+
+
+def test_row_counts_also_after_a_filter():
+    found = diff_of(np.arange(50), np.arange(5000), steps="where(x % 2 == 0)")
+    assert (found.equal, found.rows_a, found.rows_b, found.differing_rows) == (False, 25, 2500, 0)
+    assert not diff_of(np.arange(0), np.arange(1)).equal
+
+
+def test_pairing_columns(cli, here):
+    tensordb.write({"image": np.ones(3), "label": np.arange(3)}, "a.npz")
+    tensordb.write({"t0": np.ones(3), "t1": np.arange(3)}, "b.npz")
+    tensordb.write({"label": np.arange(3)}, "c.npz")
+    outcome = cli("diff", "a.npz", "b.npz")
+    assert outcome.code == 1 and "only in B" in outcome.out and "--by-position" in outcome.err
+    cli.ok("diff", "a.npz", "b.npz", "--by-position")
+    assert "label = t1" in cli.ok("diff", "a.npz", "b.npz", "--by-position", "-c", "label").out
+    cli.ok("diff", "b.npz", "c.npz", "--by-position", "-c", "t1")
+    assert cli("diff", "a.npz", "c.npz", "-c", "image,label").code == 1
+    assert "'label'?" in cli.fails("diff", "a.npz", "b.npz", "-c", "lable")
+
+
+def test_a_schema_applies_where_it_fits(cli, here):
+    tensordb.write({"x": np.ones((4, 6), np.float32)}, "export", format="bin")
+    shutil.copytree("export/x", "results")
+    np.save("wanted.npy", np.ones((4, 6), np.float32))
+    cli.ok("diff", "results", "wanted.npy", "--schema", "out=float32[6]", "--by-position")
+    outcome = cli("diff", "results", "wanted.npy", "--schema", "data=int32[6]")
+    assert outcome.code == 1 and "dtype differs" in outcome.out
+    assert "no column 'y'" in cli.fails("diff", "export", "wanted.npy", "--schema", "y=int8")
