@@ -112,7 +112,7 @@ class Staging:
         renames = read_json(self.home / "publish.json")
         assert renames is not None
         waiting = [name for name in renames["new"] if os.path.lexists(self.stage.out / name)]
-        one_file = len(renames["new"]) == 1 and renames["old"] == waiting
+        one_file = len(waiting) == 1 and renames["old"] == renames["new"] == waiting
         one_file = one_file and all(
             (at / waiting[0]).is_file() for at in (self.root, self.stage.out)
         )
