@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import errno
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -32,15 +33,16 @@ class LmdbWriter(Writer):
         # py-lmdb 3 can also write LMDB 1.0's format, which no earlier release opens.
         can_choose = int(lmdb.__version__.split(".")[0]) >= 3
         old_format: dict[str, Any] = {"lib_version": 0} if can_choose else {}
-        self._env = lmdb.open(
-            os.fspath(path),
-            subdir=path.is_dir(),
-            map_size=_FIRST_MAP_SIZE,
-            mode=0o666,
-            lock=False,
-            sync=False,
-            **old_format,
-        )
+        with _as_os_errors():
+            self._env = lmdb.open(
+                os.fspath(path),
+                subdir=path.is_dir(),
+                map_size=_FIRST_MAP_SIZE,
+                mode=0o666,
+                lock=False,
+                sync=False,
+                **old_format,
+            )
         self.rows = self._committed = self._env.stat()["entries"]
         self._pending: list[tuple[bytes, bytearray]] = []
         self._pending_bytes = 0
@@ -89,16 +91,22 @@ class LmdbWriter(Writer):
         self._pending, self._pending_bytes = [], 0
 
     def _put(self, items: Sequence[tuple[bytes, Any]]) -> None:
-        while True:
-            try:
-                with self._env.begin(write=True) as transaction:
-                    transaction.cursor().putmulti(items)
-                return
-            except lmdb.MapFullError:
-                # The whole transaction is void, so all of it is put again.
-                self._env.set_mapsize(self._env.info()["map_size"] * 2)
-            except lmdb.Error as error:
-                # LMDB reports a write that stopped short as an I/O error.
-                full = any(word in str(error) for word in ("Input/output", "space", "too large"))
-                code = errno.ENOSPC if full else errno.EIO
-                raise OSError(code, str(error)) from error
+        with _as_os_errors():
+            while True:
+                try:
+                    with self._env.begin(write=True) as transaction:
+                        transaction.cursor().putmulti(items)
+                    return
+                except lmdb.MapFullError:
+                    # The whole transaction is void, so all of it is put again.
+                    self._env.set_mapsize(self._env.info()["map_size"] * 2)
+
+
+@contextmanager
+def _as_os_errors() -> Iterator[None]:
+    try:
+        yield
+    except lmdb.Error as error:
+        # LMDB reports a write that stopped short as an I/O error.
+        full = any(word in str(error) for word in ("Input/output", "space", "too large"))
+        raise OSError(errno.ENOSPC if full else errno.EIO, str(error)) from error
