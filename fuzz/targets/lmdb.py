@@ -2,6 +2,7 @@
 
 import pickle
 import struct
+from collections import OrderedDict
 
 import lmdb
 import msgpack
@@ -71,14 +72,14 @@ def tensorprotos_examples(folder):
 
 
 def read_values(pieces, folder):
-    """A BasicSR listing, which may be empty, and then keys and values by turns."""
-    _store(folder, zip(pieces[1::2], pieces[2::2], strict=False))
-    lay_out(folder, ["meta_info.txt"], pieces)
+    """BasicSR's two listings, which may be empty, and then keys and values by turns."""
+    _store(folder, zip(pieces[2::2], pieces[3::2], strict=False))
+    lay_out(folder, ["meta_info.txt", "meta_info.pkl"], pieces)
     read_dataset(folder)
 
 
-def _entries(entries, listing=b""):
-    return [listing, *(piece for entry in entries.items() for piece in entry)]
+def _entries(entries, listing=b"", pickled_listing=b""):
+    return [listing, pickled_listing, *(piece for entry in entries.items() for piece in entry)]
 
 
 def picture_dialect_examples(folder):
@@ -94,13 +95,17 @@ def picture_dialect_examples(folder):
         {b"image-000000001": picture(), b"label-000000001": b"word", b"num-samples": b"1"}
     )
     yield _entries({b"a": picture(), b"b": picture()}, b"a.png (3,4,3) 1\nb.png (3,4,3) 1\n")
+    listing = pickle.dumps({"keys": ["a", "b"], "resolution": ["3_1_2"]})
+    yield _entries({b"a": b"pixels", b"b": b"PIXELS"}, pickled_listing=listing)
+    yield _entries({b"a": b"pixels", b"a.meta": b"1, 2, 3"})
     yield _entries({b"256-00000": picture(), b"512-00000": picture(), b"length": b"1"})
 
 
 def serialised_examples(folder):
     array = np.arange(6, dtype=np.int16).reshape(2, 3)
     row = {"x": array, "y": np.float32(1), "name": "a", "more": {"list": [1, 2]}}
-    for protocol, value in ((2, row), (4, (b"\xff\0", 3)), (4, array.T), (5, row)):
+    odd = OrderedDict(s=np.array(["é"]), o=np.array([1, None]), n=2**70, b=bytearray(1), r=[row])
+    for protocol, value in ((2, row), (4, (b"\xff\0", 3)), (4, array.T), (5, row), (3, odd)):
         entries = {b"0": value, b"1": value, b"__len__": 2, b"__keys__": [b"0", b"1"]}
         yield _entries({key: pickle.dumps(item, protocol) for key, item in entries.items()})
     packed = {b"nd": True, b"type": "<i2", b"kind": b"", b"shape": [2, 3], b"data": array.tobytes()}

@@ -24,5 +24,6 @@ def trace(row):
     if path := os.environ.get("TRACE_FILE"):
         with open(path, "a") as file:
             file.write(f"{os.getpid()} {row}\n")
-        time.sleep(float(os.environ.get("TRACE_PAUSE", 0)))
+        if row:  # The first row is also read to check the steps, before the work begins.
+            time.sleep(float(os.environ.get("TRACE_PAUSE", 0)))
     return row

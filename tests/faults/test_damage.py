@@ -114,6 +114,10 @@ def copy(path, to):
     ended = forked("convert", path, "-o", to, "--overwrite", "-j", 1, prepare=limit_memory)
     if ended.code:
         assert_explained(ended)
+    verified = forked("verify", path, prepare=limit_memory)
+    if verified.code not in (0, 1):
+        assert_explained(verified)
+    assert "Traceback" not in verified.err
     return not ended.code
 
 

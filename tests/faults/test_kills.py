@@ -19,7 +19,10 @@ from tests.support import COMMAND
 
 WAYS = ("SIGKILL to the parent", "SIGKILL to the group", "SIGKILL to a worker", "SIGINT", "SIGTERM")
 KILLS_A_WRITER = 25 if STRESS else 1
-_PAUSE = 0.001
+PUBLISHERS = [("lmdb", False), ("lmdb", True), ("mindrecord-shards", True), ("bin", True)]
+if STRESS:
+    PUBLISHERS += [("lmdb-shards", True), ("mindrecord-shards", False), ("bin", False)]
+    PUBLISHERS += [("mindrecord", False), ("mindrecord", True)]
 
 
 def read_trace(path):
@@ -40,14 +43,19 @@ def strike(process, way, workers):
         os.kill(workers[-1], signal.SIGKILL)
 
 
-def run_and_kill(arguments, way, trace, draw):
-    """Strike once a random row is reached; SIGKILL also in the commit that follows the last."""
-    late = way in WAYS[:2] and draw.random() < 0.25
-    row = ROWS - 1 if late else draw.randrange(ROWS * 9 // 10)
+def random_moment(way, draw):
+    """A count of rows and a delay. SIGKILL also aims at the commit that follows the last row."""
+    if way in WAYS[:2] and draw.random() < 0.25:
+        return ROWS, draw.uniform(0, 0.03)
+    return draw.randint(2, ROWS * 9 // 10), draw.uniform(0, 0.003)
+
+
+def run_and_kill(arguments, way, trace, rows, delay=0, pause=0.001):
+    """Strike `delay` seconds after the job has reached so many `rows`, each of which pauses."""
     trace.write_text("")
     process = subprocess.Popen(
         [*COMMAND, *arguments],
-        env={**os.environ, "TRACE_FILE": str(trace), "TRACE_PAUSE": str(_PAUSE)},
+        env={**os.environ, "TRACE_FILE": str(trace), "TRACE_PAUSE": str(pause)},
         stderr=subprocess.PIPE,
         text=True,
         start_new_session=True,
@@ -56,10 +64,10 @@ def run_and_kill(arguments, way, trace, draw):
     )
     try:
         deadline = time.monotonic() + PATIENCE
-        while process.poll() is None and len({at for _, at in read_trace(trace)}) <= row:
+        while process.poll() is None and len({at for _, at in read_trace(trace)}) < rows:
             assert time.monotonic() < deadline, "the job hung"
             time.sleep(0.002)
-        time.sleep(draw.uniform(0, 0.03 if late else 0.003))
+        time.sleep(delay)
         with suppress(ProcessLookupError):
             if process.poll() is None:
                 strike(process, way, [pid for pid, _ in read_trace(trace)])
@@ -90,7 +98,6 @@ def resume(job, flags, trace):
     ended = forked(*job.arguments(*flags, "--resume"), prepare=tracing)
     assert ended.code == 0, ended.err
     job.assert_finished()
-    # The first row is also read to check the steps.
     return len({row for _, row in read_trace(trace)} - {0})
 
 
@@ -103,7 +110,8 @@ def test_a_kill_at_a_random_moment(writer, tmp_path, counts):
         workers = 2 if way == "SIGKILL to a worker" else draw.choice([1, 2, 2])
         for _ in range(20):
             flags = job.reset(overwrite=turn % 2)
-            ended = run_and_kill(job.arguments(*flags, "-j", workers), way, trace, draw)
+            arguments = job.arguments(*flags, "-j", workers)
+            ended = run_and_kill(arguments, way, trace, *random_moment(way, draw))
             state = job.state()
             if state != "new" or any(job.folder.rglob(f"*{STAGE_SUFFIX}/lock")):
                 break
@@ -116,27 +124,37 @@ def test_a_kill_at_a_random_moment(writer, tmp_path, counts):
         counts["kills after which saved rows were not redone"] += saved > 0
 
 
-def die_before_change(number, events):
-    """Have this process killed just before its `number`th change to the folder tree."""
+@pytest.mark.parametrize("way", WAYS if STRESS else ["SIGINT", "SIGKILL to the parent"])
+def test_a_kill_does_not_wait_for_the_row_in_hand(way, tmp_path):
+    job = Job("lmdb", tmp_path, rows=24)
+    arguments = job.arguments(*job.reset(overwrite=False), "-j", 2)
+    assert_ending(run_and_kill(arguments, way, tmp_path / "trace", rows=2, pause=3600), way)
+    assert job.state() == "absent"
+
+
+def die_before_change(number):
+    """Have this process killed just before its `number`th rename or removal."""
     changes = itertools.count()
 
+    def matters(event, path):
+        if event in ("os.remove", "os.rmdir"):
+            return STRESS or path.endswith("publish.json")
+        return "receipts" not in path
+
     def watch(event, arguments):
-        if event in events and "receipts" not in str(arguments[0]) and next(changes) == number:
+        is_change = event in ("os.rename", "os.remove", "os.rmdir")
+        if is_change and matters(event, str(arguments[0])) and next(changes) == number:
             os.kill(os.getpid(), signal.SIGKILL)
 
     sys.addaudithook(watch)
 
 
-@pytest.mark.parametrize("overwrite", [True, False] if STRESS else [True])
-@pytest.mark.parametrize(
-    "writer", ["lmdb", "mindrecord-shards", "bin", *(["lmdb-shards", "mindrecord"] * STRESS)]
-)
+@pytest.mark.parametrize(("writer", "overwrite"), PUBLISHERS)
 def test_a_kill_before_each_rename(writer, overwrite, tmp_path, counts):
     job, states = Job(writer, tmp_path, rows=24), set()
-    events = ("os.rename", "os.remove", "os.rmdir") if STRESS else ("os.rename",)
     for number in itertools.count():
         flags = [*job.reset(overwrite), "-j", 1]
-        ended = forked(*job.arguments(*flags), prepare=partial(die_before_change, number, events))
+        ended = forked(*job.arguments(*flags), prepare=partial(die_before_change, number))
         if ended.code == 0:
             break
         assert ended.code == -signal.SIGKILL, ended.err
