@@ -19,7 +19,7 @@ def rng():
 def assert_scores(results, truth, expected):
     tensordb.write({"truth": truth}, "val", "bin", batch_size=7, last_batch="keep")
     leave_results("out", in_batches(results.astype(np.float32), 7))
-    found = tensordb.score("out", "val", metrics=expected, workers=1)
+    found = tensordb.score("out", "val", metrics=list(expected), workers=1)
     assert list(found.metrics.values()) == pytest.approx(list(expected.values()), rel=1e-9)
 
 

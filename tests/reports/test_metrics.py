@@ -28,7 +28,7 @@ def test_llnet_check_values():
 
 def test_psnr_is_a_mean_over_rows_and_stops_at_100():
     truth = np.zeros((3, 4))
-    assert value("psnr", truth + [[0.1], [0.01], [0]], truth) == pytest.approx((20 + 40 + 100) / 3)
+    assert value("psnr", truth + np.c_[[0.1, 0.01, 0]], truth) == pytest.approx((20 + 40 + 100) / 3)
     assert value("psnr(peak=255)", truth + 25.5, truth) == pytest.approx(20)
 
 

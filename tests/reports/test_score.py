@@ -94,7 +94,7 @@ def test_a_column_folder_and_a_narrowed_export_bring_their_names(cli):
     assert scored(cli, truth="val/origin")["psnr"] == PSNR
     assert scored(cli, "--schema", "origin=float32[17,17]")["psnr"] == PSNR
     assert tensordb.score("out", tensordb.open("val", ["origin"]), metrics="psnr")["psnr"] == PSNR
-    for changed in (tensordb.open("val")[1:], tensordb.open("val", steps="shuffle()")):
+    for changed in (tensordb.open("val")[1:], tensordb.open("val", steps="shuffle(buffer=50)")):
         with pytest.raises(tensordb.TensorDBError, match="not the rows of one export"):
             tensordb.score("out", changed, "origin", "psnr")
 

@@ -49,7 +49,7 @@ def test_flat_results_give_the_pictures_back(cli, runner):
 @pytest.mark.parametrize("layout", ["hwc", "chw"])
 def test_colour_and_shuffled_patches(cli, layout):
     last = ["image |= chw"] if layout == "chw" else []
-    patches = export("image |= decode", GRID, *last, "shuffle()")
+    patches = export("image |= decode", GRID, *last, "shuffle(buffer=50)")
     leave_results("out", patches.astype("f4"))
     cli.ok("stitch", "out", "--like", "val", "--peak", 255, "-o", "whole")
     cli.ok("stitch", "val", "-o", "direct")

@@ -126,7 +126,7 @@ class Stitched(View):
         return f"{self.path}, picture {self.names[row]}"
 
     def uncovered(self) -> tuple[int, int]:
-        """How many pictures have pixels that no patch covers, and how many such pixels there are."""
+        """How many pictures have pixels that no patch covers, and how many such pixels in all."""
         bare = [int((self._coverage(picture) == 0).sum()) for picture in self._pictures]
         return sum(map(bool, bare)), sum(bare)
 
