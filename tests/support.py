@@ -1,5 +1,6 @@
 """Comparisons and seeded data that many tests share."""
 
+import re
 import sys
 from pathlib import Path
 
@@ -41,6 +42,11 @@ def tree(folder):
     """Every file below a folder, hidden ones too, with its bytes."""
     files = (path for path in Path(folder).rglob("*") if path.is_file())
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+
+
+def blocks(page, language):
+    """The code blocks of a page of the manual."""
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
 def random_elements(rng, dtype, shape):

@@ -75,7 +75,7 @@ def test_any_schema_comes_back_to_the_bit(seed):
     columns.append(Column("list", "records", fields=Schema(columns[:2]), optional=seed % 3 == 0))
     batch, compact = random_batch(rng, columns, 7), seed % 2 == 0
     records = list(map(bytes, tensorprotos.encode(batch, compact=compact)))
-    decoder = tensorprotos.Decoder(batch.schema, compact=compact)
+    decoder = tensorprotos.Decoder(batch.schema)
     assert_same(decoder.decode(records, batch.schema.names), batch)
     rows = [decoder.decode_row(value, batch.schema.names) for value in records]
     assert_same(Batch.from_rows(rows, batch.schema), batch)

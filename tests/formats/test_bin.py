@@ -92,8 +92,14 @@ def test_names_from_data_stay_inside(here, cli):
     tensordb.write({"../up": [1], "\x1b[31m": [2]}, "out", "bin")
     assert sorted(os.listdir("out")) == ["_._up", "_[31m", "tensordb.json", "tensordb.side"]
     assert "\x1b" not in cli.ok("inspect", "out").out + cli.ok("dump", "out").out
-    for flags in (["--folder", "x=../up"], ["--name", "../{index}.bin"], ["--name", "same.bin"],
-                  ["--folder", "x=label"], ["--name", "{stem}.bin"], ["--npy", "y=y.npy"]):  # fmt: skip
+    for flags in (
+        ["--folder", "x=../up"],
+        ["--folder", "x=label"],
+        ["--name", "../{index}.bin"],
+        ["--name", "same.bin"],
+        ["--name", "{stem}.bin"],
+        ["--npy", "y=y.npy"],
+    ):
         cli.fails("export-bin", "in.npz", "-o", "other", *flags)
     assert sorted(os.listdir()) == ["in.npz", "out"]
 

@@ -24,7 +24,7 @@ def test_every_memory_layout_gives_the_same_bytes(twin, here):
     sources = [tensordb.open(name) for name in ("a.npy", "stored.npz", "deflated.npz")]
     for number, data in enumerate([*sources, {"data": TWINS[twin]}]):
         tensordb.write(data, f"out{number}", "bin")
-        assert list(tree(f"out{number}/data")[f"{n:07d}.bin"] for n in range(5)) == [
+        assert [tree(f"out{number}/data")[f"{n:07d}.bin"] for n in range(5)] == [
             row.tobytes() for row in ARRAY
         ]
     for source in sources:

@@ -1,3 +1,5 @@
+import shutil
+
 import jax
 import mindspore.dataset
 import numpy as np
@@ -7,7 +9,7 @@ from torch.utils.data import DataLoader
 
 import tensordb
 from tensordb import Batch, TensorDBError
-from tests.support import ROOT, assert_same, tree
+from tests.support import ROOT, assert_same, blocks, tree
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork", "ignore:This DataLoader will create")
 
@@ -121,3 +123,11 @@ def test_to_mindspore(dataset):
     rows = list(batches.create_dict_iterator(num_epochs=1, output_numpy=True))
     joined = {name: np.concatenate([row[name] for row in rows]) for name in ("image", "label")}
     assert_same(Batch(joined), dataset[:10].load())
+
+
+def test_the_whole_python_page_runs(here):
+    shutil.copy(ROOT / "examples/llnet/val.mindrecords", here)
+    names = {}
+    for block in blocks(ROOT / "docs/python.md", "python"):
+        exec(block, names)
+    assert names["img"].shape[1:] == (3, 64, 32)

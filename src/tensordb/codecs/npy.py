@@ -15,7 +15,7 @@ from numpy.lib import format as npy_format
 from tensordb.core import limits
 from tensordb.core.arrays import Array, Buffer
 from tensordb.core.batch import Batch
-from tensordb.core.errors import FormatError, RecordError
+from tensordb.core.errors import FormatError, RecordError, UnsupportedError
 from tensordb.core.schema import NUMERIC_DTYPES, Column, Schema
 
 MAGIC = b"\x93NUMPY"
@@ -69,7 +69,7 @@ def _parse_header(data: bytes) -> Header:
             cure="Copy or save the array again",
         ) from None
     if dtype.hasobject:
-        raise FormatError(
+        raise UnsupportedError(
             "this is an object array, a pickle that could run code when read",
             cure="Save an array of numbers or text, or pass your rows to tensordb.write in Python",
         )
@@ -116,7 +116,7 @@ def _check_code_points(column: Column, text: Array) -> None:
 def _dtype_name(dtype: np.dtype[Any]) -> str:
     name = {"U": "string", "S": "bytes"}.get(dtype.kind, dtype.name)
     if name not in (*NUMERIC_DTYPES, "string", "bytes") or not dtype.itemsize:
-        raise FormatError(
+        raise UnsupportedError(
             f"no column can hold the dtype {dtype}",
             cure="Save it as integers, floats or text, with astype or view",
         )

@@ -25,6 +25,7 @@ from tensordb.core.errors import (
     reading,
 )
 from tensordb.core.sink import WriteOptions
+from tensordb.formats.files import replacing
 from tensordb.formats.opening import Sources
 from tensordb.formats.table import format_for_output, parse_format
 
@@ -100,12 +101,8 @@ class SavedJob:
                     "this exists and is no pipeline file", place=path, cure="Choose another name"
                 )
             path.parent.mkdir(parents=True, exist_ok=True)
-            draft = path.with_name(f".{path.name}.{os.getpid()}")
-            try:
+            with replacing(path, path.parent) as draft:
                 draft.write_text(text, encoding="utf-8", errors="backslashreplace")
-                os.replace(draft, path)
-            finally:
-                draft.unlink(missing_ok=True)
         return text
 
     @classmethod

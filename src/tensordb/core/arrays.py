@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from tensordb.core.errors import RecordError
+
 Array = np.ndarray[Any, np.dtype[Any]]
 Indices = np.ndarray[Any, np.dtype[np.int64]]
 Buffer = bytes | bytearray | memoryview
@@ -62,5 +64,10 @@ def to_numpy(value: Any) -> Array:
     """An array in native byte order, from NumPy, torch, JAX, MindSpore or nested lists."""
     if hasattr(value, "detach") and hasattr(value, "cpu") and not hasattr(value, "asnumpy"):
         value = value.detach().cpu()
-    array = np.asarray(value)
+    try:
+        array = np.asarray(value)
+    except TypeError as error:
+        raise RecordError(
+            f"NumPy cannot hold this value ({error})", cure="Convert it first, as to float32"
+        ) from error
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))

@@ -51,6 +51,10 @@ class FormatError(TensorDBError):
     """A file that is foreign, unfinished or damaged as a whole."""
 
 
+class UnsupportedError(FormatError):
+    """A file that may be sound, but is of a kind or version that cannot be read."""
+
+
 class RecordError(TensorDBError, ValueError):
     """One bad row among good ones: the only kind that ``--on-error skip`` passes over."""
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from tensordb.core import limits
 from tensordb.core.arrays import to_numpy
-from tensordb.core.errors import RecordError, SchemaError
+from tensordb.core.errors import RecordError, SchemaError, located
 from tensordb.core.ragged import Ragged
 from tensordb.core.schema import NUMERIC_DTYPES, RECORDS, VARIES, Column, Schema
 
@@ -163,7 +163,8 @@ def infer_column(name: str, values: Any) -> Column:
         guess.add(values.values)
         return guess.column(1).replace(shape=(VARIES,) * values.shapes.shape[1])
     if hasattr(values, "__array__"):
-        values = to_numpy(values)
+        with located(f"column {name!r}"):
+            values = to_numpy(values)
         if values.ndim and values.dtype != object:
             guess.add(values[:1].reshape(-1)[:1])
             return guess.column(1).replace(shape=values.shape[1:])

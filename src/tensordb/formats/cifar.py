@@ -12,7 +12,7 @@ import numpy as np
 from tensordb.codecs.cifar import CIFAR_10, CIFAR_100, VARIANTS, Variant
 from tensordb.core.arrays import Indices, offsets_of, segments
 from tensordb.core.batch import Batch
-from tensordb.core.errors import FormatError, RecordError, UsageError
+from tensordb.core.errors import FormatError, RecordError, UnsupportedError, UsageError
 from tensordb.core.source import ReadOptions, Source, in_row_order
 from tensordb.core.text import natural_order
 from tensordb.formats.fixed_records import read_records
@@ -37,13 +37,15 @@ def open_source(path: Path, options: ReadOptions) -> Source:
         raise UsageError(f"there is no cifar:{options.dialect}", cure="Use cifar:10 or cifar:100")
     if _is_archive(probe):
         if b"-bin" not in probe.unzipped_head[:32]:
-            raise FormatError(_PYTHON_VERSION, place=path, cure=_USE_BINARY)
-        raise FormatError("it is CIFAR's archive", place=path, cure="Unpack it with tar -xf")
+            raise UnsupportedError(_PYTHON_VERSION, place=path, cure=_USE_BINARY)
+        raise UnsupportedError("it is CIFAR's archive", place=path, cure="Unpack it with tar -xf")
     files = _files_in(probe) if probe.is_dir else [probe]
     if not files:
-        raise FormatError("it holds no CIFAR batches", place=path, cure="Name the files themselves")
+        raise UnsupportedError(
+            "it holds no CIFAR batches", place=path, cure="Name the files themselves"
+        )
     if any(map(_is_pickled, files)):
-        raise FormatError(_PYTHON_VERSION, place=path, cure=_USE_BINARY)
+        raise UnsupportedError(_PYTHON_VERSION, place=path, cure=_USE_BINARY)
     variant = asked or _variant_of(files[0]) or _variant_by_size(files[0])
     if len({file.path.name.startswith("test") for file in files}) > 1:
         training, test = ("data_batch_*", "test_*") if variant is CIFAR_10 else ("train*", "test*")

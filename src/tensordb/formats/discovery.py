@@ -9,7 +9,14 @@ import string
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from tensordb.core.errors import FormatError, MissingError, did_you_mean, notify, reading
+from tensordb.core.errors import (
+    FormatError,
+    MissingError,
+    UnsupportedError,
+    did_you_mean,
+    notify,
+    reading,
+)
 from tensordb.core.source import ReadOptions, Source
 from tensordb.core.text import listed, natural_order
 from tensordb.formats import manifest
@@ -113,13 +120,13 @@ class Finder:
                 files = entry.module.open_source(member.path, whole_set).files()
                 claimed.update(map(os.path.abspath, files))
         if len(found) > 1:
-            raise FormatError(
+            raise UnsupportedError(
                 f"the folder holds several datasets: {listed(path.name for path in found)}",
                 place=folder.path,
                 cure="Name one of them, or join some with a glob",
             )
         if not found:
-            raise FormatError(
+            raise UnsupportedError(
                 "the folder holds no dataset that tensordb reads"
                 if folder.entries
                 else "the folder is empty",
@@ -144,7 +151,7 @@ def _members(folder: Probe) -> Iterator[Probe]:
 
 def _probe(path: Path) -> Probe:
     if not (path.is_file() or path.is_dir()):
-        raise FormatError(
+        raise UnsupportedError(
             "this is not a regular file, and sources are read more than once",
             place=path,
             cure="Save the data to a file first",

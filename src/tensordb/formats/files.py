@@ -7,6 +7,7 @@ instead of SIGBUS, and pages that were read do not count against the process's m
 from __future__ import annotations
 
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -25,6 +26,19 @@ def opened(path: Path | str, flags: int = os.O_RDONLY) -> Iterator[int]:
         yield descriptor
     finally:
         os.close(descriptor)
+
+
+@contextmanager
+def replacing(target: Path, folder: Path) -> Iterator[Path]:
+    """A new name in `folder` for a file that takes the place of `target` once it is whole."""
+    temporary = folder / f".tensordb-{os.urandom(8).hex()}"
+    try:
+        yield temporary
+        if target.exists():
+            shutil.copymode(target, temporary)
+        os.replace(temporary, target)
+    finally:
+        temporary.unlink(missing_ok=True)
 
 
 def read_into(descriptor: int, target: Array, offset: int, place: Place) -> None:

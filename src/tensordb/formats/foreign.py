@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tensordb.core.errors import FormatError
+from tensordb.core.errors import FormatError, UnsupportedError
 from tensordb.formats.probe import Probe
 
 _UNPACK = "Unpack it, and name what is inside"
@@ -22,6 +22,10 @@ _SIGNATURES = (
 _PLACEHOLDERS = _SIGNATURES[:3]
 
 
+class UnrecognisedError(UnsupportedError):
+    """A file that bears no known signature at all."""
+
+
 def stands_in_for_data(probe: Probe) -> bool:
     """Whether a file is what a failed download leaves, whatever its name promises."""
     start = probe.head[:32].lower()
@@ -32,14 +36,14 @@ def unrecognised(
     probe: Probe, wanted: str = "a dataset in a format that tensordb reads"
 ) -> FormatError:
     if not probe.size:
-        return FormatError(
+        return UnsupportedError(
             "the file is empty", place=probe.path, cure="Write, copy or download it again"
         )
     start = probe.head[:512].lower()
     for offset, magic, what, cure in _SIGNATURES:
         if start.startswith(magic, offset):
-            return FormatError(f"this is {what}", place=probe.path, cure=cure)
-    return FormatError(
+            return UnsupportedError(f"this is {what}", place=probe.path, cure=cure)
+    return UnrecognisedError(
         f"this is not {wanted} (it starts with {probe.head[:12]!r})",
         place=probe.path,
         cure="Check the path and that the file is whole, or name its format with --from",

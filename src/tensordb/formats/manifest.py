@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tensordb.core import limits
-from tensordb.core.errors import FormatError, Place, SchemaError, UsageError
+from tensordb.core.errors import FormatError, Place, SchemaError, UnsupportedError, UsageError
 from tensordb.core.text import listed
 
 FILE_NAME = "tensordb.json"
@@ -86,6 +86,6 @@ def _checksum(manifest: Manifest) -> str:
 
 
 def _too_new(place: Place, need: str) -> FormatError:
-    return FormatError(
+    return UnsupportedError(
         f"it was written by a newer tensordb and needs {need}", place=place, cure="Upgrade tensordb"
     )

@@ -10,7 +10,7 @@ from typing import Any
 from tensordb.codecs.idx import Header
 from tensordb.core.arrays import Indices
 from tensordb.core.batch import Batch
-from tensordb.core.errors import FormatError, UsageError, located, notify
+from tensordb.core.errors import FormatError, UnsupportedError, UsageError, located, notify
 from tensordb.core.schema import Column, Schema
 from tensordb.core.source import ReadOptions, Source
 from tensordb.core.text import counted, listed
@@ -43,7 +43,7 @@ def open_source(path: Path, options: ReadOptions) -> Source:
         return MnistSource(path)
     sets = _sets_in(probe)
     if not sets:
-        raise FormatError("it holds no IDX files", place=path, cure="Name the file itself")
+        raise UnsupportedError("it holds no IDX files", place=path, cure="Name the file itself")
     if len(sets) > 1:
         raise UsageError(
             f"it holds more than one split ({listed(f'{prefix}*' for prefix in sets)})",

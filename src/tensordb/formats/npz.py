@@ -11,7 +11,7 @@ from typing import IO, TYPE_CHECKING
 
 from tensordb.codecs import npy
 from tensordb.core import limits
-from tensordb.core.errors import FormatError, SchemaError, TensorDBError, located
+from tensordb.core.errors import FormatError, SchemaError, TensorDBError, UnsupportedError, located
 from tensordb.core.sink import Content, Progress, Stage, WriteOptions
 from tensordb.core.source import ReadOptions, Source
 from tensordb.formats.files import opened, read_span
@@ -41,7 +41,9 @@ def open_source(path: Path, options: ReadOptions) -> Source:
         members = [info for info in archive.infolist() if info.filename.endswith(".npy")]
         arrays = [_open_member(path, archive, info) for info in members]
     if not arrays:
-        raise FormatError("the archive holds no array", place=path, cure="Save it with np.savez")
+        raise UnsupportedError(
+            "the archive holds no array", place=path, cure="Save it with np.savez"
+        )
     return NpzSource(arrays)
 
 

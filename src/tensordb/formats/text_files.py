@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tensordb.core import limits
-from tensordb.core.errors import FormatError
+from tensordb.core.errors import FormatError, UnsupportedError
 from tensordb.formats.probe import Probe
 
 NOT_TEXT_CURE = "Save the file as UTF-8"
@@ -74,7 +74,9 @@ def raw_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
 
     probe = Probe(path)
     if probe.is_dir:
-        raise FormatError("it is a folder, not a text file", place=path, cure="Name a file in it")
+        raise UnsupportedError(
+            "it is a folder, not a text file", place=path, cure="Name a file in it"
+        )
     encoding = encoding or encoding_of(probe.unzipped_head)
     longest = limits.DECOMPRESSED_BYTES.value
     with (

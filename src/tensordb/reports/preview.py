@@ -23,7 +23,7 @@ from tensordb.core.errors import (
 )
 from tensordb.core.schema import Column
 from tensordb.core.source import Source
-from tensordb.formats.mindrecord.layout import replacing
+from tensordb.formats.files import replacing
 from tensordb.reports.preview_pixels import Picture, as_picture, assumed_range, misfit, to_rgb
 from tensordb.reports.readable import describe
 from tensordb.steps.flow import Flow

@@ -13,10 +13,11 @@ from typing import Any
 from tensordb.converters.job import Selection
 from tensordb.converters.meter import OnProgress
 from tensordb.converters.publish import leftovers
-from tensordb.core.errors import MissingError, TensorDBError, reading
+from tensordb.core.errors import MissingError, TensorDBError, UnsupportedError, reading
 from tensordb.core.source import Source, View
 from tensordb.core.text import natural_order
 from tensordb.formats.discovery import is_companion
+from tensordb.formats.foreign import UnrecognisedError
 from tensordb.formats.lmdb.pages import DATA_FILE
 from tensordb.formats.mindrecord import repair_index
 from tensordb.formats.opening import Argument, Opened, Sources
@@ -26,16 +27,6 @@ from tensordb.steps.picked import as_slice, parse_rows, require_end
 from tensordb.steps.recipe import Recipe
 
 _DAMAGE = (*ROW_ERRORS, *FILE_ERRORS)
-
-# The causes with which formats turn down a file that is foreign or unsupported, but not damaged.
-_REFUSAL = re.compile(
-    "^this is (?!not (the shard|shard|JSON))|^the (file|folder) is empty"
-    "|^(the folder|the archive|it) holds (no |several)"
-    "|^it is (a folder|no picture|CIFAR)|^a folder is|^its values |^it is not in"
-    "|is pickled|^the pickle needs"
-    "|a newer tensordb|before MindRecord 2|may be a header|32-bit machine|reversed keys"
-    "|is encrypted|no column can hold|is a single value|structured array|permission denied"
-)
 
 
 @dataclass
@@ -225,8 +216,9 @@ def _is_mistyped(error: TensorDBError, arguments: Iterable[str | Path]) -> bool:
 
 def _is_foreign(error: TensorDBError) -> bool:
     # A file of this name was an LMDB once, even if its signature is gone.
-    defaced = Path(error.place or "").name == DATA_FILE and error.cause.startswith("this is not")
-    return bool(_REFUSAL.search(error.cause)) and not defaced
+    defaced = Path(error.place or "").name == DATA_FILE and isinstance(error, UnrecognisedError)
+    denied = isinstance(error.__cause__, PermissionError)
+    return denied or (isinstance(error, UnsupportedError) and not defaced)
 
 
 def _source_rows(recipe: Recipe, flow: Flow) -> range | None:

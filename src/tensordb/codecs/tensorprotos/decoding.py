@@ -12,7 +12,6 @@ import numpy as np
 
 from tensordb.codecs import raw, varints
 from tensordb.codecs.tensorprotos import wire
-from tensordb.codecs.tensorprotos.encoding import stored_as
 from tensordb.codecs.tensorprotos.wire import Tensor
 from tensordb.core import limits
 from tensordb.core.arrays import Array, Buffer, objects, offsets_of
@@ -23,21 +22,16 @@ from tensordb.core.ragged import Ragged
 from tensordb.core.schema import VARIES, Column, Schema
 from tensordb.core.values import Values, stack
 
-# Labels repeat, so what is left of a record after its arrays has often been parsed before.
-_SHORT = 32
-_parse_short = lru_cache(maxsize=1 << 12)(wire.parse)
 # Below this many bytes a row, all rows' varints are decoded in one call.
 _LONG_ROW = 1 << 13
-# Working out a frame takes memory of the tensor's size, which damaged dims must not dictate.
-_LARGEST_SLICED = 1 << 24
 
 
 class Decoder:
     """Reads records whose tensors are the columns of `schema`, in order."""
 
-    def __init__(self, schema: Schema, *, compact: bool = False) -> None:
+    def __init__(self, schema: Schema) -> None:
         self.schema = schema
-        self._frames = _fixed_frames(schema, compact)
+        self._parse = wire.Parser()
         self._positions = {name: position for position, name in enumerate(schema.names)}
 
     def decode(self, records: Sequence[Buffer], names: Sequence[str]) -> Batch:
@@ -60,14 +54,7 @@ class Decoder:
         return row
 
     def _tensors(self, record: Buffer) -> list[Tensor]:
-        """Leading tensors that are framed just as expected are sliced out, without a parse."""
-        rest, tensors = memoryview(record), []
-        for kind, dims, frame, end in self._frames:
-            if rest[: len(frame)] != frame or len(rest) < end:
-                break
-            tensors.append(Tensor(kind, dims, rest[len(frame) : end]))
-            rest = rest[end:]
-        tensors += _parse_short(bytes(rest)) if len(rest) <= _SHORT else wire.parse(rest)
+        tensors = self._parse(record)
         if len(tensors) != len(self._positions):
             raise RecordError(
                 f"the record has {len(tensors)} tensors where {len(self.schema)} are expected",
@@ -76,13 +63,7 @@ class Decoder:
         return tensors
 
     def _values(self, column: Column, tensors: list[Tensor]) -> Values:
-        first = tensors[0].kind if tensors else wire.UNDEFINED
-        if (
-            first.varint
-            and not column.optional
-            and len(tensors[0].data) < _LONG_ROW
-            and all(t.kind is first and not t.raw and column.admits(t.dims) for t in tensors)
-        ):
+        if tensors and column.numeric and not column.optional and _are_alike(column, tensors):
             # On a fault, the row by row path below finds it again and says what it is.
             with suppress(RecordError, OverflowError):
                 return _decode_together(column, tensors)
@@ -90,6 +71,16 @@ class Decoder:
 
     def _cell(self, column: Column, tensor: Tensor) -> Any:
         kind, dims, data, _ = tensor
+        if dims == column.shape:  # The two cases that single reads of training data come to.
+            if (
+                dims
+                and not kind.varint
+                and kind.dtype == column.dtype
+                and len(data) == column.nbytes
+            ):
+                return np.ndarray(dims, column.numpy, data)
+            if not dims and len(data) == 1 and kind.varint and not tensor.raw:
+                return _small_number(column, kind, data[0])
         if kind is wire.UNDEFINED:
             if column.optional:
                 return None
@@ -103,8 +94,6 @@ class Decoder:
         elif kind is wire.BYTE and column.dtype != "uint8":
             elements = raw.decode_elements(column.numpy, data)
             dims = dims[: len(column.shape)]
-        elif not dims and kind.varint and len(data) == 1 and data[0] < 0x80 and not tensor.raw:
-            elements = _as_column(column, kind, _small_number(kind, data[0]))
         else:
             elements = _as_column(column, kind, _elements(tensor))
         if dims != column.shape:
@@ -117,22 +106,6 @@ class Decoder:
                 cure="Write the record again, or pass over it with --on-error skip",
             )
         return elements.reshape(dims) if dims else elements[0]
-
-
-def _fixed_frames(
-    schema: Schema, compact: bool
-) -> list[tuple[wire.DataType, tuple[int, ...], bytes, int]]:
-    """Type, dims, frame and total size of the leading tensors whose size the schema fixes."""
-    frames = []
-    for column in schema:
-        kind = stored_as(column, compact)
-        if kind.varint or column.nbytes is None or column.nbytes > _LARGEST_SLICED:
-            break
-        itemsize = column.numpy.itemsize
-        dims = (*column.shape, itemsize) if kind is wire.BYTE and itemsize > 1 else column.shape
-        frame = wire.frame(kind, dims, column.nbytes)
-        frames.append((kind, dims, frame, len(frame) + column.nbytes))
-    return frames
 
 
 def guess_schema(records: Iterable[Buffer]) -> Schema:
@@ -174,8 +147,8 @@ def _elements(tensor: Tensor) -> Array:
 
 
 @lru_cache(maxsize=1 << 10)
-def _small_number(kind: wire.DataType, byte: int) -> Array:
-    return _elements(Tensor(kind, (), bytes([byte])))
+def _small_number(column: Column, kind: wire.DataType, byte: int) -> Any:
+    return _as_column(column, kind, _elements(Tensor(kind, (), bytes([byte]))))[0]
 
 
 def _as_column(column: Column, kind: wire.DataType, elements: Array) -> Array:
@@ -186,17 +159,29 @@ def _as_column(column: Column, kind: wire.DataType, elements: Array) -> Array:
     raise _unexpected(column, f"a {kind.name} tensor", None)
 
 
+def _are_alike(column: Column, tensors: list[Tensor]) -> bool:
+    kind, _, data, _ = tensors[0]
+    if kind in (wire.UNDEFINED, wire.STRING) or (kind.varint and len(data) > _LONG_ROW):
+        return False
+    forms = {(tensor.kind, tensor.raw) for tensor in tensors}
+    return forms == {(kind, False)} and all(map(column.admits, {t.dims for t in tensors}))
+
+
 def _decode_together(column: Column, tensors: list[Tensor]) -> Values:
     kind = tensors[0].kind
-    stream = np.frombuffer(b"".join([tensor.data for tensor in tensors]), np.uint8)
-    shapes = np.array([tensor.dims for tensor in tensors], np.int64)
-    rows = Ragged(_as_column(column, kind, _elements(Tensor(kind, (), stream))), shapes)
-    stops = np.concatenate([[0], varints.ends(stream)])
-    expected = offsets_of(np.array([len(tensor.data) for tensor in tensors]))
-    counted = sum(math.prod(tensor.dims) for tensor in tensors) == len(rows.values)
-    if not counted or shapes.max(initial=0) >> 31 or (stops[rows.offsets] != expected).any():
+    _, dims, payloads, _ = zip(*tensors, strict=True)
+    stream = np.frombuffer(bytearray().join(payloads), np.uint8)
+    elements = _as_column(column, kind, _elements(Tensor(kind, (), stream)))
+    rows = Ragged(elements, np.array(dims, np.int64))
+    if sum(map(math.prod, dims)) != len(elements) or rows.shapes.max(initial=0) >> 28:
         raise RecordError("dims disagree with the data")
-    return rows if column.varies else rows.values.reshape(len(tensors), *column.shape)
+    if kind.varint:
+        stops = np.concatenate([[0], varints.ends(stream)])[rows.offsets]
+    else:
+        stops = rows.offsets * elements.itemsize
+    if (stops != offsets_of(np.fromiter(map(len, payloads), np.int64))).any():
+        raise RecordError("dims disagree with the data")
+    return rows if column.varies else elements.reshape(len(tensors), *column.shape)
 
 
 def _admitted(column: Column, dims: tuple[int, ...]) -> tuple[int, ...]:

@@ -30,7 +30,7 @@ def encode(batch: Batch, *, compact: bool = False, tail: bytes = b"") -> list[by
     return list(map(bytearray().join, zip(*pieces, repeat(tail, len(batch)), strict=True)))
 
 
-def stored_as(column: Column, compact: bool) -> wire.DataType:
+def _stored_as(column: Column, compact: bool) -> wire.DataType:
     """The tensor type for a column's values; int64 rows that fit become INT32 besides."""
     if not column.numeric:
         return wire.STRING
@@ -48,7 +48,7 @@ def _encode_column(column: Column, values: Values, compact: bool) -> list[list[A
         return [[null if value is None else next(tensors) for value in values]]
     if not column.numeric:
         return [[_encode_strings(column, value, compact) for value in values]]
-    kind = stored_as(column, compact)
+    kind = _stored_as(column, compact)
     rows = values if isinstance(values, Ragged) else Ragged.from_stacked(values)
     data = _encode_varints(rows) if kind.varint else _cut(*raw.encode(column, rows))
     _check_size(column, max(map(len, data), default=0))

@@ -50,6 +50,7 @@ BY_DTYPE = {kind.dtype: kind for kind in _NUMERIC} | {"uint32": INT64, "uint64":
 
 _NUMBER_FIELDS = {3, 4, 7, 8, 9, 10}
 _CLASSIC_ONLY_FIELDS = {7, 8}
+_REMEMBERED_LAYOUTS = 1024
 
 
 class Tensor(NamedTuple):
@@ -59,6 +60,10 @@ class Tensor(NamedTuple):
     """The packed field's bytes; for STRING, a list of bytes."""
     raw: bool = False
     """Whether `data` is little-endian elements even though the type would use varints."""
+
+
+_Slot = tuple[DataType, tuple[int, ...], bytes, int, int, int]
+"""A tensor's type, dims and frame; then where the frame starts, and its data starts and stops."""
 
 
 def serialize(kind: DataType, dims: Sequence[int], pieces: Sequence[bytes]) -> bytes:
@@ -75,6 +80,41 @@ def frame(kind: DataType, dims: tuple[int, ...], size: int) -> bytes:
     """What `serialize` puts before `size` bytes of data, which is the last field that it writes."""
     serialized = serialize(kind, dims, [bytes(size)] if size else [])
     return serialized[: len(serialized) - size]
+
+
+class Parser:
+    """Parses like `parse`, but slices a record that is framed just as an earlier one was."""
+
+    def __init__(self) -> None:
+        self._layouts: dict[int, list[_Slot] | None] = {}
+
+    def __call__(self, record: Buffer) -> list[Tensor]:
+        view = memoryview(record)
+        tensors = []
+        for kind, dims, framing, at, start, stop in self._layouts.get(len(view)) or ():
+            if view[at:start] != framing:
+                break
+            tensors.append(Tensor(kind, dims, view[start:stop]))
+            if stop == len(view):
+                return tensors
+        tensors = parse(view)
+        if len(view) not in self._layouts and len(self._layouts) < _REMEMBERED_LAYOUTS:
+            self._layouts[len(view)] = _layout_of(view, tensors)
+        return tensors
+
+
+def _layout_of(record: memoryview, tensors: list[Tensor]) -> list[_Slot] | None:
+    """Where each tensor lies, if the record is nothing but numbers, framed as we would."""
+    slots, stop = [], 0
+    for kind, dims, data, raw in tensors:
+        if kind is STRING or raw:
+            return None
+        framing = frame(kind, dims, len(data))
+        at, start, stop = stop, stop + len(framing), stop + len(framing) + len(data)
+        if record[at:start] != framing:
+            return None
+        slots.append((kind, dims, framing, at, start, stop))
+    return slots if stop == len(record) else None
 
 
 def parse(record: Buffer) -> list[Tensor]:

@@ -15,7 +15,13 @@ from tensordb.codecs import npy, raw
 from tensordb.core import limits
 from tensordb.core.arrays import Array, Indices, objects, offsets_of, spread
 from tensordb.core.batch import Batch
-from tensordb.core.errors import FormatError, RecordError, TensorDBError, located, reading
+from tensordb.core.errors import (
+    FormatError,
+    RecordError,
+    TensorDBError,
+    located,
+    reading,
+)
 from tensordb.core.ragged import Ragged
 from tensordb.core.schema import Schema
 from tensordb.core.source import ReadOptions, Source, in_row_order

@@ -18,6 +18,7 @@ from tensordb.core.errors import (
     FormatError,
     RecordError,
     TensorDBError,
+    UnsupportedError,
     UsageError,
     located,
     notify,
@@ -64,7 +65,7 @@ def open_plain(path: Path, options: ReadOptions) -> Source:
     folders = bin_folders_in(Probe(path)) or [path]
     names = [_bin_names(folder) for folder in folders]
     if not names[0]:
-        raise FormatError("the folder holds no .bin file", place=path, cure="Check the path")
+        raise UnsupportedError("the folder holds no .bin file", place=path, cure="Check the path")
     if folders == [path]:
         column = _only_column(declared, path, path / names[0][0])
         return PlainFiles(path, Schema([column]), {column.name: (path, names[0])})

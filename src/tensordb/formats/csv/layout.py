@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tensordb.codecs.text_cells import NUMBERS, Quoted, kind_of, needs_quotes, read_text
-from tensordb.core.errors import FormatError, RecordError, UsageError
+from tensordb.core.errors import FormatError, RecordError, UnsupportedError, UsageError
 from tensordb.core.schema import Schema
 from tensordb.formats.csv.records import split_records
 from tensordb.formats.text_files import raw_lines, suffix_of
@@ -82,7 +82,9 @@ def find_layout(path: Path, dialect: Dialect, declared: Schema) -> Layout:
     delimiter = delimiter or find_delimiter(lines, "\t" if suffix_of(path) == ".tsv" else ",")
     entries = sample_entries(lines, delimiter, first_line)
     if not entries:
-        raise FormatError("the file is empty", place=path, cure="A table needs at least a header")
+        raise UnsupportedError(
+            "the file is empty", place=path, cure="A table needs at least a header"
+        )
     titles = count_titles(entries)
     (line, _, cells), *rows = entries[titles:]
     for entry in entries[: titles + 1]:
@@ -171,7 +173,7 @@ def _is_header(
         return True
     if len(declared) == len(cells):
         return False
-    raise FormatError(
+    raise UnsupportedError(
         f"this line may be a header or data, since it holds the number {cells[numbers[0]].strip()}",
         place=place,
         cure="Say which with --from csv:header or --from csv:no-header",

@@ -13,7 +13,7 @@ import numpy as np
 
 from tensordb.core.arrays import Indices
 from tensordb.core.batch import Batch
-from tensordb.core.errors import FormatError, RecordError, notify
+from tensordb.core.errors import RecordError, UnsupportedError, notify
 from tensordb.formats import text_files
 from tensordb.formats.images.folders import is_picture_name
 from tensordb.formats.images.source import PathList, PictureSource
@@ -61,7 +61,9 @@ class ListSource(PictureSource):
             labels.append(label)
             self._lines.append(number)
         if len(self._bad_rows) == len(labels) and (labels or titles):
-            raise FormatError("it is no picture and no list of them", place=path, cure=_LINE_CURE)
+            raise UnsupportedError(
+                "it is no picture and no list of them", place=path, cure=_LINE_CURE
+            )
         super().__init__(path, path.parent, paths, np.array(labels, np.int32), {"layout": "list"})
 
     def read(self, rows: Indices, columns: Sequence[str]) -> Batch:

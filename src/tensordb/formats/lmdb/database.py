@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +18,11 @@ from tensordb.formats.lmdb.pages import BRANCH, DATA_FILE, LEAF, Page, PageFile
 
 _CACHED_LEAVES = 1024
 _CACHED_BRANCHES = 512
+_LIKE_AN_ESCAPE = re.compile(rb"\\(?=x(?:[89a-f][0-9a-f]|5c))")
 
 Item = tuple[bytes, bytes]
+_Leaf = tuple[Page, dict[bytes, int]]
+"""With its nodes by key, once one has been looked for."""
 
 
 class Database:
@@ -27,7 +31,7 @@ class Database:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.file = PageFile(path / DATA_FILE if path.is_dir() else path)
-        self._leaves: dict[int, Page] = {}
+        self._leaves: dict[int, _Leaf] = {}
         self._branches: dict[int, tuple[list[bytes], list[int]]] = {}
         # A sound file is short too if its last transaction freed pages before writing them.
         if self.file.size < self.file.full_size and not self._is_all_there():
@@ -106,12 +110,13 @@ class Database:
             return None
         number = meta.root
         for _ in range(meta.depth - 1):
-            keys, children = self._branch(number)
+            keys, children = self._branches.get(number) or self._branch(number)
             number = children[bisect_right(keys, key)]
-        data, nodes = self._leaf(number)
-        key_of = partial(self.file.key, data)
-        at = bisect_left(nodes, key, key=key_of)
-        return (data, nodes[at]) if at < len(nodes) and key_of(nodes[at]) == key else None
+        (data, nodes), by_key = self._leaves.get(number) or self._load_leaf(number)
+        if not by_key:
+            by_key.update({self.file.key(data, node): node for node in nodes})
+        node = by_key.get(key)
+        return None if node is None else (data, node)
 
     def _node_at(self, position: int) -> tuple[bytes, int]:
         numbers, starts = self._index
@@ -164,11 +169,13 @@ class Database:
         return branch
 
     def _leaf(self, number: int) -> Page:
-        leaf = self._leaves.get(number)
-        if leaf is None:
-            if len(self._leaves) >= _CACHED_LEAVES:
-                self._leaves.clear()
-            leaf = self._leaves[number] = self.file.page(number, LEAF)
+        return (self._leaves.get(number) or self._load_leaf(number))[0]
+
+    def _load_leaf(self, number: int) -> _Leaf:
+        if len(self._leaves) >= _CACHED_LEAVES:
+            self._leaves.clear()
+        leaf: _Leaf = self.file.page(number, LEAF), {}
+        self._leaves[number] = leaf
         return leaf
 
     def _damaged(self, cause: str) -> FormatError:
@@ -176,4 +183,5 @@ class Database:
 
 
 def key_text(key: bytes) -> str:
-    return key.decode(errors="backslashreplace")
+    """Bytes that are not UTF-8 are spelled out, unlike any key that itself spells them."""
+    return _LIKE_AN_ESCAPE.sub(rb"\\x5c", key).decode(errors="backslashreplace")

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tensordb.core.errors import FormatError, RecordError
+from tensordb.core.errors import FormatError, RecordError, UnsupportedError
 from tensordb.formats.files import truncated
 from tensordb.formats.foreign import unrecognised
 from tensordb.formats.probe import Probe
@@ -140,7 +140,11 @@ class PageFile:
     def _newest_meta(self) -> Meta:
         head = os.pread(self._descriptor, 32, 0)
         if head.startswith(_MAGIC, _MAGIC_ON_32_BITS):
-            raise self._refusal("it was written on a 32-bit machine", "Use mdb_dump there")
+            raise UnsupportedError(
+                "this LMDB was written on a 32-bit machine",
+                place=self.path,
+                cure="Move it with mdb_dump there and mdb_load here",
+            )
         start = next((at for at in _HEADER_SIZES.values() if head.startswith(_MAGIC, at)), None)
         if start is None:
             raise unrecognised(Probe(self.path), "an LMDB database")
@@ -148,10 +152,12 @@ class PageFile:
         second = self._meta_at(first.page_size + start, start)
         meta = second if second.transaction > first.transaction else first
         if first.page_size != second.page_size or bool(meta.depth) != bool(meta.entries):
-            raise self._refusal("its header is damaged")
+            raise self._damaged_header()
         if meta.flags:
-            raise self._refusal(
-                "it has duplicate, integer or reversed keys", "Copy it to one with plain keys"
+            raise UnsupportedError(
+                "this LMDB has duplicate, integer or reversed keys",
+                place=self.path,
+                cure="Copy it to one with plain keys",
             )
         return meta
 
@@ -163,11 +169,13 @@ class PageFile:
         sound = meta.page_size in (1 << bits for bits in range(9, 17)) and meta.depth <= _DEEPEST
         sound = sound and meta.entries <= (meta.last_page + 1) * meta.page_size // 10 < 2**60
         if meta.magic != _MAGIC or _HEADER_SIZES.get(meta.version) != header or not sound:
-            raise self._refusal("its header is damaged")
+            raise self._damaged_header()
         return meta
 
-    def _refusal(self, why: str, cure: str = "Copy or download it again") -> FormatError:
-        return FormatError(f"this LMDB cannot be read: {why}", place=self.path, cure=cure)
+    def _damaged_header(self) -> FormatError:
+        return FormatError(
+            "the header is damaged", place=self.path, cure="Copy or download it again"
+        )
 
 
 def _damaged(page: int, how: str = "is damaged") -> RecordError:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from tensordb.core.errors import FormatError
+from tensordb.core.errors import UnsupportedError
 from tensordb.core.schema import VARIES, Column, Schema
 
 NUMBERS = ("int32", "int64", "float32", "float64")
@@ -49,7 +49,7 @@ def _to_json(column: Column) -> dict[str, Any]:
 def _from_json(name: str, entry: dict[str, Any]) -> Column:
     dtype, shape = entry["type"], entry.get("shape", [])
     if dtype in ("number", "array"):
-        raise FormatError(
+        raise UnsupportedError(
             f"field {name!r} has the type {dtype!r} of the schema from before MindRecord 2.0, "
             "which MindSpore no longer reads either",
             cure="Write the dataset again from its original data",

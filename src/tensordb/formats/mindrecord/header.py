@@ -10,7 +10,7 @@ from typing import Any
 
 from tensordb.codecs.mindrecord_spans import PREFIX
 from tensordb.core import limits
-from tensordb.core.errors import FormatError, located
+from tensordb.core.errors import FormatError, UnsupportedError, located
 from tensordb.core.schema import Schema
 from tensordb.formats.files import opened, read_span, truncated
 from tensordb.formats.mindrecord.detection import encryption_of, holds_index
@@ -110,7 +110,9 @@ def read_header(path: Path) -> Header:
 def read_document(path: Path) -> tuple[dict[str, Any], int]:
     """The header's JSON, and the length of the file."""
     if path.is_dir():
-        raise FormatError("a folder is not a MindRecord", place=path, cure="Name one of its files")
+        raise UnsupportedError(
+            "a folder is not a MindRecord", place=path, cure="Name one of its files"
+        )
     with opened(path) as descriptor:
         size = os.fstat(descriptor).st_size
         front = os.pread(descriptor, PREFIX + 1, 0)
@@ -152,12 +154,18 @@ def _parse(document: dict[str, Any]) -> Header:
 
 def _headless(probe: Probe) -> FormatError:
     if cipher := encryption_of(probe):
-        cause = f"the MindRecord is encrypted ({cipher})"
-        cure = f"Put its key in {KEY_VARIABLE} and add --engine mindspore"
-    elif holds_index(probe):
-        cause = "this is the index of a MindRecord, and holds none of its data"
-        cure = f"Name the data file, {probe.path.stem}"
-    elif not any(probe.head[:PREFIX]):
+        return UnsupportedError(
+            f"the MindRecord is encrypted ({cipher})",
+            place=probe.path,
+            cure=f"Put its key in {KEY_VARIABLE} and add --engine mindspore",
+        )
+    if holds_index(probe):
+        return UnsupportedError(
+            "this is the index of a MindRecord, and holds none of its data",
+            place=probe.path,
+            cure=f"Name the data file, {probe.path.stem}",
+        )
+    if not any(probe.head[:PREFIX]):
         cause = "the MindRecord is unfinished: it has no header, which is written at commit()"
         cure = "Wait for its writer to finish, or write it again"
     elif probe.size <= PREFIX:

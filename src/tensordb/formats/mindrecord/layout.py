@@ -8,9 +8,7 @@ be mostly holes. Page numbers and offsets in pages stay, so the index holds for 
 from __future__ import annotations
 
 import os
-import shutil
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -70,19 +68,6 @@ def copy_pages(source: Path, groups: Sequence[Group], target: Path, geometry: Ge
             for done in range(0, extent.size, _COPIED_AT_ONCE):
                 size = min(_COPIED_AT_ONCE, extent.size - done)
                 write_all(new, read_span(old, extent.start + done, size, source).data, start + done)
-
-
-@contextmanager
-def replacing(target: Path, folder: Path) -> Iterator[Path]:
-    """A new name in `folder` for a file that takes the place of `target` once it is whole."""
-    temporary = folder / f".tensordb-{os.urandom(8).hex()}"
-    try:
-        yield temporary
-        if target.exists():
-            shutil.copymode(target, temporary)
-        os.replace(temporary, target)
-    finally:
-        temporary.unlink(missing_ok=True)
 
 
 def _extents(groups: Iterable[Group]) -> Iterator[Extent]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tensordb.core.errors import OutputError, UsageError
 from tensordb.core.source import Source
-from tensordb.formats.files import opened, write_all
+from tensordb.formats.files import opened, replacing, write_all
 from tensordb.formats.mindrecord import header, layout
 from tensordb.formats.mindrecord.audit import index_faults, wanted_addresses
 from tensordb.formats.mindrecord.detection import index_of
@@ -43,7 +43,7 @@ def repair(source: Source) -> list[Path]:
 
 def _rebuild_index(common: SetHeader, shard: Shard) -> Path:
     index = index_of(shard.path)
-    with layout.replacing(index, index.parent) as new:
+    with replacing(index, index.parent) as new:
         write_index(new, shard.path.name, shard, common.fields, common.index_fields)
         with opened(new) as descriptor:
             os.fsync(descriptor)
@@ -60,7 +60,7 @@ def _readdress(common: SetHeader, shard: Shard, addresses: Sequence[str]) -> Pat
             place=shard.path,
             cure="Give the files shorter names, or write the set anew with tensordb convert",
         )
-    with layout.replacing(shard.path, shard.path.parent) as new:
+    with replacing(shard.path, shard.path.parent) as new:
         layout.copy_pages(shard.path, shard.groups, new, common.geometry)
         with opened(new, os.O_WRONLY) as descriptor:
             write_all(descriptor, front, 0)

@@ -15,7 +15,7 @@ from tensordb.core.schema import Column
 from tensordb.core.sink import Content, Part, Progress, Sink, Stage, WriteOptions
 from tensordb.core.text import listed
 from tensordb.core.values import Values
-from tensordb.formats.files import opened, write_all
+from tensordb.formats.files import opened, replacing, write_all
 from tensordb.formats.mindrecord import index, layout, widening
 from tensordb.formats.mindrecord.detection import INDEX_SUFFIX, detect, has_usual_name, index_of
 from tensordb.formats.mindrecord.fields import Fields
@@ -90,7 +90,7 @@ class MindRecordSink(Sink):
         name, header = self._names[part.number], self._header
 
         def write_index(shard: Shard) -> None:
-            with layout.replacing(index_of(stage.out / name), stage.scratch) as target:
+            with replacing(index_of(stage.out / name), stage.scratch) as target:
                 index.write_index(target, name, shard, header.fields, header.index_fields)
 
         return ShardWriter(_pages_file(stage, part.number), header.geometry, saved, write_index)

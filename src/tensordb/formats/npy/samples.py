@@ -8,7 +8,7 @@ from pathlib import Path
 from tensordb.codecs import npy
 from tensordb.core.arrays import Array, Indices, objects
 from tensordb.core.batch import Batch
-from tensordb.core.errors import FormatError, RecordError, TensorDBError, located
+from tensordb.core.errors import FormatError, RecordError, TensorDBError, UnsupportedError, located
 from tensordb.core.schema import VARIES, Column, Schema
 from tensordb.core.source import Source
 from tensordb.core.text import natural_order
@@ -38,7 +38,9 @@ class SampleFolder(Source):
         columns = _readable(path, self._names)
         first = next(columns, None)
         if first is None:
-            raise FormatError("it holds no readable .npy file", place=path, cure="Check the path")
+            raise UnsupportedError(
+                "it holds no readable .npy file", place=path, cure="Check the path"
+            )
         shape = first.shape
         for column in columns:
             if column.shape != shape and _kind(column) == _kind(first):
@@ -104,7 +106,7 @@ def _readable(folder: Path, names: Sequence[str]) -> Iterator[Column]:
 
 def _column_of(header: npy.Header) -> Column:
     if header.dtype.names is not None:
-        raise FormatError("a sample cannot be a structured array", cure="Save plain arrays")
+        raise UnsupportedError("a sample cannot be a structured array", cure="Save plain arrays")
     return npy.columns_of("data", header.dtype, header.shape)[0]
 
 

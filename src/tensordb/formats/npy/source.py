@@ -11,7 +11,7 @@ import numpy as np
 from tensordb.codecs import npy
 from tensordb.core.arrays import Array, Indices, is_run
 from tensordb.core.batch import Batch
-from tensordb.core.errors import FormatError, located
+from tensordb.core.errors import UnsupportedError, located
 from tensordb.core.schema import Schema
 from tensordb.core.source import Source
 from tensordb.formats.files import opened, read_into, truncated
@@ -21,7 +21,7 @@ _MAPPED_BYTES = 32 << 20
 
 def schema_of(name: str, header: npy.Header, place: Path | str) -> Schema:
     if not header.shape:
-        raise FormatError(
+        raise UnsupportedError(
             f"{name!r} is a single value, with no first axis to count rows by",
             place=place,
             cure="Save it with one entry a row",

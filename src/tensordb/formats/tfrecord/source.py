@@ -9,7 +9,7 @@ from typing import Any
 
 from tensordb.codecs import tf_example
 from tensordb.core.batch import Batch
-from tensordb.core.errors import FormatError, LimitError, RecordError, SchemaError
+from tensordb.core.errors import FormatError, LimitError, RecordError, SchemaError, UnsupportedError
 from tensordb.core.schema import VARIES, Column, Schema
 from tensordb.core.source import ReadOptions
 from tensordb.formats.gzipped import GZIP_MAGIC, ForwardReader
@@ -27,7 +27,7 @@ class TFRecordSource(StreamSource):
     def __init__(self, path: Path, options: ReadOptions) -> None:
         probe = Probe(path)
         if probe.is_dir:
-            raise FormatError("it is a folder", place=path, cure=f"Give a glob: '{path}/*'")
+            raise UnsupportedError("it is a folder", place=path, cure=f"Give a glob: '{path}/*'")
         self.path = path
         # A plain file's first length can spell gzip's magic.
         self._zipped = probe.head.startswith(GZIP_MAGIC) and not framing.begins_frame(probe.head)

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
 from tensordb.codecs import pickles
-from tensordb.core.arrays import Indices, objects
-from tensordb.core.batch import Batch
-from tensordb.core.errors import FormatError, LimitError, RecordError, TensorDBError, notify
+from tensordb.core.errors import (
+    FormatError,
+    LimitError,
+    RecordError,
+    TensorDBError,
+    UnsupportedError,
+    notify,
+)
 from tensordb.core.schema import Schema
 from tensordb.core.text import counted
 from tensordb.formats.lmdb.database import Database, key_text
 from tensordb.formats.lmdb.row_order import Listed, RowOrder
-from tensordb.formats.lmdb.source import KEY, LmdbSource
+from tensordb.formats.lmdb.source import LmdbSource
 
 COUNT_KEYS = (b"length", b"__len__", b"num-samples", b"num_samples", b"total_number")
 LIST_KEYS = (b"__keys__", b"keys")
@@ -24,7 +28,6 @@ BOOKKEEPING = (*COUNT_KEYS, *LIST_KEYS)
 
 _GLIMPSED_VALUES = 12
 _SAMPLED_ROWS = 2048
-_LIKE_AN_ESCAPE = re.compile(rb"\\(?=x(?:[89a-f][0-9a-f]|5c))")
 _Value = TypeVar("_Value")
 
 
@@ -39,16 +42,6 @@ class ForeignSource(LmdbSource):
         self._faults = list(faults)
         for fault in self._faults:
             notify(f"{self.path}: {fault}")
-
-    def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
-        batch = super().read(rows, columns)
-        if batch.row_keys is not None and any("\\x" in key for key in batch.row_keys):
-            # A key that spells out \xff must not pass for the one that holds that byte.
-            keys = (_LIKE_AN_ESCAPE.sub(rb"\\x5c", self.order.key(row)) for row in rows.tolist())
-            batch.row_keys = objects(map(key_text, keys))
-            if self._adds_key and KEY.name in columns:
-                batch = batch.with_column(KEY, batch.row_keys.copy())
-        return batch
 
     def audit(self) -> Iterator[TensorDBError]:
         yield from super().audit()
@@ -86,12 +79,12 @@ def sample_rows(
         except (RecordError, LimitError) as error:
             failure = failure or error.at(f"key {key_text(key)!r}").at(database.path)
     if failure and not rows:
-        raise FormatError(failure.cause, place=failure.place, cure=failure.cure)
+        raise UnsupportedError(failure.cause, place=failure.place, cure=failure.cure)
     return rows, count >= len(database)
 
 
 def wrong_dialect(database: Database, dialect: str, cause: str) -> FormatError:
-    return FormatError(
+    return UnsupportedError(
         f"it is not in the {dialect} dialect: {cause}",
         place=database.path,
         cure="Leave out --from, or look at its keys and values with --from lmdb:raw",

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from tensordb.core.arrays import objects
 from tensordb.core.batch import Batch
-from tensordb.core.errors import FormatError
+from tensordb.core.errors import UnsupportedError
 from tensordb.core.schema import Column, Schema
 from tensordb.core.source import ReadOptions, Source
 from tensordb.formats.lmdb.database import Database, Item
@@ -35,7 +35,7 @@ def matches(database: Database) -> bool:
 
 def open_source(database: Database, options: ReadOptions) -> Source:
     if not options.dialect and _is_arrow_serialized(database):
-        raise FormatError(
+        raise UnsupportedError(
             "its values were made by pyarrow.serialize, which pyarrow itself no longer reads",
             place=database.path,
             cure="Rewrite them as pickles under pyarrow 11 or older, "

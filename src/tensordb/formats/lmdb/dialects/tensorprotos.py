@@ -11,7 +11,7 @@ from tensordb.codecs import tensorprotos
 from tensordb.codecs.tensorprotos import seal, wire
 from tensordb.core.arrays import Buffer
 from tensordb.core.batch import Batch
-from tensordb.core.errors import FormatError, LimitError, RecordError, notify
+from tensordb.core.errors import FormatError, LimitError, RecordError, UnsupportedError, notify
 from tensordb.core.schema import VARIES, Column, Schema
 from tensordb.core.source import ReadOptions, Source
 from tensordb.formats.lmdb.database import Database, Item
@@ -52,7 +52,7 @@ class TensorProtosSource(LmdbSource):
         self.manifest = manifest
         self._checksums = checksums
         self._compact = manifest is not None and "compact" in manifest["requires"]
-        self._decoder = tensorprotos.Decoder(schema, compact=self._compact)
+        self._decoder = tensorprotos.Decoder(schema)
 
     def decode(self, items: Sequence[Item], columns: Sequence[str]) -> Batch:
         return self._decoder.decode([self._record(*item) for item in items], columns)
@@ -105,7 +105,7 @@ def open_source(database: Database, options: ReadOptions) -> Source:
         )
     schema = tensorprotos.guess_schema(v for v in _sampled_values(database) if _holds_tensors(v))
     if len(database) and not len(schema):
-        raise FormatError(
+        raise UnsupportedError(
             "its values are not TensorProtos", place=database.path, cure="Leave out --from"
         )
     schema = Schema(_loosened(column, options.schema.get(column.name)) for column in schema)

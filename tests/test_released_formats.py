@@ -1,0 +1,65 @@
+"""What a release stored opens, whole, for ever. The fixtures are never made again."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+import tensordb
+from tensordb import Batch
+from tests.support import ROOT, assert_same, tree
+
+VERSION_1 = ROOT / "tests/fixtures/released/1"
+
+PLAIN = Batch(
+    {
+        "x": np.float32([[1.5, -0.0], [np.nan, np.inf], [3, 4]]),
+        "tokens": [np.int64([1, -2]), np.int64([]), np.int64([2**40])],
+        "label": np.int32([7, 8, 9]),
+        "blob": [b"\0\xff", b"", b"z"],
+        "key": ["a/é.png", "b.png", "c.png"],
+    }
+)
+RICH = Batch(
+    {
+        **PLAIN.columns,
+        "img": {"pixels": np.uint8([[0, 255]] * 3), "half": np.float16([[0.5]] * 3)},
+        "wide": np.uint64([0, 2**63, 2**64 - 1]),
+        "flag": [True, None, False],
+        "boxes": [[], [{"xy": np.int16([1, -1])}], [{"xy": np.int16([2, 3])}] * 2],
+    }
+)
+STORED = {
+    "lmdb": RICH,
+    "lmdb-compact-shards": RICH,
+    "lmdb-keyed.mdb": PLAIN,
+    "lmdb-empty": PLAIN[:0],
+    "bin": PLAIN,
+    "bin-batched": PLAIN.select(["x", "label"]),
+    "set.mindrecord0": PLAIN,
+    "table.parquet": RICH,
+}
+
+
+@pytest.mark.parametrize("name", STORED)
+def test_version_1_opens_whole(name):
+    assert_same(tensordb.open(VERSION_1 / name).load(), STORED[name])
+    assert tensordb.verify(VERSION_1 / name).ok
+
+
+def test_an_export_of_version_1_keeps_its_keys_carried_columns_and_buckets():
+    batched = tensordb.open(VERSION_1 / "bin-batched")
+    assert batched.load().row_keys.tolist() == PLAIN["key"].tolist()
+    assert batched.source.read(np.arange(3), ["patch_top"])["patch_top"].tolist() == [5, 5, 5]
+    buckets = tensordb.open(VERSION_1 / "bin-buckets").load()
+    assert buckets["tokens"].tolist() == [[0], [2**40], [1, -2, 0]]
+
+
+def test_a_pipeline_file_of_version_1_gives_the_same_files(cli, tmp_path):
+    copy = shutil.copytree(VERSION_1, tmp_path / "copy")
+    cli.ok("run", copy / "job.json", "--overwrite")
+    data = [
+        {n: d for n, d in tree(at / "bin-batched").items() if "json" not in n}
+        for at in (copy, VERSION_1)
+    ]
+    assert data[0] == data[1]
