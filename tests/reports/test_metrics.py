@@ -44,6 +44,10 @@ def test_ties_go_to_the_first_class_and_nan_is_never_right():
     assert value("top5", scores, [0, 1, 0, 2]) == 0.75
 
 
+def test_top1_also_takes_the_class_itself():
+    assert value("top1", [3.0, 0.0, 7.0, 1.0], [3, 0, 2, 1]) == 0.75
+
+
 def test_class_scores_of_a_map_come_first_unless_the_shape_says_otherwise():
     labels = np.arange(12).reshape(1, 3, 4) % 5
     last = np.eye(5)[labels]

@@ -59,6 +59,9 @@ class _TopK(Mean):
         self._k = k
 
     def measure(self, result: Array, truth: Array) -> Measured:
+        if self._k == 1 and result[0].size == truth[0].size == 1:
+            right = (predicted_classes(result, truth) == true_classes(truth))[:, 0]
+            return Measured(np.where(right, 1, np.inf), self.part_of(right))
         if not has_scores(result, truth):
             raise RecordError(
                 f"top{self._k} needs class scores, and the result is no larger than the truth",

@@ -46,6 +46,10 @@ class ResultFiles:
     def path(self, file: int) -> Path:
         return self.folder / self.names(np.array([file]))[0]
 
+    def paths(self) -> Iterator[Path]:
+        for files in _in_runs(self.inputs.files):
+            yield from map(self.folder.joinpath, self.names(files))
+
 
 def find_results(path: Path, inputs: Inputs, output_index: int) -> ResultFiles:
     """In `path`, or in its one subfolder that has any, as msame and ais_bench make for a run."""
@@ -103,8 +107,8 @@ def _check_distinct(results: ResultFiles) -> None:
     inputs, naming = results.inputs, results.naming
     count = inputs.files if naming.pattern.by_stem else min(inputs.files, 2)
     taken: set[str] = set()
-    for start in range(0, count, _FILES_AT_ONCE):
-        names = inputs.names(naming.pattern, np.arange(start, min(start + _FILES_AT_ONCE, count)))
+    for files in _in_runs(count):
+        names = inputs.names(naming.pattern, files)
         for name, result in zip(names, naming.of(names), strict=True):
             if result in taken:
                 raise UsageError(
@@ -114,6 +118,12 @@ def _check_distinct(results: ResultFiles) -> None:
                     cure="Export with --name '{index:07d}.bin', and run the model again",
                 )
             taken.add(result)
+
+
+def _in_runs(count: int) -> Iterator[Indices]:
+    return (
+        np.arange(at, min(at + _FILES_AT_ONCE, count)) for at in range(0, count, _FILES_AT_ONCE)
+    )
 
 
 def _none_found(path: Path, inputs: Inputs, output_index: int, seen: list[str]) -> MissingError:

@@ -77,7 +77,7 @@ class Paired(View):
 
     def files(self) -> Iterator[Path]:
         yield from super().files()
-        yield from map(self.results.path, range(self._inputs.files))
+        yield from self.results.paths()
 
     def locate(self, row: int) -> str:
         return f"{self.result_path(row)}, row {row}"
