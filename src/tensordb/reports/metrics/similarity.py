@@ -18,7 +18,7 @@ _GAUSSIAN = np.exp(-0.5 * (np.arange(-5, 6) / 1.5) ** 2)
 _GAUSSIAN /= _GAUSSIAN.sum()
 _MOST_CHANNELS = 4
 # Some forty passes go over each block, which should therefore stay in the processor's cache.
-_BLOCK_ELEMENTS = 1 << 13
+_BLOCK_ELEMENTS = 1 << 15
 
 
 def ssim(window: Literal["uniform", "gaussian"] = "uniform", peak: float = 1) -> Metric:
