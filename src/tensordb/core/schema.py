@@ -54,7 +54,7 @@ class Column:
                 cure=f"Use one of {', '.join(DTYPES)}",
             )
         if self.shape:
-            if min(self.shape) < VARIES:
+            if min(self.shape) < VARIES or self.fields is not None:
                 raise SchemaError(
                     f"{list(self.shape)} is not a shape",
                     place=self.place,

@@ -15,6 +15,7 @@ from tensordb.core.text import listed
 
 FILE_NAME = "tensordb.json"
 VERSION = 1
+_SIGNS_OF_DAMAGE = LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError
 
 Manifest = dict[str, Any]
 
@@ -63,7 +64,7 @@ def understood(place: Place) -> Iterator[None]:
     """For code that takes a manifest apart: a missing or mistyped field means damage."""
     try:
         yield
-    except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
+    except _SIGNS_OF_DAMAGE as error:
         detail = error.cause if isinstance(error, SchemaError | UsageError) else error
         raise FormatError(
             f"the manifest is damaged ({type(error).__name__}: {detail})",

@@ -42,8 +42,8 @@ class Pattern:
             specs = [spec or "" for _, _, spec, _ in pieces]
             if any("{" in spec or sum(map(str.isdigit, spec)) > 4 for spec in specs):
                 raise ValueError("a field's width is not a small number")
-            text.format(**{name: 0 if name == "index" else name for name in fields})
-        except ValueError as error:
+            text.format(**{name: 2**63 if name == "index" else name for name in fields}).encode()
+        except (ValueError, OverflowError) as error:
             raise UsageError(
                 f"cannot use the pattern {text!r}: {error}", place=flag, cure=cure
             ) from None

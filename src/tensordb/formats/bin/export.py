@@ -164,10 +164,10 @@ class Export(Source):
                 np.array(column.shape, np.int64), (len(held), len(column.shape))
             )
         row_bytes = shapes.prod(axis=1) * (column.numpy.itemsize if column.numeric else 1)
-        sizes = np.diff(offsets_of(row_bytes)[offsets_of(counts)])
+        sizes = np.diff(offsets_of(row_bytes)[offsets_of(counts)]).tolist()
         if column.numeric and files[-1] == self.batches - 1:
             sizes[-1] += self.padded_rows * int(row_bytes[-1])
-        data = self._read_files(position, files, sizes.tolist())[: row_bytes.sum()]
+        data = self._read_files(position, files, sizes)[: row_bytes.sum()]
         picked = slice(None) if len(held) == len(rows) else np.searchsorted(held, rows)
         if not column.numeric:
             pieces = Ragged(data, shapes)[picked]
