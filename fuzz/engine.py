@@ -70,6 +70,8 @@ def main(name: str, folder: Path, seconds: int) -> None:
         flags = {
             "max_total_time": seconds,
             "max_len": _LONGEST_INPUT,
+            # One change mostly spoils an input, and more on top of it would be wasted.
+            "mutate_depth": 1,
             # These two count wall time, so they would blame an input for a busy machine.
             "timeout": 300,
             "report_slow_units": 300,

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from fuzz.harness import SEPARATOR
 
 _TOKEN = re.compile(rb""""[^"]{0,40}"|'[^']{0,40}'|-?\d+(?:\.\d+)?|[A-Za-z_]\w+|\[[^][]{0,60}\]""")
+_DIGITS = re.compile(rb"-?\d+")
 _NOT_ZERO = re.compile(rb"[^\0]")
 _ODD_TOKENS = [
     *(str(number).encode() for number in (0, 1, -1, -2, 255, 70000, 2**31, 2**40, 2**61, 2**64)),
@@ -34,7 +35,7 @@ def mutate(data: bytes, seed: int, blindly: Callable[[bytes], bytes]) -> bytes:
 
 
 def _swap_token(text: bytes, draw: random.Random) -> bytes | None:
-    tokens = list(_TOKEN.finditer(text, draw.choice([0, draw.randrange(len(text))])))
+    tokens = list(draw.choice([_TOKEN, _TOKEN, _DIGITS]).finditer(text))
     if not tokens:
         return None
     old = draw.choice(tokens)

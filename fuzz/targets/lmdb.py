@@ -104,10 +104,13 @@ def picture_dialect_examples(folder):
 def serialised_examples(folder):
     array = np.arange(6, dtype=np.int16).reshape(2, 3)
     row = {"x": array, "y": np.float32(1), "name": "a", "more": {"list": [1, 2]}}
-    odd = OrderedDict(s=np.array(["é"]), o=np.array([1, None]), n=2**70, b=bytearray(1), r=[row])
+    odd = OrderedDict(
+        s=np.array(["é"]), o=np.array([1, None]), n=2**70, b=bytearray(1), r=[{"a": 1}]
+    )
     for protocol, value in ((2, row), (4, (b"\xff\0", 3)), (4, array.T), (5, row), (3, odd)):
-        entries = {b"0": value, b"1": value, b"__len__": 2, b"__keys__": [b"0", b"1"]}
-        yield _entries({key: pickle.dumps(item, protocol) for key, item in entries.items()})
+        yield _entries({b"0": pickle.dumps(value, protocol)})
+    entries = {b"0": {"a": 1}, b"1": {"a": [2.5]}, b"__len__": 2, b"__keys__": [b"1", b"0"]}
+    yield _entries({key: pickle.dumps(item) for key, item in entries.items()})
     packed = {b"nd": True, b"type": "<i2", b"kind": b"", b"shape": [2, 3], b"data": array.tobytes()}
     for value in ([packed, 7], {"x": packed, "name": "a", "score": 0.5}):
         entries = {b"00000000": value, b"00000001": value, b"__keys__": [b"00000000", b"00000001"]}
