@@ -101,3 +101,43 @@ def test_heavy_imports_wait(dataset):
     heavy = {"torch", "jax", "mindspore", "pyarrow", "cv2", "PIL", "dask", "tqdm"}
     assert not imported("import tensordb; tensordb.open('db')[0]") & {*heavy, "click"}
     assert not imported("import tensordb.cli.main") & {*heavy, "numpy"}
+
+
+def test_resume_tells_views_of_one_file_apart(dataset):
+    def stepped(**options):
+        return tensordb.open("db", steps=["x |= noise(1)"], **options)
+
+    pairs = [
+        (dataset[0:3], dataset[5:8]),
+        (dataset[[1, 2]], dataset[[2, 1]]),
+        (stepped(seed=1), stepped(seed=2)),
+        (tensordb.open("v=db::n"), tensordb.open("v=db::n", rows="::-1")),
+        (tensordb.sample("classic", 2, seed=1), tensordb.sample("classic", 2, seed=2)),
+    ]
+    for number, (first, other) in enumerate(pairs):
+        tensordb.write(first, f"{number}.lmdb")
+        assert tensordb.write(first, f"{number}.lmdb", resume=True).status == "finished before"
+        with pytest.raises(TensorDBError, match="another job"):
+            tensordb.write(other, f"{number}.lmdb", resume=True)
+
+
+def test_a_plugin_that_fails_on_the_first_rows(dataset):
+    @tensordb.step
+    def inverse(n):
+        return 1 / (int(n) // 2)
+
+    with pytest.raises(TensorDBError, match="row 0"):
+        tensordb.open("db", steps=["n |= inverse"])
+    rest = tensordb.open("db", steps=["n |= inverse"], on_error="skip")
+    report = tensordb.write(rest, "out.lmdb")
+    assert (report.rows, len(report.skipped), rest[0]["n"]) == (18, 2, 1.0)
+
+
+def test_many_databases_under_a_low_limit_of_open_files(here):
+    tensordb.write({"n": range(150)}, "set", "lmdb", shards=150, workers=1)
+    script = (
+        "import resource, tensordb; resource.setrlimit(resource.RLIMIT_NOFILE, (100, 100))\n"
+        "for source in ('set', 'set/shard-*'): print(tensordb.open(source).load()['n'].sum())"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stdout.split() == ["11175", "11175"], done.stderr

@@ -4,6 +4,7 @@ import shutil
 from itertools import islice
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import tensordb
@@ -149,3 +150,12 @@ def test_saving_replaces_only_a_pipeline_file(cli):
     before = tree("data")
     cli.fails("create", "data", "-o", "db", "--save-pipeline", "data/s.mindrecord")
     assert tree("data") == before
+
+
+def test_a_glob_survives_a_folder_whose_name_looks_like_one(here):
+    os.chdir(shutil.move("data", "d [1]"))
+    pipeline = Pipeline("*.mindrecord", batch_size=np.int64(60))
+    text = pipeline.serialize("../jobs/job.json")
+    assert_same_batches(Pipeline.deserialize(text), pipeline)
+    os.chdir(here)
+    assert_same_batches(Pipeline.deserialize(filename="jobs/job.json"), pipeline)

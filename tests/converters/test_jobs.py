@@ -199,3 +199,23 @@ def test_progress_reaches_the_total_and_the_output_is_synced(monkeypatch):
     assert seen == sorted(seen)
     assert seen[-1] == (400, 400)
     assert os.stat("db/data.mdb").st_ino in synced
+
+
+def test_overwrite_spares_datasets_with_similar_names_and_a_foreign_manifest(cli):
+    for name in ("v.mindrecord2024", "v.mindrecord7"):
+        tensordb.write({"x": [1]}, name, "mindrecord")
+    os.mkdir("out")
+    Path("out/tensordb.json").write_text('{"mine": 1}')
+    before = tree(".")
+    cli.ok("convert", "in.mindrecord", "-o", "v.mindrecord", "--overwrite")
+    cli.fails("export-bin", "in.mindrecord", "-o", "out", "--overwrite")
+    assert before.items() <= tree(".").items()
+
+
+def test_an_output_is_written_through_a_link(cli):
+    os.makedirs("big_disk/db")
+    os.symlink("big_disk/db", "link")
+    cli.ok("create", "in.mindrecord", "-o", "link")
+    cli.ok("create", "in.mindrecord", "-o", "link", "--overwrite", "--rows", "0:3")
+    assert os.path.islink("link")
+    assert len(tensordb.open("big_disk/db")) == 3

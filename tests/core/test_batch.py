@@ -133,3 +133,17 @@ def test_loose_values_are_kept_exactly(values, layout):
 def test_values_that_no_column_holds_are_refused(values):
     with pytest.raises(TensorDBError, match="column 'x'"):
         Batch({"x": values})
+
+
+def test_batches_compare_by_value(batch):
+    assert batch == Batch.from_rows(rows()) == rows()
+    assert batch != batch[::-1]
+    assert batch != rows(3)
+    assert Batch({"x": [np.nan]}) == Batch({"x": [np.nan]}) != Batch({"x": np.float32([np.nan])})
+    plain = [{"list": [{"x": 1}, {"x": 2}]}]
+    assert Batch.from_rows(plain).to_rows() == plain
+
+
+def test_an_integer_beside_floats_is_not_rounded():
+    with pytest.raises(TensorDBError, match=str(2**53 + 1)):
+        Batch.from_rows([{"x": [2**53 + 1, 2.5]}])

@@ -12,6 +12,10 @@ from tensordb import Column, Schema, TensorDBError
         (" tokens = INT32[ -1 ] ", Column("tokens", "int32", (-1,))),
         ("label=int64", Column("label", "int64")),
         ("a=b=uint8(2,)?", Column("a=b", "uint8", (2,), optional=True)),
+        (
+            "x=records(a=int8[1,2], b=records()?)",
+            Column("x", "records", fields=Schema(["a=int8[1,2]", "b=records()?"])),
+        ),
         ("x=bool[]", Column("x", "bool")),
     ],
 )

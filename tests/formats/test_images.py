@@ -3,6 +3,7 @@ import pickle
 import numpy as np
 import pytest
 
+import tensordb
 from tensordb.codecs import pictures
 from tensordb.core.batch import Batch
 from tensordb.core.errors import OutputError, RecordError, SchemaError, TensorDBWarning, UsageError
@@ -169,3 +170,9 @@ def test_rows_of_different_parts_cannot_share_a_file(tmp_path, interrupted):
 def test_what_a_folder_cannot_hold_is_refused(tmp_path, columns, cure):
     with pytest.raises(SchemaError, match=cure):
         write(Batch(columns), tmp_path)
+
+
+def test_a_label_that_would_not_read_back_is_refused(tmp_path):
+    data = {"image": np.zeros((2, 2, 2), np.uint8), "label": [1, 2**40]}
+    with pytest.raises(SchemaError, match="row 1, column 'label'"):
+        tensordb.write(data, tmp_path / "out", "images")

@@ -91,3 +91,11 @@ def test_what_an_array_cannot_hold_names_the_row(here):
         with pytest.raises(tensordb.TensorDBError, match=cause):
             tensordb.write(data, "out.npz")
     assert os.listdir() == []
+
+
+def test_a_folder_of_samples_is_written_by_key_or_by_number(here):
+    tensordb.write({"x": [[1], [2, 3]]}, "numbered", "npy:folder", read_back=True)
+    tensordb.write({"x": [[1], [2, 3]], "key": ["d/b.png", "a.jpg"]}, "named", "npy:folder")
+    assert np.load("numbered/0000001.npy").tolist() == np.load("named/a.npy").tolist() == [2, 3]
+    with pytest.raises(tensordb.TensorDBError, match=r"also called a\.npy"):
+        tensordb.write({"x": [1, 2], "key": ["d/a.png", "a.jpg"]}, "twice", "npy:folder")

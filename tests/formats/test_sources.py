@@ -10,6 +10,7 @@ from PIL import Image
 
 import tensordb
 from tensordb import TensorDBError
+from tests.formats.dataset_samples import example, framed, ints
 
 
 @pytest.fixture(autouse=True)
@@ -131,3 +132,46 @@ def test_a_forward_only_file_serves_any_order():
     dataset = tensordb.open("big.npz")
     order = [row for pair in zip(range(63, 43, -1), range(20), strict=True) for row in pair]
     assert [dataset[row]["x"][0] for row in order] == order
+
+
+def test_a_set_goes_by_the_name_it_was_written_under():
+    tensordb.write({"x": np.arange(12)}, "s.mindrecord", shards=12)
+    os.symlink("s.mindrecord03", "link1")
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert column("x", "s.mindrecord") == column("x", "link1") == list(range(12))
+
+
+def test_a_glob_that_the_shell_expanded_keeps_keys_and_mentions_its_order(cli):
+    names = ["a/1.png", "a/10.png", "a/2.png", "b/1.png"]
+    pictures("p", *names)
+    with pytest.warns(tensordb.TensorDBWarning, match=r"10\.png before .*a/2\.png"):
+        assert column("key", [f"p/{name}" for name in names]) == names
+
+
+def test_guessed_types_come_from_all_files():
+    for name, cells in (("a", "1,1,1"), ("b", "1.5,007,")):
+        Path(f"{name}.csv").write_text(f"x,y,z\n{cells}\n")
+    assert [column(name, "*.csv") for name in "xyz"] == [[1.0, 1.5], ["1", "007"], [1, None]]
+    for name, values in (("a", [1]), ("b", [2, 3]), ("c", [4, 5, 6])):
+        Path(f"{name}.tfrecord").write_bytes(framed([example(ids=ints(*values))]))
+    assert column("ids", "*.tfrecord") == [[1], [2, 3], [4, 5, 6]]
+
+
+def test_arrays_can_be_chosen_from_an_archive_of_several_lengths(cli):
+    np.savez("d.npz", train=[1, 2, 3], test=[4])
+    np.savez("e.npz", train=[1, 2, 3], version=2)
+    assert "NAME=d.npz::ARRAY" in cli.fails("inspect", "d.npz")
+    assert column("test", "d.npz", columns=["test"]) == [4]
+    assert column("x", "x=e.npz::train") == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("text\nhello, world\nfoo, bar\n", "may be a title"), ("a.png,cat\nb.png,dog\n", "file name")],
+)
+def test_a_table_whose_first_lines_are_ambiguous_loses_no_row(text, cause, cli):
+    Path("t.csv").write_text(text)
+    assert cause in cli.fails("dump", "t.csv")
+    dialect = "csv:tsv" if "title" in cause else "csv:no-header"
+    assert len(tensordb.open("t.csv", format=dialect)) == 2

@@ -1,10 +1,8 @@
 import json
 
-import pytest
 from click.testing import CliRunner
 
 from tensordb.cli.steps import command
-from tensordb.core.errors import StepError
 from tensordb.steps import registry
 
 
@@ -19,8 +17,7 @@ def test_every_step_is_listed_with_its_arguments():
     assert {"resize", "round", "where", "shuffle", "slice", "bucket"} <= names
 
 
-def test_one_step():
+def test_one_step(cli):
     assert 'like: "mindspore" or "pillow"' in steps("resize")
     assert json.loads(steps("pad", "--json"))["usage"] == "pad(shape, value=0)"
-    with pytest.raises(StepError, match="Did you mean 'resize'"):
-        steps("resise")
+    assert "Did you mean 'resize'" in cli.fails("steps", "resise")

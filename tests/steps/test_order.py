@@ -115,3 +115,9 @@ def test_rows_that_a_step_multiplies_can_be_shuffled():
     assert sorted(order) == list(range(600)) != order
     dataset = tensordb.open("packed.npz", steps=["unbatch"])
     assert (len(dataset), dataset[-1]["id"], dataset[31]["id"]) == (600, 599, 31)
+
+
+@pytest.mark.parametrize("before", [["repeat(2)"], ['shuffle(buffer="all")', "shard(0, 2)"]])
+def test_a_split_whose_sides_could_overlap_is_refused(before):
+    with pytest.raises(TensorDBError, match="same rows in every epoch"):
+        ids(*before, 'split("val")', epoch=1)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
+from numbers import Integral
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -40,7 +41,7 @@ def texts(value: Any) -> tuple[str, ...]:
         return ()
     if isinstance(value, Mapping):
         return tuple(f"{name}={_text(item)}" for name, item in value.items())
-    single = isinstance(value, str | os.PathLike | Column)
+    single = isinstance(value, str | os.PathLike | Column) or hasattr(value, "schema")
     return (_text(value),) if single else tuple(map(_text, value))
 
 
@@ -64,7 +65,9 @@ def selection_of(
     steps: Texts, columns: Texts | None, rows: Rows | None, seed: int, on_error: str
 ) -> Selection:
     names = None if columns is None else texts(columns)
-    return Selection(texts(steps), names, rows_text(rows), int(seed), on_error)
+    return Selection(
+        texts(steps), names, rows_text(rows), whole(seed, "seed", -(2**63)) or 0, on_error
+    )
 
 
 def refuse_unknown(given: Iterable[str], known: Iterable[str]) -> None:
@@ -76,7 +79,8 @@ def refuse_unknown(given: Iterable[str], known: Iterable[str]) -> None:
             )
 
 
-def at_least(least: int, **numbers: int | None) -> None:
-    for name, number in numbers.items():
-        if number is not None and (isinstance(number, bool | float) or number < least):
-            raise UsageError(f"{name} cannot be {number}", cure=f"Give a whole number from {least}")
+def whole(number: Any, name: str, least: int = 0) -> int | None:
+    """A plain int from any kind of integer. None stays None."""
+    if number is not None and (not isinstance(number, Integral) or int(number) < least):
+        raise UsageError(f"{name} cannot be {number!r}", cure=f"Give a whole number from {least}")
+    return None if number is None else int(number)

@@ -116,7 +116,7 @@ class _Request:
     @classmethod
     def of(cls, options: Options) -> _Request:
         arguments.refuse_unknown(options, Options.__annotations__)
-        arguments.at_least(0, workers=options.get("workers"))
+        arguments.whole(options.get("workers"), "workers")
         selection = arguments.selection_of(
             options.get("steps", ()),
             options.get("columns"),

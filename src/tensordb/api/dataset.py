@@ -87,6 +87,9 @@ class _Result(View):
     def read_row(self, row: int, columns: Sequence[str]) -> dict[str, Any]:
         return self._rows.read_row(row, columns)
 
+    def derivation(self) -> Any:
+        return self._recipe.derivation()
+
     def locate(self, row: int) -> str:
         return self._rows.locate(row)
 
@@ -97,9 +100,10 @@ class Dataset:
     A dataset can be pickled, forked, and read from several threads.
     """
 
-    def __init__(self, source: Source, skipped: Sequence[str] = ()) -> None:
+    def __init__(self, source: Source, tally: Tally | None = None) -> None:
         self.source = source
-        self.skipped = list(skipped)
+        self.tally = tally or Tally()
+        self.skipped = self.tally.skipped
         """A message for each row that ``on_error="skip"`` left out."""
         self._length = len(source)
 
@@ -110,7 +114,7 @@ class Dataset:
             return cls(recipe.source)
         source, tally = _Result(recipe), recipe.tally_of_counting()
         report_losses(tally)
-        return cls(source, tally.skipped)
+        return cls(source, tally)
 
     @property
     def schema(self) -> Schema:
@@ -141,7 +145,7 @@ class Dataset:
 
     def batches(self, batch_size: int, *, drop_last: bool = False) -> Iterator[Batch]:
         """The rows in order, `batch_size` at a time."""
-        arguments.at_least(1, batch_size=batch_size)
+        arguments.whole(batch_size, "batch_size", 1)
         batches = Batcher(Recipe(self.source).flow(), batch_size).batches(threads=0)
         return (batch for batch in batches if len(batch) == batch_size or not drop_last)
 

@@ -51,9 +51,10 @@ class Pipeline:
         self._open(job, plugins)
 
     def _open(self, job: SavedJob, plugins: PathText | Sequence[PathText]) -> None:
-        arguments.at_least(1, batch_size=job.batch_size)
-        arguments.at_least(0, workers=job.workers)
-        self._job = job
+        self._job = job = job.overridden(
+            arguments.whole(job.batch_size, "batch_size", 1),
+            arguments.whole(job.workers, "workers"),
+        )
         sources = job.sources.absolute()
         self.recipe = job.selection.recipe(sources, arguments.paths(plugins), job.workers)
         self.schema: Schema = self.recipe.flow().schema
@@ -63,8 +64,13 @@ class Pipeline:
         self.steps: tuple[str, ...] = job.selection.steps
 
     def serialize(self, filename: PathText | None = None) -> str:
-        """The pipeline as JSON, also written to `filename`; relative paths count from that."""
-        return self._job.to_text() if filename is None else self._job.save(Path(filename))
+        """The pipeline as JSON, which is also written to `filename`.
+
+        Relative paths count from the current folder in the text, and from the file in the file.
+        """
+        if filename is not None:
+            self._job.save(Path(filename))
+        return self._job.to_text()
 
     @classmethod
     def deserialize(
@@ -95,8 +101,7 @@ class Pipeline:
 
     def epoch(self, number: int) -> PipelineIterator:
         """The batches of one epoch: every row once, with that epoch's order and random draws."""
-        arguments.at_least(0, epoch=number)
-        return PipelineIterator(self, number)
+        return PipelineIterator(self, arguments.whole(number, "epoch") or 0)
 
     def __repr__(self) -> str:
         sources, steps = list(self._job.sources.patterns), list(self.steps)

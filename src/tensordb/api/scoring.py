@@ -40,7 +40,7 @@ def score(
 
     >>> tensordb.score("result_Files", "val", "origin", ["psnr", "ssim"])["psnr"]  # doctest: +SKIP
     """
-    arguments.at_least(0, worst=worst)
+    arguments.whole(worst, "worst")
     recipe = _pair_up(results, truth, column, **options)
     outcome = scoring.score(recipe, arguments.texts(metrics), minimum or {}, maximum or {}, worst)
     report_losses(outcome.tally)
@@ -89,7 +89,7 @@ def stitch(
 
     >>> tensordb.stitch("result_Files", "enhanced", like="inputs")  # doctest: +SKIP
     """
-    arguments.at_least(0, workers=workers)
+    arguments.whole(workers, "workers")
     return stitching.stitch(
         _source(patches, {"schema": schema, "checksums": checksums}),
         None if like is None else _source(like, {"checksums": checksums}),
@@ -122,7 +122,7 @@ def _pair_up(
     workers: int | None = None,
     **options: Any,
 ) -> Recipe:
-    arguments.at_least(0, workers=workers)
+    arguments.whole(workers, "workers")
     return scoring.pair_up(
         Path(results),
         _source(truth, options),
@@ -146,6 +146,7 @@ def _source(given: SourceArgument | Dataset, options: Mapping[str, Any]) -> Sour
 def _filing(
     name: str | None, batch_size: int | None, first_index: int | None, output_index: int
 ) -> Filing:
-    arguments.at_least(1, batch_size=batch_size)
-    arguments.at_least(0, first_index=first_index, output_index=output_index)
+    arguments.whole(batch_size, "batch_size", 1)
+    arguments.whole(first_index, "first_index")
+    arguments.whole(output_index, "output_index")
     return Filing(name, batch_size, first_index, output_index)

@@ -67,6 +67,8 @@ def write(
         recipe = selection.recipe(opened, arguments.paths(plugins), execution.workers)
     report = run(recipe, Output(Path(path), format, layout), execution, progress)
     report_losses(report.tally)
+    if isinstance(data, Dataset):  # Opening it has already told of these.
+        report.tally.add(data.tally)
     return report
 
 
@@ -76,9 +78,11 @@ def split_options(options: Mapping[str, Any]) -> tuple[Execution, WriteOptions]:
     layout = {name: value for name, value in options.items() if name not in running}
     if isinstance(layout.get("names"), str):
         layout["names"] = {"": layout["names"]}
+    for name in layout.keys() & {"shards", "batch_size", "first_index"}:
+        layout[name] = arguments.whole(layout[name], name)
     layout["expect"] = arguments.texts(layout.get("expect"))
     execution = Execution(**{name: options[name] for name in running & options.keys()})
-    arguments.at_least(0, workers=execution.workers)
+    arguments.whole(execution.workers, "workers")
     return execution, WriteOptions(**layout)
 
 
@@ -103,7 +107,7 @@ def _open(data: Any, schema: SchemaArgument | None, path: Path, skipping: bool) 
 
 def sample(kind: str, count: int | None = None, seed: int = 0) -> Dataset:
     """Seeded practice data: ``"classic"``, ``"llnet"`` or ``"sequences"``."""
-    arguments.at_least(0, count=count)
+    arguments.whole(count, "count")
     return Dataset(Sample(kind, count, seed))
 
 

@@ -24,8 +24,8 @@ from tensordb.cli.command import tensordb_command
 def command(**flags: Any) -> None:
     """Convert any format into any other.
 
-    Writes mindrecord, lmdb, lmdb:datum, bin, npy, npz, images, csv, jsonl and parquet. Reads those,
-    other LMDB dialects, tfrecord, mnist and cifar.
+    Writes mindrecord, lmdb, lmdb:datum, bin, npy, npy:folder, npz, images, csv, jsonl and parquet.
+    Reads those, other LMDB dialects, tfrecord, mnist and cifar.
     """
     from tensordb.cli.writing import write
 

@@ -88,10 +88,7 @@ no_checksums = click.option(
     "--no-checksums", is_flag=True, help="Read without checking stored checksums."
 )
 
-reading = together(
-    click.option(
-        "-c", "--columns", multiple=True, metavar="A,B", help="Keep these columns, in this order."
-    ),
+reading_all_columns = together(
     click.option(
         "--rows", metavar="SLICE", help="Row 7, or a slice such as 100:200:2, before any step."
     ),
@@ -130,6 +127,12 @@ reading = together(
     plugins,
     seed,
     workers,
+)
+reading = together(
+    click.option(
+        "-c", "--columns", multiple=True, metavar="A,B", help="Keep these columns, in this order."
+    ),
+    reading_all_columns,
 )
 """Passed on whole to `tensordb.cli.reading`."""
 

@@ -109,7 +109,7 @@ def _thresholds(
     help="How many of the worst rows to show. [default: 5]",
 )
 @filing
-@options.reading
+@options.reading_all_columns
 @options.as_json
 def command(results: Path, **flags: Any) -> None:
     """Score a model's results, which are paired with the truth by their file names.
@@ -134,7 +134,7 @@ def command(results: Path, **flags: Any) -> None:
         flags["column"],
         flags["schema"],
         filing_of(flags),
-        selection_of({**flags, "columns": ()}),
+        selection_of(flags),
         flags["plugins"],
         flags["workers"],
     )
@@ -151,10 +151,6 @@ def command(results: Path, **flags: Any) -> None:
         console.complain(sentence)
     if outcome.missed:
         click.get_current_context().exit(FOUND_FAULT)
-
-
-# Of the reading flags, -c/--columns gives way to --column.
-command.params = [param for param in command.params if param.name != "columns"]
 
 
 def _show(score: Score) -> None:

@@ -35,14 +35,7 @@ class Identity:
 
 
 def identify(recipe: Recipe, format: str, options: WriteOptions) -> Identity:
-    chosen = [
-        format,
-        dataclasses.asdict(options),
-        recipe.source.schema.to_json(),
-        [list(recipe.steps), recipe.columns, recipe.rows, recipe.seed, recipe.skipping],
-        [hashlib.sha256(plugin.read_bytes()).hexdigest() for plugin in recipe.plugins],
-        recipe.source.details().get("dialect"),
-    ]
+    chosen = [format, dataclasses.asdict(options), recipe.derivation()]
     contents, times, newest = hashlib.sha256(b"%d" % len(recipe.source)), hashlib.sha256(), 0
     for number, path in enumerate(recipe.source.anchors()):
         with suppress(OSError):  # A file that is gone is a bad row, for the job to meet.

@@ -22,6 +22,12 @@ def check_replaceable(sink: Sink, overwrite: bool) -> list[Path]:
     """What the output will replace. An empty folder is in nobody's way."""
     existing = sink.existing()
     for path in existing:
+        if os.path.ismount(path) or (path.is_dir() and path.samefile(".")):
+            raise OutputError(
+                "this is a mount point or the current folder, which an output cannot replace",
+                place=path,
+                cure="Name a new folder inside it",
+            )
         if path.is_dir() and not path.is_symlink() and _is_empty(path):
             continue
         if not overwrite:
@@ -30,7 +36,8 @@ def check_replaceable(sink: Sink, overwrite: bool) -> list[Path]:
                 place=path,
                 cure="Add --overwrite to replace it, or choose another output",
             )
-        if not (sink.owns(path) or _is_dataset(path)):
+        is_entry = sink.root_of(sink.path) == sink.path and path.is_file()
+        if not (sink.owns(path) or (not is_entry and _is_dataset(path))):
             raise OutputExistsError(
                 "--overwrite replaces only datasets, and this is, or holds, something else",
                 place=path,

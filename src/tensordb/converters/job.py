@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -26,6 +27,8 @@ class Selection:
     def __post_init__(self) -> None:
         if self.on_error not in ("stop", "skip"):
             raise UsageError(f"on_error cannot be {self.on_error!r}", cure="Use stop or skip")
+        if self.columns is not None and not self.columns:
+            raise UsageError("no column is named", place="-c", cure="Name some, or leave it out")
 
     def recipe(
         self, sources: Sources | Opened, plugins: Sequence[Path] = (), workers: int | None = None
@@ -38,7 +41,10 @@ class Selection:
 
             opened = Opened(Sample.named(sources.patterns, self.seed))
         else:
-            opened = sources.open(skipping=skipping)
+            # A step may need any column, so only without steps is it known which are wanted.
+            opened = sources.open(
+                skipping=skipping, wanted=() if self.steps else self.columns or ()
+            )
         return Recipe(
             opened.source,
             self.steps,
@@ -58,6 +64,11 @@ class Output:
     format: str | None = None
     """As ``--to`` spells it; None to go by the name."""
     options: WriteOptions = field(default_factory=WriteOptions)
+
+
+def place_of_output(path: Path) -> Path:
+    """A path with a name of its own. A link stays, and the output goes where it leads."""
+    return Path(os.path.realpath(path)) if path.is_symlink() or path.name in ("", "..") else path
 
 
 @dataclass(frozen=True)

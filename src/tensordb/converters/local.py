@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import multiprocessing
 from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
@@ -10,7 +9,7 @@ from functools import partial
 from tensordb.converters.meter import Meter
 from tensordb.converters.parts import encode_span, write_part
 from tensordb.converters.plan import Plan
-from tensordb.converters.pool import Pool
+from tensordb.converters.pool import Pool, may_start_workers
 from tensordb.converters.staging import Staging
 from tensordb.core.sink import Part
 from tensordb.steps.flow import Runner
@@ -26,14 +25,13 @@ def write_locally(
             write_part(plan, staging, part, runner, partial(meter.reach, part))
 
     encode = partial(encode_span, plan)
-    may_start_processes = not multiprocessing.current_process().daemon
     if workers == 1:
         write_in_turn(None)
-    elif len(parts) >= workers and may_start_processes:
+    elif len(parts) >= workers and may_start_workers():
         with closing(Pool(partial(write_part, plan, staging), workers)) as pool:
             for _ in pool.map(parts, meter.poll):
                 pass
-    elif plan.recipe.steps and may_start_processes:
+    elif plan.recipe.steps and may_start_workers():
         with closing(Pool(encode, workers)) as pool:
             write_in_turn(pool.map)
     else:

@@ -26,7 +26,7 @@ from tensordb.core.errors import (
 )
 from tensordb.core.sink import WriteOptions
 from tensordb.formats.files import replacing
-from tensordb.formats.opening import Sources
+from tensordb.formats.opening import Sources, inside, seen_from
 from tensordb.formats.table import format_for_output, parse_format
 
 VERSION = 1
@@ -76,23 +76,24 @@ class SavedJob:
         """With `folder`, relative paths are made to count from there."""
 
         def move(path: str) -> str:
-            if folder is None or os.path.isabs(path) or path.startswith("~/"):
-                return path
-            return Path(os.path.relpath(path, folder.resolve())).as_posix()
+            return path if folder is None else seen_from(folder, path)
 
         running = _Running(self.batch_size, self.workers)
         fields = {"version": VERSION} | _given(self.sources.moved(move))
         fields |= {"steps": self.selection.steps, **_given(self.selection), **_given(running)}
         fields["seed"] = self.selection.seed
         if self.output is not None:
-            place = {"path": move(os.fspath(self.output.path)), "to": self.output.format}
+            path = self.output.path
+            if folder is not None and not path.is_absolute():
+                path = Path(os.path.relpath(path, folder.resolve()))
+            place = {"path": path.as_posix(), "to": self.output.format}
             options = _given(dataclasses.replace(self.output.options, batch_size=None))
             fields["output"] = {
                 key: value for key, value in (place | options).items() if value is not None
             }
         return json.dumps(fields, indent=2, ensure_ascii=False) + "\n"
 
-    def save(self, path: Path) -> str:
+    def save(self, path: Path) -> None:
         """Replaces a pipeline file, but nothing else."""
         text = self.to_text(path.parent)
         with guards.writing(path):
@@ -103,7 +104,6 @@ class SavedJob:
             path.parent.mkdir(parents=True, exist_ok=True)
             with replacing(path, path.parent) as draft:
                 draft.write_text(text, encoding="utf-8", errors="backslashreplace")
-        return text
 
     @classmethod
     def load(cls, path: Path) -> SavedJob:
@@ -117,12 +117,8 @@ class SavedJob:
     def from_text(cls, text: str | bytes, folder: str = "") -> SavedJob:
         def move(path: str) -> str:
             # A file that was edited on Windows may have its backslashes.
-            as_given = os.path.exists(os.path.join(folder, path)) or path.startswith("~/")
-            return (
-                path
-                if path.startswith("~/")
-                else os.path.join(folder, path if as_given else path.replace("\\", "/"))
-            )
+            as_given = os.path.exists(os.path.join(folder, path))
+            return inside(folder, path if as_given else path.replace("\\", "/"))
 
         fields = _parse(text)
         known = ["output"]
@@ -131,19 +127,19 @@ class SavedJob:
         _refuse_unknown(fields, known)
         if output is not None:
             with located("output"):
-                output = _output(_checked("output", output, dict[str, Any]), move)
+                output = _output(_checked("output", output, dict[str, Any]), folder)
         return cls(
             sources.moved(move, folder), selection, running.batch_size, running.workers, output
         )
 
 
-def _output(fields: dict[str, Any], move: typing.Callable[[str], str]) -> Output:
+def _output(fields: dict[str, Any], folder: str) -> Output:
     path = _checked("path", fields.pop("path", None), str)
     format = _checked("to", fields.pop("to", None), str | None)
     known = ["path", "to"]
     options = _take(WriteOptions, fields, known)
     _refuse_unknown(fields, known)
-    return Output(Path(move(path)), format, options)
+    return Output(Path(folder, path.replace("\\", "/")), format, options)
 
 
 def _parse(text: str | bytes) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tensordb.converters.fingerprint import Identity, identify
-from tensordb.converters.job import Execution, Output
+from tensordb.converters.job import Execution, Output, place_of_output
 from tensordb.converters.target import Target, check_options
 from tensordb.core.arrays import Indices
 from tensordb.core.errors import SchemaError, UsageError
@@ -59,14 +58,13 @@ class Plan:
 
 def make_plan(recipe: Recipe, output: Output, execution: Execution) -> Plan:
     """Every mistake that can be known before data moves is raised here. No file is touched."""
-    path = output.path
-    if path.name in ("", ".."):
-        path = Path(os.path.abspath(path))
+    path = place_of_output(output.path)
     format, dialect = (
-        parse_format(output.format) if output.format else (format_for_output(path), None)
+        parse_format(output.format) if output.format else (format_for_output(output.path), None)
     )
     options = replace(output.options, dialect=dialect or output.options.dialect)
-    check_options(format.name, format.sink, options)
+    sink = format.sink(options.dialect)
+    check_options(format.name, sink, options)
     flow = recipe.flow()
     require_end(flow.base, "writing")
     if not len(flow.schema):
@@ -81,7 +79,7 @@ def make_plan(recipe: Recipe, output: Output, execution: Execution) -> Plan:
     bucket = recipe.bucket if format.name == "bin" else None
     counted = spread or options.shards is not None or bucket is not None
     identity = identify(recipe, format.name, options)
-    carried = (n for n in format.sink.carries if n in flow.available and n not in flow.columns)
+    carried = (n for n in sink.carries if n in flow.available and n not in flow.columns)
     content = Content(
         flow.schema,
         recipe.counted_flow().length if counted else flow.length,

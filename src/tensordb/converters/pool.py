@@ -25,6 +25,22 @@ START_METHOD = "fork" if sys.platform == "linux" else "spawn"
 _TICK_SECONDS = 0.2
 
 
+class _Unexpected(RuntimeError):
+    """A worker's error, which may not pickle, as text. Only a traceback shows the second part."""
+
+    def __init__(self, summary: str, details: str) -> None:
+        super().__init__(summary, details)
+        self.__cause__ = RuntimeError(details)
+
+    def __str__(self) -> str:
+        return f"{self.args[0]} in a worker"
+
+
+def may_start_workers() -> bool:
+    """A daemon, such as a DataLoader's worker, may have no children."""
+    return not multiprocessing.current_process().daemon
+
+
 class Pool:
     def __init__(self, function: Callable[[Any], Any], workers: int) -> None:
         self._function, self._size = function, workers
@@ -107,8 +123,8 @@ def _serve(function: Callable[[Any], Any], connection: Connection) -> None:
                 outcome = False, function(item)
             except (TensorDBError, OSError, MemoryError) as error:
                 outcome = True, error
-            except Exception:
-                outcome = True, RuntimeError(f"in a worker:\n{traceback.format_exc()}")
+            except Exception as error:
+                outcome = True, _Unexpected(repr(error), traceback.format_exc())
             connection.send(outcome)
 
 

@@ -60,10 +60,11 @@ def finalize(path: Path) -> Report | None:
         if staging.is_publishing:
             staging.finish_publishing()
         elif job is None:
+            staging.remove()
             raise _nothing_staged(path)
         else:
             target = Target.from_json(job["target"])
-            report = publish(target, target.sink(path), staging)
+            report = publish(target, target.sink(staging.path), staging)
             report.seconds = time.perf_counter() - began
         staging.remove()
     return report

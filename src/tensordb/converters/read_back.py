@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import warnings
-from itertools import starmap
-from typing import Any
 
 import numpy as np
 
 from tensordb.converters.plan import Plan
 from tensordb.converters.staging import Staging
-from tensordb.core.arrays import Array, raw_bytes
+from tensordb.core.arrays import Array
 from tensordb.core.batch import Batch
+from tensordb.core.equality import same
 from tensordb.core.errors import OutputError
-from tensordb.core.ragged import Ragged
 from tensordb.core.source import ReadOptions, Source
 from tensordb.formats.discovery import Finder
 
@@ -60,35 +58,9 @@ def _is_kept(plan: Plan, rows: Array, written: int) -> Array:
 def _compare(plan: Plan, source: Batch, written: Batch) -> None:
     for column, found in zip(source.schema, written.columns.values(), strict=True):
         expected = source.columns[column.name]
-        if not _same(expected, found):
-            index = next(i for i in range(len(source)) if not _same(expected[i], found[i]))
+        if not same(expected, found):
+            index = next(i for i in range(len(source)) if not same(expected[i], found[i]))
             raise _mismatch(plan, f"{source.place_of(index)}, {column.place} differs")
-
-
-def _same(expected: Any, found: Any) -> bool:
-    """For whole columns and for single values alike."""
-    if expected is None or found is None or isinstance(expected, str | bytes):
-        return type(expected) is type(found) and expected == found
-    if isinstance(expected, Batch):
-        pairs = ((values, found.columns.get(name)) for name, values in expected.columns.items())
-        return len(expected) == len(found) and (not len(found) or all(starmap(_same, pairs)))
-    if isinstance(expected, Ragged) and isinstance(found, Ragged):
-        return _same(expected.shapes, found.shapes) and _same(expected.values, found.values)
-    if any(isinstance(side, Ragged) or side.dtype == object for side in (expected, found)):
-        return len(expected) == len(found) and all(map(_same, expected, found))
-    return _same_numbers(np.asarray(expected), np.asarray(found))
-
-
-def _same_numbers(expected: Array, found: Array) -> bool:
-    """A format may have widened the dtype, and text formats spell every NaN alike."""
-    with np.errstate(all="ignore"):
-        widened = expected.astype(found.dtype, copy=False)
-    if widened.shape != found.shape:
-        return False
-    if np.array_equal(raw_bytes(widened), raw_bytes(found)):
-        return True
-    equal = (widened == found) & (np.signbit(widened) == np.signbit(found))
-    return bool((equal | (np.isnan(widened) & np.isnan(found))).all())
 
 
 def _mismatch(plan: Plan, what: str) -> OutputError:

@@ -104,5 +104,8 @@ class Sample(Source):
             columns
         )
 
+    def derivation(self) -> Any:
+        return self._random.seed
+
     def files(self) -> Iterator[Path]:
         return iter(())

@@ -22,6 +22,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from tensordb.converters.job import place_of_output
 from tensordb.core.errors import OutputError
 from tensordb.core.sink import Stage
 from tensordb.formats.discovery import STAGE_SUFFIX
@@ -43,6 +44,7 @@ class Staging:
     @classmethod
     def left_at(cls, path: Path) -> Staging | None:
         """The staging of an unfinished output, whatever its format."""
+        path = place_of_output(path)
         found = (cls(path, root) for root in (path, path.parent))
         return next((staging for staging in found if staging.home.is_dir()), None)
 

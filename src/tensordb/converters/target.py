@@ -29,7 +29,8 @@ class Target:
             from tensordb.formats.bin.buckets import BucketSink
 
             return BucketSink(path, self.content, self.options, self.buckets)
-        return parse_format(self.format)[0].sink(path, self.content, self.options)
+        sink = parse_format(self.format)[0].sink(self.options.dialect)
+        return sink(path, self.content, self.options)
 
     def to_json(self) -> dict[str, Any]:
         content = self.content

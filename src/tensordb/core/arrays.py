@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import Any
@@ -60,13 +61,17 @@ def raw_bytes(array: Array) -> Array:
     return little.reshape(-1).view(np.uint8)
 
 
+def digest(array: Array) -> str:
+    return hashlib.sha256(raw_bytes(array).data).hexdigest()
+
+
 def to_numpy(value: Any) -> Array:
     """An array in native byte order, from NumPy, torch, JAX, MindSpore or nested lists."""
     if hasattr(value, "detach") and hasattr(value, "cpu") and not hasattr(value, "asnumpy"):
         value = value.detach().cpu()
     try:
         array = np.asarray(value)
-    except TypeError as error:
+    except (TypeError, RuntimeError) as error:
         raise RecordError(
             f"NumPy cannot hold this value ({error})", cure="Convert it first, as to float32"
         ) from error

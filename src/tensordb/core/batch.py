@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, overload
 
 import numpy as np
 
 from tensordb.core import frameworks
 from tensordb.core.arrays import Array
-from tensordb.core.errors import SchemaError, located
+from tensordb.core.equality import same
+from tensordb.core.errors import SchemaError, TensorDBError, located
 from tensordb.core.inference import flatten, infer_column, infer_schema
 from tensordb.core.rows import Record, Row, nest
 from tensordb.core.schema import Column, Schema
@@ -192,6 +194,13 @@ class Batch:
 
     def __len__(self) -> int:
         return self._length
+
+    def __eq__(self, other: object) -> bool:
+        """The same schema and values as another batch, or the same values as a list of rows."""
+        if isinstance(other, list):
+            with suppress(TensorDBError, AttributeError):
+                other = Batch.from_rows(other, self.schema)
+        return isinstance(other, Batch) and self.schema == other.schema and same(self, other)
 
     def __iter__(self) -> Iterator[Row]:
         return (Row(self, index) for index in range(self._length))

@@ -27,6 +27,19 @@ RECORDS = "records"
 VARIES = -1
 
 _LAYOUT = re.compile(r"\s*(\w+)\s*(?:[\[(]([^\])]*)[\])])?\s*(\?)?\s*")
+_NESTED = re.compile(rf"(.+?)={RECORDS}\((.*)\)(\?)?", re.DOTALL)
+
+
+def _split_columns(text: str) -> Iterator[str]:
+    """At the commas that are outside all brackets."""
+    start = depth = 0
+    for at, char in enumerate(f"{text}," if text else ""):
+        depth += (char in "([") - (char in ")]")
+        if char == "," and not depth:
+            yield text[start:at]
+            start = at + 1
+    if depth:
+        yield text[start:]
 
 
 @dataclass(frozen=True)
@@ -66,6 +79,10 @@ class Column:
     @classmethod
     def parse(cls, text: str) -> Column:
         """Read ``NAME=DTYPE`` or ``NAME=DTYPE[SHAPE]``; a final ``?`` makes it optional."""
+        if nested := _NESTED.fullmatch(text):
+            limits.NESTING.check(text.count(f"={RECORDS}("))
+            fields = Schema(_split_columns(nested[2]))
+            return cls(nested[1].strip(), RECORDS, (), bool(nested[3]), fields)
         name, _, layout = text.rpartition("=")
         match = _LAYOUT.fullmatch(layout)
         sizes = (match[2] or "").strip().removesuffix(",").split(",") if match else []

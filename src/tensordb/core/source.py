@@ -29,6 +29,8 @@ class ReadOptions:
     checksums: bool = True
     only_shards: bool = False
     engine: str = "native"
+    wanted: tuple[str, ...] = ()
+    """The only columns that will be read, if that is known. A format may leave the others out."""
 
 
 class Source(ABC):
@@ -72,6 +74,10 @@ class Source(ABC):
     def anchors(self) -> Iterator[Path]:
         """The files that show whether the data has changed; a manifest may stand for the rest."""
         return self.files()
+
+    def derivation(self) -> Any:
+        """JSON values that tell these rows from other rows that the same files could give."""
+        return None
 
     def siblings(self) -> list[Path]:
         """Files that are named as if they were of the same set, whether or not they are."""
@@ -118,6 +124,9 @@ class View(Source):
 
     def anchors(self) -> Iterator[Path]:
         return chain.from_iterable(source.anchors() for source in self.inner)
+
+    def derivation(self) -> Any:
+        return [source.derivation() for source in self.inner]
 
     def usage(self) -> tuple[int, int]:
         counts, sizes = zip(*(source.usage() for source in self.inner), strict=True)

@@ -111,9 +111,19 @@ def to_elements(column: Column, value: Any) -> Array:
         array = to_numpy(value)
     except (ValueError, TypeError):
         raise _misfit(column, "lists of uneven length or mixed content") from None
+    loose = not hasattr(value, "dtype")
+    if (
+        loose
+        and array.ndim
+        and array.dtype.kind == "f"
+        and (np.abs(array) >= np.float64(2**53)).any()
+    ):
+        # NumPy has made floats of any integers in the list, and may have rounded them.
+        for item in np.array(value, dtype=object).flat:
+            if column.numpy.kind == "f" and isinstance(item, int) and float(item) != item:
+                raise _misfit(column, f"the value {item}")
     if array.dtype == column.numpy:
         return array
-    loose = not hasattr(value, "dtype")
     if loose and column.numpy.kind in "iu" and array.dtype.kind in "fO":
         # NumPy turns a list that mixes huge and small integers into floats.
         array = np.array(value, dtype=object)

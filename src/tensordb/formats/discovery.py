@@ -59,18 +59,23 @@ class Finder:
 
     def open(self, pattern: str) -> list[Source]:
         """The datasets that `pattern` names, less the sets that were opened before."""
-        paths = _expand(pattern)
         with reading(pattern):
-            files = [path for path in paths if path.is_file()] if len(paths) > 1 else []
-            entry = self._format or _commonest_format(files)
-            if files and entry is not None and hasattr(entry.module, "open_files"):
-                return [entry.module.open_files(files, self._options)]
-            return list(self._open_each(paths))
+            paths = _expand(pattern)
+            together = self.open_together([path for path in paths if path.is_file()])
+            return list(self._open_each(paths)) if together is None else [together]
+
+    def open_together(self, files: Sequence[Path]) -> Source | None:
+        """Several files as one source, if their format has one row a file."""
+        entry = (self._format or _commonest_format(files)) if len(files) > 1 else None
+        if entry is None or not hasattr(entry.module, "open_files"):
+            return None
+        source: Source = entry.module.open_files(files, self._options)
+        return source
 
     def mention_unread_siblings(self) -> None:
         """Call this last: a later pattern may yet name them."""
         for (folder, stem), source in () if self._options.only_shards else self._sets.items():
-            unread = [p.name for p in source.siblings() if os.path.abspath(p) not in self._claimed]
+            unread = [p.name for p in source.siblings() if os.path.realpath(p) not in self._claimed]
             if unread:
                 notify(
                     f"{source.path}: its set does not list {listed(unread, 5)}. "
@@ -79,7 +84,7 @@ class Finder:
 
     def _open_each(self, paths: Sequence[Path]) -> Iterator[Source]:
         for path in paths:
-            if os.path.abspath(path) in self._claimed:
+            if os.path.realpath(path) in self._claimed:
                 continue
             probe = _probe(path)
             entry = self._choose(probe)
@@ -88,7 +93,7 @@ class Finder:
                 continue
             source = entry.module.open_source(path, self._options)
             if entry.in_sets:
-                self._claimed.update(map(os.path.abspath, source.files()))
+                self._claimed.update(map(os.path.realpath, source.files()))
                 self._sets.setdefault((path.parent, path.name.rstrip(string.digits)), source)
             yield source
 
@@ -111,14 +116,14 @@ class Finder:
         found: list[Path] = []
         claimed: set[str] = set()
         for member in _members(folder):
-            entry = None if os.path.abspath(member.path) in claimed else detect_format(member)
+            entry = None if os.path.realpath(member.path) in claimed else detect_format(member)
             if entry is None or self._format not in (None, entry):
                 continue
             found.append(member.path)
             if entry.in_sets:
                 whole_set = dataclasses.replace(self._options, only_shards=False)
                 files = entry.module.open_source(member.path, whole_set).files()
-                claimed.update(map(os.path.abspath, files))
+                claimed.update(map(os.path.realpath, files))
         if len(found) > 1:
             raise UnsupportedError(
                 f"the folder holds several datasets: {listed(path.name for path in found)}",
@@ -165,7 +170,7 @@ def _expand(pattern: str) -> list[Path]:
         is_index = path.suffix == ".db" and is_companion(path)
         return [path.with_suffix("") if is_index else path]
     if not glob.has_magic(pattern):
-        raise _missing(path, pattern)
+        return [_first_shard(path, pattern)]
     matches = [
         Path(match) for match in sorted(glob.glob(str(path), recursive=True), key=natural_order)
     ]
@@ -178,6 +183,16 @@ def _expand(pattern: str) -> list[Path]:
             "no file matches this pattern", place=pattern, cure="Check it, and the current folder"
         )
     return paths
+
+
+def _first_shard(path: Path, pattern: str) -> Path:
+    """A MindRecord set also goes by the name that it was written under, which no file has."""
+    mindrecord = parse_format("mindrecord")[0].module
+    for digits in range(1, 6):
+        shard = Path(f"{path}{'0' * digits}")
+        if os.path.isfile(shard) and mindrecord.detect(Probe(shard)):
+            return shard
+    raise _missing(path, pattern)
 
 
 def _missing(path: Path, pattern: str) -> MissingError:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import zip_longest
+from typing import Any
 
 import numpy as np
 
-from tensordb.core.arrays import Indices, offsets_of, segments
+from tensordb.core.arrays import Indices, digest, offsets_of, segments
 from tensordb.core.batch import Batch, unequal_lengths
 from tensordb.core.errors import RecordError, SchemaError, UsageError
 from tensordb.core.schema import VARIES, Column, Schema
@@ -15,6 +16,7 @@ from tensordb.core.source import Source, View, in_row_order
 from tensordb.core.text import counted, listed
 from tensordb.formats.conform import conform
 from tensordb.formats.naming import stem_of
+from tensordb.formats.table import FORMATS
 from tensordb.formats.views import Renamed, read_in_runs
 
 _NO_PARTNER = -1
@@ -50,6 +52,8 @@ class EndToEnd(View):
 
 def end_to_end(sources: Sequence[Source], by_position: bool = False) -> Source:
     """Match columns by name or in order. Where one source varies or is optional, all become so."""
+    # A file with no rows may have had nothing to name its columns by.
+    sources = [source for source in sources if len(source) or len(source.schema)] or sources[:1]
     first = sources[0]
     if len(sources) == 1:
         return first
@@ -64,6 +68,37 @@ def end_to_end(sources: Sequence[Source], by_position: bool = False) -> Source:
         schema = Schema(filter(None, widened))
         aligned.append(source)
     return EndToEnd([conform(source, schema) for source in aligned])
+
+
+def common_guesses(sources: Sequence[Source]) -> list[Column]:
+    """For each column that files have guessed differently, the guess over all their rows."""
+    guessing = {entry.name for entry in FORMATS if entry.guesses}
+    if len(sources) < 2 or not {source.format for source in sources} <= guessing:
+        return []
+    settled = []
+    for name in sources[0].schema.names:
+        guesses = {source.schema[name] for source in sources if name in source.schema}
+        if len(guesses) > 1 and not any(column.fields for column in guesses):
+            informed = [s.schema[name] for s in sources if _has_a_value(s, name)] or guesses
+            dtypes, shapes = {c.dtype for c in informed}, {c.shape for c in informed}
+            dtype = "float64" if dtypes == {"int64", "float64"} else "string"
+            shape = [a[0] if len(set(a)) == 1 else VARIES for a in zip_longest(*shapes)]
+            optional = any(column.optional for column in guesses)
+            if len(dtypes) == 1 or dtype == "float64" or "string" in dtypes:
+                settled.append(
+                    Column(name, dtype if len(dtypes) > 1 else min(dtypes), tuple(shape), optional)
+                )
+    return settled
+
+
+def _has_a_value(source: Source, name: str) -> bool:
+    """A guess from nothing but missing values says nothing."""
+    if name not in source.schema or not source.schema[name].optional:
+        return name in source.schema and len(source) > 0
+    try:
+        return any(v is not None for batch in read_in_runs(source, [name]) for v in batch[name])
+    except RecordError:
+        return True
 
 
 def _widen(one: Column, other: Column | None) -> Column | None:
@@ -86,7 +121,7 @@ def _disagreement(first: Source, other: Source) -> SchemaError:
     table = "\n".join(f"  {a:{width}}   {b}" for a, b in zip_longest(left, right, fillvalue=""))
     return SchemaError(
         f"the sources' columns disagree:\n{table}\n"
-        "Use --by-position if only the names differ, or --schema with -1 for an axis that varies. "
+        "Use --by-position if only the names differ, or --schema to declare one layout for all. "
         "To put sources side by side, write NAME=PATH."
     )
 
@@ -125,6 +160,9 @@ class SideBySide(View):
             return " and ".join(source.locate(row) for source in self.inner)
         sides = zip(self.inner, self._pairing, strict=True)
         return " and ".join(s.locate(int(rows[row])) for s, rows in sides if rows[row] >= 0)
+
+    def derivation(self) -> Any:
+        return [*map(digest, self._pairing or ()), *super().derivation()]
 
     def lone_row(self, row: int, lacking: Source) -> RecordError:
         return RecordError(

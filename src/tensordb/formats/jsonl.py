@@ -9,7 +9,7 @@ from typing import Any
 from tensordb.codecs.json_columns import RecordGuess, batch_from_json, flat_record, parse_json
 from tensordb.codecs.json_values import json_rows, json_text
 from tensordb.core.batch import Batch
-from tensordb.core.errors import FormatError, RecordError, TensorDBError, UsageError, located
+from tensordb.core.errors import FormatError, RecordError, TensorDBError, located
 from tensordb.core.schema import Schema
 from tensordb.core.source import ReadOptions
 from tensordb.formats.probe import Probe
@@ -41,8 +41,6 @@ class JsonLinesSource(TextSource):
     format = "jsonl"
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
-        if options.dialect:
-            raise UsageError("jsonl has no dialects", place="--from", cure="Write --from jsonl")
         self.path = path
         self._as_text = [c.name for c in options.schema if c.dtype == "string" and not c.shape]
         guessed = self._survey()

@@ -11,6 +11,7 @@ from typing import IO, TYPE_CHECKING
 
 from tensordb.codecs import npy
 from tensordb.core import limits
+from tensordb.core.batch import unequal_lengths
 from tensordb.core.errors import FormatError, SchemaError, TensorDBError, UnsupportedError, located
 from tensordb.core.sink import Content, Progress, Stage, WriteOptions
 from tensordb.core.source import ReadOptions, Source
@@ -39,11 +40,18 @@ def detect(probe: Probe) -> bool:
 def open_source(path: Path, options: ReadOptions) -> Source:
     with _archive(path) as archive:
         members = [info for info in archive.infolist() if info.filename.endswith(".npy")]
+        wanted = [info for info in members if info.filename[:-4] in options.wanted]
+        if wanted and len(wanted) == len(options.wanted):
+            members = wanted  # The others may be of another length, or no columns at all.
         arrays = [_open_member(path, archive, info) for info in members]
     if not arrays:
         raise UnsupportedError(
             "the archive holds no array", place=path, cure="Save it with np.savez"
         )
+    if len(set(map(len, arrays))) > 1:
+        error = unequal_lengths({array.schema.names[0]: len(array) for array in arrays})
+        error.cure = f"Choose some of one length, with -c or as NAME={path}::ARRAY"
+        raise error.at(path)
     return NpzSource(arrays)
 
 

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import dataclasses
+import glob
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from functools import partial
+from itertools import accumulate, pairwise
+from pathlib import Path
 from typing import NamedTuple
 
-from tensordb.core.errors import SchemaError, UsageError, located
-from tensordb.core.schema import Column, Schema
+from tensordb.core.errors import SchemaError, UsageError, located, notify, reading
+from tensordb.core.schema import Schema
 from tensordb.core.source import ReadOptions, Source
+from tensordb.core.text import natural_order
 from tensordb.formats.conform import conform
 from tensordb.formats.discovery import Finder
-from tensordb.formats.joins import SideBySide, end_to_end, pair_by_key
+from tensordb.formats.joins import SideBySide, common_guesses, end_to_end, pair_by_key
 from tensordb.formats.views import Renamed, WithFiles, keyed_by_column
 
 
@@ -72,27 +76,26 @@ class Sources:
 
     def absolute(self) -> Sources:
         """The same sources from any current folder."""
-        here = os.getcwd()
-        return self.moved(lambda path: path if path.startswith("~/") else os.path.join(here, path))
+        return self.moved(partial(inside, os.getcwd()))
 
-    def open(self, *, skipping: bool = False) -> Opened:
-        """With `skipping`, a row without a partner is a bad row rather than an error now."""
+    def open(self, *, skipping: bool = False, wanted: tuple[str, ...] = ()) -> Opened:
+        """With `skipping`, a row without a partner is a bad row rather than an error now.
+
+        `wanted` are the only columns that will be read, if that is known.
+        """
         self._check()
         declared = Schema(self.schema)
         arguments = [Argument.parse(text) for text in self.patterns]
-        if self.join == "key" or any(argument.name for argument in arguments):
+        if self.join == "key":
             sides = [self._open_side(argument, declared) for argument in arguments]
-            if self.join == "key":
-                opened = Opened(pair_by_key(sides, self.key_replace, skipping))
-            else:
-                opened = Opened(SideBySide(sides) if len(sides) > 1 else sides[0])
+            opened = Opened(pair_by_key(sides, self.key_replace, skipping))
+        elif any(argument.name for argument in arguments):
+            sides = [self._open_side(argument, declared) for argument in arguments]
+            opened = Opened(SideBySide(sides) if len(sides) > 1 else sides[0])
         else:
-            finder = self._finder(declared)
-            groups = [self._open_group(finder, arg.pattern, declared) for arg in arguments]
-            finder.mention_unread_siblings()
-            starts = accumulate((sum(map(len, group)) for group in groups[:-1]), initial=0)
-            sources = [source for group in groups for source in group]
-            opened = Opened(end_to_end(sources, self.by_position), tuple(starts))
+            _mention_odd_order(self.patterns)
+            hint = () if self.by_position or len(declared) else wanted
+            opened = self._open_end_to_end(self.patterns, declared, declared, hint)
         for flag, names in (("--schema", declared.names), ("--files", self.files)):
             with located(flag):
                 opened.source.schema.select(names)
@@ -112,33 +115,75 @@ class Sources:
         if self.key_replace and self.join != "key":
             raise UsageError("it only serves --join key", place="--key-replace", cure="Add that")
 
-    def _finder(self, declared: Schema) -> Finder:
-        options = ReadOptions(None, declared, self.checksums, self.only_shards, self.engine)
-        return Finder(self.format, options)
+    def _open_end_to_end(
+        self, patterns: Sequence[str], told: Schema, declared: Schema, wanted: tuple[str, ...]
+    ) -> Opened:
+        """Formats are `told` a schema, and their sources are then held to the `declared` one."""
+        options = ReadOptions(None, told, self.checksums, self.only_shards, self.engine, wanted)
+        finder = Finder(self.format, options)
+        # A glob that the shell has expanded should give what the quoted one does.
+        with reading(patterns[0]):
+            files = list(map(Path, patterns)) if all(map(os.path.isfile, patterns)) else []
+            together = finder.open_together(files)
+        if together is not None and len(together) == len(files):
+            return Opened(self._prepared(together, declared), tuple(range(len(files))))
+        groups = [finder.open(pattern) for pattern in patterns]
+        found = [source for group in groups for source in group]
+        if settled := [column for column in common_guesses(found) if column.name not in told]:
+            told, declared = Schema([*told, *settled]), Schema([*declared, *settled])
+            return self._open_end_to_end(patterns, told, declared, wanted)
+        finder.mention_unread_siblings()
+        starts = accumulate((sum(map(len, group)) for group in groups[:-1]), initial=0)
+        sources = [self._prepared(source, declared) for source in found]
+        return Opened(end_to_end(sources, self.by_position), tuple(starts))
 
-    def _open_group(self, finder: Finder, pattern: str, declared: Schema) -> list[Source]:
-        sources = []
-        for source in finder.open(pattern):
-            source = keyed_by_column(source)
-            if linked := [name for name in self.files if name in source.schema]:
-                source = WithFiles(source, linked)
-            sources.append(conform(source, declared))
-        return sources
+    def _prepared(self, source: Source, declared: Schema) -> Source:
+        source = keyed_by_column(source)
+        if linked := [name for name in self.files if name in source.schema]:
+            source = WithFiles(source, linked)
+        return conform(source, declared)
 
     def _open_side(self, argument: Argument, declared: Schema) -> Source:
-        wanted: Column | None = declared.get(argument.name or "")
-        if argument.name:
-            inner = [wanted.replace(name=argument.column or wanted.name)] if wanted else []
-            finder, early = self._finder(Schema(inner)), Schema()
-        else:
-            finder, early = self._finder(declared), declared
-        source = end_to_end(self._open_group(finder, argument.pattern, early), self.by_position)
-        finder.mention_unread_siblings()
         if not argument.name:
-            return source
+            return self._open_end_to_end([argument.pattern], declared, declared, ()).source
+        own = declared.get(argument.name)
+        told = Schema([own.replace(name=argument.column or own.name)] if own else [])
+        wanted = (argument.column,) if argument.column else ()
+        source = self._open_end_to_end([argument.pattern], told, Schema(), wanted).source
         with located(argument.pattern):
             column = source.schema[argument.column or _main_column(source, argument)].name
         return conform(Renamed(source, {argument.name: column}), declared)
+
+
+def inside(folder: str, pattern: str) -> str:
+    """A path or glob that counted from `folder`, whose own name must not be taken for a glob."""
+    if pattern.startswith("~/"):
+        return pattern
+    literal = os.path.join(folder, pattern)
+    is_glob = glob.has_magic(pattern) and not os.path.exists(literal)
+    return os.path.join(glob.escape(folder), pattern) if is_glob else literal
+
+
+def seen_from(folder: Path, pattern: str) -> str:
+    """The inverse of `inside`. An absolute path stays one."""
+    if os.path.isabs(pattern) or pattern.startswith("~/"):
+        return pattern
+    parts = Path(pattern).parts
+    magic = [at for at, part in enumerate(parts) if glob.has_magic(part)]
+    plain = magic[0] if magic and not os.path.exists(pattern) else len(parts)
+    start = os.path.relpath(Path(*parts[:plain]), folder.resolve())
+    return Path(glob.escape(start) if parts[plain:] else start, *parts[plain:]).as_posix()
+
+
+def _mention_odd_order(patterns: Sequence[str]) -> None:
+    """Sources are read as given, and a shell gives 10 before 2."""
+    if len(patterns) > 2 and list(patterns) == sorted(patterns):
+        for first, second in pairwise(patterns):
+            if natural_order(first) > natural_order(second):
+                notify(
+                    f"reading {first} before {second}, as given; a quoted glob sorts 2 before 10"
+                )
+                return
 
 
 def _main_column(source: Source, argument: Argument) -> str:

@@ -9,7 +9,7 @@ A format's module is imported on first use, keeps heavy imports inside its funct
 ``open_files(paths, options) -> Source``
     Where a file is one row: all the files that a glob matched, as one source.
 ``SINK``
-    Its `Sink` class, if it can be written.
+    Its `Sink` class, if it can be written. ``DIALECT_SINKS`` may name others by dialect.
 ``belongs(name) -> bool``
     For a format that is a folder: whether a file of this name is part of such a dataset.
     ``--overwrite`` refuses a folder that holds any other.
@@ -33,14 +33,17 @@ class Format:
     """Endings of an output's name that ask for this format."""
     in_sets: bool = False
     """Whether any one file stands for a set of them, which then counts once."""
+    dialects: bool = False
+    guesses: bool = False
+    """Whether its schema is guessed from the values, so that files of one dataset may differ."""
 
     @property
     def module(self) -> ModuleType:
         return importlib.import_module(f"tensordb.formats.{self.name}")
 
-    @property
-    def sink(self) -> type[Sink]:
-        sink: type[Sink] | None = getattr(self.module, "SINK", None)
+    def sink(self, dialect: str | None) -> type[Sink]:
+        usual = getattr(self.module, "SINK", None)
+        sink: type[Sink] | None = getattr(self.module, "DIALECT_SINKS", {}).get(dialect, usual)
         if sink is None:
             writable = [entry.name for entry in FORMATS if hasattr(entry.module, "SINK")]
             raise UsageError(
@@ -51,18 +54,18 @@ class Format:
 
 # In the order of detection: those with a firm signature first.
 FORMATS = (
-    Format("lmdb", (".lmdb", "_lmdb", "-lmdb", ".mdb")),
+    Format("lmdb", (".lmdb", "_lmdb", "-lmdb", ".mdb"), dialects=True),
     Format("mindrecord", (".mindrecord", ".mindrecords", ".mr"), in_sets=True),
-    Format("npy", (".npy",)),
+    Format("npy", (".npy",), dialects=True),
     Format("npz", (".npz",)),
     Format("parquet", (".parquet", ".pq")),
-    Format("tfrecord", (".tfrecord", ".tfrecords")),
+    Format("tfrecord", (".tfrecord", ".tfrecords"), guesses=True),
     Format("mnist", in_sets=True),
-    Format("cifar"),
+    Format("cifar", dialects=True),
     Format("bin"),
     Format("images"),
-    Format("jsonl", (".jsonl", ".ndjson")),
-    Format("csv", (".csv", ".tsv")),
+    Format("jsonl", (".jsonl", ".ndjson"), guesses=True),
+    Format("csv", (".csv", ".tsv"), dialects=True, guesses=True),
 )
 
 _ALIASES = {"tsv": "csv:tsv"}
@@ -74,6 +77,8 @@ def parse_format(text: str) -> tuple[Format, str | None]:
     name, _, dialect = _ALIASES.get(spelled, spelled).partition(":")
     for entry in FORMATS:
         if entry.name == name:
+            if dialect and not entry.dialects:
+                raise UsageError(f"{name} has no dialects", cure=f"Leave out ':{dialect}'")
             return entry, dialect or None
     names = [entry.name for entry in FORMATS]
     raise UsageError(

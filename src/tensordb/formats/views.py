@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -31,6 +32,9 @@ class Renamed(View):
         self._old_names = old_names
         self.schema = Schema(source.schema[old].replace(name=new) for new, old in old_names.items())
         self.hidden = Schema()
+
+    def derivation(self) -> Any:
+        return [dict(self._old_names), *super().derivation()]
 
     def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
         batch = self.inner[0].read(rows, [self._old_names[name] for name in columns])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import multiprocessing
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
@@ -14,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensordb.converters.job import Selection
-from tensordb.converters.pool import Pool
+from tensordb.converters.pool import Pool, may_start_workers
 from tensordb.core.arrays import Array
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, SchemaError, UsageError, did_you_mean
@@ -109,8 +108,7 @@ def score(
         measure = _Measurer(recipe, texts)
         runner: Runner = partial(map, measure)
         spread = recipe.threads > 1 and not flow.base.sequential
-        may_start_processes = not multiprocessing.current_process().daemon
-        if spread and may_start_processes and len(flow.base) >= _ROWS_WORTH_WORKERS:
+        if spread and may_start_workers() and len(flow.base) >= _ROWS_WORTH_WORKERS:
             runner = stack.enter_context(closing(Pool(measure, recipe.threads))).map
         for chunk in flow.chunks(range(len(flow.base)), runner):
             rows += chunk.rows

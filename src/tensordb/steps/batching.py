@@ -112,7 +112,7 @@ class Batcher:
 
     def _padded(self, batch: Batch) -> Iterator[str]:
         """The columns that a bucket has given one shape, so that they are plain arrays."""
-        for column in self._bucket.padded if self._bucket else ():
-            values = batch.columns.get(column.name)
-            if isinstance(values, Ragged) and values.uniform:
+        for column in batch.schema if self._bucket else ():
+            values = batch.columns[column.name]
+            if column.numeric and isinstance(values, Ragged) and values.uniform:
                 yield column.name

@@ -51,8 +51,8 @@ class Bucket(Transform):
         self.length = Column(f"{measured.name}_length", "int32")
         self.dropped_as = f"longer than {bounds[-1]} in {measured.name!r}"
         self._measured = measured
-        self.padded = [c for c in context.schema if c.varies and c.numeric and not c.optional]
-        self._fill = {column.name: to_elements(column, pad) for column in self.padded}
+        self._padded = [c for c in context.schema if c.varies and c.numeric and not c.optional]
+        self._fill = {column.name: to_elements(column, pad) for column in self._padded}
         self.schema = context.schema.with_column(self.length)
 
     def buckets_of(self, batch: Batch) -> Array:
@@ -67,7 +67,7 @@ class Bucket(Transform):
         batch = batch.with_column(self.length, lengths.astype(np.int32))
         batch = batch.take(lengths <= self.bounds[-1])
         targets = np.array(self.bounds)[self.buckets_of(batch)]
-        for column in self.padded:
+        for column in self._padded:
             if column.name in batch.columns and len(batch):
                 batch = batch.with_column(column, self._pad(column, batch[column.name], targets))
         return batch

@@ -96,21 +96,42 @@ def split(
     if by is not None and (context.schema[by].shape or context.schema[by].fields):
         raise UsageError(f"{context.schema[by]} has no classes", cure="Use one value a row")
 
-    def reorder(source: Source, epoch: int) -> Source:
+    return _Split(context.seed, part == "val", fraction, by)
+
+
+@dataclass(frozen=True)
+class _Split(Reorder):
+    seed: int
+    keeps_held_out: bool
+    fraction: float
+    by: str | None
+
+    def __call__(self, upstream: Upstream, epoch: int) -> Source:
+        source = upstream(epoch)
         require_end(source, "split")
+        draws, classes = self._survey(source, self.by)
+        distinct = np.unique(draws)
+        first = np.sort(self._survey(upstream(0), None)[0]) if epoch else distinct
+        if len(distinct) < len(draws) or not np.array_equal(distinct, first):
+            raise UsageError(
+                "split needs the same rows in every epoch, once each, or its sides would overlap",
+                cure="Put split before repeat, and before steps that choose rows at random",
+            )
+        held_out = _hold_out(draws, classes, self.fraction)
+        return pick(source, np.flatnonzero(held_out == self.keeps_held_out))
+
+    def _survey(self, source: Source, by: str | None) -> tuple[Array, Array]:
+        """Each row's random draw, and the number of its class."""
         draws, classes = np.empty(len(source), np.uint64), np.zeros(len(source), np.int64)
         numbers: dict[str, int] = {}
         for span, batch in _runs(source, [by] if by else []):
             assert batch.origin is not None
             # Not the epoch, the position or the step's number: both sides must always agree.
-            draws[span] = fold(context.seed, batch.origin["row"], batch.origin["piece"])
+            draws[span] = fold(self.seed, batch.origin["row"], batch.origin["piece"])
             if by:
                 labels = map(repr, batch.columns[by].tolist())
                 classes[span] = [numbers.setdefault(label, len(numbers)) for label in labels]
-        held_out = _hold_out(draws, classes, fraction)
-        return pick(source, np.flatnonzero(held_out == (part == "val")))
-
-    return _Within(reorder)
+        return draws, classes
 
 
 def _hold_out(draws: Array, classes: Array, fraction: float) -> Array:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tensordb.core.arrays import Indices
+from tensordb.core.arrays import Indices, digest
 from tensordb.core.batch import ORIGIN, Batch
 from tensordb.core.errors import UsageError
 from tensordb.core.source import Source, View
@@ -49,9 +49,14 @@ class Stamped(View):
 class Mapped(View):
     """`length` rows of a source, found by a function of their numbers."""
 
-    def __init__(self, source: Source, length: int, find: Callable[[Indices], Indices]) -> None:
+    def __init__(
+        self, source: Source, length: int, find: Callable[[Indices], Indices], spelled: str = ""
+    ) -> None:
         super().__init__(source)
-        self._length, self._find = length, find
+        self._length, self._find, self._spelled = length, find, spelled
+
+    def derivation(self) -> Any:
+        return [self._spelled, *super().derivation()]
 
     def __len__(self) -> int:
         return self._length
@@ -76,9 +81,11 @@ class _Stride:
 
 def pick(source: Source, rows: slice | Indices) -> Source:
     if not isinstance(rows, slice):
-        return Mapped(source, len(rows), rows.take)
+        return Mapped(source, len(rows), rows.take, digest(rows))
     picked = range(len(source))[rows]
-    return source if picked == range(len(source)) else Mapped(source, len(picked), _Stride(picked))
+    if picked == range(len(source)):
+        return source
+    return Mapped(source, len(picked), _Stride(picked), repr(picked))
 
 
 def parse_rows(text: str) -> int | slice:

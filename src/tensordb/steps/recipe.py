@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tensordb.core.batch import Batch
-from tensordb.core.errors import UsageError
+from tensordb.core.errors import RecordError, StepError, UsageError
 from tensordb.core.schema import Schema
 from tensordb.core.source import Source
 from tensordb.steps.base import Context, Reorder, Transform
@@ -22,13 +24,14 @@ if TYPE_CHECKING:
     from tensordb.steps.buckets import Bucket
 
 _REMEMBERED_COUNTS = 16
+_MOST_BAD_FIRST_ROWS = 1000
 
 
 @dataclass(frozen=True)
 class _Bound:
     step: Transform | Reorder
-    varies_by_epoch: bool
-    """Whether it, or any step before it, is random."""
+    random_steps: int
+    """How many there are up to and with this one. With any, rows differ from epoch to epoch."""
 
 
 @dataclass
@@ -66,6 +69,16 @@ class Recipe:
         source = self._numbered(self._bound, epoch, flow.columns if self.skipping else None)
         return replace(flow, base=source, steps=(), skipping=False)
 
+    def derivation(self) -> Any:
+        """JSON values for all that decides the rows, besides the content of the source's files."""
+        source = self.source
+        return [
+            [source.schema.to_json(), source.details().get("dialect"), source.derivation()],
+            [list(self.steps), self.columns, self.rows, self.seed, self.skipping],
+            [hashlib.sha256(plugin.read_bytes()).hexdigest() for plugin in self.plugins],
+            self.source_starts,
+        ]
+
     def tally_of_counting(self) -> Tally:
         """The rows that were lost in counting passes, and so will not be met again."""
         tally = Tally()
@@ -80,7 +93,13 @@ class Recipe:
             return None
         from tensordb.steps.buckets import Bucket
 
-        return next((b.step for b in self._bound[::-1] if isinstance(b.step, Bucket)), None)
+        bucket = next((b.step for b in self._bound[::-1] if isinstance(b.step, Bucket)), None)
+        if bucket is not None and bucket.length.name not in self.flow().available:
+            raise UsageError(
+                f"batches are formed by {bucket.length.name!r}, which a later step removes",
+                cure="Leave it out with -c or columns= instead",
+            )
+        return bucket
 
     @cached_property
     def _bound(self) -> list[_Bound]:
@@ -88,27 +107,46 @@ class Recipe:
             raise UsageError("steps and columns are lists of text", cure="Put the text in a list")
         if not (self.steps or self.plugins):
             return []
-        from tensordb.steps.binding import bind
         from tensordb.steps.plugins import load_plugin
 
         for plugin in self.plugins:
             load_plugin(plugin)
         bound: list[_Bound] = []
+        for text in self.steps:
+            bound.append(self._bind(text, bound))
+        return bound
+
+    def _bind(self, text: str, before: Sequence[_Bound]) -> _Bound:
+        """A plugin may be tried on the first row. If that is bad, the next takes its place."""
+        from tensordb.steps.binding import bind
+
+        schemas = (b.step.schema for b in before[::-1] if isinstance(b.step, Transform))
+        schema = next(schemas, self.source.schema)
+        earlier_streams = before[-1].random_steps if before else 0
         streams: list[Randomness] = []
+        rows = islice(self._each_row(before), _MOST_BAD_FIRST_ROWS)
+        tried: list[Batch] = []
 
         def next_randomness() -> Randomness:
-            streams.append(Randomness(self.seed, len(streams)))
+            streams.append(Randomness(self.seed, earlier_streams + len(streams)))
             return streams[-1]
 
-        schema = self.source.schema
-        for text in self.steps:
-            first_row = partial(self._first_row, bound[:])
-            step = bind(
-                text, Context(schema, self.seed, next_randomness, first_row, self.source_starts)
-            )
-            bound.append(_Bound(step, bool(streams)))
-            schema = step.schema if isinstance(step, Transform) else schema
-        return bound
+        def first_row() -> Batch:
+            if not tried:
+                tried.append(next(rows, Batch.empty(schema)))
+            return tried[-1]
+
+        context = Context(schema, self.seed, next_randomness, first_row, self.source_starts)
+        while True:
+            try:
+                return _Bound(bind(text, context), earlier_streams + len(streams))
+            except StepError as error:
+                origin = tried[-1].origin if tried else None
+                if origin is None or not isinstance(error.__cause__, RecordError):
+                    raise
+                if not self.skipping or (following := next(rows, None)) is None:
+                    raise error.at(self.source.locate(int(origin["row"][0]))) from None
+                tried[:], streams[:] = [following], []
 
     def _flow(self, bound: Sequence[_Bound], epoch: int) -> Flow:
         """Everything up to the last step that reorders rows is the flow's base."""
@@ -133,13 +171,13 @@ class Recipe:
         flow = self._flow(bound, epoch)
         if checked is None and replace(flow, skipping=False).length is not None:
             return as_source(flow, None)
-        key = len(bound), epoch if bound and bound[-1].varies_by_epoch else 0, checked is not None
+        key = len(bound), epoch if bound and bound[-1].random_steps else 0, checked is not None
         if key not in self._counts:
             if len(self._counts) >= _REMEMBERED_COUNTS:
                 self._counts.pop(next(iter(self._counts)), None)
             self._counts[key] = count_rows(flow.selecting(checked or ()), self.threads)
         return as_source(flow, self._counts[key])
 
-    def _first_row(self, bound: Sequence[_Bound]) -> Batch:
-        flow = self._flow(bound, 0)
-        return next(flow.batches(), Batch.empty(flow.schema)).take(slice(1))
+    def _each_row(self, bound: Sequence[_Bound]) -> Iterator[Batch]:
+        for batch in self._flow(bound, 0).batches():
+            yield from (batch.take(slice(row, row + 1)) for row in range(len(batch)))

@@ -39,7 +39,10 @@ class ExportFolder(Sink):
         return list(filter(os.path.lexists, paths))
 
     def owns(self, path: Path) -> bool:
-        if path.name in (manifest.FILE_NAME, SIDE_FILE):
+        if path.name == manifest.FILE_NAME:  # One that is damaged is known by its side file.
+            described = manifest.peek_manifest(path)
+            return described.get("format") == "bin" or (self.path / SIDE_FILE).is_file()
+        if path.name == SIDE_FILE:
             return path.is_file()
         if path.is_file():
             return path.suffix == ".npy"

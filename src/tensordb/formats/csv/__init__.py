@@ -25,7 +25,8 @@ def detect(probe: Probe) -> bool:
         return False
     lines = io.StringIO(text, newline="").readlines()
     if suffix_of(probe.path) in (".csv", ".tsv"):
-        return not is_binary("".join(lines[:1]))
+        outside_quotes = "".join(lines[:1]).split('"')[::2]
+        return not is_binary("".join(outside_quotes))
     if len(probe.unzipped_head) == HEAD_BYTES:
         lines.pop()
     sample = "".join(lines[:100])

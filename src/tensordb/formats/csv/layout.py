@@ -23,6 +23,7 @@ _BY_RANK = "\t;,|"
 _SAMPLE_LINES = 200
 _SAMPLE_CHARACTERS = 1 << 20
 _MOST_TITLES = 20
+_FILE_ENDING = re.compile(r"\.[A-Za-z][A-Za-z0-9]{1,3}$")
 _SEPARATOR_HINT = re.compile(r'sep=([^\w"])\s*')
 
 
@@ -93,6 +94,12 @@ def find_layout(path: Path, dialect: Dialect, declared: Schema) -> Layout:
     body = [row.content for row in rows if isinstance(row.content, list)]
     names = [read_text(cell if type(cell) is Quoted else cell.strip()) for cell in cells]
     has_header = dialect.header
+    if has_header is None and titles == 1 and _may_head_one_column(entries):
+        raise UnsupportedError(
+            f"{entries[0].content[0]!r} may be a title, or the header of one column of text",
+            place=f"{path}, line {entries[0].line}",
+            cure="Add --from csv:header if it is a title, or --from csv:tsv to read whole lines",
+        )
     if has_header is None:
         has_header = _is_header(cells, names, body, declared, f"{path}, line {line}")
     if not has_header:
@@ -167,17 +174,36 @@ def _is_title(entry: Entry, below: list[Entry], width: int) -> bool:
 def _is_header(
     cells: list[str], names: list[str], body: list[list[str]], declared: Schema, place: str
 ) -> bool:
-    numbers = [at for at, cell in enumerate(cells) if _is_number(cell)]
+    columns = ([row[at] for row in body if at < len(row)] for at in range(len(cells)))
+    doubts = [doubt for doubt in map(_like_data, cells, columns) if doubt]
     # pandas leaves the corner empty above its index, and may number the columns.
-    if not numbers or not names[0] or not body or any(name in declared for name in names):
+    if not doubts or not names[0] or not body or any(name in declared for name in names):
         return True
     if len(declared) == len(cells):
         return False
     raise UnsupportedError(
-        f"this line may be a header or data, since it holds the number {cells[numbers[0]].strip()}",
+        f"this line may be a header or data, since it holds {doubts[0]}",
         place=place,
         cure="Say which with --from csv:header or --from csv:no-header",
     )
+
+
+def _like_data(cell: str, below: list[str]) -> str:
+    """What makes a cell of the first line look like the cells below it, if anything does."""
+    if _is_number(cell):
+        return f"the number {cell.strip()}"
+    ending = _FILE_ENDING.search(cell)
+    if ending and all(other.lower().endswith(ending[0].lower()) for other in below):
+        return f"the file name {cell.strip()!r}"
+    return ""
+
+
+def _may_head_one_column(entries: list[Entry]) -> bool:
+    """One word right above lines that have the delimiter as prose has its commas."""
+    top, *rest = entries
+    rows = [entry.content for entry in rest if isinstance(entry.content, list)]
+    is_word = _width(top) == 1 and top.content[0].isidentifier() and rest[0].line == top.line + 1
+    return is_word and all(c[:1] == " " and not _is_number(c) for row in rows for c in row[1:])
 
 
 def _quotes_matter(header: list[str], body: list[list[str]]) -> bool:

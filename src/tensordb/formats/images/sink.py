@@ -68,11 +68,19 @@ class PictureSink(Sink):
     def encode(self, batch: Batch) -> _Encoded:
         keys = batch.columns["key"] if self._key_column else batch.row_keys
         absent = [None] * len(batch)
+        row_labels = batch.columns["label"].tolist() if self.labelled else absent
+        for index, label in enumerate(row_labels):
+            if label is not None and abs(label) >= 1 << 31:
+                raise SchemaError(
+                    f"a picture's label is an int32, which cannot hold {label}",
+                    place=f"{batch.place_of(index)}, column 'label'",
+                    cure="Number the classes with remap(…), or leave the column out with -c",
+                )
         row_keys: Sequence[str | None] = absent if keys is None else keys.tolist()
         return _Encoded(
             [column.encode(batch, row_keys) for column in self.columns],
             row_keys,
-            batch.columns["label"].tolist() if self.labelled else absent,
+            row_labels,
         )
 
     def open_part(self, stage: Stage, part: Part, saved: Progress | None) -> Writer:

@@ -10,12 +10,13 @@ from __future__ import annotations
 import os
 import struct
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tensordb.core.errors import FormatError, RecordError, UnsupportedError
-from tensordb.formats.files import truncated
+from tensordb.formats.files import opened, truncated
 from tensordb.formats.foreign import unrecognised
 from tensordb.formats.probe import Probe
 
@@ -32,6 +33,9 @@ _NUMBER = struct.Struct("<Q")
 _BOUNDS = struct.Struct("<HH")
 _IN_OVERFLOW = 1
 _DEEPEST = 32
+# Well below the 256 open files that some systems allow. Further files are opened for each read.
+_MOST_DESCRIPTORS = 64
+_holding_descriptors: weakref.WeakSet[PageFile] = weakref.WeakSet()
 
 
 class Meta(NamedTuple):
@@ -63,9 +67,13 @@ class PageFile:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._descriptor = os.open(path, os.O_RDONLY)
-        weakref.finalize(self, os.close, self._descriptor)
-        self.size = os.fstat(self._descriptor).st_size
+        self._read: Callable[[int, int], bytes] = partial(_open_and_read, path)
+        if len(_holding_descriptors) < _MOST_DESCRIPTORS:
+            descriptor = os.open(path, os.O_RDONLY)
+            weakref.finalize(self, os.close, descriptor)
+            _holding_descriptors.add(self)
+            self._read = partial(os.pread, descriptor)
+        self.size = path.stat().st_size
         self.meta = self._newest_meta()
         self._header = _HEADER_SIZES[self.meta.version]
 
@@ -106,7 +114,7 @@ class PageFile:
         if start + size > self.size:
             raise _damaged(start // self.meta.page_size, "runs past the end of the file")
         self._start_of(start // self.meta.page_size, self._header, _OVERFLOW)
-        value = os.pread(self._descriptor, size, start)
+        value = self._read(size, start)
         if len(value) < size:
             raise truncated(self.path, start + len(value), start + size)
         return value
@@ -129,7 +137,7 @@ class PageFile:
 
     def _start_of(self, number: int, size: int, kind: int) -> bytes:
         offset = number * self.meta.page_size
-        data = os.pread(self._descriptor, size, offset) if offset < self.size else b""
+        data = self._read(size, offset) if offset < self.size else b""
         if len(data) < size:
             raise _damaged(number, "lies past the end of the file")
         flags = _BOUNDS.unpack_from(data, self._header - 6)[0]
@@ -138,7 +146,7 @@ class PageFile:
         return data
 
     def _newest_meta(self) -> Meta:
-        head = os.pread(self._descriptor, 32, 0)
+        head = self._read(32, 0)
         if head.startswith(_MAGIC, _MAGIC_ON_32_BITS):
             raise UnsupportedError(
                 "this LMDB was written on a 32-bit machine",
@@ -162,7 +170,7 @@ class PageFile:
         return meta
 
     def _meta_at(self, offset: int, header: int) -> Meta:
-        data = os.pread(self._descriptor, _META.size, offset)
+        data = self._read(_META.size, offset)
         if len(data) < _META.size:
             raise truncated(self.path, self.size, offset + _META.size)
         meta = Meta(*_META.unpack(data))
@@ -176,6 +184,11 @@ class PageFile:
         return FormatError(
             "the header is damaged", place=self.path, cure="Copy or download it again"
         )
+
+
+def _open_and_read(path: Path, size: int, offset: int) -> bytes:
+    with opened(path) as descriptor:
+        return os.pread(descriptor, size, offset)
 
 
 def _damaged(page: int, how: str = "is damaged") -> RecordError:

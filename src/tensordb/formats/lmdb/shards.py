@@ -18,7 +18,7 @@ from tensordb.formats.lmdb.dialects import open_database
 from tensordb.formats.lmdb.layout import FEATURES, shard_name
 from tensordb.formats.lmdb.pages import DATA_FILE
 
-# Well below the 256 open files that some systems allow.
+# Each holds a descriptor and its own cache of pages.
 _OPEN_SHARDS = 32
 
 

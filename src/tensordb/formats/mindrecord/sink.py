@@ -17,13 +17,12 @@ from tensordb.core.text import listed
 from tensordb.core.values import Values
 from tensordb.formats.files import opened, replacing, write_all
 from tensordb.formats.mindrecord import index, layout, widening
-from tensordb.formats.mindrecord.detection import INDEX_SUFFIX, detect, has_usual_name, index_of
+from tensordb.formats.mindrecord.detection import INDEX_SUFFIX, has_usual_name, index_of
 from tensordb.formats.mindrecord.fields import Fields
 from tensordb.formats.mindrecord.header import PACKED_VERSION, Header, SetHeader, read_header
 from tensordb.formats.mindrecord.pages import Geometry, end_of
 from tensordb.formats.mindrecord.shards import Shard, numbered, open_set, shard_names
 from tensordb.formats.mindrecord.writer import Encoded, ShardWriter, groups_in
-from tensordb.formats.probe import Probe
 
 _NOT_IN_A_FILE_NAME = "\\:*?\"<>|`&;'"
 _LEAST_ROW_BYTES = 40  # Two framed records and a line of the index.
@@ -113,10 +112,8 @@ class MindRecordSink(Sink):
         return [name + INDEX_SUFFIX for name in self._names] + self._names[::-1]
 
     def _is_older_shard(self, path: Path) -> bool:
-        """`train2` need not be a shard of `train`, but `a.mindrecord2` passes for one of its."""
+        """By its header, as `train2024` may well be a dataset of its own."""
         try:
-            if has_usual_name(self.path):
-                return detect(Probe(path))
             addresses = read_header(path).addresses
         except (TensorDBError, OSError):
             return False

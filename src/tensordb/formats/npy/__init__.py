@@ -5,14 +5,16 @@ from __future__ import annotations
 from pathlib import Path
 
 from tensordb.codecs import npy
-from tensordb.core.errors import located
+from tensordb.core.errors import UsageError, located
 from tensordb.core.source import ReadOptions, Source
+from tensordb.formats.npy.folder_sink import SampleFolderSink
 from tensordb.formats.npy.samples import SampleFolder, holds_samples
 from tensordb.formats.npy.sink import NpySink
 from tensordb.formats.npy.source import ArrayFile
 from tensordb.formats.probe import Probe
 
 SINK = NpySink
+DIALECT_SINKS = {"folder": SampleFolderSink}
 
 
 def detect(probe: Probe) -> bool:
@@ -20,6 +22,8 @@ def detect(probe: Probe) -> bool:
 
 
 def open_source(path: Path, options: ReadOptions) -> Source:
+    if options.dialect not in (None, *DIALECT_SINKS):
+        raise UsageError(f"npy has no dialect {options.dialect!r}", cure="Write --from npy")
     if path.is_dir():
         return SampleFolder(path)
     with path.open("rb") as file, located(path):

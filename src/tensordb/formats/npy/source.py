@@ -24,7 +24,7 @@ def schema_of(name: str, header: npy.Header, place: Path | str) -> Schema:
         raise UnsupportedError(
             f"{name!r} is a single value, with no first axis to count rows by",
             place=place,
-            cure="Save it with one entry a row",
+            cure="Save it with one entry a row, or in an archive, choose other arrays with -c",
         )
     with located(place):
         return npy.columns_of(name, header.dtype, header.shape[1:])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from tensordb.core.errors import SchemaError, UsageError
+from tensordb.core.errors import SchemaError
 from tensordb.core.extras import require
 from tensordb.core.schema import Schema
 from tensordb.core.sink import Content, Part, Progress, Sink, Stage, WriteOptions, Writer
@@ -19,8 +19,6 @@ def detect(probe: Probe) -> bool:
 
 
 def open_source(path: Path, options: ReadOptions) -> Source:
-    if options.dialect:
-        raise UsageError("parquet has no dialects", place="--from", cure="Write --from parquet")
     require("pyarrow.parquet", extra="parquet", purpose="reading Parquet")
     from tensordb.formats.parquet.source import ParquetSource
 

@@ -15,7 +15,6 @@ from tensordb.core.source import Source
 from tensordb.core.text import counted
 from tensordb.formats.opening import Opened, Sources
 from tensordb.reports.results.inputs import Filing
-from tensordb.reports.stitch.array_folder import write_array_folder
 from tensordb.reports.stitch.patches import open_patches
 from tensordb.reports.stitch.pictures import Stitched
 from tensordb.steps.recipe import Recipe
@@ -48,11 +47,8 @@ def stitch(
     recipe = replace(selection, columns=None).recipe(Opened(joined.source), plugins)
     pictures = Stitched(recipe, joined.column(recipe.flow().schema, column), to == "png", peak)
     bare, pixels = pictures.uncovered()
-    if to == "npy" and not one_array:
-        report = write_array_folder(pictures, output, execution.overwrite, progress)
-    else:
-        target = Output(output, "images" if to == "png" else "npy")
-        report = run(Recipe(pictures), target, execution, progress)
+    target = Output(output, "images" if to == "png" else "npy" if one_array else "npy:folder")
+    report = run(Recipe(pictures), target, execution, progress)
     report.details.update(patches=pictures.patches, uncovered_pixels=pixels)
     if pixels:
         notify(

@@ -1,0 +1,74 @@
+"""Writing a folder with one `.npy` file a row: ``--to npy:folder``."""
+
+from __future__ import annotations
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+
+from tensordb.codecs import npy
+from tensordb.core.arrays import raw_bytes
+from tensordb.core.batch import Batch
+from tensordb.core.errors import OutputError, SchemaError
+from tensordb.core.schema import Column
+from tensordb.core.sink import Content, Part, Progress, Sink, Stage, State, WriteOptions, Writer
+from tensordb.formats.naming import FileNames
+from tensordb.formats.stacking import required_values
+
+
+class SampleFolderSink(Sink):
+    """Files are named by the stems of the rows' keys, or by number where there are none."""
+
+    accepts = frozenset({"dialect"})
+    synced = False
+
+    def __init__(self, path: Path, content: Content, options: WriteOptions) -> None:
+        super().__init__(path, content, options)
+        columns = content.schema.without(["key"] if content.has_keys else [])
+        if len(columns) != 1 or not columns[0].numeric:
+            raise SchemaError(
+                f"a folder of .npy files holds one numeric column, not {columns}",
+                place=path,
+                cure="Choose one with -c",
+            )
+        self._column = columns[0]
+        self._names = FileNames("{stem}.npy" if content.has_keys else "{index:07d}.npy", "")
+        self.reads_back = not content.has_keys  # Files are read in the order of their names.
+
+    def owns(self, path: Path) -> bool:
+        return path.is_dir() and all(f.suffix == ".npy" and f.is_file() for f in path.iterdir())
+
+    def open_part(self, stage: Stage, part: Part, saved: Progress | None) -> Writer:
+        return _SampleWriter(stage.out / self.path.name, self._column, self._names)
+
+
+class _SampleWriter(Writer):
+    def __init__(self, folder: Path, column: Column, names: FileNames) -> None:
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+        self._folder, self._column, self._names = folder, column, names
+        self._written = 0
+
+    def write(self, encoded: Batch) -> None:
+        keys = None if encoded.row_keys is None else encoded.row_keys.tolist()
+        names = self._names.names(range(self._written, self._written + len(encoded)), keys)
+        values = required_values(encoded, self._column, "a .npy file")
+        for index, (name, array) in enumerate(zip(names, map(np.asarray, values), strict=True)):
+            try:
+                with (self._folder / name).open("xb") as file:
+                    file.write(npy.write_header(array.dtype, array.shape))
+                    file.write(raw_bytes(array).data)
+            except FileExistsError:
+                raise OutputError(
+                    f"an earlier row is also called {name}",
+                    place=encoded.place_of(index),
+                    cure="Write .npz, LMDB or .bin instead, which do not name rows by their keys",
+                ) from None
+        self._written += len(encoded)
+
+    def finish(self) -> State:
+        return {}
+
+    def close(self) -> None:
+        """No file stays open between writes."""
