@@ -95,6 +95,8 @@ def constant(context: Context, name: str, value: Any, dtype: str | None = None) 
     if value is None or isinstance(value, dict):
         raise StepError("a constant is a number, text, bytes or a list of those")
     column = infer_column(name, [value])
+    if column.fields is not None:
+        raise StepError("a constant cannot be a list of records")
     if dtype is not None:
         declared = Column.parse(f"{name}={dtype}")
         if declared.varies or declared.optional:
