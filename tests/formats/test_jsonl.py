@@ -93,9 +93,9 @@ def test_any_batch_comes_back(tmp_path):
     for seed in range(150):
         batch, path = random_batch(seed, as_text=True), tmp_path / f"{seed}.jsonl"
         tensordb.write(batch, path)
-        assert_same(tensordb.open(path, schema=batch.schema).load(), batch)
+        assert_same(tensordb.open(path, schema=batch.schema, format="jsonl").load(), batch)
         written = list(map(json.loads, path.read_text("utf-8").splitlines()))
-        assert list(json_rows(tensordb.open(path).load())) == written
+        assert list(json_rows(tensordb.open(path, format="jsonl").load())) == written
 
 
 @pytest.mark.parametrize(

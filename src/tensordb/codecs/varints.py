@@ -38,7 +38,7 @@ def decode(data: Buffer | Array, dtype: Any = np.int64) -> Array:
         return stream.astype(dtype)
     if continued[-1]:
         raise _damaged("the last number is cut short")
-    if dtype == np.uint8 and not (continued[:-1] & (stream[1:] != 1)).any():
+    if np.dtype(dtype) == np.uint8 and not (continued[:-1] & (stream[1:] != 1)).any():
         # From 128 up a byte is stored as itself and then a 1, so dropping those 1s decodes it.
         first = np.ones(len(stream), dtype=bool)
         np.logical_not(continued[:-1], out=first[1:])
