@@ -113,3 +113,36 @@ def test_mistakes(cli):
     tensordb.write("val", "cut.npz", columns=["image", *tensordb.open("val").source.hidden.names])
     moved = ("-s", "patch_top |= add(9)", "-o", "whole")
     assert "outside its picture" in cli.fails("stitch", "cut.npz", *moved)
+
+
+def test_results_of_another_size_than_the_patches(cli):
+    patches = export(GREY, GRID)
+    leave_results("out", patches.repeat(2, axis=1).repeat(2, axis=2))
+    command = ("stitch", "out", "--like", "val", "--schema", "result=float32[10,10]", "-o", "whole")
+    assert "-s 'result |= resize([5,5])'" in cli.fails(*command)
+    cli.ok(*command, "-s", 'result |= resize([5,5], "nearest")')
+    assert np.array_equal(read("whole/moon.png"), PICTURES["moon"][..., 0])
+
+
+def test_a_resize_before_the_export_can_be_undone(cli):
+    leave_results("out", export(GREY, GRID, 'image |= resize([10,10], "nearest")'))
+    back = 'result |= resize([5,5], "nearest")'
+    cli.ok("stitch", "out", "--like", "val", "-s", back, "-o", "whole")
+    assert np.array_equal(read("whole/moon.png"), PICTURES["moon"][..., 0])
+
+
+def test_columns_of_two_sizes_get_a_note(cli):
+    tensordb.write("pictures", "cut.lmdb", steps=[GREY, GRID, "big = image | resize([10,10])"])
+    assert "'image' are 5x5" in cli.ok("stitch", "cut.lmdb", "--column", "big", "-o", "whole").err
+
+
+def test_a_white_picture_gets_a_note(cli):
+    leave_results("out", export(GREY, GRID) * 255)
+    command = ("stitch", "out", "--like", "val", "-o")
+    assert "--peak" in cli.ok(*command, "white").err
+    assert "clipped" not in cli.ok(*command, "whole", "--peak", 255).err
+
+
+def test_one_array_needs_pictures_of_one_size(cli):
+    export(GREY, GRID)
+    assert "--to npy -o DIR" in cli.fails("stitch", "val", "-o", "whole.npy")

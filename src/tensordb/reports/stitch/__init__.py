@@ -46,10 +46,15 @@ def stitch(
     joined = open_patches(patches, like, filing)
     recipe = replace(selection, columns=None).recipe(Opened(joined.source), plugins)
     pictures = Stitched(recipe, joined.column(recipe.flow().schema, column), to == "png", peak)
+    pictures.check_patch_size(joined.like)
+    if one_array and to == "npy":
+        pictures.require_one_size(output)
     bare, pixels = pictures.uncovered()
     target = Output(output, "images" if to == "png" else "npy" if one_array else "npy:folder")
     report = run(Recipe(pictures), target, execution, progress)
     report.details.update(patches=pictures.patches, uncovered_pixels=pixels)
+    if to == "png":
+        pictures.note_clipping()
     if pixels:
         notify(
             f"no patch covers {counted(pixels, 'pixel')} of {counted(bare, 'picture')}, left at 0. "

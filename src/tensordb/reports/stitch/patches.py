@@ -27,6 +27,8 @@ from tensordb.steps.patches import PATCH_COLUMNS
 class Patches:
     source: Source
     from_results: bool
+    like: Source
+    """The rows that say where the patches belong."""
 
     def column(self, schema: Schema, chosen: str | None) -> str:
         """The column that holds the patches once steps have left `schema`."""
@@ -52,7 +54,7 @@ def open_patches(
             like = replace(like, schema=tuple(map(str, others))).open().source
         _check_places(like)
         folder = Path(patches.patterns[0])
-        return Patches(Paired(like, _cut_column(like), folder, filing, declared), True)
+        return Patches(Paired(like, _cut_column(like), folder, filing, declared), True, like)
     if isinstance(patches, Sources):
         patches = patches.open().source
     if isinstance(like, Sources):
@@ -65,7 +67,7 @@ def open_patches(
             place=patches.path,
             cure="Give --like the rows that these patches came from",
         )
-    return Patches(_Placed(like, patches), False)
+    return Patches(_Placed(like, patches), False, like)
 
 
 def _is_results_folder(patches: Sources) -> bool:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,18 +13,18 @@ import numpy as np
 from tensordb.core import limits
 from tensordb.core.arrays import Array, Indices, objects, spread
 from tensordb.core.batch import Batch
-from tensordb.core.errors import RecordError, SchemaError, located
+from tensordb.core.errors import RecordError, SchemaError, located, notify
 from tensordb.core.schema import VARIES, Column, Schema
-from tensordb.core.source import View
+from tensordb.core.source import Source, View
 from tensordb.core.values import stack
 from tensordb.formats.naming import is_plain_name, stem_of
+from tensordb.reports.stitch.shapes import PatchShape, check_size
 from tensordb.steps.flow import Flow
 from tensordb.steps.patches import PATCH_COLUMNS
 from tensordb.steps.picked import require_end
 from tensordb.steps.recipe import Recipe
 
 PICTURE = "picture"
-_CHANNELS = (1, 3, 4)
 _ELEMENTS_AT_ONCE = 1 << 20
 _CORNERS = ("patch_top", "patch_left")
 
@@ -43,43 +43,6 @@ class _Picture:
         return spread(starts, stops - starts)
 
 
-@dataclass(frozen=True)
-class _PatchShape:
-    height: int
-    width: int
-    channels: int | None = None
-    channels_first: bool = False
-
-    @classmethod
-    def of(cls, stored: Sequence[int]) -> _PatchShape:
-        """HW, HWC or CHW, behind any axes of length 1. A flat patch is taken for a square."""
-        shape = list(stored)
-        while len(shape) > 1 and shape[0] == 1:
-            del shape[0]
-        match shape:
-            case [count] if count and math.isqrt(count) ** 2 == count:
-                return cls(math.isqrt(count), math.isqrt(count))
-            case [height, width] if height * width:
-                return cls(height, width)
-            case [height, width, channels] if channels in _CHANNELS and height * width:
-                return cls(height, width, channels)
-            case [channels, height, width] if channels in _CHANNELS and height * width:
-                return cls(height, width, channels, channels_first=True)
-        raise SchemaError(
-            f"a patch of shape {list(stored)} is neither HW, HWC, CHW nor a flat square",
-            cure="Give its dtype and shape, as in --schema 'result=float32[17,17,3]'",
-        )
-
-    @property
-    def size(self) -> int:
-        return self.height * self.width * (self.channels or 1)
-
-    def as_hwc(self, patches: Array) -> Array:
-        if self.channels_first:
-            return patches.reshape(len(patches), -1, self.height, self.width).transpose(0, 2, 3, 1)
-        return patches.reshape(len(patches), self.height, self.width, -1)
-
-
 class Stitched(View):
     """One row a picture: floats laid out as the patches are or, with `as_pixels`, uint8 HWC."""
 
@@ -94,7 +57,7 @@ class Stitched(View):
         first = self._flow.read(self._pictures[0].positions()[:1])
         self._stored_shape = first.columns[column][0].shape
         with located(self._flow.base.locate(self._pictures[0].runs[0][0])):
-            self._shape = _PatchShape.of(self._stored_shape)
+            self._shape = PatchShape.of(self._stored_shape)
         for picture in self._pictures:
             elements = picture.height * picture.width * (self._shape.channels or 1)
             limits.ELEMENTS.check(elements, f"{self.path}, picture {picture.number}")
@@ -130,7 +93,32 @@ class Stitched(View):
         bare = [int((self._coverage(picture) == 0).sum()) for picture in self._pictures]
         return sum(map(bool, bare)), sum(bare)
 
-    def _stitch(self, picture: _Picture) -> Array:
+    def check_patch_size(self, like: Source) -> None:
+        stored = self._recipe.source.schema.get(self._column)
+        check_size(self._shape, stored, like)
+
+    def require_one_size(self, output: Path) -> None:
+        first = self._pictures[0]
+        for name, other in zip(self.names, self._pictures, strict=True):
+            if (other.height, other.width) != (first.height, first.width):
+                raise SchemaError(
+                    f"one array cannot hold pictures of different sizes: {self.names[0]} is "
+                    f"{first.height}x{first.width}, and {name} is {other.height}x{other.width}",
+                    place=output,
+                    cure="Write a file for each with --to npy -o DIR",
+                )
+
+    def note_clipping(self) -> None:
+        """The first picture stands for all: a wrong scale shows in any of them."""
+        means = self._means(self._pictures[0])
+        if 2 * np.count_nonzero(means > self._peak) > means.size:
+            notify(
+                f"most of picture {self.names[0]} is clipped to white: its values reach "
+                f"{np.nanmax(means):.4g}, and white is {self._peak:g}. "
+                "Give the value of white with --peak"
+            )
+
+    def _means(self, picture: _Picture) -> Array:
         shape = self._shape
         sums = np.zeros((picture.height, picture.width, shape.channels or 1))
         with np.errstate(all="ignore"):
@@ -141,12 +129,17 @@ class Stitched(View):
                     inside = sums[top : top + shape.height, left : left + shape.width]
                     inside += patch[: inside.shape[0], : inside.shape[1]]
             sums /= np.maximum(self._coverage(picture), 1)[..., None]
+        return sums
+
+    def _stitch(self, picture: _Picture) -> Array:
+        shape, means = self._shape, self._means(picture)
+        with np.errstate(all="ignore"):
             if self._as_pixels:
-                sums *= 255 / self._peak
-                np.rint(np.nan_to_num(sums, copy=False), out=sums).clip(0, 255, out=sums)
+                means *= 255 / self._peak
+                np.rint(np.nan_to_num(means, copy=False), out=means).clip(0, 255, out=means)
             if shape.channels_first and not self._as_pixels:
-                sums = sums.transpose(2, 0, 1)
-            pixels = sums.astype(self.schema[PICTURE].numpy, order="C")
+                means = means.transpose(2, 0, 1)
+            pixels = means.astype(self.schema[PICTURE].numpy, order="C")
         return pixels if shape.channels else pixels[..., 0]
 
     def _arranged(self, hwc: tuple[int, int, int]) -> tuple[int, ...]:
