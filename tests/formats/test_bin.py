@@ -174,3 +174,32 @@ def test_another_tools_folders(cli):
     np.testing.assert_array_equal(np.asarray(one.load()["x"]), X)
     assert (both["00_data"].tolist(), both["01_label"].tolist()) == (X.tolist(), LABEL.tolist())
     assert "twice too large" in cli.fails("dump", "theirs/00_data", "--schema", "x=float16[6]")
+
+
+def test_results_in_one_subfolder_become_pictures(cli):
+    os.makedirs("results/2024_01_02-03_04_05")
+    batches = np.arange(48, dtype=np.uint8).reshape(2, 4, 2, 3)
+    for number, batch in enumerate(batches):
+        batch.tofile(f"results/2024_01_02-03_04_05/{number:07d}.bin")
+    command = ("convert", "results", "--to", "images", "--schema")
+    cli.ok(*command, "result=uint8[4,6]", "-o", "whole")
+    assert sorted(os.listdir("whole")) == ["0000000.png", "0000001.png"]
+    steps = ("-s", "unbatch()", "-s", "slice(0, 7)")
+    cli.ok(*command, "result=uint8[4,2,3]", *steps, "--name", "{index:07d}", "-o", "split")
+    seen = tensordb.open("split", steps=["image |= decode"]).load()["image"]
+    assert np.array_equal(np.asarray(seen)[..., 0], batches.reshape(8, 2, 3)[:7])
+
+
+@pytest.mark.parametrize(
+    ("row", "model", "hint"),
+    [
+        ((4, 5, 3), "2,3,4,5", "x |= chw"),
+        ((3, 4, 4), "2,4,4,3", "x |= hwc"),
+        ((4, 5), "2,1,5,4", "order of the axes"),
+        ((4, 5, 1), "2,1,4,5", None),
+    ],
+)
+def test_expect_notes_another_order_of_axes(cli, row, model, hint):
+    np.savez("in.npz", x=np.zeros((4, *row), np.float32))
+    notes = export(cli, "-b", 2, "--expect", f"x=float32[{model}]").err
+    assert hint in notes if hint else "order" not in notes

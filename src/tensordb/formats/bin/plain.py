@@ -66,9 +66,11 @@ def open_plain(path: Path, options: ReadOptions) -> Source:
     names = [_bin_names(folder) for folder in folders]
     if not names[0]:
         raise UnsupportedError("the folder holds no .bin file", place=path, cure="Check the path")
-    if folders == [path]:
-        column = _only_column(declared, path, path / names[0][0])
-        return PlainFiles(path, Schema([column]), {column.name: (path, names[0])})
+    # msame and ais_bench put a run's results in a subfolder that is named after the time.
+    if folders == [path] or len(folders) == len(declared) == 1:
+        [folder] = folders
+        column = _only_column(declared, folder, folder / names[0][0])
+        return PlainFiles(path, Schema([column]), {column.name: (folder, names[0])})
     found = {folder.name: (folder, files) for folder, files in zip(folders, names, strict=True)}
     schema = Schema(column for column in declared if column.name in found)
     if not len(schema):

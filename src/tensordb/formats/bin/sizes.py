@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from tensordb.core.errors import SchemaError, UsageError, located
+from tensordb.core.errors import SchemaError, UsageError, located, notify
 from tensordb.core.schema import Column, Schema
 from tensordb.core.text import counted
 
@@ -49,6 +49,8 @@ def check_expected(
     count = None if row_shape is None else rows * math.prod(row_shape)
     wanted = math.prod(expected.shape)
     if column.dtype == expected.dtype and count in (None, wanted):
+        if row_shape is not None:
+            _note_order_of_axes(expected, column.replace(shape=row_shape), rows)
         return
     cause = f"the model takes {expected.layout}, {expected.nbytes:,} bytes, but a file would hold "
     if row_shape is None or not column.numeric:
@@ -68,3 +70,21 @@ def check_expected(
     else:
         cure = "Bring it to that shape with a step such as resize, pad or crop"
     raise SchemaError(cause, place=column.place, cure=cure)
+
+
+def _note_order_of_axes(expected: Column, row: Column, rows: int) -> None:
+    """HWC for CHW has the right size, so a runner takes it and gives nonsense."""
+    held = [size for size in (rows, *row.shape) if size > 1]
+    wanted = [size for size in expected.shape if size > 1]
+    if held == wanted or sorted(held) != sorted(wanted):
+        return
+    cure = "Check the order of the axes"
+    if len(row.shape) >= 3 and len(held) >= 3:
+        *batch, first, second, third = held
+        for step, order in (("chw", [third, first, second]), ("hwc", [second, third, first])):
+            if wanted == batch + order:
+                cure = f"Perhaps add -s '{row.name} |= {step}'"
+    notify(
+        f"{row.place}: the model takes {expected.layout}, and a row is {row.layout}: "
+        f"the same sizes in another order. {cure}"
+    )

@@ -16,6 +16,7 @@ from tensordb.formats.probe import is_clutter
 
 _CHANNELS = (1, 3, 4)
 _CONTROL_CODES = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
+_ARRAY_EXTENSION = re.compile(r"(?<=.)\.(bin|npy)$", re.IGNORECASE)
 _LONGEST_NAME = 255
 
 
@@ -75,7 +76,7 @@ class PictureColumn:
     def file_name(self, index: int, key: str | None, extension: str) -> str:
         """By the pattern, else as the key has it; always with an extension that fits."""
         if self._names is None:
-            name = (_steps_of(key or "") or ["_"])[-1]
+            name = _ARRAY_EXTENSION.sub("", (_steps_of(key or "") or ["_"])[-1])
         else:
             [name] = self._names.names([index], [key or ""])
         named = _kind_named(name)
