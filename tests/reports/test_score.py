@@ -221,3 +221,11 @@ def test_results_convert_into_pictures(cli):
     )
     pixels = np.asarray(Image.open("seen/0000011_0.png"))
     assert np.array_equal(pixels.ravel(), np.rint(CLEAN[11] * 255))
+
+
+def test_an_exports_own_npy_file_is_no_truth(cli):
+    export(batch_size=4, last_batch="pad", npy={"label": "labels.npy"})
+    leave_results("out", in_batches(np.vstack([SCORES, SCORES[:1]]), 4))
+    message = cli.fails("score", "out", "--truth", "val/labels.npy", "-m", "top1")
+    assert "--truth val --column label" in message
+    assert scored(cli, column="label", metric="top1")["top1"] == pytest.approx(TOP1)

@@ -20,6 +20,7 @@ from tensordb.core.errors import RecordError, SchemaError, UsageError, did_you_m
 from tensordb.core.ragged import Ragged
 from tensordb.core.source import Source
 from tensordb.core.text import listed
+from tensordb.formats import manifest
 from tensordb.formats.opening import Opened, Sources
 from tensordb.reports.metrics import parse_metrics
 from tensordb.reports.metrics.base import Measured, Metric
@@ -86,6 +87,7 @@ def pair_up(
         truth = truth.open(skipping=selection.on_error == "skip").source
     elif len(others):
         raise UsageError(f"cannot declare {others[0]} here", cure="Give it to tensordb.open")
+    _refuse_part_of_export(truth.path)
     paired = Paired(truth, column or _only_column(truth), results, filing, declared)
     return replace(selection, columns=(RESULT, TRUTH)).recipe(Opened(paired), plugins, workers)
 
@@ -189,6 +191,19 @@ class _Ranking:
             WorstRow(number, result_path(number), dict(zip(self._labels, figures, strict=True)))
             for number, figures in zip(self._numbers.tolist(), self._figures.tolist(), strict=True)
         ]
+
+
+def _refuse_part_of_export(path: Path) -> None:
+    """On its own, an export's ``--npy`` file does not say what is a batch and what is padding."""
+    columns = manifest.peek_manifest(path.parent / manifest.FILE_NAME).get("columns")
+    for entry in columns if isinstance(columns, list) else ():
+        match entry:
+            case {"npy": path.name, "name": name}:
+                raise UsageError(
+                    "it is part of an export, which alone knows its batches and padding",
+                    place=path,
+                    cure=f"Use --truth {path.parent} --column {name}",
+                )
 
 
 def _only_column(source: Source) -> str:
