@@ -1,3 +1,4 @@
+import json
 import sys
 
 import numpy as np
@@ -110,3 +111,29 @@ def test_a_broken_file(tmp_path, line, said):
     file.write_text(f"from tensordb.steps.plugins import step\n{line}\n")
     with pytest.raises(UsageError, match=rf"mine\.py, line [23]: .*{said}"):
         load_plugin(file)
+
+
+@pytest.mark.parametrize("returns", [None, "int64[2]"])
+def test_a_misfit_names_its_column_once(data, returns):
+    @step(returns=returns)
+    def upto(n):
+        return np.arange(n)
+
+    with pytest.raises((SchemaError, RecordError)) as caught:
+        run(data, "n |= upto")
+    assert str(caught.value).count("column 'n'") == 1
+
+
+def test_what_a_plugin_prints_stays_out_of_the_results(cli, here):
+    np.savez("in.npz", n=np.arange(3, dtype=np.uint8))
+    (here / "loud.py").write_text(
+        "import tensordb\nprint('loading')\n"
+        "@tensordb.step\ndef loud(n):\n    print('seen', n)\n    return n\n"
+    )
+    listing = cli.ok("steps", "loud", "--plugin", "loud.py", "--json")
+    assert (json.loads(listing.out)["name"], listing.err) == ("loud", "loading\n")
+    flags = ("in.npz", "--plugin", "loud.py", "-s", "n |= loud")
+    assert cli.ok("dump", *flags, "--raw").raw == bytes([0, 1, 2])
+    outcome = cli.ok("convert", *flags, "-o", "out.npz", "--json")
+    assert json.loads(outcome.out)["rows"] == 3
+    assert "seen 2" in outcome.err

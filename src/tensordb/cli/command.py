@@ -32,8 +32,9 @@ class Command(click.Command):
     def invoke(self, ctx: click.Context) -> Any:
         debug = ctx.params.pop("debug") or ctx.find_root().params.get("debug")
         ctx.meta[console.QUIET] = ctx.params.pop("quiet")
+        plugins = ctx.params.get("plugins", ())
         try:
-            with _notes_on_stderr(), _sigterm_as_interrupt():
+            with _notes_on_stderr(), _sigterm_as_interrupt(), console.diverting(plugins):
                 try:
                     return super().invoke(ctx)
                 finally:

@@ -6,8 +6,10 @@ import json
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, TextIO
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from types import FrameType
+from typing import TYPE_CHECKING, Any, TextIO, cast
 
 import click
 
@@ -90,6 +92,32 @@ def progress_bar(unit: str = "row") -> Iterator[Callable[[int, int], None] | Non
     finally:
         if bar is not None:
             bar.close()
+
+
+@contextmanager
+def diverting(plugins: Sequence[Path]) -> Iterator[None]:
+    """Send what these files print to stderr, so that it cannot get among the results."""
+    if not plugins:
+        yield
+        return
+    with redirect_stdout(cast(TextIO, _SharedStdout(sys.stdout, plugins))):
+        yield
+
+
+class _SharedStdout:
+    """Tells a plugin's text from ours by who is calling, which holds in any thread or fork."""
+
+    def __init__(self, stdout: TextIO, plugins: Sequence[Path]) -> None:
+        self._stdout, self._files = stdout, set(map(os.path.realpath, plugins))
+
+    def write(self, text: str) -> int:
+        frame: FrameType | None = sys._getframe()
+        while frame is not None and frame.f_code.co_filename not in self._files:
+            frame = frame.f_back
+        return (self._stdout if frame is None else sys.stderr).write(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stdout, name)
 
 
 def _write(stream: TextIO, text: str) -> None:

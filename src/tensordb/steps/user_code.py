@@ -70,7 +70,7 @@ class UserFunction:
 
         def apply(values: Array, rows: Batch) -> Array:
             result = call(values[0])
-            with self._fitting(rows, 0):
+            with self._fitting(rows, 0, in_chain=True):
                 cell = to_cell(column, result)
             return np.array(cell)[None] if column.numeric or column.shape else objects([cell])
 
@@ -132,17 +132,18 @@ class UserFunction:
             ) from error
 
     @contextmanager
-    def _fitting(self, batch: Batch, index: int) -> Iterator[None]:
+    def _fitting(self, batch: Batch, index: int, in_chain: bool = False) -> Iterator[None]:
         try:
             yield
         except TensorDBError as error:
+            place = None if in_chain else error.place  # A chain names its column itself.
             if self._declared is not None:
                 cause = f"the result of {self._name} is not as its returns= says: {error.cause}"
-                raise RecordError(cause, place=error.place, cure="Correct one of them") from None
+                raise RecordError(cause, place=place, cure="Correct one of them") from None
             # The guess is at fault, not the row, so this is no error to skip.
             raise SchemaError(
                 f"the result of {self._name} is unlike that for the first row: {error.cause}",
-                place=error.place,
+                place=place,
                 cure="Declare it with @tensordb.step(returns=…), with -1 for an axis that varies",
             ).at(batch.place_of(index)) from None
 
