@@ -82,3 +82,8 @@ def test_unbatch_as_deepfm_packs_samples():
     assert len(run(data, "unbatch('y')")) == 5
     with pytest.raises(RecordError, match="'ids' packs 117 samples, but 'y' packs 3"):
         run(data, "unbatch")
+
+
+def test_where_with_one_equals_sign():
+    with pytest.raises(StepError, match=r"where\(n == 3\)"):
+        run(TABLE, "where(n = 3)")

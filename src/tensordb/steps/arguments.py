@@ -82,6 +82,8 @@ def _pair(
         parameter = by_name.get(name, any_name)
         if parameter is None or keyword.arg is None:
             cure = f"{write}. {did_you_mean(name, by_name)}".removesuffix(". ")
+            if keyword.arg and [p.annotation for p in parameters] == [Formula]:
+                cure = f"Compare with ==, as in {call.name}({name} == {ast.unparse(keyword.value)})"
             raise error(keyword, f"{call.name} has no argument {name!r}", cure)
         if name in given:
             raise error(keyword, f"{name} is given twice", write)
