@@ -24,7 +24,7 @@ def decode(value, *columns):
 def test_the_documented_record_byte_for_byte():
     batch = Batch({"x": np.array([[1, 2]], np.float32), "label": np.array([7])})
     [value] = tensorprotos.encode(batch, tail=seal.BLANK)
-    seal.stamp(b"0", value)
+    seal.stamp(b"0", seal.checksum_body(value))
     assert value == bytes.fromhex(
         "0a0f 0a0102 1001 1a08 0000803f 00000040 0a05 1002 220107 957d 01eb1179"
     )
@@ -149,7 +149,7 @@ def test_one_rows_surplus_does_not_fill_the_next_rows_lack():
 
 @pytest.mark.parametrize("dtype", [dtype for dtype in DTYPES if "int" in dtype])
 def test_varints_across_blocks_agree_with_protobuf(dtype):
-    values = random_elements(np.random.default_rng(2), dtype, (70_000,))
+    values = random_elements(np.random.default_rng(2), dtype, (270_000,))
     encoded = varints.encode(values).tobytes()
     message = generated("classic").TensorProto(int64_data=values.astype(np.int64).tolist())
     assert message.SerializeToString().endswith(encoded)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import tensordb
+from tensordb.formats.naming import index_formatter
 from tests.support import ROOT, assert_same, tree
 
 X = np.arange(7 * 6, dtype=np.float32).reshape(7, 2, 3)
@@ -203,3 +204,21 @@ def test_expect_notes_another_order_of_axes(cli, row, model, hint):
     np.savez("in.npz", x=np.zeros((4, *row), np.float32))
     notes = export(cli, "-b", 2, "--expect", f"x=float32[{model}]").err
     assert hint in notes if hint else "order" not in notes
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "{index}",
+        "50%_{index:03d}_{column}",
+        "{index:4}",
+        "{index:x}",
+        "{{{index}}}",
+        "{index}{index}",
+    ],
+)
+def test_the_quick_way_to_a_name_agrees_with_format(pattern):
+    spell = index_formatter(pattern, column="a%b")
+    assert [spell(n) for n in (0, 1234)] == [
+        pattern.format(index=n, column="a%b") for n in (0, 1234)
+    ]

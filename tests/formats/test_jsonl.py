@@ -2,7 +2,6 @@ import json
 
 import numpy as np
 import pytest
-from tests.support import assert_same
 
 import tensordb
 from tensordb.codecs.json_values import json_rows
@@ -11,6 +10,7 @@ from tensordb.core.errors import FormatError
 from tensordb.formats import jsonl
 from tensordb.formats.probe import Probe
 from tests.formats.table_samples import random_batch, rows_or_errors
+from tests.support import assert_same
 
 
 @pytest.fixture

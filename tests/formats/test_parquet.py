@@ -3,7 +3,6 @@ from decimal import Decimal
 
 import numpy as np
 import pytest
-from tests.support import assert_same
 
 import tensordb
 from tensordb.codecs.json_values import json_rows
@@ -11,6 +10,7 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import FormatError, SchemaError, TensorDBError
 from tensordb.formats import parquet
 from tests.formats.table_samples import random_batch, rows_or_errors, written_in_pieces
+from tests.support import assert_same
 
 pa = pytest.importorskip("pyarrow")
 pq = pytest.importorskip("pyarrow.parquet")

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, overload
-
-import numpy as np
 
 from tensordb.api import arguments
 from tensordb.api.arguments import PathText, Rows, SourceArgument, SourceOptions, Texts
@@ -132,12 +129,12 @@ class Dataset:
     @overload
     def __getitem__(self, index: slice | Sequence[int] | Array) -> Dataset: ...
     def __getitem__(self, index: Any) -> Record | Dataset:
-        if not (isinstance(index, int | np.integer) and 0 <= index < self._length):
+        if type(index) is not int or not 0 <= index < self._length:
             rows = index if isinstance(index, slice) else pick_rows(index, self._length)
             if not isinstance(rows, int):
                 return Dataset(pick(self.source, rows))
             index = rows
-        return nest(self.source.read_row(operator.index(index), self.source.schema.names))
+        return nest(self.source.read_row(index, self.source.schema.names))
 
     def __iter__(self) -> Iterator[Record]:
         for batch in Recipe(self.source).flow().batches():

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensordb.core import frameworks
+from tensordb.core.arrays import let_the_allocator_keep_memory
 from tensordb.core.batch import pick_rows
 from tensordb.core.extras import require
 from tensordb.core.rows import nest
@@ -31,6 +32,7 @@ class TorchDataset(_Dataset):  # type: ignore[misc]
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
         """``DataLoader`` fetches a whole batch through this, in one read."""
+        let_the_allocator_keep_memory()
         names = self._source.schema.names
         batch = self._source.read(np.asarray(pick_rows(indices, self._length)), names)
         rows = zip(*frameworks.converted(batch, frameworks.as_torch), strict=True)

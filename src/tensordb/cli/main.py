@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import os
 
@@ -84,4 +85,9 @@ def group(debug: bool) -> None:
 def main() -> None:
     # No linear algebra happens here. Its threads would only slow the start and complicate forking.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    group(prog_name="tensordb")
+    # Imports and batches make many objects and few cycles, and none are worth collecting at exit.
+    gc.set_threshold(50_000)
+    try:
+        group(prog_name="tensordb")
+    finally:
+        gc.freeze()

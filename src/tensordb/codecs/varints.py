@@ -15,7 +15,7 @@ from tensordb.core.errors import RecordError
 
 _LONGEST = 10
 # Elements handled at once, so that the temporaries stay in the processor's cache.
-_BLOCK = 1 << 16
+_BLOCK = 1 << 18
 
 
 def encode(values: Array) -> Array:
@@ -51,8 +51,13 @@ def decode(data: Buffer | Array, dtype: Any = np.int64) -> Array:
 
 
 def _encode_bytes(values: Array) -> Array:
-    high = (values >> 7).astype("<u2") << 8
-    return np.compress((high | 1).view(bool), (high | values).view(np.uint8))
+    """From 128 up, a byte's varint is itself and then a 1."""
+    starts = np.zeros(len(values) + 1, np.intp)
+    starts[1:] = (values >> 7) + np.uint8(1)
+    np.cumsum(starts, out=starts)
+    encoded = np.ones(starts[-1], np.uint8)
+    encoded[starts[:-1]] = values
+    return encoded
 
 
 def _encode_words(values: Array) -> Array:

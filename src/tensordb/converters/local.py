@@ -36,4 +36,5 @@ def write_locally(
             write_in_turn(pool.map)
     else:
         # Reading and encoding alone cost less than sending their result through a pipe would.
-        write_in_turn(plan.flow.in_threads(min(workers, 4), encode))
+        threads = 0 if plan.sink.encodes_quickly else min(workers, 4)
+        write_in_turn(plan.flow.in_threads(threads, encode))

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Iterable, Iterator
+from functools import cache
 from itertools import pairwise
 from typing import Any
 
@@ -55,6 +55,15 @@ def segments(starts: Array, rows: Indices) -> Iterator[tuple[int, Indices]]:
         yield owner, rows[begin:end] - starts[owner]
 
 
+@cache
+def let_the_allocator_keep_memory() -> None:
+    """glibc returns large blocks to the kernel, and faults them in again for the next batch.
+
+    Once it has seen a block freed, it keeps those up to that size. This one is never touched.
+    """
+    np.empty(30 << 20, np.uint8)
+
+
 def raw_bytes(array: Array) -> Array:
     """The little-endian, C-order bytes of a numeric array, without a copy where it has them."""
     little = np.ascontiguousarray(array, dtype=array.dtype.newbyteorder("<"))
@@ -62,6 +71,8 @@ def raw_bytes(array: Array) -> Array:
 
 
 def digest(array: Array) -> str:
+    import hashlib  # It loads OpenSSL, which a command that only looks should not wait for.
+
     return hashlib.sha256(raw_bytes(array).data).hexdigest()
 
 

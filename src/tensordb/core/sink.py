@@ -110,6 +110,8 @@ class Sink(ABC):
     """Columns to receive, where the rows have them, even when the user leaves them out."""
     synced: ClassVar[bool] = True
     """Whether the output is flushed to the disk before publishing even without ``--sync``."""
+    encodes_quickly = False
+    """Whether `encode` is little more than a copy, so that threads would only get in its way."""
     reads_back = True
     """Whether the output opens as the same rows in the same order, as ``--read-back`` needs."""
 

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
-from itertools import repeat
+import re
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import partial
 from string import Formatter
 
 from tensordb.core.errors import SchemaError, UsageError
 
 _LONGEST_NAME = 255
+_PLAIN = r"((?:[^{}]|\{column\})*)"
+_ONE_INDEX = re.compile(_PLAIN + r"\{index(?::(0?[1-9][0-9]*)?d?)?\}" + _PLAIN)
 
 
 def stem_of(key: str) -> str:
@@ -49,6 +52,18 @@ class Pattern:
             ) from None
 
 
+def index_formatter(text: str, **fixed: str) -> Callable[[int], str]:
+    """The pattern as a function of `index`. Usual ones go through ``%``, which is much faster."""
+    if match := _ONE_INDEX.fullmatch(text):
+        before, after = (part.format(**fixed).replace("%", "%%") for part in match.group(1, 3))
+        return f"{before}%{match[2] or ''}d{after}".__mod__
+    return partial(_format_index, text, fixed)
+
+
+def _format_index(text: str, fixed: dict[str, str], index: int) -> str:
+    return text.format(index=index, **fixed)
+
+
 class FileNames(Pattern):
     """The names of one column's files: `{index}`, `{column}`, and `{stem}` of the row's key."""
 
@@ -72,7 +87,7 @@ class FileNames(Pattern):
     def names(self, indices: Iterable[int], keys: Sequence[str] | None = None) -> list[str]:
         """A name for each index; `keys` are needed, one a file, where the pattern has a stem."""
         if not self.by_stem:
-            return list(map(self._format, indices, repeat("")))
+            return list(map(index_formatter(self.text, column=self.column), indices))
         assert keys is not None
         names = list(map(self._format, indices, map(stem_of, keys)))
         for name, key in zip(names, keys, strict=True):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING
@@ -26,7 +27,7 @@ class _Queue:
     def __init__(self, size: int) -> None:
         self.size = size
         self.waiting = 0
-        self._batches: list[Batch] = []
+        self._batches: deque[Batch] = deque()
         self._marks = np.empty((0, 2), np.int64)
 
     def add(self, batch: Batch, marks: Array) -> None:
@@ -39,10 +40,18 @@ class _Queue:
         return position, ordinal
 
     def pop(self) -> Batch:
-        joined, count = Batch.concat(self._batches), min(self.size, self.waiting)
-        self._batches, self._marks = [joined.take(slice(count, None))], self._marks[count:]
+        """The next batch: a view, unless it spans chunks."""
+        count = missing = min(self.size, self.waiting)
+        pieces = []
+        while missing:
+            first = self._batches.popleft()
+            if len(first) > missing:
+                self._batches.appendleft(first.take(slice(missing, None)))
+            pieces.append(first.take(slice(missing)))
+            missing -= len(pieces[-1])
+        self._marks = self._marks[count:]
         self.waiting -= count
-        return joined.take(slice(count))
+        return Batch.concat(pieces)
 
 
 class Batcher:

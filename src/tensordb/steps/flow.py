@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tensordb.core.arrays import Indices
+from tensordb.core.arrays import Indices, let_the_allocator_keep_memory
 from tensordb.core.batch import Batch
 from tensordb.core.errors import LimitError, RecordError, reading
 from tensordb.core.schema import Schema
@@ -99,6 +99,7 @@ class Flow:
 
     def chunks(self, positions: range, runner: Runner) -> Generator[Chunk, None, None]:
         """Spans start at one row and grow to what the chunks so far show to be a fair load."""
+        let_the_allocator_keep_memory()
         size = 1
 
         def spans() -> Iterator[range]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -10,6 +9,9 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from tensordb.core.arrays import digest
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, StepError, UsageError
 from tensordb.core.schema import Schema
@@ -75,7 +77,7 @@ class Recipe:
         return [
             [source.schema.to_json(), source.details().get("dialect"), source.derivation()],
             [list(self.steps), self.columns, self.rows, self.seed, self.skipping],
-            [hashlib.sha256(plugin.read_bytes()).hexdigest() for plugin in self.plugins],
+            [digest(np.fromfile(plugin, np.uint8)) for plugin in self.plugins],
             self.source_starts,
         ]
 

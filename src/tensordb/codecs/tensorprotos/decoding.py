@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -32,6 +31,7 @@ class Decoder:
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
         self._parse = wire.Parser()
+        self._small_numbers: dict[tuple[str, wire.DataType, int], Any] = {}
         self._positions = {name: position for position, name in enumerate(schema.names)}
 
     def decode(self, records: Sequence[Buffer], names: Sequence[str]) -> Batch:
@@ -80,7 +80,10 @@ class Decoder:
             ):
                 return np.ndarray(dims, column.numpy, data)
             if not dims and len(data) == 1 and kind.varint and not tensor.raw:
-                return _small_number(column, kind, data[0])
+                known = column.name, kind, data[0]
+                if known not in self._small_numbers:
+                    self._small_numbers[known] = _as_column(column, kind, _elements(tensor))[0]
+                return self._small_numbers[known]
         if kind is wire.UNDEFINED:
             if column.optional:
                 return None
@@ -144,11 +147,6 @@ def _elements(tensor: Tensor) -> Array:
     if kind.varint and not tensor.raw:
         return varints.decode(tensor.data, kind.varint).view(kind.dtype)
     return raw.decode_elements(kind.dtype, tensor.data)
-
-
-@lru_cache(maxsize=1 << 10)
-def _small_number(column: Column, kind: wire.DataType, byte: int) -> Any:
-    return _as_column(column, kind, _elements(Tensor(kind, (), bytes([byte]))))[0]
 
 
 def _as_column(column: Column, kind: wire.DataType, elements: Array) -> Array:

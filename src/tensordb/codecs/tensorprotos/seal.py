@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 
 from google.protobuf.message import DecodeError
-from zlib_ng.zlib_ng import crc32
+from zlib_ng.zlib_ng import crc32, crc32_combine
 
 from tensordb.codecs.protos import message_class
 from tensordb.core.arrays import Buffer
@@ -13,19 +13,29 @@ from tensordb.core.errors import RecordError
 
 _TAG = b"\x95\x7d"  # Field 2002, a fixed32.
 _NUMBER = struct.Struct("<I")
+_FIELD = struct.Struct("<2sI")
+_BODY = slice(-_FIELD.size)
 
 BLANK = _TAG + bytes(_NUMBER.size)
-"""The checksum field before `stamp` fills it in, which has to wait for the record's key."""
+"""The checksum field, before it is filled in."""
+
+
+def checksum_body(record: bytearray) -> bytearray:
+    """The slow half of the checksum, which any worker can do as it needs no key."""
+    body = memoryview(record)[_BODY]
+    _NUMBER.pack_into(record, len(record) - _NUMBER.size, crc32(body))
+    return record
 
 
 def stamp(key: bytes, record: bytearray) -> None:
-    body = memoryview(record)[: -len(BLANK)]
-    _NUMBER.pack_into(record, len(record) - _NUMBER.size, crc32(body, crc32(key)))
+    """Finish what `checksum_body` began."""
+    at, size = len(record) - _NUMBER.size, len(record) - len(BLANK)
+    [body] = _NUMBER.unpack_from(record, at)
+    _NUMBER.pack_into(record, at, crc32_combine(crc32(key), body, size))
 
 
 def is_stamped(key: bytes, record: bytes) -> bool:
-    body = memoryview(record)[: -len(BLANK)]
-    return record.endswith(_TAG + _NUMBER.pack(crc32(body, crc32(key))))
+    return record.endswith(_FIELD.pack(_TAG, crc32(memoryview(record)[_BODY], crc32(key))))
 
 
 def strip(key: bytes, record: bytes, check: bool) -> memoryview:
@@ -35,14 +45,14 @@ def strip(key: bytes, record: bytes, check: bool) -> memoryview:
             "the record does not match its checksum, so it is damaged or was moved to another key",
             cure="Restore the database from a copy, or read it as it is with --no-checksums",
         )
-    return memoryview(record)[: -len(BLANK) if record[-6:-4] == _TAG else None]
+    return memoryview(record)[_BODY if check or record[-6:-4] == _TAG else slice(None)]
 
 
 def with_manifest(record: Buffer, manifest: bytes) -> bytearray:
-    """The record's tensors, then `manifest` in place of any that it had, then a blank checksum."""
+    """The record's tensors, then `manifest` in place of any that it had, ready for `stamp`."""
     envelope = message_class("tensordb.Envelope").FromString(bytes(record))
     envelope.manifest, envelope.checksum = manifest, 0
-    return bytearray(envelope.SerializeToString())
+    return checksum_body(bytearray(envelope.SerializeToString()))
 
 
 def manifest_of(record: bytes) -> bytes | None:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from google.protobuf.message import DecodeError
@@ -62,8 +62,10 @@ class Tensor(NamedTuple):
     """Whether `data` is little-endian elements even though the type would use varints."""
 
 
-_Slot = tuple[DataType, tuple[int, ...], bytes, int, int, int]
-"""A tensor's type, dims and frame; then where the frame starts, and its data starts and stops."""
+_Slot = tuple[DataType, tuple[int, ...], bytes, slice, slice]
+"""A tensor's type, dims and frame; then where the frame and the data lie."""
+_tensor: Callable[[tuple[Any, ...]], Tensor] = partial(tuple.__new__, Tensor)
+"""Makes one without running a line of Python."""
 
 
 def serialize(kind: DataType, dims: Sequence[int], pieces: Sequence[bytes]) -> bytes:
@@ -90,12 +92,13 @@ class Parser:
 
     def __call__(self, record: Buffer) -> list[Tensor]:
         view = memoryview(record)
-        tensors = []
-        for kind, dims, framing, at, start, stop in self._layouts.get(len(view)) or ():
-            if view[at:start] != framing:
-                break
-            tensors.append(Tensor(kind, dims, view[start:stop]))
-            if stop == len(view):
+        if slots := self._layouts.get(len(view)):
+            tensors = [
+                _tensor((kind, dims, view[data], False))
+                for kind, dims, framing, head, data in slots
+                if view[head] == framing
+            ]
+            if len(tensors) == len(slots):
                 return tensors
         tensors = parse(view)
         if len(view) not in self._layouts and len(self._layouts) < _REMEMBERED_LAYOUTS:
@@ -113,7 +116,7 @@ def _layout_of(record: memoryview, tensors: list[Tensor]) -> list[_Slot] | None:
         at, start, stop = stop, stop + len(framing), stop + len(framing) + len(data)
         if record[at:start] != framing:
             return None
-        slots.append((kind, dims, framing, at, start, stop))
+        slots.append((kind, dims, framing, slice(at, start), slice(start, stop)))
     return slots if stop == len(record) else None
 
 

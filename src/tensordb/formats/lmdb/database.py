@@ -31,6 +31,8 @@ class Database:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.file = PageFile(path / DATA_FILE if path.is_dir() else path)
+        self.checks_pages = True
+        """Turned off by a reader that checks each value against a checksum anyway."""
         self._leaves: dict[int, _Leaf] = {}
         self._branches: dict[int, tuple[list[bytes], list[int]]] = {}
         # A sound file is short too if its last transaction freed pages before writing them.
@@ -48,7 +50,7 @@ class Database:
 
     def get(self, key: bytes) -> bytes | None:
         found = self._find(key)
-        return None if found is None else self.file.value(*found)
+        return None if found is None else self.file.value(found[0], found[1], self.checks_pages)
 
     def key_at(self, position: int) -> bytes:
         return self.file.key(*self._node_at(position))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tensordb.core.errors import SchemaError, UsageError
 from tensordb.formats import manifest
-from tensordb.formats.naming import Pattern, stem_of
+from tensordb.formats.naming import Pattern, index_formatter, stem_of
 
 FEATURES = ("compact", "records", "shards")
 """What a manifest may require of its reader."""
@@ -51,7 +51,7 @@ class KeyFormat(Pattern):
     def keys(self, indices: range, row_keys: Sequence[str] | None) -> list[bytes]:
         spell = self.text.format
         if not self.uses_row_key:
-            keys = [spell(index=index).encode() for index in indices]
+            keys = list(map(str.encode, map(index_formatter(self.text), indices)))
         elif indices.stop > self._ordered_below:
             raise UsageError(
                 f"the index in {self.text!r} is too narrow for row {self._ordered_below:,}",

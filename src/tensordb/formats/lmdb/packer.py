@@ -14,7 +14,7 @@ class Packer(ABC):
     """Makes one value of each row. Making a packer checks that the dialect can hold the schema."""
 
     sealed: ClassVar[bool] = False
-    """Whether values end in a blank checksum field, and the first takes a manifest."""
+    """Whether values end in a half-made checksum, and the first takes a manifest."""
     reads_back = True
     """Whether the database opens as the rows that went in."""
 

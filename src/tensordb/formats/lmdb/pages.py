@@ -107,13 +107,16 @@ class PageFile:
     def child(data: bytes, node: int) -> int:
         return int.from_bytes(data[node : node + 6], "little")
 
-    def value(self, data: bytes, node: int) -> bytes:
+    def value(self, data: bytes, node: int, check_page: bool = True) -> bytes:
+        """A value with a checksum of its own need not `check_page`, which takes a second read."""
         size, start, overflows = self._value_span(data, node)
         if not overflows:
             return data[start : start + size]
+        number = start // self.meta.page_size
         if start + size > self.size:
-            raise _damaged(start // self.meta.page_size, "runs past the end of the file")
-        self._start_of(start // self.meta.page_size, self._header, _OVERFLOW)
+            raise _damaged(number, "runs past the end of the file")
+        if check_page:
+            self._start_of(number, self._header, _OVERFLOW)
         value = self._read(size, start)
         if len(value) < size:
             raise truncated(self.path, start + len(value), start + size)

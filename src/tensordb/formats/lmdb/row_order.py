@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 
 from tensordb.core.errors import RecordError
 from tensordb.formats.lmdb.database import Database, Item
+from tensordb.formats.naming import index_formatter
 
 # Beyond this many entries, looking at every key would make opening slow.
 _SCANNED_KEYS = 200_000
@@ -39,10 +40,10 @@ class Numbered(RowOrder):
 
     def __init__(self, database: Database, length: int, pattern: str, first: int = 0) -> None:
         super().__init__(database, length)
-        self._pattern, self._first = pattern, first
+        self._spell, self._first = index_formatter(pattern), first
 
     def key(self, row: int) -> bytes:
-        return self._pattern.format(index=row + self._first).encode()
+        return self._spell(row + self._first).encode()
 
 
 class Bytewise(RowOrder):

@@ -35,6 +35,10 @@ class LmdbSink(Sink):
         self._packer: Packer = packer(content, options)
         self.reads_back = self._packer.reads_back
         self._keys = KeyFormat(options.key_format or self._packer.key_format)
+        # Arrays of anything but these are stored as varints.
+        as_bytes = {"float32", "float64", "string", "bytes"}
+        arrays = {column.dtype for column in content.schema if column.shape}
+        self.encodes_quickly = options.compact or arrays <= as_bytes
         self._single_file = path.suffix == ".mdb" and options.shards is None
         if self._keys.uses_row_key and not self._packer.has_keys:
             raise UsageError(

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import errno
 import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -43,13 +45,15 @@ class LmdbWriter(Writer):
                 sync=False,
                 **old_format,
             )
-        self.rows = self._committed = self._env.stat()["entries"]
+        self.rows = self._committed = self._sent = self._env.stat()["entries"]
+        self._committer = ThreadPoolExecutor(1)
+        self._commit: Future[None] | None = None
         self._pending: list[tuple[bytes, bytearray]] = []
         self._pending_bytes = 0
 
     def write(self, encoded: tuple[list[bytearray], Sequence[str] | None]) -> None:
         records, row_keys = encoded
-        first = self._committed + len(self._pending)
+        first = self._sent + len(self._pending)
         keys = self._keys.keys(range(first, first + len(records)), row_keys)
         if self._describe and first == 0 and records:
             records = [seal.with_manifest(records[0], self._describe(None)), *records[1:]]
@@ -66,6 +70,7 @@ class LmdbWriter(Writer):
 
     def finish(self) -> State:
         self._flush()
+        self._await_commit()
         if self._describe and not self._committed:
             side_file_of(self._path).write_bytes(self._describe(0))
         elif self._describe:
@@ -77,6 +82,7 @@ class LmdbWriter(Writer):
         return {}
 
     def close(self) -> None:
+        self._committer.shutdown()
         self._env.close()
 
     def _first_item(self) -> Item:
@@ -85,17 +91,34 @@ class LmdbWriter(Writer):
         return item
 
     def _flush(self) -> None:
+        """Returns while the transaction is committing, so that the next is encoded meanwhile.
+
+        It does wait for the puts: each lets go of the interpreter lock, and winning that back from
+        a busy thread would cost more than the put.
+        """
+        self._await_commit()
         if self._pending:
-            self._put(self._pending)
-        self._committed += len(self._pending)
+            committing = threading.Event()
+            self._commit = self._committer.submit(self._put, self._pending, committing.set)
+            self._commit.add_done_callback(lambda _: committing.set())
+            committing.wait()
+        self._sent += len(self._pending)
         self._pending, self._pending_bytes = [], 0
 
-    def _put(self, items: Sequence[tuple[bytes, Any]]) -> None:
+    def _await_commit(self) -> None:
+        if self._commit is not None:
+            self._commit.result()
+        self._committed = self._sent
+
+    def _put(
+        self, items: Sequence[tuple[bytes, Any]], before_commit: Callable[[], None] = lambda: None
+    ) -> None:
         with _as_os_errors():
             while True:
                 try:
                     with self._env.begin(write=True) as transaction:
                         transaction.cursor().putmulti(items)
+                        before_commit()
                     return
                 except lmdb.MapFullError:
                     # The whole transaction is void, so all of it is put again.

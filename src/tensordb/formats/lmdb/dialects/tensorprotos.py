@@ -36,7 +36,8 @@ class TensorProtosPacker(Packer):
     sealed = True
 
     def pack(self, batch: Batch) -> list[bytearray]:
-        return tensorprotos.encode(batch, compact=self.options.compact, tail=seal.BLANK)
+        records = tensorprotos.encode(batch, compact=self.options.compact, tail=seal.BLANK)
+        return list(map(seal.checksum_body, records))
 
 
 PACKER = TensorProtosPacker
@@ -51,6 +52,7 @@ class TensorProtosSource(LmdbSource):
         super().__init__(order, schema, keyed=manifest is None and not order.plain)
         self.manifest = manifest
         self._checksums = checksums
+        self.database.checks_pages = manifest is None or not checksums
         self._compact = manifest is not None and "compact" in manifest["requires"]
         self._decoder = tensorprotos.Decoder(schema)
 
