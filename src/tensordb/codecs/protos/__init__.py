@@ -12,19 +12,19 @@ from pathlib import Path
 from typing import Any
 
 
-@cache
-def _pool() -> Any:
-    from google.protobuf import descriptor_pb2, descriptor_pool
+def message_class(full_name: str) -> Any:
+    return _classes()[full_name]
 
-    pool = descriptor_pool.DescriptorPool()
+
+@cache
+def _classes() -> dict[str, Any]:
+    """All are kept: older runtimes crash on a nested message whose class has been collected."""
+    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
+    pool, names = descriptor_pool.DescriptorPool(), []
     for path in Path(__file__).parent.glob("*.desc"):
         for file in descriptor_pb2.FileDescriptorSet.FromString(path.read_bytes()).file:
             pool.AddSerializedFile(file.SerializeToString())
-    return pool
-
-
-@cache
-def message_class(full_name: str) -> Any:
-    from google.protobuf import message_factory
-
-    return message_factory.GetMessageClass(_pool().FindMessageTypeByName(full_name))
+            names.append(file.name)
+    classes: dict[str, Any] = message_factory.GetMessageClassesForFiles(names, pool)
+    return classes
