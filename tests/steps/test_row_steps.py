@@ -1,6 +1,9 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
+import tensordb
 from tensordb.core.errors import RecordError, StepError
 from tests.steps.running import identical, run
 
@@ -87,3 +90,11 @@ def test_unbatch_as_deepfm_packs_samples():
 def test_where_with_one_equals_sign():
     with pytest.raises(StepError, match=r"where\(n == 3\)"):
         run(TABLE, "where(n = 3)")
+
+
+def test_threads_can_share_a_steps_constants(tmp_path):
+    tensordb.write({"n": np.arange(600)}, tmp_path / "a.npz")
+    dataset = tensordb.open(tmp_path / "a.npz", steps=["where(n != 1)", 'constant("c", "text")'])
+    with ThreadPoolExecutor(6) as pool:
+        batches = pool.map(lambda n: dataset.source.read(np.arange(n), ["c"]), range(1, 600))
+        assert [batch["c"].tolist() for batch in batches] == [["text"] * n for n in range(1, 600)]

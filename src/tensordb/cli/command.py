@@ -77,9 +77,12 @@ def _explain(error: Exception) -> str:
 @contextmanager
 def _notes_on_stderr() -> Iterator[None]:
     seen: set[str] = set()
+    usual = warnings.showwarning
 
-    def show(message: Warning | str, *where: Any, **more: Any) -> None:
-        if str(message) not in seen:
+    def show(message: Warning | str, category: type[Warning], *where: Any, **more: Any) -> None:
+        if not issubclass(category, TensorDBWarning):
+            usual(message, category, *where, **more)
+        elif str(message) not in seen:
             seen.add(str(message))
             console.note(str(message))
 

@@ -35,6 +35,14 @@ def spread(starts: Array, sizes: Array) -> Indices:
     return indices
 
 
+def repeated(row: Array, count: int) -> Array:
+    """An array of one row, `count` times.
+
+    NumPy 1's `repeat` changes its input's shape for a moment, which crashes threads that share it.
+    """
+    return row.take(np.zeros(count, np.intp), axis=0)
+
+
 def is_run(rows: Array) -> bool:
     """Whether `rows` counts up by one, so that a slice can stand for it."""
     count = len(rows)

@@ -34,5 +34,6 @@ def map_ahead(
                 yield ahead.popleft().result()
         while ahead:
             yield ahead.popleft().result()
+        pool.shutdown()  # No thread may linger, as workers are often forked next.
     finally:
         pool.shutdown(wait=False, cancel_futures=True)

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from tensordb.core.arrays import Array, objects
+from tensordb.core.arrays import Array, objects, repeated
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, did_you_mean
 from tensordb.core.ragged import Ragged
@@ -101,7 +101,7 @@ class Formula:
         if type(value) not in _KINDS:
             raise self._text.error(node, "a single value belongs here", "Use 'in' with a list")
         held = np.array([value]) if isinstance(value, bool) else objects([value])
-        return _Term(_KINDS[type(value)], lambda batch: held.repeat(len(batch)), constant=True)
+        return _Term(_KINDS[type(value)], lambda batch: repeated(held, len(batch)), constant=True)
 
     def _column(self, node: ast.expr, name: str) -> _Term:
         column = self._schema.get(name)
@@ -214,7 +214,7 @@ def _like(term: _Term, other: _Term) -> _Term:
         return term
     with np.errstate(over="ignore"):
         held = term.compute(Batch.of(Schema(), {}, 1)).astype(other.width).astype(object)
-    return _Term(REAL, lambda batch: held.repeat(len(batch)))
+    return _Term(REAL, lambda batch: repeated(held, len(batch)))
 
 
 def _where_present(

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tensordb.core.arrays import Array, objects
+from tensordb.core.arrays import Array, objects, repeated
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, StepError
 from tensordb.core.inference import infer_column
@@ -115,7 +115,7 @@ class _Constant(Transform):
         return wanted - {self._column.name} if self._column.name in wanted else None
 
     def __call__(self, batch: Batch) -> Batch:
-        return batch.with_column(self._column, self._row.repeat(len(batch), axis=0))
+        return batch.with_column(self._column, repeated(self._row, len(batch)))
 
 
 @row_step
