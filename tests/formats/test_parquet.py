@@ -103,7 +103,6 @@ def test_what_no_column_holds_is_refused_by_column_or_row(path):
     assert "row 2" in holed and "null" in holed
 
 
-@pytest.mark.skipif(pa.cpp_version_info.major < 15, reason="no page checksums")
 def test_a_flipped_bit_costs_one_row_group(path, short_groups):
     values = np.random.default_rng(0).random(150)
     tensordb.write({"x": values}, path)

@@ -22,10 +22,6 @@ from tensordb.core.ragged import Ragged
 from tensordb.core.schema import RECORDS, VARIES, Column, Schema
 from tensordb.core.values import Values, stack
 
-ARROW_VERSION = int(pa.__version__.partition(".")[0])
-
-# Parquet has half floats from pyarrow 15 on. Before that they are widened, which loses nothing.
-_HALF = "float16" if ARROW_VERSION >= 15 else "float32"
 _LISTS = ("list", "large_list", "fixed_size_list", "list_view", "large_list_view")
 _TEXTS = ("string", "large_string", "string_view")
 _BINARIES = ("binary", "large_binary", "binary_view", "fixed_size_binary")
@@ -66,7 +62,7 @@ def _dense_to_arrow(column: Column, values: Values, kind: Any) -> Any:
 def _nest(column: Column, ragged: Ragged, kind: Any, axis: int) -> Any:
     if axis == len(column.shape):
         flat = ragged.values
-        return pa.array(flat.astype(_HALF) if column.dtype == "float16" else flat, kind)
+        return pa.array(flat, kind)
     lengths = np.repeat(ragged.shapes[:, axis], ragged.shapes[:, :axis].prod(axis=1))
     return _as_lists(kind, lengths, _nest(column, ragged, kind.value_type, axis + 1))
 
@@ -84,7 +80,7 @@ def _list_of(kind: Any, size: int = VARIES) -> Any:
 def _element_type(column: Column) -> Any:
     if not column.numeric:
         return pa.string() if column.dtype == "string" else pa.binary()
-    return pa.from_numpy_dtype(np.dtype(_HALF) if column.dtype == "float16" else column.numpy)
+    return pa.from_numpy_dtype(column.numpy)
 
 
 def leaves(name: str, array: Any, depth: int = 0) -> Iterator[tuple[str, Any]]:

@@ -5,12 +5,11 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from tensordb.codecs.arrow_columns import ARROW_VERSION, arrow_field, column_of, leaves
+from tensordb.codecs.arrow_columns import arrow_field, column_of, leaves
 from tensordb.core.errors import SchemaError
 from tensordb.core.schema import Column, Schema
 
 METADATA_KEY = b"tensordb"
-HAS_CHECKSUMS = ARROW_VERSION >= 15
 
 ELEMENT_BYTES = 12
 """What pyarrow spends on an element of any dtype, with its levels of nesting."""

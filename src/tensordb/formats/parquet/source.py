@@ -28,7 +28,6 @@ from tensordb.core.source import ReadOptions
 from tensordb.formats.parquet import empty_shapes
 from tensordb.formats.parquet.columns import (
     ELEMENT_BYTES,
-    HAS_CHECKSUMS,
     describe,
     loosened,
     stored_schema,
@@ -73,8 +72,6 @@ class ParquetSource(StreamSource):
         return {"row_groups": len(self._block_rows)}
 
     def unchecked(self) -> list[str]:
-        if not HAS_CHECKSUMS:
-            return ["pyarrow checks the checksums of Parquet pages only from version 15 on"]
         return ["a Parquet footer has no checksum, and pages have one only if their writer chose"]
 
     def scan(self, start: int, columns: Sequence[str]) -> Iterator[Block]:
@@ -138,7 +135,7 @@ class ParquetSource(StreamSource):
                 buffer_size=1 << 20,
                 pre_buffer=False,
                 thrift_string_size_limit=min(limits.HEADER_BYTES.value, 2**31 - 1),
-                **({"page_checksum_verification": self._checksums} if HAS_CHECKSUMS else {}),
+                page_checksum_verification=self._checksums,
             )
 
     def _read(self, file: Any, group: int, fields: list[str]) -> Any:

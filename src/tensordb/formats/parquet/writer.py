@@ -20,7 +20,7 @@ from tensordb.core.schema import Column, Schema
 from tensordb.core.sink import State, Writer
 from tensordb.core.values import size_of
 from tensordb.formats.parquet import empty_shapes
-from tensordb.formats.parquet.columns import ELEMENT_BYTES, HAS_CHECKSUMS, METADATA_KEY
+from tensordb.formats.parquet.columns import ELEMENT_BYTES, METADATA_KEY
 
 _GROUP_BYTES = 24 << 20
 
@@ -73,7 +73,7 @@ class ParquetWriter(Writer):
             self._arrow_schema,
             use_dictionary=[_leaf_path(column) for column in self._schema if _repeats(column)],
             write_statistics=[column.name for column in scalars],
-            **({"write_page_checksum": True} if HAS_CHECKSUMS else {}),
+            write_page_checksum=True,
         )
 
     def _flush(self) -> None:
