@@ -13,10 +13,13 @@ from tensordb.converters.plan import Plan
 from tensordb.converters.staging import Staging, read_json, write_json
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, SchemaError
+from tensordb.core.ragged import Ragged
 from tensordb.core.sink import Part, Progress, Writer
 from tensordb.steps.flow import Chunk, Runner, Tally
 
 _CHECKPOINT_SECONDS = 0.25
+# Encoders widen each element several times over, so a chunk of bytes must be a smaller one.
+_ENCODED_ELEMENTS = 1 << 20
 
 
 @dataclass
@@ -54,6 +57,9 @@ def encode_span(plan: Plan, span: range, held: int = 0) -> Chunk:
     """Run a span and encode its rows, less the first few that the writer already `held`."""
     chunk = plan.flow.run(span)
     batch, chunk.payload = chunk.payload.take(slice(held, None)), None
+    if not plan.sink.encodes_quickly:
+        arrays = (v.values if isinstance(v, Ragged) else v for v in batch.columns.values())
+        chunk.load = max(chunk.load, sum(array.size for array in arrays) / _ENCODED_ELEMENTS)
     try:
         chunk.payload = plan.sink.encode(batch) if len(batch) else None
     except RecordError as error:
