@@ -3,6 +3,7 @@ import pickle
 import pytest
 
 from tensordb import Column, Schema, TensorDBError
+from tensordb.core.text import natural_order
 
 
 @pytest.mark.parametrize(
@@ -49,3 +50,8 @@ def test_a_limit_can_be_raised(monkeypatch):
         Column("x", "int8", (1,) * 17)
     monkeypatch.setenv("TENSORDB_MAX_RANK", "17")
     assert len(Column("x", "int8", (1,) * 17).shape) == 17
+
+
+def test_names_sort_by_the_value_of_their_numbers():
+    names = ["a", "a01", "a1", "a1b", "a2", "a10", "a10.2", "a10.11", "a99999999999999999999", "ab"]
+    assert sorted(set(names), key=natural_order) == names

@@ -1,11 +1,13 @@
 import pickle
 import random
 import re
+import shlex
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+import tensordb
 from tensordb.core.batch import Batch
 from tensordb.core.errors import LimitError, StepError, TensorDBError
 from tensordb.steps import registry
@@ -169,3 +171,12 @@ def test_the_manual_lists_every_row_local_step():
     steps = [d for d in registry.definitions() if d.group not in ("Order", registry.PLUGINS)]
     assert sorted(listed) == sorted(step.usage for step in steps)
     assert all(step.summary for step in steps)
+
+
+@pytest.mark.parametrize("name", ["image/encoded", "a b", "class", "it's", 'say "hi"', "img.x"])
+def test_a_step_that_an_error_suggests_can_be_pasted_into_a_shell(cli, here, name):
+    tensordb.write({name: np.zeros((2, 3))}, "db", format="lmdb")
+    export = ["export-bin", "db", "--expect", f"{name}=float32[3]", "-o", "out"]
+    suggested = cli.fails(*export).rpartition("Add ")[2].strip().removesuffix(".")
+    cli.ok(*export, *shlex.split(suggested))
+    assert tensordb.open("out").schema[name].dtype == "float32"

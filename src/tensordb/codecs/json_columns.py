@@ -22,7 +22,7 @@ from tensordb.core.arrays import Array, objects
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError
 from tensordb.core.inference import flatten
-from tensordb.core.schema import RECORDS, VARIES, Column, Schema
+from tensordb.core.schema import RECORDS, Column, Schema, groups_above, merged_shape
 from tensordb.core.values import Values, stack
 
 Shape = tuple[int, ...]
@@ -96,7 +96,7 @@ class RecordGuess:
 
     def schema(self) -> Schema:
         # A null where other rows have an object is that object missing, not a column.
-        groups = {name[:at] for name in self._columns for at, c in enumerate(name) if c == "."}
+        groups = {group for name in self._columns for group in groups_above(name)}
         for name in self._columns:
             if not _is_unicode(name):
                 raise RecordError(f"the key {name!r} is not valid Unicode", cure="Rename it")
@@ -158,7 +158,7 @@ class ValueGuess:
             known += shape[len(known) :]
         if len(known) != len(shape) or len(shape) > limits.RANK.value:
             return None
-        return tuple(a if a == b else VARIES for a, b in zip(known, shape, strict=True))
+        return merged_shape(known, shape)
 
 
 def batch_from_json(schema: Schema, records: Sequence[dict[str, Any]]) -> Batch:

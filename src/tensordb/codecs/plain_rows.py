@@ -14,7 +14,7 @@ from tensordb.codecs import pictures
 from tensordb.codecs.plain_data import Unsupported
 from tensordb.core.errors import RecordError, SchemaError, TensorDBError
 from tensordb.core.inference import ColumnGuess
-from tensordb.core.schema import VARIES, Column, Schema
+from tensordb.core.schema import VARIES, Column, Schema, groups_above, merged_shape
 from tensordb.core.values import to_cell
 
 # A dict with more keys is a table of data, and a longer tuple is a vector.
@@ -44,7 +44,7 @@ class RowLayout:
         for column in () if complete else declared:
             if column.optional and column.name not in self.schema:
                 self.schema = self.schema.with_column(column)
-                self._groups.update(_groups_above(column.name))
+                self._groups.update(groups_above(column.name))
 
     def cells(self, row: Any, columns: Schema) -> list[Any]:
         found = dict(self._leaves(self._record(row), ""))
@@ -160,7 +160,7 @@ def _widened(column: Column, value: Any) -> Column:
     own = _guess(column.name, [value])
     if own is None or column.fields is not None or len(own.shape) != len(column.shape):
         return _text(column.name)
-    shape = tuple(a if a == b else VARIES for a, b in zip(own.shape, column.shape, strict=True))
+    shape = merged_shape(own.shape, column.shape)
     if own.numeric and column.numeric:
         return column.replace(dtype=np.promote_types(own.dtype, column.dtype).name, shape=shape)
     return column.replace(shape=shape) if own.dtype == column.dtype else _text(column.name)
@@ -175,17 +175,13 @@ def _is_text(column: Column) -> bool:
     return column.dtype in ("string", "bytes") and not column.shape
 
 
-def _groups_above(name: str) -> Iterator[str]:
-    return (name[:at] for at, char in enumerate(name) if char == ".")
-
-
 def _are_records(values: Sequence[Any], most: int) -> bool:
     """Whether these are dicts whose keys can name columns."""
     if not all(isinstance(value, dict) for value in values):
         return False
     keys = {key for value in values for key in value}
     return 0 < len(keys) <= most and all(
-        isinstance(key, str) and 0 < len(key) < 1000 and keys.isdisjoint(_groups_above(key))
+        isinstance(key, str) and 0 < len(key) < 1000 and keys.isdisjoint(groups_above(key))
         for key in keys
     )
 

@@ -11,7 +11,15 @@ from tensordb.core import limits
 from tensordb.core.arrays import to_numpy
 from tensordb.core.errors import RecordError, SchemaError, located
 from tensordb.core.ragged import Ragged
-from tensordb.core.schema import NUMERIC_DTYPES, RECORDS, VARIES, Column, Schema
+from tensordb.core.schema import (
+    NUMERIC_DTYPES,
+    RECORDS,
+    VARIES,
+    Column,
+    Schema,
+    groups_above,
+    merged_shape,
+)
 
 _PLAIN = {bool: "bool", float: "float64", str: "string", bytes: "bytes"}
 _INT64 = range(-(2**63), 2**63)
@@ -51,7 +59,7 @@ class SchemaGuess:
 
     def schema(self) -> Schema:
         # A None where other rows have a nested record is that record missing, not a column.
-        groups = {name[:at] for name in self._columns for at, c in enumerate(name) if c == "."}
+        groups = {group for name in self._columns for group in groups_above(name)}
         return Schema(
             guess.column(self._rows)
             for name, guess in self._columns.items()
@@ -77,7 +85,7 @@ class ColumnGuess:
         if self._shape is not None and shape != self._shape:
             if len(shape) != len(self._shape):
                 raise self._clash(f"{len(self._shape)} axes", f"{len(shape)}")
-            shape = tuple(a if a == b else VARIES for a, b in zip(shape, self._shape, strict=True))
+            shape = merged_shape(shape, self._shape)
         if dtype is not None and dtype != self._dtype:
             self._dtype = dtype if self._dtype is None else self._promote(self._dtype, dtype)
         self._shape = shape

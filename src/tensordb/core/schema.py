@@ -15,7 +15,7 @@ import numpy as np
 
 from tensordb.core import limits
 from tensordb.core.errors import SchemaError, UnknownColumnError, did_you_mean
-from tensordb.core.text import listed
+from tensordb.core.text import listed, spell_name
 
 NUMERIC_DTYPES = (
     "bool",
@@ -30,7 +30,17 @@ _LAYOUT = re.compile(r"\s*(\w+)\s*(?:[\[(]([^\])]*)[\])])?\s*(\?)?\s*")
 _NESTED = re.compile(rf"(.+?)={RECORDS}\((.*)\)(\?)?", re.DOTALL)
 
 
-def _split_columns(text: str) -> Iterator[str]:
+def merged_shape(*shapes: Sequence[int]) -> tuple[int, ...]:
+    """The narrowest shape that admits all of these, which have one rank."""
+    return tuple(axis[0] if len(set(axis)) == 1 else VARIES for axis in zip(*shapes, strict=True))
+
+
+def groups_above(name: str) -> Iterator[str]:
+    """``a`` and ``a.b`` for ``a.b.c``."""
+    return (name[:at] for at, char in enumerate(name) if char == ".")
+
+
+def split_columns(text: str) -> Iterator[str]:
     """At the commas that are outside all brackets."""
     start = depth = 0
     for at, char in enumerate(f"{text}," if text else ""):
@@ -81,7 +91,7 @@ class Column:
         """Read ``NAME=DTYPE`` or ``NAME=DTYPE[SHAPE]``; a final ``?`` makes it optional."""
         if nested := _NESTED.fullmatch(text):
             limits.NESTING.check(text.count(f"={RECORDS}("))
-            fields = Schema(_split_columns(nested[2]))
+            fields = Schema(split_columns(nested[2]))
             return cls(nested[1].strip(), RECORDS, (), bool(nested[3]), fields)
         name, _, layout = text.rpartition("=")
         match = _LAYOUT.fullmatch(layout)
@@ -98,6 +108,11 @@ class Column:
     @property
     def place(self) -> str:
         return f"column {self.name!r}"
+
+    @property
+    def in_steps(self) -> str:
+        """The name as a step has to write it."""
+        return spell_name(self.name)
 
     @cached_property
     def numeric(self) -> bool:
@@ -151,6 +166,10 @@ class Column:
         fields = Schema.from_json(entry["fields"]) if "fields" in entry else None
         optional = bool(entry.get("optional"))
         return cls(entry["name"], entry["dtype"], entry["shape"], optional, fields)
+
+
+KEY = Column("key", "string")
+"""The column that holds the rows' keys, where they are one."""
 
 
 class Schema:

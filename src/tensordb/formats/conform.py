@@ -63,7 +63,7 @@ def _check(have: Column, wanted: Column) -> None:
     if have.dtype != wanted.dtype and not reinterprets:
         raise SchemaError(
             f"{have.place} is stored as {have.layout}, and --schema cannot make it {wanted.dtype}",
-            cure=f"Convert it with a step: -s '{have.name} |= cast(\"{wanted.dtype}\")'",
+            cure=f"Convert it with a step: -s '{have.in_steps} |= cast(\"{wanted.dtype}\")'",
         )
     if have.dtype == wanted.dtype and not have.varies and not wanted.admits(have.shape):
         try:

@@ -9,7 +9,7 @@ from string import Formatter
 
 from tensordb.core.errors import SchemaError, UsageError
 
-_LONGEST_NAME = 255
+LONGEST_NAME = 255
 _PLAIN = r"((?:[^{}]|\{column\})*)"
 _ONE_INDEX = re.compile(_PLAIN + r"\{index(?::(0?[1-9][0-9]*)?d?)?\}" + _PLAIN)
 
@@ -27,7 +27,7 @@ def is_plain_name(name: str) -> bool:
         and name[:1] not in ("", ".")
         and "/" not in name
         and "\\" not in name
-        and len(name.encode()) <= _LONGEST_NAME
+        and len(name.encode()) <= LONGEST_NAME
     )
 
 
@@ -82,6 +82,14 @@ class FileNames(Pattern):
                 f"the pattern {text!r} does not give plain file names",
                 place="--name",
                 cure="Leave out slashes, control codes and a leading dot",
+            )
+
+    def check_keys(self, has_keys: bool) -> None:
+        if self.by_stem and not has_keys:
+            raise UsageError(
+                "these rows have no keys to take a {stem} from",
+                place="--name",
+                cure="Use {index}, or a source with keys, such as a folder of pictures",
             )
 
     def names(self, indices: Iterable[int], keys: Sequence[str] | None = None) -> list[str]:

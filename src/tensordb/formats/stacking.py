@@ -21,7 +21,8 @@ def required_values(batch: Batch, column: Column, target: str) -> Values:
             raise SchemaError(
                 f"{target} cannot hold a missing value",
                 place=f"{batch.place_of(index)}, {column.place}",
-                cure=f"Leave such rows out with -s 'where({column.name} is not None)'",
+                cure=f"Drop such rows with -s 'where({column.in_steps} is not None)', "
+                "or leave the column out with --columns",
             )
     return stack(column.replace(optional=False), list(values))
 
@@ -47,5 +48,5 @@ def shapes_differ(
         f"it has shape {list(shape)} where earlier rows have {list(earlier)}, "
         f"and {target} needs one shape",
         place=f"{row}, {column.place}",
-        cure=f"Add a step such as '{column.name} |= pad(…)', resize(…) or bucket(…)",
+        cure=f"Add a step such as '{column.in_steps} |= pad(…)', resize(…) or bucket(…)",
     )

@@ -7,9 +7,9 @@ import os
 import threading
 from abc import abstractmethod
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -22,8 +22,37 @@ from tensordb.formats.spool import Spool
 Block = tuple[int, Batch | RecordError]
 """The number of a first row, then a run of good rows or the error that stands for one bad row."""
 
+_Run = TypeVar("_Run", bound=Any)
 _KEPT_BYTES = 24 << 20
 _REWINDS_BEFORE_SPOOLING = 16
+
+
+def sifted(
+    first: int, run: _Run, decode: Callable[[_Run], Batch], locate: Callable[[int, _Run], str]
+) -> Iterator[Block]:
+    """Decode the rows from `first` on at once, and failing that by halves, down to the bad ones.
+
+    `locate` names a bad row, given its number and the run of just that row.
+    """
+    try:
+        yield first, decode(run)
+        return
+    except RecordError as error:
+        if len(run) == 1:
+            # A copy has no traceback, whose frames would keep the whole run alive.
+            yield first, copy.copy(error).at(locate(first, run))
+            return
+    half = len(run) // 2
+    yield from sifted(first, run[:half], decode, locate)
+    yield from sifted(first + half, run[half:], decode, locate)
+
+
+def all_good(items: list[Any]) -> list[Any]:
+    """Raises the first of `items` that is the error of a row which could not even be parsed."""
+    for item in items:
+        if isinstance(item, RecordError):
+            raise copy.copy(item)
+    return items
 
 
 @dataclass

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tensordb.core.batch import Batch
-from tensordb.core.errors import RecordError, SchemaError
+from tensordb.core.errors import SchemaError
 from tensordb.core.schema import Schema
 from tensordb.core.sink import Part, Progress, Sink, Stage, State, Writer
 from tensordb.formats.files import write_all
-from tensordb.formats.streams import Block, StreamSource
+from tensordb.formats.streams import Block, StreamSource, all_good, sifted
 
 _BLOCK_CHARACTERS = 1 << 19
 _BLOCK_CELLS = 1 << 16
@@ -61,32 +61,16 @@ class TextSource(StreamSource):
 
     def scan(self, start: int, columns: Sequence[str]) -> Iterator[Block]:
         schema = self.schema.select(columns)
-        row = start
-        for entries in in_blocks(islice(self.entries(), start, None), len(self.schema)):
-            for block in self._sifted(entries, row, schema):
-                yield row, block
-                row += len(block) if isinstance(block, Batch) else 1
 
-    def _sifted(
-        self, entries: list[Entry], row: int, schema: Schema
-    ) -> Iterator[Batch | RecordError]:
-        """Decode all at once, and failing that by halves, down to the bad rows."""
-        contents = [entry.content for entry in entries]
-        result: Batch | RecordError | None
-        result = next((item for item in contents if isinstance(item, RecordError)), None)
-        if result is None:
-            try:
-                result = self.decode(contents, schema)
-            except RecordError as error:
-                result = error.with_traceback(None)
-        if isinstance(result, Batch):
-            yield result
-        elif len(entries) == 1:
-            yield result.at(f"{self.path}, line {entries[0].line} (row {row})")
-        else:
-            half = len(entries) // 2
-            yield from self._sifted(entries[:half], row, schema)
-            yield from self._sifted(entries[half:], row + half, schema)
+        def decode(entries: list[Entry]) -> Batch:
+            return self.decode(all_good([entry.content for entry in entries]), schema)
+
+        def locate(row: int, entries: list[Entry]) -> str:
+            return f"{self.path}, line {entries[0].line} (row {row})"
+
+        for entries in in_blocks(islice(self.entries(), start, None), len(self.schema)):
+            yield from sifted(start, entries, decode, locate)
+            start += len(entries)
 
 
 class TextSink(Sink):

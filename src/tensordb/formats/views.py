@@ -11,10 +11,9 @@ import numpy as np
 from tensordb.core.arrays import Array, Indices, objects
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, SchemaError
-from tensordb.core.schema import Column, Schema
+from tensordb.core.schema import KEY, Schema
 from tensordb.core.source import Source, View
 
-_KEY = Column("key", "string")
 _ROWS_AT_ONCE = 1 << 12
 
 
@@ -48,14 +47,14 @@ class _KeyedByColumn(View):
         self.has_keys = True
 
     def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
-        batch = self.inner[0].read(rows, list(dict.fromkeys([*columns, _KEY.name])))
-        batch.row_keys = batch.columns[_KEY.name].copy()
+        batch = self.inner[0].read(rows, list(dict.fromkeys([*columns, KEY.name])))
+        batch.row_keys = batch.columns[KEY.name].copy()
         return batch.select(columns)
 
 
 def keyed_by_column(source: Source) -> Source:
     """Keys that were written out as a `key` column are keys again when they are read."""
-    holds_keys = not source.has_keys and source.schema.get(_KEY.name) == _KEY
+    holds_keys = not source.has_keys and source.schema.get(KEY.name) == KEY
     return _KeyedByColumn(source) if holds_keys else source
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import keyword
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
@@ -200,11 +199,6 @@ def _has_axis(column: Column, axis: int) -> bool:
     return column.numeric and -len(column.shape) <= axis < len(column.shape)
 
 
-def _target(column: Column) -> str:
-    plain = column.name.isidentifier() and not keyword.iskeyword(column.name)
-    return column.name if plain else f"col[{json.dumps(column.name, ensure_ascii=False)}]"
-
-
 def _normalize(column: Column, channels: list[Spread], axis: int) -> str | None:
     """With all the digits of float32, in which `normalize` works. It cannot divide by 0."""
     with np.errstate(over="ignore", under="ignore"):
@@ -213,7 +207,7 @@ def _normalize(column: Column, channels: list[Spread], axis: int) -> str | None:
         return None
     figures[1, figures[1] == 0] = 1
     means, stds = (", ".join(map(str, line)) for line in figures)
-    return f"{_target(column)} |= normalize([{means}], [{stds}], axis={axis})"
+    return f"{column.in_steps} |= normalize([{means}], [{stds}], axis={axis})"
 
 
 def _no_such_axis(schema: Schema, axis: int) -> UsageError:
@@ -223,5 +217,5 @@ def _no_such_axis(schema: Schema, axis: int) -> UsageError:
         place="--per-channel",
         cure="Count the axes of one row's value: 0 for CHW, -1 for HWC"
         if encoded is None
-        else f"Decode pictures first: -s '{_target(encoded)} |= decode' --per-channel -1",
+        else f"Decode pictures first: -s '{encoded.in_steps} |= decode' --per-channel -1",
     )

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from tensordb.core.schema import Column, Schema
+from tensordb.core.text import spell_name
 from tensordb.steps import registry
 from tensordb.steps.arguments import read_arguments, signature_of
 from tensordb.steps.base import Context, Reorder, Transform
 from tensordb.steps.chain import Assignment, Chain
 from tensordb.steps.registry import Definition
-from tensordb.steps.syntax import FORMS, Call, StepText, links, spell
+from tensordb.steps.syntax import FORMS, Call, StepText, links
 
 _Result = TypeVar("_Result")
 
@@ -99,7 +100,8 @@ def _form(text: StepText) -> Call | _Assigning:
 
 
 def _use_in_place(name: str) -> str:
-    return f"Write '{spell(name)} |= …' to change a column, or 'new = {spell(name)} | …' to add one"
+    spelled = spell_name(name)
+    return f"Write '{spelled} |= …' to change a column, or 'new = {spelled} | …' to add one"
 
 
 def _name(text: StepText, node: ast.expr) -> str:

@@ -17,8 +17,8 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, did_you_mean
 from tensordb.core.ragged import Ragged
 from tensordb.core.schema import VARIES, Column, Schema
-from tensordb.core.text import listed
-from tensordb.steps.syntax import ARITHMETIC, StepText, spell
+from tensordb.core.text import listed, spell_name
+from tensordb.steps.syntax import ARITHMETIC, StepText
 
 CONDITION, WHOLE, REAL, TEXT, BYTES, NOTHING = (
     "a condition", "a whole number", "a number", "text", "bytes", "None",
@@ -113,7 +113,7 @@ class Formula:
             raise self._text.error(
                 node,
                 f"{name} is {column.layout}, not one value a row",
-                f"Make such a column first, as in 'first = {spell(name)} | take(0)'",
+                f"Make such a column first, as in 'first = {spell_name(name)} | take(0)'",
             )
         self.columns.add(name)
         kinds = {"b": CONDITION, "i": WHOLE, "u": WHOLE, "f": REAL}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import keyword
 import operator
 import re
 import warnings
@@ -14,7 +13,7 @@ from typing import Any
 
 from tensordb.core import limits
 from tensordb.core.errors import StepError, TensorDBError
-from tensordb.core.text import printable
+from tensordb.core.text import is_plain_word, printable
 
 ARITHMETIC: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,
@@ -80,7 +79,7 @@ class StepText:
 
     def _advice(self) -> str:
         named = re.match(r"([^=|()\[\]'\"]+?)\s*\|?=", self.text)
-        if named and not all(map(_is_name, named[1].split("."))):
+        if named and not is_plain_word(named[1]):
             return f'Write a name that is no plain word as col["{printable(named[1])}"]'
         if re.search(r"\|\s+=", self.text):
             return "Write |= without a space"
@@ -228,15 +227,6 @@ def links(node: ast.expr) -> list[ast.expr]:
         else:
             found.append(part)
     return found
-
-
-def spell(name: str) -> str:
-    """A column's name as a step would write it."""
-    return name if all(map(_is_name, name.split("."))) else f"col[{name!r}]"
-
-
-def _is_name(word: str) -> bool:
-    return word.isidentifier() and not keyword.iskeyword(word)
 
 
 def _depth(root: ast.AST) -> int:

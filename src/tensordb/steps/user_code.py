@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from contextlib import contextmanager
@@ -16,7 +15,7 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, SchemaError, StepError, TensorDBError
 from tensordb.core.inference import flatten, infer_column, infer_schema
 from tensordb.core.rows import nest
-from tensordb.core.schema import Column, Schema
+from tensordb.core.schema import Column, Schema, split_columns
 from tensordb.core.values import stack, to_cell
 from tensordb.steps.base import Context, Transform
 from tensordb.steps.chain import Chain
@@ -25,7 +24,6 @@ from tensordb.steps.randomness import subdivide
 Returns = str | Column | Schema | Iterable[str | Column] | Mapping[str, str]
 
 _UNNAMED = "(value)"
-_COMMA_BETWEEN_COLUMNS = re.compile(r",(?![^\[(]*[\])])")
 
 
 def explain(error: BaseException, file: str) -> tuple[str, str]:
@@ -174,7 +172,7 @@ def _declared(returns: Returns) -> Schema:
         return Schema(f"{name}={layout}" for name, layout in returns.items())
     if isinstance(returns, str):
         named = returns if "=" in returns else f"{_UNNAMED}={returns}"
-        return Schema(_COMMA_BETWEEN_COLUMNS.split(named))
+        return Schema(split_columns(named))
     columns = list(returns) if isinstance(returns, Iterable) else [returns]
     if not columns or not all(isinstance(column, str | Column) for column in columns):
         raise SchemaError(

@@ -134,12 +134,8 @@ class Layout:
                     place=column.place,
                     cure=f"Choose another, as in --folder {safe_name(column.name)}=input_0",
                 )
-            if placement.pattern is not None and placement.names.by_stem and not self.has_keys:
-                raise UsageError(
-                    "these rows have no keys to take a {stem} from",
-                    place="--name",
-                    cure="Use {index}, or a source with keys, such as a folder of pictures",
-                )
+            if placement.pattern is not None:
+                placement.names.check_keys(self.has_keys)
         if any(not column.nbytes for column in self.carried) or not len(self.schema):
             raise SchemaError("there is no column to export", cure="Name some with -c")
 

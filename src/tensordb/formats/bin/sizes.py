@@ -64,7 +64,7 @@ def check_expected(
             cause += likely_cause(size, expected.nbytes or 0, expected)
     if column.dtype != expected.dtype:
         step = "decode" if column.dtype == "bytes" else f'cast("{expected.dtype}")'
-        cure = f"Add -s '{column.name} |= {step}'"
+        cure = f"Add -s '{column.in_steps} |= {step}'"
     elif count and wanted * rows % count == 0:
         cure = f"If the shape of a row is right, add -b {wanted * rows // count}"
     else:
@@ -83,7 +83,7 @@ def _note_order_of_axes(expected: Column, row: Column, rows: int) -> None:
         *batch, first, second, third = held
         for step, order in (("chw", [third, first, second]), ("hwc", [second, third, first])):
             if wanted == batch + order:
-                cure = f"Perhaps add -s '{row.name} |= {step}'"
+                cure = f"Perhaps add -s '{row.in_steps} |= {step}'"
     notify(
         f"{row.place}: the model takes {expected.layout}, and a row is {row.layout}: "
         f"the same sizes in another order. {cure}"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import re
 
+from tensordb.codecs import pictures
 from tensordb.codecs.text_cells import NUMBERS, kind_of
 from tensordb.formats.csv.layout import count_titles, find_delimiter, sample_entries
 from tensordb.formats.csv.sink import CsvSink
@@ -16,7 +17,7 @@ open_source = CsvSource
 SINK = CsvSink
 
 _COLUMN_NAME = re.compile(r" *(?:[^\W\d][-\w./%()\[\]]*(?: [-\w./%()\[\]]+){0,3})? *")
-_PICTURE = re.compile(r"\.(?:jpe?g|png|bmp|gif|tiff?|webp|p[bgp]m)\b", re.IGNORECASE)
+_PICTURE = re.compile(rf"\.(?:{'|'.join(pictures.EXTENSIONS)})\b", re.IGNORECASE)
 
 
 def detect(probe: Probe) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 from tensordb.codecs import pictures
 from tensordb.core import limits
 from tensordb.core.errors import UsageError, notify
-from tensordb.core.text import counted, listed
+from tensordb.core.text import counted, listed, natural_order
 from tensordb.formats.images.source import PathList, PictureSource
 from tensordb.formats.probe import Probe, is_clutter
 from tensordb.formats.table import FORMATS
@@ -23,7 +23,6 @@ _HELD_OUT = re.compile(
 )
 _TABLES = (".csv", ".tsv", ".jsonl", ".ndjson")
 _NEIGHBOURS_PROBED = 32
-_DIGITS = re.compile(r"[0-9]+")
 
 
 def is_picture_name(name: str) -> bool:
@@ -104,7 +103,7 @@ class _Listing:
                 else:
                     (self.folders if entry.is_dir() else self.others).append(entry.name)
         for names in (self.pictures, self.folders, self.others):
-            names.sort(key=_natural_text)
+            names.sort(key=natural_order)
 
 
 class _Skipped:
@@ -129,16 +128,6 @@ def _walk(root: Path, folder: str, skipped: _Skipped, above: tuple[str, ...] = (
     yield from (f"{folder}/{name}" for name in listing.pictures)
     for name in listing.folders:
         yield from _walk(root, f"{folder}/{name}", skipped, (*above, real))
-
-
-def _natural_text(name: str) -> str:
-    """Sorts as `natural_order` does, but one string a name takes a fifth of the memory."""
-    return f"{_DIGITS.sub(_by_length, name)}\0\0{name}"
-
-
-def _by_length(number: re.Match[str]) -> str:
-    digits = number[0].lstrip("0")
-    return f"\0{chr(len(digits) + 1)}{digits}"
 
 
 def _splits(path: Path, names: list[str]) -> list[str]:

@@ -11,13 +11,12 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, SchemaError, UsageError
 from tensordb.core.schema import VARIES, Column
 from tensordb.core.sink import WriteOptions
-from tensordb.formats.naming import FileNames, is_plain_name
+from tensordb.formats.naming import LONGEST_NAME, FileNames, is_plain_name
 from tensordb.formats.probe import is_clutter
 
 _CHANNELS = (1, 3, 4)
 _CONTROL_CODES = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 _ARRAY_EXTENSION = re.compile(r"(?<=.)\.(bin|npy)$", re.IGNORECASE)
-_LONGEST_NAME = 255
 
 
 class Picture(NamedTuple):
@@ -39,10 +38,8 @@ class PictureColumn:
         if pattern is None and not (keyed and options.first_index is None):
             pattern = "{index:07d}"
         self._names = None if pattern is None else FileNames(pattern, column.name)
-        if self._names is not None and self._names.by_stem and not keyed:
-            raise UsageError(
-                "these rows have no keys to take a {stem} from", place="--name", cure="Use {index}"
-            )
+        if self._names is not None:
+            self._names.check_keys(keyed)
         self.kind = _kind_named(pattern or "")
         """The kind of picture that the pattern's extension asks for, if it has one."""
         if column.numeric and self.kind not in (None, *pictures.WRITABLE):
@@ -126,7 +123,7 @@ def _steps_of(key: str) -> list[str]:
 
 
 def _short_enough(name: str, key: str | None) -> str:
-    if len(name.encode()) > _LONGEST_NAME:
+    if len(name.encode()) > LONGEST_NAME:
         raise SchemaError(
             f"the key {key!r:.60} is too long for a file name",
             cure="Name the files by number: --name '{index:07d}'",

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tensordb.core.batch import Batch
 from tensordb.core.errors import OutputError, SchemaError, UsageError, notify
-from tensordb.core.schema import Column, Schema
+from tensordb.core.schema import KEY, Schema
 from tensordb.core.sink import Content, Part, Progress, Sink, Stage, State, WriteOptions, Writer
 from tensordb.core.text import counted, listed
 from tensordb.formats.files import opened, write_all
@@ -37,7 +37,7 @@ class PictureSink(Sink):
     def __init__(self, path: Path, content: Content, options: WriteOptions) -> None:
         super().__init__(path, content, options)
         schema = content.schema
-        self._key_column = schema.get("key") == Column("key", "string")
+        self._key_column = schema.get(KEY.name) == KEY
         label = schema.get("label")
         self.labelled = label is not None and "int" in label.dtype and label.layout == label.dtype
         held = schema.without(["key"] * self._key_column + ["label"] * self.labelled)
@@ -193,10 +193,10 @@ def _check_columns(columns: Schema, everything: Schema) -> None:
     cures = []
     for column in misfits:
         if column.numeric and column.dtype != "uint8" and len(column.shape) in (2, 3):
-            name = column.name if column.name.isidentifier() else f'col["{column.name}"]'
             scaling = "mul(255) | round | " if column.dtype.startswith("float") else ""
             when = " (without mul if it is 0..255 already)" if scaling else ""
-            cures = [f"add -s '{name} |= {scaling}clip(0, 255) | cast(\"uint8\")'{when}"]
+            step = f'{column.in_steps} |= {scaling}clip(0, 255) | cast("uint8")'
+            cures = [f"add -s '{step}'{when}"]
             break
     if len(misfits) < len(columns):
         kept = everything.without(column.name for column in misfits).names

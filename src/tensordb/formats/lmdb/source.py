@@ -12,12 +12,10 @@ import numpy as np
 from tensordb.core.arrays import Indices, objects
 from tensordb.core.batch import Batch
 from tensordb.core.errors import LimitError, RecordError, TensorDBError
-from tensordb.core.schema import Column, Schema
+from tensordb.core.schema import KEY, Schema
 from tensordb.core.source import Source
 from tensordb.formats.lmdb.database import Item, key_text
 from tensordb.formats.lmdb.row_order import RowOrder
-
-KEY = Column("key", "string")
 
 
 class LmdbSource(Source):

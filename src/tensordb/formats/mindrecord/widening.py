@@ -12,7 +12,8 @@ from tensordb.core.errors import SchemaError, notify
 from tensordb.core.ragged import Ragged
 from tensordb.core.schema import VARIES, Column, Schema
 from tensordb.core.text import listed
-from tensordb.core.values import Values, stack
+from tensordb.core.values import Values
+from tensordb.formats.stacking import required_values
 
 _WIDER = {
     **dict.fromkeys(("bool", "int8", "int16", "uint8", "uint16"), "int32"),
@@ -39,17 +40,8 @@ def announce(schema: Schema, stored: Schema) -> None:
 
 
 def stored_values(batch: Batch, stored: Column) -> Values:
-    column, values = batch.schema[stored.name], batch.columns[stored.name]
-    if column.optional:
-        for row, value in enumerate(values):
-            if value is None:
-                raise SchemaError(
-                    "MindRecord cannot hold a missing value",
-                    place=f"{batch.place_of(row)}, {column.place}",
-                    cure=f"Drop such rows with -s 'where({column.name} is not None)', "
-                    "or leave the column out with --columns",
-                )
-        values = stack(column.replace(optional=False), values)
+    column = batch.schema[stored.name]
+    values = required_values(batch, column, "MindRecord")
     if column.dtype == "uint64":
         _check_signed_range(batch, column, values)
     if isinstance(values, Ragged):
@@ -87,5 +79,5 @@ def _check_signed_range(batch: Batch, column: Column, values: Values) -> None:
         raise SchemaError(
             f"{flat[at]} is beyond int64, the widest integer of MindRecord",
             place=f"{batch.place_of(row)}, {column.place}",
-            cure=f"If it may be rounded, add -s '{column.name} |= cast(\"float64\")'",
+            cure=f"If it may be rounded, add -s '{column.in_steps} |= cast(\"float64\")'",
         )

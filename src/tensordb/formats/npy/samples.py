@@ -9,7 +9,7 @@ from tensordb.codecs import npy
 from tensordb.core.arrays import Array, Indices, objects
 from tensordb.core.batch import Batch
 from tensordb.core.errors import FormatError, RecordError, TensorDBError, UnsupportedError, located
-from tensordb.core.schema import VARIES, Column, Schema
+from tensordb.core.schema import KEY, Column, Schema, merged_shape
 from tensordb.core.source import Source
 from tensordb.core.text import natural_order
 from tensordb.core.values import stack
@@ -44,10 +44,9 @@ class SampleFolder(Source):
         shape = first.shape
         for column in columns:
             if column.shape != shape and _kind(column) == _kind(first):
-                pairs = zip(shape, column.shape, strict=True)
-                shape = tuple(a if a == b else VARIES for a, b in pairs)
+                shape = merged_shape(shape, column.shape)
         self._data = first.replace(shape=shape)
-        self.schema = Schema([self._data, Column("key", "string")])
+        self.schema = Schema([self._data, KEY])
 
     def __len__(self) -> int:
         return len(self._names)

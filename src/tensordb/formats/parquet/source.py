@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +34,7 @@ from tensordb.formats.parquet.columns import (
     stored_schema,
 )
 from tensordb.formats.parquet.footer import RowGroup, read_row_groups
-from tensordb.formats.streams import Block, StreamSource
+from tensordb.formats.streams import Block, StreamSource, sifted
 
 _BLOCK_BYTES = 8 << 20
 _MOST_BLOCK_ROWS = 1 << 15
@@ -91,11 +92,12 @@ class ParquetSource(StreamSource):
             yield row, Batch.of(schema, {}, stop - row)
             return
         fields = list(dict.fromkeys(self._owners[name] for name in schema.names)) + self._notes
-        cause = "it ends before its last row"
+        convert, cause = partial(self._convert, schema), "it ends before its last row"
         try:
             for arrays in self._read(file, group, fields):
                 if row + len(arrays) > start:
-                    yield from self._sifted(arrays.slice(0, stop - row), row, schema)
+                    run = arrays[: stop - row]
+                    yield from sifted(row, run, convert, lambda bad, _: self.locate(bad))
                 row = min(row + len(arrays), stop)
         except _ARROW_ERRORS as error:
             cause = _gist(error)
@@ -104,20 +106,7 @@ class ParquetSource(StreamSource):
             damage = f"row group {group} is damaged ({cause})"
             yield lost, RecordError(damage, place=self.locate(lost), cure=_DAMAGE_CURE)
 
-    def _sifted(self, arrays: Any, row: int, schema: Schema) -> Iterator[Block]:
-        """Convert all at once, and failing that by halves, down to the bad rows."""
-        try:
-            yield row, self._convert(arrays, schema)
-            return
-        except RecordError as error:
-            if len(arrays) == 1:
-                yield row, error.with_traceback(None).at(self.locate(row))
-                return
-        half = len(arrays) // 2
-        yield from self._sifted(arrays.slice(0, half), row, schema)
-        yield from self._sifted(arrays.slice(half), row + half, schema)
-
-    def _convert(self, arrays: Any, schema: Schema) -> Batch:
+    def _convert(self, schema: Schema, arrays: Any) -> Batch:
         members: dict[str, Any] = {}
         for name, array in zip(arrays.schema.names, arrays.columns, strict=True):
             members.update(leaves(name, array))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from tensordb.core.schema import VARIES, Column, Schema
 from tensordb.core.source import ReadOptions
 from tensordb.formats.gzipped import GZIP_MAGIC, ForwardReader
 from tensordb.formats.probe import Probe
-from tensordb.formats.streams import Block, StreamSource
+from tensordb.formats.streams import Block, StreamSource, all_good, sifted
 from tensordb.formats.tfrecord import framing
 
 _BLOCK_BYTES = 1 << 20
@@ -43,12 +44,13 @@ class TFRecordSource(StreamSource):
         return self._rows
 
     def scan(self, start: int, columns: Sequence[str]) -> Iterator[Block]:
-        schema = self.schema.select(columns)
+        decode = partial(self._decode, self.schema.select(columns))
         block = bisect_right(self._marks, start, key=lambda mark: mark[0]) - 1
         row, offset = self._marks[block if self.seekable else 0]
         for _, records in self._blocks(offset):
             if row + len(records) > start:
-                yield from self._decode(row, list(map(_parsed, records)), schema)
+                parsed = list(map(_parsed, records))
+                yield from sifted(row, parsed, decode, lambda bad, _: self.locate(bad))
             row += len(records)
 
     def details(self) -> dict[str, Any]:
@@ -92,27 +94,10 @@ class TFRecordSource(StreamSource):
         if block:
             yield reader.position, block
 
-    def _decode(self, first: int, records: list[Any], schema: Schema) -> Iterator[Block]:
-        """A run with a bad record in it is halved until that record stands alone."""
-        error = next((record for record in records if isinstance(record, RecordError)), None)
-        if error is None:
-            try:
-                values = {
-                    wanted.name: tf_example.decode_column(
-                        records, self._stored[wanted.name], wanted
-                    )
-                    for wanted in schema
-                }
-            except RecordError as caught:
-                error = caught
-        if error is None:
-            yield first, Batch.of(schema, values, len(records))
-        elif len(records) == 1:
-            yield first, error.at(self.locate(first))
-        else:
-            half = len(records) // 2
-            yield from self._decode(first, records[:half], schema)
-            yield from self._decode(first + half, records[half:], schema)
+    def _decode(self, schema: Schema, records: list[Any]) -> Batch:
+        good = all_good(records)
+        values = {c.name: tf_example.decode_column(good, self._stored[c.name], c) for c in schema}
+        return Batch.of(schema, values, len(good))
 
 
 def _parsed(record: bytes | RecordError) -> tf_example.Features | RecordError:

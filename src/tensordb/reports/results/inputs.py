@@ -69,10 +69,7 @@ def _patterns(
 ) -> Sequence[FileNames]:
     if name is not None:
         given = FileNames(name, column)
-        if given.by_stem and not source.has_keys:
-            raise UsageError(
-                "these rows have no keys to take a {stem} from", place="--name", cure="Use {index}"
-            )
+        given.check_keys(source.has_keys)
         return [given]
     if export and (known := [placement.names for placement in export.layout.folders()]):
         return known

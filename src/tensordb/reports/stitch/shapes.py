@@ -70,7 +70,7 @@ def check_size(patch: PatchShape, before_steps: Column | None, like: Source) -> 
     if ours.intersection(theirs.values()):
         notify(f"{like.path}: {cause}. The pictures are right only at the size that was cut")
         return
-    name = "COLUMN" if before_steps is None else before_steps.name
+    name = "COLUMN" if before_steps is None else before_steps.in_steps
     raise SchemaError(
         cause,
         place=like.path,

@@ -20,7 +20,7 @@ from tensordb.core import limits
 from tensordb.core.arrays import Array
 from tensordb.core.batch import Batch
 from tensordb.core.errors import FormatError, RecordError, reading
-from tensordb.core.schema import VARIES, Column, Schema
+from tensordb.core.schema import VARIES, Column, Schema, merged_shape
 from tensordb.core.source import ReadOptions, Source
 from tensordb.core.values import stack
 from tensordb.formats.lmdb.database import Database, Item
@@ -40,8 +40,7 @@ class PixelSource(common.ForeignSource):
     def __init__(
         self, order: RowOrder, shapes: Mapping[bytes, Shape | None], faults: Sequence[str]
     ) -> None:
-        axes = zip(*set(filter(None, shapes.values())), strict=True)
-        shape = tuple(sizes[0] if len(set(sizes)) == 1 else VARIES for sizes in axes)
+        shape = merged_shape(*set(filter(None, shapes.values())))
         self._column = Column("image", "uint8", shape or (VARIES,) * 3)
         self._shapes = shapes
         super().__init__("basicsr", order, Schema([self._column]), faults, keyed=True)

@@ -11,7 +11,7 @@ import numpy as np
 from tensordb.codecs import datum
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, notify
-from tensordb.core.schema import VARIES, Column, Schema
+from tensordb.core.schema import VARIES, Column, Schema, merged_shape
 from tensordb.core.source import ReadOptions, Source
 from tensordb.core.values import stack, to_cell
 from tensordb.formats.lmdb.database import Database, Item
@@ -117,8 +117,7 @@ def _image_column(kind: str, shapes: set[tuple[int, ...]], declared: Column | No
         return Column("image", "bytes")
     if declared is not None:  # It says what a sample of the rows could only suggest.
         return Column("image", kind, (VARIES,) * 3)
-    axes = zip(*shapes, strict=True)
-    return Column("image", kind, tuple(a[0] if len(set(a)) == 1 else VARIES for a in axes))
+    return Column("image", kind, merged_shape(*shapes))
 
 
 def _unlike(own: str, usual: str, declaration: str) -> RecordError:

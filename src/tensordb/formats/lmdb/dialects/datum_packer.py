@@ -10,11 +10,10 @@ from tensordb.codecs import datum, pictures
 from tensordb.core.arrays import Array, objects
 from tensordb.core.batch import Batch
 from tensordb.core.errors import SchemaError, UsageError
-from tensordb.core.schema import VARIES, Column, Schema
+from tensordb.core.schema import KEY, VARIES, Column, Schema
 from tensordb.core.sink import Content, WriteOptions
 from tensordb.core.text import listed
 from tensordb.formats.lmdb.packer import Packer
-from tensordb.formats.lmdb.source import KEY
 
 _INT32 = range(-(2**31), 2**31)
 _OLD_INDEX = re.compile(r"\A[0-9]{8}_")
@@ -104,13 +103,13 @@ def _check_image(column: Column) -> None:
         raise SchemaError(
             f"a Datum holds uint8 or float32, not {column.dtype}",
             place=column.place,
-            cure=f"Convert it with a step: -s '{column.name} |= cast(\"float32\")'",
+            cure=f"Convert it with a step: -s '{column.in_steps} |= cast(\"float32\")'",
         )
     if len(column.shape) not in (2, 3):
         raise SchemaError(
             f"a Datum has the shape CHW or HW, not {list(column.shape)}",
             place=column.place,
-            cure=f"Give it three axes with a step, as in -s '{column.name} |= reshape(-1, 1, 1)'",
+            cure=f"Give it three axes, as with -s '{column.in_steps} |= reshape(-1, 1, 1)'",
         )
     if VARIES not in column.shape:
         _refuse_hwc(column, column.shape)
@@ -121,5 +120,5 @@ def _refuse_hwc(column: Column, shape: Sequence[int]) -> None:
         raise SchemaError(
             f"the shape {list(shape)} looks like HWC, and Caffe reads CHW",
             place=column.place,
-            cure=f"Add the step -s '{column.name} |= transpose(2, 0, 1)'",
+            cure=f"Add the step -s '{column.in_steps} |= transpose(2, 0, 1)'",
         )
