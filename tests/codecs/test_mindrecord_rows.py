@@ -2,8 +2,8 @@ import msgpack
 import numpy as np
 import pytest
 
-from tensordb.codecs import mindrecord_blobs, mindrecord_integers, mindrecord_scalars
-from tensordb.codecs.mindrecord_spans import PREFIX, Spans, record_ends
+from tensordb.codecs.mindrecord import blobs, integers, scalars
+from tensordb.codecs.mindrecord.spans import PREFIX, Spans, record_ends
 from tensordb.core.arrays import offsets_of
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError
@@ -36,7 +36,7 @@ def test_a_blob_record_has_the_bytes_that_filewriter_gives_it():
     batch = Batch(
         {"ids": [[1, -2, 300, 70000, 5]], "v": [[1.0]]}, ["ids=int32[-1]", "v=float32[-1]"]
     )
-    assert mindrecord_blobs.encode(batch.schema.columns, batch.columns, 1).data.tobytes() == (
+    assert blobs.encode(batch.schema.columns, batch.columns, 1).data.tobytes() == (
         bytes.fromhex(
             "2300000000000000 000000000000000f 00000005 0600 01fe2c0170110100 05"
             "0000000000000004 0000803f"
@@ -54,17 +54,17 @@ def test_packed_integers_follow_the_definition(dtype, rows, longest):
     edges = [info.min, info.max, -129, -128, 127, 128, -32769, -32768, 32767, 32768]
     values[: len(edges)] = edges[: len(values)]
     expected = [packed(row.tolist()) for row in np.split(values, counts.cumsum()[:-1])]
-    assert list(map(bytes, mindrecord_integers.pack(values, counts).views())) == expected
-    found, found_counts = mindrecord_integers.unpack(spans(*expected), np.dtype(dtype))
+    assert list(map(bytes, integers.pack(values, counts).views())) == expected
+    found, found_counts = integers.unpack(spans(*expected), np.dtype(dtype))
     assert found.dtype == dtype
     assert (found.tolist(), found_counts.tolist()) == (values.tolist(), counts.tolist())
 
 
 def test_integers_may_be_wider_than_they_need_but_not_than_their_field():
     int32 = np.dtype("int32")
-    assert mindrecord_integers.unpack(spans(packed([-3, 9], 3)), int32)[0].tolist() == [-3, 9]
+    assert integers.unpack(spans(packed([-3, 9], 3)), int32)[0].tolist() == [-3, 9]
     with pytest.raises(RecordError, match="too large for int32"):
-        mindrecord_integers.unpack(spans(packed([1 << 31])), int32)
+        integers.unpack(spans(packed([1 << 31])), int32)
 
 
 @pytest.mark.parametrize(
@@ -72,7 +72,7 @@ def test_integers_may_be_wider_than_they_need_but_not_than_their_field():
 )
 def test_damaged_integers_are_refused(payload):
     with pytest.raises(RecordError, match="damaged"):
-        mindrecord_integers.unpack(spans(packed([7]), payload), np.dtype("int64"))
+        integers.unpack(spans(packed([7]), payload), np.dtype("int64"))
 
 
 SCALARS = Schema(["f=float32", "i=int64", f"{'s' * 40}=string"])
@@ -87,7 +87,7 @@ def test_scalars_are_cast_by_the_schema_whatever_their_tag(order):
         msgpack.packb(dict(list(zip(SCALARS.names, row, strict=True))[::order]))
         for row in zip(floats, integers, texts, strict=True)
     ]
-    found = mindrecord_scalars.decode(spans(*records), SCALARS.columns, SCALARS.names)
+    found = scalars.decode(spans(*records), SCALARS.columns, SCALARS.names)
     with np.errstate(over="ignore"):
         assert found["f"].tobytes() == np.array(floats, np.float32).tobytes()
     assert (found["i"].tolist(), found["s" * 40].tolist()) == (integers, texts)
@@ -96,10 +96,10 @@ def test_scalars_are_cast_by_the_schema_whatever_their_tag(order):
 def test_written_scalars_are_messagepack_and_keep_every_bit():
     nans = np.array([0x7F800001, 0xFFC12345], np.uint32).view(np.float32)
     batch = Batch({"f": nans, "i": [-1, 1 << 62], "s" * 40: ["", "日本"]}, SCALARS)
-    records = mindrecord_scalars.encode(SCALARS.columns, batch.columns, 2).after(PREFIX)
+    records = scalars.encode(SCALARS.columns, batch.columns, 2).after(PREFIX)
     assert [msgpack.unpackb(view)["i"] for view in records.views()] == [-1, 1 << 62]
     assert msgpack.unpackb(records.views()[1])["s" * 40] == "日本"
-    found = mindrecord_scalars.decode(records, SCALARS.columns, ["f"])
+    found = scalars.decode(records, SCALARS.columns, ["f"])
     assert {name: values.tobytes() for name, values in found.items()} == {"f": nans.tobytes()}
 
 
@@ -115,7 +115,7 @@ def test_written_scalars_are_messagepack_and_keep_every_bit():
 )
 def test_damaged_scalars_are_refused(record, cause):
     with pytest.raises(RecordError, match=cause):
-        mindrecord_scalars.decode(spans(record), Schema(["x=int32"]).columns, ["x"])
+        scalars.decode(spans(record), Schema(["x=int32"]).columns, ["x"])
 
 
 def test_a_walk_is_not_misled_by_a_mean_that_equals_the_first_length():

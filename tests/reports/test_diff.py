@@ -132,3 +132,10 @@ def test_a_schema_applies_where_it_fits(cli, here):
     outcome = cli("diff", "results", "wanted.npy", "--schema", "data=int32[6]")
     assert outcome.code == 1 and "dtype differs" in outcome.out
     assert "no column 'y'" in cli.fails("diff", "export", "wanted.npy", "--schema", "y=int8")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int8", "int64"])
+def test_the_sign_of_zero_counts_unless_there_is_a_tolerance(dtype):
+    signed, plain = np.array([0, -0.0, 1], np.float32), np.array([0, 0, 1], dtype)
+    assert [difference.row for difference in diff_of(signed, plain).differences] == [1]
+    assert not diff_of(signed, plain, atol=1e-9).differing_rows

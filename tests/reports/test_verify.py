@@ -158,3 +158,11 @@ def test_leftovers_are_mentioned(cli, here):
     tensordb.write(DATA, "a.npz")
     tensordb.write("a.npz", "a_lmdb", overwrite=True, shards=2, part=(0, 2))
     assert "tensordb clean a_lmdb" in cli.ok("verify", "a_lmdb").out
+
+
+@pytest.mark.parametrize("name", ["a.npy", "a.npz", "a.jsonl", "a.mdb", "a.mindrecord"])
+def test_a_destroyed_signature_is_damage_where_the_name_tells_the_format(cli, here, name):
+    tensordb.write({"x": np.arange(50.0)}, name)
+    with open(name, "r+b") as file:
+        file.write(bytes(range(1, 33)))
+    assert cli("verify", name).code == 1

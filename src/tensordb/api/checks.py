@@ -22,8 +22,8 @@ from tensordb.reports import diff as diffing
 from tensordb.reports import preview as previewing
 from tensordb.reports import stats as surveying
 from tensordb.reports import verify as verifying
-from tensordb.reports.diff_sides import open_sides
-from tensordb.reports.diff_values import Tolerance
+from tensordb.reports.diff.sides import open_sides
+from tensordb.reports.diff.values import Tolerance
 from tensordb.steps.recipe import Recipe
 
 if TYPE_CHECKING:

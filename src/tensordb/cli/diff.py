@@ -33,8 +33,8 @@ def command(a: str, b: str, atol: float, rtol: float, as_json: bool, **flags: An
     """
     from tensordb.cli.reading import selection_of, sources_of
     from tensordb.reports.diff import diff
-    from tensordb.reports.diff_sides import open_sides
-    from tensordb.reports.diff_values import Tolerance
+    from tensordb.reports.diff.sides import open_sides
+    from tensordb.reports.diff.values import Tolerance
 
     tolerance = Tolerance(atol, rtol)
     sides = [sources_of(flags, [pattern]) for pattern in (a, b)]

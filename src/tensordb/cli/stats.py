@@ -13,7 +13,7 @@ from tensordb.core.text import counted, listed, printable
 
 if TYPE_CHECKING:
     from tensordb.reports.stats import ColumnStats, Stats
-    from tensordb.reports.stats_moments import Spread
+    from tensordb.reports.stats.moments import Spread
 
 _MOST_LINES = 20
 _COMMONEST, _RAREST = 10, 3

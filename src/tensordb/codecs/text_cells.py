@@ -9,12 +9,11 @@ from __future__ import annotations
 
 import math
 import re
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from tensordb.codecs.json_columns import ValueGuess, misfit, parse_json, shown, values_from_json
+from tensordb.codecs.json_columns import misfit, parse_json, shown, values_from_json
 from tensordb.codecs.json_values import json_text, json_values
 from tensordb.core.errors import RecordError
 from tensordb.core.schema import Column
@@ -33,7 +32,7 @@ NULL = "\\N"
 _WHOLE = "(?:0|[1-9][0-9]*)"
 _EXPONENT = "(?:[eE][-+]?[0-9]{1,3})"
 # The first spelling that fits gives a cell's kind. "007" and "+4930123456" fit none, so are text.
-_SPELLINGS = {
+SPELLINGS = {
     "natural": r"0|[1-9][0-9]{0,14}|\+(?:0|[1-9][0-9]{0,5})",
     "negative": "-(?:0|[1-9][0-9]{0,14})",
     "long": "-?[1-9][0-9]{15,19}",
@@ -47,16 +46,15 @@ _SPELLINGS = {
     "null": re.escape(NULL),
 }
 _KIND = re.compile(
-    " *(?:{}) *".format("|".join(f"(?P<{k}>{spelling})" for k, spelling in _SPELLINGS.items())),
+    " *(?:{}) *".format("|".join(f"(?P<{k}>{spelling})" for k, spelling in SPELLINGS.items())),
     re.ASCII,
 )
-_USUAL = {kind: re.compile(_SPELLINGS[kind]) for kind in ("natural", "point")}
 POINTS = frozenset({"point", "point_or_thousands"})
 COMMAS = frozenset({"comma", "comma_or_thousands"})
 LONG_INTEGERS = frozenset({"long", "long_negative", "large"})
-_INTEGERS = LONG_INTEGERS | {"natural", "negative"}
-NUMBERS = _INTEGERS | POINTS | COMMAS | {"float"}
-_ABSENT = frozenset({"missing", "null"})
+INTEGERS = LONG_INTEGERS | {"natural", "negative"}
+NUMBERS = INTEGERS | POINTS | COMMAS | {"float"}
+ABSENT = frozenset({"missing", "null"})
 
 _DECLARED_NUMBER = re.compile(r"[-+]?(?:[0-9]+|(?=\.?[0-9])([0-9]*\.?[0-9]*(?:[eE][-+]?[0-9]+)?))")
 _PLAIN_INTEGERS = re.compile(r"[-0-9 ]*")
@@ -97,10 +95,10 @@ def read_text(cell: str) -> str:
 
 
 def _needs_apostrophe(text: str) -> bool:
-    return _FORMULA.match(text) is not None or _json_list(text.lstrip("'")) is not None
+    return _FORMULA.match(text) is not None or json_list(text.lstrip("'")) is not None
 
 
-def _json_list(cell: str) -> Any:
+def json_list(cell: str) -> Any:
     if cell[:1] == "[":
         with suppress(RecordError):
             return parse_json(cell)
@@ -120,92 +118,11 @@ def _spell_bool(value: bool) -> str:
     return "true" if value else "false"
 
 
-class CellGuess:
-    """What all the cells of a column look like."""
-
-    def __init__(self, quotes_matter: bool) -> None:
-        self.counts: Counter[str] = Counter()
-        self.examples: dict[str, tuple[int, str]] = {}
-        """The line and the text of the first cell of each kind."""
-        self._quotes_matter = quotes_matter
-        self._bare: set[str] = set()
-        self._blank = False
-        self._inexact = False
-        self._lists = ValueGuess()
-
-    def add(self, cells: Sequence[str], lines: Sequence[int]) -> None:
-        kinds = self._kinds_of(cells)
-        found = set(kinds)
-        if "text" in found and not self.counts["text"]:
-            self._find_lists(cells, kinds)
-            found = set(kinds)
-        for kind in found - self.examples.keys():
-            at = kinds.index(kind)
-            self.examples[kind] = lines[at], cells[at]
-        self.counts.update(kinds)
-        if found & LONG_INTEGERS and not self._inexact:
-            pairs = zip(cells, kinds, strict=True)
-            self._inexact = any(float(c) != int(c) for c, kind in pairs if kind in _INTEGERS)
-        bare: Sequence[str] = cells
-        if self._quotes_matter and Quoted in set(map(type, cells)):
-            bare = [cell for cell in cells if type(cell) is str]
-            found = set(map(kind_of, bare))
-        self._bare |= found
-        self._blank = self._blank or "" in bare or NULL in bare
-
-    @property
-    def kinds(self) -> set[str]:
-        """The kinds of the values; ``text`` alone if quotes say so of every one."""
-        kinds = self.counts.keys() - _ABSENT
-        return kinds if "list" in kinds or self._bare - _ABSENT else {"text"}
-
-    @property
-    def absent(self) -> int:
-        return sum(self.counts[kind] for kind in _ABSENT)
-
-    @property
-    def mostly_numbers(self) -> bool:
-        numbers = sum(self.counts[kind] for kind in self.kinds & NUMBERS)
-        return numbers > 0 and 2 * numbers >= self.counts.total() - self.absent
-
-    def column(self, name: str, decimal_comma: bool) -> Column:
-        kinds = self.kinds
-        if kinds == {"list"} and not self._lists.misfits:
-            return self._lists.column(name, bool(self.absent))
-        dtype = "string"
-        if kinds == {"bool"}:
-            dtype = "bool"
-        elif kinds <= _INTEGERS - {"large"}:
-            dtype = "int64"
-        elif kinds <= {"natural", "long", "large"}:
-            dtype = "uint64"
-        elif kinds <= NUMBERS and not self._inexact and (decimal_comma or not kinds & COMMAS):
-            dtype = "float64"
-        return Column(name, dtype, (), self._blank if dtype == "string" else bool(self.absent))
-
-    def _kinds_of(self, cells: Sequence[str]) -> list[str]:
-        """Most columns go on as they began, which is quicker to confirm than to find out."""
-        if 2 * self.counts["text"] > self.counts.total():
-            return ["text"] * len(cells)
-        kind = kind_of(cells[0])
-        if kind in _USUAL and all(map(_USUAL[kind].fullmatch, cells)):
-            return [kind] * len(cells)
-        return list(map(kind_of, cells))
-
-    def _find_lists(self, cells: Sequence[str], kinds: list[str]) -> None:
-        for at, cell in enumerate(cells):
-            if kinds[at] == "text":
-                if (value := _json_list(cell)) is None:
-                    return
-                self._lists.add(value)
-                kinds[at] = "list"
-
-
 def read_cells(column: Column, cells: Sequence[str], *, quotes_matter: bool, mark: str) -> Values:
     """One column's values, where `mark` is the decimal mark that its numbers are known to use."""
     values: list[Any]
     if column.shape or column.fields is not None:
-        values = [None if kind_of(cell) in _ABSENT else _read_list(column, cell) for cell in cells]
+        values = [None if kind_of(cell) in ABSENT else _read_list(column, cell) for cell in cells]
     elif column.numeric:
         values = _plain_numbers(column, cells) or [_read_number(column, c, mark) for c in cells]
     else:
@@ -218,7 +135,7 @@ def read_cells(column: Column, cells: Sequence[str], *, quotes_matter: bool, mar
 
 
 def _read_list(column: Column, cell: str) -> Any:
-    if (value := _json_list(cell.strip())) is None:
+    if (value := json_list(cell.strip())) is None:
         raise misfit(column, f"{shown(cell)}, which is not a JSON list")
     return value
 
@@ -237,7 +154,7 @@ def _plain_numbers(column: Column, cells: Sequence[str]) -> list[Any] | None:
 
 def _read_number(column: Column, cell: str, mark: str) -> Any:
     kind, text = kind_of(cell), cell.strip()
-    if kind in _ABSENT:
+    if kind in ABSENT:
         return None
     if kind == "bool":
         return text.lower() == "true"

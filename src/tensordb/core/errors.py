@@ -55,6 +55,10 @@ class UnsupportedError(FormatError):
     """A file that may be sound, but is of a kind or version that cannot be read."""
 
 
+class UncheckableError(FormatError):
+    """A check that other damage prevents, and so no fault of its own."""
+
+
 class RecordError(TensorDBError, ValueError):
     """One bad row among good ones: the only kind that ``--on-error skip`` passes over."""
 
@@ -63,7 +67,17 @@ class SchemaError(TensorDBError, ValueError):
     """Columns, dtypes or shapes that do not fit where they are wanted."""
 
 
-class UnknownColumnError(SchemaError, KeyError):
+class ColumnError(SchemaError):
+    """One named column that is not as it was declared or asked for."""
+
+    column = ""
+
+    def about(self, column: str) -> ColumnError:
+        self.column = column
+        return self
+
+
+class UnknownColumnError(ColumnError, KeyError):
     """A column name that the schema lacks."""
 
 

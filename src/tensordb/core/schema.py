@@ -201,7 +201,7 @@ class Schema:
             guess = did_you_mean(name, self.names)
             raise UnknownColumnError(
                 f"there is no column {name!r}", cure=f"{known}. {guess}" if guess else known
-            )
+            ).about(name)
         return self._by_name[name]
 
     def __eq__(self, other: object) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 from tensordb.codecs import raw
 from tensordb.core.arrays import Indices
 from tensordb.core.batch import Batch
-from tensordb.core.errors import RecordError, SchemaError, located
+from tensordb.core.errors import ColumnError, RecordError, located
 from tensordb.core.ragged import Ragged
 from tensordb.core.schema import VARIES, Column, Schema
 from tensordb.core.source import Source, View
@@ -61,18 +61,18 @@ class _Conformed(View):
 def _check(have: Column, wanted: Column) -> None:
     reinterprets = have.dtype == "bytes" and not have.shape and (wanted.numeric or not wanted.shape)
     if have.dtype != wanted.dtype and not reinterprets:
-        raise SchemaError(
+        raise ColumnError(
             f"{have.place} is stored as {have.layout}, and --schema cannot make it {wanted.dtype}",
             cure=f"Convert it with a step: -s '{have.in_steps} |= cast(\"{wanted.dtype}\")'",
-        )
+        ).about(have.name)
     if have.dtype == wanted.dtype and not have.varies and not wanted.admits(have.shape):
         try:
             _fit(wanted, have.shape)
         except RecordError:
-            raise SchemaError(
+            raise ColumnError(
                 f"{have.place} is stored as {have.layout}, which does not fit {wanted.layout}",
                 cure="Correct --schema, or change the shape with a step such as reshape or pad",
-            ) from None
+            ).about(have.name) from None
 
 
 def _convert_cell(have: Column, wanted: Column, value: Any) -> Any:

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from tensordb.codecs.json_columns import RecordGuess, batch_from_json, flat_record, parse_json
+from tensordb.codecs.json_columns import batch_from_json, flat_record, parse_json
+from tensordb.codecs.json_guess import RecordGuess
 from tensordb.codecs.json_values import json_rows, json_text
 from tensordb.core.batch import Batch
 from tensordb.core.errors import FormatError, RecordError, TensorDBError, located

@@ -16,7 +16,7 @@ from tensordb.core.errors import FormatError, SchemaError, TensorDBError, Unsupp
 from tensordb.core.sink import Content, Progress, Stage, WriteOptions
 from tensordb.core.source import ReadOptions, Source
 from tensordb.formats.files import opened, read_span
-from tensordb.formats.joins import SideBySide
+from tensordb.formats.joins.side_by_side import SideBySide
 from tensordb.formats.npy.sink import ArraySink
 from tensordb.formats.npy.source import ArrayFile, schema_of
 from tensordb.formats.probe import Probe

@@ -18,7 +18,9 @@ from tensordb.core.source import ReadOptions, Source
 from tensordb.core.text import natural_order
 from tensordb.formats.conform import conform
 from tensordb.formats.discovery import Finder
-from tensordb.formats.joins import SideBySide, common_guesses, end_to_end, pair_by_key
+from tensordb.formats.joins.end_to_end import end_to_end
+from tensordb.formats.joins.guesses import common_guesses
+from tensordb.formats.joins.side_by_side import SideBySide, pair_by_key
 from tensordb.formats.views import Renamed, WithFiles, keyed_by_column
 
 

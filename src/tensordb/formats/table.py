@@ -87,10 +87,14 @@ def parse_format(text: str) -> tuple[Format, str | None]:
     )
 
 
+def format_named(path: Path) -> Format | None:
+    """The format that the ending of a name stands for."""
+    return next((entry for entry in FORMATS if path.name.lower().endswith(entry.suffixes)), None)
+
+
 def format_for_output(path: Path, default: str | None = None) -> Format:
-    for entry in FORMATS:
-        if path.name.lower().endswith(entry.suffixes):
-            return entry
+    if entry := format_named(path):
+        return entry
     if default is not None:
         return parse_format(default)[0]
     raise UsageError(

@@ -24,6 +24,9 @@ GROUPS = {
     "tensordb.steps.darkening": "Patches and darkening",
     "tensordb.steps.rows": "Rows and columns",
     "tensordb.steps.order": "Order",
+    "tensordb.steps.splitting": "Order",
+    "tensordb.steps.mixing": "Order",
+    "tensordb.steps.repeating": "Order",
     "tensordb.steps.buckets": "Order",
 }
 """The modules that hold built-in steps, and the heading that each is listed under."""

@@ -32,7 +32,7 @@ from tensordb.formats.bin.folder import audit_entry, read_file
 from tensordb.formats.bin.layout import FEATURES, SIDE_FILE, Layout, Placement
 from tensordb.formats.conform import conform
 from tensordb.formats.files import opened, read_span
-from tensordb.formats.joins import EndToEnd
+from tensordb.formats.joins.end_to_end import EndToEnd
 from tensordb.formats.naming import is_plain_name
 
 _CURE = "Restore it, or export again"

@@ -7,13 +7,13 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from tensordb.codecs.cell_guess import CellGuess
 from tensordb.codecs.json_columns import shown
 from tensordb.codecs.text_cells import (
     COMMAS,
     LONG_INTEGERS,
     NUMBERS,
     POINTS,
-    CellGuess,
     Quoted,
     read_cells,
 )

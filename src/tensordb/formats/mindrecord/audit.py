@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tensordb.core.arrays import Array
-from tensordb.core.errors import FormatError, RecordError, TensorDBError
+from tensordb.core.errors import FormatError, RecordError, TensorDBError, UncheckableError
 from tensordb.core.text import counted
 from tensordb.formats.mindrecord.detection import index_of
 from tensordb.formats.mindrecord.header import SetHeader, read_header
@@ -60,7 +60,7 @@ def index_faults(common: SetHeader, shard: Shard) -> Iterator[TensorDBError]:
     except (sqlite3.Error, UnicodeDecodeError) as error:
         yield FormatError(f"the index cannot be read: {error}", place=path, cure=_CURE)
     except RecordError as error:
-        yield FormatError(
+        yield UncheckableError(
             f"the index cannot be checked against damaged data ({error.place})",
             place=path,
             cure="Restore the data file from a copy",

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tensordb.codecs import mindrecord_scalars
+from tensordb.codecs.mindrecord import scalars
 from tensordb.core.arrays import Array
 from tensordb.core.errors import OutputError, located
 from tensordb.core.schema import Column
@@ -71,7 +71,7 @@ def entries_of(
         numbers, values = rows + group.first_row, {}
         with opened(path) as file, located(f"{path}, rows {numbers[0]} to {numbers[-1]}"):
             if indexed:
-                values = mindrecord_scalars.decode(raws.read(file, rows), fields.scalars, indexed)
+                values = scalars.decode(raws.read(file, rows), fields.scalars, indexed)
             raw, blob = raws.locate(file, rows), blobs.locate(file, rows)
         places = (numbers, group.raw.page, *raw, group.id, group.blob.page, *blob)
         entries: Entries = dict(zip(PLACE_COLUMNS, places, strict=True))

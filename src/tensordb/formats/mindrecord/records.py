@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensordb.codecs.mindrecord_spans import PREFIX, Spans, damaged, record_ends
+from tensordb.codecs.mindrecord.spans import PREFIX, Spans, damaged, record_ends
 from tensordb.core import limits
 from tensordb.core.arrays import Array, Indices, offsets_of
 from tensordb.formats.files import read_into, read_span

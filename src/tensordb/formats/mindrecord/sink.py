@@ -7,7 +7,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from tensordb.codecs import mindrecord_blobs, mindrecord_scalars
+from tensordb.codecs.mindrecord import blobs, scalars
 from tensordb.core.batch import Batch
 from tensordb.core.errors import TensorDBError, UsageError, notify
 from tensordb.core.ragged import Ragged
@@ -80,8 +80,8 @@ class MindRecordSink(Sink):
         values = {column.name: widening.stored_values(batch, column) for column in self._schema}
         fields = self._header.fields
         return Encoded(
-            mindrecord_blobs.encode(fields.blobs, values, len(batch)),
-            mindrecord_scalars.encode(fields.scalars, values, len(batch)),
+            blobs.encode(fields.blobs, values, len(batch)),
+            scalars.encode(fields.scalars, values, len(batch)),
             {field.name for field in fields.blobs if _has_empty(field, values[field.name])},
         )
 

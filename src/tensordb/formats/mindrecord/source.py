@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tensordb.codecs import mindrecord_blobs, mindrecord_scalars
-from tensordb.codecs.mindrecord_spans import Spans
+from tensordb.codecs.mindrecord import blobs, scalars
+from tensordb.codecs.mindrecord.spans import Spans
 from tensordb.core.arrays import Indices, offsets_of, segments
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, TensorDBError
@@ -58,12 +58,10 @@ class MindRecordSource(Source):
             with opened(path) as file:
                 if needs_raw:
                     record = self._cache.get(path, group.raw, group.rows).read_one(file, inside)
-                    values |= mindrecord_scalars.decode_one(record, fields.scalars, columns)
+                    values |= scalars.decode_one(record, fields.scalars, columns)
                 if needs_blob:
                     record = self._cache.get(path, group.blob, group.rows).read_one(file, inside)
-                    values |= mindrecord_blobs.decode_one(
-                        record, fields.blobs, columns, self._packed
-                    )
+                    values |= blobs.decode_one(record, fields.blobs, columns, self._packed)
         except RecordError as error:
             raise error.at(self.locate(row)) from None
         return {name: values[name] for name in columns}
@@ -100,8 +98,8 @@ class MindRecordSource(Source):
 
     def _halves(self, schema: Schema) -> tuple[bool, bool]:
         """Whether these columns need the raw records, and whether the blob records."""
-        scalars = sum(field.name in schema for field in self.header.fields.scalars)
-        return scalars > 0, scalars < len(schema)
+        in_raw = sum(field.name in schema for field in self.header.fields.scalars)
+        return in_raw > 0, in_raw < len(schema)
 
     def _read_ascending(self, rows: Indices, schema: Schema) -> Batch:
         needs_raw, needs_blob = self._halves(schema)
@@ -123,20 +121,24 @@ class MindRecordSource(Source):
 
     def _decode(self, rows: Indices, schema: Schema) -> Batch:
         needs_raw, needs_blob = self._halves(schema)
-        raws, blobs = [], []
+        raw_records, blob_records = [], []
         for number, inside in segments(self._starts, rows):
             path, group = self._groups[number]
             with opened(path) as file:
                 if needs_raw:
-                    raws.append(self._cache.get(path, group.raw, group.rows).read(file, inside))
+                    raw_records.append(
+                        self._cache.get(path, group.raw, group.rows).read(file, inside)
+                    )
                 if needs_blob:
-                    blobs.append(self._cache.get(path, group.blob, group.rows).read(file, inside))
+                    blob_records.append(
+                        self._cache.get(path, group.blob, group.rows).read(file, inside)
+                    )
         fields = self.header.fields
         values: dict[str, Any] = {}
-        if raws:
-            values |= mindrecord_scalars.decode(Spans.concat(raws), fields.scalars, schema.names)
-        if blobs:
-            values |= mindrecord_blobs.decode(
-                Spans.concat(blobs), fields.blobs, schema.names, self._packed
+        if raw_records:
+            values |= scalars.decode(Spans.concat(raw_records), fields.scalars, schema.names)
+        if blob_records:
+            values |= blobs.decode(
+                Spans.concat(blob_records), fields.blobs, schema.names, self._packed
             )
         return Batch.of(schema, {name: values[name] for name in schema.names}, len(rows))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensordb.codecs.mindrecord_spans import Spans
+from tensordb.codecs.mindrecord.spans import Spans
 from tensordb.core.errors import OutputError
 from tensordb.core.sink import Progress, State, Writer
 from tensordb.formats.files import write_all

@@ -10,7 +10,13 @@ from typing import Any
 
 from tensordb.codecs import tf_example
 from tensordb.core.batch import Batch
-from tensordb.core.errors import FormatError, LimitError, RecordError, SchemaError, UnsupportedError
+from tensordb.core.errors import (
+    ColumnError,
+    FormatError,
+    LimitError,
+    RecordError,
+    UnsupportedError,
+)
 from tensordb.core.schema import VARIES, Column, Schema
 from tensordb.core.source import ReadOptions
 from tensordb.formats.gzipped import GZIP_MAGIC, ForwardReader
@@ -110,9 +116,9 @@ def _parsed(record: bytes | RecordError) -> tf_example.Features | RecordError:
 def _declared(stored: Column, declared: Schema) -> Column:
     wanted = declared.get(stored.name) or stored
     if (stored.numeric and not wanted.numeric) or wanted.shape.count(VARIES) > 1:
-        raise SchemaError(
+        raise ColumnError(
             f"it is stored as {stored.layout} and cannot be read as {wanted.layout}",
             place=stored.place,
             cure="Declare numbers as numbers, with at most one axis of -1",
-        )
+        ).about(stored.name)
     return wanted

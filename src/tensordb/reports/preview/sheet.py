@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from PIL import Image, ImageDraw, ImageFont
 
 from tensordb.core.arrays import Array
-from tensordb.reports.preview_pixels import TILE
+from tensordb.reports.preview.pixels import TILE
 
 _MARGIN, _GAP, _INNER_GAP, _LINE = 12, 12, 3, 14
 _LEAST_TEXT_WIDTH = 96

@@ -13,15 +13,21 @@ from typing import Any
 from tensordb.converters.job import Selection
 from tensordb.converters.meter import OnProgress
 from tensordb.converters.publish import leftovers
-from tensordb.core.errors import MissingError, TensorDBError, UnsupportedError, reading
+from tensordb.core.errors import (
+    MissingError,
+    TensorDBError,
+    UncheckableError,
+    UnsupportedError,
+    reading,
+)
 from tensordb.core.source import Source, View
 from tensordb.core.text import natural_order
 from tensordb.formats.discovery import is_companion
 from tensordb.formats.foreign import UnrecognisedError
-from tensordb.formats.lmdb.pages import DATA_FILE
 from tensordb.formats.mindrecord import repair_index
 from tensordb.formats.opening import Argument, Opened, Sources
-from tensordb.reports.verify_rows import FILE_ERRORS, ROW_ERRORS, RowCheck
+from tensordb.formats.table import format_named
+from tensordb.reports.verify.rows import FILE_ERRORS, ROW_ERRORS, RowCheck
 from tensordb.steps.flow import Flow
 from tensordb.steps.picked import as_slice, parse_rows, require_end
 from tensordb.steps.recipe import Recipe
@@ -187,7 +193,7 @@ class _Verifier:
 
     def _list_unless_known(self, error: TensorDBError, places: dict[str, list[str]]) -> None:
         """`places` has the places of the bad rows, by their cause."""
-        if places and "cannot be checked" in error.cause:
+        if places and isinstance(error, UncheckableError):
             self.found.unchecked.append(f"{error.place}: {error.cause}")
         elif not any(
             re.search(rf"{re.escape(error.place or '')}(?!\d)", place)
@@ -215,8 +221,8 @@ def _is_mistyped(error: TensorDBError, arguments: Iterable[str | Path]) -> bool:
 
 
 def _is_foreign(error: TensorDBError) -> bool:
-    # A file of this name was an LMDB once, even if its signature is gone.
-    defaced = Path(error.place or "").name == DATA_FILE and isinstance(error, UnrecognisedError)
+    # A file that is named as a dataset was one once, even if its signature is gone.
+    defaced = isinstance(error, UnrecognisedError) and format_named(Path(error.place or ""))
     denied = isinstance(error.__cause__, PermissionError)
     return denied or (isinstance(error, UnsupportedError) and not defaced)
 

@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from tensordb.codecs import mindrecord_integers, raw
-from tensordb.codecs.mindrecord_spans import PREFIX, Spans, damaged, frame
+from tensordb.codecs import raw
+from tensordb.codecs.mindrecord import integers
+from tensordb.codecs.mindrecord.spans import PREFIX, Spans, damaged, frame
 from tensordb.core import limits
 from tensordb.core.arrays import Array, Indices, objects
 from tensordb.core.errors import located
@@ -71,9 +72,9 @@ def _encode_field(field: Column, values: Values) -> Spans:
     if field.numpy.kind != "i":
         return Spans.between(*raw.encode(field, values))
     if isinstance(values, Ragged):
-        return mindrecord_integers.pack(values.values, values.sizes)
+        return integers.pack(values.values, values.sizes)
     counts = np.full(len(values), math.prod(field.shape))
-    return mindrecord_integers.pack(values.reshape(-1), counts)
+    return integers.pack(values.reshape(-1), counts)
 
 
 def _split(records: Spans, count: int) -> list[Spans]:
@@ -99,7 +100,7 @@ def _decode_field(field: Column, payloads: Spans, packed: bool) -> Values:
         return objects(map(bytes, payloads.views()))
     if packed and field.numpy.kind == "i":
         limits.ELEMENTS.check(int(payloads.sizes.max()) * 4 // 5)
-        return _shaped(field, *mindrecord_integers.unpack(payloads, field.numpy))
+        return _shaped(field, *integers.unpack(payloads, field.numpy))
     counts, spare = np.divmod(payloads.sizes, field.numpy.itemsize)
     if spare.any():
         raise damaged(f"its bytes are no whole number of {field.dtype} values")

@@ -124,8 +124,8 @@ def _compare_elements(
     if x.dtype == object:
         if not same_dtype:
             x, y = _as_bytes(x), _as_bytes(y)
-        wrong = np.flatnonzero(x != y)
-        return _by_row(left, wrong, None) if len(wrong) else None
+        unequal = np.flatnonzero(x != y)
+        return _by_row(left, unequal, None) if len(unequal) else None
     with np.errstate(all="ignore"):
         if _identical(x, y):
             return None
@@ -133,14 +133,19 @@ def _compare_elements(
         allowed: Any = tolerance.atol
         if tolerance.rtol:
             allowed = allowed + tolerance.rtol * np.abs(y.astype(np.float64))
-        wrong = np.flatnonzero((errors > allowed) | np.isinf(errors))
-    return _by_row(left, wrong, errors)
+        wrong = (errors > allowed) | np.isinf(errors)
+        if tolerance == Tolerance():
+            wrong |= (x == 0) & (np.signbit(x) != np.signbit(y))
+    return _by_row(left, np.flatnonzero(wrong), errors)
 
 
 def _identical(x: Array, y: Array) -> bool:
     if x.dtype != y.dtype:
-        return not _is_wide(x) and not _is_wide(y) and np.array_equal(x, y)
-    words = f"u{x.itemsize}"  # As integers, NaN equals itself.
+        if _is_wide(x) or _is_wide(y):
+            return False
+        common = np.promote_types(x.dtype, y.dtype)
+        x, y = x.astype(common, copy=False), y.astype(common, copy=False)
+    words = f"u{x.itemsize}"  # As integers, NaN equals itself and -0.0 is not 0.0.
     return np.array_equal(raw_bytes(x).view(words), raw_bytes(y).view(words))
 
 

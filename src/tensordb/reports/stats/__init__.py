@@ -17,7 +17,7 @@ from tensordb.core.errors import UsageError, notify
 from tensordb.core.ragged import Ragged
 from tensordb.core.schema import Column, Schema
 from tensordb.core.values import stack
-from tensordb.reports.stats_moments import Moments, Spread
+from tensordb.reports.stats.moments import Moments, Spread
 from tensordb.steps.flow import Tally
 from tensordb.steps.picked import require_end
 from tensordb.steps.recipe import Recipe

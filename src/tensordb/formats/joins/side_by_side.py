@@ -1,129 +1,22 @@
-"""Several sources as one: end to end, or side by side."""
+"""The columns of several sources as one, paired by position or by key."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 
-from tensordb.core.arrays import Indices, digest, offsets_of, segments
+from tensordb.core.arrays import Indices, digest
 from tensordb.core.batch import Batch, unequal_lengths
 from tensordb.core.errors import RecordError, SchemaError, UsageError
-from tensordb.core.schema import VARIES, Column, Schema
-from tensordb.core.source import Source, View, in_row_order
+from tensordb.core.schema import Schema
+from tensordb.core.source import Source, View
 from tensordb.core.text import counted, listed
-from tensordb.formats.conform import conform
 from tensordb.formats.naming import stem_of
-from tensordb.formats.table import FORMATS
-from tensordb.formats.views import Renamed, read_in_runs
+from tensordb.formats.views import read_in_runs
 
 _NO_PARTNER = -1
-
-
-class EndToEnd(View):
-    """Sources with the same columns, one after another."""
-
-    def __init__(self, sources: Sequence[Source]) -> None:
-        super().__init__(*sources)
-        self._starts = offsets_of(np.array([len(source) for source in sources]))
-        self.has_keys = all(source.has_keys for source in sources)
-        if any(source.hidden != self.hidden for source in sources):
-            self.hidden = Schema()
-
-    def __len__(self) -> int:
-        return int(self._starts[-1])
-
-    def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
-        def read_ascending(rows: Indices) -> Batch:
-            owned = segments(self._starts, rows)
-            return Batch.concat([self.inner[n].read(inner, columns) for n, inner in owned])
-
-        batch = in_row_order(rows, read_ascending)
-        if not self.has_keys:
-            batch.row_keys = None
-        return batch
-
-    def locate(self, row: int) -> str:
-        [(number, inner)] = segments(self._starts, np.array([row]))
-        return self.inner[number].locate(int(inner[0]))
-
-
-def end_to_end(sources: Sequence[Source], by_position: bool = False) -> Source:
-    """Match columns by name or in order. Where one source varies or is optional, all become so."""
-    # A file with no rows may have had nothing to name its columns by.
-    sources = [source for source in sources if len(source) or len(source.schema)] or sources[:1]
-    first = sources[0]
-    if len(sources) == 1:
-        return first
-    names = first.schema.names
-    aligned, schema = [], first.schema
-    for source in sources:
-        if by_position and len(source.schema) == len(names):
-            source = Renamed(source, dict(zip(names, source.schema.names, strict=True)))
-        widened = [_widen(column, source.schema.get(column.name)) for column in schema]
-        if None in widened or len(source.schema) != len(names):
-            raise _disagreement(first, source)
-        schema = Schema(filter(None, widened))
-        aligned.append(source)
-    return EndToEnd([conform(source, schema) for source in aligned])
-
-
-def common_guesses(sources: Sequence[Source]) -> list[Column]:
-    """For each column that files have guessed differently, the guess over all their rows."""
-    guessing = {entry.name for entry in FORMATS if entry.guesses}
-    if len(sources) < 2 or not {source.format for source in sources} <= guessing:
-        return []
-    settled = []
-    for name in sources[0].schema.names:
-        guesses = {source.schema[name] for source in sources if name in source.schema}
-        if len(guesses) > 1 and not any(column.fields for column in guesses):
-            informed = [s.schema[name] for s in sources if _has_a_value(s, name)] or guesses
-            dtypes, shapes = {c.dtype for c in informed}, {c.shape for c in informed}
-            dtype = "float64" if dtypes == {"int64", "float64"} else "string"
-            shape = [a[0] if len(set(a)) == 1 else VARIES for a in zip_longest(*shapes)]
-            optional = any(column.optional for column in guesses)
-            if len(dtypes) == 1 or dtype == "float64" or "string" in dtypes:
-                settled.append(
-                    Column(name, dtype if len(dtypes) > 1 else min(dtypes), tuple(shape), optional)
-                )
-    return settled
-
-
-def _has_a_value(source: Source, name: str) -> bool:
-    """A guess from nothing but missing values says nothing."""
-    if name not in source.schema or not source.schema[name].optional:
-        return name in source.schema and len(source) > 0
-    try:
-        return any(v is not None for batch in read_in_runs(source, [name]) for v in batch[name])
-    except RecordError:
-        return True
-
-
-def _widen(one: Column, other: Column | None) -> Column | None:
-    if other is None or (one.dtype, one.fields, len(one.shape)) != (
-        other.dtype,
-        other.fields,
-        len(other.shape),
-    ):
-        return None
-    pairs = list(zip(one.shape, other.shape, strict=True))
-    if any(a != b and VARIES not in (a, b) for a, b in pairs):
-        return None
-    return one.replace(shape=map(min, pairs), optional=one.optional or other.optional)
-
-
-def _disagreement(first: Source, other: Source) -> SchemaError:
-    left = [str(first.path), *map(str, first.schema)]
-    right = [str(other.path), *map(str, other.schema)]
-    width = max(map(len, left))
-    table = "\n".join(f"  {a:{width}}   {b}" for a, b in zip_longest(left, right, fillvalue=""))
-    return SchemaError(
-        f"the sources' columns disagree:\n{table}\n"
-        "Use --by-position if only the names differ, or --schema to declare one layout for all. "
-        "To put sources side by side, write NAME=PATH."
-    )
 
 
 class SideBySide(View):

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tensordb.codecs.mindrecord_spans import Spans, damaged, side_by_side, words
+from tensordb.codecs.mindrecord.spans import Spans, damaged, side_by_side, words
 from tensordb.core.arrays import Array, Indices, offsets_of, raw_bytes, spread
 
 _COUNT = 4

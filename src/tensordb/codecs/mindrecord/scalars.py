@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tensordb.codecs import raw
-from tensordb.codecs.mindrecord_spans import Spans, damaged, frame, words
+from tensordb.codecs.mindrecord.spans import Spans, damaged, frame, words
 from tensordb.core.arrays import Array, objects
 from tensordb.core.errors import located
 from tensordb.core.schema import Column

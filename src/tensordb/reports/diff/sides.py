@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import zip_longest
 
-from tensordb.core.errors import SchemaError
+from tensordb.core.errors import ColumnError
 from tensordb.core.schema import Column, Schema
 from tensordb.formats.conform import conform
 from tensordb.formats.opening import Opened, Sources
@@ -28,8 +28,8 @@ def open_sides(sides: Sequence[Side], declared: Sequence[str], skipping: bool) -
 
 def _open_side(
     side: Side, columns: Sequence[Column], skipping: bool
-) -> tuple[Opened, dict[str, SchemaError]]:
-    refused: dict[str, SchemaError] = {}
+) -> tuple[Opened, dict[str, ColumnError]]:
+    refused: dict[str, ColumnError] = {}
     while True:
         kept = Schema(column for column in columns if column.name not in refused)
         try:
@@ -37,11 +37,10 @@ def _open_side(
                 return replace(side, schema=tuple(map(str, kept))).open(skipping=skipping), refused
             side.source.schema.select(kept.names)
             return Opened(conform(side.source, kept)), refused
-        except SchemaError as error:
-            culprit = next((column for column in kept if column.place in error.cause), None)
-            if culprit is None:
+        except ColumnError as error:
+            if error.column not in kept:
                 raise
-            refused[culprit.name] = error
+            refused[error.column] = error
 
 
 def pair_columns(a: Flow, b: Flow, wanted: Sequence[str] | None, by_position: bool) -> list[Pair]:

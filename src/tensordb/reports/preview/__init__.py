@@ -24,7 +24,7 @@ from tensordb.core.errors import (
 from tensordb.core.schema import Column
 from tensordb.core.source import Source
 from tensordb.formats.files import replacing
-from tensordb.reports.preview_pixels import Picture, as_picture, assumed_range, misfit, to_rgb
+from tensordb.reports.preview.pixels import Picture, as_picture, assumed_range, misfit, to_rgb
 from tensordb.reports.readable import describe
 from tensordb.steps.flow import Flow
 from tensordb.steps.recipe import Recipe
@@ -93,7 +93,7 @@ def preview(
     progress: OnProgress | None = None,
 ) -> Preview:
     """Draw the first `count` rows, and save the sheet at `path` if there is one."""
-    from tensordb.reports.preview_sheet import Cell, draw
+    from tensordb.reports.preview.sheet import Cell, draw
 
     if not 1 <= count <= MOST_ROWS:
         raise UsageError(f"count cannot be {count}", cure=f"Give a number from 1 to {MOST_ROWS:,}")

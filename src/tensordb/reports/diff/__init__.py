@@ -17,8 +17,8 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import located
 from tensordb.core.schema import Column
 from tensordb.formats.opening import Opened
-from tensordb.reports.diff_sides import pair_columns
-from tensordb.reports.diff_values import (
+from tensordb.reports.diff.sides import pair_columns
+from tensordb.reports.diff.values import (
     WHOLE_VALUE,
     Mismatch,
     Tolerance,

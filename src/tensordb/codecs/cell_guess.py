@@ -1,0 +1,105 @@
+"""The column that a delimited file's cells suggest."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from tensordb.codecs.json_guess import ValueGuess
+from tensordb.codecs.text_cells import (
+    ABSENT,
+    COMMAS,
+    INTEGERS,
+    LONG_INTEGERS,
+    NULL,
+    NUMBERS,
+    SPELLINGS,
+    Quoted,
+    json_list,
+    kind_of,
+)
+from tensordb.core.schema import Column
+
+_USUAL = {kind: re.compile(SPELLINGS[kind]) for kind in ("natural", "point")}
+
+
+class CellGuess:
+    """What all the cells of a column look like."""
+
+    def __init__(self, quotes_matter: bool) -> None:
+        self.counts: Counter[str] = Counter()
+        self.examples: dict[str, tuple[int, str]] = {}
+        """The line and the text of the first cell of each kind."""
+        self._quotes_matter = quotes_matter
+        self._bare: set[str] = set()
+        self._blank = False
+        self._inexact = False
+        self._lists = ValueGuess()
+
+    def add(self, cells: Sequence[str], lines: Sequence[int]) -> None:
+        kinds = self._kinds_of(cells)
+        found = set(kinds)
+        if "text" in found and not self.counts["text"]:
+            self._find_lists(cells, kinds)
+            found = set(kinds)
+        for kind in found - self.examples.keys():
+            at = kinds.index(kind)
+            self.examples[kind] = lines[at], cells[at]
+        self.counts.update(kinds)
+        if found & LONG_INTEGERS and not self._inexact:
+            pairs = zip(cells, kinds, strict=True)
+            self._inexact = any(float(c) != int(c) for c, kind in pairs if kind in INTEGERS)
+        bare: Sequence[str] = cells
+        if self._quotes_matter and Quoted in set(map(type, cells)):
+            bare = [cell for cell in cells if type(cell) is str]
+            found = set(map(kind_of, bare))
+        self._bare |= found
+        self._blank = self._blank or "" in bare or NULL in bare
+
+    @property
+    def kinds(self) -> set[str]:
+        """The kinds of the values; ``text`` alone if quotes say so of every one."""
+        kinds = self.counts.keys() - ABSENT
+        return kinds if "list" in kinds or self._bare - ABSENT else {"text"}
+
+    @property
+    def absent(self) -> int:
+        return sum(self.counts[kind] for kind in ABSENT)
+
+    @property
+    def mostly_numbers(self) -> bool:
+        numbers = sum(self.counts[kind] for kind in self.kinds & NUMBERS)
+        return numbers > 0 and 2 * numbers >= self.counts.total() - self.absent
+
+    def column(self, name: str, decimal_comma: bool) -> Column:
+        kinds = self.kinds
+        if kinds == {"list"} and not self._lists.misfits:
+            return self._lists.column(name, bool(self.absent))
+        dtype = "string"
+        if kinds == {"bool"}:
+            dtype = "bool"
+        elif kinds <= INTEGERS - {"large"}:
+            dtype = "int64"
+        elif kinds <= {"natural", "long", "large"}:
+            dtype = "uint64"
+        elif kinds <= NUMBERS and not self._inexact and (decimal_comma or not kinds & COMMAS):
+            dtype = "float64"
+        return Column(name, dtype, (), self._blank if dtype == "string" else bool(self.absent))
+
+    def _kinds_of(self, cells: Sequence[str]) -> list[str]:
+        """Most columns go on as they began, which is quicker to confirm than to find out."""
+        if 2 * self.counts["text"] > self.counts.total():
+            return ["text"] * len(cells)
+        kind = kind_of(cells[0])
+        if kind in _USUAL and all(map(_USUAL[kind].fullmatch, cells)):
+            return [kind] * len(cells)
+        return list(map(kind_of, cells))
+
+    def _find_lists(self, cells: Sequence[str], kinds: list[str]) -> None:
+        for at, cell in enumerate(cells):
+            if kinds[at] == "text":
+                if (value := json_list(cell)) is None:
+                    return
+                self._lists.add(value)
+                kinds[at] = "list"

@@ -1,0 +1,1 @@
+"""Several sources as one: end to end, or side by side."""

@@ -1,0 +1,87 @@
+"""Sources with the same columns, one after another."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import zip_longest
+
+import numpy as np
+
+from tensordb.core.arrays import Indices, offsets_of, segments
+from tensordb.core.batch import Batch
+from tensordb.core.errors import SchemaError
+from tensordb.core.schema import VARIES, Column, Schema
+from tensordb.core.source import Source, View, in_row_order
+from tensordb.formats.conform import conform
+from tensordb.formats.views import Renamed
+
+
+class EndToEnd(View):
+    def __init__(self, sources: Sequence[Source]) -> None:
+        super().__init__(*sources)
+        self._starts = offsets_of(np.array([len(source) for source in sources]))
+        self.has_keys = all(source.has_keys for source in sources)
+        if any(source.hidden != self.hidden for source in sources):
+            self.hidden = Schema()
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
+        def read_ascending(rows: Indices) -> Batch:
+            owned = segments(self._starts, rows)
+            return Batch.concat([self.inner[n].read(inner, columns) for n, inner in owned])
+
+        batch = in_row_order(rows, read_ascending)
+        if not self.has_keys:
+            batch.row_keys = None
+        return batch
+
+    def locate(self, row: int) -> str:
+        [(number, inner)] = segments(self._starts, np.array([row]))
+        return self.inner[number].locate(int(inner[0]))
+
+
+def end_to_end(sources: Sequence[Source], by_position: bool = False) -> Source:
+    """Match columns by name or in order. Where one source varies or is optional, all become so."""
+    # A file with no rows may have had nothing to name its columns by.
+    sources = [source for source in sources if len(source) or len(source.schema)] or sources[:1]
+    first = sources[0]
+    if len(sources) == 1:
+        return first
+    names = first.schema.names
+    aligned, schema = [], first.schema
+    for source in sources:
+        if by_position and len(source.schema) == len(names):
+            source = Renamed(source, dict(zip(names, source.schema.names, strict=True)))
+        widened = [_widen(column, source.schema.get(column.name)) for column in schema]
+        if None in widened or len(source.schema) != len(names):
+            raise _disagreement(first, source)
+        schema = Schema(filter(None, widened))
+        aligned.append(source)
+    return EndToEnd([conform(source, schema) for source in aligned])
+
+
+def _widen(one: Column, other: Column | None) -> Column | None:
+    if other is None or (one.dtype, one.fields, len(one.shape)) != (
+        other.dtype,
+        other.fields,
+        len(other.shape),
+    ):
+        return None
+    pairs = list(zip(one.shape, other.shape, strict=True))
+    if any(a != b and VARIES not in (a, b) for a, b in pairs):
+        return None
+    return one.replace(shape=map(min, pairs), optional=one.optional or other.optional)
+
+
+def _disagreement(first: Source, other: Source) -> SchemaError:
+    left = [str(first.path), *map(str, first.schema)]
+    right = [str(other.path), *map(str, other.schema)]
+    width = max(map(len, left))
+    table = "\n".join(f"  {a:{width}}   {b}" for a, b in zip_longest(left, right, fillvalue=""))
+    return SchemaError(
+        f"the sources' columns disagree:\n{table}\n"
+        "Use --by-position if only the names differ, or --schema to declare one layout for all. "
+        "To put sources side by side, write NAME=PATH."
+    )

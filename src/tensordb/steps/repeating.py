@@ -1,0 +1,75 @@
+"""Epochs end to end, for a count or for ever."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from tensordb.core.arrays import Array, Indices, segments
+from tensordb.core.batch import Batch
+from tensordb.core.errors import UsageError
+from tensordb.core.source import Source, View, in_row_order
+from tensordb.steps.base import Context, Reorder
+from tensordb.steps.order import Upstream
+from tensordb.steps.picked import ENDLESS, is_endless
+from tensordb.steps.registry import row_step
+
+
+@dataclass(frozen=True)
+class _Repeat(Reorder):
+    count: int | None
+
+    def __call__(self, upstream: Upstream, epoch: int) -> Source:
+        first = epoch << 32 if self.count is None else epoch * self.count
+        return _Epochs(lambda number: upstream(first + number), self.count)
+
+
+@row_step
+def repeat(context: Context, n: int | None = None) -> Reorder:
+    """Give the rows `n` times, or for ever. Each time is a new epoch for the steps before."""
+    if n is not None and not 1 <= n <= 1_000_000:
+        raise UsageError(f"cannot repeat {n} times", cure="Give 1 to a million, or no count")
+    return _Repeat(n)
+
+
+class _Epochs(View):
+    """Epochs end to end. A filter on random values can give each another length."""
+
+    def __init__(self, epoch: Upstream, count: int | None) -> None:
+        self._epoch = lru_cache(maxsize=4)(epoch)
+        super().__init__(self._epoch(0))
+        first = self.inner[0]
+        self._starts = np.array([0, len(first)])
+        if is_endless(first) or not len(first):
+            self._length = len(first)
+        elif count is None:
+            self._length = ENDLESS
+        else:
+            self._starts = np.cumsum([0, *(len(self._epoch(number)) for number in range(count))])
+            self._length = int(self._starts[-1])
+
+    def __len__(self) -> int:
+        return self._length
+
+    def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
+        def read_ascending(rows: Indices) -> Batch:
+            owned = segments(self._starts_past(int(rows[-1])), rows)
+            return Batch.concat([self._epoch(n).read(inner, columns) for n, inner in owned])
+
+        return in_row_order(rows, read_ascending)
+
+    def locate(self, row: int) -> str:
+        [(number, inner)] = segments(self._starts_past(row), np.array([row]))
+        return self._epoch(number).locate(int(inner[0]))
+
+    def _starts_past(self, row: int) -> Array:
+        starts = self._starts
+        if starts[-1] <= row:
+            grown = starts.tolist()
+            while grown[-1] <= row:
+                grown.append(grown[-1] + len(self._epoch(len(grown) - 1)))
+            starts = self._starts = np.array(grown)
+        return starts
