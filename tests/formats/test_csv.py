@@ -204,3 +204,25 @@ def test_a_part_continues_from_its_checkpoint(tmp_path):
 def test_detection(tmp_path, name, content, claimed):
     (tmp_path / name).write_bytes(content.encode())
     assert csv_format.detect(Probe(tmp_path / name)) is claimed
+
+
+def test_quotes_that_swallow_rows_are_mentioned_and_can_be_turned_off(table):
+    content = 'text\tlabel\n"I loved it\t1\nawful\t0\nthe end."\t0\nok\t1\n'
+    with pytest.warns(TensorDBWarning, match="line 2 .* csv:no-quotes"):
+        assert len(table(content)) == 2
+    texts = table(content, format="csv:no-quotes").load()["text"].tolist()
+    assert texts == ['"I loved it', "awful", 'the end."', "ok"]
+
+
+def test_a_title_as_wide_as_the_table(table):
+    content = "Results, run 3\npath,label\na.jpg,cat\nb.jpg,dog\n"
+    with pytest.warns(TensorDBWarning, match="csv:skip=1"):
+        table(content)
+    assert table(content, format="csv:skip=1")[0] == {"path": "a.jpg", "label": "cat"}
+    assert table("# a comment, with a comma\na,b\n1,2\n3,4\n")[0] == {"a": 1, "b": 2}
+
+
+def test_numbers_between_spaces_are_no_header(table):
+    with pytest.raises(TensorDBError, match="csv:space,no-header"):
+        table("1 2 3\n4 5 6\n")
+    assert list(table("1 2 3\n4 5 6\n", format="csv:space,no-header")[1].values()) == [4, 5, 6]

@@ -176,3 +176,29 @@ def test_a_label_that_would_not_read_back_is_refused(tmp_path):
     data = {"image": np.zeros((2, 2, 2), np.uint8), "label": [1, 2**40]}
     with pytest.raises(SchemaError, match="row 1, column 'label'"):
         tensordb.write(data, tmp_path / "out", "images")
+
+
+def test_joined_class_folders_give_each_name_one_label(tmp_path):
+    make(tmp_path, "a/cat/1.png", "a/dog/2.png", "b/ant/3.png", "b/dog/4.png")
+    with pytest.warns(TensorDBWarning, match="ant, cat, dog"):
+        joined = tensordb.open([tmp_path / "a", tmp_path / "b"])
+    assert joined.load()["label"].tolist() == [1, 2, 0, 2]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [(b"", "empty"), (b"version https://git-lfs.github", "LFS"), (b"<html>404", "web page")],
+)
+def test_what_a_failed_download_leaves_is_a_bad_row(tmp_path, content, cause):
+    (make(tmp_path, "a.jpg") / "b.jpg").write_bytes(content)
+    with pytest.raises(RecordError, match=f"b.jpg, row 1: .*{cause}"):
+        tensordb.open(tmp_path).load()
+    assert len(tensordb.open(tmp_path, on_error="skip")) == 1
+
+
+@pytest.mark.parametrize("line", ["a.jpg cat", "a.jpg", "a.jpg b.png", "a.jpg 0.5"])
+def test_another_kind_of_list_is_given_a_way_to_be_read(cli, here, line):
+    (make(here, "a.jpg") / "list.txt").write_text(f"{line}\n{line}\n")
+    flags = ["--from", "csv:space,no-header", "--files", "column_0"]
+    assert " ".join(flags[:2]) in cli.fails("dump", "list.txt")
+    assert "JPG picture" in cli.ok("dump", "list.txt", *flags).out

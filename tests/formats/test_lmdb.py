@@ -178,3 +178,12 @@ def test_shards_are_classic_databases_and_open_as_one(db, tmp_path, cli):
     assert "not the shard 1" in cli.fails("dump", out)
     shutil.rmtree(shards[3])
     assert "shard-00003" in cli.fails("inspect", out)
+
+
+def test_named_sub_databases_are_refused_by_name(tmp_path):
+    with lmdb.open(str(tmp_path), max_dbs=2) as env:
+        inner = env.open_db(b"data_db")
+        with env.begin(inner, write=True) as transaction:
+            transaction.put(b"0", b"a row")
+    with pytest.raises(tensordb.TensorDBError, match=r"sub-databases \(data_db\)"):
+        tensordb.open(tmp_path)

@@ -130,3 +130,17 @@ def test_a_damaged_footer_never_ends_the_process(path):
         path.write_bytes(data[:at] + bytes([data[at] ^ 0x0A]) + data[at + 1 :])
         with suppress(TensorDBError):
             tensordb.open(path, format="parquet").load()
+
+
+def test_a_permuted_tensor_has_its_logical_shape(path):
+    stored = np.arange(48).reshape(2, 2, 3, 4)
+    kind = pa.fixed_shape_tensor(pa.int64(), [2, 3, 4], permutation=[2, 0, 1])
+    storage = pa.FixedSizeListArray.from_arrays(stored.ravel(), 24)
+    pq.write_table(pa.table({"x": pa.ExtensionArray.from_storage(kind, storage)}), path)
+    assert np.array_equal(tensordb.open(path).load()["x"], stored.transpose(0, 3, 1, 2))
+
+
+def test_a_partition_column_is_mentioned(tmp_path):
+    pq.write_to_dataset(pa.table({"x": [1, 2], "y": [0, 1]}), tmp_path, partition_cols=["y"])
+    with pytest.warns(tensordb.TensorDBWarning, match="partition column 'y'"):
+        assert len(tensordb.open(f"{tmp_path}/*/*.parquet")) == 2

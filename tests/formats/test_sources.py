@@ -175,3 +175,39 @@ def test_a_table_whose_first_lines_are_ambiguous_loses_no_row(text, cause, cli):
     assert cause in cli.fails("dump", "t.csv")
     dialect = "csv:tsv" if "title" in cause else "csv:no-header"
     assert len(tensordb.open("t.csv", format=dialect)) == 2
+
+
+def test_a_declared_dtype_settles_a_join_if_no_value_changes():
+    np.save("a.npy", np.array([1, 2], np.uint8))
+    np.save("b.npy", np.array([3, 300], np.int32))
+    assert column("data", ["a.npy", "b.npy"], schema="data=int32") == [1, 2, 3, 300]
+    with pytest.raises(TensorDBError, match=r"b.npy, row 1.*uint8 cannot hold the value 300"):
+        column("data", ["a.npy", "b.npy"], schema="data=uint8")
+
+
+def test_a_column_that_one_source_lacks_is_declared_optional_or_left_out():
+    Path("a.jsonl").write_text('{"n": 1}\n')
+    Path("b.jsonl").write_text('{"n": 2, "z": 7}\n')
+    assert column("z", "*.jsonl", schema="z=int64?") == [None, 7]
+    assert column("n", "*.jsonl", columns="n") == [1, 2]
+    with pytest.raises(TensorDBError, match="disagree"):
+        tensordb.open("*.jsonl")
+
+
+def test_keys_that_belie_pairing_by_position_are_mentioned():
+    pictures("i", "a.png", "b.png", "c.png")
+    pictures("m", "a.png", "c.png", "d.png")
+    with pytest.warns(tensordb.TensorDBWarning, match="row 1 pairs 'b' .* 'c' .*--join key"):
+        tensordb.open({"image": "i", "mask": "m"})
+
+
+def test_masked_elements_are_not_stored_as_data():
+    with pytest.raises(TensorDBError, match="masked"):
+        tensordb.write({"a": np.ma.array([1, 2], mask=[0, 1])}, "a_lmdb")
+
+
+def test_one_step_renames_all_that_mindrecord_cannot_name(cli):
+    tensordb.write({"image/encoded": [b"a"], "image/class": [1]}, "a_lmdb")
+    convert = "convert", "a_lmdb", "-o", "a.mindrecord"
+    cli.ok(*convert, "-s", cli.fails(*convert).split("-s '")[1].rstrip("'.\n"))
+    assert tensordb.open("a.mindrecord").schema.names == ("image_encoded", "image_class")

@@ -1,4 +1,5 @@
 import gzip
+import zlib
 
 import numpy as np
 import pytest
@@ -111,3 +112,12 @@ def test_no_flipped_bit_reads_as_other_data(tmp_path, pack):
         except TensorDBError:
             continue
         assert None in rows or rows == [0, 1, 2, 3, 4]
+
+
+def test_opening_tells_of_a_cut_and_of_zlib(path):
+    whole = framed([example(n=ints(n)) for n in range(3)])
+    path.write_bytes(whole[:-2])
+    assert find(path).details()["unreadable_rows"] == 1
+    path.with_suffix(".tfrecord").write_bytes(zlib.compress(whole))
+    with pytest.raises(FormatError, match="ZLIB"):
+        find(path.with_suffix(".tfrecord"))

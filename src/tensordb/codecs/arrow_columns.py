@@ -184,12 +184,15 @@ def _plain(array: Any) -> Any:
 
 
 def _tensor_as_lists(array: Any) -> Any:
-    """A tensor in the order of axes that it is stored in."""
     shape, storage = array.type.shape, array.storage
     if len(shape) < 2 or not math.prod(shape):
         return storage
     present = storage.is_valid().to_numpy(zero_copy_only=False)
     lists = storage.flatten()
+    if order := array.type.permutation:
+        stored = np.arange(len(lists)).reshape(-1, *shape)
+        lists = lists.take(stored.transpose(0, *(axis + 1 for axis in order)).ravel())
+        shape = [shape[axis] for axis in order]
     for size in reversed(shape):
         lists = pa.FixedSizeListArray.from_arrays(lists, size)
     return lists if present.all() else lists.take(pa.array(np.cumsum(present) - 1, mask=~present))

@@ -99,9 +99,10 @@ def _array(column: Column, value: Any) -> Array:
         shape += tuple(max(size, 0) for size in column.shape[len(shape) :])
     elif len(shape) == 1 and not column.varies and len(items) == math.prod(column.shape):
         shape = column.shape
+    elements = _elements(column, items)
     if not column.admits(shape):
         raise misfit(column, f"a value of shape {list(shape)}")
-    return _elements(column, items).reshape(shape)
+    return elements.reshape(shape)
 
 
 def _elements(column: Column, items: list[Any]) -> Array:

@@ -13,9 +13,9 @@ from tensordb.converters.fingerprint import Identity, identify
 from tensordb.converters.job import Execution, Output, place_of_output
 from tensordb.converters.target import Target, check_options
 from tensordb.core.arrays import Indices
-from tensordb.core.errors import SchemaError, UsageError
+from tensordb.core.errors import SchemaError, UsageError, notify
 from tensordb.core.sink import Content, Part, Sink
-from tensordb.formats.table import format_for_output, parse_format
+from tensordb.formats.table import format_for_output, format_named, parse_format
 from tensordb.steps.flow import Flow
 from tensordb.steps.picked import pick, require_end
 from tensordb.steps.recipe import Recipe
@@ -62,6 +62,8 @@ def make_plan(recipe: Recipe, output: Output, execution: Execution) -> Plan:
     format, dialect = (
         parse_format(output.format) if output.format else (format_for_output(output.path), None)
     )
+    if (named := format_named(output.path)) and named != format:
+        notify(f"{output.path}: its name says {named.name}, but it is written as {format.name}")
     options = replace(output.options, dialect=dialect or output.options.dialect)
     sink = format.sink(options.dialect)
     check_options(format.name, sink, options)

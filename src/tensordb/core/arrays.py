@@ -88,6 +88,8 @@ def to_numpy(value: Any) -> Array:
     """An array in native byte order, from NumPy, torch, JAX, MindSpore or nested lists."""
     if hasattr(value, "detach") and hasattr(value, "cpu") and not hasattr(value, "asnumpy"):
         value = value.detach().cpu()
+    if isinstance(value, np.ndarray) and hasattr(value, "filled") and np.ma.is_masked(value):
+        raise RecordError("it has masked elements", cure="Give them a value with .filled(…)")
     try:
         array = np.asarray(value)
     except (TypeError, RuntimeError) as error:

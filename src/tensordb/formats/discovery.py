@@ -20,7 +20,7 @@ from tensordb.core.errors import (
 from tensordb.core.source import ReadOptions, Source
 from tensordb.core.text import listed, natural_order
 from tensordb.formats import manifest
-from tensordb.formats.foreign import stands_in_for_data, unrecognised
+from tensordb.formats.foreign import stand_in, unrecognised
 from tensordb.formats.probe import Probe, is_clutter
 from tensordb.formats.table import FORMATS, Format, parse_format
 
@@ -29,7 +29,7 @@ STAGE_SUFFIX = ".tensordb-partial"
 
 
 def detect_format(probe: Probe) -> Format | None:
-    if not probe.is_dir and stands_in_for_data(probe):
+    if not probe.is_dir and stand_in(probe.head):
         return None
     described = probe.path / manifest.FILE_NAME
     if probe.is_dir and described.exists():
@@ -107,7 +107,7 @@ class Finder:
             return None if holds_one and not self._format.module.detect(probe) else self._format
         if self._format is not None and not probe.size:
             return self._format  # Some formats spell no rows as no bytes.
-        entry = None if stands_in_for_data(probe) else self._format or detect_format(probe)
+        entry = None if stand_in(probe.head) else self._format or detect_format(probe)
         if entry is None:
             raise unrecognised(probe)
         return entry

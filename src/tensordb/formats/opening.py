@@ -18,9 +18,10 @@ from tensordb.core.source import ReadOptions, Source
 from tensordb.core.text import natural_order
 from tensordb.formats.conform import conform
 from tensordb.formats.discovery import Finder
+from tensordb.formats.joins.adapting import adapted
 from tensordb.formats.joins.end_to_end import end_to_end
 from tensordb.formats.joins.guesses import common_guesses
-from tensordb.formats.joins.side_by_side import SideBySide, pair_by_key
+from tensordb.formats.joins.side_by_side import SideBySide, mention_crossed_keys, pair_by_key
 from tensordb.formats.views import Renamed, WithFiles, keyed_by_column
 
 
@@ -93,6 +94,7 @@ class Sources:
             opened = Opened(pair_by_key(sides, self.key_replace, skipping))
         elif any(argument.name for argument in arguments):
             sides = [self._open_side(argument, declared) for argument in arguments]
+            mention_crossed_keys(sides)
             opened = Opened(SideBySide(sides) if len(sides) > 1 else sides[0])
         else:
             _mention_odd_order(self.patterns)
@@ -136,8 +138,8 @@ class Sources:
             return self._open_end_to_end(patterns, told, declared, wanted)
         finder.mention_unread_siblings()
         starts = accumulate((sum(map(len, group)) for group in groups[:-1]), initial=0)
-        sources = [self._prepared(source, declared) for source in found]
-        return Opened(end_to_end(sources, self.by_position), tuple(starts))
+        sources = [self._prepared(source, declared) for source in adapted(found, declared)]
+        return Opened(end_to_end(sources, self.by_position, wanted), tuple(starts))
 
     def _prepared(self, source: Source, declared: Schema) -> Source:
         source = keyed_by_column(source)

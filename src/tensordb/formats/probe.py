@@ -8,11 +8,11 @@ from pathlib import Path
 
 HEAD_BYTES = 1 << 16
 
-_CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "ehthumbs.db"}
+_CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "ehthumbs.db", "_success"}
 
 
 def is_clutter(name: str) -> bool:
-    """Hidden files, and what file managers leave behind."""
+    """Hidden files, and what file managers and Spark leave behind."""
     return name.startswith(".") or name.lower() in _CLUTTER
 
 

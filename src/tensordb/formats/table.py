@@ -8,6 +8,8 @@ A format's module is imported on first use, keeps heavy imports inside its funct
     Also called on what `detect` would refuse, when the user insists with ``--from``.
 ``open_files(paths, options) -> Source``
     Where a file is one row: all the files that a glob matched, as one source.
+``reconcile(sources) -> list[Source]``
+    Where datasets that are joined end to end have to agree on more than their schema.
 ``SINK``
     Its `Sink` class, if it can be written. ``DIALECT_SINKS`` may name others by dialect.
 ``belongs(name) -> bool``

@@ -7,7 +7,8 @@ import re
 
 from tensordb.codecs import pictures
 from tensordb.codecs.text_cells import NUMBERS, kind_of
-from tensordb.formats.csv.layout import count_titles, find_delimiter, sample_entries
+from tensordb.formats.csv.layout import count_titles, find_syntax, sample_entries
+from tensordb.formats.csv.records import Syntax
 from tensordb.formats.csv.sink import CsvSink
 from tensordb.formats.csv.source import CsvSource
 from tensordb.formats.probe import HEAD_BYTES, Probe
@@ -36,7 +37,7 @@ def detect(probe: Probe) -> bool:
 
 def _is_table(lines: list[str]) -> bool:
     """Without a name that says so, it takes a header of plain names over rows of equal width."""
-    entries = sample_entries(lines, find_delimiter(lines, ","))
+    entries = sample_entries(lines, find_syntax(lines, Syntax(",")))
     rows = [entry.content for entry in entries[count_titles(entries) :]]
     if len(rows) < 2 or not isinstance(header := rows[0], list):
         return False

@@ -7,17 +7,20 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from tensordb.codecs.text_cells import NUMBERS, Quoted, kind_of, needs_quotes, read_text
-from tensordb.core.errors import FormatError, RecordError, UnsupportedError, UsageError
+from tensordb.core.errors import FormatError, RecordError, UnsupportedError, UsageError, notify
 from tensordb.core.schema import Schema
-from tensordb.formats.csv.records import split_records
+from tensordb.formats.csv.records import Syntax, split_records
 from tensordb.formats.text_files import raw_lines, suffix_of
 from tensordb.formats.text_tables import Entry
 
 DELIMITERS = {"comma": ",", "tsv": "\t", "semicolon": ";", "pipe": "|"}
 
+_READ_DELIMITERS = {**DELIMITERS, "space": " "}
 # Commas also turn up in numbers, names and prose, so they lose a tie with the first two.
 _BY_RANK = "\t;,|"
 _SAMPLE_LINES = 200
@@ -34,29 +37,36 @@ class Dialect:
     delimiter: str | None = None
     header: bool | None = None
     encoding: str | None = None
+    quotes: bool = True
+    skipped_lines: int = 0
 
     @classmethod
     def parse(cls, text: str | None) -> Dialect:
-        delimiter = header = encoding = None
+        given: dict[str, Any] = {}
         for word in re.split("[,:]", text) if text else ():
-            if word in DELIMITERS:
-                delimiter = DELIMITERS[word]
+            if word in _READ_DELIMITERS:
+                given["delimiter"] = _READ_DELIMITERS[word]
             elif word in ("header", "no-header"):
-                header = word == "header"
+                given["header"] = word == "header"
+            elif word == "no-quotes":
+                given["quotes"] = False
+            elif skip := re.fullmatch("skip=([0-9]{1,9})", word):
+                given["skipped_lines"] = int(skip[1])
             elif _is_encoding(word):
-                encoding = word
+                given["encoding"] = word
             else:
                 raise UsageError(
                     f"csv has no dialect {word!r}",
                     place="--from",
-                    cure=f"Use {', '.join(DELIMITERS)}, header, no-header or an encoding",
+                    cure=f"Use {', '.join(_READ_DELIMITERS)}, header, no-header, no-quotes, "
+                    "skip=N or an encoding",
                 )
-        return cls(delimiter, header, encoding)
+        return cls(**given)
 
 
 @dataclass(frozen=True)
 class Layout:
-    delimiter: str
+    syntax: Syntax
     names: tuple[str, ...]
     """One for each cell of a row; empty where the header has none."""
     first_line: int
@@ -76,12 +86,13 @@ def is_blank(cells: list[str], quotes_matter: bool) -> bool:
 
 
 def find_layout(path: Path, dialect: Dialect, declared: Schema) -> Layout:
-    lines = _first_lines(raw_lines(path, dialect.encoding))
-    delimiter, first_line = dialect.delimiter, 1
+    lines = _first_lines(islice(raw_lines(path, dialect.encoding), dialect.skipped_lines, None))
+    delimiter, first_line = dialect.delimiter, dialect.skipped_lines + 1
     if lines and (hint := _SEPARATOR_HINT.fullmatch(lines[0])):
-        delimiter, first_line, lines = delimiter or hint[1], 2, lines[1:]
-    delimiter = delimiter or find_delimiter(lines, "\t" if suffix_of(path) == ".tsv" else ",")
-    entries = sample_entries(lines, delimiter, first_line)
+        delimiter, first_line, lines = delimiter or hint[1], first_line + 1, lines[1:]
+    usual = Syntax("\t" if suffix_of(path) == ".tsv" else ",", dialect.quotes)
+    syntax = usual._replace(delimiter=delimiter) if delimiter else find_syntax(lines, usual)
+    entries = sample_entries(lines, syntax, first_line)
     if not entries:
         raise UnsupportedError(
             "the file is empty", place=path, cure="A table needs at least a header"
@@ -101,7 +112,18 @@ def find_layout(path: Path, dialect: Dialect, declared: Schema) -> Layout:
             cure="Add --from csv:header if it is a title, or --from csv:tsv to read whole lines",
         )
     if has_header is None:
+        if delimiter is None and len(cells) == 1 and _are_numbers(cells[0].split()):
+            raise UnsupportedError(
+                "these look like numbers that are separated by spaces",
+                place=f"{path}, line {line}",
+                cure="Read them with --from csv:space,no-header",
+            )
         has_header = _is_header(cells, names, body, declared, f"{path}, line {line}")
+        if has_header and _starts_with_header(body):
+            notify(
+                f"{path}: line {rows[0].line} looks like a header too. If what is above it is a "
+                f"title, add --from csv:skip={rows[0].line - 1}"
+            )
     if not has_header:
         names = list(declared.names) if len(declared) == len(cells) else [""] * len(cells)
     if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
@@ -112,31 +134,31 @@ def find_layout(path: Path, dialect: Dialect, declared: Schema) -> Layout:
         )
     padded = any(type(cell) is str and cell[:1] == " " for cell in cells[1:])
     return Layout(
-        delimiter, tuple(names), line, has_header, titles, padded, _quotes_matter(cells, body)
+        syntax, tuple(names), line, has_header, titles, padded, _quotes_matter(cells, body)
     )
 
 
-def sample_entries(lines: list[str], delimiter: str, first_line: int = 1) -> list[Entry]:
+def sample_entries(lines: list[str], syntax: Syntax, first_line: int = 1) -> list[Entry]:
     return [
         entry
-        for entry in split_records(lines, delimiter, first_line)
+        for entry in split_records(lines, syntax, first_line)
         if isinstance(entry.content, RecordError) or not is_blank(entry.content, False)
     ]
 
 
-def find_delimiter(lines: list[str], usual: str) -> str:
+def find_syntax(lines: list[str], usual: Syntax) -> Syntax:
     """The delimiter that cuts the most lines, the header too, into the same number of cells."""
 
-    def merit(delimiter: str) -> tuple[float, ...]:
-        entries = sample_entries(lines, delimiter)
+    def merit(syntax: Syntax) -> tuple[float, ...]:
+        entries = sample_entries(lines, syntax)
         table = entries[count_titles(entries) :]
         if not table or (width := _width(table[0])) < 2:
-            return 0, delimiter == usual
+            return 0, syntax == usual
         share = sum(_width(entry) == width for entry in table) / len(entries)
         cuts_quotes = any(type(cell) is str and '"' in cell for cell in table[0].content)
-        return share, not cuts_quotes, -_BY_RANK.index(delimiter)
+        return share, not cuts_quotes, -_BY_RANK.index(syntax.delimiter)
 
-    return max(DELIMITERS.values(), key=merit)
+    return max((usual._replace(delimiter=mark) for mark in DELIMITERS.values()), key=merit)
 
 
 def count_titles(entries: list[Entry]) -> int:
@@ -165,7 +187,7 @@ def _is_title(entry: Entry, below: list[Entry], width: int) -> bool:
     names, *rows = (e.content for e in below[header : header + 3] if _width(e) == width)
     if filled < width:
         return (filled == 1 and width > 2) or any(kind_of(c) in NUMBERS for r in rows for c in r)
-    return set_apart and any(
+    return (set_apart or cells[0][:2] == "# ") and any(
         kind_of(name) == "text" and any(map(_is_number, cells))
         for name, *cells in (zip(names, *rows, strict=True) if rows else ())
     )
@@ -186,6 +208,20 @@ def _is_header(
         place=place,
         cure="Say which with --from csv:header or --from csv:no-header",
     )
+
+
+def _starts_with_header(rows: list[list[str]]) -> bool:
+    """Whether the first row is all names, above columns of numbers or of file names."""
+    if len(rows) < 3 or not all(kind_of(cell) == "text" for cell in rows[0]):
+        return False
+    return any(
+        _like_data(first, rest) and _like_data(rest[-1], rest) and not _like_data(name, rest)
+        for name, first, *rest in zip(*rows, strict=False)
+    )
+
+
+def _are_numbers(words: list[str]) -> bool:
+    return len(words) > 1 and all(map(_is_number, words))
 
 
 def _like_data(cell: str, below: list[str]) -> str:

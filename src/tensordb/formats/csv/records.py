@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from tensordb.codecs.text_cells import Quoted
 from tensordb.core import limits
@@ -21,8 +22,15 @@ _OPENING = re.compile(' *"')
 _LINE_COST = 1024
 
 
-def split_records(lines: Iterable[str], delimiter: str, first_line: int = 1) -> Iterator[Entry]:
+class Syntax(NamedTuple):
+    delimiter: str
+    quotes: bool = True
+    """Whether a quote may enclose a cell, or is a character like any other."""
+
+
+def split_records(lines: Iterable[str], syntax: Syntax, first_line: int = 1) -> Iterator[Entry]:
     """A list of cells for each record, blank ones too, from lines that have their endings."""
+    delimiter, quotes = syntax
     splitter = _Splitter(delimiter)
     most = limits.DECOMPRESSED_BYTES.value // 4
     held: list[str] = []
@@ -38,7 +46,7 @@ def split_records(lines: Iterable[str], delimiter: str, first_line: int = 1) -> 
                 continue
             yield from _one_by_one(held, start, delimiter)
             held = []
-        if '"' not in line:
+        if '"' not in line or not quotes:
             yield _entry(number, line, line.rstrip("\r\n").split(delimiter))
             continue
         splitter.begin(line)

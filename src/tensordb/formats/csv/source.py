@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -58,12 +58,12 @@ class CsvSource(TextSource):
             )
 
     def details(self) -> dict[str, Any]:
-        return {"delimiter": self._layout.delimiter}
+        return {"delimiter": self._layout.syntax.delimiter}
 
     def entries(self) -> Iterator[Entry]:
         layout, width = self._layout, len(self._layout.names)
         lines = islice(raw_lines(self.path, self._dialect.encoding), layout.first_line - 1, None)
-        records = split_records(lines, layout.delimiter, layout.first_line)
+        records = split_records(lines, layout.syntax, layout.first_line)
         for entry in islice(records, layout.has_header, None):
             cells = entry.content
             if isinstance(cells, RecordError):
@@ -81,7 +81,7 @@ class CsvSource(TextSource):
                 column,
                 [cells[at] for cells in contents],
                 quotes_matter=self._layout.quotes_matter,
-                mark="." if self._layout.delimiter == "," else ",",
+                mark="." if self._layout.syntax.delimiter == "," else ",",
             )
         return Batch.of(schema, columns, len(contents))
 
@@ -91,21 +91,31 @@ class CsvSource(TextSource):
         named = layout.has_header and not any(layout.names[len(cells) :])
         if is_blank(cells[width:], False) and (len(cells) > width or named):
             return cells[:width] + [""] * (width - len(cells))
+        delimiter = layout.syntax.delimiter
         return RecordError(
             f"the row has {counted(len(cells), 'cell')} where the table has {width:,}",
-            cure=f"Give every row all its cells, and quote any that holds {layout.delimiter!r}",
+            cure=f"Give every row all its cells, and quote any that holds {delimiter!r}",
         )
 
     def _survey(self) -> list[CellGuess]:
         guesses = [CellGuess(self._layout.quotes_matter) for _ in self._layout.names]
         good: list[Entry] = []
+        swallowing = None
         for block in in_blocks(self.entries(), len(guesses)):
             self._rows += len(block)
             good = [entry for entry in block if isinstance(entry.content, list)]
             lines = [entry.line for entry in good]
+            # Only a record that the next does not follow at once can have several lines.
+            spread = (e for e, after in zip_longest(good, lines[1:]) if after != e.line + 1)
+            swallowing = swallowing or next(filter(self._swallows_rows, spread), None)
             columns = zip(*(entry.content for entry in good), strict=True)
             for guess, cells in zip(guesses, columns, strict=False):
                 guess.add(cells, lines)
+        if swallowing:
+            notify(
+                f"{self.path}: the quote on line {swallowing.line} makes one cell of lines that "
+                "each look like a row. If quotes are only text here, add --from csv:no-quotes"
+            )
         if len(good) > 1 and good[-1].content[0].strip().lower() in ("total", "grand total"):
             notify(
                 f"{self.path}: line {good[-1].line} looks like a total, and is read as a row. "
@@ -113,8 +123,13 @@ class CsvSource(TextSource):
             )
         return guesses
 
+    def _swallows_rows(self, entry: Entry) -> bool:
+        delimiter, width = self._layout.syntax.delimiter, len(entry.content)
+        lines = delimiter.join(entry.content).split("\n")
+        return min(len(lines), width) > 1 and all(s.count(delimiter) == width - 1 for s in lines)
+
     def _column(self, name: str, guess: CellGuess) -> Column:
-        decimal_comma = self._layout.delimiter != ","
+        decimal_comma = self._layout.syntax.delimiter != ","
         column = guess.column(name, decimal_comma)
         if column.dtype == "float64" and decimal_comma:
             self._check_marks(column, guess)
@@ -131,7 +146,7 @@ class CsvSource(TextSource):
     def _check_marks(self, column: Column, guess: CellGuess) -> None:
         """``1,234`` and ``1.234`` are fractions only if the rest of the file does not object."""
         kinds, marks = guess.kinds, self._marks
-        commas_usual = "comma" in marks or (self._layout.delimiter == ";" and not marks)
+        commas_usual = "comma" in marks or (self._layout.syntax.delimiter == ";" and not marks)
         if kinds & COMMAS and kinds & POINTS:
             doubtful, cause = COMMAS, "has a comma where other rows have a point"
         elif kinds & COMMAS == {"comma_or_thousands"} and not commas_usual:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -83,6 +83,16 @@ def open_folder(path: Path) -> PictureSource:
     if skipped.count:
         notify(f"{path}: skipped {counted(skipped.count, 'file')}, such as {skipped.example!r}")
     return PictureSource(path, path, paths, labels, {**facts, "skipped_files": skipped.count})
+
+
+def share_classes(sources: Sequence[PictureSource]) -> list[PictureSource]:
+    """Number the classes of all class folders together, so that a name has one label."""
+    lists = {tuple(source.classes) for source in sources if source.classes}
+    if len(lists) < 2:
+        return list(sources)
+    classes = sorted(set().union(*lists), key=os.fsencode)
+    notify(f"the folders differ in their classes, so labels count through all: {listed(classes)}")
+    return [source.with_classes(classes) if source.classes else source for source in sources]
 
 
 class _Listing:

@@ -49,7 +49,7 @@ class ListSource(PictureSource):
             entry = _parse(line)
             names_picture = any(map(is_picture_name, re.split(r"[\s,;\"']+", line)))
             if not (labels or names_picture or titles == _MOST_TITLE_LINES) and (
-                entry is None or not os.path.isfile(path.parent / entry[0])
+                entry is None or not ("/" in entry[0] or os.path.isfile(path.parent / entry[0]))
             ):
                 notify(f"{path}, line {number}: passed over {line[:60]!r} as a title")
                 titles += 1

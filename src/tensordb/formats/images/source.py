@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import stat
 from array import array
@@ -9,12 +10,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from tensordb.codecs import pictures
 from tensordb.core.arrays import Array, Indices, objects
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, TensorDBError
 from tensordb.core.schema import Schema
 from tensordb.core.source import Source
+from tensordb.formats.foreign import stand_in
 
 
 class PathList:
@@ -69,6 +73,19 @@ class PictureSource(Source):
     def __len__(self) -> int:
         return len(self._paths)
 
+    @property
+    def classes(self) -> list[str]:
+        """The names of the folders that the labels count, if they come from folders."""
+        return list(self._facts.get("classes", ()))
+
+    def with_classes(self, classes: list[str]) -> PictureSource:
+        """The same rows, labelled by a longer list of names."""
+        numbers = {name: number for number, name in enumerate(classes)}
+        other = copy.copy(self)
+        other._labels = np.array([numbers[name] for name in self.classes], np.int32)[self._labels]
+        other._facts = {**self._facts, "classes": classes}
+        return other
+
     def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
         numbers = rows.tolist()
         keys = objects(map(self._paths.key, numbers))
@@ -111,10 +128,13 @@ class PictureSource(Source):
             # Opening a named pipe would wait for ever.
             if stat.S_ISREG(os.stat(path).st_mode):
                 with open(path, "rb", buffering=0) as file:
-                    return file.readall()
+                    content = file.readall()
+                if (error := stand_in(content)) is None:
+                    return content
+                raise RecordError(error.cause, place=self.locate(row), cure=error.cure)
             reason = "it is not a file"
-        except OSError as error:
-            reason = str(error.strerror).lower()
+        except OSError as failure:
+            reason = str(failure.strerror).lower()
         raise RecordError(
             f"cannot read the picture: {reason}",
             place=self.locate(row),

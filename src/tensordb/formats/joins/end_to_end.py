@@ -42,8 +42,13 @@ class EndToEnd(View):
         return self.inner[number].locate(int(inner[0]))
 
 
-def end_to_end(sources: Sequence[Source], by_position: bool = False) -> Source:
-    """Match columns by name or in order. Where one source varies or is optional, all become so."""
+def end_to_end(
+    sources: Sequence[Source], by_position: bool = False, wanted: Sequence[str] = ()
+) -> Source:
+    """Match columns by name or in order. Where one source varies or is optional, all become so.
+
+    Where only the `wanted` columns will be read, the others need not agree.
+    """
     # A file with no rows may have had nothing to name its columns by.
     sources = [source for source in sources if len(source) or len(source.schema)] or sources[:1]
     first = sources[0]
@@ -56,6 +61,8 @@ def end_to_end(sources: Sequence[Source], by_position: bool = False) -> Source:
             source = Renamed(source, dict(zip(names, source.schema.names, strict=True)))
         widened = [_widen(column, source.schema.get(column.name)) for column in schema]
         if None in widened or len(source.schema) != len(names):
+            if wanted and all(name in each.schema for each in sources for name in wanted):
+                return end_to_end([Renamed(s, {name: name for name in wanted}) for s in sources])
             raise _disagreement(first, source)
         schema = Schema(filter(None, widened))
         aligned.append(source)
@@ -82,6 +89,7 @@ def _disagreement(first: Source, other: Source) -> SchemaError:
     table = "\n".join(f"  {a:{width}}   {b}" for a, b in zip_longest(left, right, fillvalue=""))
     return SchemaError(
         f"the sources' columns disagree:\n{table}\n"
-        "Use --by-position if only the names differ, or --schema to declare one layout for all. "
+        "Use --by-position if only the names differ, -c to leave columns out, or --schema to "
+        "declare one layout for all, with a final ? for a column that some lack. "
         "To put sources side by side, write NAME=PATH."
     )

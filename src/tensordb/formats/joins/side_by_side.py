@@ -9,7 +9,7 @@ import numpy as np
 
 from tensordb.core.arrays import Indices, digest
 from tensordb.core.batch import Batch, unequal_lengths
-from tensordb.core.errors import RecordError, SchemaError, UsageError
+from tensordb.core.errors import RecordError, SchemaError, UsageError, notify
 from tensordb.core.schema import Schema
 from tensordb.core.source import Source, View
 from tensordb.core.text import counted, listed
@@ -17,6 +17,7 @@ from tensordb.formats.naming import stem_of
 from tensordb.formats.views import read_in_runs
 
 _NO_PARTNER = -1
+_COMPARED_KEYS = 128
 
 
 class SideBySide(View):
@@ -63,6 +64,27 @@ class SideBySide(View):
             place=self.locate(row),
             cure="Match the names with --key-replace OLD=NEW, or use --on-error skip",
         )
+
+
+def mention_crossed_keys(sources: Sequence[Source]) -> None:
+    """Rows pair by position, even where the keys of the first few show that they should not."""
+    keyed = [source for source in sources if source.has_keys]
+    rows = np.arange(min([_COMPARED_KEYS, *map(len, keyed)]))
+    if len(keyed) < 2 or not len(rows):
+        return
+    try:
+        keys: list[Any] = [source.read(rows, ()).row_keys for source in keyed]
+    except RecordError:
+        return  # Reading the rows will report it.
+    first, *others = (list(map(stem_of, side)) for side in keys)
+    for source, stems in zip(keyed[1:], others, strict=True):
+        for row, (ours, theirs) in enumerate(zip(first, stems, strict=True)):
+            if ours != theirs and (ours in stems or theirs in first):
+                notify(
+                    f"row {row} pairs {ours!r} of {keyed[0].path} with {theirs!r} of "
+                    f"{source.path}, by position. To pair them by name, add --join key"
+                )
+                return
 
 
 def pair_by_key(sources: Sequence[Source], replacements: Sequence[str], skipping: bool) -> Source:

@@ -67,6 +67,13 @@ class Database:
             data, nodes = self.file.page(number, LEAF)
             yield from (self.file.key(data, node) for node in nodes)
 
+    def sub_databases(self) -> list[bytes]:
+        """The names of the databases in it, where it is little more than a list of those."""
+        if self.file.meta.depth != 1:
+            return []
+        data, nodes = self._leaf(self.file.meta.root)
+        return [self.file.key(data, n) for n in nodes if self.file.is_sub_database(data, n)]
+
     def first(self) -> Item:
         return self._item_near(0)
 

@@ -31,7 +31,7 @@ _META = struct.Struct("<4sI16xI36xq4xHH24xQQQQ")
 _NODE = struct.Struct("<IHH")
 _NUMBER = struct.Struct("<Q")
 _BOUNDS = struct.Struct("<HH")
-_IN_OVERFLOW = 1
+_IN_OVERFLOW, _SUB_DATABASE = 1, 2
 _DEEPEST = 32
 # Well below the 256 open files that some systems allow. Further files are opened for each read.
 _MOST_DESCRIPTORS = 64
@@ -106,6 +106,10 @@ class PageFile:
     @staticmethod
     def child(data: bytes, node: int) -> int:
         return int.from_bytes(data[node : node + 6], "little")
+
+    @staticmethod
+    def is_sub_database(data: bytes, node: int) -> bool:
+        return bool(_NODE.unpack_from(data, node)[1] == _SUB_DATABASE)
 
     def value(self, data: bytes, node: int, check_page: bool = True) -> bytes:
         """A value with a checksum of its own need not `check_page`, which takes a second read."""

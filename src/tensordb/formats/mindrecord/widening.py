@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import re
+import shlex
 
 import numpy as np
 
@@ -26,6 +28,13 @@ _NOT_IN_A_NAME = re.compile(r"[^0-9A-Za-z_]")
 def stored_schema(schema: Schema) -> Schema:
     if not len(schema):
         raise SchemaError("a MindRecord needs at least one column", cure="Keep one with --columns")
+    if unfit := [name for name in schema.names if _NOT_IN_A_NAME.search(name)]:
+        plain = {name: _NOT_IN_A_NAME.sub("_", name) for name in unfit}
+        raise SchemaError(
+            "MindRecord allows only ASCII letters, digits and _ in a name",
+            place=schema[unfit[0]].place,
+            cure=f"Rename it with -s {shlex.quote(f'rename({json.dumps(plain)})')}",
+        )
     return Schema(map(_stored_column, schema))
 
 
@@ -53,11 +62,7 @@ def stored_values(batch: Batch, stored: Column) -> Values:
 def _stored_column(column: Column) -> Column:
     # A size of zero cannot be declared, but a varying axis may have it.
     shape = tuple(size or VARIES for size in column.shape)
-    if _NOT_IN_A_NAME.search(column.name):
-        plain = _NOT_IN_A_NAME.sub("_", column.name)
-        cause = "MindRecord allows only ASCII letters, digits and _ in a name"
-        cure = f'Rename it with -s \'rename({{"{column.name}": "{plain}"}})\''
-    elif column.fields is not None or (shape and not column.numeric):
+    if column.fields is not None or (shape and not column.numeric):
         cause = f"MindRecord has arrays of numbers only, and cannot hold {column.layout}"
         cure = "Leave the column out with --columns, or write Parquet"
     elif shape.count(VARIES) > 1:

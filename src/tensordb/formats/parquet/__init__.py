@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from tensordb.core.errors import SchemaError
+from tensordb.core.errors import SchemaError, notify
 from tensordb.core.extras import require
 from tensordb.core.schema import Schema
 from tensordb.core.sink import Content, Part, Progress, Sink, Stage, WriteOptions, Writer
@@ -22,7 +22,14 @@ def open_source(path: Path, options: ReadOptions) -> Source:
     require("pyarrow.parquet", extra="parquet", purpose="reading Parquet")
     from tensordb.formats.parquet.source import ParquetSource
 
-    return ParquetSource(path, options)
+    source = ParquetSource(path, options)
+    name, equals, _ = path.parent.name.partition("=")
+    if equals and name not in source.schema:
+        notify(
+            f"{path.parent.parent}: the partition column {name!r} is in the names of folders, "
+            "and is not read. To keep it, rewrite the table with pyarrow, without partitions"
+        )
+    return source
 
 
 class ParquetSink(Sink):

@@ -26,6 +26,7 @@ from tensordb.formats.tfrecord import framing
 
 _BLOCK_BYTES = 1 << 20
 _BLOCK_ROWS = 1024
+_ZLIB_MAGICS = (b"\x78\x01", b"\x78\x5e", b"\x78\x9c", b"\x78\xda")
 
 
 class TFRecordSource(StreamSource):
@@ -38,6 +39,10 @@ class TFRecordSource(StreamSource):
         self.path = path
         # A plain file's first length can spell gzip's magic.
         self._zipped = probe.head.startswith(GZIP_MAGIC) and not framing.begins_frame(probe.head)
+        if probe.head[:2] in _ZLIB_MAGICS and not framing.begins_frame(probe.head):
+            raise UnsupportedError(
+                "it is compressed with ZLIB", place=path, cure="Write it plain, or with GZIP"
+            )
         self.seekable = not self._zipped
         self._checksums = options.checksums
         self._rows = 0
@@ -60,7 +65,8 @@ class TFRecordSource(StreamSource):
             row += len(records)
 
     def details(self) -> dict[str, Any]:
-        return {"compression": "gzip" if self._zipped else "none"}
+        details = {"compression": "gzip" if self._zipped else "none"}
+        return {**details, "unreadable_rows": self._bad_rows} if self._bad_rows else details
 
     def unchecked(self) -> list[str]:
         cut = "tfrecord stores no count, so a file that is cut between two records passes"
@@ -77,6 +83,7 @@ class TFRecordSource(StreamSource):
                     first_error = features
             self._rows += len(records)
             self._marks.append((self._rows, end))
+        self._bad_rows = self._rows - survey.records
         if first_error is not None and not survey.records:
             raise FormatError(
                 f"no record in it can be read: {first_error.cause}",

@@ -112,6 +112,7 @@ class _Verifier:
         if opened is None:
             return None
         recipe = self.selection.recipe(opened, self.plugins, self.workers)
+        before = len(self.found.damage)
         try:
             self._read(recipe, recipe.flow())
         except _DAMAGE as error:
@@ -120,6 +121,8 @@ class _Verifier:
             self._list(error)
             self.found.unchecked.append("the steps could not start, so the rows were not read")
         self._audit(opened.source)
+        damage = self.found.damage
+        damage[before:] = sorted(damage[before:], key=lambda d: (d.row is None, d.row or 0))
         return opened.source
 
     def check_each(self, sources: Sources, paths: Iterable[Path]) -> None:

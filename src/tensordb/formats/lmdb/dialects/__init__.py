@@ -10,9 +10,10 @@ import importlib
 from pathlib import Path
 from types import ModuleType
 
-from tensordb.core.errors import RecordError, UsageError, did_you_mean
+from tensordb.core.errors import RecordError, UnsupportedError, UsageError, did_you_mean
 from tensordb.core.source import ReadOptions, Source
-from tensordb.formats.lmdb.database import Database
+from tensordb.core.text import listed
+from tensordb.formats.lmdb.database import Database, key_text
 
 # In the order of detection: marker keys, then values. The last one matches anything.
 DIALECTS = (
@@ -42,6 +43,12 @@ def dialect_module(name: str) -> ModuleType:
 def open_database(path: Path, options: ReadOptions) -> Source:
     database = Database(path)
     try:
+        if names := database.sub_databases():
+            raise UnsupportedError(
+                f"its data is in named sub-databases ({listed(map(key_text, names))})",
+                place=path,
+                cure="Read them with py-lmdb, and pass their rows to tensordb.write",
+            )
         if options.dialect:
             module = dialect_module(options.dialect)
         else:
