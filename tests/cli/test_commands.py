@@ -147,4 +147,7 @@ def test_shell_completion():
 
     assert complete("exp") == ["plain,export-bin"]
     assert complete("export-bin", "--last") == ["plain,--last-batch"]
+    assert complete("convert", "--to", "m") == ["plain,mindrecord"]
+    assert complete("dump", "--from", "m") == ["plain,mindrecord", "plain,mnist"]
+    assert complete("steps", "lett") == ["plain,letterbox"]
     assert complete("inspect", "d") == ["file,d"]

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -27,7 +28,12 @@ def fatal_once(label):
 
 @pytest.fixture(scope="module")
 def address(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("dask")
+    with cluster(tmp_path_factory.mktemp("dask"), workers=2) as (address, _):
+        yield address
+
+
+@contextmanager
+def cluster(folder, workers):
     described = folder / "scheduler.json"
 
     def start(*arguments):
@@ -35,13 +41,13 @@ def address(tmp_path_factory):
         return subprocess.Popen([*command, *NO_DASHBOARD], cwd=folder, stderr=subprocess.DEVNULL)
 
     processes = [start("scheduler", "--port", "0")]
-    processes += [start("worker", "--no-nanny", "--nthreads", "1") for _ in range(2)]
+    processes += [start("worker", "--no-nanny", "--nthreads", "1") for _ in range(workers)]
     try:
         deadline = time.monotonic() + 60
         while not (described.exists() and described.read_text().endswith("}")):
             assert time.monotonic() < deadline
             time.sleep(0.1)
-        yield json.loads(described.read_text())["address"]
+        yield json.loads(described.read_text())["address"], processes[0]
     finally:
         for process in processes:
             process.kill()
@@ -89,3 +95,17 @@ def test_a_local_cluster(here):
     )
     assert (done.returncode, done.stderr) == (0, "")
     assert tensordb.open("db")[13]["label"] == 3
+
+
+def test_a_lost_scheduler_is_an_error_that_can_be_resumed(here, cli):
+    arguments = ["sample", "classic", "--count", "20", "--shards", "2", "-o", "db"]
+    with cluster(here, workers=0) as (address, scheduler):
+        command = [*COMMAND, *arguments, "--cluster", address]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as job:
+            assert "no workers yet" in job.stderr.readline()
+            time.sleep(0.5)
+            scheduler.kill()
+            said = job.communicate(timeout=120)[1]
+    assert (job.returncode, said.count("\n")) == (2, 1), said
+    assert "the scheduler was lost" in said
+    cli.ok(*arguments, "--resume")

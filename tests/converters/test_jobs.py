@@ -221,3 +221,72 @@ def test_an_output_is_written_through_a_link(cli):
     cli.ok("create", "in.mindrecord", "-o", "link", "--overwrite", "--rows", "0:3")
     assert os.path.islink("link")
     assert len(tensordb.open("big_disk/db")) == 3
+
+
+@pytest.mark.parametrize("loss", [os.remove, lambda path: os.truncate(path, 100)])
+@pytest.mark.parametrize(
+    ("target", "file"),
+    [("bin", "origin/0000002.bin"), ("lmdb", "shard-00001/data.mdb"), ("mindrecord", "out1")],
+)
+def test_finalize_refuses_parts_that_were_damaged_since(cli, target, file, loss):
+    cli.ok("convert", "in.mindrecord", *TARGETS[target], "-o", "out", "--part", "0/1")
+    [staged] = (path for path in Staging.left_at(Path("out")).home.rglob("*") if path.match(file))
+    loss(staged)
+    assert "tensordb clean out" in cli.fails("finalize", "out")
+    assert "unfinished" in cli.fails("inspect", "out")
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_finished_output_can_be_read_back(cli, target):
+    job = ["convert", "in.mindrecord", *TARGETS[target], *NOISY, "-o", "out"]
+    cli.ok(*job, "--part", "0/1")
+    cli.ok("finalize", "out")
+    assert "reads back" in cli.ok(*job, "--resume", "--read-back").err
+
+
+def test_a_source_that_changes_meanwhile_is_not_published():
+    @tensordb.step(returns="int32")
+    def meddle(label):
+        os.utime("in.mindrecord", ns=(1, 1))
+        return label
+
+    with pytest.raises(TensorDBError, match="changed while it was being read"):
+        tensordb.write("in.mindrecord", "out.lmdb", steps="label |= meddle", workers=1)
+    assert not Path("out.lmdb").exists()
+
+
+def test_resume_knows_the_code_of_a_step():
+    @tensordb.step
+    def shifted(label):
+        return label + 1
+
+    job = {"steps": "label |= shifted", "resume": True, "workers": 1}
+    tensordb.write("in.mindrecord", "out.lmdb", **job)
+    assert tensordb.write("in.mindrecord", "out.lmdb", **job).status == "finished before"
+
+    @tensordb.step
+    def shifted(label):  # noqa: F811
+        return label + 2
+
+    with pytest.raises(TensorDBError, match="another job"):
+        tensordb.write("in.mindrecord", "out.lmdb", **job)
+
+
+@pytest.mark.parametrize(("root", "format"), [(".", "bin"), ("out", "lmdb")])
+def test_a_running_job_is_left_alone_by_other_formats_and_by_clean(cli, root, format):
+    cli.ok("export-bin", "in.mindrecord", "-o", "stopped", "--part", "0/9")
+    with Staging(Path("out"), Path(root)).claimed():
+        assert "another job" in cli.fails("convert", "in.mindrecord", "--to", format, "-o", "out")
+        cleaned = cli.ok("clean", ".")
+    assert "still running" in cleaned.err
+    assert not Path("stopped").exists()
+
+
+def test_run_takes_another_format_and_last_batch(cli):
+    cli.ok("export-bin", "in.mindrecord", "-o", "out", "--save-pipeline", "job.json", "--dry-run")
+    cli.ok("run", "job.json", "-o", "out.npz")
+    assert tensordb.open("out.npz").format == "npz"
+    cli.ok("run", "job.json", "-b", 7, "--last-batch", "drop")
+    assert len(tensordb.open("out")) == 399
+    inside = ["create", "in.mindrecord", "-o", "db", "--save-pipeline", "db/job.json"]
+    assert "in the way" in cli.fails(*inside)

@@ -5,6 +5,7 @@ import pytest
 
 import tensordb
 from tensordb import Batch, Column, Ragged, Schema, TensorDBError
+from tensordb.core.errors import SchemaError
 from tests.support import assert_same, random_batch, random_column
 
 
@@ -147,3 +148,10 @@ def test_batches_compare_by_value(batch):
 def test_an_integer_beside_floats_is_not_rounded():
     with pytest.raises(TensorDBError, match=str(2**53 + 1)):
         Batch.from_rows([{"x": [2**53 + 1, 2.5]}])
+
+
+@pytest.mark.parametrize("single", [5, "abcd", b"abcd", None])
+@pytest.mark.parametrize("name", ["text", "new"])
+def test_a_single_value_is_no_column(name, single):
+    with pytest.raises(SchemaError, match="single value"):
+        Batch({"text": list("wxyz")})[name] = single

@@ -107,3 +107,11 @@ def test_rows_that_cannot_be_measured(text, result, truth, message):
 def test_mistakes(text, message):
     with pytest.raises(TensorDBError, match=message):
         value(text, [0, 1, 2], [0, 1, 2])
+
+
+def test_white_in_a_mask():
+    probabilities, mask = [[0.9, 0.2, 0.8]], [[255, 0, 255]]
+    with pytest.raises(RecordError, match=r"truth \|= threshold"):
+        value("dice", probabilities, mask)
+    assert value("dice", mask, mask) == 1
+    assert value("miou(2, ignore=255)", probabilities, [[1, 0, 255]]) == 1

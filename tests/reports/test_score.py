@@ -229,3 +229,29 @@ def test_an_exports_own_npy_file_is_no_truth(cli):
     message = cli.fails("score", "out", "--truth", "val/labels.npy", "-m", "top1")
     assert "--truth val --column label" in message
     assert scored(cli, column="label", metric="top1")["top1"] == pytest.approx(TOP1)
+
+
+@pytest.mark.parametrize("sizes", [(6, 6), (6, 7)])
+def test_results_take_the_shape_that_steps_give_the_truth(cli, sizes):
+    pictures = [RANDOM.random((5, width, 3), np.float32) for width in sizes]
+    tensordb.write({"origin": pictures}, "val", "bin")
+    leave_results("out", [np.ascontiguousarray(p.transpose(2, 0, 1)) for p in pictures])
+    assert scored(cli, "-s", "truth |= chw", metric="mae")["mae"] == 0
+    assert scored(cli, "-s", "truth |= chw", "-s", "result |= clip(0, 1)", metric="mae")["mae"] == 0
+
+
+@pytest.mark.parametrize(
+    ("metric", "result", "truth", "note"),
+    [
+        ("accuracy", SCORES, np.eye(10)[LABELS], "argmax"),
+        ("accuracy", LABELS, LABELS, "result=int32"),
+        ("psnr", NOISY * 255, (CLEAN * 255).astype(np.uint8), "peak=255"),
+        ("psnr", NOISY, CLEAN, ""),
+    ],
+)
+def test_likely_mistakes_get_a_note(cli, metric, result, truth, note):
+    tensordb.write({"y": truth}, "val", "bin")
+    leave_results("out", result[:, None])
+    said = cli.ok("score", "out", "--truth", "val", "-m", metric).err
+    assert note in said
+    assert bool(said) == bool(note)

@@ -146,3 +146,24 @@ def test_a_white_picture_gets_a_note(cli):
 def test_one_array_needs_pictures_of_one_size(cli):
     export(GREY, GRID)
     assert "--to npy -o DIR" in cli.fails("stitch", "val", "-o", "whole.npy")
+
+
+def test_pictures_that_were_one_row_stay_apart():
+    pictures = RANDOM.random((2, 3, 6, 6), np.float32)
+    steps = ["unbatch()", 'patches("x", size=3, stride=3)']
+    tensordb.write({"x": pictures}, "val", "bin", steps=steps)
+    tensordb.stitch("val", "whole.npy")
+    assert np.array_equal(np.load("whole.npy"), pictures.reshape(6, 6, 6))
+
+
+def test_joined_sets_of_patches_get_a_note(cli):
+    for name in "ab":
+        tensordb.write({"x": RANDOM.random((1, 6, 6))}, f"{name}.npz", steps='patches("x", size=3)')
+    assert "2 patches at each place" in cli.ok("stitch", "?.npz", "-o", "both").err
+
+
+def test_small_square_patches_with_channels_first():
+    pixels = RANDOM.random((1, 8, 8, 3), np.float32)
+    tensordb.write({"x": pixels}, "val", "bin", steps=['patches("x", 4, 4)', "x |= chw"])
+    tensordb.stitch("val", "whole.npy")
+    assert np.array_equal(np.load("whole.npy"), pixels.transpose(0, 3, 1, 2))

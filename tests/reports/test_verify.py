@@ -166,3 +166,16 @@ def test_a_destroyed_signature_is_damage_where_the_name_tells_the_format(cli, he
     with open(name, "r+b") as file:
         file.write(bytes(range(1, 33)))
     assert cli("verify", name).code == 1
+
+
+@pytest.mark.parametrize(
+    ("format", "shard", "named"),
+    [("lmdb", "a/shard-0000{}/data.mdb", "a"), ("mindrecord", "a{}", "a1")],
+)
+@pytest.mark.parametrize("size", [0, 100])
+def test_one_bad_shard_does_not_hide_another(cli, here, format, shard, named, size):
+    tensordb.write(DATA, "a", format, shards=4)
+    os.truncate(shard.format(0), size)
+    cut(shard.format(2))
+    places = " ".join(fault["place"] for fault in damage(cli, named))
+    assert [shard.format(n) in places for n in range(4)] == [True, False, True, False]

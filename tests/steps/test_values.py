@@ -1,6 +1,9 @@
+import re
+
 import numpy as np
 import pytest
 
+import tensordb
 from tensordb.core.errors import RecordError, StepError
 from tensordb.core.schema import NUMERIC_DTYPES
 from tests.steps.running import identical, run, through
@@ -140,3 +143,21 @@ def test_a_copied_column_is_its_own():
     result = run({"a": np.zeros(2)}, "b = a")
     result[0]["b"] = 1
     assert (result["a"].tolist(), result["b"].tolist()) == ([0, 0], [1, 0])
+
+
+@pytest.mark.parametrize("dtype", ["int16", "int32", "uint32", "int64", "uint64"])
+def test_the_clip_that_cast_suggests_works(here, dtype):
+    np.save("x.npy", np.float32([1e30, -1e30]))
+    with pytest.raises(RecordError) as refusal:
+        tensordb.open("x.npy", steps=f'data |= cast("{dtype}")').load()
+    clip = re.search(r"clip\(.*?\)", str(refusal.value))[0]
+    highest = tensordb.open("x.npy", steps=f'data |= {clip} | cast("{dtype}")')[0]["data"]
+    assert int(highest) == pytest.approx(np.iinfo(dtype).max, rel=1e-6)
+
+
+def test_text_beyond_every_float_is_not_infinity(here):
+    tensordb.write({"x": ["-inf", "1e400"]}, "x.lmdb")
+    numbers = tensordb.open("x.lmdb", steps='x |= cast("float32")')
+    assert numbers[0]["x"] == -np.inf
+    with pytest.raises(RecordError, match="overflow"):
+        numbers[1]

@@ -12,7 +12,7 @@ from tensordb.api.arguments import PathText, Rows, SourceArgument, SourceOptions
 from tensordb.api.dataset import report_losses
 from tensordb.converters.pipeline_file import SavedJob
 from tensordb.core.batch import Batch
-from tensordb.core.errors import UsageError
+from tensordb.core.errors import UsageError, notify
 from tensordb.core.schema import Schema
 from tensordb.steps.batching import Batcher, Mark
 from tensordb.steps.flow import Tally
@@ -58,6 +58,8 @@ class Pipeline:
         sources = job.sources.absolute()
         self.recipe = job.selection.recipe(sources, arguments.paths(plugins), job.workers)
         self.schema: Schema = self.recipe.flow().schema
+        if job.batch_size is not None and self.recipe.bucket is not None:
+            notify("bucket(…) sets the batch sizes, so batch_size has no effect")
         self.batch_size: int = job.batch_size or 1
         self.workers: int = self.recipe.threads
         self.seed: int = job.selection.seed

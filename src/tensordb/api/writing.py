@@ -118,7 +118,4 @@ def finalize(path: PathText) -> Report | None:
 
 def clean(path: PathText) -> list[Path]:
     """Remove what stopped jobs left of the output `path`, or of those in that folder."""
-    found = publish.leftovers(Path(path))
-    for staging in found:
-        publish.clean(staging)
-    return [staging.path for staging in found]
+    return [staging.path for staging in publish.clean(Path(path))]

@@ -18,10 +18,7 @@ def command(path: Path, dry_run: bool) -> None:
     """
     from tensordb.converters.publish import clean, leftovers
 
-    found = leftovers(path)
-    for staging in found:
-        if not dry_run:
-            clean(staging)
-        console.say(f"{'Would remove' if dry_run else 'Removed'} {staging.home}")
-    if not found:
+    if not leftovers(path):
         console.note(f"{path}: there are no leftovers")
+    for staging in clean(path, dry_run):
+        console.say(f"{'Would remove' if dry_run else 'Removed'} {staging.home}")

@@ -34,6 +34,13 @@ def _parse_part(
     return int(index), int(count)
 
 
+def _formats(ctx: click.Context, param: click.Parameter, start: str) -> list[str]:
+    from tensordb.formats.table import FORMATS
+
+    usable = (f for f in FORMATS if param.name != "to" or hasattr(f.module, "SINK"))
+    return [format.name for format in usable if format.name.startswith(start)]
+
+
 def output(metavar: str, *aliases: str, required: bool = True) -> Decorator[Any]:
     return click.option(
         "-o",
@@ -52,7 +59,10 @@ sources = click.argument(
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 to_format = click.option(
-    "--to", metavar="FORMAT", help="The format to write; else by the extension."
+    "--to",
+    metavar="FORMAT",
+    shell_complete=_formats,
+    help="The format to write; else by the extension.",
 )
 overwrite = click.option("--overwrite", is_flag=True, help="Replace an existing output.")
 seed = click.option(
@@ -84,6 +94,11 @@ batch_size = click.option(
     metavar="N",
     help="Rows in each .bin file. [default: 1]",
 )
+last_batch = click.option(
+    "--last-batch",
+    type=click.Choice(["keep", "drop", "pad"]),
+    help="Needed when -b does not divide the rows.",
+)
 no_checksums = click.option(
     "--no-checksums", is_flag=True, help="Read without checking stored checksums."
 )
@@ -95,7 +110,11 @@ reading_all_columns = together(
     steps,
     schema,
     click.option(
-        "--from", "format", metavar="FORMAT", help="Read as this format, as in lmdb:datum."
+        "--from",
+        "format",
+        metavar="FORMAT",
+        shell_complete=_formats,
+        help="Read as this format, as in lmdb:datum.",
     ),
     click.option("--by-position", is_flag=True, help="Match columns in order rather than by name."),
     click.option(
@@ -138,9 +157,7 @@ reading = together(
 
 executing = together(
     overwrite,
-    click.option(
-        "--resume", is_flag=True, help="Carry on with a stopped job; always safe to pass."
-    ),
+    click.option("--resume", is_flag=True, help="Carry on with a stopped job, if there is one."),
     click.option("--dry-run", is_flag=True, help="Check the job and say what it would write."),
     click.option(
         "--read-back", is_flag=True, help="Compare the result with the source before publishing."
@@ -174,11 +191,7 @@ lmdb_layout = together(
 )
 bin_layout = together(
     batch_size,
-    click.option(
-        "--last-batch",
-        type=click.Choice(["keep", "drop", "pad"]),
-        help="Needed when -b does not divide the rows.",
-    ),
+    last_batch,
     click.option(
         "--name",
         "names",

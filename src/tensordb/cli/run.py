@@ -29,6 +29,7 @@ from tensordb.cli.command import tensordb_command
     help="Read this instead of the saved sources.",
 )
 @options.batch_size
+@options.last_batch
 @options.plugins
 @options.workers
 @options.executing
@@ -47,8 +48,8 @@ def command(pipeline: Path, **flags: Any) -> None:
     if flags["patterns"]:
         job = replace(job, sources=replace(job.sources, patterns=flags["patterns"]))
     output = job.output_to(flags["output"], flags["to"], pipeline)
-    if flags["batch_size"] is not None:
-        output = replace(output, options=replace(output.options, batch_size=flags["batch_size"]))
+    batching = {name: flags[name] for name in ("batch_size", "last_batch") if flags[name]}
+    output = replace(output, options=replace(output.options, **batching))
     try:
         run_job(replace(job, output=output), output, flags)
     except StepError as error:

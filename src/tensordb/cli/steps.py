@@ -23,8 +23,14 @@ _USE = {
 }
 
 
+def _names(ctx: click.Context, param: click.Parameter, start: str) -> list[str]:
+    from tensordb.steps import registry
+
+    return [step.name for step in registry.definitions() if step.name.startswith(start)]
+
+
 @tensordb_command("steps", "tensordb steps\ntensordb steps resize")
-@click.argument("name", required=False)
+@click.argument("name", required=False, shell_complete=_names)
 @options.plugins
 @options.as_json
 def command(name: str | None, plugins: tuple[Path, ...], as_json: bool) -> None:

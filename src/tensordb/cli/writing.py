@@ -12,6 +12,7 @@ import click
 
 from tensordb.cli import console
 from tensordb.cli.reading import Flags, selection_of, sources_of
+from tensordb.converters.guards import check_outside
 from tensordb.converters.job import Execution, Output
 from tensordb.converters.pipeline_file import SavedJob
 from tensordb.converters.plan import make_plan
@@ -36,7 +37,8 @@ def run_job(job: SavedJob, output: Output, flags: Flags) -> None:
     sources = job.sources.absolute() if flags["cluster"] else job.sources
     recipe = job.selection.recipe(sources, flags["plugins"], job.workers)
     if flags["save_pipeline"] is not None:
-        make_plan(recipe, output, Execution())  # No file is saved for a job that cannot run.
+        plan = make_plan(recipe, output, Execution())  # No file is saved for a job that cannot run.
+        check_outside(flags["save_pipeline"], plan.sink)
         job.save(flags["save_pipeline"])
         console.note(f"saved the pipeline as {flags['save_pipeline']}")
         if flags["dry_run"]:

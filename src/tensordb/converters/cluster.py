@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import logging
 import pickle
 from collections.abc import Iterator, Sequence
@@ -71,8 +72,11 @@ def write_on_cluster(
     waiting = set(client.map(_write_remotely, parts, payload=shared, pure=False))
     try:
         while waiting:
-            with suppress(TimeoutError, distributed.TimeoutError):
-                distributed.wait(waiting, _TICK_SECONDS, return_when="FIRST_COMPLETED")
+            try:
+                with suppress(TimeoutError, distributed.TimeoutError):
+                    distributed.wait(waiting, _TICK_SECONDS, return_when="FIRST_COMPLETED")
+            except (Exception, asyncio.CancelledError) as error:  # Its kind varies by release.
+                raise _lost() from error
             for future in [future for future in waiting if future.done()]:
                 waiting.remove(future)
                 _raise_failure(future)
@@ -85,12 +89,22 @@ def write_on_cluster(
 def _raise_failure(future: Any) -> None:
     if future.status == "finished":
         return
-    error = future.exception() if future.status == "error" else "the scheduler was lost"
+    if future.status != "error":
+        raise _lost()
+    error = future.exception()
     if isinstance(error, TensorDBError | OSError):
         raise error
     raise WorkerError(
         f"a part failed on the cluster: {error}",
         cure="Check that every worker has this release of tensordb; --resume carries on from here",
+    )
+
+
+def _lost() -> WorkerError:
+    return WorkerError(
+        "the scheduler was lost",
+        place="--cluster",
+        cure="Start it again; --resume carries on from here",
     )
 
 

@@ -63,6 +63,14 @@ def check_not_a_source(sink: Sink, source: Source) -> None:
             )
 
 
+def check_outside(file: Path, sink: Sink) -> None:
+    """Only an export shares its folder with other files."""
+    if sink.root_of(sink.path) != sink.path and file.resolve().is_relative_to(sink.path.resolve()):
+        raise OutputError(
+            f"this is in the way of the output {sink.path}", place=file, cure="Put it beside that"
+        )
+
+
 def check_room(sink: Sink) -> None:
     size, files = sink.footprint()
     room = _room_at(sink.path)

@@ -27,7 +27,7 @@ from tensordb.core.errors import (
 from tensordb.core.sink import WriteOptions
 from tensordb.formats.files import replacing
 from tensordb.formats.opening import Sources, inside, seen_from
-from tensordb.formats.table import format_for_output, parse_format
+from tensordb.formats.table import format_for_output, format_named, parse_format
 
 VERSION = 1
 _KEYS = {"patterns": "sources", "format": "from"}
@@ -63,8 +63,11 @@ class SavedJob:
         saved = self.output or (None if path is None else Output(path))
         if saved is None:
             raise UsageError("this pipeline names no output", place=file, cure="Give one with -o")
+        named = format_named(path) if path else None
+        if saved.format and named in (None, parse_format(saved.format)[0]):
+            format = format or saved.format
         path = path or saved.path
-        format = format or saved.format or format_for_output(path).name
+        format = format or format_for_output(path).name
         # The batch size also serves iteration, so it is no mistake where a format has no batches.
         batches = parse_format(format)[0].name == "bin" and not any(
             step.lstrip().startswith("bucket(") for step in self.selection.steps

@@ -5,25 +5,36 @@ from __future__ import annotations
 import os
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from tensordb.converters import guards
 from tensordb.converters.parts import Receipt
 from tensordb.converters.report import Report
 from tensordb.converters.staging import Staging
 from tensordb.converters.target import Target
-from tensordb.core.errors import OutputError, notify
-from tensordb.core.sink import Sink
+from tensordb.core.errors import FormatError, MissingError, OutputError, RecordError, notify
+from tensordb.core.sink import Progress, Sink
+from tensordb.core.source import Source
 from tensordb.core.text import listed
 from tensordb.formats.discovery import STAGE_SUFFIX
 from tensordb.steps.flow import Tally
 
 
 def publish(
-    target: Target, sink: Sink, staging: Staging, check: Callable[[str], None] | None = None
+    target: Target,
+    sink: Sink,
+    staging: Staging,
+    inherited: bool,
+    check: Callable[[Source], None] | None = None,
 ) -> Report:
-    """Commit and publish. `check` gets the staged dataset's name, and may stop it by raising."""
+    """Commit and publish. `check` gets the staged dataset, and may stop it by raising.
+
+    `inherited` says that other processes wrote some parts, so that files may have been lost since.
+    """
     job = staging.job()
     assert job is not None
     receipts = [Receipt.load(staging, part) for part in sink.plan()]
@@ -31,12 +42,15 @@ def publish(
         raise _unfinished(sink.path, missing, job["slices"])
     parts = [receipt.saved for receipt in receipts if receipt.saved is not None]
     names = sink.commit(staging.stage, parts)
+    details = {"rows": sum(part.rows for part in parts), **sink.summary(parts)}
+    staged = staging.stage.out if staging.root == sink.path else staging.stage.out / names[-1]
+    if inherited:
+        _check_whole(target, sink, staged, parts, details)
     if check is not None:
-        check(names[-1])
+        check(target.open(staged))
     tally = Tally(job["tally"]["skipped"], Counter(job["tally"]["dropped"]))
     for receipt in receipts:
         tally.add(receipt.tally)
-    details = {"rows": sum(part.rows for part in parts), **sink.summary(parts)}
     if not {"files", "bytes"} <= details.keys():
         sizes = list(_file_sizes(staging.stage.out))
         details = {"files": len(sizes), "bytes": sum(sizes), **details}
@@ -64,7 +78,7 @@ def finalize(path: Path) -> Report | None:
             raise _nothing_staged(path)
         else:
             target = Target.from_json(job["target"])
-            report = publish(target, target.sink(staging.path), staging)
+            report = publish(target, target.sink(staging.path), staging, inherited=True)
             report.seconds = time.perf_counter() - began
         staging.remove()
     return report
@@ -84,8 +98,19 @@ def leftovers(path: Path) -> list[Staging]:
     return list(filter(None, found))
 
 
-def clean(staging: Staging) -> None:
-    """Remove what a stopped job left. An output that was already whole is published instead."""
+def clean(path: Path, dry_run: bool = False) -> Iterator[Staging]:
+    """Remove the `leftovers` of stopped jobs, giving each once it is gone."""
+    for staging in leftovers(path):
+        if staging.is_busy():
+            notify(f"{staging.path}: its job is still running, so it is left alone")
+            continue
+        if not dry_run:
+            _discard(staging)
+        yield staging
+
+
+def _discard(staging: Staging) -> None:
+    """An output that was already whole is published instead."""
     with guards.writing(staging.path), staging.claimed():
         if staging.is_publishing:
             staging.finish_publishing()
@@ -95,7 +120,35 @@ def clean(staging: Staging) -> None:
         staging.root.rmdir()
 
 
+def _check_whole(
+    target: Target, sink: Sink, staged: Path, parts: Sequence[Progress], details: dict[str, Any]
+) -> None:
+    """Find lost and cut files, at far less than the cost of reading everything."""
+    try:
+        if "files" in details:
+            sizes = [size for entry in _data_in(staged) for size in _file_sizes(entry)]
+            if len(sizes) < details["files"] or sum(sizes) < details["bytes"]:
+                raise FormatError("some of its files are missing or cut short")
+        elif sink.reads_back and details["rows"]:
+            written = target.open(staged)
+            ends = np.cumsum([part.rows for part in parts if part.rows])
+            for last in (ends - 1).tolist():
+                written.read_row(last, written.schema.names)
+    except (FormatError, MissingError, RecordError) as error:
+        raise OutputError(
+            f"what was written earlier is no longer whole: {error.cause}",
+            place=error.place or sink.path,
+            cure=f"Start again, after: tensordb clean {sink.path}",
+        ) from error
+
+
+def _data_in(export: Path) -> Iterator[Path]:
+    return (entry for entry in export.iterdir() if not entry.name.startswith("tensordb."))
+
+
 def _file_sizes(top: Path) -> Iterator[int]:
+    if top.is_file():
+        yield top.stat().st_size
     for folder, _, names in os.walk(top):
         yield from (os.path.getsize(os.path.join(folder, name)) for name in names)
 

@@ -1,24 +1,18 @@
-"""Comparing a staged output with its source, before it is published."""
+"""Comparing an output with its source."""
 
 from __future__ import annotations
-
-import warnings
 
 import numpy as np
 
 from tensordb.converters.plan import Plan
-from tensordb.converters.staging import Staging
 from tensordb.core.arrays import Array
 from tensordb.core.batch import Batch
 from tensordb.core.equality import same
 from tensordb.core.errors import OutputError
-from tensordb.core.source import ReadOptions, Source
-from tensordb.formats.discovery import Finder
+from tensordb.core.source import Source
 
 
-def read_back(plan: Plan, staging: Staging, marker: str, threads: int) -> None:
-    """`marker` is the published name that makes the output a dataset."""
-    written = _open_staged(plan, staging, marker)
+def read_back(plan: Plan, threads: int, written: Source) -> None:
     schema = plan.target.content.schema
     by_name = all(name in written.schema for name in schema.names)
     names = schema.names if by_name else written.schema.names[: len(schema)]
@@ -31,16 +25,6 @@ def read_back(plan: Plan, staging: Staging, marker: str, threads: int) -> None:
         compared += len(kept)
     if compared != len(written):
         raise _mismatch(plan, f"it has {len(written):,} rows for {compared:,}")
-
-
-def _open_staged(plan: Plan, staging: Staging, marker: str) -> Source:
-    target = plan.target
-    path = staging.stage.out if staging.root == plan.path else staging.stage.out / marker
-    format = ":".join(filter(None, (target.format, target.options.dialect)))
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        [written] = Finder(format, ReadOptions(schema=target.content.schema)).open(str(path))
-    return written
 
 
 def _is_kept(plan: Plan, rows: Array, written: int) -> Array:
@@ -67,5 +51,5 @@ def _mismatch(plan: Plan, what: str) -> OutputError:
     return OutputError(
         f"what was written does not read back as the source: {what}",
         place=plan.path,
-        cure="Nothing was published. Check the disk, and that sources and plugins do not change",
+        cure="Check the disk, and that sources and plugins do not change; then write it again",
     )

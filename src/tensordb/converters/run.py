@@ -11,17 +11,18 @@ from functools import partial
 from typing import Any
 
 from tensordb.converters import guards
+from tensordb.converters.fingerprint import identify
 from tensordb.converters.job import Execution, Output
 from tensordb.converters.local import write_locally
 from tensordb.converters.meter import Meter, OnProgress
 from tensordb.converters.parts import Receipt
 from tensordb.converters.plan import Plan, make_plan
 from tensordb.converters.publish import publish
+from tensordb.converters.read_back import read_back
 from tensordb.converters.report import Report
 from tensordb.converters.staging import Staging
-from tensordb.core.errors import OutputError, UsageError, WorkerError, notify
+from tensordb.core.errors import FormatError, OutputError, UsageError, WorkerError, notify
 from tensordb.core.sink import Part
-from tensordb.formats.opening import Sources
 from tensordb.steps.recipe import Recipe
 
 
@@ -47,7 +48,7 @@ def _check(recipe: Recipe, execution: Execution) -> None:
         if execution.cluster is not None or execution.read_back:
             raise UsageError(
                 "--part goes with neither --cluster nor --read-back",
-                cure="Leave one out; tensordb diff checks a finalized output",
+                cure="Leave one out. After finalize, --resume --read-back checks the whole output",
             )
     if recipe.source.format == "python" and (execution.resume or execution.part):
         raise UsageError(
@@ -58,7 +59,7 @@ def _check(recipe: Recipe, execution: Execution) -> None:
 
 def _dry_run(plan: Plan, execution: Execution) -> Report:
     if execution.resume and _is_finished(plan):
-        return _finished_before(plan)
+        return _finished_before(plan, execution)
     _check_output(plan, execution)
     guards.check_room(plan.sink)
     size, files = plan.sink.footprint()
@@ -68,30 +69,34 @@ def _dry_run(plan: Plan, execution: Execution) -> Report:
 def _run(plan: Plan, execution: Execution, progress: OnProgress | None) -> Report:
     staging = Staging(plan.path, plan.sink.root_of(plan.path))
     if not staging.home.exists():
+        staging.check_alone()
         # So that a refusal, or a job with nothing to do, needs no right to write.
         if execution.resume and _is_finished(plan):
-            return _finished_before(plan)
+            return _finished_before(plan, execution)
         _check_output(plan, execution)
     with staging.claimed(shared=execution.part is not None):
         with staging.turn("setup"), _tidying(staging, keep=lambda _: staging.job() is not None):
             if not _set_up(plan, staging, execution):
                 staging.remove()
-                return _finished_before(plan)
+                return _finished_before(plan, execution)
         keeps = execution.resume or execution.part is not None
         with _tidying(staging, keep=lambda error: keeps or _can_be_resumed(plan, error)):
             index, count = execution.part or (0, 1)
             parts = plan.parts[index::count]
+            inherited = any(Receipt.load(staging, part).saved for part in parts)
             _write(plan, staging, parts, execution, progress)
+            _check_sources_unchanged(plan)
             if execution.part is not None:
                 return _slice_report(plan, staging, parts)
-            check = partial(_read_back, plan, staging, execution) if execution.read_back else None
-            report = publish(plan.target, plan.sink, staging, check)
+            check = partial(read_back, plan, execution.cores) if execution.read_back else None
+            report = publish(plan.target, plan.sink, staging, inherited, check)
         staging.remove()
         return report
 
 
 def _set_up(plan: Plan, staging: Staging, execution: Execution) -> bool:
     """Get the staging ready for parts. False if there is nothing left to do."""
+    staging.check_alone()
     if staging.is_publishing:
         staging.finish_publishing()
         notify(f"{plan.path}: finished publishing the output of an earlier job that was stopped")
@@ -144,12 +149,6 @@ def _write(
         write_on_cluster(client, plan, staging, parts, meter)
 
 
-def _read_back(plan: Plan, staging: Staging, execution: Execution, marker: str) -> None:
-    from tensordb.converters.read_back import read_back
-
-    read_back(plan, staging, marker, execution.cores)
-
-
 @contextmanager
 def _tidying(staging: Staging, keep: Callable[[BaseException], bool]) -> Iterator[None]:
     """After a failure, leave nothing behind but what another run can use."""
@@ -189,6 +188,16 @@ def _check_same_job(plan: Plan, earlier: dict[str, Any]) -> None:
         )
 
 
+def _check_sources_unchanged(plan: Plan) -> None:
+    now = identify(plan.recipe, plan.target.format, plan.target.options)
+    if (now.contents, now.times) != (plan.identity.contents, plan.identity.times):
+        raise FormatError(
+            "it changed while it was being read, so the output could mix old rows and new",
+            place=plan.recipe.source.path,
+            cure="Run the job again once nothing else writes to it",
+        )
+
+
 def _is_finished(plan: Plan) -> bool:
     if plan.sink.stored_fingerprint() != plan.identity.fingerprint:
         return False
@@ -196,9 +205,12 @@ def _is_finished(plan: Plan) -> bool:
     return plan.identity.newest <= max(os.stat(path).st_mtime_ns for path in plan.sink.existing())
 
 
-def _finished_before(plan: Plan) -> Report:
+def _finished_before(plan: Plan, execution: Execution) -> Report:
     marker = plan.path if plan.path.exists() else plan.sink.existing()[0]
-    written = Sources((os.fspath(marker),), plan.target.format).open().source
+    written = plan.target.open(marker)
+    if execution.read_back and not execution.dry_run:
+        read_back(plan, execution.cores, written)
+        notify(f"{plan.path}: it reads back as its source")
     files, size = written.usage()
     return _report(plan, "finished before", len(written), files=files, bytes=size)
 

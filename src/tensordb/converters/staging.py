@@ -60,11 +60,7 @@ class Staging:
                     yield
                     return
             if time.monotonic() > deadline:
-                raise OutputError(
-                    "another job is writing this output right now",
-                    place=self.path,
-                    cure="Wait for it to end, or choose another output",
-                )
+                raise self._taken()
             time.sleep(0.05)
 
     def _take(self, lock: int, shared: bool) -> bool:
@@ -74,6 +70,25 @@ class Staging:
             return os.path.samestat(os.fstat(lock), os.stat(self.home / "lock"))
         except (BlockingIOError, FileNotFoundError):
             return False
+
+    def is_busy(self) -> bool:
+        """Whether a job is working here at this moment."""
+        with suppress(OSError), opened(self.home / "lock", os.O_RDWR) as lock:
+            return not self._take(lock, shared=False)
+        return False
+
+    def check_alone(self) -> None:
+        """An export is staged inside its folder and all else beside it, under another lock."""
+        other = Staging(self.path, self.path.parent if self.root == self.path else self.path)
+        if other.is_busy():
+            raise self._taken()
+
+    def _taken(self) -> OutputError:
+        return OutputError(
+            "another job is writing this output right now",
+            place=self.path,
+            cure="Wait for it to end, or choose another output",
+        )
 
     @contextmanager
     def turn(self, name: str) -> Iterator[None]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,8 @@ from typing import Any
 from tensordb.core.errors import UsageError
 from tensordb.core.schema import Schema
 from tensordb.core.sink import Content, Sink, WriteOptions
+from tensordb.core.source import ReadOptions, Source
+from tensordb.formats.discovery import Finder
 from tensordb.formats.table import parse_format
 
 _FLAGS = {"names": "--name", "folders": "--folder", "dialect": "a dialect"}
@@ -31,6 +34,14 @@ class Target:
             return BucketSink(path, self.content, self.options, self.buckets)
         sink = parse_format(self.format)[0].sink(self.options.dialect)
         return sink(path, self.content, self.options)
+
+    def open(self, path: Path) -> Source:
+        """The written output, wherever it is now, without the notes that opening it would give."""
+        format = ":".join(filter(None, (self.format, self.options.dialect)))
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            [written] = Finder(format, ReadOptions(schema=self.content.schema)).open(str(path))
+        return written
 
     def to_json(self) -> dict[str, Any]:
         content = self.content

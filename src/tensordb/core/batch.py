@@ -299,6 +299,12 @@ def _flatten_groups(columns: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     for name, values in flatten(columns):
         if isinstance(values, Batch):
             yield from flatten(values.columns, f"{name}.")
+        elif values is None or np.isscalar(values):
+            raise SchemaError(
+                f"{values!r:.40} is a single value",
+                place=f"column {name!r}",
+                cure="Give a list or an array, with a value for each row",
+            )
         else:
             yield name, values
 

@@ -15,6 +15,8 @@ def same(expected: Any, found: Any) -> bool:
     """`found` may have a wider dtype. All NaNs are alike, as text spells them; -0.0 is not 0.0."""
     if expected is None or found is None or isinstance(expected, str | bytes):
         return type(expected) is type(found) and expected == found
+    if isinstance(found, str | bytes):
+        return False
     if isinstance(getattr(expected, "columns", None), Mapping):  # A list of records.
         return len(expected) == len(found) and all(
             not len(values) or same(values, found.columns.get(name))

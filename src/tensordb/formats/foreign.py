@@ -44,7 +44,7 @@ class UnrecognisedError(UnsupportedError):
 def stand_in(head: bytes) -> FormatError | None:
     """The error for what a failed download leaves, whatever its name promises."""
     if not head:
-        return UnsupportedError("the file is empty", cure="Write, copy or download it again")
+        return UnrecognisedError("the file is empty", cure="Write, copy or download it again")
     start = head[:32].lower()
     for magic, what, cure in _PLACEHOLDERS:
         if start.startswith(magic):

@@ -102,5 +102,5 @@ def format_for_output(path: Path, default: str | None = None) -> Format:
     raise UsageError(
         "the name does not say which format to write",
         place=path,
-        cure="Add --to FORMAT, or an extension such as .mindrecord, .lmdb, .parquet or .npz",
+        cure="Add --to FORMAT (format= in Python), or an extension such as .mindrecord or .lmdb",
     )

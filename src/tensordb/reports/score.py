@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,14 +17,16 @@ from tensordb.converters.job import Selection
 from tensordb.converters.pool import Pool, may_start_workers
 from tensordb.core.arrays import Array
 from tensordb.core.batch import Batch
-from tensordb.core.errors import RecordError, SchemaError, UsageError, did_you_mean
+from tensordb.core.errors import RecordError, SchemaError, UsageError, did_you_mean, notify
 from tensordb.core.ragged import Ragged
 from tensordb.core.source import Source
 from tensordb.core.text import listed
+from tensordb.core.values import Values
 from tensordb.formats import manifest
 from tensordb.formats.opening import Opened, Sources
 from tensordb.reports.metrics import parse_metrics
 from tensordb.reports.metrics.base import Measured, Metric
+from tensordb.reports.metrics.doubts import doubts
 from tensordb.reports.results.inputs import Filing
 from tensordb.reports.results.layout import RESULT, split_declared
 from tensordb.reports.results.paired import TRUTH, Paired
@@ -89,7 +92,12 @@ def pair_up(
         raise UsageError(f"cannot declare {others[0]} here", cure="Give it to tensordb.open")
     _refuse_part_of_export(truth.path)
     paired = Paired(truth, column or _only_column(truth), results, filing, declared)
-    return replace(selection, columns=(RESULT, TRUTH)).recipe(Opened(paired), plugins, workers)
+    selection = replace(selection, columns=(RESULT, TRUTH))
+    recipe = selection.recipe(Opened(paired), plugins, workers)
+    if selection.steps and (layout := paired.layout_after(recipe.flow().schema)):
+        paired = Paired(truth, column or _only_column(truth), results, filing, layout)
+        recipe = selection.recipe(Opened(paired), plugins, workers)
+    return recipe
 
 
 def score(
@@ -124,6 +132,7 @@ def score(
         if not rows:
             raise UsageError("no row is left to score", cure="Check --rows and the steps")
         values = {name: metric.value() for name, metric in metrics.items()}
+        _mention_doubts(flow, list(metrics.values()))
     assert isinstance(recipe.source, Paired)
     worst_rows = ranking.rows(recipe.source.result_path)
     return Score(rows, values, worst_rows, list(_missed(values, minimum, maximum)), tally)
@@ -148,7 +157,7 @@ class _Measurer:
         """All rows at once, or else one by one: if their shapes differ, or to find a bad one."""
         assert batch.origin is not None
         sides = batch.columns[RESULT], batch.columns[TRUTH]
-        if all(s.uniform if isinstance(s, Ragged) else s.dtype != object for s in sides):
+        if _stack(sides):
             try:
                 yield batch.origin["row"], self._measure_stacked(*map(np.asarray, sides))
                 return
@@ -232,6 +241,19 @@ def _check(flow: Flow, metrics: Mapping[str, Metric], bounded: Sequence[str]) ->
                 f"there is a threshold for {name!r}, and the metrics are {listed(metrics)}",
                 cure=did_you_mean(name, metrics) or f"Add --metric {name}",
             )
+
+
+def _mention_doubts(flow: Flow, metrics: Sequence[Metric]) -> None:
+    batch = Batch.concat(list(islice(flow.batches(), 2)))
+    sides = batch.columns[RESULT], batch.columns[TRUTH]
+    stacked = map(np.asarray, sides) if _stack(sides) else (np.asarray(s[0])[None] for s in sides)
+    for doubt in dict.fromkeys(doubts(metrics, *stacked)):
+        notify(doubt)
+
+
+def _stack(sides: Sequence[Values]) -> bool:
+    """Whether the rows of each side make one array."""
+    return all(s.uniform if isinstance(s, Ragged) else s.dtype != object for s in sides)
 
 
 def _missed(

@@ -74,13 +74,22 @@ def _convert(values: Array, dtype: np.dtype[Any]) -> Array:
         if extreme != extreme:
             raise RecordError(f"{dtype} cannot hold nan", cure="Replace it first: remap({nan: 0})")
         if not low <= extreme <= high:
-            raise _overflow(extreme, dtype, low, high)
+            raise _overflow(extreme, dtype, *(_inward(end, values.dtype) for end in (low, high)))
     if values.dtype.kind == "f" and (fractional := values[converted != values]).size:
         raise RecordError(
             f"casting to {dtype} would drop the fraction of {fractional[0]!s}",
             cure="Put round or trunc before the cast",
         )
     return converted
+
+
+def _inward(bound: int, dtype: np.dtype[Any]) -> int:
+    """The nearest number towards 0 that a clip in `dtype` would not round past `bound`."""
+    if dtype.kind != "f":
+        return bound
+    largest = int(np.finfo(dtype).max)
+    held = dtype.type(max(-largest, min(bound, largest)))
+    return int(np.nextafter(held, dtype.type(0)) if abs(int(held)) > abs(bound) else held)
 
 
 def _overflow(value: Any, dtype: np.dtype[Any], low: float, high: float) -> RecordError:
@@ -90,7 +99,11 @@ def _overflow(value: Any, dtype: np.dtype[Any], low: float, high: float) -> Reco
 
 def _parse(texts: Array, column: Column) -> Array:
     if column.numpy.kind == "f":
-        return _convert(_each(float, texts, "a number").astype(np.float64), column.numpy)
+        floats = _each(float, texts, "a number").astype(np.float64)
+        for text in texts[np.isinf(floats)]:
+            if "inf" not in text.lower():
+                raise RecordError(f"{text:.60} would overflow any float", cure="Correct the value")
+        return _convert(floats, column.numpy)
     numbers = _each(int, texts, "a whole number")
     low, high = bounds(column.numpy)
     for outside in numbers[(numbers < low) | (numbers > high)][:1]:

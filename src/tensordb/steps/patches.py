@@ -16,7 +16,7 @@ from tensordb.core.errors import RecordError, StepError, located
 from tensordb.core.schema import VARIES, Column, Schema
 from tensordb.core.values import Values, concatenate, from_stacked
 from tensordb.steps.base import Context, Transform
-from tensordb.steps.randomness import Randomness
+from tensordb.steps.randomness import Randomness, fold
 from tensordb.steps.registry import row_step
 from tensordb.steps.rows import column_names, repeat_rows
 from tensordb.steps.sizes import Shape, pair, picture_shape
@@ -146,7 +146,7 @@ class _Patches(Transform):
             column = self.schema[name]
             pieces = pieces.with_column(column, self._cut(column, batch[name], corners, counts))
         added = [
-            batch.origin["row"].repeat(counts),
+            _picture_numbers(batch.origin).repeat(counts),
             *np.concatenate(corners, axis=1),
             *np.transpose(sides).repeat(counts, axis=1),
         ]
@@ -167,3 +167,10 @@ class _Patches(Transform):
         for start, cut in zip(starts, cuts, strict=False):
             stacked[start : start + len(cut)] = cut
         return stacked
+
+
+def _picture_numbers(origin: Array) -> Array:
+    """The source row; for further pictures that an earlier step cut from it, a negative hash."""
+    is_first = np.isin(origin["piece"], np.append(fold(0, 0), np.uint64(0)))
+    hashed = (fold(origin["row"], origin["piece"]) >> np.uint64(1)).astype(np.int64)
+    return np.where(is_first, origin["row"], -1 - hashed)

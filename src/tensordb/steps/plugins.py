@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import inspect
+import marshal
+import re
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, overload
@@ -70,6 +72,19 @@ def load_plugin(path: Path | str) -> None:
         _loaded[name] = _run(name, file, source)
     for definition in _loaded[name]:
         registry.register(definition)
+
+
+def code_of_script_steps(texts: Sequence[str]) -> Iterator[bytes]:
+    """The code of each user's step that `texts` mention, and that no plugin file holds."""
+    words = set(re.findall(r"\w+", " ".join(texts)))
+    for definition in registry.definitions():
+        function = definition.function
+        in_script = definition.group == PLUGINS and function.__module__ not in _loaded
+        if in_script and definition.name in words:
+            try:
+                yield inspect.getsource(function).encode()
+            except OSError:  # It was typed at a prompt.
+                yield marshal.dumps(function.__code__, 2)
 
 
 def _run(name: str, file: Path, source: bytes) -> list[Definition]:

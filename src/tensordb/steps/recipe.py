@@ -77,7 +77,7 @@ class Recipe:
         return [
             [source.schema.to_json(), source.details().get("dialect"), source.derivation()],
             [list(self.steps), self.columns, self.rows, self.seed, self.skipping],
-            [digest(np.fromfile(plugin, np.uint8)) for plugin in self.plugins],
+            [digest(np.frombuffer(code, np.uint8)) for code in self._user_code()],
             self.source_starts,
         ]
 
@@ -102,6 +102,13 @@ class Recipe:
                 cure="Leave it out with -c or columns= instead",
             )
         return bucket
+
+    def _user_code(self) -> Iterator[bytes]:
+        yield from (plugin.read_bytes() for plugin in self.plugins)
+        if self.steps:
+            from tensordb.steps.plugins import code_of_script_steps
+
+            yield from code_of_script_steps(self.steps)
 
     @cached_property
     def _bound(self) -> list[_Bound]:

@@ -50,7 +50,8 @@ class Definition:
 
     @property
     def name(self) -> str:
-        return self.function.__name__.removesuffix("_")
+        name = self.function.__name__
+        return name if self.group == PLUGINS else name.removesuffix("_")
 
     @property
     def signature(self) -> inspect.Signature:

@@ -144,6 +144,12 @@ class PlainFiles(Source):
                     cure="Name the files alike in all folders",
                 )
 
+    def unchecked(self) -> list[str]:
+        return [
+            "these .bin files have no checksums, so a changed value passes",
+            "a missing file shows only as a gap in names that otherwise count up",
+        ]
+
     def _read_column(self, column: Column, rows: list[int]) -> Values:
         folder, names = self._folders[column.name], self._names[column.name]
         if max(rows) >= len(names):

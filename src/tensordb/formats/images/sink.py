@@ -33,6 +33,7 @@ class _Encoded:
 class PictureSink(Sink):
     accepts = frozenset({"names", "first_index", "folders"})
     synced = False
+    reads_back = False  # Arrays come back encoded, and rows in the order of their new names.
 
     def __init__(self, path: Path, content: Content, options: WriteOptions) -> None:
         super().__init__(path, content, options)

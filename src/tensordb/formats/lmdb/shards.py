@@ -13,6 +13,7 @@ from tensordb.core.arrays import Indices, offsets_of, segments
 from tensordb.core.batch import Batch
 from tensordb.core.errors import FormatError, TensorDBError
 from tensordb.core.source import ReadOptions, Source, in_row_order
+from tensordb.core.text import counted, listed
 from tensordb.formats import manifest
 from tensordb.formats.lmdb.dialects import open_database
 from tensordb.formats.lmdb.layout import FEATURES, shard_name
@@ -38,9 +39,11 @@ class ShardSet(Source):
             self._options = dataclasses.replace(options, dialect=str(described["dialect"]))
             self._starts = offsets_of(np.array(self._counts))
             manifest.whole_number(len(self._counts), least=1)
-        if missing := next((file for file in self.files() if not file.exists()), None):
+        if missing := [file.parent.name for file in self.files() if not file.exists()]:
             raise FormatError(
-                "this shard of the set is missing", place=missing, cure="Restore it from a copy"
+                f"the set is missing {counted(len(missing), 'shard')}: {listed(missing)}",
+                place=path,
+                cure="Restore the set from a copy",
             )
         self._open: dict[int, Source] = {}
         first = self._shard(0)

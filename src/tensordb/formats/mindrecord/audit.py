@@ -22,6 +22,10 @@ from tensordb.formats.mindrecord.shards import Shard, member_paths
 _CURE = "Rebuild it with: tensordb verify --repair-index"
 
 
+class DisagreementError(FormatError):
+    """An index and its data that both look sound, but differ."""
+
+
 def audit(common: SetHeader, shards: Sequence[Shard]) -> Iterator[TensorDBError]:
     for shard, addresses in zip(shards, wanted_addresses(shards), strict=True):
         stored = read_header(shard.path).addresses
@@ -55,8 +59,8 @@ def index_faults(common: SetHeader, shard: Shard) -> Iterator[TensorDBError]:
         uri = f"{path.absolute().as_uri()}?immutable=1"
         with closing(sqlite3.connect(uri, uri=True)) as database:
             database.text_factory = lambda text: text.decode(errors="replace")
-            for cause in _faults(database, common, shard):
-                yield FormatError(cause, place=path, cure=_CURE)
+            for fault in _faults(database, common, shard):
+                yield fault.at(path)
     except (sqlite3.Error, UnicodeDecodeError) as error:
         yield FormatError(f"the index cannot be read: {error}", place=path, cure=_CURE)
     except RecordError as error:
@@ -67,17 +71,18 @@ def index_faults(common: SetHeader, shard: Shard) -> Iterator[TensorDBError]:
         )
 
 
-def _faults(database: sqlite3.Connection, common: SetHeader, shard: Shard) -> Iterator[str]:
+def _faults(database: sqlite3.Connection, common: SetHeader, shard: Shard) -> Iterator[FormatError]:
     tables = database.execute("SELECT upper(name) FROM sqlite_master WHERE type = 'table'")
     if not {("SHARD_NAME",), ("INDEXES",)} <= set(tables):
-        yield "the index lacks its tables"
+        yield FormatError("the index lacks its tables", cure=_CURE)
         return
     [name] = database.execute("SELECT NAME FROM SHARD_NAME").fetchone() or [None]
     if name != shard.path.name:
-        yield f"the index was made for a file called {name!r:.80}"
+        yield FormatError(f"the index was made for a file called {name!r:.80}", cure=_CURE)
     [count] = database.execute("SELECT count(*) FROM INDEXES").fetchone()
     if count != shard.rows:
-        yield f"the index is stale: it has {counted(count, 'row')}, and the data {shard.rows:,}"
+        cause = f"the index is stale: it has {counted(count, 'row')}, and the data {shard.rows:,}"
+        yield FormatError(cause, cure=_CURE)
         return
     first, wrong = "", 0
     for expected, stored in _side_by_side(database, common, shard):
@@ -94,7 +99,11 @@ def _faults(database: sqlite3.Connection, common: SetHeader, shard: Shard) -> It
             differs |= mismatch
         wrong += int(differs.sum())
     if wrong:
-        yield f"the index disagrees with the data in {counted(wrong, 'row')}: {first}"
+        yield DisagreementError(
+            f"the index disagrees with the data in {counted(wrong, 'row')}: {first}",
+            cure="Either may be the damaged one, so compare with a copy. If the data is right, "
+            "rebuild the index with: tensordb verify --repair-index",
+        )
 
 
 def _side_by_side(

@@ -6,11 +6,11 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from tensordb.core.errors import OutputError, UsageError
+from tensordb.core.errors import OutputError, UsageError, notify
 from tensordb.core.source import Source
 from tensordb.formats.files import opened, replacing, write_all
 from tensordb.formats.mindrecord import header, layout
-from tensordb.formats.mindrecord.audit import index_faults, wanted_addresses
+from tensordb.formats.mindrecord.audit import DisagreementError, index_faults, wanted_addresses
 from tensordb.formats.mindrecord.detection import index_of
 from tensordb.formats.mindrecord.header import SetHeader
 from tensordb.formats.mindrecord.index import write_index
@@ -28,7 +28,9 @@ def repair(source: Source) -> list[Path]:
     changed = []
     try:
         for shard, addresses in zip(source.shards, wanted_addresses(source.shards), strict=True):
-            if any(index_faults(source.header, shard)):
+            if faults := list(index_faults(source.header, shard)):
+                for fault in (f for f in faults if isinstance(f, DisagreementError)):
+                    notify(f"{fault.place}: {fault.cause}. The data is taken to be right")
                 changed.append(_rebuild_index(source.header, shard))
             if header.read_header(shard.path).addresses != addresses:
                 changed.append(_readdress(source.header, shard, addresses))

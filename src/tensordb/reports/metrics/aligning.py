@@ -12,6 +12,9 @@ from tensordb.core.schema import Column
 from tensordb.formats.bin.sizes import likely_cause
 from tensordb.reports.metrics.base import by_row
 
+WHITE = 255
+"""In a mask, either the foreground as pictures store it or the label to ignore."""
+
 _DECLARE = "Declare the result with --schema 'result=DTYPE[SHAPE]'"
 
 
@@ -66,9 +69,25 @@ def predicted_classes(result: Array, truth: Array) -> Array:
         return best
     result, truth = map(by_row, alike(result, truth))
     if result.dtype.kind == "f":
-        probability = (result > 0) & (result < 1) & (truth <= 1)
+        probability = (result > 0) & (result < 1) & ((truth <= 1) | (truth == WHITE))
         result = np.where(probability, result > 0.5, result)
     return _whole(result, "result", f"{_DECLARE}, or cut logits with 'result |= threshold(0)'")
+
+
+def one_hot_doubt(result: Array, truth: Array) -> str | None:
+    labels, scores = by_row(truth), by_row(result)
+    if (
+        scores.shape == labels.shape
+        and labels.shape[1] > 1
+        and np.isin(labels, (0, 1)).all()
+        and (labels.sum(axis=1) == 1).all()
+        and not np.isin(scores, (0, 1)).all()
+    ):
+        return (
+            "the truth looks one-hot, and is compared element by element. "
+            "To compare classes, add -s 'truth |= argmax'"
+        )
+    return None
 
 
 def _whole(values: Array, side: str, cure: str) -> Array:

@@ -27,6 +27,10 @@ class Metric(ABC):
     def measure(self, result: Array, truth: Array) -> Measured:
         """Take rows that are stacked along the first axis. A bad row raises a `RecordError`."""
 
+    def doubt(self, result: Array, truth: Array) -> str | None:
+        """Why the value may not mean what the user thinks, judging by the first few rows."""
+        return None
+
     @abstractmethod
     def add(self, part: Any) -> None:
         """Parts arrive in the order of their rows."""

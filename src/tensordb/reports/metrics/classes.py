@@ -10,9 +10,11 @@ import numpy as np
 from tensordb.core.arrays import Array
 from tensordb.core.errors import RecordError, UsageError
 from tensordb.reports.metrics.aligning import (
+    WHITE,
     alike,
     class_scores,
     has_scores,
+    one_hot_doubt,
     predicted_classes,
     true_classes,
 )
@@ -83,6 +85,9 @@ class _TopK(Mean):
 
 
 class _Accuracy(Mean):
+    def doubt(self, result: Array, truth: Array) -> str | None:
+        return one_hot_doubt(result, truth)
+
     def measure(self, result: Array, truth: Array) -> Measured:
         if has_scores(result, truth):
             equal = predicted_classes(result, truth) == true_classes(truth)
@@ -97,6 +102,9 @@ class _F1(Metric):
     def __init__(self, average: str) -> None:
         self._average = average
         self._hits, self._predicted, self._true = Counter[int](), Counter[int](), Counter[int]()
+
+    def doubt(self, result: Array, truth: Array) -> str | None:
+        return one_hot_doubt(result, truth)
 
     def measure(self, result: Array, truth: Array) -> Measured:
         predicted, labels = predicted_classes(result, truth), true_classes(truth)
@@ -226,6 +234,12 @@ class _Dice(Mean):
 
     def measure(self, result: Array, truth: Array) -> Measured:
         predicted, labels = predicted_classes(result, truth), true_classes(truth)
+        for side, mask, other in (("truth", labels, predicted), ("result", predicted, labels)):
+            if (mask == WHITE).any() and (other == 1).any() and not (mask == 1).any():
+                raise RecordError(
+                    f"the {side} marks the foreground with {WHITE}, and the other side with 1",
+                    cure=f"Add -s '{side} |= threshold(127)'",
+                )
         shared = 2 * ((predicted == labels) & (labels != 0)).sum(axis=1)
         areas = (predicted != 0).sum(axis=1) + (labels != 0).sum(axis=1)
         rows = np.where(areas > 0, shared / areas, self.best)

@@ -30,6 +30,15 @@ def checked_peak(peak: float) -> float:
     return float(peak)
 
 
+def peak_doubt(peak: float, truth: Array) -> str | None:
+    if peak == 1 and truth.max() > 2:
+        return (
+            f"psnr and ssim take the range of values to be 1, and the truth reaches "
+            f"{truth.max():.4g}. Give the range, as in 'psnr(peak=255)'"
+        )
+    return None
+
+
 def _differences(result: Array, truth: Array) -> Array:
     return by_row(np.subtract(*alike(result, truth), dtype=np.float64, order="C"))
 
@@ -40,6 +49,9 @@ class _Psnr(Mean):
     def __init__(self, peak: float) -> None:
         super().__init__()
         self._peak = peak
+
+    def doubt(self, result: Array, truth: Array) -> str | None:
+        return peak_doubt(self._peak, truth)
 
     def measure(self, result: Array, truth: Array) -> Measured:
         errors = _differences(result, truth)

@@ -11,7 +11,7 @@ from tensordb.core.arrays import Array
 from tensordb.core.errors import RecordError
 from tensordb.reports.metrics.aligning import alike
 from tensordb.reports.metrics.base import Mean, Measured, Metric, by_row
-from tensordb.reports.metrics.distances import checked_peak
+from tensordb.reports.metrics.distances import checked_peak, peak_doubt
 
 _UNIFORM_WIDTH = 7
 _GAUSSIAN = np.exp(-0.5 * (np.arange(-5, 6) / 1.5) ** 2)
@@ -28,9 +28,12 @@ def ssim(window: Literal["uniform", "gaussian"] = "uniform", peak: float = 1) ->
 class _Ssim(Mean):
     def __init__(self, gaussian: bool, peak: float) -> None:
         super().__init__()
-        self._gaussian = gaussian
+        self._gaussian, self._peak = gaussian, peak
         self._width = len(_GAUSSIAN) if gaussian else _UNIFORM_WIDTH
         self._c1, self._c2 = (0.01 * peak) ** 2, (0.03 * peak) ** 2
+
+    def doubt(self, result: Array, truth: Array) -> str | None:
+        return peak_doubt(self._peak, truth)
 
     def measure(self, result: Array, truth: Array) -> Measured:
         result, truth = alike(result, truth)

@@ -57,6 +57,7 @@ class Paired(View):
         self._result, self._usual_size = result_column(self.results, declared, model)
         self._holds_npy = self.results.naming.ending.endswith(".npy")
         self.schema = self.schema.with_column(self._result)
+        self._shape_is_known = self._holds_npy or bool(declared and declared.shape)
         # Only the truth can then say how a file's elements are arranged.
         self._shaped_by_truth = (
             self._result.shape.count(VARIES) > 1
@@ -84,6 +85,18 @@ class Paired(View):
 
     def result_path(self, row: int) -> Path:
         return self.results.path(row // self._inputs.batch_size)
+
+    def layout_after(self, stepped: Schema) -> Column | None:
+        """A better guess at the result, where it took the truth's shape and steps changed that."""
+        result, truth = self._result, stepped[TRUTH]
+        borrowed = len(result.shape) > 1 and result.shape == self.schema[TRUTH].shape
+        changed = stepped[RESULT].shape == result.shape != truth.shape
+        if self._shape_is_known or not (borrowed and changed):
+            return None
+        if result.varies:
+            return result.replace(shape=(VARIES,))  # Metrics give a flat side the other's shape.
+        better = result.replace(shape=truth.shape)
+        return better if better.nbytes == result.nbytes else None
 
     def _read_results(self, rows: Indices, shapes: Array | None) -> Values:
         column, size = self._result, self._inputs.batch_size

@@ -53,6 +53,7 @@ def stitch(
     target = Output(output, "images" if to == "png" else "npy" if one_array else "npy:folder")
     report = run(Recipe(pictures), target, execution, progress)
     report.details.update(patches=pictures.patches, uncovered_pixels=pixels)
+    pictures.note_repeats()
     if to == "png":
         pictures.note_clipping()
     if pixels:

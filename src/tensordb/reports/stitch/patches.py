@@ -86,7 +86,8 @@ def _check_places(like: Source) -> None:
             raise SchemaError(
                 f"it does not say where patches belong: there is no integer column {name!r}",
                 place=like.path,
-                cure="Give --like the export or the dataset that the patches(…) step wrote",
+                cure="Give --like what the patches(…) step wrote; only a .bin export keeps "
+                "these columns when -c leaves them out",
             )
 
 

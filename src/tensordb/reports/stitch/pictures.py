@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -118,6 +118,19 @@ class Stitched(View):
                 "Give the value of white with --peak"
             )
 
+    def note_repeats(self) -> None:
+        """Every run of the patches step numbers its pictures from 0, so the first one tells."""
+        corners = [
+            np.column_stack([batch.columns[name] for name in _CORNERS])
+            for batch in self._batches(self._pictures[0], _CORNERS)
+        ]
+        uses = np.unique(np.concatenate(corners), axis=0, return_counts=True)[1]
+        if uses.min() == uses.max() > 1:
+            notify(
+                f"picture {self.names[0]} has {uses[0]} patches at each place, which are averaged. "
+                "If these are sets that were cut apart and then joined, stitch each on its own"
+            )
+
     def _means(self, picture: _Picture) -> Array:
         shape = self._shape
         sums = np.zeros((picture.height, picture.width, shape.channels or 1))
@@ -203,6 +216,8 @@ def _index(flow: Flow) -> tuple[list[_Picture], int]:
                 picture.runs.append([position, position + 1])
     if not pictures:
         raise SchemaError("there is no patch", place=flow.base.path, cure="Check the steps")
+    if min(pictures) < 0:  # Hashes, which are in no order and make poor names.
+        return [replace(p, number=number) for number, p in enumerate(pictures.values())], patches
     return [pictures[number] for number in sorted(pictures)], patches
 
 

@@ -32,6 +32,8 @@ class PatchShape:
                 return cls(math.isqrt(count), math.isqrt(count))
             case [height, width] if height * width:
                 return cls(height, width)
+            case [channels, height, width] if channels in _CHANNELS and height == width > 1:
+                return cls(height, width, channels, channels_first=channels != width)
             case [height, width, channels] if channels in _CHANNELS and height * width:
                 return cls(height, width, channels)
             case [channels, height, width] if channels in _CHANNELS and height * width:

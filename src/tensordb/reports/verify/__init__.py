@@ -24,8 +24,11 @@ from tensordb.core.source import Source, View
 from tensordb.core.text import natural_order
 from tensordb.formats.discovery import is_companion
 from tensordb.formats.foreign import UnrecognisedError
+from tensordb.formats.mindrecord import detect as is_mindrecord
 from tensordb.formats.mindrecord import repair_index
+from tensordb.formats.mindrecord.shards import numbered, siblings_of
 from tensordb.formats.opening import Argument, Opened, Sources
+from tensordb.formats.probe import Probe
 from tensordb.formats.table import format_named
 from tensordb.reports.verify.rows import FILE_ERRORS, ROW_ERRORS, RowCheck
 from tensordb.steps.flow import Flow
@@ -82,7 +85,7 @@ def verify(
         paths = [source.path for source in _stored(sources.source)]
     else:
         paths = list(_paths(sources))
-        if not verifier.check(sources) and len(paths) > 1 and selection.rows is None:
+        if verifier.check(sources) is None and selection.rows is None:
             verifier.check_each(sources, paths)
         if not sources.checksums:
             found.unchecked.append("stored checksums were passed over, as asked")
@@ -125,14 +128,20 @@ class _Verifier:
         damage[before:] = sorted(damage[before:], key=lambda d: (d.row is None, d.row or 0))
         return opened.source
 
-    def check_each(self, sources: Sources, paths: Iterable[Path]) -> None:
+    def check_each(self, sources: Sources, paths: Sequence[Path]) -> None:
         """So that one file that does not open cannot hide the damage in the others."""
         covered: set[Path] = set()
         for path in paths:
             try:
-                if path not in covered and not is_companion(path):
-                    source = self.check(replace(sources, patterns=(str(path),), join="position"))
-                    covered.update(source.anchors() if source is not None else ())
+                if path in covered or is_companion(path):
+                    continue
+                alone = replace(sources, patterns=(str(path),), join="position")
+                if len(paths) > 1 and (source := self.check(alone)) is not None:
+                    covered.update(source.anchors())
+                    continue
+                for shard in (shard for shard in _shards_of(path) if shard not in covered):
+                    covered.add(shard)
+                    self.check(replace(alone, patterns=(str(shard),), only_shards=True))
             except TensorDBError as error:
                 self.found.unchecked.append(f"{path} could not be read on its own: {error.cause}")
 
@@ -245,6 +254,14 @@ def _stored(source: Source) -> Iterator[Source]:
             yield from _stored(inner)
     else:
         yield source
+
+
+def _shards_of(path: Path) -> list[Path]:
+    """Going by names alone, as the set does not open."""
+    if path.is_dir():
+        return sorted(file.parent for file in path.glob("shard-*/data.mdb"))
+    siblings = siblings_of(path) or numbered(path.parent, path.name)
+    return siblings if any(is_mindrecord(Probe(file)) for file in siblings) else []
 
 
 def _paths(sources: Sources) -> Iterator[Path]:
