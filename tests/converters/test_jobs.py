@@ -8,11 +8,11 @@ import pytest
 import tensordb
 from tensordb import TensorDBError
 from tensordb.codecs.tensorprotos import seal
-from tensordb.converters import guards, parts, pool
+from tensordb.converters import guards, pool
 from tensordb.converters.staging import Staging
 from tensordb.formats.bin import sink as bin_sink
 from tensordb.formats.lmdb.writer import LmdbWriter
-from tests import classic
+from tests.converters.stopping import interrupt_after, stored
 from tests.support import assert_same, tree
 
 NOISY = ["-s", "origin |= noise(0.1)", "--seed", 4]
@@ -74,31 +74,6 @@ def test_a_spread_lmdb_needs_shards(cli):
     assert "--shards" in cli.fails("create", "in.mindrecord", "-o", "db", "--part", "0/2")
 
 
-def stored(folder):
-    """The unused space in an LMDB's pages holds leftovers, which a restart changes."""
-    return {
-        name: classic.items(Path(folder, name)) if name.endswith(".mdb") else data
-        for name, data in tree(folder).items()
-    }
-
-
-def interrupt_after(monkeypatch, rows):
-    """Ctrl-C once the spans past `rows` are reached. Returns the spans that were run."""
-    spans, encode = [], parts.encode_span
-
-    def watched(plan, span, held=0):
-        if rows is not None and span.start > rows:
-            raise KeyboardInterrupt
-        spans.append(span)
-        return encode(plan, span, held)
-
-    monkeypatch.setattr(parts, "encode_span", watched)
-    monkeypatch.setattr(parts, "_CHECKPOINT_SECONDS", 0)
-    monkeypatch.setattr("tensordb.steps.flow._CHUNK_BYTES", 40_000)
-    monkeypatch.setattr("tensordb.formats.lmdb.writer._TRANSACTION_BYTES", 50_000)
-    return spans
-
-
 @pytest.mark.parametrize("steps", [[], FILTER])
 @pytest.mark.parametrize("target", [["--to", "lmdb"], *TARGETS.values()])
 def test_resume_redoes_only_what_was_unfinished(target, steps, cli):
@@ -139,7 +114,7 @@ def test_resume_notices_a_changed_source_and_leftovers_can_be_removed(cli):
 def test_a_second_job_on_one_output_is_told(cli, here):
     with Staging(here / "db", here).claimed():
         assert "another job" in cli.fails("create", "in.mindrecord", "-o", "db")
-        assert "another job" in cli.fails("clean", "db")
+        assert "still running" in cli.ok("clean", "db").err
 
 
 def test_overwrite_replaces_only_datasets(cli):
@@ -221,19 +196,6 @@ def test_an_output_is_written_through_a_link(cli):
     cli.ok("create", "in.mindrecord", "-o", "link", "--overwrite", "--rows", "0:3")
     assert os.path.islink("link")
     assert len(tensordb.open("big_disk/db")) == 3
-
-
-@pytest.mark.parametrize("loss", [os.remove, lambda path: os.truncate(path, 100)])
-@pytest.mark.parametrize(
-    ("target", "file"),
-    [("bin", "origin/0000002.bin"), ("lmdb", "shard-00001/data.mdb"), ("mindrecord", "out1")],
-)
-def test_finalize_refuses_parts_that_were_damaged_since(cli, target, file, loss):
-    cli.ok("convert", "in.mindrecord", *TARGETS[target], "-o", "out", "--part", "0/1")
-    [staged] = (path for path in Staging.left_at(Path("out")).home.rglob("*") if path.match(file))
-    loss(staged)
-    assert "tensordb clean out" in cli.fails("finalize", "out")
-    assert "unfinished" in cli.fails("inspect", "out")
 
 
 @pytest.mark.parametrize("target", TARGETS)

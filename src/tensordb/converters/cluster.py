@@ -27,6 +27,7 @@ def connected(address: str, workers: int) -> Iterator[Any]:
     """A client of the scheduler at `address`, or of one started for the job if that is "local"."""
     distributed = require("distributed", extra="dask", purpose="--cluster")
     with ExitStack() as stack:
+        stack.enter_context(_silenced("distributed.client"))
         place: Any = address
         if address == "local":
             place = stack.enter_context(
@@ -49,6 +50,18 @@ def connected(address: str, workers: int) -> Iterator[Any]:
                 cure="Start one with 'dask scheduler' and give its address, or use --cluster local",
             ) from error
         yield stack.enter_context(client)
+
+
+@contextmanager
+def _silenced(name: str) -> Iterator[None]:
+    """The client logs a traceback of its own for a failure that is raised here as an error."""
+    logger = logging.getLogger(name)
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
 
 
 def write_on_cluster(

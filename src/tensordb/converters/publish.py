@@ -21,6 +21,7 @@ from tensordb.core.sink import Progress, Sink
 from tensordb.core.source import Source
 from tensordb.core.text import listed
 from tensordb.formats.discovery import STAGE_SUFFIX
+from tensordb.formats.files import no_longer_whole, usage_below
 from tensordb.steps.flow import Tally
 
 
@@ -52,8 +53,8 @@ def publish(
     for receipt in receipts:
         tally.add(receipt.tally)
     if not {"files", "bytes"} <= details.keys():
-        sizes = list(_file_sizes(staging.stage.out))
-        details = {"files": len(sizes), "bytes": sum(sizes), **details}
+        files, size = usage_below(staging.stage.out)
+        details = {"files": files, "bytes": size, **details}
     old = guards.check_replaceable(sink, job["overwrite"])
     staging.publish(old, names, sync=job["sync"] or sink.synced)
     counts = {key: details.pop(key) for key in ("rows", "files", "bytes")}
@@ -126,31 +127,19 @@ def _check_whole(
     """Find lost and cut files, at far less than the cost of reading everything."""
     try:
         if "files" in details:
-            sizes = [size for entry in _data_in(staged) for size in _file_sizes(entry)]
-            if len(sizes) < details["files"] or sum(sizes) < details["bytes"]:
+            data = (entry for entry in staged.iterdir() if not entry.name.startswith("tensordb."))
+            files, size = np.sum([(0, 0), *map(usage_below, data)], axis=0)
+            if files < details["files"] or size < details["bytes"]:
                 raise FormatError("some of its files are missing or cut short")
         elif sink.reads_back and details["rows"]:
             written = target.open(staged)
+            if len(written) < details["rows"]:
+                raise FormatError("some of its rows are missing")
             ends = np.cumsum([part.rows for part in parts if part.rows])
             for last in (ends - 1).tolist():
                 written.read_row(last, written.schema.names)
     except (FormatError, MissingError, RecordError) as error:
-        raise OutputError(
-            f"what was written earlier is no longer whole: {error.cause}",
-            place=error.place or sink.path,
-            cure=f"Start again, after: tensordb clean {sink.path}",
-        ) from error
-
-
-def _data_in(export: Path) -> Iterator[Path]:
-    return (entry for entry in export.iterdir() if not entry.name.startswith("tensordb."))
-
-
-def _file_sizes(top: Path) -> Iterator[int]:
-    if top.is_file():
-        yield top.stat().st_size
-    for folder, _, names in os.walk(top):
-        yield from (os.path.getsize(os.path.join(folder, name)) for name in names)
+        raise no_longer_whole(error.place or sink.path, error.cause) from error
 
 
 def _unfinished(path: Path, missing: list[int], slices: int | None) -> OutputError:

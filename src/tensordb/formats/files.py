@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from tensordb.core.arrays import Array, Buffer
-from tensordb.core.errors import FormatError, Place
+from tensordb.core.errors import FormatError, OutputError, Place
 
 
 @contextmanager
@@ -64,6 +64,31 @@ def write_all(descriptor: int, data: Buffer, offset: int) -> None:
     while view.nbytes:
         count = os.pwrite(descriptor, view, offset)
         view, offset = view[count:], offset + count
+
+
+def usage_below(top: Path) -> tuple[int, int]:
+    """How many files a file or a folder amounts to, and their bytes."""
+    if top.is_file():
+        return 1, top.stat().st_size
+    files = size = 0
+    for folder, _, names in os.walk(top):
+        files += len(names)
+        size += sum(os.path.getsize(os.path.join(folder, name)) for name in names)
+    return files, size
+
+
+def require_kept(path: Path | str, size: int) -> None:
+    """Writing on past the end of a staged file that was cut would fill the gap with zeros."""
+    if size and (not os.path.exists(path) or os.path.getsize(path) < size):
+        raise no_longer_whole(os.fspath(path), "this file is missing or cut short")
+
+
+def no_longer_whole(place: Place, cause: str) -> OutputError:
+    return OutputError(
+        f"what was written earlier is no longer whole: {cause}",
+        place=place,
+        cure="Run 'tensordb clean' on the output, and start again",
+    )
 
 
 def truncated(place: Place, size: int, needed: int) -> FormatError:

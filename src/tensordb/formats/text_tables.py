@@ -13,7 +13,7 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import SchemaError
 from tensordb.core.schema import Schema
 from tensordb.core.sink import Part, Progress, Sink, Stage, State, Writer
-from tensordb.formats.files import write_all
+from tensordb.formats.files import require_kept, write_all
 from tensordb.formats.streams import Block, StreamSource, all_good, sifted
 
 _BLOCK_CHARACTERS = 1 << 19
@@ -109,6 +109,7 @@ class _Appender(Writer):
     def __init__(self, path: Path, saved: Progress) -> None:
         self.rows = self._written = saved.rows
         self._size: int = saved.state["bytes"]
+        require_kept(path, self._size)
         os.truncate(path, self._size)
         self._descriptor = os.open(path, os.O_WRONLY)
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from tensordb.core.arrays import Array, raw_bytes
-from tensordb.formats.files import opened, write_all
+from tensordb.formats.files import opened, require_kept, write_all
 
 _PIECE = 1 << 22
 
@@ -22,6 +22,8 @@ class Tapes:
     def __init__(self, scratch: Path, part: int, sizes: Mapping[str, int]) -> None:
         self._prefix = f"{scratch}/{part}."
         self.sizes = dict(sizes)
+        for name, size in sizes.items():
+            require_kept(self._prefix + name, size)
 
     def append(self, name: str, array: Array) -> None:
         data = raw_bytes(array)

@@ -13,7 +13,7 @@ from tensordb.core.errors import OutputError, SchemaError, UsageError, notify
 from tensordb.core.schema import KEY, Schema
 from tensordb.core.sink import Content, Part, Progress, Sink, Stage, State, WriteOptions, Writer
 from tensordb.core.text import counted, listed
-from tensordb.formats.files import opened, write_all
+from tensordb.formats.files import no_longer_whole, opened, require_kept, usage_below, write_all
 from tensordb.formats.images import labels
 from tensordb.formats.images.outputs import Picture, PictureColumn
 
@@ -88,19 +88,13 @@ class PictureSink(Sink):
         return _PictureWriter(self, stage, part, saved)
 
     def commit(self, stage: Stage, parts: Sequence[Progress]) -> list[str]:
-        rows = sum(part.rows for part in parts)
         for position, column in enumerate(self.columns):
             folder = self.folder_of(stage, column)
             (folder / labels.LIST_NAME).unlink(missing_ok=True)
-            if any(part.state["reopened"] for part in parts):
-                files = sum(len(names) for _, _, names in os.walk(folder))
-                if files != rows:
-                    raise OutputError(
-                        f"rows share names: {counted(rows, 'row')} gave {counted(files, 'file')}",
-                        place=self.path,
-                        cure=_NAME_BY_INDEX,
-                    )
+            self._check_files(folder, position, parts)
             journals = [_journal(stage, number, position) for number in range(len(parts))]
+            for journal, part in zip(journals, parts, strict=True):
+                require_kept(journal, part.state["journal_bytes"][position])
             if self.labelled and not labels.settle(folder, journals):
                 notify(
                     f"{self.path / column.folder}: its class folders do not read back as the same "
@@ -116,6 +110,18 @@ class PictureSink(Sink):
     def folder_of(self, stage: Stage, column: PictureColumn) -> Path:
         return stage.out / self.path.name / column.folder
 
+    def _check_files(self, folder: Path, position: int, parts: Sequence[Progress]) -> None:
+        rows, (files, size) = sum(part.rows for part in parts), usage_below(folder)
+        if files != rows and any(part.state["reopened"] for part in parts):
+            raise OutputError(
+                f"{counted(rows, 'row')} gave {counted(files, 'file')}: rows share names, "
+                "or what was written earlier is no longer whole",
+                place=self.path,
+                cure=_NAME_BY_INDEX,
+            )
+        if (files, size) != (rows, sum(part.state["bytes"][position] for part in parts)):
+            raise no_longer_whole(self.path, "some of its pictures are missing or cut short")
+
 
 class _PictureWriter(Writer):
     """Makes a part's files, and notes each label in a journal for `labels.settle`."""
@@ -130,8 +136,10 @@ class _PictureWriter(Writer):
         self._reopened = self._journals[0].exists()
         self.rows = saved.rows if saved else 0
         self._renamed: int = saved.state["renamed"] if saved else 0
+        self._bytes: list[int] = list(saved.state["bytes"]) if saved else [0] * len(self._roots)
         sizes = saved.state["journal_bytes"] if saved else [0] * len(self._journals)
         for journal, size in zip(self._journals, sizes, strict=True):
+            require_kept(journal, size)
             journal.touch()
             os.truncate(journal, size)
 
@@ -151,6 +159,8 @@ class _PictureWriter(Writer):
                 self._renamed += column.kind not in (None, picture.extension)
             with journal.open("ab") as file:
                 file.writelines(lines)
+        for position, pictures in enumerate(encoded.pictures):
+            self._bytes[position] += sum(len(picture.content) for picture in pictures)
         self.rows += len(encoded.keys)
 
     def checkpoint(self) -> Progress:
@@ -160,6 +170,7 @@ class _PictureWriter(Writer):
         return {
             "reopened": self._reopened,
             "renamed": self._renamed,
+            "bytes": list(self._bytes),
             "journal_bytes": [journal.stat().st_size for journal in self._journals],
         }
 

@@ -83,7 +83,7 @@ class LmdbSink(Sink):
             shutil.rmtree(path, ignore_errors=True)
             path.mkdir()
         describe = partial(self._describe, part.number) if self._packer.sealed else None
-        return LmdbWriter(path, self._keys, describe)
+        return LmdbWriter(path, self._keys, describe, saved)
 
     def commit(self, stage: Stage, parts: Sequence[Progress]) -> list[str]:
         path = stage.out / self.path.name

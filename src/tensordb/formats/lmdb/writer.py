@@ -15,8 +15,10 @@ import lmdb
 
 from tensordb.codecs.tensorprotos import seal
 from tensordb.core.sink import Progress, State, Writer
+from tensordb.formats.files import require_kept
 from tensordb.formats.lmdb.database import Item
 from tensordb.formats.lmdb.layout import KeyFormat, side_file_of
+from tensordb.formats.lmdb.pages import DATA_FILE
 
 Describe = Callable[[int | None], bytes]
 """Gives the manifest for a row count, or that of an unfinished database for None."""
@@ -30,8 +32,12 @@ _FIRST_MAP_SIZE = 64 << 20
 class LmdbWriter(Writer):
     """Transactions are cut by the records' sizes alone, so the file is the same on every run."""
 
-    def __init__(self, path: Path, keys: KeyFormat, describe: Describe | None) -> None:
+    def __init__(
+        self, path: Path, keys: KeyFormat, describe: Describe | None, saved: Progress | None
+    ) -> None:
         self._path, self._keys, self._describe = path, keys, describe
+        self._file = path / DATA_FILE if path.is_dir() else path
+        require_kept(self._file, saved.state["bytes"] if saved else 0)
         # py-lmdb 3 can also write LMDB 1.0's format, which no earlier release opens.
         can_choose = int(lmdb.__version__.split(".")[0]) >= 3
         old_format: dict[str, Any] = {"lib_version": 0} if can_choose else {}
@@ -66,7 +72,7 @@ class LmdbWriter(Writer):
                 self._flush()
 
     def checkpoint(self) -> Progress:
-        return Progress(self._committed)
+        return Progress(self._committed, {"bytes": self._file.stat().st_size})
 
     def finish(self) -> State:
         self._flush()

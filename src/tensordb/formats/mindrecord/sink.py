@@ -15,7 +15,7 @@ from tensordb.core.schema import Column
 from tensordb.core.sink import Content, Part, Progress, Sink, Stage, WriteOptions
 from tensordb.core.text import listed
 from tensordb.core.values import Values
-from tensordb.formats.files import opened, replacing, write_all
+from tensordb.formats.files import opened, replacing, require_kept, write_all
 from tensordb.formats.mindrecord import index, layout, widening
 from tensordb.formats.mindrecord.detection import INDEX_SUFFIX, has_usual_name, index_of
 from tensordb.formats.mindrecord.fields import Fields
@@ -88,9 +88,10 @@ class MindRecordSink(Sink):
     def open_part(self, stage: Stage, part: Part, saved: Progress | None) -> ShardWriter:
         name, header = self._names[part.number], self._header
 
-        def write_index(shard: Shard) -> None:
+        def write_index(shard: Shard) -> int:
             with replacing(index_of(stage.out / name), stage.scratch) as target:
                 index.write_index(target, name, shard, header.fields, header.index_fields)
+                return target.stat().st_size
 
         return ShardWriter(_pages_file(stage, part.number), header.geometry, saved, write_index)
 
@@ -102,6 +103,7 @@ class MindRecordSink(Sink):
         geometry = layout.settle(headers)
         for header in headers:
             target = stage.out / self._names[header.number]
+            require_kept(index_of(target), parts[header.number].state["index_bytes"])
             if not target.exists():
                 _seal(_pages_file(stage, header.number), header, geometry, target)
         if empty := sorted({name for part in parts for name in part.state["empty"]}):
@@ -126,6 +128,7 @@ def _pages_file(stage: Stage, number: int) -> Path:
 
 def _seal(pages: Path, written: Header, geometry: Geometry, target: Path) -> None:
     """Turn a part's pages into a shard. Until `target` appears, this can be done again."""
+    require_kept(pages, end_of(written.groups))
     header = layout.with_geometry(written, geometry)
     sealed = pages
     if header.groups != written.groups:

@@ -10,9 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tensordb.codecs.mindrecord.spans import Spans
-from tensordb.core.errors import OutputError
 from tensordb.core.sink import Progress, State, Writer
-from tensordb.formats.files import write_all
+from tensordb.formats.files import require_kept, write_all
 from tensordb.formats.mindrecord.pages import Extent, Geometry, Group, end_of
 from tensordb.formats.mindrecord.shards import Shard
 
@@ -46,19 +45,14 @@ class ShardWriter(Writer):
         path: Path,
         geometry: Geometry,
         saved: Progress | None,
-        write_index: Callable[[Shard], None],
+        write_index: Callable[[Shard], int],
     ) -> None:
         self._path, self._geometry, self._write_index = path, geometry, write_index
         state = saved.state if saved else {}
         self._groups = groups_in(state)
         self._empty: set[str] = set(state.get("empty", ()))
         self.rows = self._closed_rows = sum(group.rows for group in self._groups)
-        if self._groups and (not path.exists() or path.stat().st_size < end_of(self._groups)):
-            raise OutputError(
-                "the rows that were written before are gone",
-                place=path,
-                cure="Run the job again without --resume",
-            )
+        require_kept(path, end_of(self._groups))
         self._open_rows, self._raws = 0, bytearray()
         self._blob = self._next_blob_page()
         self._descriptor: int | None = os.open(path, os.O_WRONLY | os.O_CREAT, 0o666)
@@ -92,8 +86,8 @@ class ShardWriter(Writer):
     def finish(self) -> State:
         if self._open_rows:
             self._close_group()
-        self._write_index(Shard(self._path, self._groups))
-        return self._state()
+        index_bytes = self._write_index(Shard(self._path, self._groups))
+        return {**self._state(), "index_bytes": index_bytes}
 
     def close(self) -> None:
         if self._descriptor is not None:

@@ -233,8 +233,9 @@ def _is_mistyped(error: TensorDBError, arguments: Iterable[str | Path]) -> bool:
 
 
 def _is_foreign(error: TensorDBError) -> bool:
-    # A file that is named as a dataset was one once, even if its signature is gone.
-    defaced = isinstance(error, UnrecognisedError) and format_named(Path(error.place or ""))
+    # A file that is named as a dataset or a shard was one once, even if its signature is gone.
+    path = Path(error.place or "")
+    defaced = isinstance(error, UnrecognisedError) and (format_named(path) or _shards_of(path))
     denied = isinstance(error.__cause__, PermissionError)
     return denied or (isinstance(error, UnsupportedError) and not defaced)
 
