@@ -57,6 +57,7 @@ class Row:
 
 
 def duration(seconds: float) -> str:
+    seconds = float(f"{seconds:.3g}")  # Rounded first, as that may change the unit.
     if seconds < 1e-3:
         return f"{seconds * 1e6:.3g} µs"
     return f"{seconds * 1e3:.3g} ms" if seconds < 1 else f"{seconds:.3g} s"
