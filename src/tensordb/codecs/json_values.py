@@ -36,6 +36,10 @@ def json_text(value: Any) -> str:
     return text
 
 
+def json_number(number: float) -> float | str:
+    return number if np.isfinite(number) else json.dumps(number)
+
+
 def json_rows(batch: Batch) -> Iterator[dict[str, Any]]:
     """One dict a row, from column name to full value."""
     for piece in small_pieces(batch):

@@ -31,11 +31,7 @@ def check_replaceable(sink: Sink, overwrite: bool) -> list[Path]:
         if path.is_dir() and not path.is_symlink() and _is_empty(path):
             continue
         if not overwrite:
-            raise OutputExistsError(
-                "this output already exists",
-                place=path,
-                cure="Add --overwrite to replace it, or choose another output",
-            )
+            raise already_exists(path)
         is_entry = sink.root_of(sink.path) == sink.path and path.is_file()
         if not (sink.owns(path) or (not is_entry and _is_dataset(path))):
             raise OutputExistsError(
@@ -44,6 +40,14 @@ def check_replaceable(sink: Sink, overwrite: bool) -> list[Path]:
                 cure="Remove it yourself, or choose another output",
             )
     return existing
+
+
+def already_exists(path: Path) -> OutputExistsError:
+    return OutputExistsError(
+        "this output already exists",
+        place=path,
+        cure="Add --overwrite to replace it, or choose another output",
+    )
 
 
 def check_not_a_source(sink: Sink, source: Source) -> None:
@@ -74,8 +78,9 @@ def check_outside(file: Path, sink: Sink) -> None:
 def check_room(sink: Sink) -> None:
     size, files = sink.footprint()
     room = _room_at(sink.path)
-    if size > room.f_bavail * room.f_frsize and room.f_blocks:
-        lack = f"at least {size_text(size)} of disk space, and {_free_text(sink.path)} is free"
+    free = room.f_bavail * room.f_frsize
+    if size > free and room.f_blocks:
+        lack = f"at least {size_text(size)} of disk space, and {size_text(free)} is free"
     elif files > room.f_favail and room.f_files:
         lack = f"{files:,} files, and the disk has inodes for {room.f_favail:,}"
     else:
@@ -134,8 +139,3 @@ def _is_disposable(name: str) -> bool:
 def _room_at(path: Path) -> os.statvfs_result:
     nearest: Sequence[Path] = [path, *path.absolute().parents]
     return os.statvfs(next(folder for folder in nearest if folder.exists()))
-
-
-def _free_text(path: Path) -> str:
-    room = _room_at(path)
-    return size_text(room.f_bavail * room.f_frsize)

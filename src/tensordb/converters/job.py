@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import MISSING, dataclass, field, fields
 from pathlib import Path
+from typing import Any
 
 from tensordb.core.errors import UsageError
 from tensordb.core.sink import WriteOptions
@@ -88,3 +89,14 @@ class Execution:
     @property
     def cores(self) -> int:
         return usable_cores() if self.workers is None else max(self.workers, 1)
+
+
+def given_fields(instance: Any) -> dict[str, Any]:
+    """A dataclass's fields, less those at their defaults."""
+    given = {}
+    for declared in fields(instance):
+        factory = declared.default_factory
+        default = declared.default if factory is MISSING else factory()
+        if (value := getattr(instance, declared.name)) != default:
+            given[declared.name] = value
+    return given

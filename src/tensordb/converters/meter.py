@@ -29,8 +29,7 @@ class Meter:
         self._due = 0.0
 
     def reach(self, part: Part, positions: int) -> None:
-        self._done += positions - self._reached.get(part.number, 0)
-        self._reached[part.number] = positions
+        self._note(part, positions)
         if self._report:
             self._report(self._done, self._total)
 
@@ -40,9 +39,12 @@ class Meter:
             return
         for name in self._open.keys() & os.listdir(self._staging.receipts):
             receipt = Receipt.load(self._staging, self._open[name])
-            self._done += receipt.positions - self._reached.get(self._open[name].number, 0)
-            self._reached[self._open[name].number] = receipt.positions
+            self._note(self._open[name], receipt.positions)
             if receipt.done:
                 del self._open[name]
         self._report(self._done, self._total)
         self._due = time.monotonic() + _POLL_SECONDS
+
+    def _note(self, part: Part, positions: int) -> None:
+        self._done += positions - self._reached.get(part.number, 0)
+        self._reached[part.number] = positions

@@ -14,8 +14,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from tensordb.converters import guards
-from tensordb.converters.job import Output, Selection
-from tensordb.core import limits
+from tensordb.converters.job import Output, Selection, given_fields
 from tensordb.core.errors import (
     FormatError,
     OutputExistsError,
@@ -25,7 +24,7 @@ from tensordb.core.errors import (
     reading,
 )
 from tensordb.core.sink import WriteOptions
-from tensordb.formats.files import replacing
+from tensordb.formats.files import read_header_file, replacing
 from tensordb.formats.opening import Sources, inside, seen_from
 from tensordb.formats.table import format_for_output, format_named, parse_format
 
@@ -111,8 +110,7 @@ class SavedJob:
     @classmethod
     def load(cls, path: Path) -> SavedJob:
         with reading(path):
-            limits.HEADER_BYTES.check(path.stat().st_size, path)
-            data = path.read_bytes()
+            data = read_header_file(path)
         with located(path):
             return cls.from_text(data, os.path.dirname(path))
 
@@ -188,14 +186,7 @@ def _is_pipeline(path: Path) -> bool:
 
 
 def _given(instance: Any) -> dict[str, Any]:
-    """A dataclass's fields, less those at their defaults."""
-    given = {}
-    for field in dataclasses.fields(instance):
-        factory = field.default_factory
-        default = field.default if factory is dataclasses.MISSING else factory()
-        if (value := getattr(instance, field.name)) != default:
-            given[_KEYS.get(field.name, field.name)] = value
-    return given
+    return {_KEYS.get(name, name): value for name, value in given_fields(instance).items()}
 
 
 def _take(kind: type[_Fields], fields: dict[str, Any], known: list[str]) -> _Fields:

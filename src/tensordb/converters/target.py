@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tensordb.converters.job import given_fields
 from tensordb.core.errors import UsageError
 from tensordb.core.schema import Schema
 from tensordb.core.sink import Content, Sink, WriteOptions
@@ -63,14 +64,9 @@ class Target:
 
 def check_options(format: str, sink: type[Sink], options: WriteOptions) -> None:
     """An option that the format would ignore is a mistake."""
-    for name, value in given_options(options).items():
+    for name, value in given_fields(options).items():
         flag = _FLAGS.get(name, f"--{name.replace('_', '-')}")
         if name not in sink.accepts:
             raise UsageError(f"{flag} does not apply to {format} output", cure="Leave it out")
         if name in _LEAST and value < _LEAST[name]:
             raise UsageError(f"{flag} cannot be {value}", cure=f"Give {_LEAST[name]} or more")
-
-
-def given_options(options: WriteOptions) -> dict[str, Any]:
-    defaults = vars(WriteOptions())
-    return {name: value for name, value in vars(options).items() if value != defaults[name]}

@@ -51,6 +51,17 @@ def is_run(rows: Array) -> bool:
     return count < 3 or bool((rows[1:] > rows[:-1]).all())
 
 
+def runs_of(count: int, size: int = 4096) -> Iterator[Indices]:
+    """``range(count)``, `size` numbers at a time."""
+    return (np.arange(start, min(start + size, count)) for start in range(0, count, size))
+
+
+def segment_of(starts: Array, row: int) -> tuple[int, int]:
+    """As `segments`, for one row."""
+    owner = int(starts.searchsorted(row, side="right")) - 1
+    return owner, int(row - starts[owner])
+
+
 def segments(starts: Array, rows: Indices) -> Iterator[tuple[int, Indices]]:
     """Deal ascending `rows` to the consecutive segments that begin at `starts`.
 

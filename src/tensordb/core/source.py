@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from tensordb.core.arrays import Indices
+from tensordb.core.arrays import Array, Indices, segments
 from tensordb.core.batch import Batch
 from tensordb.core.errors import TensorDBError
 from tensordb.core.schema import Schema
@@ -156,3 +156,15 @@ def in_row_order(rows: Indices, read_ascending: Callable[[Indices], Batch]) -> B
         return read_ascending(rows)
     distinct, places = np.unique(rows, return_inverse=True)
     return read_ascending(distinct).take(places)
+
+
+def read_across(
+    starts: Array, source_at: Callable[[int], Source], rows: Indices, columns: Sequence[str]
+) -> Batch:
+    """Any `rows` of numbered sources that lie end to end, and begin at `starts`."""
+
+    def read_ascending(rows: Indices) -> Batch:
+        owned = segments(starts, rows)
+        return Batch.concat([source_at(number).read(inner, columns) for number, inner in owned])
+
+    return in_row_order(rows, read_ascending)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tensordb.codecs.cifar import CIFAR_10, CIFAR_100, VARIANTS, Variant
-from tensordb.core.arrays import Indices, offsets_of, segments
+from tensordb.core.arrays import Indices, offsets_of, segment_of, segments
 from tensordb.core.batch import Batch
 from tensordb.core.errors import FormatError, RecordError, UnsupportedError, UsageError
 from tensordb.core.source import ReadOptions, Source, in_row_order
@@ -83,8 +83,8 @@ class CifarSource(Source):
         return iter(self._paths)
 
     def locate(self, row: int) -> str:
-        [(file, inside)] = segments(self._starts, np.array([row]))
-        return f"{self._paths[file]}, row {inside[0]}"
+        file, inside = segment_of(self._starts, row)
+        return f"{self._paths[file]}, row {inside}"
 
     def details(self) -> dict[str, Any]:
         return {"dialect": self._variant.name}

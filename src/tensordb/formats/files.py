@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tensordb.core import limits
 from tensordb.core.arrays import Array, Buffer
 from tensordb.core.errors import FormatError, OutputError, Place
 
@@ -39,6 +40,12 @@ def replacing(target: Path, folder: Path) -> Iterator[Path]:
         os.replace(temporary, target)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def read_header_file(path: Path) -> bytes:
+    """All of a file that only describes data, such as a manifest, within the limit on headers."""
+    limits.HEADER_BYTES.check(path.stat().st_size, path)
+    return path.read_bytes()
 
 
 def read_into(descriptor: int, target: Array, offset: int, place: Place) -> None:

@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from tensordb.core import limits
 from tensordb.core.errors import FormatError, Place, SchemaError, UnsupportedError, UsageError
 from tensordb.core.text import listed
+from tensordb.formats.files import read_header_file
 
 FILE_NAME = "tensordb.json"
 VERSION = 1
@@ -45,15 +45,10 @@ def load_manifest(data: bytes, place: Place, features: Collection[str], check: b
     return manifest
 
 
-def read_manifest_file(path: Path) -> bytes:
-    limits.HEADER_BYTES.check(path.stat().st_size, path)
-    return path.read_bytes()
-
-
 def peek_manifest(path: Path) -> Manifest:
     """A manifest file's fields, unchecked; none if there is no such file or it does not parse."""
     try:
-        manifest = json.loads(read_manifest_file(path))
+        manifest = json.loads(read_header_file(path))
     except (OSError, ValueError, RecursionError):
         return {}
     return manifest if isinstance(manifest, dict) else {}

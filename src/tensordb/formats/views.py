@@ -6,21 +6,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from tensordb.core.arrays import Array, Indices, objects
+from tensordb.core.arrays import Array, Indices, objects, runs_of
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, SchemaError
 from tensordb.core.schema import KEY, Schema
 from tensordb.core.source import Source, View
 
-_ROWS_AT_ONCE = 1 << 12
-
 
 def read_in_runs(source: Source, columns: Sequence[str]) -> Iterator[Batch]:
     """All rows of columns that are known to be small."""
-    for start in range(0, len(source), _ROWS_AT_ONCE):
-        yield source.read(np.arange(start, min(start + _ROWS_AT_ONCE, len(source))), columns)
+    return (source.read(rows, columns) for rows in runs_of(len(source)))
 
 
 class Renamed(View):

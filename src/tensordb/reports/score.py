@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
@@ -13,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tensordb.codecs.json_values import json_number
 from tensordb.converters.job import Selection
 from tensordb.converters.pool import Pool, may_start_workers
 from tensordb.core.arrays import Array
@@ -269,6 +269,4 @@ def _missed(
 
 
 def _spelled(figures: Mapping[str, float]) -> dict[str, float | str]:
-    """As strict JSON has no NaN or infinity."""
-    words = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
-    return {name: x if math.isfinite(x) else words[str(x)] for name, x in figures.items()}
+    return {name: json_number(figure) for name, figure in figures.items()}

@@ -85,13 +85,20 @@ class Flow:
     def selecting(self, columns: Iterable[str]) -> Flow:
         return replace(self, columns=self.available.expand(columns))
 
-    def batches(self, threads: int = 0, tally: Tally | None = None) -> Iterator[Batch]:
+    def batches(
+        self,
+        threads: int = 0,
+        tally: Tally | None = None,
+        progress: Callable[[int, int], None] | None = None,
+    ) -> Iterator[Batch]:
         """All rows in order, in batches of a few megabytes, none of them empty."""
         for chunk in self.chunks(range(len(self.base)), self.in_threads(threads)):
             if tally is not None:
                 tally.add(chunk.tally)
             if chunk.rows:
                 yield chunk.payload
+            if progress is not None:
+                progress(chunk.span.stop, len(self.base))
 
     def in_threads(self, threads: int, run: Callable[[range], Chunk] | None = None) -> Runner:
         threads = min(threads, 1) if self.base.sequential else threads

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Set
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -10,13 +10,14 @@ import numpy as np
 from tensordb.core.arrays import Array
 from tensordb.core.batch import ORIGIN, Batch
 from tensordb.core.errors import UsageError
-from tensordb.core.schema import Column, Schema
+from tensordb.core.schema import Column
 from tensordb.core.source import Source
 from tensordb.core.text import counted
 from tensordb.steps.base import Context, Reorder, Transform
 from tensordb.steps.order import WithinEpoch, spans_of
 from tensordb.steps.picked import pick, require_end
 from tensordb.steps.registry import row_step
+from tensordb.steps.rows import AddedColumn
 
 
 @row_step
@@ -53,23 +54,10 @@ def mix(
     return WithinEpoch(reorder)
 
 
-class _SourceId(Transform):
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._column = Column("source_id", "int32")
-        self.schema: Schema = context.schema.with_column(self._column)
-
-    def needs(self, wanted: Set[str]) -> Set[str] | None:
-        return wanted - {self._column.name} if self._column.name in wanted else None
-
-    def __call__(self, batch: Batch) -> Batch:
-        return batch.with_column(self._column, _source_ids(self._context, batch))
-
-
 @row_step
 def source_id(context: Context) -> Transform:
     """Add the int32 column `source_id`: the position of each row's source among those given."""
-    return _SourceId(context)
+    return AddedColumn(context.schema, Column("source_id", "int32"), partial(_source_ids, context))
 
 
 def _source_ids(context: Context, batch: Batch) -> Array:

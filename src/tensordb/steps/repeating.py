@@ -8,10 +8,10 @@ from functools import lru_cache
 
 import numpy as np
 
-from tensordb.core.arrays import Array, Indices, segments
+from tensordb.core.arrays import Array, Indices, segment_of
 from tensordb.core.batch import Batch
 from tensordb.core.errors import UsageError
-from tensordb.core.source import Source, View, in_row_order
+from tensordb.core.source import Source, View, read_across
 from tensordb.steps.base import Context, Reorder
 from tensordb.steps.order import Upstream
 from tensordb.steps.picked import ENDLESS, is_endless
@@ -55,15 +55,11 @@ class _Epochs(View):
         return self._length
 
     def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
-        def read_ascending(rows: Indices) -> Batch:
-            owned = segments(self._starts_past(int(rows[-1])), rows)
-            return Batch.concat([self._epoch(n).read(inner, columns) for n, inner in owned])
-
-        return in_row_order(rows, read_ascending)
+        return read_across(self._starts_past(int(rows.max())), self._epoch, rows, columns)
 
     def locate(self, row: int) -> str:
-        [(number, inner)] = segments(self._starts_past(row), np.array([row]))
-        return self._epoch(number).locate(int(inner[0]))
+        number, inner = segment_of(self._starts_past(row), row)
+        return self._epoch(number).locate(inner)
 
     def _starts_past(self, row: int) -> Array:
         starts = self._starts

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Set
+from collections.abc import Callable, Set
 from typing import Any
 
 import numpy as np
@@ -104,18 +104,21 @@ def constant(context: Context, name: str, value: Any, dtype: str | None = None) 
         column = declared.replace(name=name, shape=declared.shape or column.shape)
     cell = to_cell(column if isinstance(value, list) else column.replace(shape=()), value)
     held = objects([cell]) if isinstance(cell, str | bytes) else np.asarray(cell)[None]
-    return _Constant(context.schema, column, np.broadcast_to(held, (1, *column.shape)))
+    row = np.broadcast_to(held, (1, *column.shape))
+    return AddedColumn(context.schema, column, lambda batch: repeated(row, len(batch)))
 
 
-class _Constant(Transform):
-    def __init__(self, schema: Schema, column: Column, row: Array) -> None:
-        self.schema, self._column, self._row = schema.with_column(column), column, row
+class AddedColumn(Transform):
+    """A column that is made without reading any other."""
+
+    def __init__(self, schema: Schema, column: Column, make: Callable[[Batch], Array]) -> None:
+        self.schema, self._column, self._make = schema.with_column(column), column, make
 
     def needs(self, wanted: Set[str]) -> Set[str] | None:
         return wanted - {self._column.name} if self._column.name in wanted else None
 
     def __call__(self, batch: Batch) -> Batch:
-        return batch.with_column(self._column, repeated(self._row, len(batch)))
+        return batch.with_column(self._column, self._make(batch))
 
 
 @row_step

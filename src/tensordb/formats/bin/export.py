@@ -13,7 +13,7 @@ from zlib_ng.zlib_ng import crc32
 
 from tensordb.codecs import npy, raw
 from tensordb.core import limits
-from tensordb.core.arrays import Array, Indices, objects, offsets_of, spread
+from tensordb.core.arrays import Array, Indices, objects, offsets_of, runs_of, spread
 from tensordb.core.batch import Batch
 from tensordb.core.errors import (
     FormatError,
@@ -31,17 +31,16 @@ from tensordb.formats.bin import side_file
 from tensordb.formats.bin.folder import audit_entry, read_file
 from tensordb.formats.bin.layout import FEATURES, SIDE_FILE, Layout, Placement
 from tensordb.formats.conform import conform
-from tensordb.formats.files import opened, read_span
+from tensordb.formats.files import opened, read_header_file, read_span
 from tensordb.formats.joins.end_to_end import EndToEnd
 from tensordb.formats.naming import is_plain_name
 
 _CURE = "Restore it, or export again"
-_FILES_AT_ONCE = 4096
 
 
 def open_export(path: Path, options: ReadOptions) -> Source:
     place = path / manifest.FILE_NAME
-    data = manifest.read_manifest_file(place)
+    data = read_header_file(place)
     described = manifest.load_manifest(data, place, FEATURES, options.checksums)
     with manifest.understood(place):
         if "buckets" not in described["requires"]:
@@ -127,8 +126,7 @@ class Export(Source):
         return []
 
     def _all_names(self, placement: Placement) -> Iterator[str]:
-        for first in range(0, self.batches, _FILES_AT_ONCE):
-            files = np.arange(first, min(first + _FILES_AT_ONCE, self.batches))
+        for files in runs_of(self.batches):
             yield from self.file_names(placement, files)
 
     def _read_ascending(self, rows: Indices, names: Sequence[str]) -> Batch:

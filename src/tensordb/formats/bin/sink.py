@@ -92,12 +92,13 @@ class BinSink(ExportFolder):
                     file.writelines(_joined(tapes, npy_tape(position)))
         sections = side_file.write_side_file(stage.out / SIDE_FILE, self._sections(tapes))
         self._check_names(side_file.SideFile(stage.out / SIDE_FILE, sections, True), files)
+        summary = self.summary(parts)
         fields = {
             "fingerprint": self.content.fingerprint,
             "rows": rows,
-            "padded_rows": -rows % layout.batch_size if self.options.last_batch == "pad" else 0,
+            "padded_rows": summary["padded_rows"],
             "batches": files,
-            "bytes": sum(_sizes(placement, parts)[2] for placement in layout.placements),
+            "bytes": summary["bytes"],
             **layout.to_json(),
             "sections": sections,
         }

@@ -7,11 +7,11 @@ from itertools import zip_longest
 
 import numpy as np
 
-from tensordb.core.arrays import Indices, offsets_of, segments
+from tensordb.core.arrays import Indices, offsets_of, segment_of
 from tensordb.core.batch import Batch
 from tensordb.core.errors import SchemaError
 from tensordb.core.schema import VARIES, Column, Schema
-from tensordb.core.source import Source, View, in_row_order
+from tensordb.core.source import Source, View, read_across
 from tensordb.formats.conform import conform
 from tensordb.formats.views import Renamed
 
@@ -28,18 +28,14 @@ class EndToEnd(View):
         return int(self._starts[-1])
 
     def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
-        def read_ascending(rows: Indices) -> Batch:
-            owned = segments(self._starts, rows)
-            return Batch.concat([self.inner[n].read(inner, columns) for n, inner in owned])
-
-        batch = in_row_order(rows, read_ascending)
+        batch = read_across(self._starts, self.inner.__getitem__, rows, columns)
         if not self.has_keys:
             batch.row_keys = None
         return batch
 
     def locate(self, row: int) -> str:
-        [(number, inner)] = segments(self._starts, np.array([row]))
-        return self.inner[number].locate(int(inner[0]))
+        number, inner = segment_of(self._starts, row)
+        return self.inner[number].locate(inner)
 
 
 def end_to_end(

@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from tensordb.core.arrays import Indices, offsets_of, segments
+from tensordb.core.arrays import Indices, offsets_of, segment_of
 from tensordb.core.batch import Batch
 from tensordb.core.errors import FormatError, TensorDBError
-from tensordb.core.source import ReadOptions, Source, in_row_order
+from tensordb.core.source import ReadOptions, Source, read_across
 from tensordb.core.text import counted, listed
 from tensordb.formats import manifest
+from tensordb.formats.files import read_header_file
 from tensordb.formats.lmdb.dialects import open_database
 from tensordb.formats.lmdb.layout import FEATURES, shard_name
 from tensordb.formats.lmdb.pages import DATA_FILE
@@ -31,7 +32,7 @@ class ShardSet(Source):
     def __init__(self, path: Path, options: ReadOptions) -> None:
         self.path = path
         self._manifest_path = path / manifest.FILE_NAME
-        data = manifest.read_manifest_file(self._manifest_path)
+        data = read_header_file(self._manifest_path)
         described = manifest.load_manifest(data, self._manifest_path, FEATURES, options.checksums)
         with manifest.understood(self._manifest_path):
             self._counts = [manifest.whole_number(rows) for rows in described["shards"]]
@@ -56,11 +57,7 @@ class ShardSet(Source):
         return int(self._starts[-1])
 
     def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
-        def read_ascending(rows: Indices) -> Batch:
-            owned = segments(self._starts, rows)
-            return Batch.concat([self._shard(n).read(inner, columns) for n, inner in owned])
-
-        return in_row_order(rows, read_ascending)
+        return read_across(self._starts, self._shard, rows, columns)
 
     def read_row(self, row: int, columns: Sequence[str]) -> dict[str, Any]:
         shard, inner = self._find(row)
@@ -88,8 +85,8 @@ class ShardSet(Source):
         return self._shard(0).unchecked()
 
     def _find(self, row: int) -> tuple[Source, int]:
-        number = int(self._starts.searchsorted(row, side="right")) - 1
-        return self._shard(number), row - int(self._starts[number])
+        number, inner = segment_of(self._starts, row)
+        return self._shard(number), inner
 
     def _shard(self, number: int) -> Source:
         shard = self._open.get(number)

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from tensordb.codecs.mindrecord import scalars
-from tensordb.core.arrays import Array
+from tensordb.core.arrays import Array, runs_of
 from tensordb.core.errors import OutputError, located
 from tensordb.core.schema import Column
 from tensordb.formats.files import opened
@@ -66,8 +66,7 @@ def entries_of(
 ) -> Iterator[Entries]:
     """What the index has to say about a group's rows."""
     raws, blobs = Records(path, group.raw, group.rows), Records(path, group.blob, group.rows)
-    for first in range(0, group.rows, _ROWS_AT_ONCE):
-        rows = np.arange(first, min(first + _ROWS_AT_ONCE, group.rows))
+    for rows in runs_of(group.rows, _ROWS_AT_ONCE):
         numbers, values = rows + group.first_row, {}
         with opened(path) as file, located(f"{path}, rows {numbers[0]} to {numbers[-1]}"):
             if indexed:

@@ -10,7 +10,7 @@ import numpy as np
 
 from tensordb.codecs.mindrecord import blobs, scalars
 from tensordb.codecs.mindrecord.spans import Spans
-from tensordb.core.arrays import Indices, offsets_of, segments
+from tensordb.core.arrays import Indices, offsets_of, segment_of, segments
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, TensorDBError
 from tensordb.core.schema import Schema
@@ -93,8 +93,8 @@ class MindRecordSource(Source):
 
     def _find(self, row: int) -> tuple[Path, Group, int]:
         """A row's file, its group, and its number in that group."""
-        number = int(self._starts.searchsorted(row, side="right")) - 1
-        return *self._groups[number], int(row - self._starts[number])
+        number, inside = segment_of(self._starts, row)
+        return *self._groups[number], inside
 
     def _halves(self, schema: Schema) -> tuple[bool, bool]:
         """Whether these columns need the raw records, and whether the blob records."""

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from tensordb.codecs.json_values import json_number
 from tensordb.converters.job import Selection
 from tensordb.converters.meter import OnProgress
 from tensordb.core.arrays import Array
@@ -85,7 +85,7 @@ class ColumnDiff:
             "schema": self.schema,
             "rows": self.rows,
             "elements": self.elements,
-            "max_error": "Infinity" if self.max_error == math.inf else self.max_error,
+            "max_error": None if self.max_error is None else json_number(self.max_error),
             "max_error_row": self.max_error_row,
         }
 
@@ -161,8 +161,8 @@ class _Reader:
     """A flow's rows in runs of any length, since the two sides cut their chunks differently."""
 
     def __init__(self, flow: Flow, threads: int, tally: Tally, progress: OnProgress | None) -> None:
-        self._flow, self._tally, self._progress = flow, tally, progress
-        self._batches = self._read(threads)
+        self._flow = flow
+        self._batches = flow.batches(threads, tally, progress)
         self._held = Batch.empty(flow.schema)
         self._taken = 0
 
@@ -181,15 +181,6 @@ class _Reader:
         if self._flow.length is not None:
             return self._flow.length
         return self._taken + len(self._held) + sum(map(len, self._batches))
-
-    def _read(self, threads: int) -> Iterator[Batch]:
-        flow = self._flow
-        for chunk in flow.chunks(range(len(flow.base)), flow.in_threads(threads)):
-            self._tally.add(chunk.tally)
-            if chunk.rows:
-                yield chunk.payload
-            if self._progress is not None:
-                self._progress(chunk.span.stop, len(flow.base))
 
 
 def _compare_batches(

@@ -9,14 +9,13 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tensordb.converters.guards import writing
+from tensordb.converters.guards import already_exists, writing
 from tensordb.converters.meter import OnProgress
 from tensordb.core.arrays import Array
 from tensordb.core.batch import Batch
 from tensordb.core.errors import (
     LimitError,
     OutputError,
-    OutputExistsError,
     RecordError,
     TensorDBError,
     UsageError,
@@ -126,11 +125,7 @@ def _check_output(path: Path, overwrite: bool, source: Source) -> None:
     if path.suffix.lower() != ".png":
         raise UsageError("a preview is a PNG file", place=path, cure="End its name with .png")
     if os.path.lexists(path) and not overwrite:
-        raise OutputExistsError(
-            "this output already exists",
-            place=path,
-            cure="Add --overwrite to replace it, or choose another output",
-        )
+        raise already_exists(path)
     namesakes = (file for file in source.files() if file.name == path.name and file.exists())
     if path.exists() and any(map(path.samefile, namesakes)):
         raise OutputError("it is a source of this job", place=path, cure="Choose another output")

@@ -10,14 +10,13 @@ from pathlib import Path
 
 import numpy as np
 
-from tensordb.core.arrays import Indices
+from tensordb.core.arrays import Indices, runs_of
 from tensordb.core.errors import MissingError, UsageError, notify, reading
 from tensordb.core.text import listed
 from tensordb.formats.naming import FileNames
 from tensordb.reports.results.inputs import Inputs
 
 _ENTRIES_LOOKED_AT = 256
-_FILES_AT_ONCE = 4096
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ class ResultFiles:
         return self.folder / self.names(np.array([file]))[0]
 
     def paths(self) -> Iterator[Path]:
-        for files in _in_runs(self.inputs.files):
+        for files in runs_of(self.inputs.files):
             yield from map(self.folder.joinpath, self.names(files))
 
 
@@ -107,7 +106,7 @@ def _check_distinct(results: ResultFiles) -> None:
     inputs, naming = results.inputs, results.naming
     count = inputs.files if naming.pattern.by_stem else min(inputs.files, 2)
     taken: set[str] = set()
-    for files in _in_runs(count):
+    for files in runs_of(count):
         names = inputs.names(naming.pattern, files)
         for name, result in zip(names, naming.of(names), strict=True):
             if result in taken:
@@ -118,12 +117,6 @@ def _check_distinct(results: ResultFiles) -> None:
                     cure="Export with --name '{index:07d}.bin', and run the model again",
                 )
             taken.add(result)
-
-
-def _in_runs(count: int) -> Iterator[Indices]:
-    return (
-        np.arange(at, min(at + _FILES_AT_ONCE, count)) for at in range(0, count, _FILES_AT_ONCE)
-    )
 
 
 def _none_found(path: Path, inputs: Inputs, output_index: int, seen: list[str]) -> MissingError:

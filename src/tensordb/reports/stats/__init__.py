@@ -85,13 +85,10 @@ def stats(recipe: Recipe, axis: int | None = None, progress: OnProgress | None =
         raise _no_such_axis(flow.schema, axis)
     surveys = [_Survey(column, axis, _BUFFERED_ELEMENTS // len(columns)) for column in columns]
     rows, tally = 0, recipe.tally_of_counting()
-    for chunk in flow.chunks(range(len(flow.base)), flow.in_threads(min(recipe.threads, 1))):
-        rows += chunk.rows
-        tally.add(chunk.tally)
-        for survey, (_, values) in zip(surveys, _leaves(chunk.payload), strict=True):
+    for batch in flow.batches(min(recipe.threads, 1), tally, progress):
+        rows += len(batch)
+        for survey, (_, values) in zip(surveys, _leaves(batch), strict=True):
             survey.add(values)
-        if progress is not None:
-            progress(chunk.span.stop, len(flow.base))
     return Stats(rows, {survey.column.name: survey.result() for survey in surveys}, tally)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from contextlib import closing
+from copy import copy
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -23,7 +24,7 @@ _PATIENCE = 256
 
 @dataclass
 class Findings:
-    """What some rows showed."""
+    """What some rows showed. Errors are copies, as a traceback would keep a whole batch alive."""
 
     unreadable: list[tuple[range, TensorDBError]] = field(default_factory=list)
     """Errors, each with the positions that it costs."""
@@ -81,9 +82,9 @@ class RowCheck:
         except (*ROW_ERRORS, *FILE_ERRORS) as error:
             if len(span) == 1:
                 if isinstance(error, FILE_ERRORS):
-                    found.stopped = span.start, _bare(error)
+                    found.stopped = span.start, copy(error)
                 else:
-                    found.unreadable += [(span, e) for e in self._errors_in(span, _bare(error))]
+                    found.unreadable += [(span, e) for e in self._errors_in(span, copy(error))]
                 return 0.01
         else:
             self._decode_pictures(chunk.payload, found)
@@ -101,7 +102,7 @@ class RowCheck:
                 try:
                     flow.selecting([name]).run(row)
                 except (*ROW_ERRORS, *FILE_ERRORS) as error:
-                    errors.setdefault(str(error), _bare(error))
+                    errors.setdefault(str(error), copy(error))
         return list(errors.values())
 
     def _end_of(self, position: int, fault: TensorDBError) -> int:
@@ -136,11 +137,4 @@ class RowCheck:
                     except RecordError as error:
                         error.at(column.place).at(self._flow.locate(int(origin["row"])))
                         position = int(origin["position"])
-                        found.undecodable[name].append(
-                            (range(position, position + 1), _bare(error))
-                        )
-
-
-def _bare(error: TensorDBError) -> TensorDBError:
-    """A copy without the traceback, whose frames would keep a whole batch alive."""
-    return type(error)(error.cause, place=error.place, cure=error.cure)
+                        found.undecodable[name].append((range(position, position + 1), copy(error)))

@@ -16,13 +16,13 @@ import numpy as np
 
 from tensordb.codecs import pickles
 from tensordb.codecs.plain_data import text_of
-from tensordb.core import limits
 from tensordb.core.arrays import Array
 from tensordb.core.batch import Batch
 from tensordb.core.errors import FormatError, RecordError, reading
 from tensordb.core.schema import VARIES, Column, Schema, merged_shape
 from tensordb.core.source import ReadOptions, Source
 from tensordb.core.values import stack
+from tensordb.formats.files import read_header_file
 from tensordb.formats.lmdb.database import Database, Item
 from tensordb.formats.lmdb.dialects import common, images
 from tensordb.formats.lmdb.pages import DATA_FILE
@@ -100,8 +100,7 @@ def _has_meta_keys(database: Database) -> bool:
 
 def _read(path: Path) -> bytes:
     with reading(path):
-        limits.HEADER_BYTES.check(path.stat().st_size, path)
-        return path.read_bytes()
+        return read_header_file(path)
 
 
 def _listed_keys(path: Path) -> Iterator[bytes]:

@@ -14,6 +14,7 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import FormatError, LimitError, RecordError, UnsupportedError, notify
 from tensordb.core.schema import VARIES, Column, Schema
 from tensordb.core.source import ReadOptions, Source
+from tensordb.formats.files import read_header_file
 from tensordb.formats.lmdb.database import Database, Item
 from tensordb.formats.lmdb.layout import FEATURES, KeyFormat, side_file_of
 from tensordb.formats.lmdb.packer import Packer
@@ -22,7 +23,6 @@ from tensordb.formats.lmdb.source import LmdbSource
 from tensordb.formats.manifest import (
     Manifest,
     load_manifest,
-    read_manifest_file,
     understood,
     whole_number,
 )
@@ -144,7 +144,7 @@ def _find_manifest(database: Database, checksums: bool) -> Manifest | None:
         data = seal.manifest_of(database.first()[1])
     else:
         side_file = side_file_of(database.path)
-        data = read_manifest_file(side_file) if side_file.exists() else None
+        data = read_header_file(side_file) if side_file.exists() else None
     return None if data is None else load_manifest(data, database.path, FEATURES, checksums)
 
 
