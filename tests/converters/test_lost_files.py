@@ -13,13 +13,15 @@ from tests.converters.stopping import interrupt_after, stored
 
 TARGETS = {
     "bin": ["--to", "bin", "-b", 4, "--npy", "label=labels.npy"],
+    "buckets": ["--to", "bin", "-c", "image,label", "-s", 'bucket("image", [40], [4])'],
+    "npy folder": ["--to", "npy:folder", "-c", "image"],
     "lmdb": ["--to", "lmdb"],
     "lmdb set": ["--to", "lmdb", "--shards", 2],
     "mindrecord": ["--to", "mindrecord", "--shards", 2],
     "jsonl": ["--to", "jsonl"],
     "pictures": ["--to", "images"],
 }
-CASES = [(target, "interrupt") for target in TARGETS]
+CASES = [(target, "interrupt") for target in TARGETS if target != "npy folder"]  # It starts again.
 CASES += [(target, "part") for target in TARGETS if target != "lmdb"]
 
 
@@ -30,7 +32,8 @@ def halve(path):
 @pytest.fixture(autouse=True)
 def source(here):
     pictures = np.random.default_rng(0).integers(256, size=(40, 40, 40, 3), dtype=np.uint8)
-    tensordb.write({"image": pictures, "label": np.arange(40) % 3}, "in.npz")
+    keys = [f"{row:02}.png" for row in range(40)]
+    tensordb.write({"image": pictures, "label": np.arange(40) % 3, "key": keys}, "in.npz")
 
 
 def staged_data(output):

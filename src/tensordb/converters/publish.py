@@ -7,7 +7,6 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -46,7 +45,9 @@ def publish(
     details = {"rows": sum(part.rows for part in parts), **sink.summary(parts)}
     staged = staging.stage.out if staging.root == sink.path else staging.stage.out / names[-1]
     if inherited:
-        _check_whole(target, sink, staged, parts, details)
+        sink.check_staged(staging.stage, parts)
+        if sink.reads_back and details["rows"]:
+            _check_last_rows(target, staged, parts, details["rows"])
     if check is not None:
         check(target.open(staged))
     tally = Tally(job["tally"]["skipped"], Counter(job["tally"]["dropped"]))
@@ -121,25 +122,18 @@ def _discard(staging: Staging) -> None:
         staging.root.rmdir()
 
 
-def _check_whole(
-    target: Target, sink: Sink, staged: Path, parts: Sequence[Progress], details: dict[str, Any]
-) -> None:
+def _check_last_rows(target: Target, staged: Path, parts: Sequence[Progress], rows: int) -> None:
     """Find lost and cut files, at far less than the cost of reading everything."""
     try:
-        if "files" in details:
-            data = (entry for entry in staged.iterdir() if not entry.name.startswith("tensordb."))
-            files, size = np.sum([(0, 0), *map(usage_below, data)], axis=0)
-            if files < details["files"] or size < details["bytes"]:
-                raise FormatError("some of its files are missing or cut short")
-        elif sink.reads_back and details["rows"]:
-            written = target.open(staged)
-            if len(written) < details["rows"]:
-                raise FormatError("some of its rows are missing")
-            ends = np.cumsum([part.rows for part in parts if part.rows])
-            for last in (ends - 1).tolist():
-                written.read_row(last, written.schema.names)
+        written = target.open(staged)
+        if len(written) < rows:
+            raise FormatError("some of its rows are missing", place=staged)
+        # A last batch that was dropped leaves fewer rows than the parts took.
+        ends = np.cumsum([part.rows for part in parts if part.rows]).clip(max=rows)
+        for last in (ends - 1).tolist():
+            written.read_row(last, written.schema.names)
     except (FormatError, MissingError, RecordError) as error:
-        raise no_longer_whole(error.place or sink.path, error.cause) from error
+        raise no_longer_whole(error.place or staged, error.cause) from error
 
 
 def _unfinished(path: Path, missing: list[int], slices: int | None) -> OutputError:

@@ -172,6 +172,9 @@ class Sink(ABC):
         """
         return [self.path.name]
 
+    def check_staged(self, stage: Stage, parts: Sequence[Progress]) -> None:  # noqa: B027
+        """After committing parts of an earlier run: refuse a loss that opening would not show."""
+
     def summary(self, parts: Sequence[Progress]) -> dict[str, Any]:
         """JSON values for the job's report. ``rows``, ``files`` or ``bytes`` spare a count."""
         return {}

@@ -90,6 +90,12 @@ def require_kept(path: Path | str, size: int) -> None:
         raise no_longer_whole(os.fspath(path), "this file is missing or cut short")
 
 
+def require_all_kept(folder: Path, files: int, size: int) -> None:
+    found_files, found_size = usage_below(folder)
+    if found_files < files or found_size < size:
+        raise no_longer_whole(folder, "some of its files are missing or cut short")
+
+
 def no_longer_whole(place: Place, cause: str) -> OutputError:
     return OutputError(
         f"what was written earlier is no longer whole: {cause}",

@@ -69,6 +69,10 @@ class BucketSink(ExportFolder):
         (stage.out / manifest.FILE_NAME).write_bytes(described + b"\n")
         return [*self.entries, manifest.FILE_NAME]
 
+    def check_staged(self, stage: Stage, parts: Sequence[Progress]) -> None:
+        for sink, own in self._by_bucket(parts):
+            sink.check_staged(_stage_of(sink, stage), own)
+
     def summary(self, parts: Sequence[Progress]) -> dict[str, Any]:
         first, *others = (sink.summary(own) for sink, own in self._by_bucket(parts))
         return {key: sum((other[key] for other in others), value) for key, value in first.items()}

@@ -20,6 +20,7 @@ from tensordb.formats.bin.owned import ExportFolder
 from tensordb.formats.bin.sizes import check_expected, expectations
 from tensordb.formats.bin.tapes import Tapes, npy_tape
 from tensordb.formats.bin.writer import BinWriter, check_last_batch
+from tensordb.formats.files import require_all_kept
 from tensordb.formats.stacking import shapes_differ
 
 # A part is worth its overhead from this many files or bytes, and a job needs no more than so many.
@@ -105,6 +106,11 @@ class BinSink(ExportFolder):
         described = manifest.dump_manifest("bin", (), fields, indent=1)
         (stage.out / manifest.FILE_NAME).write_bytes(described + b"\n")
         return [*self.entries, manifest.FILE_NAME]
+
+    def check_staged(self, stage: Stage, parts: Sequence[Progress]) -> None:
+        _, files = self._counts(parts)
+        for placement in self.layout.folders():
+            require_all_kept(stage.out / placement.entry, files, _sizes(placement, parts)[2])
 
     def summary(self, parts: Sequence[Progress]) -> dict[str, Any]:
         rows, files = self._counts(parts)

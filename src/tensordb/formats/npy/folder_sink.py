@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import OutputError, SchemaError
 from tensordb.core.schema import Column
 from tensordb.core.sink import Content, Part, Progress, Sink, Stage, State, WriteOptions, Writer
+from tensordb.formats.files import require_all_kept
 from tensordb.formats.naming import FileNames
 from tensordb.formats.stacking import required_values
 
@@ -42,13 +44,16 @@ class SampleFolderSink(Sink):
     def open_part(self, stage: Stage, part: Part, saved: Progress | None) -> Writer:
         return _SampleWriter(stage.out / self.path.name, self._column, self._names)
 
+    def check_staged(self, stage: Stage, parts: Sequence[Progress]) -> None:
+        require_all_kept(stage.out / self.path.name, parts[0].rows, parts[0].state["bytes"])
+
 
 class _SampleWriter(Writer):
     def __init__(self, folder: Path, column: Column, names: FileNames) -> None:
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
         self._folder, self._column, self._names = folder, column, names
-        self._written = 0
+        self._written = self._bytes = 0
 
     def write(self, encoded: Batch) -> None:
         keys = None if encoded.row_keys is None else encoded.row_keys.tolist()
@@ -59,6 +64,7 @@ class _SampleWriter(Writer):
                 with (self._folder / name).open("xb") as file:
                     file.write(npy.write_header(array.dtype, array.shape))
                     file.write(raw_bytes(array).data)
+                    self._bytes += file.tell()
             except FileExistsError:
                 raise OutputError(
                     f"an earlier row is also called {name}",
@@ -68,7 +74,7 @@ class _SampleWriter(Writer):
         self._written += len(encoded)
 
     def finish(self) -> State:
-        return {}
+        return {"bytes": self._bytes}
 
     def close(self) -> None:
         """No file stays open between writes."""
