@@ -2,20 +2,36 @@
 
 from __future__ import annotations
 
-import dataclasses
 import hashlib
 import json
 import os
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+from tensordb.converters.job import given_fields
 from tensordb.core.sink import WriteOptions
 from tensordb.formats.files import opened
 from tensordb.steps.recipe import Recipe
 
 _SAMPLED_FILES = 16
 _SAMPLED_BYTES = 1 << 16
+# Version 1 hashed these even where they were not given. Later options count only when given,
+# so that adding one does not change the fingerprint of a job that has already run.
+_VERSION_1_DEFAULTS: dict[str, Any] = {
+    "dialect": None,
+    "shards": None,
+    "key_format": None,
+    "compact": False,
+    "batch_size": None,
+    "last_batch": None,
+    "names": {},
+    "first_index": None,
+    "folders": {},
+    "npy": {},
+    "expect": (),
+}
 
 
 @dataclass(frozen=True)
@@ -35,7 +51,7 @@ class Identity:
 
 
 def identify(recipe: Recipe, format: str, options: WriteOptions) -> Identity:
-    chosen = [format, dataclasses.asdict(options), recipe.derivation()]
+    chosen = [format, _VERSION_1_DEFAULTS | given_fields(options), recipe.derivation()]
     contents, times, newest = hashlib.sha256(b"%d" % len(recipe.source)), hashlib.sha256(), 0
     for number, path in enumerate(recipe.source.anchors()):
         with suppress(OSError):  # A file that is gone is a bad row, for the job to meet.

@@ -246,6 +246,15 @@ class Schema:
     def to_json(self) -> list[dict[str, Any]]:
         return [column.to_json() for column in self]
 
+    def layouts(self) -> list[dict[str, Any]]:
+        """As `to_json`, with only the keys that decide equality. Job fingerprints hash this."""
+        keys = ("name", "dtype", "shape", "optional")
+        return [
+            {key: value for key, value in column.to_json().items() if key in keys}
+            | ({} if column.fields is None else {"fields": column.fields.layouts()})
+            for column in self
+        ]
+
     @classmethod
     def from_json(cls, entries: Iterable[dict[str, Any]]) -> Schema:
         return cls(Column.from_json(entry) for entry in entries)

@@ -75,7 +75,7 @@ class Recipe:
         """JSON values for all that decides the rows, besides the content of the source's files."""
         source = self.source
         return [
-            [source.schema.to_json(), source.details().get("dialect"), source.derivation()],
+            [source.schema.layouts(), source.details().get("dialect"), source.derivation()],
             [list(self.steps), self.columns, self.rows, self.seed, self.skipping],
             [digest(np.frombuffer(code, np.uint8)) for code in self._user_code()],
             self.source_starts,
