@@ -16,26 +16,40 @@ class Outcome:
     raw: bytes
 
 
+def check_notes(stderr, expected):
+    printed = [line for line in stderr.splitlines() if line.startswith("note: ")]
+    unexpected = [note for note in printed if not any(text in note for text in expected)]
+    assert not unexpected, f"unexpected {unexpected[0]}"
+    missing = [text for text in expected if not any(text in note for note in printed)]
+    assert not missing, f"no note says {missing[0]!r} in: {stderr}"
+
+
 class Cli:
-    """Runs the command line in this process."""
+    """Runs the command line in this process.
+
+    `notes` has a piece of text for each note that the command must print, or one such piece. Any
+    other note fails the test. Use ``notes=...`` only where notes are beside the point and vary.
+    """
 
     def __init__(self, capture):
         self._capture = capture
 
-    def __call__(self, *arguments):
+    def __call__(self, *arguments, notes=()):
         self._capture.readouterr()
         with pytest.raises(SystemExit) as stop:
             group([str(argument) for argument in arguments], prog_name="tensordb")
         out, err = self._capture.readouterr()
+        if notes is not ...:
+            check_notes(err.decode(), [notes] if isinstance(notes, str) else notes)
         return Outcome(stop.value.code, out.decode(errors="replace"), err.decode(), out)
 
-    def ok(self, *arguments):
-        outcome = self(*arguments)
+    def ok(self, *arguments, notes=()):
+        outcome = self(*arguments, notes=notes)
         assert outcome.code == 0, outcome.err
         return outcome
 
-    def fails(self, *arguments):
-        outcome = self(*arguments)
+    def fails(self, *arguments, notes=()):
+        outcome = self(*arguments, notes=notes)
         assert outcome.code == 2, outcome.err or outcome.out
         assert "Traceback" not in outcome.err
         assert "fault in tensordb" not in outcome.err, outcome.err

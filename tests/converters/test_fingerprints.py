@@ -75,10 +75,9 @@ def stored_fingerprint(output):
     return open_set(min(Path().glob(f"{output}*")))[0].fingerprint
 
 
-@pytest.mark.filterwarnings("ignore::tensordb.TensorDBWarning")
 @pytest.mark.parametrize("job", JOBS)
 def test_a_released_job_keeps_its_fingerprint(cli, sources, job):
     words = shlex.split(job)
     cli.ok(*words, "-q")
     assert stored_fingerprint(Path(words[-1])) == JOBS[job]
-    assert "Nothing to do" in cli.ok(*words, "--resume").out
+    assert "Nothing to do" in cli.ok(*words, "--resume", notes=...).out

@@ -11,6 +11,7 @@ from tensordb.api.arguments import PathText, Rows, SourceArgument, SourceOptions
 from tensordb.core.arrays import Array, Indices
 from tensordb.core.batch import Batch, pick_rows
 from tensordb.core.errors import notify
+from tensordb.core.location import Location
 from tensordb.core.rows import Record, nest
 from tensordb.core.schema import Schema
 from tensordb.core.source import Source, View
@@ -87,7 +88,7 @@ class _Result(View):
     def derivation(self) -> Any:
         return self._recipe.derivation()
 
-    def locate(self, row: int) -> str:
+    def locate(self, row: int) -> Location:
         return self._rows.locate(row)
 
 

@@ -18,6 +18,7 @@ from tensordb.core import limits
 from tensordb.core.arrays import Array, Indices, objects, offsets_of
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, SchemaError
+from tensordb.core.location import Location
 from tensordb.core.ragged import Ragged
 from tensordb.core.schema import RECORDS, VARIES, Column, Schema
 from tensordb.core.values import Values, stack
@@ -111,7 +112,7 @@ def column_of(name: str, array: Any, depth: int = 0) -> Column:
         dtype = "string" if _is(kind, _TEXTS) else "bytes"
     else:
         what = f"lists of lists of {kind}" if pa.types.is_struct(kind) else f"the type {kind}"
-        raise SchemaError(f"no column can hold {what}", place=f"column {name!r}")
+        raise SchemaError(f"no column can hold {what}", place=Location.of(column=name))
     return Column(name, dtype, tuple(shape), optional)
 
 
@@ -214,5 +215,6 @@ def _misfit(column: Column, what: str) -> RecordError:
     return RecordError(
         f"{column.layout} cannot hold {what}",
         place=column.place,
-        cure="Leave the column out with --columns, or such rows with --on-error skip",
+        cure="Leave the column out with --columns",
+        or_skip=True,
     )

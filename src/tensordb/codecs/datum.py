@@ -78,5 +78,6 @@ def _floats(message: Any) -> Array:
 def _damaged(cause: str) -> RecordError:
     return RecordError(
         f"the value is not a sound Datum: {cause}",
-        cure="Write it again, or pass over such rows with --on-error skip",
+        cure="Write it again",
+        or_skip=True,
     )

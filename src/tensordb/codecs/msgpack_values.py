@@ -24,7 +24,8 @@ def load(data: bytes) -> Any:
     except (msgpack.UnpackException, ValueError, TypeError, OverflowError) as error:
         raise RecordError(
             f"the value is not sound msgpack ({str(error)[:80] or type(error).__name__})",
-            cure="Write it again, or pass over such rows with --on-error skip",
+            cure="Write it again",
+            or_skip=True,
         ) from None
 
 

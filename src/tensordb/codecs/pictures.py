@@ -138,20 +138,24 @@ def _opened(data: Buffer) -> Iterator[Image]:
     if kind is None:
         raise RecordError(
             f"it is not a picture: it begins {bytes(data[:12])!r}" if len(data) else "it is empty",
-            cure="Replace it, or pass over such rows with --on-error skip",
+            cure="Replace it",
+            or_skip=True,
         )
     # Unlike Image.open, this loads one plugin only and leaves the size limit to us.
     plugin = importlib.import_module(f"PIL.{_PLUGINS[kind]}ImagePlugin")
     try:
         yield getattr(plugin, f"{_PLUGINS[kind]}ImageFile")(io.BytesIO(data))
     except LimitError as error:
-        raise RecordError(f"the picture is too large: {error.cause}", cure=error.cure) from None
+        raise RecordError(
+            f"the picture is too large: {error.cause}", cure=error.cure, kind=error.kind
+        ) from None
     except TensorDBError:
         raise
     except Exception as error:  # Pillow's parsers let a dozen kinds of exception through.
         raise RecordError(
             f"the {kind} picture is damaged or truncated ({error})",
-            cure="Replace it, or pass over such rows with --on-error skip",
+            cure="Replace it",
+            or_skip=True,
         ) from None
 
 

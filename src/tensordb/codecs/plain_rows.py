@@ -66,7 +66,7 @@ class RowLayout:
         usual = f"tuples of {len(self._positions)}" if self._positions else "dicts"
         raise RecordError(
             f"the other rows are {usual}, and this {type(row).__name__} is not",
-            cure="Pass over such rows with --on-error skip",
+            or_skip=True,
         )
 
     def _leaves(self, record: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:

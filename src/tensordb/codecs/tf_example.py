@@ -21,7 +21,7 @@ Features = Any
 
 _DTYPES = {"bytes_list": "bytes", "float_list": "float32", "int64_list": "int64"}
 _KINDS = {dtype: kind for kind, dtype in _DTYPES.items()}
-_SKIP = "Write it again, or pass over such rows with --on-error skip"
+_CURE = "Write it again"
 
 
 def parse(record: bytes) -> Features:
@@ -36,9 +36,9 @@ def parse(record: bytes) -> Features:
             "the record is a tf.SequenceExample", cure="Flatten its feature lists into a tf.Example"
         )
     if example is None or (record and not example.HasField("features")):
-        raise RecordError("the record is not a tf.Example", cure=_SKIP)
+        raise RecordError("the record is not a tf.Example", cure=_CURE, or_skip=True)
     if "" in example.features.feature:
-        raise RecordError("a feature has no name", cure=_SKIP)
+        raise RecordError("a feature has no name", cure=_CURE, or_skip=True)
     return example.features.feature
 
 
@@ -104,7 +104,7 @@ def _list_of(features: Features, stored: Column, optional: bool) -> Any:
         return getattr(feature, kind)
     if kind is not None:
         cause = f"it is {_DTYPES[kind]} here and {stored.dtype} in other records"
-        raise RecordError(cause, place=stored.place, cure=_SKIP)
+        raise RecordError(cause, place=stored.place, cure=_CURE, or_skip=True)
     if not optional:
         raise RecordError(
             "the record lacks it", place=stored.place, cure="Declare it optional, with a final ?"

@@ -126,6 +126,6 @@ def _unfit_row(plan: Plan, batch: Batch) -> SchemaError | None:
         try:
             plan.sink.encode(batch.take(slice(index, index + 1)))
         except RecordError as error:
-            unfit = SchemaError(error.cause, place=error.place, cure=error.cure)
+            unfit = SchemaError.from_error(error)
             return unfit.at(batch.place_of(index))
     return None

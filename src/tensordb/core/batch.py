@@ -13,6 +13,7 @@ from tensordb.core.arrays import Array
 from tensordb.core.equality import same
 from tensordb.core.errors import SchemaError, TensorDBError, located
 from tensordb.core.inference import flatten, infer_column, infer_schema
+from tensordb.core.location import Location
 from tensordb.core.rows import Record, Row, nest
 from tensordb.core.schema import Column, Schema
 from tensordb.core.text import counted
@@ -113,7 +114,7 @@ class Batch:
         cells: dict[str, list[Any]] = {name: [] for name in schema.names}
         for number, row in enumerate(rows):
             flat = dict(flatten(row))
-            with located(f"row {number}"):
+            with located(Location.of(row=number)):
                 for column in schema:
                     cells[column.name].append(to_cell(column, flat.pop(column.name, None)))
                 schema.select(name for name, value in flat.items() if value is not None)
@@ -186,11 +187,10 @@ class Batch:
         """The same rows, keys and origins, with other columns. The values are not checked."""
         return Batch.of(schema, columns, self._length, self.row_keys, self.origin)
 
-    def place_of(self, index: int) -> str:
+    def place_of(self, index: int) -> Location:
         """Name one of these rows in a message: by its source row, and its key if it has one."""
         row = index if self.origin is None else int(self.origin["row"][index])
-        key = "" if self.row_keys is None else f" (key {self.row_keys[index]!r})"
-        return f"row {row}{key}"
+        return Location.of(row=row, key=None if self.row_keys is None else self.row_keys[index])
 
     def __len__(self) -> int:
         return self._length
@@ -302,7 +302,7 @@ def _flatten_groups(columns: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
         elif values is None or np.isscalar(values):
             raise SchemaError(
                 f"{values!r:.40} is a single value",
-                place=f"column {name!r}",
+                place=Location.of(column=name),
                 cure="Give a list or an array, with a value for each row",
             )
         else:

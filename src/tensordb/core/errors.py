@@ -2,40 +2,86 @@
 
 from __future__ import annotations
 
-import os
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
-Place = str | os.PathLike[str]
+from tensordb.core.location import Location, as_location
+from tensordb.core.location import Place as Place
+
+Kind = Literal["damaged", "unsupported", "over a limit", "environment", "usage"]
 _Error = TypeVar("_Error", bound="TensorDBError")
 
 
 class TensorDBError(Exception):
     """The base of every error that tensordb raises on purpose.
 
-    Reads as ``place: cause. Cure.``; both texts are given without their full stop.
+    Reads as ``place: cause. Cure.``; both texts are given without their full stop. Programs should
+    use the fields: `kind`, and `path`, `row`, `key` and `column`, each None where it is not known.
     """
 
-    def __init__(self, cause: str, *, place: Place | None = None, cure: str | None = None) -> None:
+    kind: Kind = "usage"
+    """``damaged`` input, valid input that is ``unsupported`` or ``over a limit``, a problem of the
+    ``environment`` (permissions, disks, packages), or a mistake in ``usage``."""
+
+    def __init__(
+        self,
+        cause: str,
+        *,
+        place: Place | None = None,
+        cure: str | None = None,
+        kind: Kind | None = None,
+        or_skip: bool = False,
+    ) -> None:
+        """With `or_skip`, the message offers ``--on-error skip`` as an alternative to the cure."""
         super().__init__(cause)
         self.cause = cause
-        self.place = None if place is None else os.fspath(place)
+        self.place = None if place is None else as_location(place)
         self.cure = cure
+        self.kind = kind or self.kind
+        self.or_skip = or_skip
+
+    @classmethod
+    def from_error(cls: type[_Error], error: TensorDBError) -> _Error:
+        """The same problem as another class of error, such as a bad file that is one bad row."""
+        or_skip = error.or_skip and issubclass(cls, RecordError)
+        return cls(
+            error.cause, place=error.place, cure=error.cure, kind=error.kind, or_skip=or_skip
+        )
+
+    @property
+    def path(self) -> str | None:
+        return self.place.path if self.place else None
+
+    @property
+    def row(self) -> int | None:
+        return self.place.row if self.place else None
+
+    @property
+    def key(self) -> str | None:
+        return self.place.key if self.place else None
+
+    @property
+    def column(self) -> str | None:
+        return self.place.column if self.place else None
 
     def __str__(self) -> str:
         text = f"{self.place}: {self.cause}" if self.place else self.cause
-        if not self.cure:
+        cure = self.cure
+        if self.or_skip:
+            cure = f"{cure}, or skip" if cure else "Skip"
+            cure += " such rows with --on-error skip"
+        if not cure:
             return text
-        return f"{text}. {self.cure}{'' if self.cure.endswith('?') else '.'}"
+        return f"{text}. {cure}{'' if cure.endswith('?') else '.'}"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.cause,), self.__dict__
 
     def at(self: _Error, place: Place) -> _Error:
         """Put `place` in front of whatever place is already known."""
-        self.place = f"{os.fspath(place)}, {self.place}" if self.place else os.fspath(place)
+        self.place = self.place.within(place) if self.place else as_location(place)
         return self
 
 
@@ -46,13 +92,19 @@ class UsageError(TensorDBError, ValueError):
 class MissingError(TensorDBError, FileNotFoundError):
     """A path that should exist and does not."""
 
+    kind: Kind = "environment"
+
 
 class FormatError(TensorDBError):
     """A file that is foreign, unfinished or damaged as a whole."""
 
+    kind: Kind = "damaged"
+
 
 class UnsupportedError(FormatError):
     """A file that may be sound, but is of a kind or version that cannot be read."""
+
+    kind: Kind = "unsupported"
 
 
 class UncheckableError(FormatError):
@@ -62,6 +114,8 @@ class UncheckableError(FormatError):
 class RecordError(TensorDBError, ValueError):
     """One bad row among good ones: the only kind that ``--on-error skip`` passes over."""
 
+    kind: Kind = "damaged"
+
 
 class SchemaError(TensorDBError, ValueError):
     """Columns, dtypes or shapes that do not fit where they are wanted."""
@@ -70,10 +124,14 @@ class SchemaError(TensorDBError, ValueError):
 class ColumnError(SchemaError):
     """One named column that is not as it was declared or asked for."""
 
-    column = ""
+    _column = ""
+
+    @property
+    def column(self) -> str:
+        return self._column
 
     def about(self, column: str) -> ColumnError:
-        self.column = column
+        self._column = column
         return self
 
 
@@ -88,21 +146,31 @@ class StepError(UsageError):
 class LimitError(TensorDBError):
     """Input beyond one of the limits in `tensordb.core.limits`."""
 
+    kind: Kind = "over a limit"
+
 
 class OutputError(TensorDBError):
     """An output that cannot be written."""
+
+    kind: Kind = "environment"
 
 
 class OutputExistsError(OutputError, FileExistsError):
     """An output that is already there."""
 
+    kind: Kind = "usage"
+
 
 class WorkerError(TensorDBError):
     """A worker that died, or a cluster that does not answer."""
 
+    kind: Kind = "environment"
 
-class MissingExtraError(TensorDBError, ImportError):
+
+class MissingExtraError(TensorDBError, ImportError):  # type: ignore[override]
     """An optional dependency that is not installed."""
+
+    kind: Kind = "environment"
 
 
 class TensorDBWarning(UserWarning):
@@ -135,7 +203,8 @@ def reading(place: Place) -> Iterator[None]:
         missing = isinstance(error, FileNotFoundError)
         raise (MissingError if missing else FormatError)(
             f"cannot be read: {(error.strerror or str(error)).lower()}",
-            place=error.filename if isinstance(error.filename, str) else place,
+            place=Location.of(error.filename if isinstance(error.filename, str) else place),
+            kind="environment",
             cure="Check the path" if missing else "Check the file and its permissions",
         ) from error
 

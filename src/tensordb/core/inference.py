@@ -10,6 +10,7 @@ import numpy as np
 from tensordb.core import limits
 from tensordb.core.arrays import to_numpy
 from tensordb.core.errors import RecordError, SchemaError, located
+from tensordb.core.location import Location
 from tensordb.core.ragged import Ragged
 from tensordb.core.schema import (
     NUMERIC_DTYPES,
@@ -145,14 +146,14 @@ class ColumnGuess:
     def _clash(self, earlier: str, here: str) -> RecordError:
         return RecordError(
             f"earlier rows have {earlier}, but this one has {here}",
-            place=f"column {self._name!r}",
+            place=Location.of(column=self._name),
             cure="Give the column one type and one number of axes throughout",
         )
 
     def _unfit(self, what: str) -> RecordError:
         return RecordError(
             f"no column can hold {what}",
-            place=f"column {self._name!r}",
+            place=Location.of(column=self._name),
             cure="Use numbers, text, bytes, rectangular arrays of those, or lists of records",
         )
 
@@ -171,7 +172,7 @@ def infer_column(name: str, values: Any) -> Column:
         guess.add(values.values)
         return guess.column(1).replace(shape=(VARIES,) * values.shapes.shape[1])
     if hasattr(values, "__array__"):
-        with located(f"column {name!r}"):
+        with located(Location.of(column=name)):
             values = to_numpy(values)
         if values.ndim and values.dtype != object:
             guess.add(values[:1].reshape(-1)[:1])
@@ -179,7 +180,7 @@ def infer_column(name: str, values: Any) -> Column:
     if isinstance(values, str | bytes) or not hasattr(values, "__len__") or _is_0d(values):
         raise SchemaError(
             "a single value is not a column",
-            place=f"column {name!r}",
+            place=Location.of(column=name),
             cure="Give an array or a list with one entry a row",
         )
     for value in values:

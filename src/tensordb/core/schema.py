@@ -15,6 +15,7 @@ import numpy as np
 
 from tensordb.core import limits
 from tensordb.core.errors import SchemaError, UnknownColumnError, did_you_mean
+from tensordb.core.location import Location
 from tensordb.core.text import listed, spell_name
 
 NUMERIC_DTYPES = (
@@ -105,9 +106,9 @@ class Column:
             )
         return cls(name.strip(), match[1].lower(), tuple(map(int, sizes)), bool(match[3]))
 
-    @property
-    def place(self) -> str:
-        return f"column {self.name!r}"
+    @cached_property
+    def place(self) -> Location:
+        return Location.of(column=self.name)
 
     @property
     def in_steps(self) -> str:

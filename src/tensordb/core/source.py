@@ -15,6 +15,7 @@ import numpy as np
 from tensordb.core.arrays import Array, Indices, segments
 from tensordb.core.batch import Batch
 from tensordb.core.errors import TensorDBError
+from tensordb.core.location import Location
 from tensordb.core.schema import Schema
 
 
@@ -88,9 +89,9 @@ class Source(ABC):
         sizes = [path.stat().st_size for path in self.files() if os.path.exists(path)]
         return len(sizes), sum(sizes)
 
-    def locate(self, row: int) -> str:
+    def locate(self, row: int) -> Location:
         """The file and the place in it, for a message about `row`."""
-        return f"{self.path}, row {row}"
+        return Location.of(self.path, row=row)
 
     def details(self) -> dict[str, Any]:
         """Facts of this format for `inspect`, such as a version or a dialect, as JSON values."""
@@ -132,7 +133,7 @@ class View(Source):
         counts, sizes = zip(*(source.usage() for source in self.inner), strict=True)
         return sum(counts), sum(sizes)
 
-    def locate(self, row: int) -> str:
+    def locate(self, row: int) -> Location:
         return self.inner[0].locate(row)
 
     def details(self) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from tensordb.codecs.cifar import CIFAR_10, CIFAR_100, VARIANTS, Variant
 from tensordb.core.arrays import Indices, offsets_of, segment_of, segments
 from tensordb.core.batch import Batch
 from tensordb.core.errors import FormatError, RecordError, UnsupportedError, UsageError
+from tensordb.core.location import Location
 from tensordb.core.source import ReadOptions, Source, in_row_order
 from tensordb.core.text import natural_order
 from tensordb.formats.fixed_records import read_records
@@ -82,9 +83,9 @@ class CifarSource(Source):
     def files(self) -> Iterator[Path]:
         return iter(self._paths)
 
-    def locate(self, row: int) -> str:
+    def locate(self, row: int) -> Location:
         file, inside = segment_of(self._starts, row)
-        return f"{self._paths[file]}, row {inside}"
+        return Location.of(self._paths[file], row=inside)
 
     def details(self) -> dict[str, Any]:
         return {"dialect": self._variant.name}

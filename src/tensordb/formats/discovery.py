@@ -17,6 +17,7 @@ from tensordb.core.errors import (
     notify,
     reading,
 )
+from tensordb.core.location import Location
 from tensordb.core.source import ReadOptions, Source
 from tensordb.core.text import listed, natural_order
 from tensordb.formats import manifest
@@ -180,7 +181,9 @@ def _expand(pattern: str) -> list[Path]:
         paths = [path for path in paths if path.is_file()]
     if not paths:
         raise MissingError(
-            "no file matches this pattern", place=pattern, cure="Check it, and the current folder"
+            "no file matches this pattern",
+            place=Location.of(pattern),
+            cure="Check it, and the current folder",
         )
     return paths
 
@@ -202,7 +205,9 @@ def _missing(path: Path, pattern: str) -> MissingError:
     )
     guess = did_you_mean(path.name, siblings[:10_000])
     return MissingError(
-        "there is no such file or folder", place=pattern or "''", cure=guess or "Check the path"
+        "there is no such file or folder",
+        place=Location.of(pattern or "''"),
+        cure=guess or "Check the path",
     )
 
 

@@ -87,7 +87,7 @@ def usage_below(top: Path) -> tuple[int, int]:
 def require_kept(path: Path | str, size: int) -> None:
     """Writing on past the end of a staged file that was cut would fill the gap with zeros."""
     if size and (not os.path.exists(path) or os.path.getsize(path) < size):
-        raise no_longer_whole(os.fspath(path), "this file is missing or cut short")
+        raise no_longer_whole(Path(path), "this file is missing or cut short")
 
 
 def require_all_kept(folder: Path, files: int, size: int) -> None:

@@ -11,6 +11,7 @@ from tensordb.codecs.json_guess import RecordGuess
 from tensordb.codecs.json_values import json_rows, json_text
 from tensordb.core.batch import Batch
 from tensordb.core.errors import FormatError, RecordError, TensorDBError, located
+from tensordb.core.location import Location
 from tensordb.core.schema import Schema
 from tensordb.core.source import ReadOptions
 from tensordb.formats.probe import Probe
@@ -66,12 +67,12 @@ class JsonLinesSource(TextSource):
             try:
                 guess.add(self._parse(entry.content))
             except RecordError as error:
-                first_error = first_error or error.at(f"{self.path}, line {entry.line}")
+                first_error = first_error or error.at(Location.of(self.path, line=entry.line))
                 bad += 1
             except TensorDBError as error:
-                raise error.at(f"{self.path}, line {entry.line}") from None
+                raise error.at(Location.of(self.path, line=entry.line)) from None
         if first_error and bad == self._rows:
-            raise FormatError(first_error.cause, place=first_error.place, cure=first_error.cure)
+            raise FormatError.from_error(first_error)
         with located(self.path):
             return guess.schema()
 

@@ -13,6 +13,7 @@ from tensordb.codecs import npy
 from tensordb.core import limits
 from tensordb.core.batch import unequal_lengths
 from tensordb.core.errors import FormatError, SchemaError, TensorDBError, UnsupportedError, located
+from tensordb.core.location import Location
 from tensordb.core.sink import Content, Progress, Stage, WriteOptions
 from tensordb.core.source import ReadOptions, Source
 from tensordb.formats.files import opened, read_span
@@ -66,7 +67,7 @@ class NpzSource(SideBySide):
     def usage(self) -> tuple[int, int]:
         return 1, self.path.stat().st_size
 
-    def locate(self, row: int) -> str:
+    def locate(self, row: int) -> Location:
         return self.inner[0].locate(row)
 
     def audit(self) -> Iterator[TensorDBError]:
@@ -109,7 +110,9 @@ class _CompressedArray(StreamSource):
 
 def _open_member(path: Path, archive: ZipFile, info: ZipInfo) -> Source:
     file: IO[bytes]
-    with archive.open(info) as file, located(f"{path}, array {info.filename[:-4]!r}"):
+    name = info.filename[:-4]
+    place = Location.of(path, column=name, text=f"{path}, array {name!r}")
+    with archive.open(info) as file, located(place):
         header = npy.read_header(file)
     if info.file_size < header.file_size:
         raise _damaged(path, f"{info.filename} is shorter than its header says")

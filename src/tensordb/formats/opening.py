@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tensordb.core.errors import SchemaError, UsageError, located, notify, reading
+from tensordb.core.location import Location
 from tensordb.core.schema import Schema
 from tensordb.core.source import ReadOptions, Source
 from tensordb.core.text import natural_order
@@ -154,7 +155,7 @@ class Sources:
         told = Schema([own.replace(name=argument.column or own.name)] if own else [])
         wanted = (argument.column,) if argument.column else ()
         source = self._open_end_to_end([argument.pattern], told, Schema(), wanted).source
-        with located(argument.pattern):
+        with located(Location.of(argument.pattern)):
             column = source.schema[argument.column or _main_column(source, argument)].name
         return conform(Renamed(source, {argument.name: column}), declared)
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from tensordb.core.batch import Batch
 from tensordb.core.errors import SchemaError
+from tensordb.core.location import Location
 from tensordb.core.ragged import Ragged
 from tensordb.core.schema import Column
 from tensordb.core.values import Values, stack
@@ -20,7 +21,7 @@ def required_values(batch: Batch, column: Column, target: str) -> Values:
         if value is None:
             raise SchemaError(
                 f"{target} cannot hold a missing value",
-                place=f"{batch.place_of(index)}, {column.place}",
+                place=column.place.within(batch.place_of(index)),
                 cure=f"Drop such rows with -s 'where({column.in_steps} is not None)', "
                 "or leave the column out with --columns",
             )
@@ -42,11 +43,11 @@ def common_shape(
 
 
 def shapes_differ(
-    column: Column, row: str, shape: Sequence[int], earlier: Sequence[int], target: str
+    column: Column, row: Location, shape: Sequence[int], earlier: Sequence[int], target: str
 ) -> SchemaError:
     return SchemaError(
         f"it has shape {list(shape)} where earlier rows have {list(earlier)}, "
         f"and {target} needs one shape",
-        place=f"{row}, {column.place}",
+        place=column.place.within(row),
         cure=f"Add a step such as '{column.in_steps} |= pad(…)', resize(…) or bucket(…)",
     )

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from tensordb.core import limits
 from tensordb.core.errors import FormatError, UnsupportedError
+from tensordb.core.location import Location
 from tensordb.formats.probe import Probe
 
 NOT_TEXT_CURE = "Save the file as UTF-8"
@@ -104,7 +105,7 @@ def read_lines(path: Path) -> Iterator[str]:
         if is_undecoded(line):
             raise FormatError(
                 "the text is not UTF-8 or UTF-16",
-                place=f"{path}, line {number}",
+                place=Location.of(path, line=number),
                 cure=NOT_TEXT_CURE,
             )
         yield line.rstrip("\r\n")

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from tensordb.core.batch import Batch
 from tensordb.core.errors import SchemaError
+from tensordb.core.location import Location
 from tensordb.core.schema import Schema
 from tensordb.core.sink import Part, Progress, Sink, Stage, State, Writer
 from tensordb.formats.files import require_kept, write_all
@@ -65,8 +66,8 @@ class TextSource(StreamSource):
         def decode(entries: list[Entry]) -> Batch:
             return self.decode(all_good([entry.content for entry in entries]), schema)
 
-        def locate(row: int, entries: list[Entry]) -> str:
-            return f"{self.path}, line {entries[0].line} (row {row})"
+        def locate(row: int, entries: list[Entry]) -> Location:
+            return Location.of(self.path, line=entries[0].line, row=row)
 
         for entries in in_blocks(islice(self.entries(), start, None), len(self.schema)):
             yield from sifted(start, entries, decode, locate)

@@ -10,6 +10,7 @@ import numpy as np
 from tensordb.core.arrays import Array, Indices
 from tensordb.core.batch import Batch
 from tensordb.core.errors import LimitError, RecordError, UsageError
+from tensordb.core.location import Location
 from tensordb.core.schema import Schema
 from tensordb.core.source import Source, View
 from tensordb.formats.streams import Block, StreamSource
@@ -76,7 +77,7 @@ class _Stepped(View):
     def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
         return self._run(self._positions(rows), columns, len(rows))
 
-    def locate(self, row: int) -> str:
+    def locate(self, row: int) -> Location:
         return self._flow.base.locate(int(self._positions(np.array([row]))[0]))
 
     def _positions(self, rows: Indices) -> Indices:
@@ -115,6 +116,6 @@ class _Expanded(StreamSource, _Stepped):
             try:
                 yield first, self._run(positions, columns, count)
             except (RecordError, LimitError) as error:
-                bad = RecordError(error.cause, place=error.place, cure=error.cure)
+                bad = RecordError.from_error(error)
                 yield from ((row, bad) for row in range(first, first + count))
             first += count

@@ -14,6 +14,7 @@ import numpy as np
 from tensordb.core.arrays import Indices, let_the_allocator_keep_memory
 from tensordb.core.batch import Batch
 from tensordb.core.errors import LimitError, RecordError, reading
+from tensordb.core.location import Location
 from tensordb.core.schema import Schema
 from tensordb.core.source import Source
 from tensordb.core.threads import map_ahead
@@ -68,7 +69,7 @@ class Flow:
     available: Schema
     """Every column that could be asked for."""
     columns: tuple[str, ...]
-    locate: Callable[[int], str]
+    locate: Callable[[int], Location]
     """Names a row of the original source."""
     skipping: bool = False
 

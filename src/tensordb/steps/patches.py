@@ -13,6 +13,7 @@ from tensordb.core import limits
 from tensordb.core.arrays import Array, offsets_of
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, StepError, located
+from tensordb.core.location import Location
 from tensordb.core.schema import VARIES, Column, Schema
 from tensordb.core.values import Values, concatenate, from_stacked
 from tensordb.steps.base import Context, Transform
@@ -93,7 +94,7 @@ class _Layout:
         if not self.padded and (height < self.size[0] or width < self.size[1]):
             raise RecordError(
                 f"a {height}x{width} picture is smaller than a {self.size[0]}x{self.size[1]} patch",
-                place=f"column {first!r}",
+                place=Location.of(column=first),
                 cure='Use a smaller size, or edge="pad"',
             )
         return height, width

@@ -10,6 +10,7 @@ import numpy as np
 from tensordb.core.arrays import Indices, digest
 from tensordb.core.batch import ORIGIN, Batch
 from tensordb.core.errors import UsageError
+from tensordb.core.location import Location
 from tensordb.core.source import Source, View
 from tensordb.core.text import counted
 
@@ -67,7 +68,7 @@ class Mapped(View):
     def read_row(self, row: int, columns: Sequence[str]) -> dict[str, Any]:
         return self.inner[0].read_row(int(self._find(np.array([row]))[0]), columns)
 
-    def locate(self, row: int) -> str:
+    def locate(self, row: int) -> Location:
         return self.inner[0].locate(int(self._find(np.array([row]))[0]))
 
 

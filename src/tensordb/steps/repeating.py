@@ -11,6 +11,7 @@ import numpy as np
 from tensordb.core.arrays import Array, Indices, segment_of
 from tensordb.core.batch import Batch
 from tensordb.core.errors import UsageError
+from tensordb.core.location import Location
 from tensordb.core.source import Source, View, read_across
 from tensordb.steps.base import Context, Reorder
 from tensordb.steps.order import Upstream
@@ -57,7 +58,7 @@ class _Epochs(View):
     def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
         return read_across(self._starts_past(int(rows.max())), self._epoch, rows, columns)
 
-    def locate(self, row: int) -> str:
+    def locate(self, row: int) -> Location:
         number, inner = segment_of(self._starts_past(row), row)
         return self._epoch(number).locate(inner)
 

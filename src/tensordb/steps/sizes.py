@@ -72,4 +72,4 @@ def check_size(shape: Sequence[int]) -> None:
     try:
         limits.ELEMENTS.check(math.prod(shape))
     except LimitError as error:
-        raise RecordError(error.cause, cure=error.cure) from None
+        raise RecordError(error.cause, cure=error.cure, kind=error.kind) from None

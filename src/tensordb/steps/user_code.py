@@ -14,6 +14,7 @@ from tensordb.core.arrays import Array, objects
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, SchemaError, StepError, TensorDBError
 from tensordb.core.inference import flatten, infer_column, infer_schema
+from tensordb.core.location import Location
 from tensordb.core.rows import nest
 from tensordb.core.schema import Column, Schema, split_columns
 from tensordb.core.values import stack, to_cell
@@ -32,7 +33,7 @@ def explain(error: BaseException, file: str) -> tuple[str, str]:
     message = str(error)
     if isinstance(error, SyntaxError) and error.filename == file:
         lines, message = [error.lineno], error.msg
-    place = f"{file}, line {lines[-1]}" if lines else file
+    place = Location.of(file, line=lines[-1]) if lines else file
     return place, f"{type(error).__name__}: {message}".removesuffix(": ").removesuffix(".")
 
 

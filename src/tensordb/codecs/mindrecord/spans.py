@@ -157,7 +157,8 @@ def record_ends(window: Array, most: int, room: int) -> Indices:
 def damaged(cause: str) -> RecordError:
     return RecordError(
         f"the record is damaged: {cause}",
-        cure="Restore the file from a copy, or pass over such rows with --on-error skip",
+        cure="Restore the file from a copy",
+        or_skip=True,
     )
 
 

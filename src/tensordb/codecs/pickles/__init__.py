@@ -33,7 +33,8 @@ def load(data: bytes) -> Any:
         if parser.names.keys() <= ALLOWED:
             raise RecordError(
                 f"the value is not a sound pickle ({printable(str(error)[:80])})",
-                cure="Write it again, or pass over such rows with --on-error skip",
+                cure="Write it again",
+                or_skip=True,
             ) from None
     refused = (printable(name[:100]) for name in parser.names if name not in ALLOWED)
     raise RecordError(

@@ -58,7 +58,8 @@ class Decoder:
         if len(tensors) != len(self._positions):
             raise RecordError(
                 f"the record has {len(tensors)} tensors where {len(self.schema)} are expected",
-                cure="Write the record again, or pass over it with --on-error skip",
+                cure="Write the record again",
+                or_skip=True,
             )
         return tensors
 
@@ -106,7 +107,8 @@ class Decoder:
                 f"dims {list(dims)} call for {math.prod(dims):,} values, "
                 f"but the tensor has {len(elements):,}",
                 place=column.place,
-                cure="Write the record again, or pass over it with --on-error skip",
+                cure="Write the record again",
+                or_skip=True,
             )
         return elements.reshape(dims) if dims else elements[0]
 
@@ -199,7 +201,6 @@ def _unexpected(column: Column, what: str, wider: Column | None) -> RecordError:
     return RecordError(
         f"the record has {what} where {column.layout} is expected",
         place=column.place,
-        cure=f"If that is right, add --schema '{wider}'"
-        if wider
-        else "Write the record again, or pass over it with --on-error skip",
+        cure=f"If that is right, add --schema '{wider}'" if wider else "Write the record again",
+        or_skip=not wider,
     )

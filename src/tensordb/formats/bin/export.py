@@ -22,6 +22,7 @@ from tensordb.core.errors import (
     located,
     reading,
 )
+from tensordb.core.location import Location
 from tensordb.core.ragged import Ragged
 from tensordb.core.schema import Schema
 from tensordb.core.source import ReadOptions, Source, in_row_order
@@ -195,7 +196,9 @@ class Export(Source):
             if len(wrong):
                 raise RecordError(
                     "it does not match its checksum, so it has changed since the export",
-                    place=f"{entry}{'/' if placement.pattern else ', '}{places[wrong[0]]}",
+                    place=entry / places[wrong[0]]
+                    if placement.pattern
+                    else Location(places[wrong[0]]).within(entry),
                     cure=f"{_CURE}, or read it as it is with --no-checksums",
                 )
         return np.frombuffer(bytearray().join(contents), np.uint8)

@@ -54,12 +54,12 @@ def audit_entry(entry: os.DirEntry[str], expected: bool) -> Iterator[TensorDBErr
     if not expected:
         yield FormatError(
             "a stray in an input folder, which a runner would take for an input",
-            place=entry.path,
+            place=Path(entry.path),
             cure="Move it out",
         )
     elif entry.is_symlink():
         yield FormatError(
             "a symlink, which the zoo's main passes over",
-            place=entry.path,
+            place=Path(entry.path),
             cure="Replace it with the file itself",
         )

@@ -23,6 +23,7 @@ from tensordb.core.errors import (
     located,
     notify,
 )
+from tensordb.core.location import Location
 from tensordb.core.schema import Column, Schema
 from tensordb.core.source import ReadOptions, Source
 from tensordb.core.text import listed, natural_order
@@ -126,8 +127,9 @@ class PlainFiles(Source):
         for column, folder in self._folders.items():
             yield from map(folder.joinpath, self._names[column])
 
-    def locate(self, row: int) -> str:
-        return f"{self.path}, row {row} ({self._keys[row]})"
+    def locate(self, row: int) -> Location:
+        key = self._keys[row]
+        return Location.of(self.path, row=row, key=key, text=f"{self.path}, row {row} ({key})")
 
     def audit(self) -> Iterator[TensorDBError]:
         for column, folder in self._folders.items() if self._whole_folders else ():

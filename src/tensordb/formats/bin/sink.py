@@ -12,6 +12,7 @@ import numpy as np
 
 from tensordb.codecs import npy, raw
 from tensordb.core.errors import UsageError, notify
+from tensordb.core.location import Location
 from tensordb.core.sink import Content, Part, Progress, Stage, WriteOptions, Writer
 from tensordb.formats import manifest
 from tensordb.formats.bin import runners, side_file
@@ -192,7 +193,7 @@ def _agreed_shape(
     for part in parts:
         shape = part.state["shapes"].get(column.name, agreed)
         if agreed is not None and shape != agreed:
-            raise shapes_differ(column, f"row {start}", shape, agreed, "this export")
+            raise shapes_differ(column, Location.of(row=start), shape, agreed, "this export")
         agreed, start = shape, start + part.rows
     return list(agreed or unknown or (max(size, 0) for size in column.shape))
 

@@ -13,6 +13,7 @@ from typing import Any
 
 from tensordb.codecs.text_cells import NUMBERS, Quoted, kind_of, needs_quotes, read_text
 from tensordb.core.errors import FormatError, RecordError, UnsupportedError, UsageError, notify
+from tensordb.core.location import Location
 from tensordb.core.schema import Schema
 from tensordb.formats.csv.records import Syntax, split_records
 from tensordb.formats.text_files import raw_lines, suffix_of
@@ -101,24 +102,26 @@ def find_layout(path: Path, dialect: Dialect, declared: Schema) -> Layout:
     (line, _, cells), *rows = entries[titles:]
     for entry in entries[: titles + 1]:
         if isinstance(error := entry.content, RecordError):
-            raise FormatError(error.cause, place=f"{path}, line {entry.line}", cure=error.cure)
+            raise FormatError(
+                error.cause, place=Location.of(path, line=entry.line), cure=error.cure
+            )
     body = [row.content for row in rows if isinstance(row.content, list)]
     names = [read_text(cell if type(cell) is Quoted else cell.strip()) for cell in cells]
     has_header = dialect.header
     if has_header is None and titles == 1 and _may_head_one_column(entries):
         raise UnsupportedError(
             f"{entries[0].content[0]!r} may be a title, or the header of one column of text",
-            place=f"{path}, line {entries[0].line}",
+            place=Location.of(path, line=entries[0].line),
             cure="Add --from csv:header if it is a title, or --from csv:tsv to read whole lines",
         )
     if has_header is None:
         if delimiter is None and len(cells) == 1 and _are_numbers(cells[0].split()):
             raise UnsupportedError(
                 "these look like numbers that are separated by spaces",
-                place=f"{path}, line {line}",
+                place=Location.of(path, line=line),
                 cure="Read them with --from csv:space,no-header",
             )
-        has_header = _is_header(cells, names, body, declared, f"{path}, line {line}")
+        has_header = _is_header(cells, names, body, declared, Location.of(path, line=line))
         if has_header and _starts_with_header(body):
             notify(
                 f"{path}: line {rows[0].line} looks like a header too. If what is above it is a "
@@ -129,7 +132,7 @@ def find_layout(path: Path, dialect: Dialect, declared: Schema) -> Layout:
     if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
         raise FormatError(
             f"the header names the column {repeated[0]!r} twice",
-            place=f"{path}, line {line}",
+            place=Location.of(path, line=line),
             cure="Rename one, or add --from csv:no-header if this line is data",
         )
     padded = any(type(cell) is str and cell[:1] == " " for cell in cells[1:])

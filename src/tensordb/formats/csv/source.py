@@ -19,6 +19,7 @@ from tensordb.codecs.text_cells import (
 )
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, SchemaError, located, notify
+from tensordb.core.location import Location
 from tensordb.core.schema import Column, Schema
 from tensordb.core.source import ReadOptions
 from tensordb.core.text import counted
@@ -158,7 +159,7 @@ class CsvSource(TextSource):
         line, cell = min(guess.examples[kind] for kind in kinds & doubtful)
         raise SchemaError(
             f"{shown(cell)} {cause}",
-            place=f"line {line}, {column.place}",
+            place=Location.of(line=line, column=column.name),
             cure=f"Add --schema {str(column)!r} if it is a fraction; "
             "otherwise save the file without thousands separators",
         )

@@ -14,6 +14,7 @@ import numpy as np
 from tensordb.core.arrays import Indices
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, UnsupportedError, notify
+from tensordb.core.location import Location
 from tensordb.formats import text_files
 from tensordb.formats.images.folders import is_picture_name
 from tensordb.formats.images.source import PathList, PictureSource
@@ -70,7 +71,7 @@ class ListSource(PictureSource):
         if bad := self._bad_rows.intersection(rows.tolist()):
             raise RecordError(
                 f"cannot read {self._paths.key(min(bad))!r} as a path and a label",
-                place=f"{self.path}, line {self._lines[min(bad)]}",
+                place=Location.of(self.path, line=self._lines[min(bad)]),
                 cure=_LINE_CURE,
             )
         return super().read(rows, columns)
@@ -79,8 +80,10 @@ class ListSource(PictureSource):
         yield self.path
         yield from super().files()
 
-    def locate(self, row: int) -> str:
-        return f"{self.path}, line {self._lines[row]} ({self._paths.key(row)})"
+    def locate(self, row: int) -> Location:
+        key = self._paths.key(row)
+        text = f"{self.path}, line {self._lines[row]} ({key})"
+        return Location.of(self.path, row=row, key=key, text=text)
 
 
 def _says_something(line: str) -> bool:

@@ -66,7 +66,7 @@ class PictureColumn:
             try:
                 encoded.append(self._picture(value, key))
             except RecordError as error:
-                place = f"{self._column.place}, {batch.place_of(row)}"
+                place = batch.place_of(row).within(self._column.place)
                 raise SchemaError(error.cause, place=place, cure=error.cure) from None
         return encoded
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from tensordb.core.batch import Batch
 from tensordb.core.errors import OutputError, SchemaError, UsageError, notify
+from tensordb.core.location import Location
 from tensordb.core.schema import KEY, Schema
 from tensordb.core.sink import Content, Part, Progress, Sink, Stage, State, WriteOptions, Writer
 from tensordb.core.text import counted, listed
@@ -74,7 +75,7 @@ class PictureSink(Sink):
             if label is not None and abs(label) >= 1 << 31:
                 raise SchemaError(
                     f"a picture's label is an int32, which cannot hold {label}",
-                    place=f"{batch.place_of(index)}, column 'label'",
+                    place=Location.of(column="label").within(batch.place_of(index)),
                     cure="Number the classes with remap(…), or leave the column out with -c",
                 )
         row_keys: Sequence[str | None] = absent if keys is None else keys.tolist()

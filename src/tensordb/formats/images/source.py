@@ -16,6 +16,7 @@ from tensordb.codecs import pictures
 from tensordb.core.arrays import Array, Indices, objects
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, TensorDBError
+from tensordb.core.location import Location
 from tensordb.core.schema import Schema
 from tensordb.core.source import Source
 from tensordb.formats.foreign import stand_in
@@ -102,8 +103,10 @@ class PictureSource(Source):
     def files(self) -> Iterator[Path]:
         return (self._root / self._paths[row] for row in range(len(self)))
 
-    def locate(self, row: int) -> str:
-        return f"{self._root / self._paths.key(row)}, row {row}"
+    def locate(self, row: int) -> Location:
+        key = self._paths.key(row)
+        path = self._root / key
+        return Location.of(path, row=row, key=key, text=f"{path}, row {row}")
 
     def details(self) -> dict[str, Any]:
         return dict(self._facts)
@@ -131,12 +134,15 @@ class PictureSource(Source):
                     content = file.readall()
                 if (error := stand_in(content)) is None:
                     return content
-                raise RecordError(error.cause, place=self.locate(row), cure=error.cure)
+                raise RecordError(
+                    error.cause, place=self.locate(row), cure=error.cure, kind=error.kind
+                )
             reason = "it is not a file"
         except OSError as failure:
             reason = str(failure.strerror).lower()
         raise RecordError(
             f"cannot read the picture: {reason}",
             place=self.locate(row),
-            cure="Put it there, or pass over such rows with --on-error skip",
+            cure="Put it there",
+            or_skip=True,
         )

@@ -10,6 +10,7 @@ import numpy as np
 from tensordb.core.arrays import Indices, offsets_of, segment_of
 from tensordb.core.batch import Batch
 from tensordb.core.errors import SchemaError
+from tensordb.core.location import Location
 from tensordb.core.schema import VARIES, Column, Schema
 from tensordb.core.source import Source, View, read_across
 from tensordb.formats.conform import conform
@@ -33,7 +34,7 @@ class EndToEnd(View):
             batch.row_keys = None
         return batch
 
-    def locate(self, row: int) -> str:
+    def locate(self, row: int) -> Location:
         number, inner = segment_of(self._starts, row)
         return self.inner[number].locate(inner)
 

@@ -10,6 +10,7 @@ import numpy as np
 from tensordb.core.arrays import Indices, digest
 from tensordb.core.batch import Batch, unequal_lengths
 from tensordb.core.errors import RecordError, SchemaError, UsageError, notify
+from tensordb.core.location import Location
 from tensordb.core.schema import Schema
 from tensordb.core.source import Source, View
 from tensordb.core.text import counted, listed
@@ -49,11 +50,11 @@ class SideBySide(View):
         ordered = {name: values[name] for name in columns}
         return Batch.of(self.schema.select(columns), ordered, len(rows), keys)
 
-    def locate(self, row: int) -> str:
+    def locate(self, row: int) -> Location:
         if self._pairing is None:
-            return " and ".join(source.locate(row) for source in self.inner)
+            return _together([source.locate(row) for source in self.inner])
         sides = zip(self.inner, self._pairing, strict=True)
-        return " and ".join(s.locate(int(rows[row])) for s, rows in sides if rows[row] >= 0)
+        return _together([s.locate(int(rows[row])) for s, rows in sides if rows[row] >= 0])
 
     def derivation(self) -> Any:
         return [*map(digest, self._pairing or ()), *super().derivation()]
@@ -62,7 +63,8 @@ class SideBySide(View):
         return RecordError(
             f"it has no partner in {lacking.path}",
             place=self.locate(row),
-            cure="Match the names with --key-replace OLD=NEW, or use --on-error skip",
+            cure="Match the names with --key-replace OLD=NEW",
+            or_skip=True,
         )
 
 
@@ -85,6 +87,12 @@ def mention_crossed_keys(sources: Sequence[Source]) -> None:
                     f"{source.path}, by position. To pair them by name, add --join key"
                 )
                 return
+
+
+def _together(places: Sequence[Location]) -> Location:
+    """Names them all, with the fields of the first."""
+    first = places[0]
+    return Location.of(first.path, row=first.row, key=first.key, text=" and ".join(places))
 
 
 def pair_by_key(sources: Sequence[Source], replacements: Sequence[str], skipping: bool) -> Source:

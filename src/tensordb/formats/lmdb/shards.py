@@ -12,6 +12,7 @@ import numpy as np
 from tensordb.core.arrays import Indices, offsets_of, segment_of
 from tensordb.core.batch import Batch
 from tensordb.core.errors import FormatError, TensorDBError
+from tensordb.core.location import Location
 from tensordb.core.source import ReadOptions, Source, read_across
 from tensordb.core.text import counted, listed
 from tensordb.formats import manifest
@@ -63,7 +64,7 @@ class ShardSet(Source):
         shard, inner = self._find(row)
         return shard.read_row(inner, columns)
 
-    def locate(self, row: int) -> str:
+    def locate(self, row: int) -> Location:
         shard, inner = self._find(row)
         return shard.locate(inner)
 

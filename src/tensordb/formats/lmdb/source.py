@@ -12,6 +12,7 @@ import numpy as np
 from tensordb.core.arrays import Indices, objects
 from tensordb.core.batch import Batch
 from tensordb.core.errors import LimitError, RecordError, TensorDBError
+from tensordb.core.location import Location
 from tensordb.core.schema import KEY, Schema
 from tensordb.core.source import Source
 from tensordb.formats.lmdb.database import Item, key_text
@@ -63,8 +64,8 @@ class LmdbSource(Source):
     def files(self) -> Iterator[Path]:
         yield self.database.file.path
 
-    def locate(self, row: int) -> str:
-        return f"{self.path}, row {row} (key {key_text(self.order.key(row))!r})"
+    def locate(self, row: int) -> Location:
+        return Location.of(self.path, row=row, key=key_text(self.order.key(row)))
 
     def details(self) -> dict[str, Any]:
         return {"dialect": self.dialect}

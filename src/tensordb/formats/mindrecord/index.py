@@ -13,6 +13,7 @@ import numpy as np
 from tensordb.codecs.mindrecord import scalars
 from tensordb.core.arrays import Array, runs_of
 from tensordb.core.errors import OutputError, located
+from tensordb.core.location import Location
 from tensordb.core.schema import Column
 from tensordb.formats.files import opened
 from tensordb.formats.mindrecord.fields import Fields
@@ -68,7 +69,8 @@ def entries_of(
     raws, blobs = Records(path, group.raw, group.rows), Records(path, group.blob, group.rows)
     for rows in runs_of(group.rows, _ROWS_AT_ONCE):
         numbers, values = rows + group.first_row, {}
-        with opened(path) as file, located(f"{path}, rows {numbers[0]} to {numbers[-1]}"):
+        place = Location.of(path, text=f"{path}, rows {numbers[0]} to {numbers[-1]}")
+        with opened(path) as file, located(place):
             if indexed:
                 values = scalars.decode(raws.read(file, rows), fields.scalars, indexed)
             raw, blob = raws.locate(file, rows), blobs.locate(file, rows)

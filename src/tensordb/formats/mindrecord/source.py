@@ -13,6 +13,7 @@ from tensordb.codecs.mindrecord.spans import Spans
 from tensordb.core.arrays import Indices, offsets_of, segment_of, segments
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, TensorDBError
+from tensordb.core.location import Location
 from tensordb.core.schema import Schema
 from tensordb.core.source import Source, in_row_order
 from tensordb.formats.files import opened
@@ -72,10 +73,11 @@ class MindRecordSource(Source):
     def siblings(self) -> list[Path]:
         return siblings_of(self.shards[0].path)
 
-    def locate(self, row: int) -> str:
+    def locate(self, row: int) -> Location:
         path, group, inside = self._find(row)
         in_shard = group.first_row + inside
-        return f"{path}, row {row}" + (f" (row {in_shard} of this shard)" * (in_shard != row))
+        text = None if in_shard == row else f"{path}, row {row} (row {in_shard} of this shard)"
+        return Location.of(path, row=row, text=text)
 
     def details(self) -> dict[str, Any]:
         return {**self.header.details(), "shards": len(self.shards)}

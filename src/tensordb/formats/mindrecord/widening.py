@@ -83,6 +83,6 @@ def _check_signed_range(batch: Batch, column: Column, values: Values) -> None:
             row = at // (len(flat) // len(values))
         raise SchemaError(
             f"{flat[at]} is beyond int64, the widest integer of MindRecord",
-            place=f"{batch.place_of(row)}, {column.place}",
+            place=column.place.within(batch.place_of(row)),
             cure=f"If it may be rounded, add -s '{column.in_steps} |= cast(\"float64\")'",
         )

@@ -9,6 +9,7 @@ from tensordb.codecs import npy
 from tensordb.core.arrays import Array, Indices, objects
 from tensordb.core.batch import Batch
 from tensordb.core.errors import FormatError, RecordError, TensorDBError, UnsupportedError, located
+from tensordb.core.location import Location
 from tensordb.core.schema import KEY, Column, Schema, merged_shape
 from tensordb.core.source import Source
 from tensordb.core.text import natural_order
@@ -62,8 +63,9 @@ class SampleFolder(Source):
     def files(self) -> Iterator[Path]:
         return (self.path / name for name in self._names)
 
-    def locate(self, row: int) -> str:
-        return str(self.path / self._names[row])
+    def locate(self, row: int) -> Location:
+        path = self.path / self._names[row]
+        return Location.of(path, row=row, text=str(path))
 
     def _load(self, name: str) -> Array:
         path = self.path / name
@@ -75,12 +77,13 @@ class SampleFolder(Source):
                 raise truncated(path, header.size + len(data), header.file_size)
             found = _column_of(header)
         except FormatError as error:
-            raise RecordError(error.cause, place=path, cure=error.cure) from None
+            raise RecordError(error.cause, place=path, cure=error.cure, kind=error.kind) from None
         if found.dtype != self._data.dtype or not self._data.admits(found.shape):
             raise RecordError(
                 f"it holds {found.layout}, but the other files hold {self._data.layout}",
                 place=path,
-                cure="Move it out of the folder, or pass over it with --on-error skip",
+                cure="Move it out of the folder",
+                or_skip=True,
             )
         stored = header.view(data, header.shape)[None]
         with located(path):

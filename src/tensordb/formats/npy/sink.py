@@ -100,7 +100,7 @@ class _WaitingRows(Writer):
             if item.endswith(nul):
                 raise SchemaError(
                     f"{_TARGET} of {column.dtype} would drop the zero byte that ends this value",
-                    place=f"{batch.place_of(index * len(batch) // len(items))}, {column.place}",
+                    place=column.place.within(batch.place_of(index * len(batch) // len(items))),
                     cure="Leave the column out with -c, or write LMDB or Parquet",
                 )
         self._widths[column.name] = max([self._widths.get(column.name, 0), *map(len, items)])

@@ -79,7 +79,7 @@ class ParquetSource(StreamSource):
         for name in self._refused.keys() & set(columns):
             error = self._refused[name]
             cure = "Leave it out with --columns, or flatten it with pyarrow"
-            raise SchemaError(error.cause, place=f"{self.path}, {error.place}", cure=cure)
+            raise SchemaError(error.cause, place=error.place, cure=cure).at(self.path)
         schema = self.schema.select(columns)
         first = int(np.searchsorted(self._starts, start, side="right")) - 1
         with self._opened() as file:

@@ -126,7 +126,7 @@ def _to_arrow(column: Column, batch: Batch) -> Any:
                 _to_arrow(column, batch.take(slice(row, row + 1)))
         raise SchemaError(
             f"the text {error.object!r:.40} is not valid Unicode",
-            place=f"{batch.place_of(0)}, {column.place}",
+            place=column.place.within(batch.place_of(0)),
             cure="Keep such values in a bytes column",
         ) from None
 

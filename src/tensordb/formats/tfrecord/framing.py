@@ -15,7 +15,7 @@ _CHECKSUM_BYTES = 4
 _SEARCH_BYTES = 1 << 16
 # A length from 1 byte to 4 GiB: rare enough in data to be worth a look at its checksum.
 _LIKELY_HEADER = re.compile(rb"(?=(?!\0{4}).{4}\0{4}.{4})", re.DOTALL)
-_CURE = "Copy or download it again, or pass over the damage with --on-error skip"
+_CURE = "Copy or download it again"
 
 
 def masked_crc(data: bytes) -> int:
@@ -41,6 +41,7 @@ def records(reader: ForwardReader, checksums: bool) -> Iterator[bytes | RecordEr
                 f"a record's length fails its checksum, so bytes {start:,} to "
                 f"{reader.position:,} cannot be read",
                 cure=_CURE,
+                or_skip=True,
             )
             continue
         if length > longest:
@@ -50,13 +51,15 @@ def records(reader: ForwardReader, checksums: bool) -> Iterator[bytes | RecordEr
         if len(stored) < _CHECKSUM_BYTES:
             break
         if checksums and masked_crc(record) != int.from_bytes(stored, "little"):
-            yield RecordError("the record fails its checksum", cure=_CURE)
+            yield RecordError("the record fails its checksum", cure=_CURE, or_skip=True)
         else:
             yield record
     if reader.damage is not None:
-        yield RecordError(reader.damage.cause, cure=_CURE)
+        yield RecordError(reader.damage.cause, cure=_CURE, or_skip=True)
     elif header:
-        yield RecordError("the file is truncated: it ends inside this record", cure=_CURE)
+        yield RecordError(
+            "the file is truncated: it ends inside this record", cure=_CURE, or_skip=True
+        )
 
 
 def _skip_to_frame(reader: ForwardReader) -> None:

@@ -13,6 +13,7 @@ from tensordb.codecs import npy, raw
 from tensordb.core.arrays import Array, Buffer, Indices, raw_bytes
 from tensordb.core.batch import Batch
 from tensordb.core.errors import FormatError, RecordError, SchemaError, located
+from tensordb.core.location import Location
 from tensordb.core.ragged import Ragged
 from tensordb.core.schema import VARIES, Column, Schema
 from tensordb.core.source import Source, View
@@ -80,8 +81,8 @@ class Paired(View):
         yield from super().files()
         yield from self.results.paths()
 
-    def locate(self, row: int) -> str:
-        return f"{self.result_path(row)}, row {row}"
+    def locate(self, row: int) -> Location:
+        return Location.of(self.result_path(row), row=row)
 
     def result_path(self, row: int) -> Path:
         return self.results.path(row // self._inputs.batch_size)
@@ -169,7 +170,7 @@ class Paired(View):
             if len(content) < header.file_size:
                 raise truncated(path, len(content), header.file_size)
         except FormatError as error:
-            raise RecordError(error.cause, place=path, cure=error.cure) from None
+            raise RecordError(error.cause, place=path, cure=error.cure, kind=error.kind) from None
         if header.dtype.name != self._result.dtype:
             raise RecordError(
                 f"it holds {header.dtype}, and the results are {self._result.dtype}",

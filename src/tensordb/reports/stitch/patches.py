@@ -10,6 +10,7 @@ from pathlib import Path
 from tensordb.core.arrays import Indices
 from tensordb.core.batch import Batch
 from tensordb.core.errors import SchemaError, UsageError
+from tensordb.core.location import Location
 from tensordb.core.schema import Schema
 from tensordb.core.source import Source, View
 from tensordb.core.text import counted, listed
@@ -116,5 +117,5 @@ class _Placed(View):
             values.update(patches.read(rows, own).columns)
         return batch.recast(self.schema.select(columns), {name: values[name] for name in columns})
 
-    def locate(self, row: int) -> str:
+    def locate(self, row: int) -> Location:
         return self.inner[1].locate(row)

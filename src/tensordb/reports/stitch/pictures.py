@@ -14,6 +14,7 @@ from tensordb.core import limits
 from tensordb.core.arrays import Array, Indices, objects, spread
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, SchemaError, located, notify
+from tensordb.core.location import Location
 from tensordb.core.schema import VARIES, Column, Schema
 from tensordb.core.source import Source, View
 from tensordb.core.values import stack
@@ -85,8 +86,8 @@ class Stitched(View):
         }
         return Batch.of(schema, values, len(rows), objects(f"{self.names[n]}.png" for n in numbers))
 
-    def locate(self, row: int) -> str:
-        return f"{self.path}, picture {self.names[row]}"
+    def locate(self, row: int) -> Location:
+        return Location(f"picture {self.names[row]}").within(self.path)
 
     def uncovered(self) -> tuple[int, int]:
         """How many pictures have pixels that no patch covers, and how many such pixels in all."""
@@ -183,7 +184,7 @@ class Stitched(View):
                 if shape != self._stored_shape:
                     raise RecordError(
                         f"this patch has shape {list(shape)}, the first {list(self._stored_shape)}",
-                        place=f"{self.path}, {batch.place_of(at)}",
+                        place=batch.place_of(at).within(self.path),
                         cure="Stitch patches of one size at a time",
                     )
         return np.asarray(values)

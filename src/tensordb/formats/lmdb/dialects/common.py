@@ -16,6 +16,7 @@ from tensordb.core.errors import (
     UnsupportedError,
     notify,
 )
+from tensordb.core.location import Location
 from tensordb.core.schema import Schema
 from tensordb.core.text import counted
 from tensordb.formats.lmdb.database import Database, key_text
@@ -77,7 +78,7 @@ def sample_rows(
             if key not in passed:
                 rows.append(load(value))
         except (RecordError, LimitError) as error:
-            failure = failure or error.at(f"key {key_text(key)!r}").at(database.path)
+            failure = failure or error.at(Location.of(key=key_text(key))).at(database.path)
     if failure and not rows:
         raise UnsupportedError(failure.cause, place=failure.place, cure=failure.cure)
     return rows, count >= len(database)

@@ -78,7 +78,7 @@ class DatumSource(common.ForeignSource):
             if kind != self._kind:
                 raise RecordError(
                     f"it holds {kind}, but the other rows hold {self._kind}",
-                    cure="Pass over such rows with --on-error skip",
+                    or_skip=True,
                 )
             if not column.admits(shape):
                 cure = f"image={kind}[-1,-1,-1]"
