@@ -30,6 +30,7 @@ class SourceOptions(TypedDict, total=False):
     join: str
     key_replace: Texts | Mapping[str, str]
     files: Texts
+    classes: PathText | None
     only_shards: bool
     engine: str
     checksums: bool
@@ -58,7 +59,10 @@ def paths(value: PathText | Iterable[PathText]) -> list[Path]:
 def sources_of(source: SourceArgument, options: Mapping[str, Any]) -> Sources:
     refuse_unknown(options, SourceOptions.__annotations__)
     listed = {name: texts(options.get(name)) for name in ("schema", "key_replace", "files")}
-    return Sources(texts(source), **{**options, **listed})
+    given = {**options, **listed}
+    if (classes := given.pop("classes", None)) is not None:
+        given["classes"] = _text(classes)
+    return Sources(texts(source), **given)
 
 
 def selection_of(

@@ -129,6 +129,12 @@ reading_all_columns = together(
     click.option(
         "--files", multiple=True, metavar="COLUMN", help="Load the files that a column names."
     ),
+    click.option(
+        "--classes",
+        metavar="SOURCE",
+        type=click.Path(readable=False),
+        help="Number classes as in this file of names (one a line), or in this dataset.",
+    ),
     click.option("--only-shards", is_flag=True, help="Read just the named MindRecord shards."),
     click.option(
         "--engine",
