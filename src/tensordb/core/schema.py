@@ -7,7 +7,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -59,6 +59,9 @@ class Column:
 
     `shape` has -1 for an axis that may vary. An `optional` column may hold None. The dtype
     ``records`` is a list of records in each row, and `fields` is their schema.
+
+    `classes` names the numbers in a column of labels: label ``i`` is ``classes[i]``. The names are
+    no part of the column's equality or of its text form.
     """
 
     name: str
@@ -66,6 +69,7 @@ class Column:
     shape: tuple[int, ...] = ()
     optional: bool = False
     fields: Schema | None = None
+    classes: tuple[str, ...] | None = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "shape", tuple(int(size) for size in self.shape))
@@ -77,6 +81,10 @@ class Column:
                 place=self.place,
                 cure=f"Use one of {', '.join(DTYPES)}",
             )
+        if self.classes is not None:
+            # Only numbers can be labels, so a column that stops being numeric loses its names.
+            names = tuple(self.classes) if self.dtype in NUMERIC_DTYPES else ()
+            object.__setattr__(self, "classes", names or None)
         if self.shape:
             if min(self.shape) < VARIES or self.fields is not None:
                 raise SchemaError(
@@ -160,13 +168,18 @@ class Column:
             entry["optional"] = True
         if self.fields is not None:
             entry["fields"] = self.fields.to_json()
+        if self.classes:
+            entry["classes"] = list(self.classes)
         return entry
 
     @classmethod
     def from_json(cls, entry: dict[str, Any]) -> Column:
         fields = Schema.from_json(entry["fields"]) if "fields" in entry else None
         optional = bool(entry.get("optional"))
-        return cls(entry["name"], entry["dtype"], entry["shape"], optional, fields)
+        classes = entry.get("classes", [])
+        if not isinstance(classes, list) or not all(isinstance(name, str) for name in classes):
+            raise TypeError("a column's classes must be a list of names")
+        return cls(entry["name"], entry["dtype"], entry["shape"], optional, fields, tuple(classes))
 
 
 KEY = Column("key", "string")

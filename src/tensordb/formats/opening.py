@@ -69,6 +69,7 @@ class Sources:
     only_shards: bool = False
     engine: str = "native"
     checksums: bool = True
+    classes: str | None = None
 
     def moved(self, move: Callable[[str], str], folder: str = "") -> Sources:
         """The same sources with `move` applied to each path, which is now relative to `folder`."""
@@ -76,7 +77,8 @@ class Sources:
             return self  # Practice data is named by its kind, and has no path.
         arguments = (Argument.parse(text, folder) for text in self.patterns)
         patterns = tuple(str(arg._replace(pattern=move(arg.pattern))) for arg in arguments)
-        return dataclasses.replace(self, patterns=patterns)
+        classes = None if self.classes is None else move(self.classes)
+        return dataclasses.replace(self, patterns=patterns, classes=classes)
 
     def absolute(self) -> Sources:
         """The same sources from any current folder."""
