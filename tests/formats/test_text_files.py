@@ -1,9 +1,21 @@
+import errno
 import gzip
+import os
+import tempfile
+from contextlib import closing
 
 import pytest
 
-from tensordb.core.errors import FormatError, LimitError
+import tensordb
+from tensordb.core.batch import Batch
+from tensordb.core.errors import FormatError, LimitError, OutputError, reading
+from tensordb.core.sink import Content, Stage, WriteOptions
+from tensordb.formats import csv, jsonl
+from tensordb.formats.spool import Spool
 from tensordb.formats.text_files import read_lines
+from tests.support import assert_same
+
+ROWS = Batch({"n": list(range(50)), "text": ["é, a", "b"] * 25})
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32"])
@@ -33,3 +45,58 @@ def test_an_endless_line_is_refused(tmp_path, monkeypatch):
     (tmp_path / "t").write_text("a" * 1000)
     with pytest.raises(LimitError):
         list(read_lines(tmp_path / "t"))
+
+
+@pytest.mark.parametrize(("name", "format"), [("a.csv", "csv"), ("a.tsv", "csv"), ("a", "jsonl")])
+def test_a_gz_name_gets_the_same_text_gzipped(tmp_path, name, format):
+    for output in (name, f"{name}.gz", f"other-{name}.GZ"):
+        tensordb.write(ROWS, tmp_path / output, format, read_back=True)
+    zipped = (tmp_path / f"{name}.gz").read_bytes()
+    assert gzip.decompress(zipped) == (tmp_path / name).read_bytes()
+    assert zipped == (tmp_path / f"other-{name}.GZ").read_bytes()
+    assert zipped[3:8] == bytes(5), "the header holds a name or a time"
+    assert_same(tensordb.open(tmp_path / f"{name}.gz").load(), ROWS)
+
+
+@pytest.mark.parametrize("format", [csv, jsonl])
+def test_an_interrupted_gzip_output_has_the_same_bytes(tmp_path, format):
+    stage = Stage(tmp_path, tmp_path)
+    sink = format.SINK(tmp_path / "a.gz", Content(ROWS.schema, len(ROWS)), WriteOptions())
+
+    def write(batch, saved):
+        with closing(sink.open_part(stage, sink.plan()[0], saved)) as writer:
+            writer.write(sink.encode(batch))
+            return writer.checkpoint()
+
+    sink.commit(stage, [write(ROWS, None)])
+    uninterrupted = sink.path.read_bytes()
+    saved = write(ROWS[:7], None)
+    write(ROWS[7:20], saved)  # Killed before this checkpoint was saved,
+    done = write(ROWS[7:], saved)
+    sink.path.write_bytes(uninterrupted[:30])  # and again while compressing.
+    sink.commit(stage, [done])
+    assert sink.path.read_bytes() == uninterrupted
+    write(ROWS[:7], None)
+    with pytest.raises(OutputError, match="cut short"):
+        sink.commit(stage, [done])
+
+
+def test_a_full_temporary_folder_is_named(tmp_path, monkeypatch):
+    def no_space(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setattr(os, "pwrite", no_space)
+    with pytest.raises(OutputError, match=r"No space left.*TMPDIR") as caught, reading("a.csv"):
+        Spool().append(1)
+    assert (caught.value.path, caught.value.kind) == (str(tmp_path), "environment")
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".jsonl", ".parquet"])
+def test_a_path_that_is_not_utf8(tmp_path, suffix):
+    if suffix == ".parquet":
+        pytest.importorskip("pyarrow")
+    path = tmp_path / os.fsdecode(b"caf\xe9") / (os.fsdecode(b"\xff") + suffix)
+    path.parent.mkdir()
+    tensordb.write(ROWS, path, read_back=True)
+    assert_same(tensordb.open(path).load(), ROWS)

@@ -9,14 +9,23 @@ from array import array
 from pathlib import Path
 from typing import Any
 
+from tensordb.core.errors import OutputError
+from tensordb.formats.files import write_all
+
 
 class Spool:
     """Objects in a nameless temporary file, which no other program can reach or leave behind."""
 
     def __init__(self, folder: Path | None = None) -> None:
+        """The file is made in `folder`, or else in the system's temporary folder."""
         import tempfile
 
-        self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+        self._folder, self._is_default = folder, folder is None
+        try:
+            self._folder = folder or Path(tempfile.gettempdir())
+            self._file = tempfile.TemporaryFile(buffering=0, dir=self._folder)  # noqa: SIM115
+        except OSError as error:
+            raise self._unwritable(error) from error
         weakref.finalize(self, self._file.close)
         self._offsets = array("q", [0])
 
@@ -24,10 +33,21 @@ class Spool:
         return len(self._offsets) - 1
 
     def append(self, item: object) -> None:
-        size = self._file.write(pickle.dumps(item, pickle.HIGHEST_PROTOCOL))
-        self._file.flush()
-        self._offsets.append(self._offsets[-1] + size)
+        data = pickle.dumps(item, pickle.HIGHEST_PROTOCOL)
+        try:
+            write_all(self._file.fileno(), data, self._offsets[-1])
+        except OSError as error:
+            raise self._unwritable(error) from error
+        self._offsets.append(self._offsets[-1] + len(data))
 
     def __getitem__(self, index: int) -> Any:
         start, stop = self._offsets[index], self._offsets[index + 1]
         return pickle.loads(os.pread(self._file.fileno(), stop - start, start))
+
+    def _unwritable(self, error: OSError) -> OutputError:
+        elsewhere = "set TMPDIR to another folder" if self._is_default else "write to another disk"
+        return OutputError(
+            f"cannot write a temporary copy of the rows: {error.strerror or error}",
+            place=self._folder,
+            cure=f"Make room there, or {elsewhere}",
+        )

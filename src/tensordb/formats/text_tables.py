@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
@@ -75,7 +76,11 @@ class TextSource(StreamSource):
 
 
 class TextSink(Sink):
-    """One UTF-8 file: a header, if any, and then a record a row."""
+    """One UTF-8 file: a header, if any, and then a record a row.
+
+    A name that ends in ``.gz`` is staged as plain text and compressed on commit, so that its bytes
+    do not depend on where the job was interrupted.
+    """
 
     header = ""
 
@@ -100,10 +105,33 @@ class TextSink(Sink):
         return len(batch), data
 
     def open_part(self, stage: Stage, part: Part, saved: Progress | None) -> Writer:
-        path = stage.out / self.path.name
+        path = self._text_file(stage)
         if saved is None:
             saved = Progress(0, {"bytes": path.write_bytes(self.header.encode())})
         return _Appender(path, saved)
+
+    def commit(self, stage: Stage, parts: Sequence[Progress]) -> list[str]:
+        text, output = self._text_file(stage), stage.out / self.path.name
+        require_kept(text, parts[0].state["bytes"])
+        if text != output:
+            _compress(text, output)
+        return [output.name]
+
+    def _text_file(self, stage: Stage) -> Path:
+        is_gzip = self.path.name.lower().endswith(".gz")
+        return stage.scratch / "uncompressed" if is_gzip else stage.out / self.path.name
+
+
+def _compress(text: Path, output: Path) -> None:
+    """Write a gzip file whose header has no name and no time, so equal text gives equal bytes."""
+    import gzip
+
+    with (
+        text.open("rb") as source,
+        output.open("wb") as file,
+        gzip.GzipFile("", "wb", compresslevel=6, fileobj=file, mtime=0) as compressed,
+    ):
+        shutil.copyfileobj(source, compressed)
 
 
 class _Appender(Writer):
