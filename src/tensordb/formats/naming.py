@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
@@ -10,6 +11,7 @@ from string import Formatter
 from tensordb.core.errors import SchemaError, UsageError
 
 LONGEST_NAME = 255
+_DIGITS = re.compile(r" *[0-9]{1,20}")
 _PLAIN = r"((?:[^{}]|\{column\})*)"
 _ONE_INDEX = re.compile(_PLAIN + r"\{index(?::(0?[1-9][0-9]*)?d?)?\}" + _PLAIN)
 
@@ -65,18 +67,16 @@ def _format_index(text: str, fixed: dict[str, str], index: int) -> str:
 
 
 class FileNames(Pattern):
-    """The names of one column's files: `{index}`, `{column}`, and `{stem}` of the row's key."""
+    """The names of one column's files: `{index}`, `{column}`, and `{stem}` of the row's key.
+
+    A pattern with neither an index nor a stem `is_fixed`, and serves for a single file.
+    """
 
     def __init__(self, text: str, column: str) -> None:
         super().__init__(text, "--name", ("index", "column", "stem"))
         self.column = column
         self.by_stem = "stem" in self.fields
-        if not self.fields & {"index", "stem"}:
-            raise UsageError(
-                f"the pattern {text!r} gives every file the same name",
-                place="--name",
-                cure="Put {index} or {stem} in it",
-            )
+        self.is_fixed = not self.fields & {"index", "stem"}
         if not is_plain_name(self._format(0, "stem")):
             raise UsageError(
                 f"the pattern {text!r} does not give plain file names",
@@ -92,8 +92,27 @@ class FileNames(Pattern):
                 cure="Use {index}, or a source with keys, such as a folder of pictures",
             )
 
+    def check_count(self, files: int) -> None:
+        if self.is_fixed and files > 1:
+            raise UsageError(
+                f"the pattern {self.text!r} gives every file the same name",
+                place="--name",
+                cure="Put {index} or {stem} in it",
+            )
+
+    def is_numbered_like(self, name: str) -> bool:
+        """Whether some index gives `name`. Never true of a pattern that has a stem."""
+        if self.by_stem or self.is_fixed:
+            return False
+        prefix = os.path.commonprefix([self._format(index, "") for index in (1, 2 * 10**19)])
+        digits = _DIGITS.match(name, len(prefix))
+        return digits is not None and self._format(int(digits[0]), "") == name
+
     def names(self, indices: Iterable[int], keys: Sequence[str] | None = None) -> list[str]:
         """A name for each index; `keys` are needed, one a file, where the pattern has a stem."""
+        if self.is_fixed:
+            indices = list(indices)
+            self.check_count(len(set(indices)))
         if not self.by_stem:
             return list(map(index_formatter(self.text, column=self.column), indices))
         assert keys is not None

@@ -59,6 +59,7 @@ class Layout:
 
     def file_names(self, placement: Placement, files: Sequence[int], keys: Any) -> list[str]:
         """`keys` has the key of each file's first row, where the pattern needs it."""
+        placement.names.check_count(files[-1] + 1 if len(files) else 0)
         return placement.names.names(map(self.first_index.__add__, files), keys)
 
     def to_json(self) -> dict[str, Any]:

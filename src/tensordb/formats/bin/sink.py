@@ -54,6 +54,8 @@ class BinSink(ExportFolder):
             check_expected(expected, column, shape, self.layout.batch_size)
         if content.rows is not None:
             check_last_batch(self.layout, self._expected, options.last_batch, content.rows)
+            for placement in self.layout.folders():
+                placement.names.check_count(content.rows // self.layout.batch_size)
 
     def footprint(self) -> tuple[int, int]:
         size = self.layout.batch_size
