@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from tensordb.cli import console, options
 from tensordb.cli.command import tensordb_command
-from tensordb.core.text import listed, size_text
+from tensordb.core.text import counted, listed, size_text
 
 if TYPE_CHECKING:
     from tensordb.reports.overview import Overview
@@ -29,12 +29,14 @@ def command(as_json: bool, **flags: Any) -> None:
 
 
 def _facts(found: Overview) -> str:
+    # Classes are shown beside their column, since steps may drop them.
+    details = {key: value for key, value in found.details.items() if key != "classes"}
     facts = [
         ("format", found.format),
         ("rows", "endless" if found.rows is None else f"{found.rows:,}"),
         ("size", size_text(found.bytes)),
         ("files", f"{found.files:,}"),
-        *((key.replace("_", " "), _plain(value)) for key, value in found.details.items()),
+        *((key.replace("_", " "), _plain(value)) for key, value in details.items()),
     ]
     return console.table(facts, "  ")
 
@@ -47,6 +49,10 @@ def _plain(value: Any) -> str:
     return f"{value:,}" if isinstance(value, int) else str(value)
 
 
+def _classes(names: tuple[str, ...]) -> str:
+    return f"{counted(len(names), 'class', 'classes')}: {listed(names, 10)}"
+
+
 def _columns(found: Overview) -> str:
     lines = [("column", "dtype", "shape", "")]
     for column in found.schema:
@@ -55,6 +61,7 @@ def _columns(found: Overview) -> str:
             f"row 0 is {first}" if first else "",
             "optional" if column.optional else "",
             "" if column.fields is None else f"of {column.fields}",
+            "" if column.classes is None else _classes(column.classes),
         ]
         shape = str(list(column.shape)) if column.shape else "scalar"
         lines.append((column.name, column.dtype, shape, ", ".join(filter(None, remarks))))

@@ -12,6 +12,7 @@ from tensordb.cli.command import tensordb_command
 from tensordb.core.text import counted, listed, printable
 
 if TYPE_CHECKING:
+    from tensordb.core.schema import Column
     from tensordb.reports.stats import ColumnStats, Stats
     from tensordb.reports.stats.moments import Spread
 
@@ -61,8 +62,11 @@ def _sections(found: Stats) -> Iterator[str]:
         heading = ("length", "in", "min", "max", "mean", "")
         yield console.table([heading, *measured], "  ", right=(2, 3, 4))
     for column in columns:
-        if column.classes and len(column.classes) < column.count:
-            yield _histogram(column.column.name, column.classes)
+        if column.classes and (column.column.classes or len(column.classes) < column.count):
+            yield _histogram(column.column, column.classes)
+        elif names := column.column.classes:
+            total = counted(len(names), "class", "classes")
+            yield printable(f"  {column.column.name}: {total}: {listed(names)}")
         if column.channels:
             yield _channels(column, column.channels)
 
@@ -93,28 +97,36 @@ def _lengths(found: ColumnStats) -> Iterator[tuple[str, ...]]:
         yield column.name, unit, *_figures(found.lengths)[:3], remark
 
 
-def _histogram(name: str, classes: dict[Any, int]) -> str:
+def _histogram(column: Column, classes: dict[Any, int]) -> str:
     from tensordb.reports.stats import class_name
 
     total, most = sum(classes.values()), max(classes.values())
     block = "█" if (sys.stdout.encoding or "").lower().startswith("utf") else "#"
 
     def line(value: Any) -> tuple[str, ...]:
-        count, label = classes[value], class_name(value) or '""'
-        if len(label) > _LONGEST_NAME:
-            label = label[: _LONGEST_NAME - 3] + "..."
-        return label, f"{count:,}", f"{count / total:.1%}", block * -(-_BAR * count // most)
+        count, label = classes[value], _shortened(class_name(value) or '""')
+        figures = f"{count:,}", f"{count / total:.1%}", block * -(-_BAR * count // most)
+        if column.classes is None:
+            return label, *figures
+        return label, _shortened(column.class_name(value) or "(no name)"), *figures
 
-    title = f"  {printable(name)}: {counted(len(classes), 'class', 'classes')}"
+    title = f"  {printable(column.name)}: {counted(len(classes), 'class', 'classes')}"
     if len(classes) <= _MOST_LINES:
         lines = list(map(line, classes))
     else:
         ranked = sorted(classes, key=lambda value: -classes[value])
-        gap = ("...", "", "", "")
+        gap = ("...", *[""] * (len(line(ranked[0])) - 1))
         lines = [*map(line, ranked[:_COMMONEST]), gap, *map(line, ranked[-_RAREST:])]
         title += ", the commonest and the rarest"
-    right = (1, 2) if isinstance(next(iter(classes)), str) else (0, 1, 2)
-    return f"{title}\n{console.table(lines, '    ', right)}"
+    right = (0, 2, 3) if column.classes else (0, 1, 2) if column.numeric else (1, 2)
+    text = f"{title}\n{console.table(lines, '    ', right)}"
+    if absent := [name for n, name in enumerate(column.classes or ()) if n not in classes]:
+        text += f"\n    no rows: {printable(listed(map(_shortened, absent)))}"
+    return text
+
+
+def _shortened(name: str) -> str:
+    return name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 3] + "..."
 
 
 def _channels(found: ColumnStats, channels: list[Spread]) -> str:

@@ -144,6 +144,13 @@ class Column:
         return math.prod(self.shape) * self.numpy.itemsize
 
     @property
+    def largest_label(self) -> int:
+        """The whole number up to which a numeric column holds every one exactly."""
+        if self.numpy.kind == "f":
+            return 1 << (np.finfo(self.numpy).nmant + 1)
+        return 1 if self.dtype == "bool" else int(np.iinfo(self.numpy).max)
+
+    @property
     def layout(self) -> str:
         """The text after the equals sign: ``float32[3,224,224]``."""
         shape = f"[{','.join(map(str, self.shape))}]" if self.shape else ""
@@ -155,6 +162,12 @@ class Column:
 
     def replace(self, **changes: Any) -> Column:
         return dataclasses.replace(self, **changes)
+
+    def class_name(self, label: float) -> str | None:
+        """The name of a label, or None if it has none, as -1 never does."""
+        if self.classes and 0 <= label < len(self.classes) and label == int(label):
+            return self.classes[int(label)]
+        return None
 
     def admits(self, shape: Sequence[int]) -> bool:
         """Whether a value of this shape belongs in the column."""

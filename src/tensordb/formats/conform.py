@@ -11,18 +11,30 @@ import numpy as np
 from tensordb.codecs import raw
 from tensordb.core.arrays import Indices
 from tensordb.core.batch import Batch
-from tensordb.core.errors import ColumnError, RecordError, located
+from tensordb.core.errors import ColumnError, RecordError, located, notify
 from tensordb.core.ragged import Ragged
 from tensordb.core.schema import VARIES, Column, Schema
 from tensordb.core.source import Source, View
 from tensordb.core.values import Values, from_stacked, stack, to_cell
+from tensordb.formats.labels import named
 
 
 def conform(source: Source, declared: Schema) -> Source:
-    """`source` with the declared layouts; a declared column that it lacks is passed over."""
-    changed = [
-        column for column in declared if source.schema.get(column.name) not in (None, column)
-    ]
+    """`source` with the declared layouts; a declared column that it lacks is skipped.
+
+    A column keeps its own class names, and takes the declared ones only if it has none.
+    """
+    changed = []
+    for column in declared:
+        own = source.schema.get(column.name)
+        if own is None:
+            continue
+        if column.classes and own.classes not in (None, column.classes):
+            notify(f"{own.place} keeps its own class names, which differ from those of the schema")
+        if own != column:
+            changed.append(column.replace(classes=own.classes or column.classes))
+        elif column.classes and not own.classes:
+            source = named(source, column)
     return _Conformed(source, changed) if changed else source
 
 

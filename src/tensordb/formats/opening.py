@@ -5,11 +5,12 @@ from __future__ import annotations
 import dataclasses
 import glob
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate, pairwise
 from pathlib import Path
+from types import MappingProxyType
 from typing import NamedTuple
 
 from tensordb.core.errors import SchemaError, UsageError, located, notify, reading
@@ -17,6 +18,7 @@ from tensordb.core.location import Location
 from tensordb.core.schema import Schema
 from tensordb.core.source import ReadOptions, Source
 from tensordb.core.text import natural_order
+from tensordb.formats.class_list import LABEL, ClassList
 from tensordb.formats.conform import conform
 from tensordb.formats.discovery import Finder
 from tensordb.formats.joins.adapting import adapted
@@ -30,6 +32,15 @@ class Opened(NamedTuple):
     source: Source
     starts: tuple[int, ...] = (0,)
     """The first row of each SOURCE, where they are joined end to end."""
+    unused: Mapping[str, str] = MappingProxyType({})
+    """The flags that were given but had no effect on these sources, each with the reason."""
+
+
+def mention_unused_flags(*opened: Opened) -> None:
+    """Give a note for each flag that had no effect on any of these."""
+    for flag, reason in opened[0].unused.items():
+        if all(flag in other.unused for other in opened):
+            notify(f"{flag} has no effect: {reason}")
 
 
 class Argument(NamedTuple):
@@ -46,6 +57,10 @@ class Argument(NamedTuple):
 
         name, equals, rest = text.partition("=")
         if exists(text) or not (name and equals) or any(mark in name for mark in "/\\*?"):
+            return cls(text)
+        # A glob may start at a folder such as year=2020, which is how Hive and Spark name theirs.
+        start = text.partition("/")[0]
+        if glob.has_magic(text) and (exists(start) or glob.glob(start, root_dir=folder or None)):
             return cls(text)
         pattern, colons, column = rest.rpartition("::")
         return cls(pattern, name, column) if colons and not exists(rest) else cls(rest, name)
@@ -84,28 +99,36 @@ class Sources:
         """The same sources from any current folder."""
         return self.moved(partial(inside, os.getcwd()))
 
-    def open(self, *, skipping: bool = False, wanted: tuple[str, ...] = ()) -> Opened:
+    def open(
+        self, *, skipping: bool = False, wanted: tuple[str, ...] = (), mention_unused: bool = True
+    ) -> Opened:
         """With `skipping`, a row without a partner is a bad row rather than an error now.
 
-        `wanted` are the only columns that will be read, if that is known.
+        `wanted` are the only columns that will be read, if that is known. A caller that opens
+        several datasets with the same flags turns `mention_unused` off, and then calls
+        `mention_unused_flags` on them all.
         """
         self._check()
         declared = Schema(self.schema)
         arguments = [Argument.parse(text) for text in self.patterns]
+        opener = _Opener(self)
         if self.join == "key":
-            sides = [self._open_side(argument, declared) for argument in arguments]
+            sides = [opener.side(argument, declared) for argument in arguments]
             opened = Opened(pair_by_key(sides, self.key_replace, skipping))
         elif any(argument.name for argument in arguments):
-            sides = [self._open_side(argument, declared) for argument in arguments]
+            sides = [opener.side(argument, declared) for argument in arguments]
             mention_crossed_keys(sides)
             opened = Opened(SideBySide(sides) if len(sides) > 1 else sides[0])
         else:
             _mention_odd_order(self.patterns)
             hint = () if self.by_position or len(declared) else wanted
-            opened = self._open_end_to_end(self.patterns, declared, declared, hint)
+            opened = opener.concatenation(self.patterns, declared, declared, hint)
         for flag, names in (("--schema", declared.names), ("--files", self.files)):
             with located(flag):
                 opened.source.schema.select(names)
+        opened = opened._replace(unused=dict(opener.unused_flags(opened.source)))
+        if mention_unused:
+            mention_unused_flags(opened)
         return opened
 
     def _check(self) -> None:
@@ -122,44 +145,88 @@ class Sources:
         if self.key_replace and self.join != "key":
             raise UsageError("it only serves --join key", place="--key-replace", cure="Add that")
 
-    def _open_end_to_end(
-        self, patterns: Sequence[str], told: Schema, declared: Schema, wanted: tuple[str, ...]
+
+class _Opener:
+    """One opening of `Sources`, which finds out on the way which flags had an effect."""
+
+    def __init__(self, flags: Sources) -> None:
+        self._flags = flags
+        self._concatenated = False
+        self._classes = None
+        if flags.classes is not None:
+            with located("--classes"):
+                self._classes = ClassList.load(flags.classes, _open_plainly)
+
+    def concatenation(
+        self,
+        patterns: Sequence[str],
+        told: Schema,
+        declared: Schema,
+        wanted: tuple[str, ...],
+        with_labels: bool = True,
     ) -> Opened:
         """Formats are `told` a schema, and their sources are then held to the `declared` one."""
-        options = ReadOptions(None, told, self.checksums, self.only_shards, self.engine, wanted)
-        finder = Finder(self.format, options)
+        flags = self._flags
+        options = ReadOptions(None, told, flags.checksums, flags.only_shards, flags.engine, wanted)
+        finder = Finder(flags.format, options)
         # A glob that the shell has expanded should give what the quoted one does.
         with reading(patterns[0]):
             files = list(map(Path, patterns)) if all(map(os.path.isfile, patterns)) else []
             together = finder.open_together(files)
         if together is not None and len(together) == len(files):
-            return Opened(self._prepared(together, declared), tuple(range(len(files))))
-        groups = [finder.open(pattern) for pattern in patterns]
-        found = [source for group in groups for source in group]
+            found, starts = [together], tuple(range(len(files)))
+        else:
+            groups = [finder.open(pattern) for pattern in patterns]
+            found = [source for group in groups for source in group]
+            starts = tuple(accumulate((sum(map(len, group)) for group in groups[:-1]), initial=0))
         if settled := [column for column in common_guesses(found) if column.name not in told]:
             told, declared = Schema([*told, *settled]), Schema([*declared, *settled])
-            return self._open_end_to_end(patterns, told, declared, wanted)
+            return self.concatenation(patterns, told, declared, wanted, with_labels)
         finder.mention_unread_siblings()
-        starts = accumulate((sum(map(len, group)) for group in groups[:-1]), initial=0)
+        self._concatenated |= len(found) > 1
+        if with_labels and self._classes is not None:
+            found = list(map(self._classes.apply, found))
         sources = [self._prepared(source, declared) for source in adapted(found, declared)]
-        return Opened(end_to_end(sources, self.by_position, wanted), tuple(starts))
+        # Matching classes may have widened a label beyond its declared dtype, which is an error.
+        return Opened(conform(end_to_end(sources, flags.by_position, wanted), declared), starts)
 
-    def _prepared(self, source: Source, declared: Schema) -> Source:
-        source = keyed_by_column(source)
-        if linked := [name for name in self.files if name in source.schema]:
-            source = WithFiles(source, linked)
-        return conform(source, declared)
-
-    def _open_side(self, argument: Argument, declared: Schema) -> Source:
+    def side(self, argument: Argument, declared: Schema) -> Source:
+        """One of the sources whose columns are joined."""
         if not argument.name:
-            return self._open_end_to_end([argument.pattern], declared, declared, ()).source
+            return self.concatenation([argument.pattern], declared, declared, ()).source
         own = declared.get(argument.name)
         told = Schema([own.replace(name=argument.column or own.name)] if own else [])
         wanted = (argument.column,) if argument.column else ()
-        source = self._open_end_to_end([argument.pattern], told, Schema(), wanted).source
+        with_labels = argument.column == LABEL
+        source = self.concatenation([argument.pattern], told, Schema(), wanted, with_labels).source
         with located(Location.of(argument.pattern)):
             column = source.schema[argument.column or _main_column(source, argument)].name
-        return conform(Renamed(source, {argument.name: column}), declared)
+        source = Renamed(source, {argument.name: column})
+        return conform(source if self._classes is None else self._classes.apply(source), declared)
+
+    def unused_flags(self, source: Source) -> Iterator[tuple[str, str]]:
+        flags = self._flags
+        if flags.by_position and not self._concatenated:
+            yield "--by-position", "no sources are concatenated"
+        if flags.join == "key" and len(flags.patterns) == 1:
+            yield "--join key", "there is only one source"
+        if "mindrecord" not in source.format.split("+"):
+            if flags.only_shards:
+                yield "--only-shards", "no source is a MindRecord"
+            if flags.engine != "native":
+                yield "--engine", "no source is a MindRecord"
+        if self._classes is not None and not self._classes.is_used_by(source.schema):
+            yield "--classes", f"no source has class folders, or an integer column named {LABEL}"
+
+    def _prepared(self, source: Source, declared: Schema) -> Source:
+        source = keyed_by_column(source)
+        if linked := [name for name in self._flags.files if name in source.schema]:
+            source = WithFiles(source, linked)
+        return conform(source, declared)
+
+
+def _open_plainly(pattern: str) -> Source:
+    return Sources((pattern,)).open().source
 
 
 def inside(folder: str, pattern: str) -> str:

@@ -26,8 +26,19 @@ def describe(column: Column, value: Any) -> tuple[str, str]:
     if column.fields is not None:
         return f"records[{len(value)}]", _records(value)
     if not column.shape:
-        return column.dtype, _item(value)
-    return f"{column.dtype}[{','.join(map(str, value.shape))}]", _array(value)
+        return column.dtype, _item(value) + _class_names(column, value)
+    layout = f"{column.dtype}[{','.join(map(str, value.shape))}]"
+    return layout, _array(value) + _class_names(column, value)
+
+
+def _class_names(column: Column, value: Any) -> str:
+    """`` (cat, dog)`` for the few labels of one row, with ``?`` for one that has no name."""
+    if column.classes is None or value.size > _WHOLE_ARRAY:
+        return ""
+    names = [column.class_name(label) for label in value.reshape(-1).tolist()]
+    if not any(names):
+        return ""
+    return f" ({', '.join(printable((name or '?')[:_WHOLE_TEXT]) for name in names)})"
 
 
 def _records(batch: Any) -> str:

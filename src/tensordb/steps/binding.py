@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from tensordb.core.schema import Column, Schema
@@ -38,7 +38,7 @@ def bind(text: str, context: Context) -> Transform | Reorder:
         with parsed.at(call.node):
             if chain.column.fields is not None:
                 raise chain.refuse("arrays, text or bytes", "Change records with a row plugin")
-        chain = _invoke(call, step, chain, schema)
+        chain = _invoke(call, step, replace(chain, step=call.name), schema)
     return Assignment(form.target, chain)
 
 

@@ -49,7 +49,7 @@ def cast(chain: Chain, dtype: str) -> Chain:
     if old == new:
         return chain
     if old.numeric and new.numeric:
-        return chain.elementwise(lambda values: _convert(values, new.numpy), dtype)
+        return _cast_numbers(chain, new)
     if "string" not in (old.dtype, dtype):
         raise chain.refuse("text" if dtype == "bytes" else "numbers or text")
     if new.numeric:
@@ -57,6 +57,32 @@ def cast(chain: Chain, dtype: str) -> Chain:
     spellings: dict[str, Callable[[Any], Any]] = {"string": str.encode, "bytes": bytes.decode}
     spell = spellings.get(old.dtype, str)
     return chain.elementwise(lambda values: _each(spell, values, dtype), dtype)
+
+
+def _cast_numbers(chain: Chain, new: Column) -> Chain:
+    old, exact = chain.column, new.largest_label
+    may_round = old.numpy.kind in "iu" and new.numpy.kind == "f" and old.largest_label > exact
+
+    def convert(values: Array) -> Array:
+        converted = _convert(values, new.numpy)
+        if may_round and _rounded(values, converted, exact):
+            chain.notify_once(
+                f"{chain.source.place}: cast rounded some integers, as {new.dtype} holds them "
+                f"exactly only up to {exact:,}"
+            )
+        return converted
+
+    # A float that is too narrow could round one label to another.
+    keeps_labels = new.numpy.kind != "f" or len(old.classes or ()) - 1 <= exact
+    return chain.elementwise(convert, new.dtype, old.classes if keeps_labels else None)
+
+
+def _rounded(integers: Array, floats: Array, exact: int) -> bool:
+    if not integers.size or -exact <= int(integers.min()) <= int(integers.max()) <= exact:
+        return False
+    # The largest integers round up to a float that no longer converts back.
+    too_large = float(floats.max()) > bounds(integers.dtype)[1]
+    return too_large or bool((floats.astype(integers.dtype) != integers).any())
 
 
 def _convert(values: Array, dtype: np.dtype[Any]) -> Array:

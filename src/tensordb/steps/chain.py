@@ -7,14 +7,15 @@ keeping intermediates small, are dealt with here.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Set
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from tensordb.core.arrays import Array, objects
 from tensordb.core.batch import Batch
-from tensordb.core.errors import StepError, located
+from tensordb.core.errors import StepError, located, notify
 from tensordb.core.ragged import Ragged
 from tensordb.core.schema import Column, Schema
 from tensordb.core.values import Values, concatenate, from_stacked
@@ -38,6 +39,8 @@ class Operation:
     by_row: bool = False
     """Rows of one shape may come out in different shapes, so each has to go alone."""
     reads: frozenset[str] = frozenset()
+    step: str = "a step"
+    """The name of the step that added it."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,9 @@ class Chain:
     context: Context
     source: Column
     operations: tuple[Operation, ...] = ()
+    step: str = "a step"
+    """The name of the step that is being added."""
+    notify_once: Callable[[str], None] = field(default_factory=lambda: cache(notify))
 
     @property
     def column(self) -> Column:
@@ -66,21 +72,33 @@ class Chain:
         on_ragged: Callable[[Ragged], Values] | None = None,
         by_row: bool = False,
         reads: Iterable[str] = (),
+        classes: tuple[str, ...] | None = None,
     ) -> Chain:
-        """Add an operation. The dtype and shape stay unless they are given."""
+        """Add an operation. The dtype and shape stay unless they are given.
+
+        Class names are dropped. A step that leaves the numbers as they are passes on `classes`.
+        """
         now, reads = self.column, frozenset(reads)
         output = now.replace(
-            dtype=dtype or now.dtype, shape=now.shape if shape is None else tuple(shape)
+            dtype=dtype or now.dtype,
+            shape=now.shape if shape is None else tuple(shape),
+            classes=classes,
         )
-        operation = Operation(output, apply, on_ragged, by_row or bool(reads), reads)
+        operation = Operation(output, apply, on_ragged, by_row or bool(reads), reads, self.step)
         return replace(self, operations=(*self.operations, operation))
 
-    def elementwise(self, function: Callable[[Array], Array], dtype: str | None = None) -> Chain:
+    def elementwise(
+        self,
+        function: Callable[[Array], Array],
+        dtype: str | None = None,
+        classes: tuple[str, ...] | None = None,
+    ) -> Chain:
         """Add an operation for which shapes do not matter."""
         return self.then(
             lambda values, _: function(values),
             dtype=dtype,
             on_ragged=lambda rows: Ragged(function(rows.values), rows.shapes),
+            classes=classes,
         )
 
     def refuse(self, wanted: str, cure: str | None = None) -> StepError:
@@ -111,26 +129,27 @@ class Chain:
             copied: Values = values[np.arange(len(batch))]
             return copied
         rows = batch.select(self.reads)
-        with located(self.source.place), np.errstate(all="ignore"):
+        watch = _InfinityWatch(self)
+        with located(self.source.place), np.errstate(all="call", under="ignore", call=watch.flag):
             if not self.source.optional:
-                return self._run(values, rows)
+                return self._run(values, rows, watch)
             result = np.full(len(batch), None, dtype=object)
             present = np.flatnonzero([cell is not None for cell in values])
             if len(present):
                 dense = _densify(self.source, values[present])
-                result[present] = objects(self._run(dense, rows.take(present)))
+                result[present] = objects(self._run(dense, rows.take(present), watch))
             return result
 
-    def _run(self, values: Values, rows: Batch) -> Values:
+    def _run(self, values: Values, rows: Batch, watch: _InfinityWatch) -> Values:
         column, operations = self.column.replace(optional=False), list(self.operations)
         while isinstance(values, Ragged) and not values.uniform and operations:
             if operations[0].on_ragged is None:
                 break
-            values = operations[0].on_ragged(values)
-            del operations[0]
+            before, values = values, operations[0].on_ragged(values)
+            watch.check(operations.pop(0), before, values)
         if not operations:
             return values if isinstance(values, Ragged) else from_stacked(column, values)
-        results = _through(operations, values, rows)
+        results = _through(operations, values, rows, watch)
         if column.varies:
             return concatenate([Ragged.from_stacked(result) for result in results])
         stacked, done = np.empty((len(rows), *column.shape), column.numpy), 0
@@ -138,6 +157,32 @@ class Chain:
             stacked[done : done + len(result)] = result
             done += len(result)
         return stacked
+
+
+class _InfinityWatch:
+    """Gives a note when an operation turns finite numbers into inf or NaN.
+
+    The values are looked at only after the processor has flagged such a result.
+    """
+
+    def __init__(self, chain: Chain) -> None:
+        self._chain, self._flagged = chain, False
+
+    def flag(self, *_: object) -> None:
+        self._flagged = True
+
+    def check(self, operation: Operation, before: Values, after: Values) -> None:
+        if self._flagged and _count_not_finite(after) > _count_not_finite(before):
+            self._chain.notify_once(
+                f"{self._chain.source.place}: {operation.step} turned finite values into inf or "
+                f"NaN in {operation.output.dtype}. Put clip(…) or a cast to a wider float first"
+            )
+        self._flagged = False
+
+
+def _count_not_finite(values: Values) -> int:
+    elements = values.values if isinstance(values, Ragged) else values
+    return int(np.count_nonzero(~np.isfinite(elements))) if elements.dtype.kind == "f" else 0
 
 
 def refusal(column: Column, wanted: str, cure: str | None = None) -> StepError:
@@ -153,7 +198,9 @@ def _densify(column: Column, cells: Array) -> Values:
     return Ragged.from_rows(list(cells))
 
 
-def _through(operations: list[Operation], values: Values, rows: Batch) -> Iterator[Array]:
+def _through(
+    operations: list[Operation], values: Values, rows: Batch, watch: _InfinityWatch
+) -> Iterator[Array]:
     """Take each block of rows through all the operations before starting on the next."""
     uneven = isinstance(values, Ragged) and not values.uniform
     stacked: Any = values if uneven else np.asarray(values)
@@ -164,7 +211,8 @@ def _through(operations: list[Operation], values: Values, rows: Batch) -> Iterat
         block, block_rows = stacked[start][None] if uneven else stacked[span], rows.take(span)
         largest = block.nbytes
         for operation in operations:
-            block = operation.apply(block, block_rows)
+            before, block = block, operation.apply(block, block_rows)
+            watch.check(operation, before, block)
             largest = max(largest, block.nbytes)
         yield block
         start += count

@@ -18,6 +18,7 @@ from tensordb.steps.chain import Chain
 from tensordb.steps.registry import value_step
 
 _TO_FLOAT = 'Put cast("float32") first'
+_TO_WIDER = "Put a cast(…) to a wider dtype first"
 
 
 @value_step
@@ -45,6 +46,8 @@ def clip(chain: Chain, lo: float | None = None, hi: float | None = None) -> Chai
     if dtype.kind == "f":
         with np.errstate(over="ignore"):
             low, high = dtype.type(float(lo)), dtype.type(float(hi))
+        if low == math.inf or high == -math.inf:
+            raise StepError(f"no finite {dtype} lies between {lo} and {hi}", cure=_TO_WIDER)
     else:
         low, high = (
             as_element(chain.column, max(lo, least)),
@@ -70,7 +73,10 @@ def rescale(chain: Chain, scale: float, shift: float = 0) -> Chain:
         return chain.elementwise(apply, "float32")
     if offset == 0 and factor > 0:
         return chain.elementwise(lambda x: np.multiply(x, factor, dtype=np.float32), "float32")
-    return chain.elementwise(apply(np.arange(256)).take, "float32")
+    with np.errstate(over="ignore"):
+        table = apply(np.arange(256))
+    # Looking up an overflow would hide it from the chain, which gives a note.
+    return chain.elementwise(table.take if np.isfinite(table).all() else apply, "float32")
 
 
 @value_step
@@ -149,6 +155,8 @@ def _with_constant(
     dtype = chain.numbers()
     if dtype.kind == "f":
         operand = as_element(chain.column, float(constant))
+        if constant and not operand and operation is operator.mul:
+            raise StepError(f"{constant} is 0 as {dtype}, so every result would be", cure=_TO_WIDER)
         return chain.elementwise(lambda values: operation(values, operand))
     if dtype.kind == "b" or not float(constant).is_integer():
         raise StepError(f"{dtype} cannot hold x {sign} {constant}", cure=_TO_FLOAT)
@@ -161,7 +169,7 @@ def _with_constant(
             if not low <= operation(extreme, whole) <= high:
                 raise RecordError(
                     f"{extreme} {sign} {whole} would overflow {dtype}",
-                    cure="Put a cast(…) to a wider dtype first",
+                    cure=_TO_WIDER,
                 )
         result: Array = operation(values, wrapped)
         return result

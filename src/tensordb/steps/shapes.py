@@ -40,7 +40,7 @@ def reshape(chain: Chain, shape: Size | list[Size], *more: Size) -> Chain:
     def apply(values: Array, rows: Batch) -> Array:
         return values.reshape(len(values), *_resolved(values.shape[1:], sizes.of(rows)))
 
-    return chain.then(apply, shape=declared, reads=sizes.reads)
+    return chain.then(apply, shape=declared, reads=sizes.reads, classes=old.classes)
 
 
 def _resolved(old: Shape, new: Sequence[int]) -> Shape:
@@ -63,7 +63,11 @@ def transpose(chain: Chain, *axes: int | list[int]) -> Chain:
         cure = f"Name each of the axes {list(every)} once"
         raise StepError(f"{order} is no order for {chain.column.layout}", cure=cure)
     stacked = (0, *(axis + 1 for axis in order))
-    return chain.then(lambda values, _: values.transpose(stacked), shape=[shape[a] for a in order])
+    return chain.then(
+        lambda values, _: values.transpose(stacked),
+        shape=[shape[a] for a in order],
+        classes=chain.column.classes,
+    )
 
 
 @value_step
@@ -88,7 +92,7 @@ def _move_channels(chain: Chain, order: list[int]) -> Chain:
 def flip(chain: Chain, axis: int) -> Chain:
     """Reverse an axis. For HWC, 0 turns upside down, 1 mirrors, and 2 swaps RGB with BGR."""
     axis = chain.axis(axis)
-    return chain.then(lambda values, _: np.flip(values, axis + 1))
+    return chain.then(lambda values, _: np.flip(values, axis + 1), classes=chain.column.classes)
 
 
 @value_step
@@ -111,7 +115,7 @@ def take(chain: Chain, index: Size | list[int], axis: int = 0) -> Chain:
     if shape[axis] != VARIES and isinstance(index, int | list):
         checked(index, shape[axis])
     shape[axis : axis + 1] = [len(index)] if isinstance(index, list) else []
-    return chain.then(apply, shape=shape, reads=sizes.reads)
+    return chain.then(apply, shape=shape, reads=sizes.reads, classes=chain.column.classes)
 
 
 @value_step
@@ -159,7 +163,9 @@ def pad(chain: Chain, shape: Size | list[Size], value: float | str | bytes | boo
         return result
 
     at_once = pad_sequences if len(declared) == 1 and VARIES not in declared else None
-    return chain.then(apply, shape=declared, on_ragged=at_once, reads=sizes.reads)
+    return chain.then(
+        apply, shape=declared, on_ragged=at_once, reads=sizes.reads, classes=old.classes
+    )
 
 
 def _padded(old: Shape, wanted: Sequence[int]) -> Shape:

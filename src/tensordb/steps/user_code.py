@@ -73,7 +73,9 @@ class UserFunction:
                 cell = to_cell(column, result)
             return np.array(cell)[None] if column.numeric or column.shape else objects([cell])
 
-        return chain.then(apply, dtype=column.dtype, shape=column.shape, by_row=True)
+        return chain.then(
+            apply, dtype=column.dtype, shape=column.shape, by_row=True, classes=column.classes
+        )
 
     def on_rows(self, context: Context, /, *args: Any, **kwargs: Any) -> Transform:
         def call(batch: Batch, index: int) -> list[dict[str, Any]]:
@@ -185,6 +187,8 @@ def _declared(returns: Returns) -> Schema:
 
 def _guess(rows: list[dict[str, Any]], incoming: Schema) -> Schema:
     """The schema of the first row's results. One row cannot show what varies; `incoming` can."""
+    # A plugin may change any number, so class names stay only where it declares them.
+    incoming = Schema.from_json(incoming.layouts())
     if not rows:
         return incoming
     columns = []

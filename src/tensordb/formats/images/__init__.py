@@ -18,7 +18,6 @@ from tensordb.formats.joins.end_to_end import end_to_end
 from tensordb.formats.probe import Probe, is_clutter
 
 SINK = PictureSink
-reconcile = folders.share_classes
 
 
 def detect(probe: Probe) -> bool:

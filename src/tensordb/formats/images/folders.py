@@ -13,6 +13,7 @@ from tensordb.codecs import pictures
 from tensordb.core import limits
 from tensordb.core.errors import UsageError, notify
 from tensordb.core.text import counted, listed, natural_order
+from tensordb.formats.images.layouts import refuse_false_classes
 from tensordb.formats.images.source import PathList, PictureSource
 from tensordb.formats.probe import Probe, is_clutter
 from tensordb.formats.table import FORMATS
@@ -48,9 +49,10 @@ def is_picture_folder(path: Path) -> bool:
     return not any(_is_other_dataset(path / name) for name in sorted(others)[:_NEIGHBOURS_PROBED])
 
 
-def open_folder(path: Path) -> PictureSource:
+def open_folder(path: Path, known_classes: Sequence[str] = ()) -> PictureSource:
+    """Subfolders that are among the `known_classes` are classes, whatever their names suggest."""
     top = _Listing(path)
-    if splits := _splits(path, top.folders):
+    if splits := _splits(path, [name for name in top.folders if name not in known_classes]):
         raise UsageError(
             f"it holds both a training and a test split ({listed(splits)})",
             place=path,
@@ -66,11 +68,14 @@ def open_folder(path: Path) -> PictureSource:
     skipped.add("", top.others)
     # The few are the strays: a cover picture beside classes, or thumbnails below a flat folder.
     if len(paths) and len(paths) >= len(top.pictures):
+        if set(known_classes).isdisjoint(classes):
+            refuse_false_classes(path, classes, lambda name: _walk(path, name, _Skipped()))
         skipped.add("", top.pictures)
         labels = np.repeat(np.arange(len(classes), dtype=np.int32), sizes)
         facts: dict[str, object] = {
             "layout": "class folders",
-            "classes": [os.fsencode(name).decode(errors="replace") for name in classes],
+            # Names that are not UTF-8 must stay distinct, as labels are matched by name.
+            "classes": [os.fsencode(name).decode(errors="backslashreplace") for name in classes],
         }
         if top.hidden_folders:
             notify(
@@ -83,16 +88,6 @@ def open_folder(path: Path) -> PictureSource:
     if skipped.count:
         notify(f"{path}: skipped {counted(skipped.count, 'file')}, such as {skipped.example!r}")
     return PictureSource(path, path, paths, labels, {**facts, "skipped_files": skipped.count})
-
-
-def share_classes(sources: Sequence[PictureSource]) -> list[PictureSource]:
-    """Number the classes of all class folders together, so that a name has one label."""
-    lists = {tuple(source.classes) for source in sources if source.classes}
-    if len(lists) < 2:
-        return list(sources)
-    classes = sorted(set().union(*lists), key=os.fsencode)
-    notify(f"the folders differ in their classes, so labels count through all: {listed(classes)}")
-    return [source.with_classes(classes) if source.classes else source for source in sources]
 
 
 class _Listing:

@@ -5,13 +5,24 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from tensordb.formats.naming import is_plain_name
+from tensordb.formats.probe import is_clutter
+
 LIST_NAME = "labels.txt"
 
 _MOST_EMPTY_CLASSES = 10_000
 
 
+def class_folders(classes: Sequence[str] | None) -> dict[int, str]:
+    """The folder of each label, if all the class names can be folders on any file system."""
+    names = classes or ()
+    plain = all(is_plain_name(n) and not is_clutter(n) and n != LIST_NAME for n in names)
+    distinct = len({name.casefold() for name in names}) == len(names)
+    return dict(enumerate(names)) if plain and distinct else {}
+
+
 def journal_line(folder: str, name: str, label: int) -> bytes:
-    """`folder` is the key's. Without one, the file lies in a folder named by the label."""
+    """`folder` is the key's or the class's. Without one, the label's number names the folder."""
     return f"{folder}\t{name}\t{label}\n".encode()
 
 

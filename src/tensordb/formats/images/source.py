@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import copy
 import os
 import stat
 from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from tensordb.codecs import pictures
 from tensordb.core.arrays import Array, Indices, objects
@@ -69,23 +66,11 @@ class PictureSource(Source):
         self._labels = labels
         self._facts = dict(facts or {})
         schema = Schema(["image=bytes", "label=int32", "key=string"])
-        self.schema = schema.without(["label"]) if labels is None else schema
+        label = schema["label"].replace(classes=self._facts.get("classes"))
+        self.schema = schema.without(["label"]) if labels is None else schema.with_column(label)
 
     def __len__(self) -> int:
         return len(self._paths)
-
-    @property
-    def classes(self) -> list[str]:
-        """The names of the folders that the labels count, if they come from folders."""
-        return list(self._facts.get("classes", ()))
-
-    def with_classes(self, classes: list[str]) -> PictureSource:
-        """The same rows, labelled by a longer list of names."""
-        numbers = {name: number for number, name in enumerate(classes)}
-        other = copy.copy(self)
-        other._labels = np.array([numbers[name] for name in self.classes], np.int32)[self._labels]
-        other._facts = {**self._facts, "classes": classes}
-        return other
 
     def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
         numbers = rows.tolist()

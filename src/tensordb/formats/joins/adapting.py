@@ -12,7 +12,7 @@ from tensordb.core.errors import located
 from tensordb.core.schema import Column, Schema
 from tensordb.core.source import Source, View
 from tensordb.core.values import to_values
-from tensordb.formats.table import FORMATS
+from tensordb.formats.joins.classes import leading_source
 
 
 def adapted(sources: Sequence[Source], declared: Schema) -> Sequence[Source]:
@@ -23,13 +23,13 @@ def adapted(sources: Sequence[Source], declared: Schema) -> Sequence[Source]:
     """
     if len(sources) < 2:
         return sources
-    for entry in FORMATS:
-        if all(source.format == entry.name for source in sources):
-            sources = getattr(entry.module, "reconcile", list)(sources)
     for column in declared:
         stored = [source.schema.get(column.name) for source in sources]
         if any(own and own.dtype == column.dtype for own in stored):
-            sources = [_following(source, column) for source in sources]
+            # Missing labels fit any class names, so they must not count as labels without names.
+            leader = leading_source(sources, column.name)
+            names = None if leader is None else leader.schema[column.name].classes
+            sources = [_following(source, column.replace(classes=names)) for source in sources]
     return sources
 
 

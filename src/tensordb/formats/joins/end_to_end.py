@@ -14,6 +14,7 @@ from tensordb.core.location import Location
 from tensordb.core.schema import VARIES, Column, Schema
 from tensordb.core.source import Source, View, read_across
 from tensordb.formats.conform import conform
+from tensordb.formats.joins.classes import match_classes
 from tensordb.formats.views import Renamed
 
 
@@ -44,7 +45,8 @@ def end_to_end(
 ) -> Source:
     """Match columns by name or in order. Where one source varies or is optional, all become so.
 
-    Where only the `wanted` columns will be read, the others need not agree.
+    Labels are matched by class name. Where only the `wanted` columns will be read, the others need
+    not agree.
     """
     # A file with no rows may have had nothing to name its columns by.
     sources = [source for source in sources if len(source) or len(source.schema)] or sources[:1]
@@ -52,18 +54,24 @@ def end_to_end(
     if len(sources) == 1:
         return first
     names = first.schema.names
-    aligned, schema = [], first.schema
+    if by_position:
+        sources = [_with_names(source, names) for source in sources]
+    sources = match_classes(sources, wanted)
+    schema = sources[0].schema
     for source in sources:
-        if by_position and len(source.schema) == len(names):
-            source = Renamed(source, dict(zip(names, source.schema.names, strict=True)))
         widened = [_widen(column, source.schema.get(column.name)) for column in schema]
         if None in widened or len(source.schema) != len(names):
             if wanted and all(name in each.schema for each in sources for name in wanted):
                 return end_to_end([Renamed(s, {name: name for name in wanted}) for s in sources])
-            raise _disagreement(first, source)
+            raise _disagreement(sources[0], source)
         schema = Schema(filter(None, widened))
-        aligned.append(source)
-    return EndToEnd([conform(source, schema) for source in aligned])
+    return EndToEnd([conform(source, schema) for source in sources])
+
+
+def _with_names(source: Source, names: Sequence[str]) -> Source:
+    if len(source.schema) != len(names):
+        return source
+    return Renamed(source, dict(zip(names, source.schema.names, strict=True)))
 
 
 def _widen(one: Column, other: Column | None) -> Column | None:
@@ -76,6 +84,9 @@ def _widen(one: Column, other: Column | None) -> Column | None:
     pairs = list(zip(one.shape, other.shape, strict=True))
     if any(a != b and VARIES not in (a, b) for a, b in pairs):
         return None
+    if one.fields and other.fields and one.fields.to_json() != other.fields.to_json():
+        # Labels inside records are not matched, so class names that differ would be wrong.
+        one = one.replace(fields=Schema.from_json(one.fields.layouts()))
     return one.replace(shape=map(min, pairs), optional=one.optional or other.optional)
 
 

@@ -97,6 +97,8 @@ def _together(places: Sequence[Location]) -> Location:
 
 def pair_by_key(sources: Sequence[Source], replacements: Sequence[str], skipping: bool) -> Source:
     """Join rows whose keys have the same stem, in the order of the first source."""
+    if len(sources) == 1:
+        return SideBySide(sources, [np.arange(len(sources[0]), dtype=np.int64)])
     keys = [_keys_of(source, replacements) for source in sources]
     stems = [[stem_of(key) for key in side] for side in keys]
     if any(len(set(side)) < len(side) for side in stems):

@@ -55,6 +55,8 @@ class ColumnStats(Spread):
             more["min_shape"], more["max_shape"] = self.shapes
         if self.classes is not None:
             more["classes"] = {class_name(value): n for value, n in self.classes.items()}
+        if self.column.classes is not None:
+            more["class_names"] = list(self.column.classes)
         if self.channels is not None:
             keys = "min", "max", "mean", "std"
             more["per_channel"] = {key: [getattr(c, key) for c in self.channels] for key in keys}
@@ -113,7 +115,7 @@ class _Survey:
         has_lengths = column.varies or not column.numeric
         self._lengths = Moments(_COUNT, _block(room)) if has_lengths else None
         self._extremes = np.empty((0, len(column.shape)), np.int64)
-        names_classes = column.dtype == "string" or column.numpy.kind in "biu"
+        names_classes = column.dtype == "string" or column.numpy.kind in "biu" or column.classes
         self._classes: Counter[Any] | None = Counter() if names_classes else None
         self._channels: list[Moments] | None = None
 
@@ -187,6 +189,8 @@ def _with_classes(counts: Counter[Any], rows: Ragged) -> Counter[Any] | None:
     if (rows.sizes != 1).any():
         return None
     if rows.dtype == object and _lengths_of(rows.values).max() > _LONGEST_CLASS_NAME:
+        return None
+    if rows.dtype.kind == "f" and np.isnan(rows.values).any():
         return None
     counts.update(rows.values.tolist())
     return counts if len(counts) <= _MOST_CLASSES else None

@@ -1,0 +1,102 @@
+"""``--classes``: a list of class names that fixes how labels are numbered."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from tensordb.core.errors import UsageError, notify, reading
+from tensordb.core.location import Location
+from tensordb.core.schema import Column, Schema
+from tensordb.core.source import Source
+from tensordb.formats import text_files
+from tensordb.formats.discovery import detect_format
+from tensordb.formats.joins.classes import with_room_for
+from tensordb.formats.labels import Names, named, renumbered
+from tensordb.formats.probe import Probe
+
+LABEL = "label"
+
+_HEADINGS = {"class", "classes", "class name", "category", "label", "labels", "name", "names"}
+_ONE_A_LINE = "Write one name on each line; the first line is class 0"
+
+
+@dataclass(frozen=True)
+class ClassList:
+    names: Names
+    origin: str
+    """The file or dataset that the names come from."""
+
+    @classmethod
+    def load(cls, origin: str, open_dataset: Callable[[str], Source]) -> ClassList:
+        """Read a text file of names, or take them from a dataset."""
+        path = Path(origin).expanduser() if origin.startswith("~/") else Path(origin)
+        with reading(path):
+            if path.is_file() and _is_text(Probe(path)):
+                return cls(_read_names(path), origin)
+        column = _label_column(open_dataset(origin).schema)
+        if column is None or column.classes is None:
+            raise UsageError(
+                "this dataset has no column of labels with class names",
+                place=path,
+                cure="Give --classes a folder of classes, a dataset made from one, or a text file",
+            )
+        return cls(column.classes, origin)
+
+    def apply(self, source: Source) -> Source:
+        """`source` with its labels numbered by this list, if it has labels."""
+        column = _label_column(source.schema)
+        if column is None:
+            return source
+        if column.classes is not None:
+            return renumbered(source, with_room_for(column, self.names))
+        notify(
+            f"{source.path} stores no class names, so its labels keep their numbers and are taken "
+            f"to count the classes of {self.origin}"
+        )
+        return named(source, column.replace(classes=self.names), fingerprinted=True)
+
+    def is_used_by(self, schema: Schema) -> bool:
+        return any(column.classes == self.names for column in schema)
+
+
+def _label_column(schema: Schema) -> Column | None:
+    """The only column with class names, or else the one called ``label``."""
+    having = [column for column in schema if column.classes]
+    if len(having) == 1:
+        return having[0]
+    label = schema.get(LABEL)
+    return label if label and (label.classes or label.numpy.kind in "biu") else None
+
+
+def _is_text(probe: Probe) -> bool:
+    """A list of names passes for a table, or for nothing at all."""
+    format = detect_format(probe)
+    return format is None or format.name in ("csv", "jsonl")
+
+
+def _read_names(path: Path) -> Names:
+    lines = [line.strip() for line in text_files.read_lines(path)]
+    while lines and not lines[-1]:
+        lines.pop()
+    if not lines:
+        raise UsageError("it lists no classes", place=path, cure=_ONE_A_LINE)
+    first_seen: dict[str, int] = {}
+    for number, name in enumerate(lines, 1):
+        place = Location.of(path, line=number)
+        if not name:
+            raise UsageError(
+                "the line is blank, so the numbers of the classes after it are not clear",
+                place=place,
+                cure="Remove the line, or write a name on it",
+            )
+        if first_seen.setdefault(name, number) != number:
+            raise UsageError(
+                f"{name!r} is also on line {first_seen[name]}",
+                place=place,
+                cure="Give each class a name of its own",
+            )
+    if lines[0].lower().replace("_", " ") in _HEADINGS or lines[0].startswith("# "):
+        notify(f"{path}: {lines[0]!r} is taken as class 0. If it is a heading, remove that line")
+    return tuple(lines)

@@ -1,0 +1,102 @@
+"""Recognising folders whose subfolders are the parts of a dataset rather than its classes."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from tensordb.core.errors import UnsupportedError, notify
+from tensordb.core.text import listed
+
+_PICTURES = r"(jpe?g|png)?_?(images?|imgs?)|pictures|photos|frames|leftimg8bit"
+_ANNOTATIONS = (
+    r"(.*[-_ ])?(annotations?|annots?|anns?|labels|gt|ground[-_ ]?truths?)"
+    r"|label|masks|imagesets|segmentation(s|class|object)?|gtfine|gtcoarse|trimaps"
+)
+_SPLIT = (
+    r"(.*[-_ ])?(train(ing|val)?|test(ing)?|val(id(ation)?)?|eval)"
+    r"([ab]|[-_ ]?(\d*|set|data|images))"
+)
+# These are also fair names for classes, so they count only where the files pair up by name.
+_HALF_OF_A_PAIR = (
+    r"(.*[-_ ])?(masks?|seg|depth|inputs?|targets?|low|high|[lh][rq]|noisy|clean|blur(red)?|sharp)"
+)
+_IF_CLASSES = "If the subfolders really are classes, list them in a file and add --classes FILE"
+
+
+def refuse_false_classes(
+    path: Path, folders: Sequence[str], pictures_in: Callable[[str], Iterator[str]]
+) -> None:
+    """Raise if the `folders` of `path` follow a well-known layout in which they are not classes.
+
+    `pictures_in` gives the paths of the pictures below one of them, each starting with its name.
+    """
+    inputs = _named(folders, f"{_PICTURES}|{_SPLIT}")
+    annotations, halves = _named(folders, _ANNOTATIONS), _named(folders, _HALF_OF_A_PAIR)
+    if not (inputs or annotations or halves):
+        return
+    filled = [name for name in folders if any(pictures_in(name))]
+    inputs = [name for name in inputs if name in filled]
+    others = set(filled).difference(inputs, annotations, halves)
+    if len(filled) > 1 and filled == _named(filled, _SPLIT):
+        raise UnsupportedError(
+            f"its subfolders are splits, not classes ({listed(filled)})",
+            place=path,
+            cure=f"Name one, as in {path / filled[0]}. {_IF_CLASSES}",
+        )
+    if inputs and annotations and len(others) < 2:
+        raise _not_classes(path, folders, inputs[0], [n for n in annotations if n in filled])
+    if len(filled) > 1 and len(others) < 2 and _pair_up(filled, pictures_in):
+        first = (inputs or filled)[0]
+        raise _not_classes(path, folders, first, [name for name in filled if name != first])
+    for name in annotations:
+        if name not in filled and os.listdir(path / name):
+            raise UnsupportedError(
+                f"its subfolder {name!r} holds annotations, and would be numbered as a class",
+                place=path,
+                cure="Move it out, or list the classes in a file and add --classes FILE",
+            )
+    if inputs and len(folders) == 1:
+        notify(
+            f"{path}: its only subfolder is taken as a class, so every label is 0. To read the "
+            f"pictures without labels, name {path / inputs[0]}"
+        )
+
+
+def _named(folders: Sequence[str], pattern: str) -> list[str]:
+    return [name for name in folders if re.fullmatch(pattern, name, re.IGNORECASE)]
+
+
+def _pair_up(folders: Sequence[str], pictures_in: Callable[[str], Iterator[str]]) -> bool:
+    """Whether all the folders hold pictures of the same names, whatever their extensions."""
+    stems = (
+        frozenset(os.path.splitext(path[len(name) :])[0] for path in pictures_in(name))
+        for name in folders
+    )
+    return len(set(stems)) == 1
+
+
+def _not_classes(
+    path: Path, folders: Sequence[str], pictures: str, partners: Sequence[str]
+) -> UnsupportedError:
+    cure = f"Name the folder of pictures, as in {path / pictures}"
+    if partners:
+        cure += f", or pair two: image={path / pictures} target={path / partners[0]} --join key"
+    return UnsupportedError(
+        f"it is laid out as {_layout_name(folders)}, so its subfolders are not classes "
+        f"({listed(folders)})",
+        place=path,
+        cure=f"{cure}. {_IF_CLASSES}",
+    )
+
+
+def _layout_name(folders: Sequence[str]) -> str:
+    if "JPEGImages" in folders:
+        return "a Pascal VOC dataset"
+    if "annotations" in folders and _named(folders, r"(train|val|test)20\d\d"):
+        return "a COCO dataset"
+    if {"images", "labels"} <= set(folders):
+        return "a YOLO dataset or the like"
+    return "pictures with their annotations or targets"
