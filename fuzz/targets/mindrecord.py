@@ -1,12 +1,16 @@
 """MindRecord: the header, the rows in its pages, and the check of its index."""
 
+import json
+
 import tensordb
 from fuzz.harness import Target, gather, lay_out, read_dataset, table
+from tensordb.formats.mindrecord.layout import WORKING
+from tensordb.formats.mindrecord.pages import Geometry
 
 _NAME = "a.mindrecord"
 _PREFIX = 8
-# Where the pages of a small set start.
-_PAGE_STARTS = (16 << 10, 48 << 10)
+_SMALL = Geometry(header_size=16 << 10, page_size=32 << 10)
+_PAGE_STARTS = (_SMALL.start_of(0), _SMALL.start_of(1))
 
 
 def read_mindrecord(pieces, folder):
@@ -25,8 +29,9 @@ def examples(folder):
     for job, names in enumerate([list(table()), ["x"], ["label", "text"], ["tokens", "label"]]):
         tensordb.write(table(3), folder / str(job) / _NAME, columns=names)
         data, index = gather(folder / str(job), [_NAME, f"{_NAME}.db"])
-        first, second = _PAGE_STARTS
-        pieces = [data[_PREFIX:first], data[first:second], data[second:]]
+        first, second = WORKING.start_of(0), WORKING.start_of(1)
+        header = json.loads(data[_PREFIX:first].rstrip(b"\0")) | _SMALL._asdict()
+        pieces = [json.dumps(header).encode(), data[first:second], data[second:]]
         pieces = [piece.rstrip(b"\0") for piece in pieces]
         yield pieces
     yield [pieces[0].replace(b'"3.0"', b'"2.0"'), *pieces[1:]]

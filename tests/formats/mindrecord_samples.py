@@ -1,5 +1,6 @@
 """What the MindRecord tests share: the fixtures, and driving the sink by hand."""
 
+import hashlib
 import json
 import shutil
 from pathlib import Path
@@ -14,6 +15,13 @@ from tensordb.formats import mindrecord
 from tests.fixtures.mindrecord import make
 
 FIXTURES = make.HERE
+# The second is what Python makes of a folder name that is not UTF-8.
+CLASSES = ("猫", "caf\udce9", 'a "b"\\', "🐕", *(f"类别 number {n}" for n in range(50_000)))
+
+
+def labelled(dtype="int32", classes=CLASSES):
+    columns = [Column("label", dtype, classes=classes), Column("x", "int64")]
+    return Batch({"label": [1, 0, 1], "x": [5, 6, 7]}, Schema(columns))
 
 
 def batch_of(fields, rows):
@@ -85,6 +93,13 @@ def write(path, batch, shards=None, step=1000):
     """Returns the first shard."""
     sink, stage = sink_for(path, batch, shards)
     return publish(sink, stage, write_parts(sink, stage, batch, step))
+
+
+def add_hash(path, algorithm):
+    """The trailer that FileWriter 2.3 appends after set_hash_mode(algorithm)."""
+    digest = hashlib.new(algorithm, path.read_bytes()).digest()
+    with open(path, "ab") as file:
+        file.write(digest + len(digest).to_bytes(4, "big") + b"HASH")
 
 
 def contents(folder):

@@ -1,9 +1,10 @@
 import shutil
 import sqlite3
-from contextlib import closing
+from contextlib import closing, nullcontext
 
 import pytest
 
+from tensordb.core.errors import TensorDBWarning
 from tensordb.formats.mindrecord import repair_index
 from tests.formats.mindrecord_samples import (
     FIXTURES,
@@ -61,7 +62,9 @@ def test_a_wrong_index_is_found_and_repaired(tmp_path, statement, fault):
     path = copied("types.mindrecord", tmp_path)
     query(f"{path}.db", statement)
     assert fault in faults(path)
-    assert len(repair_index(open_source(path))) == 1
+    disagrees = "disagrees with the data" in faults(path)
+    with pytest.warns(TensorDBWarning, match="taken to be right") if disagrees else nullcontext():
+        assert len(repair_index(open_source(path))) == 1
     assert faults(path) == ""
 
 

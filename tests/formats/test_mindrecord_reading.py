@@ -46,7 +46,9 @@ def test_every_type_reads_as_filewriter_was_given_it():
 def test_single_rows_equal_those_of_a_batch(tmp_path):
     nans = np.array([0x7F800001, 0xFFC12345], np.uint32).view(np.float32)
     odd = Batch({"nan": nans, "x": [[], [1.5]]}, ["nan=float32", "x=float64[-1]"])
-    for path, batch in [(FIXTURES / "types.mindrecord", TYPES), (write(tmp_path / "a", odd), odd)]:
+    with pytest.warns(tensordb.TensorDBWarning, match="empty values in x"):
+        written = write(tmp_path / "a", odd)
+    for path, batch in [(FIXTURES / "types.mindrecord", TYPES), (written, odd)]:
         source = open_source(path)
         rows = [source.read_row(row, batch.schema.names) for row in reversed(range(len(batch)))]
         assert_same(Batch.from_rows(rows[::-1]), Batch.from_rows(batch.to_rows()))

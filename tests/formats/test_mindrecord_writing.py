@@ -1,20 +1,26 @@
 import json
 import os
+import resource
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 
 from tensordb.core.batch import Batch
-from tensordb.core.errors import SchemaError, TensorDBWarning, UsageError
+from tensordb.core.errors import FormatError, SchemaError, TensorDBWarning, UsageError
 from tensordb.core.schema import Schema
 from tensordb.core.sink import Progress
-from tensordb.formats.mindrecord import layout
+from tensordb.formats.mindrecord import layout, repair_index
 from tensordb.formats.mindrecord.pages import Geometry
 from tests.fixtures.mindrecord import make
 from tests.formats.mindrecord_samples import (
+    CLASSES,
     batch_of,
     contents,
+    edit_header,
     feed,
+    labelled,
     load,
     open_source,
     publish,
@@ -46,13 +52,13 @@ def test_rows_and_column_order_come_back(tmp_path, rows, shards):
     assert list(open_source(first).audit()) == []
 
 
-def test_a_tiny_file_is_kilobytes_and_has_the_users_umask(tmp_path):
+def test_a_tiny_file_has_full_pages_and_the_users_umask(tmp_path):
     before = os.umask(0o002)
     try:
         write(tmp_path / "a", TYPES[:1])
     finally:
         os.umask(before)
-    assert all(path.stat().st_size < 50_000 for path in tmp_path.iterdir())
+    assert open_source(tmp_path / "a").details()["page_size"] == 32 << 20
     assert [path.stat().st_mode & 0o777 for path in tmp_path.iterdir()] == [0o664] * 2
 
 
@@ -132,7 +138,8 @@ def test_empty_values_survive_with_a_notice(tmp_path):
         batch = Batch({"x": values}, [f"x={layout_text}"])
         with pytest.warns(TensorDBWarning, match="empty values in x"):
             assert_same(load(write(tmp_path / "a", batch)), batch)
-    path = write(tmp_path / "a", Batch({"x": np.zeros((2, 3, 0), np.int32)}))
+    with pytest.warns(TensorDBWarning, match="empty values in x|fewer types"):
+        path = write(tmp_path / "a", Batch({"x": np.zeros((2, 3, 0), np.int32)}))
     assert np.asarray(load(path)["x"]).shape == (2, 3, 0)
 
 
@@ -153,6 +160,7 @@ def test_columns_that_do_not_fit_are_refused_at_once(tmp_path, column, cure):
         ("x=uint64[-1]", [[1, 2, 3], [1 << 63]]),
     ],
 )
+@pytest.mark.filterwarnings("ignore:MindRecord has fewer types")
 def test_values_that_do_not_fit_are_refused_by_row(tmp_path, column, values):
     batch = Batch({"x": values}, [column])
     assert len(load(write(tmp_path / "a", batch[:1]))) == 1
@@ -176,3 +184,54 @@ def test_an_older_set_is_in_the_way_whatever_its_shard_count(tmp_path):
         assert sink.stored_fingerprint() == ("job" if shards == 2 else None)
     (tmp_path / "train1.db").unlink()
     assert sink_for(tmp_path / "train", TYPES, 2)[0].stored_fingerprint() is None
+
+
+def test_class_names_come_back_from_every_shard_and_after_repair(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.delattr(layout, "copy_pages")  # The names alone are larger than the usual header.
+        write(tmp_path / "a", labelled(), shards=2)
+    assert open_source(tmp_path / "a1", only_shards=True).schema["label"].classes == CLASSES
+    for path in list(tmp_path.iterdir()):
+        path.rename(path.with_name(f"new-{path.name}"))
+    assert len(repair_index(open_source(tmp_path / "new-a0"))) == 4
+    assert [column.classes for column in load(tmp_path / "new-a0").schema] == [CLASSES, None]
+
+
+def test_class_names_survive_widening(tmp_path):
+    with pytest.warns(TensorDBWarning, match="label=uint8 as int32"):
+        path = write(tmp_path / "a", labelled("uint8", ("cat", "dog")))
+    assert open_source(path).schema["label"].classes == ("cat", "dog")
+
+
+@pytest.mark.parametrize("classes", ["{", "[]", '{"label": [1]}', 7])
+def test_class_names_that_cannot_be_read_are_damage(tmp_path, classes):
+    path = write(tmp_path / "a", TYPES[:1])
+    edit_header(path, tensordb={"classes": classes})
+    with pytest.raises(FormatError, match="class names") as caught:
+        open_source(path)
+    assert caught.value.path == str(path)
+
+
+def test_more_shards_than_open_files(tmp_path):
+    np.save(tmp_path / "x.npy", np.arange(300))
+
+    def limit():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+
+    for command in ("convert x.npy -o a.mindrecord --shards 100", "verify a.mindrecord00"):
+        arguments = [sys.executable, "-m", "tensordb", *command.split()]
+        subprocess.run(arguments, cwd=tmp_path, preexec_fn=limit, check=True)
+    assert load(tmp_path / "a.mindrecord00")["data"].tolist() == list(range(300))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_a_folder_may_have_any_name_but_a_file_needs_utf8(tmp_path):
+    odd = os.fsdecode(b"caf\xe9")
+    path = write(tmp_path / odd / "a", TYPES[:3])
+    assert list(open_source(path).audit()) == []
+    with pytest.raises(UsageError, match="valid UTF-8"):
+        sink_for(tmp_path / odd / odd, TYPES)
+    renamed = path.rename(path.with_name(odd))
+    assert_same(load(renamed), TYPES[:3])
+    with pytest.raises(UsageError, match="valid UTF-8"):
+        repair_index(open_source(renamed))

@@ -1,6 +1,7 @@
 """MindSpore judges what we read and write. Without it these tests fail: none is skipped."""
 
 import multiprocessing
+import os
 import shutil
 from collections import Counter
 
@@ -10,11 +11,20 @@ from mindspore.dataset import MindDataset, PKSampler
 from mindspore.mindrecord import FileReader, set_enc_key
 
 from tensordb.core.batch import Batch
-from tensordb.core.errors import FormatError
+from tensordb.core.errors import FormatError, TensorDBWarning
 from tensordb.formats.mindrecord import layout, repair_index
 from tensordb.formats.mindrecord.pages import Geometry
 from tests.fixtures.mindrecord import make
-from tests.formats.mindrecord_samples import FIXTURES, batch_of, load, open_source, write
+from tests.formats.mindrecord_samples import (
+    CLASSES,
+    FIXTURES,
+    add_hash,
+    batch_of,
+    labelled,
+    load,
+    open_source,
+    write,
+)
 from tests.support import assert_same
 
 SCHEMAS = {
@@ -117,7 +127,9 @@ def test_a_value_of_40_mib(tmp_path):
 def test_empty_values_and_no_rows(tmp_path):
     for schema in (["x=float32[-1]"], ["x=int32[-1]"]):
         batch = Batch({"x": [[], [1], []]}, schema)
-        assert_same(through_filereader(write(tmp_path / "a", batch), batch.schema), batch)
+        with pytest.warns(TensorDBWarning, match="empty values in x"):
+            path = write(tmp_path / "a", batch)
+        assert_same(through_filereader(path, batch.schema), batch)
     assert len(through_filereader(write(tmp_path / "b", batch[:0]), batch.schema)) == 0
 
 
@@ -128,6 +140,38 @@ def test_filewriter_appends_to_ours(tmp_path):
     make.append(path, rows[10:])
     assert_same(load(path), batch)
     assert_same(through_minddataset(path, batch.schema), batch)
+
+
+@pytest.mark.parametrize(("rows", "size"), [(1, 385_000), (1, 30 << 20), (0, 385_000)])
+def test_filewriter_appends_a_large_row_to_a_small_file(tmp_path, rows, size):
+    batch = Batch({"data": [b"small", b"x" * size], "label": [0, 1]})
+    path = write(tmp_path / "a", batch[:rows])
+    make.append(path, [{"data": b"x" * size, "label": 1}])
+    assert_same(load(path), batch[1 - rows :])
+    assert_same(through_minddataset(path, batch.schema), batch[1 - rows :])
+
+
+def test_mindspore_ignores_class_names_and_hashes(tmp_path):
+    batch = labelled()
+    path = write(tmp_path / "a", batch, shards=2)
+    assert_same(through_filereader(path, batch.schema), batch)
+    for file in tmp_path.iterdir():
+        add_hash(file, "sha256")
+    assert_same(through_minddataset(path, batch.schema), batch)
+    assert load(path, engine="mindspore").schema["label"].classes == CLASSES
+    assert list(open_source(path, engine="mindspore").audit()) == []
+    with open(path, "r+b") as file:
+        file.seek(-100_000, os.SEEK_END)
+        file.write(b"changed")
+    [fault] = open_source(path, engine="mindspore").audit()
+    assert fault.kind == "damaged"
+
+
+def test_filewriter_appends_to_a_file_with_class_names(tmp_path):
+    path = write(tmp_path / "a", labelled())
+    make.append(path, [{"label": 2, "x": 8}])
+    assert load(path)["label"].tolist() == [1, 0, 1, 2]
+    assert load(path).schema["label"].classes is None  # FileWriter drops our key.
 
 
 @pytest.mark.parametrize("name", ["types.mindrecord", "set.mindrecord0"])
@@ -144,7 +188,8 @@ def test_mindspore_opens_a_renamed_set_after_its_repair(tmp_path, name):
 def test_the_engine_serves_a_forked_worker_in_the_middle_of_a_scan(tmp_path):
     batch = batch_of(make.EVERY_TYPE, make.rows_for(make.EVERY_TYPE, 80))
     batch[70]["tokens"] = []
-    source = open_source(write(tmp_path / "a", batch, shards=2), engine="mindspore")
+    with pytest.warns(TensorDBWarning, match="empty values in tokens"):
+        source = open_source(write(tmp_path / "a", batch, shards=2), engine="mindspore")
 
     def check(start, stop):
         assert_same(source.read(np.arange(start, stop), batch.schema.names), batch[start:stop])

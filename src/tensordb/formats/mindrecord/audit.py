@@ -1,4 +1,4 @@
-"""Checking each shard's index, and its list of shards, against the data."""
+"""Checking each shard's hash, index and list of shards against the data."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from tensordb.core.arrays import Array
 from tensordb.core.errors import FormatError, RecordError, TensorDBError, UncheckableError
 from tensordb.core.text import counted
 from tensordb.formats.mindrecord.detection import index_of
+from tensordb.formats.mindrecord.hashes import hash_faults, index_trailer
 from tensordb.formats.mindrecord.header import SetHeader, read_header
 from tensordb.formats.mindrecord.index import Entries, entries_of, quoted
 from tensordb.formats.mindrecord.shards import Shard, member_paths
@@ -23,7 +24,7 @@ _CURE = "Rebuild it with: tensordb verify --repair-index"
 
 
 class DisagreementError(FormatError):
-    """An index and its data that both look sound, but differ."""
+    """An index and its data that both look valid, but differ."""
 
 
 def audit(common: SetHeader, shards: Sequence[Shard]) -> Iterator[TensorDBError]:
@@ -38,6 +39,7 @@ def audit(common: SetHeader, shards: Sequence[Shard]) -> Iterator[TensorDBError]
                 place=shard.path,
                 cure="Correct it with: tensordb verify --repair-index",
             )
+        yield from hash_faults(shard)
         yield from index_faults(common, shard)
 
 
@@ -54,6 +56,11 @@ def index_faults(common: SetHeader, shard: Shard) -> Iterator[TensorDBError]:
     if not path.is_file():
         yield FormatError("the index is missing, and MindSpore needs it", place=path, cure=_CURE)
         return
+    try:
+        if (trailer := index_trailer(path)) and trailer.checkable:
+            trailer.verify()
+    except FormatError as error:
+        yield FormatError(error.cause, place=path, cure=_CURE)
     try:
         # As immutable, it is read without locks, and without leaving a journal beside it.
         uri = f"{path.absolute().as_uri()}?immutable=1"

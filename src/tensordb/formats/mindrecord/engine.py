@@ -17,10 +17,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from tensordb.core.errors import FormatError, MissingError, TensorDBError
+from tensordb.core.errors import FormatError, MissingError, TensorDBError, located
 from tensordb.core.extras import require
 from tensordb.core.text import printable
 from tensordb.formats.mindrecord.detection import encryption_of, index_of
+from tensordb.formats.mindrecord.hashes import hash_faults, is_hashed
 from tensordb.formats.mindrecord.header import KEY_VARIABLE
 from tensordb.formats.mindrecord.shards import files_of, open_set, siblings_of
 from tensordb.formats.probe import Probe
@@ -45,7 +46,8 @@ class MindSporeSource(StreamSource):
             [(self.header, self.shards)] = _ask(path, "open_encrypted", path, only_shard)
         else:
             self.header, self.shards = open_set(path, only_shard)
-        self.schema = self.header.schema
+        with located(path):
+            self.schema = self.header.schema
         self._length = sum(shard.rows for shard in self.shards)
         for shard in self.shards:
             if not index_of(shard.path).is_file():
@@ -73,8 +75,14 @@ class MindSporeSource(StreamSource):
         shards = len(self.shards)
         return {**self.header.details(), "shards": shards, "engine": "mindspore", **encryption}
 
+    def audit(self) -> Iterator[TensorDBError]:
+        yield from super().audit()
+        for shard in self.shards:
+            yield from hash_faults(shard)
+
     def unchecked(self) -> list[str]:
-        return [*super().unchecked(), "with --engine mindspore, the index is trusted as it is"]
+        values = [] if all(map(is_hashed, self.shards)) else super().unchecked()
+        return [*values, "with --engine mindspore, the index is trusted as it is"]
 
 
 def _ask(place: Path, task: str, *arguments: Any) -> Iterator[Any]:

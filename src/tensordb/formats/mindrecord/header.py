@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -43,10 +44,14 @@ class SetHeader:
     order: tuple[str, ...] = ()
     """The order in which the columns were declared, where tensordb wrote them."""
     fingerprint: str | None = None
+    classes: str | None = None
+    """The columns' class names, as `classes_to_text` gives them."""
 
-    @property
+    @cached_property
     def schema(self) -> Schema:
         schema = self.fields.schema
+        if self.classes:
+            schema = _with_classes(schema, self.classes)
         return schema.select(self.order) if sorted(self.order) == list(schema.names) else schema
 
     def details(self) -> dict[str, Any]:
@@ -66,6 +71,9 @@ class Header:
         common = self.common
         indexed = [{"index_field": name, "schema_id": 0} for name in common.index_fields]
         blob_fields = [field.name for field in common.fields.blobs]
+        ours = {"columns": common.order, "fingerprint": common.fingerprint}
+        if common.classes:
+            ours["classes"] = common.classes
         return to_bytes(
             {
                 "compression_size": 0,
@@ -79,10 +87,29 @@ class Header:
                 "shard_addresses": self.addresses,
                 "shard_id": self.number,
                 "statistics": None,
-                _OUR_KEY: {"columns": common.order, "fingerprint": common.fingerprint},
+                _OUR_KEY: ours,
                 "version": common.version,
             }
         )
+
+
+def classes_to_text(schema: Schema) -> str | None:
+    """Class names as ASCII JSON, to be stored as one string in the header.
+
+    A name from a folder that is not UTF-8 has lone surrogates, which MindSpore's parser refuses.
+    """
+    classes = {column.name: column.classes for column in schema if column.classes}
+    return json.dumps(classes, separators=(",", ":")) if classes else None
+
+
+def _with_classes(schema: Schema, text: str) -> Schema:
+    try:
+        classes = json.loads(text)
+        return Schema.from_json(
+            {**column.to_json(), "classes": classes.get(column.name, [])} for column in schema
+        )
+    except (ValueError, TypeError, AttributeError, RecursionError):
+        raise _damaged("its class names cannot be read") from None
 
 
 def to_bytes(document: dict[str, Any]) -> bytes:
@@ -136,7 +163,10 @@ def _parse(document: dict[str, Any]) -> Header:
     if set(map(type, addresses)) != {str}:
         raise TypeError
     if document["version"] not in _VERSIONS:
-        raise ValueError(f"its version is {document['version']!r:.40}, not 2.0 or 3.0")
+        raise UnsupportedError(
+            f"its MindRecord version is {document['version']!r:.40}, not 2.0 or 3.0",
+            cure="Upgrade tensordb, or check that the file is intact",
+        )
     geometry = Geometry(*(whole(document[key], key) for key in Geometry._fields))
     if len(document["schema"]) != 1 or not document["schema"][0]["schema"]:
         raise ValueError("it has no schema, or several")
@@ -147,7 +177,13 @@ def _parse(document: dict[str, Any]) -> Header:
     ours = document.get(_OUR_KEY, {})
     order = tuple(map(str, ours.get("columns", ())))
     common = SetHeader(
-        document["version"], geometry, fields, indexed, order, ours.get("fingerprint")
+        document["version"],
+        geometry,
+        fields,
+        indexed,
+        order,
+        ours.get("fingerprint"),
+        ours.get("classes"),
     )
     return Header(common, addresses, number, groups_from_json(document["page"] or [], geometry))
 

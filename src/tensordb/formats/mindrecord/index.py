@@ -104,7 +104,7 @@ def write_index(
     except sqlite3.Error as error:
         raise OutputError(
             f"cannot write the index: {error}",
-            place=name,
+            place=Path(name),
             cure="Check that the disk has room, and that its file system can lock files",
         ) from error
 

@@ -1,12 +1,14 @@
 """Settling the page and header sizes, which depend on every row of every shard.
 
-Shards are written with working sizes that suit large sets, and then only get their header. They
-are copied to another layout if a row or the list of pages outgrew those sizes, or if they would
-be mostly holes. Page numbers and offsets in pages stay, so the index holds for any layout.
+Shards are written with working sizes, and then only get their header. They are copied to another
+layout if a row or the list of pages outgrew those sizes. A small set keeps them too, although it is
+then mostly holes, because FileWriter can only append rows that fit the file's page size.
+Page numbers and offsets in pages stay, so the index holds for any layout.
 """
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -15,19 +17,21 @@ from pathlib import Path
 from tensordb.core.schema import Schema
 from tensordb.formats.files import opened, read_span, write_all
 from tensordb.formats.mindrecord.header import Header
-from tensordb.formats.mindrecord.pages import Extent, Geometry, Group, end_of
+from tensordb.formats.mindrecord.pages import Extent, Geometry, Group
 
 WORKING = Geometry(header_size=1 << 20, page_size=32 << 20)
 """FileWriter's own page size, and a header with room for some 150 GB of such pages."""
-_SMALLEST = Geometry(header_size=16 << 10, page_size=32 << 10)
 _BLOCK = 4096
 _COPIED_AT_ONCE = 4 << 20
 
 
-def working_geometry(schema: Schema) -> Geometry:
+def working_geometry(schema: Schema, classes: str | None) -> Geometry:
     # Packing makes an integer array a sixteenth larger at worst.
     row_bytes = sum(column.nbytes or 0 for column in schema) * 17 // 16 + 32 * len(schema)
-    return WORKING._replace(page_size=max(WORKING.page_size, _rounded(row_bytes)))
+    class_bytes = len(json.dumps(classes)) if classes else 0
+    return Geometry(
+        WORKING.header_size + _rounded(class_bytes), max(WORKING.page_size, _rounded(row_bytes))
+    )
 
 
 def settle(headers: Sequence[Header]) -> Geometry:
@@ -35,18 +39,11 @@ def settle(headers: Sequence[Header]) -> Geometry:
     working = headers[0].common.geometry
     groups = [group for header in headers for group in header.groups]
     fullest = max((extent.offset + extent.size for extent in _extents(groups)), default=0)
-    tight = _tight_geometry(max(len(header.to_bytes()) for header in headers), fullest)
-    if tight.header_size > working.header_size or tight.page_size > working.page_size:
-        return tight
-    now = sum(end_of(header.groups) for header in headers)
-    least = sum(end_of(_relaid(header.groups, tight)) for header in headers)
-    return tight if now >= 2 * least else working
-
-
-def _tight_geometry(header_bytes: int, page_bytes: int) -> Geometry:
     # The header states both sizes, which may gain digits.
-    header_size = max(_rounded(header_bytes + 64), _SMALLEST.header_size)
-    return Geometry(header_size, max(_rounded(page_bytes), _SMALLEST.page_size))
+    longest = max(len(header.to_bytes()) for header in headers) + 64
+    return Geometry(
+        max(working.header_size, _rounded(longest)), max(working.page_size, _rounded(fullest))
+    )
 
 
 def _relaid(groups: Iterable[Group], geometry: Geometry) -> list[Group]:

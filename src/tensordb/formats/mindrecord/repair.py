@@ -1,20 +1,20 @@
-"""Making a set whose data is sound fit for MindSpore again. Each file is replaced atomically."""
+"""Making a set whose data is valid fit for MindSpore again. Each file is replaced atomically."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 from tensordb.core.errors import OutputError, UsageError, notify
 from tensordb.core.source import Source
 from tensordb.formats.files import opened, replacing, write_all
-from tensordb.formats.mindrecord import header, layout
+from tensordb.formats.mindrecord import hashes, header, layout
 from tensordb.formats.mindrecord.audit import DisagreementError, index_faults, wanted_addresses
 from tensordb.formats.mindrecord.detection import index_of
 from tensordb.formats.mindrecord.header import SetHeader
 from tensordb.formats.mindrecord.index import write_index
-from tensordb.formats.mindrecord.shards import Shard
+from tensordb.formats.mindrecord.shards import Shard, require_utf8_name
 from tensordb.formats.mindrecord.source import MindRecordSource
 
 
@@ -25,15 +25,12 @@ def repair(source: Source) -> list[Path]:
             place=source.path,
             cure="Use --repair-index on an unencrypted MindRecord, with the native engine",
         )
-    changed = []
+    for shard in source.shards:
+        require_utf8_name(shard.path)
+    changed: list[Path] = []
     try:
         for shard, addresses in zip(source.shards, wanted_addresses(source.shards), strict=True):
-            if faults := list(index_faults(source.header, shard)):
-                for fault in (f for f in faults if isinstance(f, DisagreementError)):
-                    notify(f"{fault.place}: {fault.cause}. The data is taken to be right")
-                changed.append(_rebuild_index(source.header, shard))
-            if header.read_header(shard.path).addresses != addresses:
-                changed.append(_readdress(source.header, shard, addresses))
+            changed += _repair_shard(source.header, shard, addresses)
     except (PermissionError, IsADirectoryError) as error:
         raise OutputError(
             f"cannot repair it: {error.strerror}",
@@ -43,16 +40,41 @@ def repair(source: Source) -> list[Path]:
     return changed
 
 
-def _rebuild_index(common: SetHeader, shard: Shard) -> Path:
+def _repair_shard(common: SetHeader, shard: Shard, addresses: list[str]) -> Iterator[Path]:
+    faults = list(index_faults(common, shard))
+    renamed = header.read_header(shard.path).addresses != addresses
+    if not (faults or renamed):
+        return
+    # A new hash over damaged data would hide the damage, so the old one is checked first.
+    trailer = hashes.shard_trailer(shard)
+    algorithm = trailer.verify() if trailer else None
+    for fault in faults:
+        if isinstance(fault, DisagreementError):
+            notify(f"{fault.place}: {fault.cause}. The data is taken to be right")
+    if faults:
+        yield _rebuild_index(common, shard, algorithm)
+    if renamed:
+        yield _readdress(common, shard, addresses, algorithm)
+
+
+def _finish(new: Path, algorithm: str | None) -> None:
+    if algorithm:
+        hashes.append_trailer(new, algorithm)
+    with opened(new) as descriptor:
+        os.fsync(descriptor)
+
+
+def _rebuild_index(common: SetHeader, shard: Shard, algorithm: str | None) -> Path:
     index = index_of(shard.path)
     with replacing(index, index.parent) as new:
         write_index(new, shard.path.name, shard, common.fields, common.index_fields)
-        with opened(new) as descriptor:
-            os.fsync(descriptor)
+        _finish(new, algorithm)
     return index
 
 
-def _readdress(common: SetHeader, shard: Shard, addresses: Sequence[str]) -> Path:
+def _readdress(
+    common: SetHeader, shard: Shard, addresses: list[str], algorithm: str | None
+) -> Path:
     """Through a copy: a header that was torn in place would lose the whole shard."""
     document, _ = header.read_document(shard.path)
     front = header.to_bytes({**document, "shard_addresses": addresses})
@@ -66,5 +88,5 @@ def _readdress(common: SetHeader, shard: Shard, addresses: Sequence[str]) -> Pat
         layout.copy_pages(shard.path, shard.groups, new, common.geometry)
         with opened(new, os.O_WRONLY) as descriptor:
             write_all(descriptor, front, 0)
-            os.fsync(descriptor)
+        _finish(new, algorithm)
     return shard.path

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from tensordb.core.errors import FormatError, MissingError
+from tensordb.core.errors import FormatError, MissingError, UsageError
 from tensordb.core.text import counted, listed, natural_order, printable
 from tensordb.formats.mindrecord.detection import index_of
 from tensordb.formats.mindrecord.header import Header, SetHeader, read_header
@@ -32,6 +32,18 @@ def shard_names(name: str, count: int) -> list[str]:
     if count == 1:
         return [name]
     return [f"{name}{number:0{len(str(count - 1))}}" for number in range(count)]
+
+
+def require_utf8_name(path: Path) -> None:
+    """A shard's name is stored as text in its header and its index. Its folder's name is not."""
+    try:
+        path.name.encode()
+    except UnicodeEncodeError:
+        raise UsageError(
+            "MindSpore needs a file name that is valid UTF-8",
+            place=path,
+            cure="Give the file another name",
+        ) from None
 
 
 def base_name(address: str) -> str:

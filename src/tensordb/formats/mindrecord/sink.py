@@ -19,9 +19,21 @@ from tensordb.formats.files import opened, replacing, require_kept, write_all
 from tensordb.formats.mindrecord import index, layout, widening
 from tensordb.formats.mindrecord.detection import INDEX_SUFFIX, has_usual_name, index_of
 from tensordb.formats.mindrecord.fields import Fields
-from tensordb.formats.mindrecord.header import PACKED_VERSION, Header, SetHeader, read_header
+from tensordb.formats.mindrecord.header import (
+    PACKED_VERSION,
+    Header,
+    SetHeader,
+    classes_to_text,
+    read_header,
+)
 from tensordb.formats.mindrecord.pages import Geometry, end_of
-from tensordb.formats.mindrecord.shards import Shard, numbered, open_set, shard_names
+from tensordb.formats.mindrecord.shards import (
+    Shard,
+    numbered,
+    open_set,
+    require_utf8_name,
+    shard_names,
+)
 from tensordb.formats.mindrecord.writer import Encoded, ShardWriter, groups_in
 
 _NOT_IN_A_FILE_NAME = "\\:*?\"<>|`&;'"
@@ -33,6 +45,7 @@ class MindRecordSink(Sink):
 
     def __init__(self, path: Path, content: Content, options: WriteOptions) -> None:
         super().__init__(path, content, options)
+        require_utf8_name(path)
         name = path.name
         if set(name) & set(_NOT_IN_A_FILE_NAME) or name != name.strip() or not name.isprintable():
             raise UsageError(
@@ -43,14 +56,15 @@ class MindRecordSink(Sink):
         self._names = shard_names(name, options.shards or 1)
         self._schema = widening.stored_schema(content.schema)
         widening.announce(content.schema, self._schema)
-        fields = Fields.of(self._schema)
+        fields, classes = Fields.of(self._schema), classes_to_text(self._schema)
         self._header = SetHeader(
             PACKED_VERSION,
-            layout.working_geometry(self._schema),
+            layout.working_geometry(self._schema, classes),
             fields,
             index.choose_fields(fields),
             self._schema.names,
             content.fingerprint,
+            classes,
         )
 
     def existing(self) -> list[Path]:

@@ -12,7 +12,7 @@ from tensordb.codecs.mindrecord import blobs, scalars
 from tensordb.codecs.mindrecord.spans import Spans
 from tensordb.core.arrays import Indices, offsets_of, segment_of, segments
 from tensordb.core.batch import Batch
-from tensordb.core.errors import RecordError, TensorDBError
+from tensordb.core.errors import RecordError, TensorDBError, located
 from tensordb.core.location import Location
 from tensordb.core.schema import Schema
 from tensordb.core.source import Source, in_row_order
@@ -32,7 +32,8 @@ class MindRecordSource(Source):
     def __init__(self, path: Path, only_shard: bool = False) -> None:
         self.path = path
         self.header, self.shards = open_set(self.path, only_shard)
-        self.schema = self.header.schema
+        with located(path):
+            self.schema = self.header.schema
         self._groups = [(shard.path, group) for shard in self.shards for group in shard.groups]
         sizes = [(group.rows, group.raw.size, group.blob.size) for _, group in self._groups]
         rows, raw_bytes, blob_bytes = np.array(sizes, np.int64).reshape(-1, 3).T
@@ -88,6 +89,10 @@ class MindRecordSource(Source):
         return audit(self.header, self.shards)
 
     def unchecked(self) -> list[str]:
+        from tensordb.formats.mindrecord.hashes import is_hashed
+
+        if all(map(is_hashed, self.shards)):
+            return []
         return [
             "MindRecord stores no checksums, so a changed value that still parses passes, "
             "unless its field is in the index"

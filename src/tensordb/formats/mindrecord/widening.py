@@ -69,7 +69,8 @@ def _stored_column(column: Column) -> Column:
         cause = f"MindRecord allows one varying axis, and cannot hold {column.layout}"
         cure = "Fix the others with --schema, resize(…) or pad(…), or store pictures encoded"
     else:
-        return Column(column.name, _WIDER.get(column.dtype, column.dtype), shape)
+        dtype = _WIDER.get(column.dtype, column.dtype)
+        return Column(column.name, dtype, shape, classes=column.classes)
     raise SchemaError(cause, place=column.place, cure=cure)
 
 
