@@ -1,3 +1,4 @@
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -54,6 +55,14 @@ class Cli:
         assert "Traceback" not in outcome.err
         assert "fault in tensordb" not in outcome.err, outcome.err
         return outcome.err
+
+
+@pytest.fixture(autouse=True)
+def usual_umask():
+    """Under 002, every export would have a note."""
+    before = os.umask(0o022)
+    yield
+    os.umask(before)
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from typing import Any, TypedDict
 
 from tensordb.converters.job import Selection
 from tensordb.core.errors import UsageError, did_you_mean
-from tensordb.core.schema import Column
+from tensordb.core.schema import Column, Schema
 from tensordb.formats.opening import Sources
 from tensordb.steps.picked import rows_text
 
@@ -52,6 +52,14 @@ def _text(item: Any) -> str:
     return os.fspath(item) if isinstance(item, os.PathLike) else str(item)
 
 
+def schema_of(value: SchemaArgument | None) -> Schema:
+    """`Column` objects stay as they are, since their text would lose the class names."""
+    if value is None or isinstance(value, str | Mapping):
+        return Schema(texts(value))
+    items = [value] if isinstance(value, Column) else value
+    return Schema(item if isinstance(item, Column) else _text(item) for item in items)
+
+
 def paths(value: PathText | Iterable[PathText]) -> list[Path]:
     return list(map(Path, texts(value)))
 
@@ -66,11 +74,23 @@ def sources_of(source: SourceArgument, options: Mapping[str, Any]) -> Sources:
 
 
 def selection_of(
-    steps: Texts, columns: Texts | None, rows: Rows | None, seed: int, on_error: str
+    steps: Texts,
+    columns: Texts | None,
+    rows: Rows | None,
+    seed: int,
+    on_error: str,
+    max_errors: int | str | None = None,
 ) -> Selection:
+    if isinstance(max_errors, Integral):
+        max_errors = int(max_errors)
     names = None if columns is None else texts(columns)
     return Selection(
-        texts(steps), names, rows_text(rows), whole(seed, "seed", -(2**63)) or 0, on_error
+        texts(steps),
+        names,
+        rows_text(rows),
+        whole(seed, "seed", -(2**63)) or 0,
+        on_error,
+        max_errors,
     )
 
 

@@ -34,6 +34,7 @@ def open(
     steps: Texts = (),
     seed: int = 0,
     on_error: str = "stop",
+    max_errors: int | str | None = None,
     plugins: PathText | Sequence[PathText] = (),
     **options: Unpack[SourceOptions],
 ) -> Dataset:
@@ -46,7 +47,7 @@ def open(
     """
     # Absolute, so that the dataset survives a change of folder, here or in a worker.
     sources = arguments.sources_of(source, options).absolute()
-    selection = arguments.selection_of(steps, columns, rows, seed, on_error)
+    selection = arguments.selection_of(steps, columns, rows, seed, on_error, max_errors)
     return Dataset.of(selection.recipe(sources, arguments.paths(plugins)))
 
 

@@ -43,10 +43,11 @@ class Pipeline:
         columns: Texts | None = None,
         rows: Rows | None = None,
         on_error: str = "stop",
+        max_errors: int | str | None = None,
         plugins: PathText | Sequence[PathText] = (),
         **options: Unpack[SourceOptions],
     ) -> None:
-        selection = arguments.selection_of(steps, columns, rows, seed, on_error)
+        selection = arguments.selection_of(steps, columns, rows, seed, on_error, max_errors)
         job = SavedJob(arguments.sources_of(sources, options), selection, batch_size, workers)
         self._open(job, plugins)
 

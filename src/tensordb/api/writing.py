@@ -20,7 +20,6 @@ from tensordb.converters.run import run
 from tensordb.converters.samples import Sample
 from tensordb.core.batch import Batch
 from tensordb.core.errors import UsageError
-from tensordb.core.schema import Schema
 from tensordb.core.sink import WriteOptions
 from tensordb.formats.conform import conform
 from tensordb.formats.memory import BatchSource, RowsSource
@@ -42,6 +41,7 @@ def write(
     steps: Texts = (),
     seed: int = 0,
     on_error: str = "stop",
+    max_errors: int | str | None = None,
     plugins: PathText | Sequence[PathText] = (),
     progress: OnProgress | None = None,
     **options: Any,
@@ -56,7 +56,7 @@ def write(
     >>> tensordb.write({"image": x, "label": y}, "train_lmdb")  # doctest: +SKIP
     """
     execution, layout = split_options(options)
-    selection = arguments.selection_of(steps, columns, rows, seed, on_error)
+    selection = arguments.selection_of(steps, columns, rows, seed, on_error, max_errors)
     recipe: Recipe
     if isinstance(data, Pipeline):
         if schema is not None or selection != type(selection)():
@@ -89,7 +89,7 @@ def split_options(options: Mapping[str, Any]) -> tuple[Execution, WriteOptions]:
 def _open(data: Any, schema: SchemaArgument | None, path: Path, skipping: bool) -> Opened:
     if isinstance(data, str | os.PathLike):
         return arguments.sources_of(data, {"schema": schema}).absolute().open(skipping=skipping)
-    declared = schema if isinstance(schema, Schema) else Schema(arguments.texts(schema))
+    declared = arguments.schema_of(schema)
     if isinstance(data, Mapping):
         data = Batch(data)
     elif hasattr(data, "__array__") and not isinstance(data, Dataset | Batch):

@@ -149,6 +149,11 @@ reading_all_columns = together(
         default="stop",
         help="Stop at a bad row, or skip and list it. [default: stop]",
     ),
+    click.option(
+        "--max-errors",
+        metavar="N|N%",
+        help="With --on-error skip, fail if more than this many rows are bad.",
+    ),
     plugins,
     seed,
     workers,

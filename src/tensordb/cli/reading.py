@@ -23,7 +23,14 @@ def sources_of(flags: Flags, patterns: Sequence[str] | None = None) -> Sources:
 def selection_of(flags: Flags) -> Selection:
     names = (name.strip() for text in flags.get("columns", ()) for name in text.split(","))
     columns = tuple(filter(None, names)) if flags.get("columns") else None
-    return Selection(flags["steps"], columns, flags["rows"], flags["seed"], flags["on_error"])
+    return Selection(
+        flags["steps"],
+        columns,
+        flags["rows"],
+        flags["seed"],
+        flags["on_error"],
+        flags.get("max_errors"),
+    )
 
 
 def recipe_of(flags: Flags, patterns: Sequence[str] | None = None) -> Recipe:

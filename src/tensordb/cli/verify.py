@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tensordb.cli import console, options
-from tensordb.cli.command import FOUND_FAULT, tensordb_command
+from tensordb.cli.command import FAILED, FOUND_FAULT, tensordb_command
+from tensordb.core.location import Location
 from tensordb.core.text import counted, listed, printable
 
 if TYPE_CHECKING:
@@ -51,7 +52,7 @@ def command(repair_index: bool, as_json: bool, **flags: Any) -> None:
         for line in _lines(found, listed(flags["patterns"], 3)):
             console.say(printable(line))
     if not found.ok:
-        click.get_current_context().exit(FOUND_FAULT)
+        click.get_current_context().exit(FOUND_FAULT if found.damage else FAILED)
 
 
 def _lines(found: Verification, name: str) -> Iterator[str]:
@@ -62,17 +63,30 @@ def _lines(found: Verification, name: str) -> Iterator[str]:
             yield f"  {cure}{'' if cure.endswith('?') else '.'}"
     if found.damage or found.repaired:
         yield ""
-    verdict = "no damage found" if found.ok else f"damaged, {counted(len(found.damage), 'fault')}"
-    yield f"{name}: {verdict}; {counted(found.rows, 'row')} checked"
+    yield f"{name}: {_verdict(found)}"
     yield from (f"  Not checked: {note}." for note in found.unchecked)
     for path in found.leftovers:
         yield f"  An unfinished job left files; to remove them: tensordb clean {shlex.quote(path)}"
+
+
+def _verdict(found: Verification) -> str:
+    if not (found.opened or found.damage or found.rows):
+        return "not checked"
+    verdict = (
+        f"damaged, {counted(len(found.damage), 'fault')}" if found.damage else "no damage found"
+    )
+    declined = {(problem.path, problem.row): problem.rows for problem in found.declined}
+    unread = min(sum(declined.values()), found.rows)
+    verdict += f"; {counted(found.rows - unread, 'row')} checked"
+    return f"{verdict}, {unread:,} not checked" if unread else verdict
 
 
 def _place(damage: Damage) -> str:
     if damage.rows > 1:
         start = "" if damage.row is None else f" from row {damage.row}"
         return f"{damage.place}, {counted(damage.rows, 'row')}{start}"
-    if damage.row is None or f"row {damage.row}" in damage.place:
+    if damage.row is None or (
+        isinstance(damage.place, Location) and damage.place.row == damage.row
+    ):
         return damage.place
     return f"{damage.place}, row {damage.row}"

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 from collections.abc import Sequence
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,9 @@ def run_job(job: SavedJob, output: Output, flags: Flags) -> None:
     # Workers elsewhere have another current folder.
     sources = job.sources.absolute() if flags["cluster"] else job.sources
     recipe = job.selection.recipe(sources, flags["plugins"], job.workers)
+    if flags.get("batch_size") is None and recipe.bucket is not None:
+        # A saved batch size is only a default, and buckets have their own.
+        output = replace(output, options=replace(output.options, batch_size=None))
     if flags["save_pipeline"] is not None:
         plan = make_plan(recipe, output, Execution())  # No file is saved for a job that cannot run.
         check_outside(flags["save_pipeline"], plan.sink)
@@ -80,7 +83,7 @@ def _by_column(texts: Sequence[str], flag: str) -> dict[str, str]:
 
 
 def _execution(flags: Flags, workers: int | None) -> Execution:
-    given = {f.name: flags[f.name] for f in dataclasses.fields(Execution) if f.name in flags}
+    given = {f.name: flags[f.name] for f in fields(Execution) if f.name in flags}
     return Execution(**{**given, "workers": workers})
 
 

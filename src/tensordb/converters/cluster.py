@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import asyncio
+import hashlib
 import logging
 import pickle
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
+from tensordb import __version__
 from tensordb.converters.meter import Meter
 from tensordb.converters.parts import write_part
 from tensordb.converters.plan import Plan
+from tensordb.converters.pool import WorkerNotes
 from tensordb.converters.staging import Staging
-from tensordb.core.errors import TensorDBError, UsageError, WorkerError, notify
+from tensordb.core.errors import TensorDBError, UsageError, WorkerError, notify, without_notes
 from tensordb.core.extras import require
 from tensordb.core.sink import Part
 
@@ -82,7 +86,10 @@ def write_on_cluster(
         notify("the cluster has no workers yet; waiting for one")
     # A task's result is sent to each worker once and, unlike scattered data, survives its loss.
     shared = client.submit(bytes, payload, pure=False)
-    waiting = set(client.map(_write_remotely, parts, payload=shared, pure=False))
+    waiting = set(
+        client.map(_write_remotely, parts, payload=shared, release=_release(), pure=False)
+    )
+    notes = WorkerNotes()
     try:
         while waiting:
             try:
@@ -93,6 +100,7 @@ def write_on_cluster(
             for future in [future for future in waiting if future.done()]:
                 waiting.remove(future)
                 _raise_failure(future)
+                notes.pass_on(future.result())
             meter.poll()
     finally:
         with suppress(Exception):
@@ -127,7 +135,26 @@ def _unpack(payload: bytes) -> tuple[Plan, Staging]:
     return unpacked
 
 
-def _write_remotely(part: Part, payload: bytes) -> None:
+def _release() -> str:
+    """The version and a digest of the code, since installs from git share a version."""
+    return f"{__version__} ({_digest_of_code()})"
+
+
+@lru_cache(maxsize=1)
+def _digest_of_code() -> str:
+    files = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:8]
+
+
+def _write_remotely(part: Part, payload: bytes, release: str) -> list[str]:
+    """Returns the part's notes. A release from before this check fails on its third argument."""
+    if release != _release():
+        raise WorkerError(
+            f"a worker has tensordb {_release()} and this job has {release}, "
+            "so the parts might not agree",
+            place="--cluster",
+            cure="Install the same release on every worker, and restart them",
+        )
     plan, staging = _unpack(payload)
     if not staging.home.is_dir():
         raise WorkerError(
@@ -135,4 +162,6 @@ def _write_remotely(part: Part, payload: bytes) -> None:
             place=staging.root,
             cure="Put sources and output on a file system that all workers mount at the same path",
         )
-    write_part(plan, staging, part)
+    with without_notes() as notes:
+        write_part(plan, staging, part)
+    return notes

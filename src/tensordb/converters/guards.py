@@ -1,4 +1,4 @@
-"""What must hold before an output is written or replaced."""
+"""What must hold before an output is written."""
 
 from __future__ import annotations
 
@@ -8,38 +8,21 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from tensordb.core.errors import OutputError, OutputExistsError, TensorDBError
+from tensordb.core.errors import OutputError, OutputExistsError, TensorDBError, notify
 from tensordb.core.sink import Sink
-from tensordb.core.source import Source
+from tensordb.core.source import Source, stored_sources
 from tensordb.core.text import size_text
-from tensordb.formats.discovery import detect_format
-from tensordb.formats.probe import Probe, is_clutter
+from tensordb.formats import manifest
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-
-
-def check_replaceable(sink: Sink, overwrite: bool) -> list[Path]:
-    """What the output will replace. An empty folder is in nobody's way."""
-    existing = sink.existing()
-    for path in existing:
-        if os.path.ismount(path) or (path.is_dir() and path.samefile(".")):
-            raise OutputError(
-                "this is a mount point or the current folder, which an output cannot replace",
-                place=path,
-                cure="Name a new folder inside it",
-            )
-        if path.is_dir() and not path.is_symlink() and _is_empty(path):
-            continue
-        if not overwrite:
-            raise already_exists(path)
-        is_entry = sink.root_of(sink.path) == sink.path and path.is_file()
-        if not (sink.owns(path) or (not is_entry and _is_dataset(path))):
-            raise OutputExistsError(
-                "--overwrite replaces only datasets, and this is, or holds, something else",
-                place=path,
-                cure="Remove it yourself, or choose another output",
-            )
-    return existing
+_CURES: dict[int | None, str] = {
+    **dict.fromkeys(
+        (errno.EACCES, errno.EPERM, errno.EROFS),
+        "Check that its folder is one that you may write to",
+    ),
+    errno.EMFILE: "Raise the limit on open files with ulimit -n",
+    errno.ENAMETOOLONG: "Choose a shorter name",
+}
 
 
 def already_exists(path: Path) -> OutputExistsError:
@@ -65,6 +48,24 @@ def check_not_a_source(sink: Sink, source: Source) -> None:
                 place=sink.path,
                 cure="Choose another output",
             )
+
+
+def mention_output_inside_source(path: Path, source: Source) -> None:
+    """A folder that is read by listing it takes in whatever is written into it."""
+    for folder in dict.fromkeys(
+        stored.path for stored in stored_sources(source) if any(stored.files())
+    ):
+        is_listed = folder.is_dir() and not any(map(Path.exists, _markers(folder)))
+        if is_listed and folder.resolve() in path.resolve().parents:
+            notify(
+                f"{path} is inside the source {folder}, which will not read the same afterwards: "
+                "a new folder in it becomes a class or a column. Consider writing beside it"
+            )
+
+
+def _markers(folder: Path) -> tuple[Path, ...]:
+    """With one of these, a folder is a dataset whatever else it holds."""
+    return folder / manifest.FILE_NAME, folder / "data.mdb"
 
 
 def check_outside(file: Path, sink: Sink) -> None:
@@ -103,37 +104,8 @@ def writing(path: Path) -> Iterator[None]:
                 place=path,
                 cure="Make room, or write elsewhere",
             ) from error
-        raise OutputError(
-            f"cannot be written: {reason.lower()}",
-            place=path,
-            cure="Check that its folder is one that you may write to",
-        ) from error
-
-
-def _is_empty(folder: Path) -> bool:
-    with os.scandir(folder) as entries:
-        return next(entries, None) is None
-
-
-def _is_dataset(path: Path) -> bool:
-    if not (path.is_file() or path.is_dir()):
-        return False
-    format = detect_format(Probe(path))
-    if format is None or path.is_file():
-        return format is not None or (path.is_file() and not path.stat().st_size)
-    belongs = getattr(format.module, "belongs", None)
-    return belongs is not None and all(map(belongs, _names_below(path)))
-
-
-def _names_below(top: Path) -> Iterator[str]:
-    for _, folders, names in os.walk(top):
-        yield from (name for name in names if not _is_disposable(name))
-        yield from (name for name in folders if name.startswith("."))
-
-
-def _is_disposable(name: str) -> bool:
-    """What file managers leave, but not a user's own hidden files."""
-    return is_clutter(name) and (name == ".DS_Store" or name.startswith("._") or name[0] != ".")
+        cure = _CURES.get(error.errno, "Check the path and the disk")
+        raise OutputError(f"cannot be written: {reason.lower()}", place=path, cure=cure) from error
 
 
 def _room_at(path: Path) -> os.statvfs_result:

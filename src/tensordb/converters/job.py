@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import MISSING, dataclass, field, fields
 from pathlib import Path
@@ -13,6 +14,9 @@ from tensordb.core.sink import WriteOptions
 from tensordb.core.threads import usable_cores
 from tensordb.formats.opening import Opened, Sources
 from tensordb.steps.recipe import Recipe
+from tensordb.steps.skipping import allowed_errors
+
+_URL_SCHEME = re.compile(r"[a-z][a-z0-9+]+:", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -24,15 +28,24 @@ class Selection:
     rows: str | None = None
     seed: int = 0
     on_error: str = "stop"
+    max_errors: int | str | None = None
 
     def __post_init__(self) -> None:
         if self.on_error not in ("stop", "skip"):
             raise UsageError(f"on_error cannot be {self.on_error!r}", cure="Use stop or skip")
+        allowed_errors(self.max_errors, 0)
+        if self.max_errors is not None and self.on_error != "skip":
+            raise UsageError("it bounds --on-error skip", place="--max-errors", cure="Add that")
         if self.columns is not None and not self.columns:
             raise UsageError("no column is named", place="-c", cure="Name some, or leave it out")
 
     def recipe(
-        self, sources: Sources | Opened, plugins: Sequence[Path] = (), workers: int | None = None
+        self,
+        sources: Sources | Opened,
+        plugins: Sequence[Path] = (),
+        workers: int | None = None,
+        *,
+        may_skip_all: bool = False,
     ) -> Recipe:
         skipping = self.on_error == "skip"
         if isinstance(sources, Opened):
@@ -46,7 +59,7 @@ class Selection:
             opened = sources.open(
                 skipping=skipping, wanted=() if self.steps else self.columns or ()
             )
-        return Recipe(
+        recipe = Recipe(
             opened.source,
             self.steps,
             self.columns,
@@ -56,7 +69,12 @@ class Selection:
             [plugin.absolute() for plugin in plugins],
             opened.starts,
             usable_cores() if workers is None else workers,
+            self.max_errors,
+            may_skip_all,
         )
+        if not may_skip_all:
+            recipe.mention_idle_steps()
+        return recipe
 
 
 @dataclass(frozen=True)
@@ -65,6 +83,21 @@ class Output:
     format: str | None = None
     """As ``--to`` spells it; None to go by the name."""
     options: WriteOptions = field(default_factory=WriteOptions)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "path", local_path(self.path))
+
+
+def local_path(path: Path) -> Path:
+    """Where the user wants a file written, refusing what only looks like a local path."""
+    first = path.parts[0] if path.parts else ""
+    if path == Path("-"):
+        cause, cure = "writing to standard output is not supported", "Name a file, or use dump"
+    elif _URL_SCHEME.fullmatch(first) and len(path.parts) > 1:
+        cause, cure = "writing to a URL is not supported", "Write to a local path, and upload that"
+    else:
+        return path.expanduser() if first == "~" else path
+    raise UsageError(cause, place=str(path).replace(":/", "://", 1), cure=cure, kind="unsupported")
 
 
 def place_of_output(path: Path) -> Path:

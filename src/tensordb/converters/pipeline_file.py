@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from tensordb.converters import guards
-from tensordb.converters.job import Output, Selection, given_fields
+from tensordb.converters.job import Output, Selection, given_fields, local_path
 from tensordb.core.errors import (
     FormatError,
     OutputExistsError,
@@ -68,10 +68,7 @@ class SavedJob:
         path = path or saved.path
         format = format or format_for_output(path).name
         # The batch size also serves iteration, so it is no mistake where a format has no batches.
-        batches = parse_format(format)[0].name == "bin" and not any(
-            step.lstrip().startswith("bucket(") for step in self.selection.steps
-        )
-        batch_size = self.batch_size if batches else None
+        batch_size = self.batch_size if parse_format(format)[0].name == "bin" else None
         return Output(path, format, dataclasses.replace(saved.options, batch_size=batch_size))
 
     def to_text(self, folder: Path | None = None) -> str:
@@ -97,6 +94,7 @@ class SavedJob:
 
     def save(self, path: Path) -> None:
         """Replaces a pipeline file, but nothing else."""
+        path = local_path(path)
         text = self.to_text(path.parent)
         with guards.writing(path):
             if path.exists() and path.stat().st_size and not _is_pipeline(path):
@@ -140,7 +138,7 @@ def _output(fields: dict[str, Any], folder: str) -> Output:
     known = ["path", "to"]
     options = _take(WriteOptions, fields, known)
     _refuse_unknown(fields, known)
-    return Output(Path(folder, path.replace("\\", "/")), format, options)
+    return Output(Path(folder, local_path(Path(path.replace("\\", "/")))), format, options)
 
 
 def _parse(text: str | bytes) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -14,8 +15,9 @@ from tensordb.converters.job import Execution, Output, place_of_output
 from tensordb.converters.target import Target, check_options
 from tensordb.core.arrays import Indices
 from tensordb.core.errors import SchemaError, UsageError, notify
+from tensordb.core.schema import KEY
 from tensordb.core.sink import Content, Part, Sink
-from tensordb.formats.table import format_for_output, format_named, parse_format
+from tensordb.formats.table import check_not_packed, format_for_output, format_named, parse_format
 from tensordb.steps.flow import Flow
 from tensordb.steps.picked import pick, require_end
 from tensordb.steps.recipe import Recipe
@@ -52,6 +54,16 @@ class Plan:
         content = self.target.content
         return flow.selecting([*content.schema.names, *content.carried.names])
 
+    def new_files(self) -> Iterable[str | Path]:
+        """The files that the job may write, where their names come from the rows' keys."""
+        return self.sink.planned_files(self._keys())
+
+    def _keys(self) -> Iterator[str | None]:
+        has_column = self.flow.schema.get(KEY.name) == KEY
+        for batch in self.flow.selecting([KEY.name] if has_column else []).batches():
+            keys = batch.columns[KEY.name] if has_column else batch.row_keys
+            yield from [None] * len(batch) if keys is None else keys
+
     def positions(self, part: Part) -> range:
         return range(part.start, len(self.flow.base) if part.stop is None else part.stop)
 
@@ -62,6 +74,7 @@ def make_plan(recipe: Recipe, output: Output, execution: Execution) -> Plan:
     format, dialect = (
         parse_format(output.format) if output.format else (format_for_output(output.path), None)
     )
+    check_not_packed(output.path, format)
     if (named := format_named(output.path)) and named != format:
         notify(f"{output.path}: its name says {named.name}, but it is written as {format.name}")
     options = replace(output.options, dialect=dialect or output.options.dialect)
@@ -71,6 +84,12 @@ def make_plan(recipe: Recipe, output: Output, execution: Execution) -> Plan:
     require_end(flow.base, "writing")
     if not len(flow.schema):
         raise SchemaError("there is no column to write", place=recipe.source.path, cure="Keep one")
+    if not format.keeps_classes or options.dialect == "datum":
+        for column in (column for column in flow.schema if column.classes):
+            notify(
+                f"{path}: this format cannot store the class names of {column.place}, so only the "
+                "numbers are written. 'tensordb inspect --json' on the source lists the names"
+            )
     spread = execution.cluster is not None or execution.part is not None
     if spread and format.name == "lmdb" and options.shards is None:
         raise UsageError(

@@ -18,7 +18,7 @@ from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Any
 
-from tensordb.core.errors import TensorDBError, WorkerError
+from tensordb.core.errors import TensorDBError, WorkerError, notify, without_notes
 
 # A forked worker starts at once, with the plan and the user's steps in it, but is safe only here.
 START_METHOD = "fork" if sys.platform == "linux" else "spawn"
@@ -41,10 +41,24 @@ def may_start_workers() -> bool:
     return not multiprocessing.current_process().daemon
 
 
+class WorkerNotes:
+    """Every worker meets the same things, and the user is told of each once."""
+
+    def __init__(self) -> None:
+        self._given: set[str] = set()
+
+    def pass_on(self, notes: Iterable[str]) -> None:
+        for note in notes:
+            if note not in self._given:
+                self._given.add(note)
+                notify(note)
+
+
 class Pool:
     def __init__(self, function: Callable[[Any], Any], workers: int) -> None:
         self._function, self._size = function, workers
         self._workers: dict[Connection, BaseProcess] = {}
+        self._notes = WorkerNotes()
 
     def close(self) -> None:
         for process in self._workers.values():
@@ -57,7 +71,7 @@ class Pool:
         """Results, and errors, in the order of `items`, with a bounded number in hand."""
         numbered = enumerate(items)
         busy: dict[Connection, int] = {}
-        finished: dict[int, tuple[bool, Any]] = {}
+        finished: dict[int, tuple[bool, Any, list[str]]] = {}
         turn = 0
         while True:
             while len(busy) < self._size and len(finished) <= self._size:
@@ -69,7 +83,8 @@ class Pool:
                 self._talk(connection, connection.send, task[1])
                 busy[connection] = task[0]
             if turn in finished:
-                failed, result = finished.pop(turn)
+                failed, result, notes = finished.pop(turn)
+                self._notes.pass_on(notes)
                 if failed:
                     raise result
                 turn += 1
@@ -119,13 +134,14 @@ def _serve(function: Callable[[Any], Any], connection: Connection) -> None:
     with suppress(EOFError, BrokenPipeError):
         while True:
             item = connection.recv()
-            try:
-                outcome = False, function(item)
-            except (TensorDBError, OSError, MemoryError) as error:
-                outcome = True, error
-            except Exception as error:
-                outcome = True, _Unexpected(repr(error), traceback.format_exc())
-            connection.send(outcome)
+            with without_notes() as notes:
+                try:
+                    outcome = False, function(item)
+                except (TensorDBError, OSError, MemoryError) as error:
+                    outcome = True, error
+                except Exception as error:
+                    outcome = True, _Unexpected(repr(error), traceback.format_exc())
+            connection.send((*outcome, notes))
 
 
 def _exit_with_parent() -> None:

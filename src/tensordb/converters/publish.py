@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shlex
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -11,17 +12,27 @@ from pathlib import Path
 import numpy as np
 
 from tensordb.converters import guards
+from tensordb.converters.job import place_of_output
 from tensordb.converters.parts import Receipt
+from tensordb.converters.replacing import check_replaceable
 from tensordb.converters.report import Report
 from tensordb.converters.staging import Staging
 from tensordb.converters.target import Target
-from tensordb.core.errors import FormatError, MissingError, OutputError, RecordError, notify
+from tensordb.core.errors import (
+    FormatError,
+    MissingError,
+    OutputError,
+    RecordError,
+    notify,
+    without_notes,
+)
 from tensordb.core.sink import Progress, Sink
 from tensordb.core.source import Source
 from tensordb.core.text import listed
 from tensordb.formats.discovery import STAGE_SUFFIX
 from tensordb.formats.files import no_longer_whole, usage_below
 from tensordb.steps.flow import Tally
+from tensordb.steps.skipping import ErrorBudget
 
 
 def publish(
@@ -41,6 +52,11 @@ def publish(
     if missing := [number for number, receipt in enumerate(receipts) if not receipt.done]:
         raise _unfinished(sink.path, missing, job["slices"])
     parts = [receipt.saved for receipt in receipts if receipt.saved is not None]
+    if job.get("budget"):  # Each run of a resumed job has only seen its own bad rows.
+        budget = ErrorBudget(**job["budget"])
+        skipped = [message for receipt in receipts for message in receipt.tally.skipped]
+        budget.check(len(skipped), skipped, sum(receipt.positions for receipt in receipts))
+        budget.check_something_is_left(sum(part.rows for part in parts), len(skipped), skipped)
     names = sink.commit(staging.stage, parts)
     details = {"rows": sum(part.rows for part in parts), **sink.summary(parts)}
     staged = staging.stage.out if staging.root == sink.path else staging.stage.out / names[-1]
@@ -56,7 +72,7 @@ def publish(
     if not {"files", "bytes"} <= details.keys():
         files, size = usage_below(staging.stage.out)
         details = {"files": files, "bytes": size, **details}
-    old = guards.check_replaceable(sink, job["overwrite"])
+    old = check_replaceable(sink, target.format, job["overwrite"], staging.new_files)
     staging.publish(old, names, sync=job["sync"] or sink.synced)
     counts = {key: details.pop(key) for key in ("rows", "files", "bytes")}
     schema = target.content.schema
@@ -97,7 +113,7 @@ def leftovers(path: Path) -> list[Staging]:
         found += [
             Staging(home.parent, home.parent) for home in sorted(path.glob(f"*/{STAGE_SUFFIX}"))
         ]
-    return list(filter(None, found))
+    return [staging for staging in found if staging is not None and staging.exists()]
 
 
 def clean(path: Path, dry_run: bool = False) -> Iterator[Staging]:
@@ -106,9 +122,26 @@ def clean(path: Path, dry_run: bool = False) -> Iterator[Staging]:
         if staging.is_busy():
             notify(f"{staging.path}: its job is still running, so it is left alone")
             continue
+        is_named = path.name not in ("", "..") and staging.path == place_of_output(path)
+        if not is_named and _awaits_finalize(staging):
+            output = shlex.quote(str(staging.path))
+            notify(
+                f"{staging.path}: all its parts are written, so it is kept. Publish it with "
+                f"'tensordb finalize {output}', or discard it with 'tensordb clean {output}'"
+            )
+            continue
         if not dry_run:
             _discard(staging)
         yield staging
+
+
+def _awaits_finalize(staging: Staging) -> bool:
+    job = staging.job()
+    if job is None or staging.is_publishing:
+        return False
+    with without_notes():
+        parts = Target.from_json(job["target"]).sink(staging.path).plan()
+    return all(Receipt.load(staging, part).done for part in parts)
 
 
 def _discard(staging: Staging) -> None:

@@ -19,10 +19,22 @@ from tensordb.converters.parts import Receipt
 from tensordb.converters.plan import Plan, make_plan
 from tensordb.converters.publish import publish
 from tensordb.converters.read_back import read_back
+from tensordb.converters.replacing import check_replaceable
 from tensordb.converters.report import Report
 from tensordb.converters.staging import Staging
-from tensordb.core.errors import FormatError, OutputError, UsageError, WorkerError, notify
+from tensordb.core.errors import (
+    FormatError,
+    MissingError,
+    OutputError,
+    RecordError,
+    TensorDBError,
+    UsageError,
+    WorkerError,
+    notify,
+    reading,
+)
 from tensordb.core.sink import Part
+from tensordb.core.source import Source
 from tensordb.steps.recipe import Recipe
 
 
@@ -35,6 +47,7 @@ def run(
         output = Output(output.path.absolute(), output.format, output.options)
     plan = make_plan(recipe, output, execution)
     with guards.writing(plan.path):
+        guards.mention_output_inside_source(plan.path, recipe.source)
         report = _dry_run(plan, execution) if execution.dry_run else _run(plan, execution, progress)
     report.seconds = time.perf_counter() - began
     return report
@@ -107,6 +120,7 @@ def _set_up(plan: Plan, staging: Staging, execution: Execution) -> bool:
     if earlier is not None and continues:
         _check_same_job(plan, earlier)
     _check_output(plan, execution)
+    budget = plan.flow.budget and asdict(plan.flow.budget)
     if not continues:
         if earlier is not None:
             notify(
@@ -119,13 +133,14 @@ def _set_up(plan: Plan, staging: Staging, execution: Execution) -> bool:
                 "overwrite": execution.overwrite,
                 "sync": execution.sync,
                 "slices": execution.part[1] if execution.part else None,
+                "budget": budget,
                 "tally": vars(plan.recipe.tally_of_counting()),
             }
         )
         with _tidying(staging, keep=lambda _: False):
             guards.check_room(plan.sink)
     elif earlier is not None:
-        staging.amend({"overwrite": execution.overwrite, "sync": execution.sync})
+        staging.amend({"overwrite": execution.overwrite, "sync": execution.sync, "budget": budget})
     plan.sink.prepare(staging.stage)
     return True
 
@@ -167,13 +182,15 @@ def _can_be_resumed(plan: Plan, error: BaseException) -> bool:
 
 def _check_output(plan: Plan, execution: Execution) -> None:
     guards.check_not_a_source(plan.sink, plan.recipe.source)
-    if execution.resume and not execution.overwrite and plan.sink.stored_fingerprint():
+    resumed = execution.resume and plan.sink.stored_fingerprint() is not None
+    check_replaceable(plan.sink, plan.target.format, execution.overwrite or resumed, plan.new_files)
+    if resumed and not execution.overwrite:
+        why = "it was finished by another job: the sources or the options have changed since"
+        if plan.sink.stored_fingerprint() == plan.identity.fingerprint and (loss := _loss(plan)):
+            why = f"this job finished it, but it is no longer complete ({loss.place}: {loss.cause})"
         raise OutputError(
-            "it was finished by another job: the sources or the options have changed since",
-            place=plan.path,
-            cure="Add --overwrite to replace it, or choose another output",
+            why, place=plan.path, cure="Add --overwrite to replace it, or choose another output"
         )
-    guards.check_replaceable(plan.sink, execution.overwrite)
 
 
 def _check_same_job(plan: Plan, earlier: dict[str, Any]) -> None:
@@ -202,12 +219,29 @@ def _is_finished(plan: Plan) -> bool:
     if plan.sink.stored_fingerprint() != plan.identity.fingerprint:
         return False
     # The fingerprint only samples the sources, so one newer than the output counts as changed.
-    return plan.identity.newest <= max(os.stat(path).st_mtime_ns for path in plan.sink.existing())
+    written_at = max(os.stat(path).st_mtime_ns for path in plan.sink.existing())
+    return plan.identity.newest <= written_at and _loss(plan) is None
+
+
+def _open_finished(plan: Plan) -> Source:
+    return plan.target.open(plan.path if plan.path.exists() else plan.sink.existing()[0])
+
+
+def _loss(plan: Plan) -> TensorDBError | None:
+    """What shows that files of the finished output were lost or cut, without reading them all."""
+    try:
+        with reading(plan.path):
+            written = _open_finished(plan)
+            if len(written):
+                written.read_row(len(written) - 1, written.schema.names)
+            written.check_complete()
+    except (FormatError, MissingError, RecordError) as error:
+        return error
+    return None
 
 
 def _finished_before(plan: Plan, execution: Execution) -> Report:
-    marker = plan.path if plan.path.exists() else plan.sink.existing()[0]
-    written = plan.target.open(marker)
+    written = _open_finished(plan)
     if execution.read_back and not execution.dry_run:
         read_back(plan, execution.cores, written)
         notify(f"{plan.path}: it reads back as its source")

@@ -12,7 +12,9 @@
 
 from __future__ import annotations
 
+import errno
 import fcntl
+import hashlib
 import json
 import os
 import shutil
@@ -23,14 +25,18 @@ from pathlib import Path
 from typing import Any
 
 from tensordb.converters.job import place_of_output
-from tensordb.core.errors import OutputError
+from tensordb.core.errors import OutputError, OutputExistsError
 from tensordb.core.sink import Stage
 from tensordb.formats.discovery import STAGE_SUFFIX
-from tensordb.formats.files import opened
+from tensordb.formats.files import entries_below, opened
 
 # The workers of a job that was just killed take a moment to let go of its lock.
 _LOCK_PATIENCE = 1.0
 _MOST_FILES_SYNCED_SINGLY = 4096
+_OWN_NAMES = {"lock", "setup.lock", "receipts", "out", "scratch", "old"} | {
+    f"{stem}.{kind}" for stem in ("job", "publish") for kind in ("json", "draft")
+}
+_UNSUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP)
 
 
 class Staging:
@@ -46,12 +52,31 @@ class Staging:
         """The staging of an unfinished output, whatever its format."""
         path = place_of_output(path)
         found = (cls(path, root) for root in (path, path.parent))
-        return next((staging for staging in found if staging.home.is_dir()), None)
+        return next((staging for staging in found if staging.exists()), None)
+
+    def exists(self) -> bool:
+        """Whether the folder is there, and is a job's rather than a user's of the same name."""
+        return self.home.is_dir() and not self._is_foreign()
+
+    def _is_foreign(self) -> bool:
+        try:
+            names = os.listdir(self.home)
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+        # NFS renames a deleted file that is still open, such as the lock, to .nfs….
+        others = [name for name in names if name not in _OWN_NAMES and not name.startswith(".nfs")]
+        return bool(others) or self.home.is_symlink()
 
     @contextmanager
     def claimed(self, shared: bool = False) -> Iterator[None]:
         """Hold the lock. The kernel lets go of it however the process ends."""
         self._made = [folder for folder in (self.root, *self.root.parents) if not folder.exists()]
+        if self._is_foreign():
+            raise OutputExistsError(
+                "the output is built in this folder, and it holds something else",
+                place=self.home,
+                cure="Move it away, or choose another output",
+            )
         deadline = time.monotonic() + _LOCK_PATIENCE
         while True:
             self.home.mkdir(parents=True, exist_ok=True)
@@ -70,6 +95,17 @@ class Staging:
             return os.path.samestat(os.fstat(lock), os.stat(self.home / "lock"))
         except (BlockingIOError, FileNotFoundError):
             return False
+        except OSError as error:
+            if error.errno not in _UNSUPPORTED:
+                raise
+            if os.listdir(self.home) == ["lock"]:
+                self.remove()
+            raise OutputError(
+                f"its file system does not support locks (flock: {error.strerror}), "
+                "which keep two jobs from mixing their files",
+                place=self.path,
+                cure="Write to another disk, or mount this one with locks (on Lustre: -o flock)",
+            ) from error
 
     def is_busy(self) -> bool:
         """Whether a job is working here at this moment."""
@@ -113,22 +149,44 @@ class Staging:
     def amend(self, changes: dict[str, Any]) -> None:
         write_json(self.home / "job.json", {**(self.job() or {}), **changes})
 
+    def new_files(self) -> Iterator[Path]:
+        """Where the staged files will be once they are published."""
+        out = self.stage.out
+        return (self.root / os.path.relpath(path, out) for path, _ in entries_below(out))
+
     def publish(self, old: Sequence[Path], new: Sequence[str], sync: bool) -> None:
         if sync:
             _sync_tree(self.stage.out)
-        renames = {"old": [path.name for path in old], "new": new, "sync": sync}
+        renames: dict[str, Any] = {"old": [path.name for path in old], "new": new, "sync": sync}
+        renames["census"] = {path.name: _census(path) for path in old}
         write_json(self.home / "publish.json", renames, sync)
-        self.finish_publishing()
+        self._rename(renames)
 
     @property
     def is_publishing(self) -> bool:
         return (self.home / "publish.json").exists()
 
     def finish_publishing(self) -> None:
-        """Each rename can be told from its absence, so this may be killed and run again."""
+        """Finish a stopped job's renames, unless what they replace has changed since."""
         renames = read_json(self.home / "publish.json")
         assert renames is not None
-        waiting = [name for name in renames["new"] if os.path.lexists(self.stage.out / name)]
+        waiting = self._waiting(renames)
+        doomed = [*waiting, *(renames["old"] if waiting == renames["new"] else ())]
+        for name in doomed if "census" in renames else ():
+            if _census(self.root / name) not in (None, renames["census"].get(name)):
+                raise OutputExistsError(
+                    "a job was stopped just before it replaced this, and it has changed since",
+                    place=self.root / name,
+                    cure=f"Move it away, and then run: tensordb finalize {self.path}",
+                )
+        self._rename(renames)
+
+    def _waiting(self, renames: dict[str, Any]) -> list[str]:
+        return [name for name in renames["new"] if os.path.lexists(self.stage.out / name)]
+
+    def _rename(self, renames: dict[str, Any]) -> None:
+        """Idempotent: renames that already happened are skipped."""
+        waiting = self._waiting(renames)
         one_file = len(waiting) == 1 and renames["old"] == renames["new"] == waiting
         one_file = one_file and all(
             (at / waiting[0]).is_file() for at in (self.root, self.stage.out)
@@ -186,4 +244,19 @@ def _sync_tree(top: Path) -> None:
 
 def _sync(path: Path) -> None:
     with opened(path) as descriptor:
-        os.fsync(descriptor)
+        try:
+            os.fsync(descriptor)
+        except OSError as error:
+            if error.errno not in _UNSUPPORTED:  # CIFS and sshfs cannot sync a folder.
+                raise
+
+
+def _census(path: Path) -> str | None:
+    """Changes when a file is added to the folder `path`, or when the file `path` is written."""
+    if not os.path.lexists(path):
+        return None
+    if not path.is_dir():
+        return f"{path.lstat().st_size} {path.lstat().st_mtime_ns}"
+    start = len(os.fspath(path))
+    names = sorted(name[start:] for name, _ in entries_below(path))
+    return hashlib.sha256(os.fsencode("\0".join(names))).hexdigest()

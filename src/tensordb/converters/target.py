@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from tensordb.converters.job import given_fields
-from tensordb.core.errors import UsageError
+from tensordb.core.errors import UsageError, without_notes
 from tensordb.core.schema import Schema
 from tensordb.core.sink import Content, Sink, WriteOptions
 from tensordb.core.source import ReadOptions, Source
@@ -39,8 +38,7 @@ class Target:
     def open(self, path: Path) -> Source:
         """The written output, wherever it is now, without the notes that opening it would give."""
         format = ":".join(filter(None, (self.format, self.options.dialect)))
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with without_notes():
             [written] = Finder(format, ReadOptions(schema=self.content.schema)).open(str(path))
         return written
 

@@ -5,12 +5,14 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, Literal, TypeVar
 
 from tensordb.core.location import Location, as_location
 from tensordb.core.location import Place as Place
 
 Kind = Literal["damaged", "unsupported", "over a limit", "environment", "usage"]
+_collected_notes: ContextVar[list[str] | None] = ContextVar("notes", default=None)
 _Error = TypeVar("_Error", bound="TensorDBError")
 
 
@@ -112,7 +114,7 @@ class UncheckableError(FormatError):
 
 
 class RecordError(TensorDBError, ValueError):
-    """One bad row among good ones: the only kind that ``--on-error skip`` passes over."""
+    """One bad row among good ones: the only kind that ``--on-error skip`` skips."""
 
     kind: Kind = "damaged"
 
@@ -149,6 +151,12 @@ class LimitError(TensorDBError):
     kind: Kind = "over a limit"
 
 
+class SkipLimitError(TensorDBError):
+    """More bad rows than ``--max-errors`` allows, or no good one. It describes the first."""
+
+    kind: Kind = "damaged"
+
+
 class OutputError(TensorDBError):
     """An output that cannot be written."""
 
@@ -179,7 +187,21 @@ class TensorDBWarning(UserWarning):
 
 def notify(text: str) -> None:
     """Tell the user something: a warning in Python, a note on the command line."""
-    warnings.warn(text, TensorDBWarning, stacklevel=2)
+    if (collected := _collected_notes.get()) is not None:
+        collected.append(text)
+    else:
+        warnings.warn(text, TensorDBWarning, stacklevel=2)
+
+
+@contextmanager
+def without_notes() -> Iterator[list[str]]:
+    """Hold back this thread's notes. The list collects them, for a caller that passes them on."""
+    notes: list[str] = []
+    token = _collected_notes.set(notes)
+    try:
+        yield notes
+    finally:
+        _collected_notes.reset(token)
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
@@ -112,6 +112,8 @@ class Sink(ABC):
     """Whether the output is flushed to the disk before publishing even without ``--sync``."""
     encodes_quickly = False
     """Whether `encode` is little more than a copy, so that threads would only get in its way."""
+    replaces_namesakes = False
+    """Whether file names come from the rows, so that only this job's own show an old output."""
     reads_back = True
     """Whether the output opens as the same rows in the same order, as ``--read-back`` needs."""
 
@@ -129,9 +131,17 @@ class Sink(ABC):
         """What is now in the way of this output, with whatever makes it a dataset first."""
         return [self.path] if os.path.lexists(self.path) else []
 
-    def owns(self, path: Path) -> bool:
-        """Whether one of `existing` may be replaced although, alone, it is no dataset."""
-        return False
+    def owned_files(self) -> Iterable[str | Path]:
+        """Files and empty folders in `existing` that are an old output of this kind.
+
+        Any output that is not built inside its path may also replace one LMDB, export or
+        single-file dataset. Anything else stops the job.
+        """
+        return ()
+
+    def planned_files(self, keys: Iterable[str | None]) -> Iterable[str | Path]:
+        """With `replaces_namesakes`: the files that rows with these keys may be written to."""
+        return ()
 
     def stored_fingerprint(self) -> str | None:
         """The fingerprint of the finished output that is there now, if it has one."""

@@ -32,6 +32,8 @@ class ReadOptions:
     engine: str = "native"
     wanted: tuple[str, ...] = ()
     """The only columns that will be read, if that is known. A format may leave the others out."""
+    classes: tuple[str, ...] = ()
+    """The names from ``--classes``, which settle that folders of these names are classes."""
 
 
 class Source(ABC):
@@ -101,6 +103,9 @@ class Source(ABC):
         """Damage that reading every row would not show: in an index, a count, a stray file."""
         return iter(())
 
+    def check_complete(self) -> None:  # noqa: B027
+        """Raise if files are lost or cut in a way that opening did not show. Reads no rows."""
+
     def unchecked(self) -> list[str]:
         """What `verify` cannot vouch for in this source."""
         return [f"{self.format} stores no checksums, so a changed value that still parses passes"]
@@ -147,8 +152,21 @@ class View(Source):
     def audit(self) -> Iterator[TensorDBError]:
         return chain.from_iterable(source.audit() for source in self.inner)
 
+    def check_complete(self) -> None:
+        for source in self.inner:
+            source.check_complete()
+
     def unchecked(self) -> list[str]:
         return list(dict.fromkeys(note for source in self.inner for note in source.unchecked()))
+
+
+def stored_sources(source: Source) -> Iterator[Source]:
+    """The sources on disk that `source` is a view of."""
+    if isinstance(source, View):
+        for inner in source.inner:
+            yield from stored_sources(inner)
+    else:
+        yield source
 
 
 def in_row_order(rows: Indices, read_ascending: Callable[[Indices], Batch]) -> Batch:

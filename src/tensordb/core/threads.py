@@ -2,18 +2,42 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
 from typing import TypeVar
 
+_CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 
 def usable_cores() -> int:
+    """The cores that this process may run on, within its container's or batch job's quota."""
     affinity = getattr(os, "sched_getaffinity", None)
-    return len(affinity(0)) if affinity else os.cpu_count() or 1
+    cores = len(affinity(0)) if affinity else os.cpu_count() or 1
+    return min([cores, *_cpu_quotas()])
+
+
+def _cpu_quotas() -> Iterator[int]:
+    """The quotas of our control group and those above it, in versions 2 and 1."""
+    with suppress(OSError):
+        for line in _OWN_CGROUPS.read_text(errors="surrogateescape").splitlines():
+            _, controllers, path = line.split(":", 2)
+            if controllers and "cpu" not in controllers.split(","):
+                continue
+            top = _CGROUPS / "cpu" if controllers else _CGROUPS
+            files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
+            group = Path(path.lstrip("/"))
+            for folder in (group, *group.parents):
+                with suppress(OSError, ValueError):  # No quota is "max" or -1.
+                    words = " ".join((top / folder / name).read_text() for name in files).split()
+                    quota, period = map(int, words)
+                    if quota > 0:
+                        yield math.ceil(quota / period)
 
 
 def map_ahead(

@@ -84,6 +84,27 @@ def usage_below(top: Path) -> tuple[int, int]:
     return files, size
 
 
+def entries_below(top: str | Path) -> Iterator[tuple[str, bool]]:
+    """Every path that deleting `top` would lose, apart from folders that hold something.
+
+    Each comes with whether it is a regular file or an empty folder, as opposed to a link or a pipe.
+    """
+    top = os.fspath(top)
+    if os.path.islink(top) or not os.path.isdir(top):
+        yield top, os.path.isfile(top) and not os.path.islink(top)
+        return
+    is_empty = True
+    with os.scandir(top) as entries:
+        for entry in entries:
+            is_empty = False
+            if entry.is_file(follow_symlinks=False):
+                yield entry.path, True
+            else:
+                yield from entries_below(entry.path)
+    if is_empty:
+        yield top, True
+
+
 def require_kept(path: Path | str, size: int) -> None:
     """Writing on past the end of a staged file that was cut would fill the gap with zeros."""
     if size and (not os.path.exists(path) or os.path.getsize(path) < size):

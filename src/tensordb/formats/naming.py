@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
+from pathlib import Path
 from string import Formatter
 
 from tensordb.core.errors import SchemaError, UsageError
@@ -100,13 +101,16 @@ class FileNames(Pattern):
                 cure="Put {index} or {stem} in it",
             )
 
-    def is_numbered_like(self, name: str) -> bool:
-        """Whether some index gives `name`. Never true of a pattern that has a stem."""
-        if self.by_stem or self.is_fixed:
-            return False
-        prefix = os.path.commonprefix([self._format(index, "") for index in (1, 2 * 10**19)])
-        digits = _DIGITS.match(name, len(prefix))
-        return digits is not None and self._format(int(digits[0]), "") == name
+    def numbered_files(self, folder: Path) -> Iterator[str]:
+        """The paths of the files in `folder` whose names some decimal index gives."""
+        if self.by_stem or self.is_fixed or not folder.is_dir():
+            return
+        spell = index_formatter(self.text, column=self.column)
+        pairs = enumerate(zip(spell(1), spell(2 * 10**19), strict=False))
+        start = next((at for at, (small, large) in pairs if small != large), 0)
+        for name in os.listdir(folder):
+            if (digits := _DIGITS.match(name, start)) and spell(int(digits[0])) == name:
+                yield os.path.join(folder, name)
 
     def names(self, indices: Iterable[int], keys: Sequence[str] | None = None) -> list[str]:
         """A name for each index; `keys` are needed, one a file, where the pattern has a stem."""

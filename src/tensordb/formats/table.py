@@ -8,13 +8,8 @@ A format's module is imported on first use, keeps heavy imports inside its funct
     Also called on what `detect` would refuse, when the user insists with ``--from``.
 ``open_files(paths, options) -> Source``
     Where a file is one row: all the files that a glob matched, as one source.
-``reconcile(sources) -> list[Source]``
-    Where datasets that are joined end to end have to agree on more than their schema.
 ``SINK``
     Its `Sink` class, if it can be written. ``DIALECT_SINKS`` may name others by dialect.
-``belongs(name) -> bool``
-    For a format that is a folder: whether a file of this name is part of such a dataset.
-    ``--overwrite`` refuses a folder that holds any other.
 """
 
 from __future__ import annotations
@@ -38,6 +33,10 @@ class Format:
     dialects: bool = False
     guesses: bool = False
     """Whether its schema is guessed from the values, so that files of one dataset may differ."""
+    gzips: bool = False
+    """Whether an output whose name ends in ``.gz`` is compressed."""
+    keeps_classes: bool = False
+    """Whether its usual dialect stores the names of a column's classes."""
 
     @property
     def module(self) -> ModuleType:
@@ -56,20 +55,21 @@ class Format:
 
 # In the order of detection: those with a firm signature first.
 FORMATS = (
-    Format("lmdb", (".lmdb", "_lmdb", "-lmdb", ".mdb"), dialects=True),
-    Format("mindrecord", (".mindrecord", ".mindrecords", ".mr"), in_sets=True),
+    Format("lmdb", (".lmdb", "_lmdb", "-lmdb", ".mdb"), dialects=True, keeps_classes=True),
+    Format("mindrecord", (".mindrecord", ".mindrecords", ".mr"), in_sets=True, keeps_classes=True),
     Format("npy", (".npy",), dialects=True),
     Format("npz", (".npz",)),
-    Format("parquet", (".parquet", ".pq")),
+    Format("parquet", (".parquet", ".pq"), keeps_classes=True),
     Format("tfrecord", (".tfrecord", ".tfrecords"), guesses=True),
     Format("mnist", in_sets=True),
     Format("cifar", dialects=True),
-    Format("bin"),
-    Format("images"),
-    Format("jsonl", (".jsonl", ".ndjson"), guesses=True),
-    Format("csv", (".csv", ".tsv"), dialects=True, guesses=True),
+    Format("bin", keeps_classes=True),
+    Format("images", keeps_classes=True),
+    Format("jsonl", (".jsonl", ".ndjson"), guesses=True, gzips=True),
+    Format("csv", (".csv", ".tsv"), dialects=True, guesses=True, gzips=True),
 )
 
+PACKED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".lz4", ".zz", ".zip", ".tar", ".tgz", ".7z")
 _ALIASES = {"tsv": "csv:tsv"}
 
 
@@ -91,7 +91,28 @@ def parse_format(text: str) -> tuple[Format, str | None]:
 
 def format_named(path: Path) -> Format | None:
     """The format that the ending of a name stands for."""
-    return next((entry for entry in FORMATS if path.name.lower().endswith(entry.suffixes)), None)
+    name = path.name.lower()
+    return next(
+        (
+            f
+            for f in FORMATS
+            if (name.removesuffix(".gz") if f.gzips else name).endswith(f.suffixes)
+        ),
+        None,
+    )
+
+
+def check_not_packed(path: Path, format: Format) -> None:
+    """Refuse a name that promises an archive or a compression which would not be written."""
+    suffix = path.suffix.lower()
+    if suffix in PACKED_SUFFIXES and not (format.gzips and suffix == ".gz"):
+        raise UsageError(
+            f"{format.name} cannot be written as {suffix}",
+            place=path,
+            cure="Use .gz"
+            if format.gzips
+            else f"Leave {suffix} out, and pack the output afterwards",
+        )
 
 
 def format_for_output(path: Path, default: str | None = None) -> Format:

@@ -19,6 +19,7 @@ from tensordb.core.schema import Schema
 from tensordb.core.source import Source
 from tensordb.core.threads import map_ahead
 from tensordb.steps.base import Transform
+from tensordb.steps.skipping import ErrorBudget, SkippedRow
 
 # A chunk should stay in the processor's cache, and be done soon enough to share work evenly.
 _CHUNK_BYTES = 4 << 20
@@ -72,6 +73,8 @@ class Flow:
     locate: Callable[[int], Location]
     """Names a row of the original source."""
     skipping: bool = False
+    budget: ErrorBudget | None = None
+    """Without one, any number of rows may be skipped, even all."""
 
     @cached_property
     def schema(self) -> Schema:
@@ -117,9 +120,18 @@ class Flow:
                 yield span
                 start = span.stop
 
+        rows = skipped = reached = 0
+        first_skipped: list[str] = []
         for chunk in runner(spans()):
             size = max(int(len(chunk.span) / max(chunk.load, 1 / _GROWTH)), 1)
+            rows, reached = rows + chunk.rows, reached + len(chunk.span)
+            if chunk.tally.skipped and self.budget is not None:
+                skipped += len(chunk.tally.skipped)
+                first_skipped = first_skipped or chunk.tally.skipped[:1]
+                self.budget.check(skipped, first_skipped, len(self.base))
             yield chunk
+        if self.budget is not None and reached == len(self.base):
+            self.budget.check_something_is_left(rows, skipped, first_skipped)
 
     def run(self, span: range) -> Chunk:
         began, tally, sizes = time.perf_counter(), Tally(), [len(span) * _BYTES_A_ROW_AT_LEAST]
@@ -139,7 +151,7 @@ class Flow:
             if len(positions) == 1:
                 if not self.skipping:
                     raise
-                tally.skipped.append(f"{error.place}: {error.cause}")
+                tally.skipped.append(SkippedRow.of(error))
                 return Batch.empty(self.schema)
         halves = np.array_split(positions, 2)
         batch = Batch.concat([self._run_or_bisect(half, tally, sizes) for half in halves])

@@ -13,7 +13,7 @@ import numpy as np
 
 from tensordb.core.arrays import digest
 from tensordb.core.batch import Batch
-from tensordb.core.errors import RecordError, StepError, UsageError
+from tensordb.core.errors import RecordError, StepError, UsageError, notify
 from tensordb.core.schema import Schema
 from tensordb.core.source import Source
 from tensordb.steps.base import Context, Reorder, Transform
@@ -21,6 +21,7 @@ from tensordb.steps.counted import Counts, as_source, count_rows
 from tensordb.steps.flow import Flow, Tally
 from tensordb.steps.picked import Stamped, as_slice, parse_rows, pick
 from tensordb.steps.randomness import Randomness
+from tensordb.steps.skipping import ErrorBudget
 
 if TYPE_CHECKING:
     from tensordb.steps.buckets import Bucket
@@ -50,6 +51,9 @@ class Recipe:
     source_starts: tuple[int, ...] = (0,)
     threads: int = 0
     """For passes that count rows."""
+    max_errors: int | str | None = None
+    may_skip_all: bool = False
+    """For a check that lists the bad rows, however many there are."""
     _counts: dict[tuple[int, int, bool], Counts] = field(
         default_factory=dict, init=False, repr=False
     )
@@ -61,6 +65,25 @@ class Recipe:
         """The rows as a stream. Mistakes in steps and column names show here."""
         flow = self._flow(self._bound, epoch)
         return flow if self.columns is None else flow.selecting(self.columns)
+
+    def mention_idle_steps(self) -> None:
+        """A step whose result is not used never runs, so it cannot skip the rows it fails on."""
+        if not (self.skipping and self.steps):
+            return
+        from tensordb.steps.chain import Assignment
+
+        wanted = set(self.flow().columns)
+        for text, bound in zip(self.steps[::-1], self._bound[::-1], strict=True):
+            needed = bound.step.needs(wanted) if isinstance(bound.step, Transform) else wanted
+            if needed is not None:
+                wanted = set(needed)
+            elif isinstance(bound.step, Assignment):
+                target = bound.step._column.in_steps
+                notify(
+                    f"the step {text!r} never runs, because its result is not used, so no row is "
+                    "skipped for failing it. To drop those rows, follow it with "
+                    f"-s 'where({target} is not None)'"
+                )
 
     def counted_flow(self, epoch: int = 0) -> Flow:
         """The same rows, with a length and a position each, at the cost of a pass if need be."""
@@ -172,7 +195,18 @@ class Recipe:
                 base = pick(base, as_slice(parse_rows(self.rows), base))
         schema = local[-1].schema if local else base.schema
         available = schema if local else Schema([*schema, *base.hidden])
-        return Flow(base, tuple(local), available, schema.names, self.source.locate, self.skipping)
+        flow = Flow(base, tuple(local), available, schema.names, self.source.locate, self.skipping)
+        return replace(flow, budget=self._budget(len(bound))) if self.skipping else flow
+
+    def _budget(self, earlier_steps: int) -> ErrorBudget | None:
+        if self.may_skip_all:
+            return None
+        rows = range(len(self.source))
+        if self.rows is not None:
+            rows = rows[as_slice(parse_rows(self.rows), self.source)]
+        passes = {steps: c for (steps, _, _), c in self._counts.items() if steps < earlier_steps}
+        spent = sum(len(counts.tally.skipped) for counts in passes.values())
+        return ErrorBudget(self.max_errors, len(rows), spent)
 
     def _numbered(
         self, bound: Sequence[_Bound], epoch: int, checked: Sequence[str] | None = None

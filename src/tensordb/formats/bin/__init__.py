@@ -14,7 +14,6 @@ from tensordb.formats.bin.sink import BinSink
 from tensordb.formats.probe import Probe
 
 SINK = BinSink
-belongs = is_bin_name
 
 
 def detect(probe: Probe) -> bool:

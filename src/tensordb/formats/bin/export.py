@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import io
 import math
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +26,7 @@ from tensordb.core.errors import (
 )
 from tensordb.core.location import Location
 from tensordb.core.ragged import Ragged
-from tensordb.core.schema import Schema
+from tensordb.core.schema import Column, Schema
 from tensordb.core.source import ReadOptions, Source, in_row_order
 from tensordb.core.values import Values
 from tensordb.formats import manifest
@@ -50,6 +52,22 @@ def open_export(path: Path, options: ReadOptions) -> Source:
         schema = Schema.from_json(described["columns"])
         manifest.whole_number(len(names), least=1)
     return _Buckets(path, [conform(open_export(path / name, options), schema) for name in names])
+
+
+def _npy_header(path: Path) -> npy.Header:
+    with reading(path), path.open("rb") as file, located(path):
+        return npy.read_header(file)
+
+
+def _read_npy_file(folder: int, path: Path, name: str, size: int, column: Column) -> bytes:
+    """The data after the header. The checksum covers the data, so the header is checked here."""
+    file = io.BytesIO(read_file(folder, path, name, None, column))
+    with suppress(FormatError):
+        header, data = npy.read_header(file), file.read()
+        found = header.dtype, header.fortran_order, math.prod(header.shape) * header.dtype.itemsize
+        if found == (column.numpy, False, size) and len(data) == size:
+            return data
+    raise RecordError("this is not the array that was exported", place=path / name, cure=_CURE)
 
 
 class _Buckets(EndToEnd):
@@ -123,6 +141,26 @@ class Export(Source):
                 for entry in entries:
                     yield from audit_entry(entry, entry.name in expected)
 
+    def check_complete(self) -> None:
+        with reading(self.path):
+            size = sum(map(os.path.getsize, self.files())) - sum(
+                map(os.path.getsize, self.anchors())
+            )
+            for placement in self.layout.placements:
+                size -= self._header_bytes(placement)
+        if size != self._bytes:
+            raise FormatError(
+                f"its files hold {size:,} bytes, and the manifest says {self._bytes:,}",
+                place=self.path,
+                cure=_CURE,
+            )
+
+    def _header_bytes(self, placement: Placement) -> int:
+        if placement.pattern is None:
+            return _npy_header(self.path / placement.entry).size
+        names = self._all_names(placement) if placement.npy_files else ()
+        return sum(_npy_header(self.path / placement.entry / name).size for name in names)
+
     def unchecked(self) -> list[str]:
         return []
 
@@ -187,7 +225,9 @@ class Export(Source):
             places = self.file_names(placement, files)
             with reading(entry), opened(entry) as folder:
                 contents = [
-                    read_file(folder, entry, name, size, placement.column)
+                    _read_npy_file(folder, entry, name, size, placement.column)
+                    if placement.npy_files
+                    else read_file(folder, entry, name, size, placement.column)
                     for name, size in zip(places, sizes, strict=True)
                 ]
         if self._checksums:
@@ -205,8 +245,7 @@ class Export(Source):
 
     def _read_npy_batches(self, placement: Placement, files: Indices, size: int) -> list[bytes]:
         path = self.path / placement.entry
-        with reading(path), path.open("rb") as file, located(path):
-            header = npy.read_header(file)
+        header = _npy_header(path)
         found = header.dtype, header.shape[:2], header.row_bytes, header.fortran_order
         if found != (placement.column.numpy, (self.batches, self.layout.batch_size), size, False):
             raise FormatError("this is not the array that was exported", place=path, cure=_CURE)

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
+from tensordb.codecs import pictures
 from tensordb.core.errors import SchemaError, UsageError, located
 from tensordb.core.schema import Column, Schema
 from tensordb.core.sink import Content, WriteOptions
 from tensordb.formats import manifest
 from tensordb.formats.naming import FileNames, is_plain_name
+from tensordb.formats.table import PACKED_SUFFIXES, format_named
 
 SIDE_FILE = "tensordb.side"
 DEFAULT_NAMES = "{index:07d}.bin"
-FEATURES = ("buckets",)
+FEATURES = ("buckets", "npy-files")
 """What a manifest may require of its reader."""
 
 
@@ -28,6 +32,8 @@ class Placement:
     column: Column
     entry: str
     pattern: str | None
+    npy_files: bool = False
+    """Whether each file starts with a `.npy` header."""
 
     @cached_property
     def names(self) -> FileNames:
@@ -57,6 +63,9 @@ class Layout:
     def folders(self) -> Iterator[Placement]:
         return (placement for placement in self.placements if placement.pattern is not None)
 
+    def requires(self) -> set[str]:
+        return {"npy-files" for placement in self.placements if placement.npy_files}
+
     def file_names(self, placement: Placement, files: Sequence[int], keys: Any) -> list[str]:
         """`keys` has the key of each file's first row, where the pattern needs it."""
         placement.names.check_count(files[-1] + 1 if len(files) else 0)
@@ -73,6 +82,7 @@ class Layout:
                     if p.pattern is None
                     else {"folder": p.entry, "names": p.pattern}
                 )
+                | ({"npy_files": True} if p.npy_files else {})
                 for p in self.placements
             ],
             "keys": self.has_keys,
@@ -83,7 +93,12 @@ class Layout:
     def from_json(cls, fields: dict[str, Any]) -> Layout:
         layout = cls(
             tuple(
-                Placement(Column.from_json(c), c.get("npy") or c["folder"], c.get("names"))
+                Placement(
+                    Column.from_json(c),
+                    c.get("npy") or c["folder"],
+                    c.get("names"),
+                    bool(c.get("npy_files")),
+                )
                 for c in fields["columns"]
             ),
             manifest.whole_number(fields["batch_size"], least=1),
@@ -110,7 +125,9 @@ class Layout:
             else:
                 pattern = options.names.get(name, options.names.get("", DEFAULT_NAMES))
                 folder = options.folders.get(name, safe_name(name))
-                placements.append(Placement(column, folder, pattern))
+                placements.append(
+                    Placement(column, folder, pattern, _asks_for_npy(column, pattern))
+                )
         carried = Schema(column for column in content.carried if column.nbytes)
         batch_size, first_index = options.batch_size or 1, options.first_index or 0
         layout = cls(tuple(placements), batch_size, first_index, content.has_keys, carried)
@@ -139,6 +156,21 @@ class Layout:
                 placement.names.check_keys(self.has_keys)
         if any(not column.nbytes for column in self.carried) or not len(self.schema):
             raise SchemaError("there is no column to export", cure="Name some with -c")
+
+
+def _asks_for_npy(column: Column, pattern: str) -> bool:
+    """A file must be what its name says. Text and bytes are verbatim, so they may be anything."""
+    suffix = os.path.splitext(pattern)[1].lower()
+    if not column.numeric or suffix == ".npy":
+        return column.numeric
+    is_picture = suffix[1:] in pictures.EXTENSIONS
+    if is_picture or suffix in (".txt", ".json", *PACKED_SUFFIXES) or format_named(Path(suffix)):
+        raise UsageError(
+            f"these files would hold raw numbers, which is not what {suffix} means",
+            place="--name",
+            cure="Use convert --to images" if is_picture else "End the names in .bin or .npy",
+        )
+    return False
 
 
 def safe_name(column: str) -> str:

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-from tensordb.core.errors import OutputError
+from tensordb.core.arrays import runs_of
+from tensordb.core.errors import OutputError, TensorDBError
 from tensordb.core.sink import Sink
 from tensordb.formats import manifest
-from tensordb.formats.bin.folder import is_bin_name
-from tensordb.formats.bin.layout import SIDE_FILE
+from tensordb.formats.bin.layout import SIDE_FILE, Layout
+from tensordb.formats.bin.side_file import SideFile, checksums_section
 from tensordb.formats.naming import is_plain_name
-from tensordb.formats.probe import is_clutter
 
 
 class ExportFolder(Sink):
@@ -34,61 +35,62 @@ class ExportFolder(Sink):
                 place=self.path,
                 cure="Choose another output, or remove this one",
             )
-        names = [manifest.FILE_NAME, *_entries_of(self.path), *self.entries]
+        names = [manifest.FILE_NAME, *_entries_of(_manifest_of(self.path)), *self.entries]
         paths = (self.path / name for name in dict.fromkeys(names))
         return list(filter(os.path.lexists, paths))
 
-    def owns(self, path: Path) -> bool:
-        if path.name == manifest.FILE_NAME:  # One that is damaged is known by its side file.
-            described = manifest.peek_manifest(path)
-            return described.get("format") == "bin" or (self.path / SIDE_FILE).is_file()
-        if path.name == SIDE_FILE:
-            return path.is_file()
-        if path.is_file():
-            return path.suffix == ".npy"
-        return _is_bucket(path) or _holds_only(path, _entries_of(self.path).get(path.name))
+    def owned_files(self) -> Iterator[str | Path]:
+        yield from export_files(self.path)
+        described = self.path / manifest.FILE_NAME
+        if (self.path / SIDE_FILE).is_file() and not manifest.peek_manifest(described):
+            yield from (described, self.path / SIDE_FILE)  # The manifest is damaged or lost.
 
     def stored_fingerprint(self) -> str | None:
-        return manifest.peek_manifest(self.path / manifest.FILE_NAME).get("fingerprint")
+        return _manifest_of(self.path).get("fingerprint")
 
 
-def _entries_of(export: Path) -> dict[str, str | None]:
-    """What the manifest there lists, each with the suffix of its files if it is a column folder."""
+def export_files(export: Path) -> Iterator[str | Path]:
+    """The files and folders that the manifest in `export` accounts for."""
+    described = _manifest_of(export)
+    if not described:
+        return
+    yield export / manifest.FILE_NAME
+    yield from (export / name for name in _entries_of(described))
+    # A damaged manifest accounts for nothing more.
+    with suppress(TensorDBError, OSError), manifest.understood(export):
+        for name in filter(is_plain_name, described.get("buckets", ())):
+            if not (export / name).is_symlink():
+                yield from export_files(export / name)
+        if "buckets" not in described:
+            yield from _batch_files(export, described)
+
+
+def _batch_files(export: Path, described: manifest.Manifest) -> Iterator[str]:
+    layout, batches = Layout.from_json(described), manifest.whole_number(described["batches"])
+    # Each batch has a checksum in a section, which keeps a damaged count from costing hours.
+    batches = min(batches, described["sections"][checksums_section(0)][1] // 4)
+    for placement in sorted(layout.folders(), key=lambda placement: placement.names.by_stem):
+        folder = os.path.join(export / placement.entry, "")
+        for files in runs_of(batches):
+            keys = None
+            if placement.names.by_stem:
+                side = SideFile(export / SIDE_FILE, described["sections"], check=True)
+                keys = side.keys(files * layout.batch_size)
+            yield from map(folder.__add__, layout.file_names(placement, files.tolist(), keys))
+
+
+def _manifest_of(export: Path) -> manifest.Manifest:
     described = manifest.peek_manifest(export / manifest.FILE_NAME)
-    entries: dict[Any, str | None] = {SIDE_FILE: None} if described else {}
-    try:
-        entries.update(dict.fromkeys(described.get("buckets", ())))
-        for column in described.get("columns", ()):
-            entries[column.get("npy") or column["folder"]] = Path(column.get("names", "")).suffix
-    except (LookupError, TypeError, AttributeError):
-        pass  # A damaged manifest vouches for nothing more.
-    return {
-        name: kind
-        for name, kind in entries.items()
-        if is_plain_name(str(name)) and name == str(name)
-    }
+    return described if described.get("format") == "bin" else {}
 
 
-def _is_bucket(path: Path) -> bool:
-    own = _entries_of(path)
-    return bool(own) and all(
-        name == manifest.FILE_NAME
-        or is_clutter(name)
-        or (name in own and ((path / name).is_file() or _holds_only(path / name, own[name])))
-        for name in os.listdir(path)
-    )
-
-
-def _holds_only(folder: Path, suffix: str | None) -> bool:
-    if not folder.is_dir():
-        return False
-    with os.scandir(folder) as entries:
-        return all(
-            not entry.is_dir()
-            and (
-                is_bin_name(entry.name)
-                or is_clutter(entry.name)
-                or Path(entry.name).suffix == suffix
-            )
-            for entry in entries
-        )
+def _entries_of(described: manifest.Manifest) -> list[str]:
+    """The names that a manifest lists beside itself."""
+    names = []
+    with suppress(LookupError, TypeError, AttributeError):
+        if "buckets" in described:
+            names += described["buckets"]
+        elif described:
+            names.append(SIDE_FILE)
+            names += (column.get("npy") or column["folder"] for column in described["columns"])
+    return [name for name in names if isinstance(name, str) and is_plain_name(name)]

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import re
+import shlex
+import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from tensordb.core.errors import SchemaError
 from tensordb.formats.bin.layout import Layout, Placement
+
+_ODD_CHARACTER = re.compile(r"[^_A-Za-z0-9/.-]")
 
 Stretches = Iterable[tuple[range, list[str] | None]]
 """File numbers, with their keys where the rows have any."""
@@ -42,8 +47,10 @@ def check_names(layout: Layout, placement: Placement, stretches: Stretches) -> I
                     f"the zoo's main and msame sort names bytewise, so they take {name} before "
                     f"{previous}, out of order. Start with a padded index, as in {{index:07d}}",
                 )
-            if not name.endswith((".bin", ".BIN")):
+            if not name.endswith((".bin", ".BIN")) and not placement.npy_files:
                 warnings.setdefault("suffix", f"ais_bench passes over {name}: end names in .bin")
+            if odd := _ODD_CHARACTER.search(name):
+                warnings.setdefault("character", _refused_path(name, odd[0], "Change --name"))
             previous = name
     return iter(warnings.values())
 
@@ -65,3 +72,24 @@ def check_folders(layout: Layout, root: Path) -> Iterator[str]:
         )
     if any(".bin" in str(root / placement.entry) for placement in folders):
         yield "msame takes a folder whose path contains '.bin' for a file"
+    for placement in layout.placements:
+        path = root / placement.entry
+        if odd := _ODD_CHARACTER.search(str(path)):
+            yield _refused_path(str(path), odd[0], "Move or rename the folder before the run")
+            break
+
+
+def check_mode(staged_file: Path, root: Path) -> Iterator[str]:
+    """All of an export's files get the mode that this one got."""
+    if staged_file.stat().st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+        yield (
+            "ais_bench refuses inputs that the group or others may write. "
+            f"Export under umask 022, or run: chmod -R go-w {shlex.quote(str(root))}"
+        )
+
+
+def _refused_path(path: str, character: str, fix: str) -> str:
+    return (
+        f"ais_bench refuses {path} because of its {character!r}: a path may have only ASCII "
+        f"letters, digits, '_', '-', '.' and '/'. {fix}"
+    )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +16,14 @@ from tensordb.core.location import Location
 from tensordb.core.sink import Content, Part, Progress, Stage, WriteOptions, Writer
 from tensordb.formats import manifest
 from tensordb.formats.bin import runners, side_file
+from tensordb.formats.bin.folder import is_bin_name
 from tensordb.formats.bin.layout import SIDE_FILE, Layout, Placement
 from tensordb.formats.bin.owned import ExportFolder
 from tensordb.formats.bin.sizes import check_expected, expectations
 from tensordb.formats.bin.tapes import Tapes, npy_tape
 from tensordb.formats.bin.writer import BinWriter, check_last_batch
-from tensordb.formats.files import require_all_kept
+from tensordb.formats.files import no_longer_whole, require_all_kept
+from tensordb.formats.probe import Probe
 from tensordb.formats.stacking import shapes_differ
 
 # A part is worth its overhead from this many files or bytes, and a job needs no more than so many.
@@ -47,6 +49,9 @@ class BinSink(ExportFolder):
             )
         self.layout = Layout.choose(content, options)
         self.entries = [SIDE_FILE, *(placement.entry for placement in self.layout.placements)]
+        self.replaces_namesakes = any(
+            p.names.by_stem or p.names.is_fixed for p in self.layout.folders()
+        )
         self._expected = expectations(options.expect, content.schema)
         for expected in self._expected:
             column = content.schema[expected.name]
@@ -56,6 +61,28 @@ class BinSink(ExportFolder):
             check_last_batch(self.layout, self._expected, options.last_batch, content.rows)
             for placement in self.layout.folders():
                 placement.names.check_count(content.rows // self.layout.batch_size)
+
+    def owned_files(self) -> Iterator[str | Path]:
+        """Without a manifest, that is what the model zoo's script for this job would have left."""
+        yield from super().owned_files()
+        for placement in self.layout.placements:
+            entry = self.path / placement.entry
+            if placement.pattern is not None:
+                yield from filter(is_bin_name, placement.names.numbered_files(entry))
+            elif entry.is_file() and Probe(entry).head.startswith(npy.MAGIC):
+                yield entry
+
+    def planned_files(self, keys: Iterable[str | None]) -> Iterator[Path]:
+        layout = self.layout
+        for file, key in enumerate(islice(keys, 0, None, layout.batch_size)):
+            for placement in layout.folders():
+                yield self.path / placement.entry / layout.file_names(placement, [file], [key])[0]
+
+    def stored_fingerprint(self) -> str | None:
+        """Format version 1 wrote raw bytes under `.npy` names, so that was another job."""
+        requires = manifest.peek_manifest(self.path / manifest.FILE_NAME).get("requires")
+        is_outdated = self.layout.requires() and requires == []
+        return None if is_outdated else super().stored_fingerprint()
 
     def footprint(self) -> tuple[int, int]:
         size = self.layout.batch_size
@@ -85,6 +112,10 @@ class BinSink(ExportFolder):
 
     def commit(self, stage: Stage, parts: Sequence[Progress]) -> list[str]:
         layout = self.layout
+        if layout.requires() and not all(part.state.get("npy_files") for part in parts):
+            raise no_longer_whole(
+                self.path, "an older release began its .npy files without headers"
+            )
         tapes = [Tapes(stage.scratch, n, part.state["tapes"]) for n, part in enumerate(parts)]
         rows, files = self._counts(parts)
         for position, placement in enumerate(layout.placements):
@@ -106,7 +137,7 @@ class BinSink(ExportFolder):
             **layout.to_json(),
             "sections": sections,
         }
-        described = manifest.dump_manifest("bin", (), fields, indent=1)
+        described = manifest.dump_manifest("bin", layout.requires(), fields, indent=1)
         (stage.out / manifest.FILE_NAME).write_bytes(described + b"\n")
         return [*self.entries, manifest.FILE_NAME]
 
@@ -162,7 +193,10 @@ class BinSink(ExportFolder):
 
     def _check_names(self, side: side_file.SideFile, files: int) -> None:
         layout = self.layout
-        warnings = list(runners.check_folders(layout, self.path))
+        warnings = [
+            *runners.check_folders(layout, self.path),
+            *runners.check_mode(side.path, self.path),
+        ]
         for placement in {p.pattern: p for p in layout.folders()}.values():
             stretches = runners.telling_files(layout, files)
             if placement.names.by_stem:

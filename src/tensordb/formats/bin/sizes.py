@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
+from itertools import accumulate
 
 from tensordb.core.errors import SchemaError, UsageError, located, notify
 from tensordb.core.schema import Column, Schema
@@ -50,7 +52,7 @@ def check_expected(
     wanted = math.prod(expected.shape)
     if column.dtype == expected.dtype and count in (None, wanted):
         if row_shape is not None:
-            _note_order_of_axes(expected, column.replace(shape=row_shape), rows)
+            _check_order_of_axes(expected, column.replace(shape=row_shape), rows)
         return
     cause = f"the model takes {expected.layout}, {expected.nbytes:,} bytes, but a file would hold "
     if row_shape is None or not column.numeric:
@@ -72,19 +74,27 @@ def check_expected(
     raise SchemaError(cause, place=column.place, cure=cure)
 
 
-def _note_order_of_axes(expected: Column, row: Column, rows: int) -> None:
+def _check_order_of_axes(expected: Column, row: Column, rows: int) -> None:
     """HWC for CHW has the right size, so a runner takes it and gives nonsense."""
     held = [size for size in (rows, *row.shape) if size > 1]
     wanted = [size for size in expected.shape if size > 1]
-    if held == wanted or sorted(held) != sorted(wanted):
-        return
-    cure = "Check the order of the axes"
+    shapes = f"the model takes {expected.layout}, and a row is {row.layout}"
+    if held != wanted and sorted(held) == sorted(wanted):
+        raise SchemaError(
+            f"{shapes}: the same axes in another order",
+            place=row.place,
+            cure=_reordering(row, held, wanted),
+        )
+    # Merging or splitting neighbouring axes leaves every element where it belongs.
+    ours, theirs = (set(accumulate(sizes, operator.mul)) for sizes in (held, wanted))
+    if not (ours <= theirs or theirs <= ours):
+        notify(f"{row.place}: {shapes}. Only the size agrees, so check the order of the axes")
+
+
+def _reordering(row: Column, held: list[int], wanted: list[int]) -> str:
     if len(row.shape) >= 3 and len(held) >= 3:
         *batch, first, second, third = held
         for step, order in (("chw", [third, first, second]), ("hwc", [second, third, first])):
             if wanted == batch + order:
-                cure = f"Perhaps add -s '{row.in_steps} |= {step}'"
-    notify(
-        f"{row.place}: the model takes {expected.layout}, and a row is {row.layout}: "
-        f"the same sizes in another order. {cure}"
-    )
+                return f"Add -s '{row.in_steps} |= {step}'"
+    return "Change the order of the axes with transpose(…), or with reshape(…) if the data is right"

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import fcntl
 import os
+from collections import deque
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
 from itertools import pairwise
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from zlib_ng.zlib_ng import crc32
 
-from tensordb.codecs import raw
+from tensordb.codecs import npy, raw
 from tensordb.core.arrays import Buffer, objects
 from tensordb.core.batch import Batch
 from tensordb.core.errors import SchemaError, UsageError, located
@@ -32,7 +33,7 @@ from tensordb.formats.stacking import common_shape, required_values
 class _Files(NamedTuple):
     """One folder's next files."""
 
-    folder: int
+    folder: Path
     names: list[str]
     contents: list[Buffer]
 
@@ -55,11 +56,8 @@ class BinWriter(Writer):
         self._sizes: dict[str, list[int]] = dict(saved.state["sizes"]) if saved else {}
         self._waiting: list[Batch] = []
         self._waiting_rows = 0
-        self._stack = ExitStack()
-        self._folders = {
-            p.entry: self._stack.enter_context(opened(stage.out / p.entry))
-            for p in layout.folders()
-        }
+        self._out = stage.out
+        self._npy_files = saved is None or bool(saved.state.get("npy_files"))
 
     def write(self, encoded: Batch) -> None:
         self._waiting.append(encoded)
@@ -85,11 +83,12 @@ class BinWriter(Writer):
         return self._state()
 
     def close(self) -> None:
-        self._stack.close()
+        """No file stays open between writes, so that any number of columns can be written."""
 
     def _state(self) -> State:
         return {
             "written": self._written,
+            "npy_files": self._npy_files,
             "tapes": dict(self._tapes.sizes),
             "shapes": dict(self._shapes),
             "sizes": dict(self._sizes),
@@ -135,7 +134,9 @@ class BinWriter(Writer):
         first = (self._start + self._written) // size
         keys = None if batch.row_keys is None else batch.row_keys[::size]
         names = self._layout.file_names(placement, range(first, first + len(contents)), keys)
-        return _Files(self._folders[placement.entry], names, contents)
+        if placement.npy_files:
+            contents = _with_npy_headers(column, values, size, contents)
+        return _Files(self._out / placement.entry, names, contents)
 
     def _check_shapes(self, placement: Placement, batch: Batch, rows: Ragged) -> None:
         column, size = placement.column, self._layout.batch_size
@@ -174,16 +175,28 @@ def _padded(column: Column, values: Values, count: int) -> Values:
     return concatenate([values, stack(column.replace(optional=False), [blank] * count)])
 
 
-def _create_files(pending: list[_Files]) -> None:
+def _with_npy_headers(
+    column: Column, values: Values, batch_size: int, contents: Sequence[Buffer]
+) -> list[Buffer]:
+    """Each file is one batch, ``[rows, …]``, as the model takes it."""
+    starts = range(0, len(values), batch_size)
+    shapes = ((min(batch_size, len(values) - at), *np.shape(values[at])) for at in starts)
+    pairs = zip(shapes, contents, strict=True)
+    return [npy.write_header(column.numpy, shape) + content for shape, content in pairs]
+
+
+def _create_files(every: Sequence[_Files]) -> None:
     """The kernel creates one file at a time in a folder, so workers keep to different ones."""
+    pending, busy = deque(every), 0
     while pending:
-        files = next((files for files in pending if _try_lock(files.folder)), pending[0])
-        pending = [other for other in pending if other is not files]
-        try:
-            _create_in(*files)
-        finally:
-            with suppress(OSError):
-                fcntl.flock(files.folder, fcntl.LOCK_UN)
+        files = pending.popleft()
+        with opened(files.folder) as folder:  # Closing it releases the lock.
+            if _try_lock(folder) or busy > len(pending):
+                _create_in(folder, files.names, files.contents)
+                busy = 0
+            else:
+                pending.append(files)
+                busy += 1
 
 
 def _try_lock(folder: int) -> bool:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
+from tensordb.codecs.pictures import EXTENSIONS
 from tensordb.core.batch import Batch
 from tensordb.core.errors import OutputError, SchemaError, UsageError, notify
 from tensordb.core.location import Location
@@ -17,6 +18,7 @@ from tensordb.core.text import counted, listed
 from tensordb.formats.files import no_longer_whole, opened, require_kept, usage_below, write_all
 from tensordb.formats.images import labels
 from tensordb.formats.images.outputs import Picture, PictureColumn
+from tensordb.formats.images.owned import picture_files
 
 _LEAST_PART_ROWS = 256
 _MOST_PARTS = 64
@@ -34,6 +36,7 @@ class _Encoded:
 class PictureSink(Sink):
     accepts = frozenset({"names", "first_index", "folders"})
     synced = False
+    replaces_namesakes = True
     reads_back = False  # Arrays come back encoded, and rows in the order of their new names.
 
     def __init__(self, path: Path, content: Content, options: WriteOptions) -> None:
@@ -42,6 +45,7 @@ class PictureSink(Sink):
         self._key_column = schema.get(KEY.name) == KEY
         label = schema.get("label")
         self.labelled = label is not None and "int" in label.dtype and label.layout == label.dtype
+        self.class_folders = labels.class_folders(label.classes if label else None)
         held = schema.without(["key"] * self._key_column + ["label"] * self.labelled)
         _check_columns(held, schema)
         held.select(name for name in {**options.names, **options.folders} if name)
@@ -51,6 +55,18 @@ class PictureSink(Sink):
             raise UsageError(
                 "two columns would share a folder", place="--folder", cure="Give each its own"
             )
+
+    def owned_files(self) -> Iterator[Path]:
+        for folder in dict.fromkeys(["", *(column.folder for column in self.columns)]):
+            yield from picture_files(self.path / folder)
+
+    def planned_files(self, keys: Iterable[str | None]) -> Iterator[Path]:
+        # The extension follows a picture's content, which is not known yet.
+        extensions = set(EXTENSIONS.values())
+        for index, key in enumerate(keys, self.options.first_index or 0):
+            for column in self.columns:
+                folder = self.path / column.folder / column.subfolder(key, self.labelled)
+                yield from (folder / column.file_name(index, key, kind) for kind in extensions)
 
     def footprint(self) -> tuple[int, int]:
         return 0, (self.content.rows or 0) * len(self.columns) + 1
@@ -154,6 +170,7 @@ class _PictureWriter(Writer):
                 name = column.file_name(index, key, picture.extension)
                 folder = column.subfolder(key, self._sink.labelled)
                 if label is not None:
+                    folder = folder or self._sink.class_folders.get(label, "")
                     lines.append(labels.journal_line(folder, name, label))
                     folder = folder or str(label)
                 self._create(root, os.path.join(folder, name), picture.content)

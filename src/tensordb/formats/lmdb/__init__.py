@@ -26,10 +26,6 @@ def open_source(path: Path, options: ReadOptions) -> Source:
     return ShardSet(path, options) if _is_shard_set(path) else open_database(path, options)
 
 
-def belongs(name: str) -> bool:
-    return name in (DATA_FILE, "lock.mdb", "meta_info.txt", "meta_info.pkl", manifest.FILE_NAME)
-
-
 def _is_shard_set(path: Path) -> bool:
     described = manifest.peek_manifest(path / manifest.FILE_NAME)
     return described.get("format") == "lmdb" and not (path / DATA_FILE).exists()

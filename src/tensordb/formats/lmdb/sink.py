@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tensordb.core.batch import Batch
-from tensordb.core.errors import TensorDBError, UsageError
+from tensordb.core.errors import UsageError
 from tensordb.core.sink import Content, Part, Progress, Sink, Stage, WriteOptions, Writer
 from tensordb.formats import manifest
-from tensordb.formats.lmdb.layout import FEATURES, KeyFormat, shard_name, side_file_of
+from tensordb.formats.lmdb.layout import KeyFormat, shard_name, side_file_of
 from tensordb.formats.lmdb.packer import Packer
 
 
@@ -47,21 +47,17 @@ class LmdbSink(Sink):
 
     def existing(self) -> list[Path]:
         side_file = side_file_of(self.path)
-        beside = not self.path.is_dir() and side_file.exists()
+        beside = not self.path.is_dir() and os.path.lexists(side_file)
         return super().existing() + ([side_file] if beside else [])
 
-    def owns(self, path: Path) -> bool:
-        return path == side_file_of(self.path)
+    def owned_files(self) -> list[Path]:
+        side_file = side_file_of(self.path)
+        return [side_file] if manifest.peek_manifest(side_file).get("format") == "lmdb" else []
 
     def stored_fingerprint(self) -> str | None:
-        from tensordb.codecs.tensorprotos import seal
-        from tensordb.formats.lmdb.database import Database
+        from tensordb.formats.lmdb.owned import stored_manifest
 
-        described = manifest.peek_manifest(side_file_of(self.path))
-        with suppress(TensorDBError, OSError):
-            if not described and (data := seal.manifest_of(Database(self.path).first()[1])):
-                described = manifest.load_manifest(data, self.path, FEATURES, True)
-        return described.get("fingerprint")
+        return stored_manifest(self.path).get("fingerprint")
 
     def prepare(self, stage: Stage) -> None:
         if self.options.shards is not None:

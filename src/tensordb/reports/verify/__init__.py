@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import glob
 import os
-import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from tensordb.converters.job import Selection
 from tensordb.converters.meter import OnProgress
@@ -18,9 +16,10 @@ from tensordb.core.errors import (
     TensorDBError,
     UncheckableError,
     UnsupportedError,
+    notify,
     reading,
 )
-from tensordb.core.source import Source, View
+from tensordb.core.source import Source, stored_sources
 from tensordb.core.text import natural_order
 from tensordb.formats.discovery import is_companion
 from tensordb.formats.foreign import UnrecognisedError
@@ -30,42 +29,17 @@ from tensordb.formats.mindrecord.shards import numbered, siblings_of
 from tensordb.formats.opening import Argument, Opened, Sources
 from tensordb.formats.probe import Probe
 from tensordb.formats.table import format_named
+from tensordb.reports.verify.findings import Damage as Damage
+from tensordb.reports.verify.findings import Verification as Verification
 from tensordb.reports.verify.rows import FILE_ERRORS, ROW_ERRORS, RowCheck
 from tensordb.steps.flow import Flow
 from tensordb.steps.picked import as_slice, parse_rows, require_end
 from tensordb.steps.recipe import Recipe
+from tensordb.steps.skipping import SkippedRow
 
 _DAMAGE = (*ROW_ERRORS, *FILE_ERRORS)
-
-
-@dataclass
-class Damage:
-    """One fault. It spoils `rows` rows from source row `row` on, where it is tied to rows."""
-
-    place: str
-    cause: str
-    cure: str | None = None
-    row: int | None = None
-    rows: int = 0
-
-
-@dataclass
-class Verification:
-    rows: int = 0
-    """How many source rows were tried, the bad ones included."""
-    damage: list[Damage] = field(default_factory=list)
-    unchecked: list[str] = field(default_factory=list)
-    """What a clean result does not vouch for."""
-    repaired: list[str] = field(default_factory=list)
-    leftovers: list[str] = field(default_factory=list)
-    """Outputs here that a job is still writing, or left unfinished."""
-
-    @property
-    def ok(self) -> bool:
-        return not self.damage
-
-    def to_json(self) -> dict[str, Any]:
-        return {"ok": self.ok, **asdict(self)}
+_RowProblem = tuple[str, str | None, int | None]
+"""A cause, with the path and the row that it was found at."""
 
 
 def verify(
@@ -78,11 +52,13 @@ def verify(
     progress: OnProgress | None = None,
 ) -> Verification:
     """With `repair`, MindRecord indexes are rebuilt first where they need it."""
+    if selection.on_error == "skip":
+        notify("--on-error and --max-errors have no effect: verify always lists every bad row")
     verifier = _Verifier(replace(selection, on_error="skip"), repair, plugins, workers, progress)
     found = verifier.found
     if isinstance(sources, Opened):
         verifier.check(sources)
-        paths = [source.path for source in _stored(sources.source)]
+        paths = [source.path for source in stored_sources(sources.source)]
     else:
         paths = list(_paths(sources))
         if verifier.check(sources) is None and selection.rows is None:
@@ -91,7 +67,7 @@ def verify(
             found.unchecked.append("stored checksums were passed over, as asked")
     if selection.rows is not None or selection.columns is not None:
         found.unchecked.append("only the chosen rows and columns were read")
-    found.unchecked = list(dict.fromkeys(found.unchecked))
+    found.unchecked = list(dict.fromkeys([*found.describe_declined(), *found.unchecked]))
     stagings = (staging for path in paths for staging in leftovers(path))
     found.leftovers = list(dict.fromkeys(str(staging.path) for staging in stagings))
     return found
@@ -105,23 +81,26 @@ class _Verifier:
     workers: int | None
     progress: OnProgress | None
     found: Verification = field(default_factory=Verification)
-    _listed: dict[tuple[str, str], Damage] = field(default_factory=dict)
+    _listed: dict[tuple[str, str], tuple[TensorDBError, Damage]] = field(default_factory=dict)
+    _is_first: bool = True
+    """Only the first opening has the flags as the user gave them."""
 
     def check(self, sources: Sources | Opened) -> Source | None:
         """The source that was checked, or None if it is too damaged to be opened."""
         opened = self._open(sources)
+        self._is_first = False
         if opened is not None and self.repair and self._repair(opened.source):
             opened = self._open(sources)
         if opened is None:
             return None
-        recipe = self.selection.recipe(opened, self.plugins, self.workers)
+        recipe = self.selection.recipe(opened, self.plugins, self.workers, may_skip_all=True)
         before = len(self.found.damage)
         try:
             self._read(recipe, recipe.flow())
         except _DAMAGE as error:
             if _is_mistyped(error, self.plugins):
                 raise
-            self._list(error)
+            self.found.opened &= self._list(error).kind == "damaged"
             self.found.unchecked.append("the steps could not start, so the rows were not read")
         self._audit(opened.source)
         damage = self.found.damage
@@ -147,20 +126,20 @@ class _Verifier:
 
     def _open(self, sources: Sources | Opened) -> Opened | None:
         if isinstance(sources, Opened) or sources.format == "sample":
-            recipe = self.selection.recipe(sources)
+            recipe = self.selection.recipe(sources, may_skip_all=True)
             return Opened(recipe.source, recipe.source_starts)
         try:
-            return sources.open(skipping=True)
+            return sources.open(skipping=True, mention_unused=self._is_first)
         except _DAMAGE as error:
             patterns = [Argument.parse(text).pattern or "''" for text in sources.patterns]
             if _is_mistyped(error, patterns) or _is_foreign(error):
                 raise
-            self._list(error)
+            self.found.opened &= self._list(error).kind == "damaged"
             self.found.unchecked.append("the rows of a dataset that does not open")
             return None
 
     def _repair(self, source: Source) -> bool:
-        stored = list(_stored(source))
+        stored = list(stored_sources(source))
         before = len(self.found.repaired)
         # With no MindRecord among them, the first one gets to hear why it cannot be repaired.
         for member in [s for s in stored if s.format == "mindrecord"] or stored[:1]:
@@ -185,56 +164,53 @@ class _Verifier:
             if not damage.rows and numbers is not None:
                 damage.row = numbers[positions.start]
             damage.rows += len(positions)
-        for message in recipe.tally_of_counting().skipped:
-            place, _, cause = message.partition(": ")
-            self._list(TensorDBError(cause, place=place)).rows = 1
+        for skipped in recipe.tally_of_counting().skipped:
+            assert isinstance(skipped, SkippedRow)
+            problem = self._list(skipped.error)
+            problem.row, problem.rows = skipped.error.row, 1
         self.found.rows += len(flow.base)
 
     def _audit(self, source: Source) -> None:
-        places: dict[str, list[str]] = {}
-        for damage in self.found.damage:
-            if damage.rows:
-                places.setdefault(damage.cause, []).append(damage.place)
+        bad_rows: set[_RowProblem] = set()
+        for error, problem in self._listed.values():
+            if problem.rows:
+                places = (error.path, error.row), (error.path, None), (None, None)
+                bad_rows.update((error.cause, *place) for place in places)
         try:
             with reading(source.path):
                 for error in source.audit():
-                    self._list_unless_known(error, places)
+                    self._list_unless_known(error, bad_rows)
                 self.found.unchecked += source.unchecked()
         except _DAMAGE as error:
-            self._list_unless_known(error, places)
+            self._list_unless_known(error, bad_rows)
 
-    def _list_unless_known(self, error: TensorDBError, places: dict[str, list[str]]) -> None:
-        """`places` has the places of the bad rows, by their cause."""
-        if places and isinstance(error, UncheckableError):
+    def _list_unless_known(self, error: TensorDBError, bad_rows: set[_RowProblem]) -> None:
+        """An audit may meet again what reading the rows has already shown."""
+        place = (error.path, error.row) if isinstance(error, ROW_ERRORS) else (None, None)
+        if bad_rows and isinstance(error, UncheckableError):
             self.found.unchecked.append(f"{error.place}: {error.cause}")
-        elif not any(
-            re.search(rf"{re.escape(error.place or '')}(?!\d)", place)
-            or not isinstance(error, ROW_ERRORS)
-            for place in places.get(error.cause, ())
-        ):
-            damage = self._list(error)
-            if match := re.search(r", row (\d+)\b", damage.place):
-                damage.row, damage.rows = int(match[1]), 1
+        elif (error.cause, *place) not in bad_rows:
+            problem = self._list(error)
+            if error.row is not None:
+                problem.row, problem.rows = error.row, 1
 
     def _list(self, error: TensorDBError) -> Damage:
         key = error.place or "", error.cause
         if key not in self._listed:
-            # Skipping is a way to live with damage, and no cure for it.
-            cure = error.cure and re.sub(r",? or [^,]*--on-error skip", "", error.cure)
-            self._listed[key] = Damage(*key, cure)
-            self.found.damage.append(self._listed[key])
-        return self._listed[key]
+            self._listed[key] = error, Damage.of(error)
+            self.found.add(self._listed[key][1])
+        return self._listed[key][1]
 
 
 def _is_mistyped(error: TensorDBError, arguments: Iterable[str | Path]) -> bool:
     """Whether it is a path that the user gave that is missing, and not a part of a dataset."""
     missing = (os.path.abspath(path) for path in arguments if not os.path.exists(path))
-    return isinstance(error, MissingError) and os.path.abspath(error.place or "") in missing
+    return isinstance(error, MissingError) and os.path.abspath(error.path or "") in missing
 
 
 def _is_foreign(error: TensorDBError) -> bool:
     # A file that is named as a dataset or a shard was one once, even if its signature is gone.
-    path = Path(error.place or "")
+    path = Path(error.path or "")
     defaced = isinstance(error, UnrecognisedError) and (format_named(path) or _shards_of(path))
     denied = isinstance(error.__cause__, PermissionError)
     return denied or (isinstance(error, UnsupportedError) and not defaced)
@@ -246,15 +222,6 @@ def _source_rows(recipe: Recipe, flow: Flow) -> range | None:
         return None
     rows = range(len(recipe.source))
     return rows if recipe.rows is None else rows[as_slice(parse_rows(recipe.rows), recipe.source)]
-
-
-def _stored(source: Source) -> Iterator[Source]:
-    """The sources on disk that `source` is a view of."""
-    if isinstance(source, View):
-        for inner in source.inner:
-            yield from _stored(inner)
-    else:
-        yield source
 
 
 def _shards_of(path: Path) -> list[Path]:

@@ -43,6 +43,10 @@ class Findings:
             self.undecodable[name] += errors
 
 
+def _identity(error: TensorDBError) -> tuple[str | None, str]:
+    return error.place, error.cause
+
+
 class RowCheck:
     """Bytes count as pictures, and so have to decode, where most of a column begins as one."""
 
@@ -96,13 +100,13 @@ class RowCheck:
 
     def _errors_in(self, row: range, first: TensorDBError) -> list[TensorDBError]:
         """Where each column of a row is a file of its own, one bad file must not hide another."""
-        flow, errors = self._flow, {str(first): first}
+        flow, errors = self._flow, {_identity(first): first}
         if "bin" in flow.base.format or "+" in flow.base.format:
             for name in () if flow.base.sequential else flow.columns:
                 try:
                     flow.selecting([name]).run(row)
                 except (*ROW_ERRORS, *FILE_ERRORS) as error:
-                    errors.setdefault(str(error), copy(error))
+                    errors.setdefault(_identity(error), copy(error))
         return list(errors.values())
 
     def _end_of(self, position: int, fault: TensorDBError) -> int:
@@ -122,7 +126,7 @@ class RowCheck:
         try:
             self._flow.read(np.array([position]))
         except (*ROW_ERRORS, *FILE_ERRORS) as error:
-            return str(error) == str(fault)
+            return _identity(error) == _identity(fault)
         return False
 
     def _decode_pictures(self, batch: Batch, found: Findings) -> None:

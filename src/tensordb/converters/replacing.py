@@ -1,0 +1,85 @@
+"""What an output may replace: only files that can be shown to be the old output."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+
+from tensordb.converters.guards import already_exists
+from tensordb.core.errors import OutputError, OutputExistsError
+from tensordb.core.sink import Sink
+from tensordb.core.text import listed
+from tensordb.formats.files import entries_below
+from tensordb.formats.lmdb.owned import databases_in_use
+from tensordb.formats.ownership import dataset_files
+
+NewFiles = Callable[[], Iterable[str | Path]]
+"""Lists the files that a job writes, under their final paths."""
+
+_MOST_NAMED = 3
+
+
+def check_replaceable(sink: Sink, format: str, overwrite: bool, new_files: NewFiles) -> list[Path]:
+    """What the output will replace. An empty folder is in nobody's way."""
+    existing = sink.existing()
+    for path in existing:
+        if os.path.ismount(path) or (path.is_dir() and path.samefile(".")):
+            raise OutputError(
+                "this is a mount point or the current folder, which an output cannot replace",
+                place=path,
+                cure="Name a new folder inside it",
+            )
+    occupied = [path for path in existing if not _is_empty_folder(path)]
+    if not occupied:
+        return existing
+    if unexpected := _unexpected_files(sink, format, occupied, new_files):
+        raise _not_ours(sink.path, unexpected)
+    for database in databases_in_use(sink.path):
+        raise OutputError(
+            "a program has this database open, and what it writes would be lost",
+            place=database,
+            cure="Let it close the database first, or choose another output",
+        )
+    if not overwrite:
+        raise already_exists(occupied[0])
+    return existing
+
+
+def _unexpected_files(
+    sink: Sink, format: str, doomed: Sequence[Path], new_files: NewFiles
+) -> list[str]:
+    """The first few things in `doomed` that are not part of the old output."""
+    owned = set(map(str, sink.owned_files()))
+    if sink.root_of(sink.path) != sink.path:
+        owned.update(map(str, dataset_files(sink.path, format)))
+
+    def unexpected() -> Iterator[str]:
+        for top in doomed:
+            yield from (path for path, plain in entries_below(top) if not (plain and path in owned))
+
+    found = list(islice(unexpected(), _MOST_NAMED + 1))
+    if found and sink.replaces_namesakes:
+        owned.update(set(unexpected()).intersection(map(str, new_files())))
+        found = list(islice(unexpected(), _MOST_NAMED + 1))
+    return sorted(found)
+
+
+def _not_ours(output: Path, unexpected: Sequence[str]) -> OutputExistsError:
+    if unexpected == [os.fspath(output)]:
+        cause = "this already exists, and is not a complete dataset that an output may replace"
+    else:
+        names = listed(unexpected[:_MOST_NAMED]) + (" and more" if unexpected[_MOST_NAMED:] else "")
+        cause = f"this already exists, and replacing it would delete {names}, "
+        cause += "which tensordb cannot show to be part of an old output"
+    return OutputExistsError(
+        cause, place=output, cure="Choose another output, or move that away yourself"
+    )
+
+
+def _is_empty_folder(path: Path) -> bool:
+    if path.is_symlink() or not path.is_dir():
+        return False
+    with os.scandir(path) as entries:
+        return next(entries, None) is None

@@ -1,0 +1,70 @@
+"""Rows that ``--on-error skip`` leaves out, and how many of them a job may have."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import dataclass
+from fractions import Fraction
+
+from tensordb.core.errors import SkipLimitError, TensorDBError, UsageError
+from tensordb.core.text import counted
+
+_LIMIT = re.compile(r"(?P<rows>[0-9]{1,18})|(?P<percent>[0-9]{0,3}\.?[0-9]{1,18}) *%")
+
+
+class SkippedRow(str):
+    """The message for a skipped row, with the `error` that it came from."""
+
+    error: TensorDBError
+
+    @classmethod
+    def of(cls, error: TensorDBError) -> SkippedRow:
+        skipped = cls(f"{error.place}: {error.cause}")
+        skipped.error = copy(error)  # A copy has no traceback, which would keep a batch alive.
+        return skipped
+
+
+@dataclass(frozen=True)
+class ErrorBudget:
+    """Bounds the skipped rows of one flow."""
+
+    limit: int | str | None = None
+    """As ``--max-errors`` gives it: a number of rows, a percentage, or None for any number."""
+    source_rows: int = 0
+    spent: int = 0
+    """The rows that earlier passes over the data have skipped."""
+
+    def check(self, skipped: int, example: Sequence[str], positions: int = 0) -> None:
+        """Steps can multiply rows, so a percentage is of the source's or of `positions`."""
+        total = self.spent + skipped
+        if skipped and total > allowed_errors(self.limit, max(self.source_rows, positions)):
+            raise _too_many(f"more rows are bad than --max-errors {self.limit} allows", example)
+
+    def check_something_is_left(self, rows: int, skipped: int, example: Sequence[str]) -> None:
+        if skipped and not rows:
+            raise _too_many(f"every row failed ({counted(skipped, 'row')})", example)
+
+
+def allowed_errors(limit: int | str | None, rows: int) -> Fraction | float:
+    """How many of `rows` may be bad. Raises for a limit that is not ``N`` or ``N%``."""
+    if limit is None:
+        return float("inf")
+    match = _LIMIT.fullmatch(str(limit).strip())
+    if match is None or Fraction(match["percent"] or 0) > 100:
+        raise UsageError(
+            f"invalid value {limit!r}",
+            place="--max-errors",
+            cure="Give a number of rows, such as 10, or a percentage, such as 0.5%",
+        )
+    return Fraction(match["rows"]) if match["rows"] else Fraction(match["percent"]) * rows / 100
+
+
+def _too_many(cause: str, skipped: Sequence[str]) -> SkipLimitError:
+    first = skipped[0]
+    if not isinstance(first, SkippedRow):  # It came from an earlier run's receipt.
+        return SkipLimitError(f"{cause}. The first is {first}")
+    error = SkipLimitError.from_error(first.error)
+    error.cause += f"; {cause}"
+    return error
