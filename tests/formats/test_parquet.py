@@ -1,4 +1,5 @@
 from contextlib import suppress
+from datetime import datetime
 from decimal import Decimal
 
 import numpy as np
@@ -7,13 +8,21 @@ import pytest
 import tensordb
 from tensordb.codecs.json_values import json_rows
 from tensordb.core.batch import Batch
-from tensordb.core.errors import FormatError, SchemaError, TensorDBError
+from tensordb.core.errors import (
+    FormatError,
+    RecordError,
+    SchemaError,
+    TensorDBError,
+    TensorDBWarning,
+)
 from tensordb.formats import parquet
 from tests.formats.table_samples import random_batch, rows_or_errors, written_in_pieces
 from tests.support import assert_same
 
 pa = pytest.importorskip("pyarrow")
 pq = pytest.importorskip("pyarrow.parquet")
+
+ignore_time_notes = pytest.mark.filterwarnings("ignore:.*read as whole numbers")
 
 
 @pytest.fixture
@@ -77,7 +86,8 @@ def test_files_from_pyarrow(path, statistics):
         "tensor": pa.FixedShapeTensorArray.from_numpy_ndarray(tensors),
     }
     pq.write_table(pa.table(table), path, row_group_size=1, write_statistics=statistics)
-    dataset = tensordb.open(path)
+    with pytest.warns(TensorDBWarning, match="'when' is timestamp"):
+        dataset = tensordb.open(path)
     assert str(dataset.schema) == (
         "n=int16?, kind=string, big=string[-1], image.bytes=bytes, image.path=string?, "
         "boxes=records(x=float64, y=string?), map=records(key=string, value=int8)?, "
@@ -118,10 +128,11 @@ def test_a_flipped_bit_costs_one_row_group(path, short_groups):
 def test_a_cut_file_is_refused(path):
     tensordb.write({"x": [1, 2]}, path)
     path.write_bytes(path.read_bytes()[:-20])
-    with pytest.raises(FormatError, match=r"t\.parquet.*not a whole"):
+    with pytest.raises(FormatError, match=r"t\.parquet.*not a complete"):
         tensordb.open(path)
 
 
+@ignore_time_notes
 def test_a_damaged_footer_never_ends_the_process(path):
     pq.write_table(pa.table({"x": [1, None], "s": [["a"], []]}), path, store_schema=False)
     data = path.read_bytes()
@@ -144,3 +155,64 @@ def test_a_partition_column_is_mentioned(tmp_path):
     pq.write_to_dataset(pa.table({"x": [1, 2], "y": [0, 1]}), tmp_path, partition_cols=["y"])
     with pytest.warns(tensordb.TensorDBWarning, match="partition column 'y'"):
         assert len(tensordb.open(f"{tmp_path}/*/*.parquet")) == 2
+
+
+@ignore_time_notes
+@pytest.mark.parametrize(
+    "wrap",
+    [lambda t: t, lambda t: [t, t], lambda t: {"at": t, "n": 7}, lambda t: [{"at": t, "n": 7}]],
+)
+def test_an_int96_date_beyond_nanoseconds_is_a_bad_row(path, wrap):
+    dates = [datetime(1969, 1, 2, 3, 4, 5, 678901), datetime(9999, 12, 31), datetime(1600, 1, 1)]
+    table = pa.table({"id": [0, 1, 2, 3], "t": [*map(wrap, dates), None]})
+    pq.write_table(table, path, use_deprecated_int96_timestamps=True)
+    good, late, early, missing = rows_or_errors(tensordb.open(path))
+    assert (good[0], missing[:2]) == (0, [3, None])
+    assert "row 1" in late and "9999-12-31" in late and "1600-01-01" in early
+    first = tensordb.open(path, rows=slice(1)).load()
+    assert str(np.datetime64(dates[0], "ns").astype(np.int64)) in str(list(json_rows(first)))
+    assert tensordb.open(path, columns=["id"]).load()["id"].tolist() == [0, 1, 2, 3]
+    with pytest.raises(RecordError) as caught:
+        tensordb.open(path).load()
+    assert (caught.value.kind, caught.value.row) == ("unsupported", 1)
+
+
+@ignore_time_notes
+def test_times_in_different_units_are_not_concatenated(tmp_path):
+    for unit in ("ms", "us"):
+        table = pa.table({"id": [1], "t": pa.array([5], pa.timestamp(unit))})
+        pq.write_table(table, tmp_path / f"{unit}.parquet")
+    with pytest.raises(SchemaError, match=r"column 't'.* in us.* in ms"):
+        tensordb.open(f"{tmp_path}/*.parquet").load()
+    assert len(tensordb.open(f"{tmp_path}/*.parquet", columns=["id"]).load()) == 2
+
+
+def test_a_time_inside_a_struct_is_mentioned(path):
+    pq.write_table(pa.table({"meta": [{"at": datetime(2020, 1, 1)}]}), path)
+    with pytest.warns(TensorDBWarning, match=r"timestamp\[us\]"):
+        tensordb.open(path)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("value", [7, [1.5], [[1, 2]], [{"src": "a"}]], ids=str)
+def test_a_column_without_values_takes_its_type_from_other_files(tmp_path, order, value):
+    for number, blank in enumerate([None, []] if isinstance(value, list) else [None]):
+        paths = [tmp_path / f"{number}{name}.parquet" for name in "ab"]
+        for each, cell in zip(paths, [blank, value][::order], strict=True):
+            pq.write_table(pa.table({"x": [cell]}), each)
+        rows = json_rows(tensordb.open(paths).load())
+        assert [row["x"] for row in rows] == [blank, value][::order]
+
+
+def test_a_footer_whose_total_is_left_at_zero(shared_data):
+    path = shared_data / "misc" / "repeated_no_annotation.parquet"
+    expected = pq.read_table(path).flatten().to_pylist()
+    assert len(expected) == 6
+    assert list(json_rows(tensordb.open(path).load())) == expected
+
+
+def test_class_names_are_stored(path):
+    schema = [tensordb.Column("label", "int64", classes=("ant", "猫"))]
+    tensordb.write(Batch({"label": [1, 0]}, schema), path)
+    assert tensordb.open(path).schema["label"].classes == ("ant", "猫")
+    assert pq.read_table(path).to_pydict() == {"label": [1, 0]}

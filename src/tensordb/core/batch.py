@@ -10,12 +10,14 @@ import numpy as np
 
 from tensordb.core import frameworks
 from tensordb.core.arrays import Array
+from tensordb.core.columns import checked_columns
 from tensordb.core.equality import same
 from tensordb.core.errors import SchemaError, TensorDBError, located
-from tensordb.core.inference import flatten, infer_column, infer_schema
+from tensordb.core.inference import flat_row, flatten, infer_schema
 from tensordb.core.location import Location
 from tensordb.core.rows import Record, Row, nest
 from tensordb.core.schema import Column, Schema
+from tensordb.core.tables import Table
 from tensordb.core.text import counted
 from tensordb.core.values import (
     Values,
@@ -24,7 +26,6 @@ from tensordb.core.values import (
     size_of,
     stack,
     to_cell,
-    to_values,
 )
 
 ORIGIN = np.dtype([("row", "i8"), ("piece", "u8"), ("epoch", "i8"), ("position", "i8")])
@@ -53,19 +54,26 @@ class Batch:
     _parent: tuple[Batch, str] | None
 
     def __init__(
-        self, columns: Mapping[str, Any], schema: Schema | Iterable[Column | str] | None = None
+        self,
+        columns: Mapping[str, Any] | Table,
+        schema: Schema | Iterable[Column | str] | None = None,
     ) -> None:
-        """Take arrays (NumPy, torch or JAX), lists of row values, or nested mappings of those."""
-        given = dict(_flatten_groups(columns))
-        if schema is None:
-            schema = (infer_column(name, values) for name, values in given.items())
-        schema = Schema(schema)
-        if set(given) != set(schema.names):
-            raise SchemaError(
-                f"the columns {sorted(given)} are not those of the schema ({schema})",
-                cure="Give exactly the schema's columns",
-            )
-        held = {column.name: to_values(column, given[column.name]) for column in schema}
+        """Take arrays (NumPy, torch or JAX), lists of row values, or nested mappings of those.
+
+        A table (pandas, polars, Arrow or a structured array) is taken column by column.
+        """
+        declared = None if schema is None else Schema(schema)
+        found = list(checked_columns(columns, declared))
+        schema = Schema(column for column, _ in found)
+        if declared is not None:
+            if set(schema.names) != set(declared.names):
+                raise SchemaError(
+                    f"the columns {sorted(schema.names)} are not those of the schema ({declared})",
+                    cure="Give exactly the schema's columns",
+                )
+            schema = declared
+        by_name = {column.name: values for column, values in found}
+        held = {name: by_name[name] for name in schema.names}
         lengths = {name: len(values) for name, values in held.items()}
         if len(set(lengths.values())) > 1:
             raise unequal_lengths(lengths)
@@ -113,8 +121,8 @@ class Batch:
         schema = infer_schema(rows) if schema is None else Schema(schema)
         cells: dict[str, list[Any]] = {name: [] for name in schema.names}
         for number, row in enumerate(rows):
-            flat = dict(flatten(row))
             with located(Location.of(row=number)):
+                flat = flat_row(row)
                 for column in schema:
                     cells[column.name].append(to_cell(column, flat.pop(column.name, None)))
                 schema.select(name for name, value in flat.items() if value is not None)
@@ -231,13 +239,10 @@ class Batch:
             parent[f"{group}.{index}"] = values
             self._follow(parent, group)
         else:
-            checked = []
-            for name, given in _flatten_groups({index: values}):
-                column = self.schema.get(name) or infer_column(name, given)
-                held = to_values(column, given)
+            checked = list(checked_columns({index: values}, self.schema))
+            for column, held in checked:
                 if len(held) != self._length:
-                    raise unequal_lengths({"the batch": self._length, name: len(held)})
-                checked.append((column, held))
+                    raise unequal_lengths({"the batch": self._length, column.name: len(held)})
             for column, held in checked:
                 self.schema = self.schema.with_column(column)
                 self.columns[column.name] = held
@@ -293,20 +298,6 @@ def unequal_lengths(lengths: Mapping[str, int]) -> SchemaError:
     return SchemaError(
         f"the columns differ in length: {sizes}", cure="Give every column the same number of rows"
     )
-
-
-def _flatten_groups(columns: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    for name, values in flatten(columns):
-        if isinstance(values, Batch):
-            yield from flatten(values.columns, f"{name}.")
-        elif values is None or np.isscalar(values):
-            raise SchemaError(
-                f"{values!r:.40} is a single value",
-                place=Location.of(column=name),
-                cure="Give a list or an array, with a value for each row",
-            )
-        else:
-            yield name, values
 
 
 def _join(pieces: list[Any]) -> Array | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -34,6 +35,18 @@ def flatten(record: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield from flatten(value, f"{prefix}{name}.")
         else:
             yield f"{prefix}{name}", value
+
+
+def flat_row(row: Mapping[str, Any]) -> dict[str, Any]:
+    """A row's leaves by dotted name. Two keys that give the same name are an error."""
+    leaves = list(flatten(row))
+    flat = dict(leaves)
+    if len(flat) < len(leaves):
+        [(name, _)] = Counter(name for name, _ in leaves).most_common(1)
+        raise RecordError(
+            "two keys give this name", place=Location.of(column=name), cure="Rename one of them"
+        )
+    return flat
 
 
 class SchemaGuess:
@@ -120,8 +133,9 @@ class ColumnGuess:
             raise self._unfit(cause) from None
         if is_list and not array.size:
             return None, array.shape
-        if is_list and array.dtype.kind == "f" and array.max() >= 2**63 and _only_ints(value):
-            return "uint64", array.shape
+        if is_list and array.dtype == np.float64 and _only_ints(value):
+            # NumPy makes floats of a list that mixes int64 with uint64.
+            return "int64" if array.min() < 0 else "uint64", array.shape
         return self._dtype_of(array), array.shape
 
     def _dtype_of(self, array: np.ndarray[Any, Any]) -> str:
@@ -148,6 +162,7 @@ class ColumnGuess:
             f"earlier rows have {earlier}, but this one has {here}",
             place=Location.of(column=self._name),
             cure="Give the column one type and one number of axes throughout",
+            kind="unsupported",
         )
 
     def _unfit(self, what: str) -> RecordError:
@@ -155,6 +170,7 @@ class ColumnGuess:
             f"no column can hold {what}",
             place=Location.of(column=self._name),
             cure="Use numbers, text, bytes, rectangular arrays of those, or lists of records",
+            kind="unsupported",
         )
 
 
@@ -203,4 +219,6 @@ def _holds_text(value: Any) -> bool:
 
 
 def _only_ints(value: Any) -> bool:
-    return all(isinstance(item, int) for item in np.array(value, dtype=object).flat)
+    if isinstance(value, list | tuple):
+        return all(map(_only_ints, value))
+    return isinstance(value, int) or to_numpy(value).dtype.kind in "iu"

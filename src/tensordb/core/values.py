@@ -112,21 +112,13 @@ def to_elements(column: Column, value: Any) -> Array:
     except (ValueError, TypeError):
         raise _misfit(column, "lists of uneven length or mixed content") from None
     loose = not hasattr(value, "dtype")
-    if (
-        loose
-        and array.ndim
-        and array.dtype.kind == "f"
-        and (np.abs(array) >= np.float64(2**53)).any()
-    ):
-        # NumPy has made floats of any integers in the list, and may have rounded them.
-        for item in np.array(value, dtype=object).flat:
-            if column.numpy.kind == "f" and isinstance(item, int) and float(item) != item:
-                raise _misfit(column, f"the value {item}")
+    if loose and array.ndim and array.dtype.kind == column.numpy.kind == "f":
+        _check_integers(column, value, array)
     if array.dtype == column.numpy:
         return array
     if loose and column.numpy.kind in "iu" and array.dtype.kind in "fO":
         # NumPy turns a list that mixes huge and small integers into floats.
-        array = np.array(value, dtype=object)
+        array = _python_numbers(value)
     elif array.dtype.kind not in "biuf":
         raise _misfit(column, "text" if array.dtype.kind in "US" else f"{array.dtype} values")
     try:
@@ -145,6 +137,25 @@ def to_elements(column: Column, value: Any) -> Array:
     return converted
 
 
+def _check_integers(column: Column, value: Any, floats: Array) -> None:
+    """NumPy has made `floats` of a list, and any integer in it must survive exactly."""
+    bits = min(np.finfo(column.numpy).nmant, np.finfo(floats.dtype).nmant) + 1
+    large = np.abs(floats) >= np.float64(2**bits)
+    if large.any():
+        with np.errstate(all="ignore"):
+            stored = floats[large].astype(column.numpy).tolist()
+        for item, kept in zip(_python_numbers(value)[large], stored, strict=True):
+            if isinstance(item, int) and item != kept:
+                raise _misfit(column, f"the value {item}")
+
+
+def _python_numbers(value: Any) -> Array:
+    """Nested lists as an object array of Python numbers, which compare without rounding."""
+    array = np.array(value, dtype=object)
+    items = (item.item() if hasattr(item, "item") else item for item in array.flat)
+    return objects(items).reshape(array.shape)
+
+
 def _to_objects(column: Column, value: Any) -> Array:
     if isinstance(value, bytearray | memoryview):
         value = bytes(value)
@@ -161,4 +172,5 @@ def _misfit(column: Column, what: str) -> RecordError:
         f"{column.layout} cannot hold {what}",
         place=column.place,
         cure="Correct the value, or declare a schema that fits it",
+        kind="unsupported",
     )

@@ -6,17 +6,57 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from tensordb.core import tables
 from tensordb.core.arrays import Indices, to_numpy
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, located
-from tensordb.core.inference import SchemaGuess, flatten
-from tensordb.core.schema import Schema
+from tensordb.core.inference import SchemaGuess, flat_row
+from tensordb.core.schema import KEY, Schema
 from tensordb.core.source import Source
 from tensordb.core.values import stack, to_cell
+from tensordb.formats.conform import conform
 from tensordb.formats.spool import Spool
 
 
-class _InMemory(Source):
+def source_of(
+    data: Any, declared: Schema, folder: Path | None, wanted: Sequence[str] = ()
+) -> Source:
+    """The source for columns, a table, an array or an iterable of rows.
+
+    What can be read only once is copied to a temporary file in `folder`. If only the `wanted`
+    columns will be read, the other columns of a table may have types that no column can hold.
+    """
+    source: Source
+    if tables.is_arrow_table(data):
+        tables.require_pyarrow()
+        from tensordb.formats.parquet.arrow_source import ArrowSource
+
+        source = ArrowSource(data, folder)
+    elif isinstance(data, Batch):
+        source = BatchSource(data)
+    elif isinstance(data, Mapping):
+        source = BatchSource(Batch(data))
+    elif tables.is_table(data):
+        columns = tables.table_columns(data)
+        source = BatchSource(Batch(_needed(columns, wanted, declared)))
+    elif hasattr(data, "__array__") or tables.is_arrow(data):
+        source = BatchSource(Batch({"data": data}))
+        tables.mention_unused_index(data)
+    else:
+        return RowsSource(data, declared, folder)
+    source.schema.select(declared.names)
+    return conform(source, declared)
+
+
+def _needed(columns: dict[str, Any], wanted: Sequence[str], declared: Schema) -> dict[str, Any]:
+    """The columns that are wanted or declared; all, unless each of those is there by name."""
+    names = {*wanted, *declared.names}
+    if not wanted or not names <= columns.keys():
+        return columns
+    return {name: values for name, values in columns.items() if name in names or name == KEY.name}
+
+
+class InMemory(Source):
     format = "python"
     path = Path("<data>")
 
@@ -24,7 +64,7 @@ class _InMemory(Source):
         return iter(())
 
 
-class BatchSource(_InMemory):
+class BatchSource(InMemory):
     def __init__(self, batch: Batch) -> None:
         self._batch = Batch.of(batch.schema, batch.columns, len(batch), batch.row_keys)
         self.schema = batch.schema
@@ -37,8 +77,8 @@ class BatchSource(_InMemory):
         return self._batch.select(columns).take(rows)
 
 
-class RowsSource(_InMemory):
-    """An iterable of rows (or of batches), run once into a temporary file in `folder`.
+class RowsSource(InMemory):
+    """An iterable of rows (or of batches or tables), run once into a temporary file in `folder`.
 
     So the schema comes from all rows rather than the first, in constant memory, and a generator
     may reuse its buffers. A tuple stands for the declared columns, or for ``tensor_0``, ….
@@ -48,9 +88,9 @@ class RowsSource(_InMemory):
         self._spool = Spool(folder)
         guess, order = SchemaGuess(), dict[str, None]()
         for item in rows:
-            for row in item.to_rows() if isinstance(item, Batch) else [item]:
+            for row in _rows_in(item):
                 with located(self.locate(len(self._spool))):
-                    flat = _flat_row(row, declared)
+                    flat = _named_cells(row, declared)
                     guess.add({name: cell for name, cell in flat.items() if name not in declared})
                 order.update(dict.fromkeys(flat))
                 self._spool.append(flat)
@@ -73,13 +113,30 @@ class RowsSource(_InMemory):
         return Batch.of(schema, {c.name: stack(c, cells[c.name]) for c in schema}, len(rows))
 
 
-def _flat_row(row: Any, declared: Schema) -> dict[str, Any]:
+def _rows_in(item: Any) -> Sequence[Any]:
+    if isinstance(item, dict | tuple):
+        return [item]
+    if tables.is_table(item):
+        item = Batch(item)
+    return item.to_rows() if isinstance(item, Batch) else [item]
+
+
+def _named_cells(row: Any, declared: Schema) -> dict[str, Any]:
     if isinstance(row, tuple):
-        names = declared.names if len(declared) == len(row) else getattr(row, "_fields", None)
+        names = getattr(row, "_fields", ())
+        # A named tuple with the declared names is matched by name, whatever the order.
+        if len(declared) == len(row) and set(names) != set(declared.names):
+            names = declared.names
         row = dict(zip(names or (f"tensor_{n}" for n in range(len(row))), row, strict=True))
     if not isinstance(row, Mapping):
         raise RecordError(
             f"a row is a dict or a tuple, not a {type(row).__name__}",
             cure="Give rows like {'image': array, 'label': 3}",
         )
-    return {name: to_numpy(v) if hasattr(v, "__array__") else v for name, v in flatten(row)}
+    return {name: _plain_cell(value) for name, value in flat_row(row).items()}
+
+
+def _plain_cell(value: Any) -> Any:
+    if tables.is_missing(value):
+        return None
+    return to_numpy(value) if hasattr(value, "__array__") else value

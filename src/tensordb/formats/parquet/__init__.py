@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-from tensordb.core.errors import SchemaError, notify
+from tensordb.core.errors import Place, SchemaError, notify
 from tensordb.core.extras import require
 from tensordb.core.schema import Schema
 from tensordb.core.sink import Content, Part, Progress, Sink, Stage, WriteOptions, Writer
@@ -32,11 +34,19 @@ def open_source(path: Path, options: ReadOptions) -> Source:
     return source
 
 
+def reconcile(sources: Sequence[Any]) -> Sequence[Source]:
+    """Bring the columns of files that are about to be concatenated into line."""
+    from tensordb.formats.parquet.concatenation import align
+
+    align(sources)
+    return sources
+
+
 class ParquetSink(Sink):
     def __init__(self, path: Path, content: Content, options: WriteOptions) -> None:
         super().__init__(path, content, options)
         require("pyarrow.parquet", extra="parquet", purpose="writing Parquet")
-        _check_has_columns(content.schema, str(path))
+        _check_has_columns(content.schema, path)
 
     def footprint(self) -> tuple[int, int]:
         return 0, 1  # Compression leaves no lower bound.
@@ -47,7 +57,7 @@ class ParquetSink(Sink):
         return ParquetWriter(stage.out / self.path.name, stage.scratch, self.content.schema)
 
 
-def _check_has_columns(schema: Schema, place: str) -> None:
+def _check_has_columns(schema: Schema, place: Place) -> None:
     if not schema:
         raise SchemaError(
             "Parquet cannot hold records without a column",

@@ -1,18 +1,114 @@
-"""The schema of a Parquet file: the one that we stored in it, or else what its types suggest."""
+"""The columns of an Arrow table: those that we stored in it, or else what its types suggest."""
 
 from __future__ import annotations
 
+import copy
 import json
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
-from tensordb.codecs.arrow_columns import arrow_field, column_of, leaves
-from tensordb.core.errors import SchemaError
+import pyarrow as pa
+
+from tensordb.codecs.arrow_columns import arrow_field
+from tensordb.core.arrow import column_of, element_types, from_arrow, leaves, time_types
+from tensordb.core.batch import Batch
+from tensordb.core.errors import SchemaError, notify
 from tensordb.core.schema import Column, Schema
+from tensordb.formats.parquet import empty_shapes
 
 METADATA_KEY = b"tensordb"
 
 ELEMENT_BYTES = 12
 """What pyarrow spends on an element of any dtype, with its levels of nesting."""
+
+
+class TableColumns:
+    """How the fields of an Arrow schema become columns, for Parquet files and Arrow tables."""
+
+    def __init__(self, path: Path, arrow_schema: Any) -> None:
+        self.refused: dict[str, SchemaError] = {}
+        """Why a column cannot be read. The error is raised only if the column is asked for."""
+        self.time_units: dict[str, tuple[str, ...]] = {}
+        self.untyped: set[str] = set()
+        """The columns whose elements have Arrow's null type, because the writer saw no value."""
+        self._path = path
+        self._owners: dict[str, str] = {}
+        self._notes = [name for name in arrow_schema.names if name == empty_shapes.COLUMN]
+        self.unsettled: set[str] = set()
+        """The fields in which a null would still change the schema."""
+        stored, columns = stored_schema(arrow_schema), []
+        for field in arrow_schema:
+            if field.name in stored:
+                found = [stored[field.name]]
+            elif field.name in self._notes:
+                continue
+            else:
+                found = self._columns_in(field)
+                self.unsettled.add(field.name)
+            columns += found
+            self._owners.update((column.name, field.name) for column in found)
+        self._columns = {column.name: column for column in Schema(columns)}
+
+    def find_nulls(self, field: str, array: Any) -> None:
+        """Most writers call every field nullable, so a column is optional only if it has a null."""
+        if field not in self.unsettled:
+            return
+        found = [c for c in describe(field, array).values() if isinstance(c, Column)]
+        columns = [loosened(self._columns[column.name], column) for column in found]
+        self._columns.update((column.name, column) for column in columns)
+        if all(column.optional and column.fields is None for column in columns):
+            self.unsettled.remove(field)
+
+    def schema(self) -> Schema:
+        return Schema(self._columns.values())
+
+    def fields_for(self, names: Sequence[str]) -> list[str]:
+        """The top-level fields that `convert` needs for these columns."""
+        for name in names:
+            if name in self.refused:
+                raise copy.copy(self.refused[name]).at(self._path)
+        return list(dict.fromkeys(self._owners[name] for name in names)) + self._notes
+
+    def convert(self, schema: Schema, record_batch: Any) -> Batch:
+        members = members_of(record_batch)
+        columns = {column.name: from_arrow(column, members[column.name]) for column in schema}
+        batch = Batch.of(schema, columns, len(record_batch))
+        for name in self._notes:
+            empty_shapes.restore_shapes(batch, members[name].to_pylist())
+        return batch
+
+    def _columns_in(self, field: Any) -> list[Column]:
+        if times := time_types(field.type):
+            notify(f"{self._path}: column {field.name!r} is {times}, read as whole numbers")
+        columns = {}
+        for name, found in describe(field.name, pa.nulls(0, field.type)).items():
+            if isinstance(found, SchemaError):
+                self.refused[name] = found
+                found = Column(name, "bytes")
+            columns[name] = found
+        for name, kind in _member_types(field.name, field.type):
+            elements = list(element_types(kind))
+            self.time_units[name] = tuple(map(_unit, filter(pa.types.is_temporal, elements)))
+            if elements == [pa.null()]:
+                self.untyped.add(name)
+        return list(columns.values())
+
+
+def members_of(record_batch: Any) -> dict[str, Any]:
+    """The arrays of a record batch by column name."""
+    arrays = zip(record_batch.schema.names, record_batch.columns, strict=True)
+    return dict(member for name, array in arrays for member in leaves(name, array))
+
+
+def _member_types(name: str, kind: Any) -> list[tuple[str, Any]]:
+    if not pa.types.is_struct(kind):
+        return [(name, kind)]
+    return [member for f in kind for member in _member_types(f"{name}.{f.name}", f.type)]
+
+
+def _unit(kind: Any) -> str:
+    return str(getattr(kind, "unit", kind))
 
 
 def stored_schema(arrow_schema: Any) -> Schema:

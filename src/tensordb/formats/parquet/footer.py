@@ -15,6 +15,7 @@ from typing import Any
 from tensordb.core import limits
 
 _TRUE, _FALSE, _BYTE, _I16, _I32, _I64, _DOUBLE, _BINARY, _LIST, _SET, _MAP, _STRUCT = range(1, 13)
+_INT96 = 3
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Chunk:
     values: int
     uncompressed_bytes: int
     may_hold_nulls: bool
+    is_int96: bool
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,9 @@ def read_row_groups(path: Path) -> list[RowGroup]:
     try:
         footer = _read_struct(data)
         groups = [RowGroup(g[3], [_chunk(column[3]) for column in g[1]]) for g in footer[4]]
-        if sum(group.rows for group in groups) != footer[3] or footer[3] >= 2**63:
+        rows = sum(group.rows for group in groups)
+        # Early versions of parquet-rs left the total at 0.
+        if footer[3] not in (rows, 0) or rows >= 2**63:
             raise ValueError("the row groups do not add up to the rows")
         if not all(0 <= g.rows <= min((c.values for c in g.chunks), default=0) for g in groups):
             raise ValueError("a row group has more rows than values")
@@ -56,7 +60,9 @@ def read_row_groups(path: Path) -> list[RowGroup]:
 
 def _chunk(meta: dict[int, Any]) -> Chunk:
     null_count = meta.get(12, {}).get(3)
-    return Chunk(meta[3][0].decode(), int(meta[5]), int(meta[6]), null_count != 0)
+    return Chunk(
+        meta[3][0].decode(), int(meta[5]), int(meta[6]), null_count != 0, meta[1] == _INT96
+    )
 
 
 def _read_struct(data: io.BytesIO) -> dict[int, Any]:
