@@ -86,7 +86,8 @@ def test_which_folders_are_pictures(tmp_path):
 def test_files_and_globs(tmp_path):
     make(tmp_path, "x/a/1.jpg", "x/b/2.jpg")
     (tmp_path / "x/b/notes.txt").write_text("no picture")
-    assert read(find(tmp_path / "x/*/*"))["key"].tolist() == ["a/1.jpg", "b/2.jpg"]
+    with pytest.warns(TensorDBWarning, match="skipped 1 file"):
+        assert read(find(tmp_path / "x/*/*"))["key"].tolist() == ["a/1.jpg", "b/2.jpg"]
     assert read(find(tmp_path / "x/a/1.jpg"))["key"].tolist() == ["1.jpg"]
     (tmp_path / "1.txt").write_text("x/a/1.jpg 4")
     (tmp_path / "2.txt").write_text("x/b/2.jpg 5")
@@ -98,7 +99,8 @@ def test_a_list_file(tmp_path, encoding):
     make(tmp_path, "my cats/a 1.jpg", "b.png")
     lines = ["path label", "my cats\\a 1.jpg 7", "", '"b.png"\t-1 ', "b.png x", "gone.jpg 2"]
     (tmp_path / "val.txt").write_bytes("\r\n".join(lines).encode(encoding))
-    source = find(tmp_path / "val.txt")
+    with pytest.warns(TensorDBWarning, match="'path label' as a title"):
+        source = find(tmp_path / "val.txt")
     batch = read(source, [0, 1])
     assert batch["key"].tolist() == ["my cats/a 1.jpg", "b.png"]
     assert batch["label"].tolist() == [7, -1]
@@ -141,7 +143,8 @@ def test_labels_that_folders_cannot_say_go_in_a_list(tmp_path, keys):
 def test_names_and_folders(tmp_path):
     batch = Batch({"a": [JPEG], "b": PIXELS[:1, :, :, 0]})
     names = {"": "{column}{index}.bmp"}
-    files = tree(write(batch, tmp_path, names=names, first_index=3, folders={"b": "masks"}))
+    with pytest.warns(TensorDBWarning, match="came already encoded"):
+        files = tree(write(batch, tmp_path, names=names, first_index=3, folders={"b": "masks"}))
     assert files["a/a3.jpg"] == JPEG
     assert pictures.sniff(files["masks/b3.bmp"]) == "bmp"
 
@@ -193,7 +196,8 @@ def test_what_a_failed_download_leaves_is_a_bad_row(tmp_path, content, cause):
     (make(tmp_path, "a.jpg") / "b.jpg").write_bytes(content)
     with pytest.raises(RecordError, match=f"b.jpg, row 1: .*{cause}"):
         tensordb.open(tmp_path).load()
-    assert len(tensordb.open(tmp_path, on_error="skip")) == 1
+    with pytest.warns(TensorDBWarning, match="skipped .*b.jpg"):
+        assert len(tensordb.open(tmp_path, on_error="skip")) == 1
 
 
 @pytest.mark.parametrize("line", ["a.jpg cat", "a.jpg", "a.jpg b.png", "a.jpg 0.5"])

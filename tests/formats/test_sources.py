@@ -211,3 +211,21 @@ def test_one_step_renames_all_that_mindrecord_cannot_name(cli):
     convert = "convert", "a_lmdb", "-o", "a.mindrecord"
     cli.ok(*convert, "-s", cli.fails(*convert).split("-s '")[1].rstrip("'.\n"))
     assert tensordb.open("a.mindrecord").schema.names == ("image_encoded", "image_class")
+
+
+@pytest.mark.parametrize("pattern", ["year=2020/*.npy", "year=*/0.npy", "year=202?/*"])
+def test_a_glob_may_start_at_a_folder_with_an_equals_sign(cli, pattern):
+    os.mkdir("year=2020")
+    np.save("year=2020/0.npy", [7, 8])
+    assert column("data", pattern) == column("x", f"x={pattern}") == [7, 8]
+    cli.ok("create", pattern, "-o", "db", "--save-pipeline", "job.json")
+    cli.ok("run", "job.json", "--overwrite")
+    assert column("data", "db") == [7, 8]
+
+
+@pytest.mark.parametrize("flag", ["--by-position", "--join key", "--only-shards", "--engine"])
+def test_a_reading_flag_without_effect_gets_a_note(cli, flag):
+    np.save("x.npy", [7])
+    flags = [flag, "mindspore"] if flag == "--engine" else flag.split()
+    outcome = cli.ok("dump", "x.npy", "--json", *flags, notes=f"{flag} has no effect")
+    assert outcome.out == '{"data": 7}\n'

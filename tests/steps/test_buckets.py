@@ -40,10 +40,9 @@ def test_batches_hold_one_bucket_padded_to_its_bound():
 
 def test_text_goes_by_length_unpadded():
     batches = Pipeline("db", ['bucket("text", [2, 4], [9, 9])'], columns=["text"])
-    assert [[len(text) for text in batch["text"]] for batch in batches] == [
-        [1, 2, 0, 2, 2],
-        [4, 3, 4],
-    ]
+    with pytest.warns(tensordb.TensorDBWarning, match="dropped 1 row longer than 4"):
+        lengths = [[len(text) for text in batch["text"]] for batch in batches]
+    assert lengths == [[1, 2, 0, 2, 2], [4, 3, 4]]
 
 
 def test_an_export_has_a_folder_set_a_bucket(cli):

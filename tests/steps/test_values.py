@@ -28,7 +28,7 @@ BYTES = np.arange(256, dtype=u8)
         (BYTES, "rescale(1/127.5, -1)", (BYTES * float(f32(1 / 127.5)) - 1).astype(f32)),
         (GRID, "normalize([1.1, 2, 3], 0.7)", (GRID.astype(f32) - f32([1.1, 2, 3])) / f32(0.7)),
         (u8([[2], [8]]), "normalize([0, 2], [1, 2], axis=0)", f32([[2], [3]])),
-        (u8([1, 0]), "log", f32([0, -np.inf])),
+        (u8([1, 2]), "log", f32([0, np.log(2)])),
         (f32([0.1, 0.2, np.nan]), "threshold(0.1)", u8([0, 1, 0])),
         (u8([127, 128]), "threshold(127.5)", u8([0, 1])),
         (u8([7, 0, 9]), "remap({7: 0, 0: 7})", u8([0, 7, 9])),
@@ -54,6 +54,44 @@ BYTES = np.arange(256, dtype=u8)
 )
 def test_values(value, chain, expected):
     identical(through(value, chain), expected)
+
+
+@pytest.mark.parametrize(
+    ("value", "chain", "expected"),
+    [
+        (np.float16([1, 60000]), "mul(2)", np.float16([2, np.inf])),
+        (np.float16([np.nan, 60000]), "add(60000)", np.float16([np.nan, np.inf])),
+        (f32([-3e38]), "div(0.5)", f32([-np.inf])),
+        (u8([1, 0]), "log", f32([0, -np.inf])),
+        (u8([0, 255]), "rescale(1e38)", f32([0, np.inf])),
+        (np.float64([1e300]), "normalize(0, 1)", f32([np.inf])),
+        (np.float16([300]), "gamma(2)", np.float16([np.inf])),
+    ],
+)
+def test_a_step_that_makes_infinities_gives_one_note(value, chain, expected):
+    name = chain.partition("(")[0]
+    ragged, optional = [value, value[:0], value], [value, None, value]
+    for rows in ([value] * 3, ragged, optional):
+        with pytest.warns(tensordb.TensorDBWarning, match=f"'x': {name} turned finite") as notes:
+            identical(run({"x": rows}, f"x |= {chain}")["x"][2], expected)
+        assert len(notes) == 1
+
+
+def test_values_that_were_not_finite_give_no_note():
+    assert np.isnan(through(f32([np.inf, np.nan]), "mul(0)")).all()
+
+
+@pytest.mark.parametrize("value", [np.int32(2**24 + 1), i64(2**63 - 1), i64(-(2**40) - 1)])
+def test_a_cast_that_rounds_an_integer_gives_a_note(value):
+    with pytest.warns(tensordb.TensorDBWarning, match="cast rounded some integers"):
+        identical(through(value, "cast('float32')"), f32(value))
+    identical(through(i64(2**40), "cast('float32')"), f32(2**40))
+
+
+@pytest.mark.parametrize("chain", ["mul(1e-9)", "clip(1e6)"])
+def test_a_constant_that_float16_would_destroy_is_refused(chain):
+    with pytest.raises(StepError, match="wider dtype"):
+        through(np.float16([1]), chain)
 
 
 @pytest.mark.parametrize(
