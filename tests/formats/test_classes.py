@@ -65,6 +65,7 @@ def test_names_are_no_part_of_equality_or_of_the_text():
         "out_lmdb --shards 2",
         "out_lmdb --compact",
         "out_lmdb --rows 0:0",
+        "out.mindrecord",
         "out.parquet",
         "out.parquet --rows 0:0",
         "out --to bin",
@@ -75,7 +76,7 @@ def test_names_are_no_part_of_equality_or_of_the_text():
 )
 def test_outputs_store_the_names(cli, output):
     path, *flags = output.split()
-    step = "image |= decode | resize([2, 2])"
+    step = "image |= decode | resize([2, 2]) | cast('int32')"
     cli.ok("convert", "week1", "-s", step, "-c", "image,label", "-o", path, *flags)
     numbers = [] if "0:0" in flags else [0, 1, 2]
     assert labels(path) == labels(path, schema="label=int32?") == (numbers, ANIMALS)
@@ -166,14 +167,14 @@ def test_every_row_keeps_its_class_name(seed):
     assert column.classes == tuple(dict.fromkeys(name for names in lists for name in names))
 
 
+@pytest.mark.filterwarnings("ignore:the labels of")
 def test_a_label_that_is_too_narrow_is_widened_unless_it_was_declared():
     stored("a_lmdb", [255], tuple(map(str, range(256))), "label=uint8")
     stored("b_lmdb", [0], ("new",), "label=uint8")
-    with pytest.warns(TensorDBWarning, match="are mapped|becomes int32"):
+    with pytest.warns(TensorDBWarning, match="becomes int32"):
         assert labels(["a_lmdb", "b_lmdb"])[0] == [255, 256]
-    with pytest.warns(TensorDBWarning, match="are mapped|becomes int32"):
-        with pytest.raises(SchemaError, match="cannot make it uint8"):
-            labels(["a_lmdb", "b_lmdb"], schema="label=uint8")
+    with pytest.warns(TensorDBWarning), pytest.raises(SchemaError, match="cannot make it uint8"):
+        labels(["a_lmdb", "b_lmdb"], schema="label=uint8")
 
 
 @pytest.mark.filterwarnings("ignore:the labels of")
@@ -182,7 +183,7 @@ def test_a_label_without_a_name_never_gains_one():
     stored("b_lmdb", [0, 2], ("dog", "cat"))
     stored("c_lmdb", [0], ("ant",))
     assert labels(["a_lmdb", "b_lmdb"])[0] == [-1, 255, 1, 1, 2]
-    with pytest.raises(RecordError, match="b_lmdb, row 1.*would become 'ant'"):
+    with pytest.raises(RecordError, match=r"b_lmdb, row 1.*would become 'ant'"):
         labels(["b_lmdb", "c_lmdb"])
 
 
@@ -205,7 +206,7 @@ def test_names_that_repeat_cannot_be_matched():
 def test_named_and_unnamed_labels_get_a_note_and_no_names(order):
     tensordb.write("week1", "old_lmdb", steps="label |= add(0)")
     sources = ["old_lmdb", "week2"][::order]
-    with pytest.warns(TensorDBWarning, match="class names in .*week2 but none in .*old_lmdb"):
+    with pytest.warns(TensorDBWarning, match=r"class names in .*week2 but none in .*old_lmdb"):
         assert labels(sources)[1] is None
     with pytest.warns(TensorDBWarning, match="old_lmdb stores no class names"):
         numbers, names = labels(sources, classes="week1")
@@ -266,10 +267,29 @@ def test_a_class_without_rows_need_not_be_listed():
         assert labels("week2", classes="week1") == ([1, 2], ANIMALS)
 
 
-def test_a_likely_heading_gets_a_note():
-    Path("names.csv").write_text("class_name\ncat\ndog\n")
-    with pytest.warns(TensorDBWarning, match="'class_name' is taken as class 0"):
+@pytest.mark.parametrize("heading", ["class_name", "# pets", "Classes of 2024"])
+def test_a_likely_heading_gets_a_note(heading):
+    Path("names.csv").write_text(f"{heading}\ncat\ndog\n")
+    with pytest.warns(TensorDBWarning, match=f"'{heading}' is taken as class 0"):
         assert labels("week2", classes="names.csv")[0] == [1, 2]
+
+
+def test_a_list_from_a_spreadsheet_has_one_column():
+    Path("names.csv").write_text('"ant, red",\n"cat",\ndog,\n,\n')
+    assert labels("week2", classes="names.csv") == ([1, 2], ("ant, red", "cat", "dog"))
+    Path("names.csv").write_text("cat,0\ndog,1\n")
+    with pytest.raises(UsageError, match="line 1: the line has several columns"):
+        labels("week2", classes="names.csv")
+
+
+def test_pictures_without_keys_are_written_into_folders_named_by_class():
+    schema = ["image=uint8[2,2]", Column("label", "int32", classes=("cat", "dog"))]
+    batch = Batch({"image": np.zeros((2, 2, 2), np.uint8), "label": [0, 1]}, schema)
+    tensordb.write(batch, "out", "images")
+    assert labels("out") == ([0, 1], ("cat", "dog"))
+    schema[1] = schema[1].replace(classes=("../cat", "dog"))
+    tensordb.write(Batch(batch.columns, schema), "numbered", "images")
+    assert sorted(os.listdir("numbered")) == ["0", "1"]
 
 
 def test_classes_needs_names_to_take_and_labels_to_number(cli):
@@ -292,7 +312,8 @@ def test_resume_notices_another_list_of_classes(cli):
 
 def test_a_saved_pipeline_finds_its_list_from_any_folder(cli, monkeypatch):
     Path("names.txt").write_text("ant\ncat\ndog\n")
-    cli.ok("create", "week2", "--classes", "names.txt", "-o", "db", "--save-pipeline", "p/job.json")
+    job = ["create", "week2", "--classes", "names.txt", "-o", "db"]
+    cli.ok(*job, "--save-pipeline", "p/job.json", notes="saved the pipeline")
     monkeypatch.chdir("week3")
     cli.ok("run", "../p/job.json", "-o", "again_lmdb")
     assert labels("again_lmdb") == ([1, 2], ANIMALS)

@@ -196,7 +196,7 @@ def test_what_a_failed_download_leaves_is_a_bad_row(tmp_path, content, cause):
     (make(tmp_path, "a.jpg") / "b.jpg").write_bytes(content)
     with pytest.raises(RecordError, match=f"b.jpg, row 1: .*{cause}"):
         tensordb.open(tmp_path).load()
-    with pytest.warns(TensorDBWarning, match="skipped .*b.jpg"):
+    with pytest.warns(TensorDBWarning, match=r"skipped .*b.jpg"):
         assert len(tensordb.open(tmp_path, on_error="skip")) == 1
 
 

@@ -218,7 +218,7 @@ def test_a_glob_may_start_at_a_folder_with_an_equals_sign(cli, pattern):
     os.mkdir("year=2020")
     np.save("year=2020/0.npy", [7, 8])
     assert column("data", pattern) == column("x", f"x={pattern}") == [7, 8]
-    cli.ok("create", pattern, "-o", "db", "--save-pipeline", "job.json")
+    cli.ok("create", pattern, "-o", "db", "--save-pipeline", "job.json", notes="saved")
     cli.ok("run", "job.json", "--overwrite")
     assert column("data", "db") == [7, 8]
 

@@ -71,7 +71,14 @@ def test_only_the_rows_shown_are_read(cli, here):
 def test_refusals_leave_files_alone(cli, here):
     Path("photos").mkdir()
     Path("photos/0.png").write_bytes(pictures.encode(HWC, "png"))
-    Path("old.png").write_text("old")
+    Path("old.png").write_text("notes")
+    for flags in ([], ["--overwrite"]):
+        message = cli.fails("preview", "photos", "-o", "old.png", *flags)
+        assert "not a PNG" in message
+        assert "--overwrite" not in message
+    assert "URL" in cli.fails("preview", "photos", "-o", "s3://bucket/new.png")
+    old = pictures.encode(HWC, "png")
+    Path("old.png").write_bytes(old)
     assert "--overwrite" in cli.fails("preview", "photos", "-o", "old.png")
     assert "source" in cli.fails("preview", "photos", "-o", "photos/0.png", "--overwrite")
     assert ".png" in cli.fails("preview", "photos", "-o", "sheet.jpg")
@@ -79,7 +86,14 @@ def test_refusals_leave_files_alone(cli, here):
     tensordb.write(tensordb.sample("sequences", 30), "photos/.tokens_lmdb")
     message = cli.fails("preview", "photos/.tokens_lmdb", "-o", "old.png", "--overwrite")
     assert "no column looks like pictures" in message
-    assert Path("old.png").read_text() == "old"
+    assert Path("old.png").read_bytes() == old
     cli.ok("preview", "photos", "-o", "old.png", "--overwrite")
-    assert pictures.sniff(Path("old.png").read_bytes()) == "png"
+    assert Path("old.png").read_bytes() != old
     assert sorted(os.listdir()) == ["old.png", "photos"]
+
+
+def test_max_errors_bounds_the_rows_that_are_skipped(cli, here):
+    tensordb.write({"image": [b"", b"", pictures.encode(HWC, "png")]}, "db_lmdb")
+    job = ["preview", "db_lmdb", "-s", "image |= decode", "--on-error", "skip", "-o", "sheet.png"]
+    assert "--max-errors 1" in cli.fails(*job, "--max-errors", 1)
+    cli.ok(*job, "--max-errors", 2)

@@ -5,7 +5,7 @@ import pytest
 
 import tensordb
 from tensordb.core.errors import RecordError, StepError
-from tests.steps.running import identical, run
+from tests.steps.running import bound, identical, run
 
 TABLE = {
     "n": np.arange(6, dtype=np.uint8),
@@ -98,3 +98,10 @@ def test_threads_can_share_a_steps_constants(tmp_path):
     with ThreadPoolExecutor(6) as pool:
         batches = pool.map(lambda n: dataset.source.read(np.arange(n), ["c"]), range(1, 600))
         assert [batch["c"].tolist() for batch in batches] == [["text"] * n for n in range(1, 600)]
+
+
+def test_a_column_of_any_shape_can_be_tested_for_none():
+    data = {"id": [0, 1], "box": [None, np.ones((2, 2))], "ids": [[1], [2, 3]]}
+    assert run(data, "where(box is not None)")["id"].tolist() == [1]
+    assert run(data, "where(box is None or ids is None)")["id"].tolist() == [0]
+    assert bound("where(ids is not None)", data).needs({"id"}) == {"id", "ids"}

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import csv
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +20,10 @@ from tensordb.formats.probe import Probe
 
 LABEL = "label"
 
-_HEADINGS = {"class", "classes", "class name", "category", "label", "labels", "name", "names"}
+_HEADING = re.compile(
+    r"((class|label|category)[ _]?)?names?|class(es)?|labels?|category|# .*|sep=.|```.*",
+    re.IGNORECASE,
+)
 _ONE_A_LINE = "Write one name on each line; the first line is class 0"
 
 
@@ -78,6 +83,8 @@ def _is_text(probe: Probe) -> bool:
 
 def _read_names(path: Path) -> Names:
     lines = [line.strip() for line in text_files.read_lines(path)]
+    if text_files.suffix_of(path) == ".csv":
+        lines = [_only_cell(line, Location.of(path, line=n)) for n, line in enumerate(lines, 1)]
     while lines and not lines[-1]:
         lines.pop()
     if not lines:
@@ -97,6 +104,24 @@ def _read_names(path: Path) -> Names:
                 place=place,
                 cure="Give each class a name of its own",
             )
-    if lines[0].lower().replace("_", " ") in _HEADINGS or lines[0].startswith("# "):
+    if _looks_like_a_heading(lines):
         notify(f"{path}: {lines[0]!r} is taken as class 0. If it is a heading, remove that line")
     return tuple(lines)
+
+
+def _only_cell(line: str, place: Location) -> str:
+    """A line as a spreadsheet saves it: perhaps quoted, and followed by empty cells."""
+    try:
+        first, *others = next(csv.reader([line])) or [""]
+    except csv.Error as error:
+        raise UsageError(f"cannot read the line ({error})", place=place, cure=_ONE_A_LINE) from None
+    if any(others):
+        raise UsageError("the line has several columns", place=place, cure=_ONE_A_LINE)
+    return first.strip()
+
+
+def _looks_like_a_heading(lines: list[str]) -> bool:
+    """A column's name, a comment, or several words above a list of mostly single ones."""
+    phrases = sum(" " in line for line in lines[1:])
+    is_title = len(lines[0].split()) > 2 and 2 * phrases < len(lines) - 1
+    return is_title or _HEADING.fullmatch(lines[0]) is not None

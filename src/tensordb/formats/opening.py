@@ -167,7 +167,10 @@ class _Opener:
     ) -> Opened:
         """Formats are `told` a schema, and their sources are then held to the `declared` one."""
         flags = self._flags
-        options = ReadOptions(None, told, flags.checksums, flags.only_shards, flags.engine, wanted)
+        names = () if self._classes is None else self._classes.names
+        options = ReadOptions(
+            None, told, flags.checksums, flags.only_shards, flags.engine, wanted, names
+        )
         finder = Finder(flags.format, options)
         # A glob that the shell has expanded should give what the quoted one does.
         with reading(patterns[0]):

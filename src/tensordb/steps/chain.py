@@ -225,13 +225,13 @@ class Assignment(Transform):
 
     def __init__(self, target: str, chain: Chain) -> None:
         self._chain = chain
-        self._column = chain.column.replace(name=target)
-        self.schema: Schema = chain.context.schema.with_column(self._column)
+        self.column = chain.column.replace(name=target)
+        self.schema: Schema = chain.context.schema.with_column(self.column)
 
     def needs(self, wanted: Set[str]) -> Set[str] | None:
-        if self._column.name not in wanted:
+        if self.column.name not in wanted:
             return None
-        return (wanted - {self._column.name}) | self._chain.reads
+        return (wanted - {self.column.name}) | self._chain.reads
 
     def __call__(self, batch: Batch) -> Batch:
-        return batch.with_column(self._column, self._chain.run(batch))
+        return batch.with_column(self.column, self._chain.run(batch))

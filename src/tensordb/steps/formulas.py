@@ -139,13 +139,13 @@ class Formula:
         return _Term(REAL if real else WHOLE, _where_present(ARITHMETIC[type(op)], left, right))
 
     def _compare(self, op: ast.cmpop, left_node: ast.expr, right_node: ast.expr) -> _Term:
+        with_none = isinstance(right_node, ast.Constant) and right_node.value is None
+        if with_none and isinstance(op, ast.Is | ast.IsNot | ast.Eq | ast.NotEq):
+            return self._presence(left_node, isinstance(op, ast.IsNot | ast.NotEq))
         left = self._term(left_node)
         if isinstance(op, ast.In | ast.NotIn):
             return self._membership(left, right_node, isinstance(op, ast.NotIn))
         right = self._term(right_node)
-        if right.kind == NOTHING and isinstance(op, ast.Is | ast.IsNot | ast.Eq | ast.NotEq):
-            wanted = isinstance(op, ast.IsNot | ast.NotEq)
-            return _Term(CONDITION, lambda batch: _present(left.compute(batch)) == wanted)
         if type(op) not in _COMPARISONS:
             raise self._text.error(right_node, "'is' goes only with None", "Use == or !=")
         self._check_comparable(left, right, right_node)
@@ -153,6 +153,19 @@ class Formula:
         # A missing value is unequal to everything, and neither smaller nor larger.
         compute = _where_present(compare, *sides, missing=isinstance(op, ast.NotEq))
         return _Term(CONDITION, lambda batch: compute(batch).astype(bool))
+
+    def _presence(self, node: ast.expr, wanted: bool) -> _Term:
+        """A test against None, which a column of any shape can take."""
+        name = self._text.name(node)
+        if name is None or name not in self._schema:
+            term = self._term(node)
+            return _Term(CONDITION, lambda batch: _present(term.compute(batch)) == wanted)
+        self.columns.add(name)
+        if not self._schema[name].optional:
+            return _Term(CONDITION, lambda batch: np.full(len(batch), wanted))
+        return _Term(
+            CONDITION, lambda batch: np.array([v is not None for v in batch[name]], bool) == wanted
+        )
 
     def _membership(self, left: _Term, node: ast.expr, negated: bool) -> _Term:
         if not isinstance(node, ast.List | ast.Tuple | ast.Set):

@@ -78,7 +78,7 @@ class Recipe:
             if needed is not None:
                 wanted = set(needed)
             elif isinstance(bound.step, Assignment):
-                target = bound.step._column.in_steps
+                target = bound.step.column.in_steps
                 notify(
                     f"the step {text!r} never runs, because its result is not used, so no row is "
                     "skipped for failing it. To drop those rows, follow it with "

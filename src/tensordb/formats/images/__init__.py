@@ -11,11 +11,10 @@ from tensordb.core.errors import notify
 from tensordb.core.source import ReadOptions, Source
 from tensordb.core.text import counted
 from tensordb.formats.images import folders, lists
-from tensordb.formats.images.labels import LIST_NAME
 from tensordb.formats.images.sink import PictureSink
 from tensordb.formats.images.source import PathList, PictureSource
 from tensordb.formats.joins.end_to_end import end_to_end
-from tensordb.formats.probe import Probe, is_clutter
+from tensordb.formats.probe import Probe
 
 SINK = PictureSink
 
@@ -29,7 +28,7 @@ def detect(probe: Probe) -> bool:
 def open_source(path: Path, options: ReadOptions) -> Source:
     probe = Probe(path)
     if probe.is_dir:
-        return folders.open_folder(path)
+        return folders.open_folder(path, options.classes)
     if _is_picture(probe):
         return PictureSource(path, path.parent, PathList([path.name]), facts={"layout": "file"})
     return lists.ListSource(path)
@@ -50,10 +49,6 @@ def open_files(paths: Sequence[Path], options: ReadOptions) -> Source:
     return PictureSource(
         shown, shown, relative, facts={"layout": "files", "skipped_files": skipped}
     )
-
-
-def belongs(name: str) -> bool:
-    return folders.is_picture_name(name) or name == LIST_NAME or is_clutter(name)
 
 
 def _is_picture(probe: Probe) -> bool:

@@ -12,8 +12,8 @@ from tensordb.core.text import listed
 
 _PICTURES = r"(jpe?g|png)?_?(images?|imgs?)|pictures|photos|frames|leftimg8bit"
 _ANNOTATIONS = (
-    r"(.*[-_ ])?(annotations?|annots?|anns?|labels|gt|ground[-_ ]?truths?)"
-    r"|label|masks|imagesets|segmentation(s|class|object)?|gtfine|gtcoarse|trimaps"
+    r"(.*[-_ ])?(annotations?|annots?|anns?|labels|masks|gt|ground[-_ ]?truths?)"
+    r"|label|imagesets|segmentation(s|class|object)?|gtfine|gtcoarse|trimaps"
 )
 _SPLIT = (
     r"(.*[-_ ])?(train(ing|val)?|test(ing)?|val(id(ation)?)?|eval)"
@@ -21,7 +21,8 @@ _SPLIT = (
 )
 # These are also fair names for classes, so they count only where the files pair up by name.
 _HALF_OF_A_PAIR = (
-    r"(.*[-_ ])?(masks?|seg|depth|inputs?|targets?|low|high|[lh][rq]|noisy|clean|blur(red)?|sharp)"
+    r"(.*[-_ ])?(inputs?|sources?|targets?|origin(al)?|rgb|depth|seg|low|high|[lh][rq]"
+    r"|noisy|clean|dark(ened)?|blur(red)?|sharp)|mask"
 )
 _IF_CLASSES = "If the subfolders really are classes, list them in a file and add --classes FILE"
 
@@ -48,7 +49,7 @@ def refuse_false_classes(
         )
     if inputs and annotations and len(others) < 2:
         raise _not_classes(path, folders, inputs[0], [n for n in annotations if n in filled])
-    if len(filled) > 1 and len(others) < 2 and _pair_up(filled, pictures_in):
+    if len(filled) > 1 and not others and _pair_up(filled, pictures_in):
         first = (inputs or filled)[0]
         raise _not_classes(path, folders, first, [name for name in filled if name != first])
     for name in annotations:

@@ -9,24 +9,30 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tensordb.codecs.pictures import sniff
 from tensordb.converters.guards import already_exists, writing
+from tensordb.converters.job import local_path
 from tensordb.converters.meter import OnProgress
 from tensordb.core.arrays import Array
 from tensordb.core.batch import Batch
 from tensordb.core.errors import (
     LimitError,
     OutputError,
+    OutputExistsError,
     RecordError,
     TensorDBError,
     UsageError,
+    reading,
 )
 from tensordb.core.schema import Column
 from tensordb.core.source import Source
 from tensordb.formats.files import replacing
+from tensordb.formats.probe import Probe
 from tensordb.reports.preview.pixels import Picture, as_picture, assumed_range, misfit, to_rgb
 from tensordb.reports.readable import describe
 from tensordb.steps.flow import Flow
 from tensordb.steps.recipe import Recipe
+from tensordb.steps.skipping import SkippedRow
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -97,6 +103,7 @@ def preview(
     if not 1 <= count <= MOST_ROWS:
         raise UsageError(f"count cannot be {count}", cure=f"Give a number from 1 to {MOST_ROWS:,}")
     if path is not None:
+        path = local_path(path)
         _check_output(path, overwrite, recipe.source)
     flow, rows = recipe.flow(), []
     bad = recipe.tally_of_counting().skipped
@@ -124,16 +131,28 @@ def preview(
 def _check_output(path: Path, overwrite: bool, source: Source) -> None:
     if path.suffix.lower() != ".png":
         raise UsageError("a preview is a PNG file", place=path, cure="End its name with .png")
-    if os.path.lexists(path) and not overwrite:
-        raise already_exists(path)
     namesakes = (file for file in source.files() if file.name == path.name and file.exists())
     if path.exists() and any(map(path.samefile, namesakes)):
         raise OutputError("it is a source of this job", place=path, cure="Choose another output")
+    if not os.path.lexists(path):
+        return
+    if not _is_replaceable(path):
+        raise OutputExistsError(
+            "this exists and is not a PNG file", place=path, cure="Choose another output"
+        )
+    if not overwrite:
+        raise already_exists(path)
+
+
+def _is_replaceable(path: Path) -> bool:
+    with reading(path):
+        return path.is_file() and (not Probe(path).size or sniff(Probe(path).head) == "png")
 
 
 def _rows(flow: Flow, bad: list[str]) -> Iterator[_Row]:
     """One position at a time, so none is read in vain, unless a filter lets few through."""
     strict, start, size = replace(flow, skipping=False), 0, 1
+    earlier = len(bad)
     while start < len(flow.base):
         span = range(start, min(start + size, len(flow.base)))
         try:
@@ -142,10 +161,12 @@ def _rows(flow: Flow, bad: list[str]) -> Iterator[_Row]:
             size = 1
             if len(span) > 1:
                 continue
-            bad.append(f"{error.place}: {error.cause}")
+            bad.append(SkippedRow.of(error))
             if not flow.skipping:
                 place = flow.base.locate(start)
-                yield _Row(place[max(place.rfind("row "), 0) :], place, error)
+                yield _Row(f"row {start if place.row is None else place.row}", place, error)
+            elif flow.budget is not None:
+                flow.budget.check(len(bad) - earlier, bad, len(flow.base))
         else:
             size = 1 if len(batch) else min(2 * size, _LONGEST_SEARCH)
             yield from (_row(flow, batch, index) for index in range(len(batch)))
