@@ -179,5 +179,5 @@ def test_a_step_that_an_error_suggests_can_be_pasted_into_a_shell(cli, here, nam
     tensordb.write({name: np.zeros((2, 3))}, "db", format="lmdb")
     export = ["export-bin", "db", "--expect", f"{name}=float32[3]", "-o", "out"]
     suggested = cli.fails(*export).rpartition("Add ")[2].strip().removesuffix(".")
-    cli.ok(*export, *shlex.split(suggested))
+    cli.ok(*export, *shlex.split(suggested), "-q")
     assert tensordb.open("out").schema[name].dtype == "float32"
