@@ -115,8 +115,8 @@ def test_pairing_columns(cli, here):
     tensordb.write({"image": np.ones(3), "label": np.arange(3)}, "a.npz")
     tensordb.write({"t0": np.ones(3), "t1": np.arange(3)}, "b.npz")
     tensordb.write({"label": np.arange(3)}, "c.npz")
-    outcome = cli("diff", "a.npz", "b.npz")
-    assert outcome.code == 1 and "only in B" in outcome.out and "--by-position" in outcome.err
+    outcome = cli("diff", "a.npz", "b.npz", notes="--by-position")
+    assert outcome.code == 1 and "only in B" in outcome.out
     cli.ok("diff", "a.npz", "b.npz", "--by-position")
     assert "label = t1" in cli.ok("diff", "a.npz", "b.npz", "--by-position", "-c", "label").out
     cli.ok("diff", "b.npz", "c.npz", "--by-position", "-c", "t1")

@@ -65,7 +65,7 @@ def test_small_cases():
     assert value("f1", [1, 1, 0, 0], [1, 0, 1, 1]) == 0.4
     assert value("auc", [0.1, 0.4, 0.4, 0.8], [0, 0, 1, 1]) == 0.875
     assert math.isnan(value("auc", [0.1, np.nan], [0, 1]))
-    assert value("accuracy", [0.9, 1.0], [1, 1]) == 0.5
+    assert value("accuracy", [0.9, 1.0, 0.5, 0.0], [1, 1, 1, 0]) == 0.75
 
 
 @pytest.mark.parametrize("text", ["psnr", "ssim", 'ssim("gaussian")', "mae", "rmse", "dice", "auc"])
@@ -82,9 +82,12 @@ def test_no_bit_depends_on_batching(text):
         ("psnr", np.zeros((1, 3, 8, 9)), np.zeros((1, 8, 9, 3)), "hwc"),
         ("ssim", np.zeros((1, 6, 9)), np.zeros((1, 6, 9)), "window of 7"),
         ("top1", np.zeros((1, 5)), [7], "label is 7, and there are 5 scores"),
-        ("top5", np.zeros((1, 5)), np.zeros((1, 5)), "one-hot"),
+        ("top5", np.zeros((1, 5)), np.zeros((1, 5)), "needs class scores"),
         ("miou(3)", [[0]], [[255]], "ignore="),
-        ("f1", np.int32([3]).view("f4"), [3], "which is no class"),
+        ("f1", [0.7], [3], "one probability"),
+        ("f1", [-2.5], [0], "neither a class number nor a probability"),
+        ("accuracy", [0.5], [0.5], "not a class number"),
+        ("miou(3)", np.zeros((1, 3, 5, 4)), np.zeros((1, 4, 5)), "cannot be class scores"),
         ("auc", [0.5], [2], "0 and 1"),
     ],
 )
@@ -114,4 +117,5 @@ def test_white_in_a_mask():
     with pytest.raises(RecordError, match=r"truth \|= threshold"):
         value("dice", probabilities, mask)
     assert value("dice", mask, mask) == 1
+    assert value("dice(pooled=True)", [[0, 0]], [[0, 0]]) == 1
     assert value("miou(2, ignore=255)", probabilities, [[1, 0, 255]]) == 1

@@ -37,6 +37,7 @@ def refusal(cli, *arguments, truth="val", column="origin", metric="psnr"):
     return cli.fails("score", "out", "--truth", truth, "-c", column, "-m", metric, *arguments)
 
 
+@pytest.mark.filterwarnings("ignore:the zoo's main and msame sort names bytewise")
 @pytest.mark.parametrize("runner", NAMINGS)
 @pytest.mark.parametrize("pattern", ["net_bs1_{index}.bin", "{index}.v1.5.bin"])
 def test_results_pair_by_stem_under_every_naming(cli, runner, pattern):
@@ -89,8 +90,8 @@ def test_a_folder_of_label_files_pairs_by_its_own_names(cli):
 
 
 def test_a_column_folder_and_a_narrowed_export_bring_their_names(cli):
-    export(names="n{index}.bin")
-    leave_results("out", NOISY, [f"n{i}.bin" for i in range(23)])
+    export(names="n{index:02d}.bin")
+    leave_results("out", NOISY, [f"n{i:02d}.bin" for i in range(23)])
     assert scored(cli, truth="val/origin")["psnr"] == PSNR
     assert scored(cli, "--schema", "origin=float32[17,17]")["psnr"] == PSNR
     assert tensordb.score("out", tensordb.open("val", ["origin"]), metrics="psnr")["psnr"] == PSNR
@@ -121,9 +122,9 @@ def test_a_missing_result_is_named(cli, lost):
 @pytest.mark.parametrize("layout", ["float32[289]", "float32[-1]"])
 def test_a_wrong_size_comes_with_its_likely_cause(cli, layout):
     export(schema=f"origin={layout}")
-    for dtype, cause in (("float64", "twice too large: float64?"), ("float16", "small: float16?")):
+    for dtype in ("float64", "float16"):
         leave_results("out", NOISY.astype(dtype))
-        assert cause in refusal(cli)
+        assert f"Use --schema result={dtype}" in refusal(cli)
         assert scored(cli, "--schema", f"result={dtype}")["psnr"] == pytest.approx(
             ROW_PSNR.mean(), abs=0.1
         )
@@ -141,7 +142,8 @@ def test_doubtful_results_are_refused(cli):
     leave_results("out", NOISY, runner="llnet")
     assert "two sets of results" in refusal(cli)
     shutil.rmtree("out")
-    export("dotted", names="a.{index}.bin")
+    with pytest.warns(tensordb.TensorDBWarning, match="collide"):
+        export("dotted", names="a.{index}.bin")
     leave_results("out", NOISY, [f"a.{i}.bin" for i in range(23)])
     assert "stems collide" in refusal(cli, truth="dotted")
 
@@ -185,7 +187,7 @@ def test_thresholds_and_the_report(cli):
     assert "Add --metric ssim" in cli.fails(*command, "--min", "ssim=0.5")
     assert "METRIC=NUMBER" in cli.fails(*command, "--min", "psnr")
     leave_results("out", [NOISY[0] * np.nan], ["0000009.bin"])
-    outcome = cli(*command, "--min", "psnr=0", "--json")
+    outcome = cli(*command, "--min", "psnr=0", "--json", notes="NaN in 1 row")
     found = json.loads(outcome.out)
     assert (outcome.code, found["psnr"], found["worst"][0]["row"]) == (1, "NaN", 9)
 
@@ -243,15 +245,13 @@ def test_results_take_the_shape_that_steps_give_the_truth(cli, sizes):
 @pytest.mark.parametrize(
     ("metric", "result", "truth", "note"),
     [
-        ("accuracy", SCORES, np.eye(10)[LABELS], "argmax"),
-        ("accuracy", LABELS, LABELS, "result=int32"),
+        ("top5", SCORES[:, :3], LABELS % 3, "counts every label as right"),
+        ("psnr(255)", NOISY, CLEAN, "flatters"),
         ("psnr", NOISY * 255, (CLEAN * 255).astype(np.uint8), "peak=255"),
-        ("psnr", NOISY, CLEAN, ""),
+        ("psnr", NOISY, CLEAN, ()),
     ],
 )
 def test_likely_mistakes_get_a_note(cli, metric, result, truth, note):
     tensordb.write({"y": truth}, "val", "bin")
     leave_results("out", result[:, None])
-    said = cli.ok("score", "out", "--truth", "val", "-m", metric).err
-    assert note in said
-    assert bool(said) == bool(note)
+    cli.ok("score", "out", "--truth", "val", "-m", metric, notes=note)

@@ -70,8 +70,7 @@ def test_overlaps_are_averaged_and_gaps_are_reported(cli):
     for patch, top, left in zip(results[:4], *(places[name][:4] for name in names), strict=True):
         sums[top : top + 5, left : left + 5] += patch
         counts[top : top + 5, left : left + 5] += 1
-    outcome = cli.ok("stitch", "out", "--like", "val", "--to", "npy", "-o", "raw")
-    assert "no patch covers" in outcome.err
+    cli.ok("stitch", "out", "--like", "val", "--to", "npy", "-o", "raw", notes="no patch covers")
     assert np.array_equal(np.load("raw/moon.npy"), (sums / np.maximum(counts, 1)).astype("f4"))
 
 
@@ -133,14 +132,14 @@ def test_a_resize_before_the_export_can_be_undone(cli):
 
 def test_columns_of_two_sizes_get_a_note(cli):
     tensordb.write("pictures", "cut.lmdb", steps=[GREY, GRID, "big = image | resize([10,10])"])
-    assert "'image' are 5x5" in cli.ok("stitch", "cut.lmdb", "--column", "big", "-o", "whole").err
+    cli.ok("stitch", "cut.lmdb", "--column", "big", "-o", "whole", notes="'image' are 5x5")
 
 
 def test_a_white_picture_gets_a_note(cli):
     leave_results("out", export(GREY, GRID) * 255)
     command = ("stitch", "out", "--like", "val", "-o")
-    assert "--peak" in cli.ok(*command, "white").err
-    assert "clipped" not in cli.ok(*command, "whole", "--peak", 255).err
+    cli.ok(*command, "white", notes="--peak")
+    cli.ok(*command, "whole", "--peak", 255)
 
 
 def test_one_array_needs_pictures_of_one_size(cli):
@@ -159,7 +158,7 @@ def test_pictures_that_were_one_row_stay_apart():
 def test_joined_sets_of_patches_get_a_note(cli):
     for name in "ab":
         tensordb.write({"x": RANDOM.random((1, 6, 6))}, f"{name}.npz", steps='patches("x", size=3)')
-    assert "2 patches at each place" in cli.ok("stitch", "?.npz", "-o", "both").err
+    cli.ok("stitch", "?.npz", "-o", "both", notes="2 patches at each place")
 
 
 def test_small_square_patches_with_channels_first():

@@ -1,4 +1,4 @@
-"""After the board: `tensordb.score`, `tensordb.pairs` and `tensordb.stitch`."""
+"""After the device: `tensordb.score`, `tensordb.pairs` and `tensordb.stitch`."""
 
 from __future__ import annotations
 
@@ -16,9 +16,10 @@ from tensordb.core.source import Source
 from tensordb.formats.opening import Sources
 from tensordb.reports import score as scoring
 from tensordb.reports import stitch as stitching
+from tensordb.reports.results.checking import check_dtype
 from tensordb.reports.results.inputs import Filing
+from tensordb.reports.results.pairing import Pairing, pair_up
 from tensordb.reports.score import Score
-from tensordb.steps.recipe import Recipe
 
 
 def score(
@@ -41,8 +42,8 @@ def score(
     >>> tensordb.score("result_Files", "val", "origin", ["psnr", "ssim"])["psnr"]  # doctest: +SKIP
     """
     arguments.whole(worst, "worst")
-    recipe = _pair_up(results, truth, column, **options)
-    outcome = scoring.score(recipe, arguments.texts(metrics), minimum or {}, maximum or {}, worst)
+    pairing = _pair_up(results, truth, column, **options)
+    outcome = scoring.score(pairing, arguments.texts(metrics), minimum or {}, maximum or {}, worst)
     report_losses(outcome.tally)
     return outcome
 
@@ -54,7 +55,10 @@ def pairs(
 
     >>> [np.abs(r - t).max() for r, t in tensordb.pairs("out", "val", "origin")]  # doctest: +SKIP
     """
-    recipe = _pair_up(results, truth, column, **options)
+    pairing = _pair_up(results, truth, column, **options)
+    check_dtype(pairing.paired)
+    pairing.paired.results.note_extra()
+    recipe = pairing.recipe
     flow = recipe.flow()  # Here, so that mistakes show before the first pair is asked for.
 
     def rows() -> Iterator[tuple[Any, Any]]:
@@ -121,9 +125,9 @@ def _pair_up(
     plugins: PathText | Sequence[PathText] = (),
     workers: int | None = None,
     **options: Any,
-) -> Recipe:
+) -> Pairing:
     arguments.whole(workers, "workers")
-    return scoring.pair_up(
+    return pair_up(
         Path(results),
         _source(truth, options),
         column,

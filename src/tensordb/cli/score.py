@@ -120,15 +120,16 @@ def command(results: Path, **flags: Any) -> None:
     \b
     Metrics:
       top1, top5, accuracy, f1(average="binary"), auc
-      miou(classes, ignore=None), dice(pooled=False)
+      miou(classes), dice(pooled=False); all of these also take ignore=LABEL
       psnr(peak=1), ssim(window="uniform", peak=1), mae, rmse
     """
     from tensordb.cli.reading import selection_of, sources_of
     from tensordb.reports.metrics import parse_metrics
-    from tensordb.reports.score import pair_up, score
+    from tensordb.reports.results.pairing import pair_up
+    from tensordb.reports.score import score
 
     parse_metrics(flags["metrics"])  # A slip here should not wait for the sources to open.
-    recipe = pair_up(
+    pairing = pair_up(
         results,
         sources_of(flags),
         flags["column"],
@@ -140,7 +141,7 @@ def command(results: Path, **flags: Any) -> None:
     )
     with console.progress_bar() as progress:
         outcome = score(
-            recipe, flags["metrics"], flags["minimum"], flags["maximum"], flags["worst"], progress
+            pairing, flags["metrics"], flags["minimum"], flags["maximum"], flags["worst"], progress
         )
     console.tell_losses(outcome.tally)
     if flags["as_json"]:

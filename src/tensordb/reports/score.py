@@ -6,32 +6,25 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensordb.codecs.json_values import json_number
-from tensordb.converters.job import Selection
 from tensordb.converters.pool import Pool, may_start_workers
 from tensordb.core.arrays import Array
 from tensordb.core.batch import Batch
-from tensordb.core.errors import RecordError, SchemaError, UsageError, did_you_mean, notify
-from tensordb.core.ragged import Ragged
-from tensordb.core.source import Source
-from tensordb.core.text import listed
-from tensordb.core.values import Values
-from tensordb.formats import manifest
-from tensordb.formats.opening import Opened, Sources
+from tensordb.core.errors import RecordError, UsageError, did_you_mean, notify
+from tensordb.core.text import counted, listed
 from tensordb.reports.metrics import parse_metrics
-from tensordb.reports.metrics.base import Measured, Metric
-from tensordb.reports.metrics.doubts import doubts
-from tensordb.reports.results.inputs import Filing
-from tensordb.reports.results.layout import RESULT, split_declared
-from tensordb.reports.results.paired import TRUTH, Paired
-from tensordb.steps.flow import Chunk, Flow, Runner, Tally
-from tensordb.steps.picked import require_end
+from tensordb.reports.metrics.base import Measured, Metric, by_row
+from tensordb.reports.results.checking import check_layout
+from tensordb.reports.results.layout import RESULT
+from tensordb.reports.results.paired import TRUTH
+from tensordb.reports.results.pairing import Pairing
+from tensordb.reports.results.sampling import is_one_array
+from tensordb.steps.flow import Chunk, Runner, Tally
 from tensordb.steps.recipe import Recipe
 
 # Fewer rows than this are scored before a worker would have paid for its start.
@@ -72,47 +65,23 @@ class Score:
         }
 
 
-def pair_up(
-    results: Path,
-    truth: Sources | Source,
-    column: str | None,
-    schema: Sequence[str],
-    filing: Filing,
-    selection: Selection,
-    plugins: Sequence[Path] = (),
-    workers: int | None = None,
-) -> Recipe:
-    """The rows of `truth` with their results, through the steps, as `result` and `truth`."""
-    declared, others = split_declared(schema)
-    if isinstance(truth, Sources):
-        named = (c.replace(name=column or TRUTH) if c.name == TRUTH else c for c in others)
-        truth = replace(truth, schema=tuple(map(str, named)))
-        truth = truth.open(skipping=selection.on_error == "skip").source
-    elif len(others):
-        raise UsageError(f"cannot declare {others[0]} here", cure="Give it to tensordb.open")
-    _refuse_part_of_export(truth.path)
-    paired = Paired(truth, column or _only_column(truth), results, filing, declared)
-    selection = replace(selection, columns=(RESULT, TRUTH))
-    recipe = selection.recipe(Opened(paired), plugins, workers)
-    if selection.steps and (layout := paired.layout_after(recipe.flow().schema)):
-        paired = Paired(truth, column or _only_column(truth), results, filing, layout)
-        recipe = selection.recipe(Opened(paired), plugins, workers)
-    return recipe
-
-
 def score(
-    recipe: Recipe,
+    pairing: Pairing,
     texts: Sequence[str],
     minimum: Mapping[str, float],
     maximum: Mapping[str, float],
     worst: int,
     progress: Callable[[int, int], None] | None = None,
 ) -> Score:
-    """Run a recipe from `pair_up` through the metrics that `texts` spell."""
-    metrics, flow = parse_metrics(texts), recipe.flow()
-    _check(flow, metrics, [*minimum, *maximum])
+    """Run the pairs through the metrics that `texts` name."""
+    metrics = parse_metrics(texts)
+    _check_thresholds(metrics, [*minimum, *maximum])
+    check_layout(pairing, list(metrics.values()))
+    pairing.paired.results.note_extra()
+    recipe = pairing.recipe
+    flow = recipe.flow()
     ranking = _Ranking(metrics, worst)
-    rows, tally = 0, recipe.tally_of_counting()
+    rows, rows_with_nan, tally = 0, 0, recipe.tally_of_counting()
     with ExitStack() as stack:
         stack.enter_context(np.errstate(all="ignore"))
         measure = _Measurer(recipe, texts)
@@ -123,7 +92,8 @@ def score(
         for chunk in flow.chunks(range(len(flow.base)), runner):
             rows += chunk.rows
             tally.add(chunk.tally)
-            for numbers, measures in chunk.payload:
+            for numbers, measures, nans in chunk.payload:
+                rows_with_nan += nans
                 ranking.add(numbers, measures)
                 for metric, measured in zip(metrics.values(), measures, strict=True):
                     metric.add(measured.part)
@@ -132,10 +102,19 @@ def score(
         if not rows:
             raise UsageError("no row is left to score", cure="Check --rows and the steps")
         values = {name: metric.value() for name, metric in metrics.items()}
-        _mention_doubts(flow, list(metrics.values()))
-    assert isinstance(recipe.source, Paired)
-    worst_rows = ranking.rows(recipe.source.result_path)
+    if rows_with_nan:
+        notify(
+            f"the result or the truth holds NaN in {counted(rows_with_nan, 'row')}. "
+            "That counts as a wrong class, and makes auc and the distances NaN"
+        )
+    worst_rows = ranking.rows(pairing.paired.result_path)
     return Score(rows, values, worst_rows, list(_missed(values, minimum, maximum)), tally)
+
+
+class _Part(NamedTuple):
+    numbers: Array
+    measures: list[Measured]
+    rows_with_nan: int
 
 
 class _Measurer:
@@ -153,30 +132,32 @@ class _Measurer:
         with np.errstate(all="ignore"):
             return replace(chunk, payload=list(self._measure(chunk.payload)) if chunk.rows else [])
 
-    def _measure(self, batch: Batch) -> Iterator[tuple[Array, list[Measured]]]:
+    def _measure(self, batch: Batch) -> Iterator[_Part]:
         """All rows at once, or else one by one: if their shapes differ, or to find a bad one."""
         assert batch.origin is not None
         sides = batch.columns[RESULT], batch.columns[TRUTH]
-        if _stack(sides):
+        if all(map(is_one_array, sides)):
             try:
-                yield batch.origin["row"], self._measure_stacked(*map(np.asarray, sides))
+                yield self._measure_stacked(batch.origin["row"], *map(np.asarray, sides))
                 return
             except RecordError:
                 pass
         for number, *values in zip(batch.origin["row"].tolist(), *sides, strict=True):
+            stacked = (np.asarray(value)[None] for value in values)
             try:
-                measures = self._measure_stacked(*(np.asarray(value)[None] for value in values))
+                yield self._measure_stacked(np.array([number]), *stacked)
             except RecordError as error:
                 raise error.at(self._flow.locate(number)) from None
-            yield np.array([number]), measures
 
-    def _measure_stacked(self, result: Array, truth: Array) -> list[Measured]:
+    def _measure_stacked(self, numbers: Array, result: Array, truth: Array) -> _Part:
         for side, values in ((RESULT, result), (TRUTH, truth)):
             if values.dtype == object or not values.size:
                 raise RecordError(
                     f"the {side} is empty", cure="Restore it, or leave the row out with where(…)"
                 )
-        return [metric.measure(result, truth) for metric in self._metrics]
+        measures = [metric.measure(result, truth) for metric in self._metrics]
+        nans = np.isnan(by_row(result)).any(axis=1) | np.isnan(by_row(truth)).any(axis=1)
+        return _Part(numbers, measures, int(nans.sum()))
 
 
 class _Ranking:
@@ -202,58 +183,13 @@ class _Ranking:
         ]
 
 
-def _refuse_part_of_export(path: Path) -> None:
-    """On its own, an export's ``--npy`` file does not say what is a batch and what is padding."""
-    columns = manifest.peek_manifest(path.parent / manifest.FILE_NAME).get("columns")
-    for entry in columns if isinstance(columns, list) else ():
-        match entry:
-            case {"npy": path.name, "name": name}:
-                raise UsageError(
-                    "it is part of an export, which alone knows its batches and padding",
-                    place=path,
-                    cure=f"Use --truth {path.parent} --column {name}",
-                )
-
-
-def _only_column(source: Source) -> str:
-    names = source.schema.without(["key"]).names
-    if len(names) != 1:
-        raise UsageError(
-            f"it has the columns {listed(source.schema.names)}",
-            place=source.path,
-            cure="Say which is the truth with --column",
-        )
-    return names[0]
-
-
-def _check(flow: Flow, metrics: Mapping[str, Metric], bounded: Sequence[str]) -> None:
-    require_end(flow.base, "scoring")
-    for column in flow.schema:
-        if not column.numeric:
-            step = "decode" if column.dtype == "bytes" else 'remap({"cat": 0, "dog": 1})'
-            raise SchemaError(
-                f"the {column.name} is {column.layout}, and metrics take numbers",
-                cure=f"Convert it with a step, such as -s '{column.name} |= {step}'",
-            )
+def _check_thresholds(metrics: Mapping[str, Metric], bounded: Sequence[str]) -> None:
     for name in bounded:
         if name not in metrics:
             raise UsageError(
                 f"there is a threshold for {name!r}, and the metrics are {listed(metrics)}",
                 cure=did_you_mean(name, metrics) or f"Add --metric {name}",
             )
-
-
-def _mention_doubts(flow: Flow, metrics: Sequence[Metric]) -> None:
-    batch = Batch.concat(list(islice(flow.batches(), 2)))
-    sides = batch.columns[RESULT], batch.columns[TRUTH]
-    stacked = map(np.asarray, sides) if _stack(sides) else (np.asarray(s[0])[None] for s in sides)
-    for doubt in dict.fromkeys(doubts(metrics, *stacked)):
-        notify(doubt)
-
-
-def _stack(sides: Sequence[Values]) -> bool:
-    """Whether the rows of each side make one array."""
-    return all(s.uniform if isinstance(s, Ragged) else s.dtype != object for s in sides)
 
 
 def _missed(

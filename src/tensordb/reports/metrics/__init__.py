@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 
 from tensordb.core.errors import UsageError, did_you_mean
-from tensordb.reports.metrics import classes, distances, similarity
+from tensordb.reports.metrics import classes, distances, ranking, similarity
 from tensordb.reports.metrics.base import Metric
 from tensordb.steps.binding import call_with, parse_call
 
@@ -14,7 +14,7 @@ METRICS: dict[str, Callable[..., Metric]] = {
     "top5": classes.top5,
     "accuracy": classes.accuracy,
     "f1": classes.f1,
-    "auc": classes.auc,
+    "auc": ranking.auc,
     "miou": classes.miou,
     "dice": classes.dice,
     "psnr": distances.psnr,

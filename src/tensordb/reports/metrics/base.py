@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensordb.core.arrays import Array
+from tensordb.core.errors import UsageError
 
 
 class Measured(NamedTuple):
@@ -28,7 +29,7 @@ class Metric(ABC):
         """Take rows that are stacked along the first axis. A bad row raises a `RecordError`."""
 
     def doubt(self, result: Array, truth: Array) -> str | None:
-        """Why the value may not mean what the user thinks, judging by the first few rows."""
+        """Why the value may not mean what the user thinks, judging by a sample of rows."""
         return None
 
     @abstractmethod
@@ -53,9 +54,18 @@ class Mean(Metric):
         # Row by row, so that no bit depends on how the rows were dealt to workers.
         self._totals = np.concatenate([self._totals, part]).cumsum(axis=0)[-1:]
 
+    @property
+    def count(self) -> float:
+        return float(self._totals[0, 1])
+
     def value(self) -> float:
-        total, count = self._totals[0]
-        return float(total / count)
+        if not self.count:
+            raise nothing_counted()
+        return float(self._totals[0, 0]) / self.count
+
+
+def nothing_counted() -> UsageError:
+    return UsageError("every label is ignored, so there is nothing to score", cure="Check ignore=")
 
 
 def by_row(values: Array) -> Array:

@@ -36,6 +36,11 @@ def peak_doubt(peak: float, truth: Array) -> str | None:
             f"psnr and ssim take the range of values to be 1, and the truth reaches "
             f"{truth.max():.4g}. Give the range, as in 'psnr(peak=255)'"
         )
+    if peak >= 255 and truth.dtype.kind == "f" and 0 < truth.max() <= 1:
+        return (
+            f"psnr and ssim take the range of values to be {peak:g}, and the truth stays within 1, "
+            "which flatters the results. Leave out peak="
+        )
     return None
 
 

@@ -8,8 +8,7 @@ from typing import Literal
 import numpy as np
 
 from tensordb.core.arrays import Array
-from tensordb.core.errors import RecordError
-from tensordb.reports.metrics.aligning import alike
+from tensordb.reports.metrics.aligning import alike, mismatch
 from tensordb.reports.metrics.base import Mean, Measured, Metric, by_row
 from tensordb.reports.metrics.distances import checked_peak, peak_doubt
 
@@ -39,9 +38,9 @@ class _Ssim(Mean):
         result, truth = alike(result, truth)
         axes = [axis for axis in range(1, truth.ndim) if truth.shape[axis] > _MOST_CHANNELS]
         if min((truth.shape[axis] for axis in axes), default=0) < self._width:
-            raise RecordError(
+            raise mismatch(
                 f"a window of {self._width} does not fit in the shape {list(truth.shape[1:])}",
-                cure="Score larger values, or use another metric",
+                "Score larger values, or use another metric",
             )
         step = max(_BLOCK_ELEMENTS // truth[0].size, 1)
         blocks = (slice(at, at + step) for at in range(0, len(truth), step))

@@ -49,6 +49,13 @@ class ResultFiles:
         for files in runs_of(self.inputs.files):
             yield from map(self.folder.joinpath, self.names(files))
 
+    def note_extra(self) -> None:
+        pattern = self.naming.pattern
+        if pattern.by_stem or pattern.is_fixed:
+            return
+        if os.path.exists(extra := self.path(self.inputs.files)):
+            notify(f"{extra}: there are more results than rows to pair them with; is -b right?")
+
 
 def find_results(path: Path, inputs: Inputs, output_index: int) -> ResultFiles:
     """In `path`, or in its one subfolder that has any, as msame and ais_bench make for a run."""
@@ -68,8 +75,6 @@ def find_results(path: Path, inputs: Inputs, output_index: int) -> ResultFiles:
             raise _none_found(path, inputs, output_index, [entry.name for entry in seen])
         [found] = runs
     _check_distinct(found)
-    if not found.naming.pattern.by_stem and os.path.exists(extra := found.path(inputs.files)):
-        notify(f"{extra}: there are more results than rows to pair them with; is -b right?")
     return found
 
 

@@ -46,6 +46,7 @@ class Inputs:
             self.padded = export.padded_rows > 0
         self.patterns = _patterns(source, export, filing.name, column)
         """Those that the inputs may have been named by, the likeliest first."""
+        self.patterns[0].check_count(self.files)
 
     def names(self, pattern: FileNames, files: Indices) -> list[str]:
         keys = None

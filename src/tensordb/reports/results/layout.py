@@ -128,7 +128,8 @@ def _values_a_row(results: ResultFiles, sample: _Sample, column: Column, count: 
     short, full = inputs.rows_in(sample.file), inputs.batch_size
     choices = {short, full} if inputs.padded is None else {full if inputs.padded else short}
     fits = [sample.size // (n * itemsize) for n in choices if sample.size % (n * itemsize) == 0]
-    if count and count in fits:
+    # Two scores a label would also fill a batch that is half padding.
+    if count and count > 1 and count in fits:
         return count
     if len(fits) == 1 and sample.size:
         return fits[0]
@@ -138,5 +139,9 @@ def _values_a_row(results: ResultFiles, sample: _Sample, column: Column, count: 
         error = wrong_size(sample.size, max(choices), column.replace(shape=[count]))
     else:
         rows = counted(max(choices), "row")
-        error = RecordError(f"{sample.size:,} bytes are not {rows} of {column.dtype}", cure=DECLARE)
+        narrow = {max(choices): "uint8", 2 * max(choices): "float16"}.get(sample.size)
+        cure = (
+            f"If they are {narrow}, add --schema result={narrow}. {DECLARE}" if narrow else DECLARE
+        )
+        error = RecordError(f"{sample.size:,} bytes are not {rows} of {column.dtype}", cure=cure)
     raise error.at(results.path(sample.file))

@@ -53,16 +53,17 @@ class Paired(View):
             model = Model(truth, np.shape(source.read_row(0, [column])[column]))
             self._origins[TRUTH] = column
             self.schema = self.schema.with_column(truth.replace(name=TRUTH))
+        self.declared = declared
         self._inputs = Inputs(source, filing, column or RESULT)
         self.results = find_results(folder, self._inputs, filing.output_index)
         self._result, self._usual_size = result_column(self.results, declared, model)
-        self._holds_npy = self.results.naming.ending.endswith(".npy")
+        self.holds_npy = self.results.naming.ending.endswith(".npy")
         self.schema = self.schema.with_column(self._result)
-        self._shape_is_known = self._holds_npy or bool(declared and declared.shape)
+        self._shape_is_known = self.holds_npy or bool(declared and declared.shape)
         # Only the truth can then say how a file's elements are arranged.
         self._shaped_by_truth = (
             self._result.shape.count(VARIES) > 1
-            and not self._holds_npy
+            and not self.holds_npy
             and model is not None
             and (model.column.shape, model.column.optional) == (self._result.shape, False)
         )
@@ -105,7 +106,7 @@ class Paired(View):
         names = self.results.names(files)
         with opened(self.results.folder) as folder:
             contents = [self._content(folder, name) for name in names]
-        if self._holds_npy:
+        if self.holds_npy:
             arrays = list(map(self._array, names, contents))
             contents = [raw_bytes(array).data for array in arrays]
             if column.varies:
@@ -150,7 +151,7 @@ class Paired(View):
 
     def _content(self, folder: int, name: str) -> Buffer:
         path, column = self.results.folder, self._result
-        if not self._holds_npy:
+        if not self.holds_npy:
             try:  # Knowing the size spares two calls to the system.
                 return read_file(folder, path, name, self._usual_size, column)
             except RecordError:
@@ -170,11 +171,13 @@ class Paired(View):
             if len(content) < header.file_size:
                 raise truncated(path, len(content), header.file_size)
         except FormatError as error:
-            raise RecordError(error.cause, place=path, cure=error.cure, kind=error.kind) from None
+            error.place = Location.of(path)
+            raise RecordError.from_error(error) from None
         if header.dtype.name != self._result.dtype:
             raise RecordError(
                 f"it holds {header.dtype}, and the results are {self._result.dtype}",
                 place=path,
                 cure="Correct --schema, or run the model on its input again",
+                kind="usage",
             )
         return header.view(memoryview(content)[header.size :], header.shape)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tensordb.core.arrays import Indices
 from tensordb.core.batch import Batch
-from tensordb.core.errors import SchemaError, UsageError
+from tensordb.core.errors import SchemaError, UsageError, notify
 from tensordb.core.location import Location
 from tensordb.core.schema import Schema
 from tensordb.core.source import Source, View
@@ -18,6 +18,7 @@ from tensordb.formats import manifest
 from tensordb.formats.discovery import detect_format
 from tensordb.formats.opening import Sources
 from tensordb.formats.probe import Probe
+from tensordb.reports.results.checking import check_dtype
 from tensordb.reports.results.inputs import Filing
 from tensordb.reports.results.layout import RESULT, split_declared
 from tensordb.reports.results.paired import Paired
@@ -55,7 +56,15 @@ def open_patches(
             like = replace(like, schema=tuple(map(str, others))).open().source
         _check_places(like)
         folder = Path(patches.patterns[0])
-        return Patches(Paired(like, _cut_column(like), folder, filing, declared), True, like)
+        paired = Paired(like, _cut_column(like), folder, filing, declared)
+        check_dtype(paired)
+        paired.results.note_extra()
+        return Patches(paired, True, like)
+    if filing != Filing():
+        notify(
+            "--name, -b, --first-index and --output-index have no effect here: "
+            "they describe a folder of results, which needs --like"
+        )
     if isinstance(patches, Sources):
         patches = patches.open().source
     if isinstance(like, Sources):

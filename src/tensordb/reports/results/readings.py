@@ -1,0 +1,131 @@
+"""Other ways in which the user may have meant the results to be read."""
+
+from __future__ import annotations
+
+import os
+from bisect import bisect_left
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from tensordb.core.arrays import Array
+from tensordb.core.schema import Column
+from tensordb.reports.metrics.aligning import row_shape
+from tensordb.reports.results.dtypes import DTYPES
+from tensordb.reports.results.layout import RESULT
+from tensordb.reports.results.pairing import Pairing
+
+_MOST_CHANNELS = 4
+_BATCH_SIZES_TRIED = 8
+
+
+class Reading(NamedTuple):
+    finding: str
+    """What is the matter if this reading is the right one."""
+    advice: str
+    """How to ask for it on the command line."""
+    pairing: Pairing
+    shift: int = 0
+    """What it adds to each label."""
+    dtype: str | None = None
+    """The dtype of the results, if it changes that."""
+
+
+def other_dtypes(pairing: Pairing) -> Iterator[Reading]:
+    own = pairing.declared.dtype if pairing.declared else "float32"
+    for dtype in DTYPES:
+        if dtype != own:
+            yield _declaring(
+                pairing, Column(RESULT, dtype), f"the files seem to hold {dtype}"
+            )._replace(dtype=dtype)
+
+
+def other_filings(pairing: Pairing) -> Iterator[Reading]:
+    """Other rows for each file, which only an export rules out."""
+    files = pairing.paired.results
+    inputs, rows = files.inputs, len(pairing.truth)
+    if files.naming.pattern.by_stem or files.naming.pattern.is_fixed:
+        present = inputs.files
+    else:
+        present = bisect_left(range(rows), True, 1, key=lambda n: not os.path.exists(files.path(n)))
+        for step, beyond in ((1, inputs.files), (-1, -1)):
+            first = inputs.first_index + step
+            if first >= 0 and os.path.exists(files.path(beyond)):
+                other = replace(pairing, filing=replace(pairing.filing, first_index=first))
+                finding = f"the files seem to count from {first}"
+                yield Reading(finding, f"Use --first-index {first}", other)
+    if present != inputs.files:
+        # The last batch may have been kept or dropped.
+        sizes = range(rows // (present + 1) + 1, (rows - 1) // max(present - 1, 1) + 2)
+        for size in sorted(sizes, key=lambda size: abs(size * present - rows))[:_BATCH_SIZES_TRIED]:
+            other = replace(pairing, filing=replace(pairing.filing, batch_size=size))
+            yield Reading(f"each file seems to hold a batch of {size}", f"Use -b {size}", other)
+    result = pairing.paired.schema[RESULT]
+    if rows < inputs.batch_size and len(result.shape) == 1 and not result.varies:
+        width, rest = divmod(result.shape[0] * rows, inputs.batch_size)
+        if not rest:
+            yield _declaring(pairing, result.replace(shape=[width]), "the batch seems to be padded")
+
+
+def other_classes(pairing: Pairing, result: Array, truth: Array) -> Iterator[Reading]:
+    """For metrics of classes. `result` and `truth` are stacked rows as they are read now."""
+    single = result.size == truth.size
+    for shift, step, finding in (
+        (-1, "sub(1)", "the labels seem to count from 1, and the model's classes from 0"),
+        (1, "add(1)", "the model's classes seem to be one higher than the labels"),
+    ):
+        yield _adding(pairing, finding, f"truth |= {step}")._replace(shift=shift)
+    coded = "the two sides seem to use different numbers for their two classes"
+    if np.isin(truth, (-1, 1)).all():
+        yield _adding(pairing, coded, "truth |= remap({-1: 0})")
+    if truth.max() > 127:
+        yield _adding(pairing, coded, "truth |= threshold(127)")
+    if single and truth.max() <= 1:
+        finding = "the results seem to be scores that are not probabilities"
+        cuts = [0] if result.min() < 0 else [127, 50] if result.max() > 50 else []
+        yield from (_adding(pairing, finding, f"result |= threshold({cut})") for cut in cuts)
+    if single and result.dtype.kind == "f" and truth.max() > 1:
+        yield _adding(pairing, "the results seem to be estimates of the class", "result |= round")
+    classes = result.size // truth.size
+    if classes > 1 and result.dtype.kind in "iu" and truth[0].size == 1:
+        finding = "the results seem to list the best classes"
+        yield _adding(pairing, finding, "result |= reshape(-1) | take(0)")
+    if classes > 1 and truth[0].size > 1:
+        finding = "the classes seem to be on the {} axis of the results"
+        yield _adding(pairing, finding.format("last"), f"result |= reshape(-1, {classes})")
+        step = f"result |= reshape({classes}, -1) | transpose"
+        yield _adding(pairing, finding.format("first"), step)
+
+
+def other_arrangements(pairing: Pairing, truth: Array) -> Iterator[Reading]:
+    """For a truth of three axes, whose channels the results may hold in another place or order."""
+    shape = truth.shape[1:]
+    if len(shape) != 3 or len(row_shape(truth)) != 3:
+        return
+    finding = "the results seem to have their channels on another axis than the truth"
+    for step in ("chw", "hwc"):
+        yield _adding(pairing, finding, f"truth |= {step}")
+        yield _adding(pairing, finding, "result |= reshape(-1)", f"truth |= {step}")
+    for axis in (0, 2):
+        if shape[axis] <= _MOST_CHANNELS:
+            finding = "the results seem to have their channels in reverse, as BGR against RGB"
+            yield _adding(pairing, finding, f"truth |= flip({axis})")
+
+
+def other_scales(pairing: Pairing) -> Iterator[Reading]:
+    finding = "the results seem to be on another scale than the truth"
+    for scale in ("255", "1/255", "0.5, 0.5", "127.5, 127.5"):
+        yield _adding(pairing, finding, f"result |= rescale({scale})")
+
+
+def _declaring(pairing: Pairing, result: Column, finding: str) -> Reading:
+    spelled = f"'{result}'" if result.shape else result
+    return Reading(finding, f"Use --schema {spelled}", replace(pairing, declared=result))
+
+
+def _adding(pairing: Pairing, finding: str, *steps: str) -> Reading:
+    selection = replace(pairing.selection, steps=(*pairing.selection.steps, *steps))
+    advice = "Add " + " ".join(f"-s '{step}'" for step in steps)
+    return Reading(finding, advice, replace(pairing, selection=selection))

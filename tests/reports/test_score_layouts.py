@@ -1,0 +1,213 @@
+"""Results that are misread get an error with the right advice; a bad model gets its bad score."""
+
+import os
+
+import numpy as np
+import pytest
+
+import tensordb
+from tests.reports.misread import CASES, follow_advice, leave_case, logits
+from tests.reports.runners import in_batches, leave_results
+
+pytestmark = pytest.mark.usefixtures("here")
+
+ALIKE = ["accuracy", "top1", "f1(micro)"]
+READ_AS_THEY_ARE = [
+    case for case in CASES if case[2:] == ("f4", "plain", None) and case[1] != "background first"
+]
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def leave(results, truth):
+    np.save("truth.npy", truth)
+    leave_results("out", results)
+
+
+def follow(cli, metrics, *flags):
+    return follow_advice(cli, metrics, *flags, truth="truth.npy")
+
+
+def refusal(cli, metric, *flags):
+    return cli.fails("score", "out", "--truth", "truth.npy", "-m", metric, *flags)
+
+
+def test_class_numbers_as_int64_are_advised_as_such(cli):
+    labels = np.arange(20) % 10
+    leave(labels, labels)
+    assert "Use --schema result=int64" in refusal(cli, "accuracy")
+    assert "Use --schema result=int64" in refusal(cli, "accuracy", "--schema", "result=int32")
+    assert follow(cli, ["accuracy"]) == ([1], ["--schema", "result=int64"])
+    with pytest.raises(tensordb.TensorDBError, match="int64"):
+        tensordb.pairs("out", "truth.npy")
+
+
+def test_one_probability_for_a_binary_truth(cli):
+    labels = np.arange(20) % 2
+    leave((labels * 0.8 + 0.1).astype("f4"), labels)
+    assert follow(cli, ["accuracy", "top1", "f1", "auc", "dice", "miou(2)"]) == ([1] * 6, [])
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_a_perfect_model_scores_1_once_the_advice_is_followed(cli, rng, case):
+    labels = np.arange(20) % case[0]
+    flags = leave_case(rng, case, labels, labels, batch_size=rng.choice([1, 8]))
+    assert follow_advice(cli, ALIKE, *flags)[0] == [1, 1, 1]
+
+
+@pytest.mark.parametrize("case", READ_AS_THEY_ARE, ids=str)
+@pytest.mark.parametrize("model", ["next class", "constant", "random"])
+def test_a_bad_model_gets_its_bad_score(cli, rng, case, model):
+    classes = case[0]
+    labels = np.arange(40) % classes
+    predicted = {
+        "next class": (labels + 1) % classes,
+        "constant": labels * 0,
+        "random": rng.integers(0, classes, 40),
+    }[model]
+    leave_case(rng, case, labels, predicted)
+    found, flags = follow_advice(cli, ALIKE)
+    assert found == [(labels == predicted).mean()] * 3
+    assert flags == (["-s", "result |= threshold(0)"] if case[1].endswith("logit") else [])
+
+
+def test_a_rare_class_shows_the_dtype_too(cli):
+    labels = (np.arange(3000) == 2345).astype("i4")
+    leave(in_batches(labels, 100), labels)
+    assert follow(cli, ["f1"], "-b", 100) == ([1], ["-b", 100, "--schema", "result=int32"])
+
+
+def test_two_logits_are_ranked_by_their_difference(cli, rng):
+    labels = np.arange(60) % 2
+    leave(logits(rng, labels, 2).astype("f4"), labels)
+    assert follow(cli, ["auc", "accuracy"]) == ([1, 1], [])
+
+
+def test_auc_takes_single_logits_uncut(cli, rng):
+    labels = np.arange(60) % 2
+    leave((labels - rng.random(60) - 5).astype("f4"), labels)
+    assert follow(cli, ["auc"]) == ([1], [])
+    cut = ("-m", "auc", "-s", "result |= threshold(-5)")
+    cli.ok("score", "out", "--truth", "truth.npy", *cut, notes="uncut scores")
+
+
+@pytest.mark.parametrize("metric", ["top1", "top5", "accuracy", "f1(macro)", "miou(20)", "dice"])
+def test_a_label_without_a_score_stops_every_metric(cli, rng, metric):
+    labels = np.where(np.arange(2000) == 1234, 12, np.arange(2000) % 10)
+    leave(in_batches(logits(rng, labels % 10, 10).astype("f4"), 500), labels)
+    assert "the label is 12, and there are 10 scores" in refusal(cli, metric, "-b", 500)
+
+
+@pytest.mark.parametrize(
+    ("size", "flags", "fix"),
+    [
+        (4, ["--on-error", "skip"], ["-b", "4"]),
+        (4, [], ["-b", "4"]),
+        (1, ["-b", 2], ["-b", "1"]),
+    ],
+)
+def test_a_wrong_batch_size(cli, rng, size, flags, fix):
+    labels = rng.integers(0, 2, 80)
+    leave(in_batches(np.eye(2, dtype="f4")[labels], size), labels)
+    assert follow(cli, ["accuracy"], *flags) == ([1], flags + fix)
+
+
+def test_files_that_count_from_1(cli, rng):
+    labels = rng.integers(0, 10, 30)
+    np.save("truth.npy", labels)
+    leave_results("out", labels.astype("f4"), [f"{n:07d}.bin" for n in range(1, 31)])
+    assert "--first-index 1" in refusal(cli, "accuracy", "--on-error", "skip")
+
+
+def test_a_lone_batch_that_may_be_padded(cli, rng):
+    labels = np.arange(16) % 2
+    leave([np.eye(2, dtype="f4")[labels]], labels)
+    assert "16 rows or, with padding, 32" in refusal(cli, "accuracy", "-b", 32)
+    assert follow(cli, ["accuracy"], "-b", 32, "--schema", "result=float32[2]")[0] == [1]
+    tensordb.write({"y": labels}, "val", "bin", batch_size=32, last_batch="keep")
+    leave_results("out", [np.eye(2, dtype="f4")[np.r_[labels, labels * 0]]])
+    assert follow_advice(cli, ["accuracy"])[0] == [1]
+
+
+@pytest.mark.parametrize("shape", [(8, 9), (4, 4), (30,)])
+@pytest.mark.parametrize("form", ["first", "last", "int64", "uint8", "half", "one-hot truth"])
+def test_segmentation(cli, rng, shape, form):
+    labels = rng.integers(0, 4, (6, *shape))
+    last = logits(rng, labels, 4).astype("f4")
+    first = np.ascontiguousarray(np.moveaxis(last, -1, 1))
+    results = {
+        "last": last,
+        "half": first.astype("f2"),
+        "int64": labels,
+        "uint8": labels.astype("u1"),
+    }
+    if form == "half" and len(shape) == 1:
+        results[form] = last.astype("f2")
+    truth = np.moveaxis(np.eye(4)[labels], -1, 1) if form == "one-hot truth" else labels
+    leave(results.get(form, first), truth)
+    assert follow(cli, ["miou(4)", "accuracy", "dice", "f1(macro)"])[0] == [1] * 4
+
+
+@pytest.mark.parametrize("void", [255, -1, -100])
+@pytest.mark.parametrize("as_scores", [False, True])
+def test_labels_to_leave_out(cli, rng, void, as_scores):
+    labels = rng.integers(0, 3, (5, 6, 7))
+    results = np.moveaxis(logits(rng, labels, 3), -1, 1) if as_scores else labels
+    leave(results.astype("f4"), np.where(rng.random(labels.shape) < 0.1, void, labels))
+    for metric in ("accuracy", "dice", "f1(macro)", "miou(3)"):
+        assert f"ignore={void}" in refusal(cli, metric)
+    texts = ("accuracy({})", "dice({})", "f1(macro, {})", "miou(3, {})")
+    assert follow(cli, [text.format(f"ignore={void}") for text in texts]) == ([1] * 4, [])
+    assert "every label is ignored" in refusal(cli, f"accuracy([0, 1, 2, {void}])")
+
+
+@pytest.mark.parametrize(
+    "form", ["chw", "hwc", "declared chw", "declared wrongly", "bgr", "to 1", "tanh", "half"]
+)
+def test_pictures_in_another_arrangement(cli, rng, form):
+    hwc = rng.integers(0, 256, (4, 10, 12, 3)).astype("f4")
+    chw = hwc.transpose(0, 3, 1, 2)
+    results = {
+        "hwc": hwc,
+        "bgr": hwc[..., ::-1],
+        "to 1": hwc / 255,
+        "tanh": hwc / 127.5 - 1,
+        "half": hwc.astype("f2"),
+    }
+    leave(results.get(form, chw), chw if form == "hwc" else hwc)
+    shape = {"declared chw": "[3,10,12]", "declared wrongly": "[10,12,3]"}.get(form)
+    flags = ["--schema", f"result=float32{shape}"] if shape else []
+    assert follow(cli, ["psnr(255)"], *flags)[0] == [100]
+
+
+@pytest.mark.parametrize("model", ["noise", "black", "negative", "diverged"])
+def test_bad_pictures_get_their_bad_score(cli, rng, model):
+    truth, noise = rng.random((2, 4, 10, 12, 3), "f4")
+    results = {"noise": noise, "black": truth * 0, "negative": 1 - truth, "diverged": noise * 1e20}
+    leave(results[model], truth)
+    mae = np.abs(results[model].astype(float) - truth).mean()
+    assert follow(cli, ["mae"]) == ([pytest.approx(mae)], [])
+
+
+@pytest.mark.parametrize("width", [1, 2])
+def test_nan_is_a_wrong_class_in_every_metric(width):
+    labels = np.array([0, 0, 1, 1])
+    results = np.eye(2, dtype="f4")[labels][:, -width:]
+    results[0] = np.nan
+    leave(results, labels)
+    with pytest.warns(tensordb.TensorDBWarning, match="NaN in 1 row"):
+        found = tensordb.score("out", "truth.npy", metrics=[*ALIKE, "miou(2)", "auc"])
+    assert list(found.metrics.values())[:4] == [0.75] * 4
+    assert np.isnan(found["auc"])
+
+
+def test_a_fixed_name_serves_one_file(cli):
+    labels = np.arange(6) % 3
+    np.save("truth.npy", labels)
+    leave_results("out", [np.eye(3, dtype="f4")[labels]], ["input.bin"])
+    assert os.listdir("out") == ["input_0.bin"]
+    assert follow(cli, ["top1"], "--name", "input.bin", "-b", 6)[0] == [1]
+    assert "every file the same name" in refusal(cli, "top1", "--name", "input.bin")
