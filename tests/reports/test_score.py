@@ -143,8 +143,8 @@ def test_doubtful_results_are_refused(cli):
     assert "two sets of results" in refusal(cli)
     shutil.rmtree("out")
     with pytest.warns(tensordb.TensorDBWarning, match="collide"):
-        export("dotted", names="a.{index}.bin")
-    leave_results("out", NOISY, [f"a.{i}.bin" for i in range(23)])
+        export("dotted", names="a.{index:02d}.bin")
+    leave_results("out", NOISY, [f"a.{i:02d}.bin" for i in range(23)])
     assert "stems collide" in refusal(cli, truth="dotted")
 
 

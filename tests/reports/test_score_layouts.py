@@ -70,7 +70,7 @@ def test_a_bad_model_gets_its_bad_score(cli, rng, case, model):
     }[model]
     leave_case(rng, case, labels, predicted)
     found, flags = follow_advice(cli, ALIKE)
-    assert found == [(labels == predicted).mean()] * 3
+    assert found == [(labels == predicted).mean()] * 3, flags
     assert flags == (["-s", "result |= threshold(0)"] if case[1].endswith("logit") else [])
 
 

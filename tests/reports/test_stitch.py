@@ -96,7 +96,7 @@ def test_output_is_whole_or_absent_and_never_replaced_unasked(cli, here, to):
     cli.ok(*command, "whole", "--overwrite")
     assert "a source of this job" in cli.fails(*command, "out", "--overwrite")
     (here / "whole/notes.txt").write_text("mine")
-    assert "something else" in cli.fails(*command, "whole", "--overwrite")
+    assert "notes.txt" in cli.fails(*command, "whole", "--overwrite")
     (out / "0000025_0.bin").unlink()
     assert "0000025_0.bin: this result is missing" in cli.fails(*command, "again")
     assert sorted(os.listdir()) == ["out", "pictures", "val", "whole"]

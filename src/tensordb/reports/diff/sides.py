@@ -9,7 +9,7 @@ from itertools import zip_longest
 from tensordb.core.errors import ColumnError
 from tensordb.core.schema import Column, Schema
 from tensordb.formats.conform import conform
-from tensordb.formats.opening import Opened, Sources
+from tensordb.formats.opening import Opened, Sources, mention_unused_flags
 from tensordb.steps.flow import Flow
 
 Side = Sources | Opened
@@ -23,7 +23,12 @@ def open_sides(sides: Sequence[Side], declared: Sequence[str], skipping: bool) -
     for column in columns:
         if all(column.name in refused for _, refused in results):
             raise results[0][1][column.name]
-    return [opened for opened, _ in results]
+    opened = [each for each, _ in results]
+    if asked := [
+        each for each, side in zip(opened, sides, strict=True) if isinstance(side, Sources)
+    ]:
+        mention_unused_flags(*asked)
+    return opened
 
 
 def _open_side(
@@ -34,7 +39,10 @@ def _open_side(
         kept = Schema(column for column in columns if column.name not in refused)
         try:
             if isinstance(side, Sources):
-                return replace(side, schema=tuple(map(str, kept))).open(skipping=skipping), refused
+                # These flags say how the two sides meet, not how one of them is put together.
+                alone = replace(side, by_position=False, join="position", key_replace=())
+                alone = replace(alone, schema=tuple(map(str, kept)))
+                return alone.open(skipping=skipping, mention_unused=False), refused
             side.source.schema.select(kept.names)
             return Opened(conform(side.source, kept)), refused
         except ColumnError as error:

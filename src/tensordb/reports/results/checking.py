@@ -45,12 +45,14 @@ def check_layout(pairing: Pairing, metrics: Sequence[Metric]) -> None:
             _refuse_if_outdone(pairing, error, readings.other_dtypes(pairing), metrics)
             raise
         _check_columns(pairing)
-        found = _sampled(pairing)
+        rows = sample(pairing.recipe.flow())
+        found = stacks(rows)
         try:
             current = _judged(found, metrics)
         except RecordError as error:
+            error.at(_place_of(error, pairing, rows, metrics))
             _refuse_if_outdone(pairing, error, _other_readings(pairing, found, metrics), metrics)
-            raise error.at(pairing.results) from None
+            raise
         if current.skill <= 1 - _FAR_BETTER:
             _refuse_if_outdone(pairing, current, _other_readings(pairing, found, metrics), metrics)
         doubts = (metric.doubt(*stack) for stack in found[:1] for metric in metrics)
@@ -109,9 +111,19 @@ def _check_columns(pairing: Pairing) -> None:
             )
 
 
-def _sampled(pairing: Pairing) -> Stacks:
-    flow = pairing.recipe.flow()
-    return [(result, truth) for result, truth in stacks(sample(flow))]
+def _place_of(
+    error: RecordError, pairing: Pairing, rows: Batch, metrics: Sequence[Metric]
+) -> Place:
+    """The first row that has this error by itself, or else the whole folder."""
+    assert rows.origin is not None
+    for at in np.argsort(rows.origin["row"]).tolist():
+        try:
+            for result, truth in stacks(rows.take(slice(at, at + 1))):
+                metrics[0].measure(result, truth)
+        except RecordError as own:
+            if own.cause == error.cause:
+                return pairing.paired.locate(int(rows.origin["row"][at]))
+    return pairing.results
 
 
 def _judged(found: Stacks, metrics: Sequence[Metric]) -> Agreement:
@@ -161,8 +173,9 @@ def _skill(reading: Reading, current: Agreement, metrics: Sequence[Metric]) -> f
     if reading.shift and current.true and _only_rotated(current, reading.shift):
         return 0
     try:
-        found = _judged(_sampled(reading.pairing), metrics)
-        if found.significant and reading.dtype and _has_odd_values(reading):
+        rows = stacks(sample(reading.pairing.recipe.flow()))
+        found = _judged(rows, metrics)
+        if found.significant and reading.dtype and _are_pieces(reading, *rows[0]):
             return 0
     except TensorDBError:
         return 0
@@ -175,7 +188,11 @@ def _only_rotated(current: Agreement, shift: int) -> bool:
     return (ours.start - theirs.start) * shift <= 0 and (ours.stop - theirs.stop) * shift <= 0
 
 
-def _has_odd_values(reading: Reading) -> bool:
-    """Pieces of wider numbers can follow the truth too."""
+def _are_pieces(reading: Reading, result: Array, truth: Array) -> bool:
+    """Pieces of wider numbers can follow the truth too, even where the numbers themselves do not."""
     values = _elements(_raw_sample(reading.pairing.paired))
-    return are_halves_of_floats(values) if reading.dtype == "float16" else not is_ordinary(values)
+    if values.dtype == np.float16:
+        return are_halves_of_floats(values)
+    if values.itemsize < 4:
+        return result.size > truth.size and bool(truth.max() < 2)
+    return not is_ordinary(values)

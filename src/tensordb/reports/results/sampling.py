@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -19,7 +18,7 @@ _BYTES = 4 << 20
 
 def sample(flow: Flow) -> Batch:
     """The same rows on every run, without bad ones. Datasets are often sorted, so not the first."""
-    flow = replace(flow, skipping=True)
+    flow = replace(flow, skipping=True, budget=None)
     count = len(flow.base)
     positions = np.random.default_rng(0).choice(count, min(count, _ROWS), replace=False)
     found, done = Batch.empty(flow.schema), 0
@@ -34,11 +33,12 @@ def is_one_array(values: Values) -> bool:
     return values.uniform if isinstance(values, Ragged) else values.dtype != object
 
 
-def stacks(batch: Batch) -> Iterator[tuple[Array, ...]]:
-    """The columns as arrays: all rows at once if they have one shape, or else one by one."""
-    sides = list(batch.columns.values())
-    if all(map(is_one_array, sides)):
-        groups = [tuple(map(np.asarray, sides))]
+def stacks(batch: Batch) -> list[tuple[Array, Array]]:
+    """Results and truths as arrays: all rows at once if they have one shape, or else one by one."""
+    results, truths = batch.columns.values()
+    if is_one_array(results) and is_one_array(truths):
+        pairs = [(np.asarray(results), np.asarray(truths))]
     else:
-        groups = [tuple(np.asarray(v)[None] for v in row) for row in zip(*sides, strict=True)]
-    return (group for group in groups if all(v.size and v.dtype != object for v in group))
+        rows = zip(results, truths, strict=True)
+        pairs = [(np.asarray(result)[None], np.asarray(truth)[None]) for result, truth in rows]
+    return [pair for pair in pairs if all(side.size and side.dtype != object for side in pair)]
