@@ -128,7 +128,8 @@ def test_a_plugin_that_fails_on_the_first_rows(dataset):
 
     with pytest.raises(TensorDBError, match="row 0"):
         tensordb.open("db", steps=["n |= inverse"])
-    rest = tensordb.open("db", steps=["n |= inverse"], on_error="skip")
+    with pytest.warns(tensordb.TensorDBWarning, match="skipped .* division by zero"):
+        rest = tensordb.open("db", steps=["n |= inverse"], on_error="skip")
     report = tensordb.write(rest, "out.lmdb")
     assert (report.rows, len(report.skipped), rest[0]["n"]) == (18, 2, 1.0)
 

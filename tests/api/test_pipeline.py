@@ -55,6 +55,7 @@ def test_overrides_give_what_a_pipeline_built_with_them_gives():
         ['shuffle(buffer="all")', "repeat()", BUCKET],
     ],
 )
+@pytest.mark.filterwarnings("ignore:bucket.* sets the batch sizes")
 def test_an_iterator_resumes_exactly_after_any_batch(steps):
     iterator = Pipeline("data/s.mindrecord", steps, 7, workers=2).epoch(1)
     states, batches = [iterator.state_dict()], []
@@ -94,7 +95,7 @@ def test_a_state_of_another_pipeline_is_refused():
     ],
 )
 def test_run_repeats_the_bytes_from_anywhere(job, cli, here, tmp_path_factory):
-    cli.ok(*job, "-o", "made/out", "--save-pipeline", "jobs/job.json", "--dry-run")
+    cli.ok(*job, "-o", "made/out", "--save-pipeline", "jobs/job.json", "--dry-run", notes="saved")
     assert sorted(os.listdir()) == ["data", "jobs"]
     moved = shutil.copytree(here, tmp_path_factory.mktemp("elsewhere") / "project")
     cli.ok(*job, "-o", "made/out")
@@ -105,11 +106,29 @@ def test_run_repeats_the_bytes_from_anywhere(job, cli, here, tmp_path_factory):
 
 def test_run_takes_overrides(cli):
     cli.ok(
-        "export-bin", "data/s.mindrecord", "-c", "label", "-o", "a", "--save-pipeline", "job.json"
+        "export-bin",
+        "data/s.mindrecord",
+        "-c",
+        "label",
+        "-o",
+        "a",
+        "--save-pipeline",
+        "job.json",
+        notes="saved",
     )
     cli.ok("sample", "sequences", "--count", 8, "-o", "other.mindrecord")
     cli.ok("run", "job.json", "--source", "other.mindrecord", "-o", "b", "--batch-size", 4)
     assert [len(data) for data in tree("b/label").values()] == [16, 16]
+
+
+@pytest.mark.parametrize("spelling", ["bucket(", "bucket ("])
+def test_buckets_win_over_a_saved_batch_size(cli, spelling):
+    step = spelling + '"tokens", bounds=[64], batch_sizes=[30])'
+    job = {"version": 1, "sources": ["data/s.mindrecord"], "steps": [step], "batch_size": 7}
+    Path("job.json").write_text(json.dumps(job))
+    cli.ok("run", "job.json", "-o", "out", "--to", "bin")
+    assert len(os.listdir("out/bucket_64/tokens")) == 2
+    assert "-b" in cli.fails("run", "job.json", "-o", "other", "--to", "bin", "-b", 7)
 
 
 def test_a_plugin_is_needed_again(cli):

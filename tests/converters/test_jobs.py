@@ -114,19 +114,26 @@ def test_resume_notices_a_changed_source_and_leftovers_can_be_removed(cli):
 def test_a_second_job_on_one_output_is_told(cli, here):
     with Staging(here / "db", here).claimed():
         assert "another job" in cli.fails("create", "in.mindrecord", "-o", "db")
-        assert "still running" in cli.ok("clean", "db").err
+        cli.ok("clean", "db", notes="still running")
 
 
 def test_overwrite_replaces_only_datasets(cli):
     os.makedirs("notes")
     os.makedirs("out/origin")
     Path("notes/thesis.txt").write_text("Chapter 1")
-    Path("out/origin/old_0.bin").write_bytes(b"1234")
+    Path("out/origin/0000900.bin").write_bytes(b"1234")
     cli.ok("create", "in.mindrecord", "-o", "db")
     Path("db/README").write_text("Mine")
     before = tree(".")
     for output in ("notes", "notes/thesis.txt", "db", ".", "in.mindrecord", "in.mindrecord.db"):
-        cli.fails("create", "in.mindrecord", "-o", output, "--overwrite")
+        cli.fails(
+            "create",
+            "in.mindrecord",
+            "-o",
+            output,
+            "--overwrite",
+            notes=["its name says"] if output == "in.mindrecord" else [],
+        )
     cli.fails("export-bin", "in.mindrecord", "-o", ".", "--folder", "label=notes", "--overwrite")
     cli.fails("export-bin", "in.mindrecord", "-o", "out")
     assert tree(".") == before
@@ -203,7 +210,7 @@ def test_a_finished_output_can_be_read_back(cli, target):
     job = ["convert", "in.mindrecord", *TARGETS[target], *NOISY, "-o", "out"]
     cli.ok(*job, "--part", "0/1")
     cli.ok("finalize", "out")
-    assert "reads back" in cli.ok(*job, "--resume", "--read-back").err
+    cli.ok(*job, "--resume", "--read-back", notes="reads back")
 
 
 def test_a_source_that_changes_meanwhile_is_not_published():
@@ -239,13 +246,21 @@ def test_a_running_job_is_left_alone_by_other_formats_and_by_clean(cli, root, fo
     cli.ok("export-bin", "in.mindrecord", "-o", "stopped", "--part", "0/9")
     with Staging(Path("out"), Path(root)).claimed():
         assert "another job" in cli.fails("convert", "in.mindrecord", "--to", format, "-o", "out")
-        cleaned = cli.ok("clean", ".")
-    assert "still running" in cleaned.err
+        cli.ok("clean", ".", notes="still running")
     assert not Path("stopped").exists()
 
 
 def test_run_takes_another_format_and_last_batch(cli):
-    cli.ok("export-bin", "in.mindrecord", "-o", "out", "--save-pipeline", "job.json", "--dry-run")
+    cli.ok(
+        "export-bin",
+        "in.mindrecord",
+        "-o",
+        "out",
+        "--save-pipeline",
+        "job.json",
+        "--dry-run",
+        notes="saved",
+    )
     cli.ok("run", "job.json", "-o", "out.npz")
     assert tensordb.open("out.npz").format == "npz"
     cli.ok("run", "job.json", "-b", 7, "--last-batch", "drop")

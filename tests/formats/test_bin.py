@@ -18,8 +18,8 @@ def source(here):
     np.savez("in.npz", x=X, label=LABEL)
 
 
-def export(cli, *flags):
-    return cli.ok("export-bin", "in.npz", "-o", "out", *flags)
+def export(cli, *flags, notes=()):
+    return cli.ok("export-bin", "in.npz", "-o", "out", *flags, notes=notes)
 
 
 def contents(folder):
@@ -90,7 +90,8 @@ def test_stems_come_from_keys_that_are_not_a_column(here):
 
 
 def test_names_from_data_stay_inside(here, cli):
-    tensordb.write({"../up": [1], "\x1b[31m": [2]}, "out", "bin")
+    with pytest.warns(tensordb.TensorDBWarning, match="ais_bench refuses"):
+        tensordb.write({"../up": [1], "\x1b[31m": [2]}, "out", "bin")
     assert sorted(os.listdir("out")) == ["_._up", "_[31m", "tensordb.json", "tensordb.side"]
     assert "\x1b" not in cli.ok("inspect", "out").out + cli.ok("dump", "out").out
     for flags in (
@@ -113,10 +114,12 @@ def test_names_from_data_stay_inside(here, cli):
         (["--name", "{column}_{index:03d}.bin"], "msame opens the first folder's names"),
         (["--name", "{index:03d}.raw"], "ais_bench passes over"),
         (["--folder", "x=x.bins"], "contains '.bin'"),
+        (["--folder", "x=my inputs"], "ais_bench refuses out/my inputs because of its ' '"),
+        (["--name", "图_{index}.bin"], "ais_bench refuses 图_0.bin"),
     ],
 )
 def test_names_that_a_runner_would_mishandle(cli, flags, warning):
-    assert warning in export(cli, *flags).err
+    export(cli, *flags, notes=warning)
     assert export(cli, "--overwrite").err == ""
 
 
@@ -142,7 +145,8 @@ def test_damage_to_an_export(cli):
     Path("out/x/0000002.bin").write_bytes(X[3].tobytes())
     Path("out/x/0000004.bin").write_bytes(X[4].astype(np.float64).tobytes())
     os.remove("out/x/0000005.bin")
-    skipped = tensordb.open("out", on_error="skip").skipped
+    with pytest.warns(tensordb.TensorDBWarning, match="skipped"):
+        skipped = tensordb.open("out", on_error="skip").skipped
     for message, part in zip(
         skipped, ("2.bin: it does not match", "float64?", "5.bin: the file is missing"), strict=True
     ):
@@ -197,13 +201,64 @@ def test_results_in_one_subfolder_become_pictures(cli):
         ((4, 5, 3), "2,3,4,5", "x |= chw"),
         ((3, 4, 4), "2,4,4,3", "x |= hwc"),
         ((4, 5), "2,1,5,4", "order of the axes"),
-        ((4, 5, 1), "2,1,4,5", None),
     ],
 )
-def test_expect_notes_another_order_of_axes(cli, row, model, hint):
+def test_expect_refuses_another_order_of_axes(cli, row, model, hint):
     np.savez("in.npz", x=np.zeros((4, *row), np.float32))
-    notes = export(cli, "-b", 2, "--expect", f"x=float32[{model}]").err
-    assert hint in notes if hint else "order" not in notes
+    flags = "-b", 2, "--expect", f"x=float32[{model}]"
+    assert hint in cli.fails("export-bin", "in.npz", "-o", "out", *flags)
+    assert os.listdir() == ["in.npz"]
+
+
+@pytest.mark.parametrize(
+    ("model", "notes"),
+    [("1,1,4,5,3", []), ("1,20,3", []), ("60", []), ("1,3,20", ["Only the size agrees"])],
+)
+def test_expect_takes_merged_axes(cli, model, notes):
+    np.savez("in.npz", x=np.zeros((4, 4, 5, 3), np.float32))
+    export(cli, "--expect", f"x=float32[{model}]", notes=notes)
+
+
+def test_inputs_that_the_group_may_write_get_a_warning(cli):
+    os.umask(0o002)
+    export(cli, notes="chmod -R go-w out")
+
+
+@pytest.mark.parametrize("last", ["keep", "pad"])
+def test_files_named_npy_are_npy_files(cli, last):
+    export(cli, "--name", "{index:02d}.npy", "-b", 4, "--last-batch", last, "--read-back")
+    tail = np.concatenate([X[4:], np.zeros((int(last == "pad"), 2, 3), np.float32)])
+    for name, expected in {"x/00": X[:4], "x/01": tail, "label/00": LABEL[:4]}.items():
+        np.testing.assert_array_equal(np.load(f"out/{name}.npy"), expected, strict=True)
+    assert json.loads(Path("out/tensordb.json").read_text())["requires"] == ["npy-files"]
+    assert tensordb.verify("out").ok
+    np.save("out/x/00.npy", X[:4].view(np.int32))
+    assert [(fault.row, fault.rows) for fault in tensordb.verify("out").damage] == [(0, 4)]
+
+
+def test_npy_files_of_varying_rows(here):
+    data = {"x": [[1], [], [2, 3]], "key": ["a.png", "b.png", "c.png"]}
+    job = {"columns": ["x"], "names": "{stem}.npy", "resume": True}
+    tensordb.write(data, "in.lmdb")
+    tensordb.write("in.lmdb", "out", "bin", **job)
+    assert [np.load(f"out/x/{stem}.npy").tolist() for stem in "abc"] == [[[1]], [[]], [[2, 3]]]
+    assert tensordb.write("in.lmdb", "out", "bin", **job).status == "finished before"
+
+
+@pytest.mark.parametrize("suffix", ["png", "txt", "npz", "csv", "bin.gz"])
+def test_raw_numbers_are_not_written_under_another_formats_name(cli, suffix):
+    message = cli.fails("export-bin", "in.npz", "-o", "out", "--name", f"{{index}}.{suffix}")
+    assert "raw numbers" in message
+
+
+@pytest.mark.parametrize("steps", [(), ("-s", "where(label >= 0)")])
+def test_a_fixed_name_serves_for_one_file_only(cli, steps):
+    flags = "--name", "input.bin", *steps
+    assert "same name" in cli.fails("export-bin", "in.npz", "-o", "out", *flags)
+    export(cli, *flags, "-b", 7)
+    export(cli, *flags, "--rows", 2, "--overwrite")
+    assert tree("out/x") == {"input.bin": X[2].tobytes()}
+    assert tensordb.open("out")[0]["label"] == 2
 
 
 @pytest.mark.parametrize(

@@ -108,7 +108,7 @@ def test_a_to_b_to_a_keeps_every_value_that_b_can_hold(a, b, tmp_path):
     for seed in range(2):
         data = batch = batch_for([seed, PAIRS.index((a, b))], 6, first, second)
         for hop, holds in enumerate((first, second, first)):
-            data = through(holds, data, batch.schema, tmp_path / f"{seed}-{hop}")
+            data = through(holds, data, batch.schema, tmp_path / f"{seed}-{hop}" / "out")
         assert_same(data.load(), batch)
 
 
@@ -138,6 +138,7 @@ def test_output_is_the_same_for_any_workers_and_is_replaced_only_when_asked(name
 
 
 @pytest.mark.parametrize("name", WRITABLE)
+@pytest.mark.filterwarnings("ignore:ais_bench refuses inputs that the group")
 def test_files_get_the_users_umask(name, tmp_path):
     batch, before = batch_for(1, 3, WRITABLE[name]), os.umask(0o002)
     try:

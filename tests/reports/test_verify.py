@@ -38,8 +38,8 @@ def png(seed):
 
 @pytest.mark.parametrize("format", ["lmdb", "bin", "mindrecord", "npz", "parquet", "jsonl"])
 def test_sound_data_passes_and_says_what_was_not_checked(cli, here, format):
-    tensordb.write(DATA, f"a.{format}", format=format)
-    out = cli.ok("verify", f"a.{format}").out
+    tensordb.write(DATA, "a", format=format)
+    out = cli.ok("verify", "a").out
     assert "no damage found; 200 rows" in out
     assert ("Not checked" in out) == (format in ("mindrecord", "parquet", "jsonl"))
 
@@ -134,6 +134,38 @@ def test_pictures_are_decoded_in_any_format(cli, here):
     np.save("y.npy", np.arange(8))
     for source in (["photos"], ["photos", "-s", "image |= decode"], ["image=photos", "y=y.npy"]):
         assert [fault["row"] for fault in damage(cli, *source)] == [2, 5]
+
+
+def test_a_row_over_a_limit_is_not_checked_rather_than_damaged(cli, here, monkeypatch):
+    large = pictures.encode(np.zeros((100, 100), np.uint8), "png")
+    tensordb.write({"image": [png(0), large, large]}, "a_lmdb")
+    monkeypatch.setenv("TENSORDB_MAX_ELEMENTS", "9000")
+    out = cli.ok("verify", "a_lmdb").out
+    assert "no damage found; 1 row checked, 2 not checked" in out
+    assert "and 1 more (over a limit)" in out and "TENSORDB_MAX_ELEMENTS" in out
+    found = tensordb.verify("a_lmdb")
+    assert found.damage == []
+    assert [(p.kind, p.path, p.row, p.key, p.column) for p in found.declined] == [
+        ("over a limit", "a_lmdb", row, str(row), "image") for row in (1, 2)
+    ]
+
+
+@pytest.mark.parametrize("format", ["lmdb", "bin", "mindrecord", "npz", "parquet"])
+def test_a_dataset_over_a_limit_is_neither_damaged_nor_passed(cli, here, monkeypatch, format):
+    tensordb.write(DATA, "a", format=format)
+    monkeypatch.setenv("TENSORDB_MAX_ELEMENTS", "10")
+    outcome = cli("verify", "a")
+    assert outcome.code == 2
+    assert "a: not checked" in outcome.out and "TENSORDB_MAX_ELEMENTS=16" in outcome.out
+
+
+def test_places_do_not_depend_on_what_a_path_looks_like(cli, here):
+    path = Path("run: 2, row 9/a.jsonl")
+    path.parent.mkdir()
+    path.write_text('{"y": 1}\n{"y": \n{"y": 3}\n')
+    [fault] = damage(cli, path, "-s", "where(y > 0)", "-s", "shuffle(buffer=2)")
+    assert (fault["place"], fault["path"]) == (f"{path}, line 2 (row 1)", str(path))
+    assert (fault["row"], fault["kind"]) == (1, "damaged")
 
 
 def test_a_real_cut_jpeg(cli, shared_data):

@@ -22,7 +22,7 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import UsageError
 from tensordb.core.sink import WriteOptions
 from tensordb.formats.conform import conform
-from tensordb.formats.memory import BatchSource, RowsSource
+from tensordb.formats.memory import source_of
 from tensordb.formats.opening import Opened
 from tensordb.formats.views import keyed_by_column
 from tensordb.steps.recipe import Recipe
@@ -46,7 +46,7 @@ def write(
     progress: OnProgress | None = None,
     **options: Any,
 ) -> Report:
-    """Write a dataset, a pipeline's rows, a dict of arrays, or any iterable of rows.
+    """Write a dataset, a pipeline's rows, a dict of arrays, a table or any iterable of rows.
 
     `format` is as ``--to`` spells it, and otherwise comes from the name. The other keywords are
     the command line's flags: `workers`, `overwrite`, `resume`, `dry_run`, `sync`, `read_back`,
@@ -63,7 +63,9 @@ def write(
             raise UsageError("a pipeline has its own steps and columns", cure="Give these to it")
         recipe = data.recipe
     else:
-        opened = _open(data, schema, Path(path), skipping=on_error == "skip")
+        # A step may need any column, so only without steps is it known which are wanted.
+        wanted = () if selection.steps else selection.columns or ()
+        opened = _open(data, schema, Path(path), on_error == "skip", wanted)
         recipe = selection.recipe(opened, arguments.paths(plugins), execution.workers)
     report = run(recipe, Output(Path(path), format, layout), execution, progress)
     report_losses(report.tally)
@@ -86,23 +88,20 @@ def split_options(options: Mapping[str, Any]) -> tuple[Execution, WriteOptions]:
     return execution, WriteOptions(**layout)
 
 
-def _open(data: Any, schema: SchemaArgument | None, path: Path, skipping: bool) -> Opened:
+def _open(
+    data: Any, schema: SchemaArgument | None, path: Path, skipping: bool, wanted: tuple[str, ...]
+) -> Opened:
     if isinstance(data, str | os.PathLike):
         return arguments.sources_of(data, {"schema": schema}).absolute().open(skipping=skipping)
     declared = arguments.schema_of(schema)
-    if isinstance(data, Mapping):
-        data = Batch(data)
-    elif hasattr(data, "__array__") and not isinstance(data, Dataset | Batch):
-        data = Batch({"data": data})
-    if isinstance(data, Dataset | Batch):
-        source = data.source if isinstance(data, Dataset) else BatchSource(data)
-        source.schema.select(declared.names)
-        return Opened(keyed_by_column(conform(source, declared)))
+    if isinstance(data, Dataset):
+        data.schema.select(declared.names)
+        return Opened(keyed_by_column(conform(data.source, declared)))
     # Beside the output, where there has to be room for these rows anyway.
     folder = next(
         (f for f in path.absolute().parents if os.access(f, os.W_OK) and f.is_dir()), None
     )
-    return Opened(keyed_by_column(RowsSource(data, declared, folder)))
+    return Opened(keyed_by_column(source_of(data, declared, folder, wanted)))
 
 
 def sample(kind: str, count: int | None = None, seed: int = 0) -> Dataset:

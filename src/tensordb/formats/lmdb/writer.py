@@ -43,7 +43,7 @@ class LmdbWriter(Writer):
         old_format: dict[str, Any] = {"lib_version": 0} if can_choose else {}
         with _as_os_errors():
             self._env = lmdb.open(
-                os.fspath(path),
+                os.fsencode(path),
                 subdir=path.is_dir(),
                 map_size=_FIRST_MAP_SIZE,
                 mode=0o666,
