@@ -1,9 +1,12 @@
+import gzip
 import pickle
+import struct
 
 import numpy as np
 import pytest
 
-from tensordb.core.errors import FormatError, RecordError, UsageError
+import tensordb
+from tensordb.core.errors import FormatError, RecordError, TensorDBWarning, UsageError
 from tensordb.formats import cifar
 from tensordb.formats.probe import Probe
 from tests.formats.dataset_samples import find, read, write_cifar, write_mnist
@@ -49,11 +52,37 @@ def test_an_mnist_pair_must_agree(tmp_path):
         find(tmp_path / "train-*")
 
 
+@pytest.mark.parametrize("zipped", [False, True])
+@pytest.mark.parametrize("pattern", ["", "qmnist-test-*", "*images*", "*labels-idx2*"])
+def test_qmnist_has_its_labels(tmp_path, zipped, pattern):
+    images, _ = write_mnist(tmp_path, "qmnist-test", 3, zipped)
+    next(tmp_path.glob("*labels*")).unlink()
+    table = np.arange(1, 25).reshape(3, 8)
+    data = struct.pack(">3I", 0xC02, 3, 8) + table.astype(">i4").tobytes()
+    name = "qmnist-test-labels-idx2-int"
+    (tmp_path / f"{name}{'.gz' * zipped}").write_bytes(gzip.compress(data) if zipped else data)
+    (tmp_path / "qmnist-test-labels.tsv.gz").write_bytes(gzip.compress(b"1\t2\n3\t4\n"))
+    batch = tensordb.open(tmp_path / pattern).load()
+    assert str(batch.schema) == "image=uint8[28,28], label=int32"
+    assert np.array_equal(batch["image"], images)
+    assert batch["label"].tolist() == [1, 9, 17]
+    assert tensordb.open(tmp_path / pattern, ["writer", "label"])[1] == {"writer": 11, "label": 9}
+
+
+def test_colour_idx_pictures_are_found_from_their_labels(tmp_path):
+    write_mnist(tmp_path, rows=2)
+    (tmp_path / "train-images-idx3-ubyte").unlink()
+    header = struct.pack(">5I", 0x804, 2, 4, 4, 3)
+    (tmp_path / "train-images-idx4-ubyte").write_bytes(header + bytes(96))
+    assert str(find(tmp_path / "*labels*").schema) == "image=uint8[4,4,3], label=int32"
+
+
 def test_cifar_10_folder(tmp_path):
     made = [write_cifar(tmp_path / f"data_batch_{number}.bin") for number in (1, 2, 10)]
     images, labels = (np.concatenate(pieces) for pieces in zip(*made, strict=True))
     rows = [35, 0, 11, 12, 12]
-    batch = read(find(tmp_path), rows)
+    with pytest.warns(TensorDBWarning, match="also has data_batch_3.bin, data_batch_4"):
+        batch = read(find(tmp_path), rows)
     assert str(batch.schema) == "image=uint8[32,32,3], label=int32"
     assert np.array_equal(batch["image"], images[rows])
     assert np.array_equal(batch["label"], labels[rows, 0])

@@ -1,10 +1,14 @@
+import io
 import os
+import warnings
+import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import tensordb
-from tensordb import Batch
+from tensordb import Batch, TensorDBError, TensorDBWarning
 from tests.support import assert_same, tree
 
 ARRAY = np.arange(5 * 3 * 4, dtype=np.float32).reshape(5, 3, 4)
@@ -99,3 +103,91 @@ def test_a_folder_of_samples_is_written_by_key_or_by_number(here):
     assert np.load("numbered/0000001.npy").tolist() == np.load("named/a.npy").tolist() == [2, 3]
     with pytest.raises(tensordb.TensorDBError, match=r"also called a\.npy"):
         tensordb.write({"x": [1, 2], "key": ["d/a.png", "a.jpg"]}, "twice", "npy:folder")
+
+
+def saved(array):
+    stream = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Stored array in format")
+        np.save(stream, array)
+    return stream.getvalue()
+
+
+@pytest.mark.parametrize("names", [["标签"], ["é"], ["é", "😀\\标", "it's"]])
+def test_field_names_in_any_script(names, here):
+    Path("a.npy").write_bytes(saved(np.ones(3, [(name, "i4") for name in names])))
+    assert tensordb.open("a.npy")[2] == dict.fromkeys(names, 1)
+
+
+@pytest.mark.parametrize("count", [600, 4000])
+def test_thousands_of_fields(count, here):
+    table = np.arange(2 * count, dtype="f4").view([(f"field_{n}", "f4") for n in range(count)])
+    Path("a.npy").write_bytes(saved(table))
+    assert list(tensordb.open("a.npy")[1].values()) == list(range(count, 2 * count))
+
+
+def test_a_huge_header_is_over_a_limit(here, monkeypatch):
+    np.save("a.npy", ARRAY)
+    monkeypatch.setenv("TENSORDB_MAX_NPY_HEADER_BYTES", "10")
+    with pytest.raises(TensorDBError) as caught:
+        tensordb.open("a.npy")
+    assert caught.value.kind == "over a limit"
+
+
+@pytest.mark.parametrize("dtype", ["M8[s]", "m8[s]", "c8", "V3", [("a", "i4")]])
+@pytest.mark.parametrize("save", [np.save, np.savez, np.savez_compressed])
+def test_a_field_that_no_column_holds_can_be_left_out(dtype, save, here):
+    table = np.zeros(2, [("g.x", "i4"), ("odd", dtype), ("y", "f4")])
+    table["y"] = 1.5, 2.5
+    with open("table", "wb") as file:
+        save(file, table)
+    assert tensordb.open("table", ["y", "g"])[1] == {"y": 2.5, "g": {"x": 0}}
+    assert tensordb.open("z=table::y")[0] == {"z": 1.5}
+    for columns in (None, ["odd", "y"]):
+        with pytest.raises(TensorDBError, match="Leave the field out with -c") as caught:
+            tensordb.open("table", columns)
+        assert caught.value.kind == "unsupported"
+
+
+def test_other_members_of_an_archive_can_be_left_out(here):
+    table = np.ones(2, [("y", "f4")])
+    odd = {"when": np.zeros(2, "M8[s]"), "one": 1, "things": np.array([{}]), "long": np.ones(9)}
+    np.savez("a.npz", table=table, **{"g.x": [3, 4]}, **odd)
+    assert tensordb.open("a.npz", ["y", "g"])[1] == {"y": 1, "g": {"x": 4}}
+
+
+@pytest.mark.parametrize("extra", [saved(np.arange(4)), bytes(8)])
+def test_data_after_an_array_gets_a_note(extra, here):
+    data = saved(np.arange(3)) + extra
+    os.mkdir("samples")
+    for name in ("a.npy", "samples/0.npy", "samples/1.npy"):
+        Path(name).write_bytes(data)
+    with zipfile.ZipFile("a.npz", "w") as archive:
+        archive.writestr("data.npy", data)
+    for source in ("a.npy", "a.npz", "samples"):
+        with pytest.warns(TensorDBWarning, match="data follows the array"):
+            assert tensordb.open(source).load()["data"].ravel()[-3:].tolist() == [0, 1, 2]
+
+
+def test_what_an_archive_or_a_folder_also_holds_gets_a_note(here):
+    np.savez("a.npz", x=[1])
+    with zipfile.ZipFile("a.npz", "a") as archive:
+        archive.writestr("labels.csv", "y\n1\n")
+    with pytest.warns(TensorDBWarning, match="not labels.csv"):
+        tensordb.open("a.npz")
+    os.makedirs("samples/more")
+    for name in ("0", "1", "2", "more/3"):
+        np.save(f"samples/{name}", [1])
+    with pytest.warns(TensorDBWarning, match="not those in more"):
+        tensordb.open("samples")
+
+
+@pytest.mark.parametrize("layout", ["float32[-1]", "float32[64]", "uint8[-1]", None])
+def test_an_npy_file_named_bin_is_never_read_with_its_header(layout, here):
+    os.mkdir("out")
+    np.ones(64, "f4").tofile("out/1.bin")
+    Path(f"out/{2 if layout else 0}.bin").write_bytes(saved(np.ones(32, "f4")))
+    with pytest.raises(TensorDBError, match=r"\.bin: this is a \.npy file") as caught:
+        tensordb.open("out", schema=f"x={layout}" if layout else ()).load()
+    assert caught.value.kind == "unsupported"
+    assert len(tensordb.open("out", schema="x=bytes").load()) == 2

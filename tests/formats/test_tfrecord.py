@@ -1,3 +1,4 @@
+import contextlib
 import gzip
 import zlib
 
@@ -37,7 +38,7 @@ def test_the_checksum_is_masked_crc32c():
     assert masked_crc(bytes(8)) == 0x07980329
 
 
-@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize("pack", [bytes, gzip.compress, zlib.compress])
 def test_schema_and_values(path, pack):
     bits = np.random.default_rng(0).integers(0, 1 << 32, (3000, 3), dtype=np.uint32)
     bits[0] = 0x7F800001, 0xFFC01234, 0x80000000
@@ -100,7 +101,7 @@ def test_sequence_examples_are_refused(path):
         find(path)
 
 
-@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize("pack", [bytes, gzip.compress, zlib.compress])
 def test_no_flipped_bit_reads_as_other_data(tmp_path, pack):
     data = pack(framed([example(n=ints(row)) for row in range(5)]))
     for place in range(len(data)):
@@ -114,10 +115,42 @@ def test_no_flipped_bit_reads_as_other_data(tmp_path, pack):
         assert None in rows or rows == [0, 1, 2, 3, 4]
 
 
-def test_opening_tells_of_a_cut_and_of_zlib(path):
+def test_opening_tells_of_a_cut(path):
     whole = framed([example(n=ints(n)) for n in range(3)])
     path.write_bytes(whole[:-2])
     assert find(path).details()["unreadable_rows"] == 1
-    path.with_suffix(".tfrecord").write_bytes(zlib.compress(whole))
-    with pytest.raises(FormatError, match="ZLIB"):
-        find(path.with_suffix(".tfrecord"))
+
+
+@pytest.mark.parametrize("level", [0, 1, 6, 9])
+@pytest.mark.parametrize("name", ["x.tfrecord.zz", "x.tfrecord", "part-0"])
+def test_zlib_under_any_name(tmp_path, name, level):
+    data = framed([example(n=ints(n)) for n in range(3)])
+    (tmp_path / name).write_bytes(zlib.compress(data, level))
+    source = find(tmp_path / name)
+    assert list(outcomes(source)) == [0, 1, 2]
+    assert source.details() == {"compression": "zlib"}
+
+
+@pytest.mark.parametrize("pack", [gzip.compress, zlib.compress])
+def test_compressed_streams_may_follow_one_another(path, pack):
+    zeros = example(n=ints(1), pad=blobs(bytes(1 << 20)))
+    path.write_bytes(pack(framed([example(n=ints(0))])) + pack(framed([zeros])) + bytes(9))
+    assert list(outcomes(find(path))) == [0, 1]
+    path.write_bytes(path.read_bytes() + b"junk")
+    assert list(outcomes(find(path))) == [0, 1, None]
+
+
+@pytest.mark.parametrize("pack", [gzip.compress, zlib.compress])
+def test_a_compressed_file_that_is_cut_anywhere_has_a_bad_row(tmp_path, pack):
+    data = pack(framed([example(n=ints(row)) for row in range(5)]))
+    for size in range(1, len(data)):
+        (tmp_path / "a.tfrecord").write_bytes(data[:size])
+        with contextlib.suppress(FormatError):
+            assert None in outcomes(find(tmp_path / "a.tfrecord"))
+
+
+def test_a_sequence_example_is_unsupported_and_not_damaged(path):
+    path.write_bytes(framed([field(2, field(1, field(1, b"steps")))]))
+    with pytest.raises(FormatError, match="SequenceExample") as caught:
+        find(path)
+    assert caught.value.kind == "unsupported"

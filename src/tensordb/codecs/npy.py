@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import math
 import warnings
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import IO, Any
@@ -16,9 +17,12 @@ from tensordb.core import limits
 from tensordb.core.arrays import Array, Buffer
 from tensordb.core.batch import Batch
 from tensordb.core.errors import FormatError, RecordError, UnsupportedError
-from tensordb.core.schema import NUMERIC_DTYPES, Column, Schema
+from tensordb.core.location import Location
+from tensordb.core.schema import NUMERIC_DTYPES, Column, Schema, groups_above
 
 MAGIC = b"\x93NUMPY"
+# NumPy parses a header as Python, which takes a few hundred times its size in memory.
+_HEADER_BYTES = limits.Limit("TENSORDB_MAX_NPY_HEADER_BYTES", 2 << 20, "bytes of .npy header")
 _LAST_CODE_POINT = 0x10FFFF
 
 
@@ -46,21 +50,29 @@ class Header:
 def read_header(file: IO[bytes]) -> Header:
     start = file.read(10)
     if not start.startswith(MAGIC):
-        raise FormatError("this is not a .npy array", cure="Check the path and that it is whole")
+        raise FormatError("this is not a .npy array", cure="Check the path and that it is complete")
     start += b"" if start[6:7] == b"\x01" else file.read(2)
     size = int.from_bytes(start[8:], "little")
-    limits.HEADER_BYTES.check(size)
-    return _parse_header(start + file.read(size))
+    _HEADER_BYTES.check(size)
+    return _parse_header(start, file.read(size))
 
 
 @lru_cache(maxsize=256)  # The files of a folder of samples mostly share theirs.
-def _parse_header(data: bytes) -> Header:
-    old = data[6:7] == b"\x01"
-    parse = npy_format.read_array_header_1_0 if old else npy_format.read_array_header_2_0
+def _parse_header(start: bytes, text: bytes) -> Header:
     try:
+        if len(text) < int.from_bytes(start[8:], "little"):
+            raise EOFError("the file ends inside it")
+        # Only version 3 is UTF-8, and NumPy has no public parser for that. With its characters
+        # escaped, the text of any version is a valid header of version 2.
+        escaped = text.decode("utf-8" if start[6] == 3 else "latin-1").encode(
+            "ascii", "backslashreplace"
+        )
+        stream = io.BytesIO(len(escaped).to_bytes(4, "little") + escaped)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            shape, fortran_order, dtype = parse(io.BytesIO(data[8:]))
+            shape, fortran_order, dtype = npy_format.read_array_header_2_0(
+                stream, max_header_size=len(escaped)
+            )
         if min(shape, default=0) < 0 or max(shape, default=0) >= 2**62 or dtype.subdtype:
             raise ValueError(f"shape {shape} of {dtype}")
     except Exception as error:  # NumPy lets through whatever its tokenizer and parser raise.
@@ -74,7 +86,7 @@ def _parse_header(data: bytes) -> Header:
             cure="Save an array of numbers or text, or pass your rows to tensordb.write in Python",
         )
     limits.DECOMPRESSED_BYTES.check(dtype.itemsize)
-    return Header(dtype, tuple(map(int, shape)), fortran_order, len(data))
+    return Header(dtype, tuple(map(int, shape)), fortran_order, len(start) + len(text))
 
 
 def write_header(dtype: Any, shape: tuple[int, ...]) -> bytes:
@@ -88,12 +100,32 @@ def write_header(dtype: Any, shape: tuple[int, ...]) -> bytes:
     return file.getvalue()
 
 
-def columns_of(name: str, dtype: np.dtype[Any], row_shape: tuple[int, ...]) -> Schema:
-    """One column, or one for each field of a structured dtype."""
+def columns_of(
+    name: str, dtype: np.dtype[Any], row_shape: tuple[int, ...], wanted: Collection[str] = ()
+) -> Schema:
+    """One column, or one for each field of a structured dtype.
+
+    If only some columns are `wanted`, other fields are left out where no column can hold them.
+    """
     if dtype.names is None:
         return Schema([Column(name, _dtype_name(dtype), row_shape)])
-    fields = ((field, dtype[field]) for field in dtype.names)
-    return Schema(Column(f, _dtype_name(sub.base), row_shape + sub.shape) for f, sub in fields)
+    columns = []
+    for field in dtype.names:
+        stored = dtype[field]
+        if _is_supported(stored.base):
+            columns.append(Column(field, _dtype_name(stored.base), row_shape + stored.shape))
+        elif not wanted or is_wanted(field, wanted):
+            raise UnsupportedError(
+                f"no column can hold the dtype {stored.base}",
+                place=Location.of(column=field),
+                cure="Leave the field out with -c, or save it as integers, floats or text",
+            )
+    return Schema(columns)
+
+
+def is_wanted(name: str, wanted: Collection[str]) -> bool:
+    """Whether a column is named in `wanted`, by itself or as a member of a group."""
+    return name in wanted or any(group in wanted for group in groups_above(name))
 
 
 def to_batch(schema: Schema, stored: Array) -> Batch:
@@ -113,11 +145,14 @@ def _check_code_points(column: Column, text: Array) -> None:
         raise RecordError("the text is not Unicode", place=column.place, cure="Save it again")
 
 
+def _is_supported(dtype: np.dtype[Any]) -> bool:
+    return dtype.itemsize > 0 and (dtype.kind in "US" or dtype.name in NUMERIC_DTYPES)
+
+
 def _dtype_name(dtype: np.dtype[Any]) -> str:
-    name = {"U": "string", "S": "bytes"}.get(dtype.kind, dtype.name)
-    if name not in (*NUMERIC_DTYPES, "string", "bytes") or not dtype.itemsize:
+    if not _is_supported(dtype):
         raise UnsupportedError(
             f"no column can hold the dtype {dtype}",
             cure="Save it as integers, floats or text, with astype or view",
         )
-    return name
+    return {"U": "string", "S": "bytes"}.get(dtype.kind, dtype.name)

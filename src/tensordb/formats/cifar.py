@@ -12,14 +12,16 @@ import numpy as np
 from tensordb.codecs.cifar import CIFAR_10, CIFAR_100, VARIANTS, Variant
 from tensordb.core.arrays import Indices, offsets_of, segment_of, segments
 from tensordb.core.batch import Batch
-from tensordb.core.errors import FormatError, RecordError, UnsupportedError, UsageError
+from tensordb.core.errors import FormatError, RecordError, UnsupportedError, UsageError, notify
 from tensordb.core.location import Location
 from tensordb.core.source import ReadOptions, Source, in_row_order
-from tensordb.core.text import natural_order
+from tensordb.core.text import listed, natural_order
 from tensordb.formats.fixed_records import read_records
+from tensordb.formats.patterns import require_target
 from tensordb.formats.probe import Probe
 
 _USUAL_NAME = re.compile(r"(?:(?P<ten>data_batch_\d+|test_batch)|train|test)(?P<binary>\.bin)?")
+_TRAINING_BATCHES = [f"data_batch_{number}.bin" for number in range(1, 6)]
 _LEAST_RECORDS_TO_JUDGE = 8
 _PYTHON_VERSION = "it is the Python version of CIFAR, which is pickled"
 _USE_BINARY = "Download the binary version, cifar-10-binary.tar.gz or cifar-100-binary.tar.gz"
@@ -55,6 +57,8 @@ def open_source(path: Path, options: ReadOptions) -> Source:
             place=path,
             cure=f"Pick one with a glob: '{path / training}.bin' or '{path / test}.bin'",
         )
+    if probe.is_dir:
+        _check_batches(probe, files)
     return CifarSource(path, files, variant)
 
 
@@ -143,6 +147,19 @@ def _is_pickled(file: Probe) -> bool:
 
 def _is_archive(file: Probe) -> bool:
     return file.unzipped_head.startswith(b"cifar-10") and file.unzipped_head[257:262] == b"ustar"
+
+
+def _check_batches(folder: Probe, files: Sequence[Probe]) -> None:
+    """CIFAR-10's training split is five files, and nothing in them tells when one is lost."""
+    for entry in folder.entries:
+        if _USUAL_NAME.fullmatch(entry.name):
+            require_target(entry.path)
+    present = {file.path.name for file in files}
+    missing = [name for name in _TRAINING_BATCHES if name not in present]
+    if 0 < len(missing) < len(_TRAINING_BATCHES):
+        notify(
+            f"{folder.path}: CIFAR-10's training split also has {listed(missing)}, not found here"
+        )
 
 
 def _files_in(folder: Probe) -> list[Probe]:

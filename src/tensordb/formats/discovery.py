@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import glob
 import os
+import re
 import string
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -19,14 +20,19 @@ from tensordb.core.errors import (
 )
 from tensordb.core.location import Location
 from tensordb.core.source import ReadOptions, Source
-from tensordb.core.text import listed, natural_order
-from tensordb.formats import manifest
-from tensordb.formats.foreign import stand_in, unrecognised
+from tensordb.core.text import counted, listed, natural_order
+from tensordb.formats import folder_checks, manifest
+from tensordb.formats.foreign import empty_file, stand_in, unrecognised
+from tensordb.formats.patterns import as_path, expand_pattern
 from tensordb.formats.probe import Probe, is_clutter
-from tensordb.formats.table import FORMATS, Format, parse_format
+from tensordb.formats.table import FORMATS, Format, format_named, parse_format
 
 STAGE_SUFFIX = ".tensordb-partial"
 """Ends the name of the hidden folder in which an output is built."""
+
+_URL = re.compile(r"[a-z][a-z0-9+.-]*://.*", re.IGNORECASE)
+# Writers of these formats leave a file of no bytes for a shard of no rows.
+_MAY_BE_EMPTY = {"tfrecord", "jsonl", "csv"}
 
 
 def detect_format(probe: Probe) -> Format | None:
@@ -57,24 +63,40 @@ class Finder:
         self._options = dataclasses.replace(options, dialect=dialect)
         self._claimed: set[str] = set()
         self._sets: dict[tuple[Path, str], Source] = {}
+        self._opened_formats: set[str] = set()
+        self._empty_files: list[Path] = []
 
     def open(self, pattern: str) -> list[Source]:
         """The datasets that `pattern` names, less the sets that were opened before."""
-        with reading(pattern):
+        with reading(Location.of(pattern)):
             paths = _expand(pattern)
-            together = self.open_together([path for path in paths if path.is_file()])
-            return list(self._open_each(paths)) if together is None else [together]
+            files = [path for path in paths if path.is_file()]
+            together = self.open_together(files)
+            if together is None:
+                return list(self._open_each(paths))
+        if len(files) < len(paths):
+            folders = listed((path.name for path in paths if not path.is_file()), 5)
+            notify(
+                f"{pattern}: only the matching files are read, and not {folders}. "
+                "To read files at any depth, use ** in the pattern"
+            )
+        return [together]
 
     def open_together(self, files: Sequence[Path]) -> Source | None:
         """Several files as one source, if their format has one row a file."""
         entry = (self._format or _commonest_format(files)) if len(files) > 1 else None
         if entry is None or not hasattr(entry.module, "open_files"):
             return None
+        # Any file would pass for a raw tensor, such as the summary beside a model's results.
+        is_guessed_bin = self._format is None and entry.name == "bin"
+        if is_guessed_bin and not all(file.suffix.lower() == ".bin" for file in files):
+            return None
         source: Source = entry.module.open_files(files, self._options)
         return source
 
-    def mention_unread_siblings(self) -> None:
-        """Call this last: a later pattern may yet name them."""
+    def finish(self) -> None:
+        """Make the checks that have to wait until every pattern is opened."""
+        self._check_empty_files()
         for (folder, stem), source in () if self._options.only_shards else self._sets.items():
             unread = [p.name for p in source.siblings() if os.path.realpath(p) not in self._claimed]
             if unread:
@@ -83,16 +105,33 @@ class Finder:
                     f"To read those too, name them all, as in '{folder / stem}*'"
                 )
 
+    mention_unread_siblings = finish
+
+    def _check_empty_files(self) -> None:
+        """An empty file is a shard with no rows, if the other shards' format allows that."""
+        allowed = self._opened_formats & _MAY_BE_EMPTY
+        for path in self._empty_files:
+            named = format_named(path)
+            if not allowed or (named is not None and named.name not in allowed):
+                raise empty_file().at(path)
+        if self._empty_files:
+            names = listed(self._empty_files, 5)
+            notify(f"no rows come from {counted(len(self._empty_files), 'empty file')}: {names}")
+
     def _open_each(self, paths: Sequence[Path]) -> Iterator[Source]:
         for path in paths:
             if os.path.realpath(path) in self._claimed:
                 continue
             probe = _probe(path)
+            if self._format is None and _is_empty_shard(probe):
+                self._empty_files.append(path)
+                continue
             entry = self._choose(probe)
             if entry is None:
                 yield from self._open_only_dataset_in(probe)
                 continue
             source = entry.module.open_source(path, self._options)
+            self._opened_formats.add(entry.name)
             if entry.in_sets:
                 self._claimed.update(map(os.path.realpath, source.files()))
                 self._sets.setdefault((path.parent, path.name.rstrip(string.digits)), source)
@@ -103,24 +142,27 @@ class Finder:
         if probe.is_dir:
             _refuse_if_unfinished(probe.path)
             if self._format is None:
+                folder_checks.refuse_foreign_folder(probe.path)
                 return detect_format(probe)
             holds_one = any(map(self._format.module.detect, _members(probe)))
             return None if holds_one and not self._format.module.detect(probe) else self._format
+        folder_checks.refuse_lone_lock(probe.path)
         if self._format is not None and not probe.size:
-            return self._format  # Some formats spell no rows as no bytes.
+            return self._format  # Some formats write no rows as no bytes.
         entry = None if stand_in(probe.head) else self._format or detect_format(probe)
         if entry is None:
             raise unrecognised(probe)
         return entry
 
     def _open_only_dataset_in(self, folder: Probe) -> Iterator[Source]:
-        found: list[Path] = []
+        folder_checks.refuse_incomplete_folder(folder)
+        found: dict[Path, Format] = {}
         claimed: set[str] = set()
         for member in _members(folder):
             entry = None if os.path.realpath(member.path) in claimed else detect_format(member)
             if entry is None or self._format not in (None, entry):
                 continue
-            found.append(member.path)
+            found[member.path] = entry
             if entry.in_sets:
                 whole_set = dataclasses.replace(self._options, only_shards=False)
                 files = entry.module.open_source(member.path, whole_set).files()
@@ -132,15 +174,17 @@ class Finder:
                 cure="Name one of them, or join some with a glob",
             )
         if not found:
-            raise UnsupportedError(
-                "the folder holds no dataset that tensordb reads"
-                if folder.entries
-                else "the folder is empty",
-                place=folder.path,
-                cure="Check the path, or name a file inside it to hear what is wrong with that",
-            )
+            raise folder_checks.no_dataset(folder, detect_format)
+        if self._format is None:
+            [(chosen, format)] = found.items()
+            folder_checks.check_rest_of_folder(folder, chosen, format, claimed, detect_format)
         shards = sorted(claimed, key=natural_order) if self._options.only_shards else []
         yield from self._open_each([*found, *map(Path, shards)])
+
+
+def _is_empty_shard(probe: Probe) -> bool:
+    """Whether a file has no content, and is no dataset by itself. A CSV file needs its header."""
+    return probe.is_empty and detect_format(probe) in (None, parse_format("csv")[0])
 
 
 def _commonest_format(files: Sequence[Path]) -> Format | None:
@@ -166,26 +210,31 @@ def _probe(path: Path) -> Probe:
 
 
 def _expand(pattern: str) -> list[Path]:
-    path = Path(pattern).expanduser() if pattern.startswith("~/") else Path(pattern)
+    path = as_path(pattern)
     if pattern and os.path.exists(path):
         is_index = path.suffix == ".db" and is_companion(path)
         return [path.with_suffix("") if is_index else path]
-    if not glob.has_magic(pattern):
-        return [_first_shard(path, pattern)]
-    matches = [
-        Path(match) for match in sorted(glob.glob(str(path), recursive=True), key=natural_order)
-    ]
-    paths = [match for match in matches if not (is_clutter(match.name) or is_companion(match))]
-    if pattern.rstrip("/*") != pattern and "**" in pattern:
-        # Such a glob matches folders and also what is in them.
-        paths = [path for path in paths if path.is_file()]
-    if not paths:
-        raise MissingError(
-            "no file matches this pattern",
-            place=Location.of(pattern),
-            cure="Check it, and the current folder",
+    _refuse_if_not_local(pattern)
+    matches = [match for match in expand_pattern(pattern) if not is_clutter(match.name)]
+    for match in matches:
+        folder_checks.refuse_lone_lock(match)
+    return [match for match in matches if not is_companion(match)] or [_first_shard(path, pattern)]
+
+
+def _refuse_if_not_local(pattern: str) -> None:
+    """The pattern may have been made absolute, which puts a folder in front of these."""
+    if url := _URL.search(pattern):
+        raise UnsupportedError(
+            "a URL is not supported as a source",
+            place=Location.of(url[0]),
+            cure="Download or mount the data, and give its path",
         )
-    return paths
+    if os.path.basename(pattern) == "-":
+        raise UnsupportedError(
+            "standard input is not supported, because sources are read more than once",
+            place=Location.of("-"),
+            cure="Save the data to a file first",
+        )
 
 
 def _first_shard(path: Path, pattern: str) -> Path:
@@ -199,15 +248,18 @@ def _first_shard(path: Path, pattern: str) -> Path:
 
 
 def _missing(path: Path, pattern: str) -> MissingError:
+    place = Location.of(pattern or "''")
+    if glob.has_magic(path.name if os.path.isdir(path.parent) else pattern):
+        return MissingError(
+            "no file matches this pattern", place=place, cure="Check it, and the current folder"
+        )
     _refuse_if_unfinished(path)
     siblings = (
         os.listdir(path.parent) if os.access(path.parent, os.R_OK) and path.parent.is_dir() else []
     )
     guess = did_you_mean(path.name, siblings[:10_000])
     return MissingError(
-        "there is no such file or folder",
-        place=Location.of(pattern or "''"),
-        cure=guess or "Check the path",
+        "there is no such file or folder", place=place, cure=guess or "Check the path"
     )
 
 

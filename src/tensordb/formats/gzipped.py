@@ -1,4 +1,4 @@
-"""Reading binary files from front to back, whether or not they are gzipped."""
+"""Reading binary files from front to back, plain or compressed with gzip or zlib."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tensordb.core.errors import FormatError
+from tensordb.formats.probe import GZIP_OR_ZLIB
+from tensordb.formats.reopening import ReopeningFile
 
 GZIP_MAGIC = b"\x1f\x8b\x08"
 
@@ -13,7 +15,7 @@ _CHUNK_BYTES = 1 << 18
 
 
 class ForwardReader:
-    """A file's content, with a look ahead. A gzip stream that breaks simply ends, with `damage`."""
+    """A file's content, with a look ahead. A broken stream simply ends, with `damage`."""
 
     def __init__(self, path: Path, zipped: bool, offset: int = 0) -> None:
         """Only a plain file can begin at an `offset`."""
@@ -40,28 +42,38 @@ class ForwardReader:
         return data
 
     def _unzipped(self, path: Path) -> Iterator[bytes]:
-        import gzip
         import zlib
 
         try:
-            with gzip.open(path, "rb") as file:
-                while chunk := file.read1(_CHUNK_BYTES):
-                    yield chunk
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            yield from _inflate(_plain(path, 0))
+        except (EOFError, zlib.error) as error:
             self.damage = FormatError(
-                f"the gzip stream is damaged or truncated ({error})",
+                f"the compressed stream is damaged or truncated ({error})",
                 place=path,
                 cure="Copy or download it again",
             )
 
 
 def _plain(path: Path, offset: int) -> Iterator[bytes]:
-    """The file is open only during a read, since a job may leave thousands of readers halfway."""
-    while True:
-        with path.open("rb", buffering=0) as file:
-            file.seek(offset)
-            chunk = file.read(_CHUNK_BYTES)
-        if not chunk:
-            return
-        offset += len(chunk)
+    file = ReopeningFile(path, offset)
+    while chunk := file.read(_CHUNK_BYTES):
         yield chunk
+
+
+def _inflate(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """As with gzip, streams may follow one another, and zeros may pad the end of each."""
+    import zlib
+
+    pending = b""
+    while pending or (pending := next(chunks, b"")):
+        if not (pending := pending.lstrip(b"\0")):
+            continue
+        stream = zlib.decompressobj(GZIP_OR_ZLIB)
+        while not stream.eof:
+            pending = pending or next(chunks, b"")
+            if data := stream.decompress(pending, _CHUNK_BYTES):
+                yield data
+            elif not pending and not stream.eof:
+                raise EOFError("it ends early")
+            pending = stream.unconsumed_tail
+        pending = stream.unused_data

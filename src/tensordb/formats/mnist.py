@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import glob
+import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -17,10 +19,25 @@ from tensordb.core.text import counted, listed
 from tensordb.formats.files import truncated
 from tensordb.formats.fixed_records import read_records
 from tensordb.formats.gzipped import GZIP_MAGIC, ForwardReader
+from tensordb.formats.patterns import require_target
 from tensordb.formats.probe import Probe
 from tensordb.formats.streams import Block, StreamSource
 
-_USUAL_NAME = re.compile(r"(.*)(?:images|labels)([-._])idx\d(.*?)(?:\.gz)?")
+_USUAL_NAME = re.compile(
+    r"(?P<prefix>.*)(?P<kind>image|label)s[-._]idx\d(?:[-._](?:u?byte|short|int|float|double))?"
+    r"(?P<rest>.*?)(?:\.gz)?"
+)
+# QMNIST gives each digit eight integers: its class, these six, and one that is unused.
+_QMNIST_LABELS = "int32[8]"
+_QMNIST_FIELDS = (
+    "label",
+    "series",
+    "writer",
+    "writer_index",
+    "nist_class",
+    "nist_index",
+    "duplicate",
+)
 _BLOCK_BYTES = 1 << 20
 _GREATEST_DEFLATE_RATIO = 1032
 
@@ -61,17 +78,15 @@ class MnistSource(Source):
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        named = _IdxFile(path)
+        match = _USUAL_NAME.fullmatch(path.name)
+        named = _IdxFile(path, match["kind"] if match else None)
         self._files = {named.column.name: named}
         self._paths = [path]
-        if match := _USUAL_NAME.fullmatch(path.name):
-            for name, kind in (("image", "images{}idx3"), ("label", "labels{}idx1")):
-                plain = f"{match[1]}{kind.format(match[2])}{match[3]}"
-                copies = [path.with_name(plain), path.with_name(f"{plain}.gz")]
-                copies = [copy for copy in copies if copy.is_file() and copy != path]
-                self._paths += copies
-                if copies and name not in self._files:
-                    self._files[name] = _IdxFile(copies[0], name)
+        if match:
+            for kind, other in _same_set(path, match):
+                self._paths.append(other)
+                if kind not in self._files:
+                    self._files[kind] = _IdxFile(other, kind)
             if len(self._files) == 1:
                 notify(f"{path}: its partner is not beside it, so it gives {named.column} alone")
         if len({len(file) for file in self._files.values()}) > 1:
@@ -80,14 +95,26 @@ class MnistSource(Source):
                 f"the pair disagrees: {listed(sizes)}", place=path, cure="Download both again"
             )
         self.schema = Schema(self._files[name].column for name in sorted(self._files))
+        label = self.schema.get("label")
+        if match and label is not None and label.layout == _QMNIST_LABELS:
+            self.schema = self.schema.with_column(Column("label", "int32"))
+            self.hidden = Schema(Column(name, "int32") for name in _QMNIST_FIELDS[1:])
+            # The same labels as text, which a glob for the split matches too.
+            self._paths += path.parent.glob(f"{glob.escape(match['prefix'])}labels.tsv*")
         self.sequential = any(file.zipped for file in self._files.values())
 
     def __len__(self) -> int:
         return len(self._files[self.schema.names[0]])
 
     def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
-        values = {name: self._files[name].read(rows, [name]).columns[name] for name in columns}
-        return Batch.of(self.schema.select(columns), values, len(rows))
+        values = {name: self._read_column(rows, name) for name in columns}
+        return Batch.of(Schema([*self.schema, *self.hidden]).select(columns), values, len(rows))
+
+    def _read_column(self, rows: Indices, name: str) -> Any:
+        if len(self.hidden) and name in _QMNIST_FIELDS:
+            table = self._files["label"].read(rows, ["label"]).columns["label"]
+            return table[:, _QMNIST_FIELDS.index(name)].copy()
+        return self._files[name].read(rows, [name]).columns[name]
 
     def files(self) -> Iterator[Path]:
         """torchvision keeps unpacked copies beside the archives, and they are the same set."""
@@ -153,11 +180,25 @@ class _IdxFile(StreamSource):
         )
 
 
+def _same_set(path: Path, match: re.Match[str]) -> Iterator[tuple[str, Path]]:
+    """The other files that are named as `path` is, each with its kind, unpacked ones first."""
+    for name in sorted(name for name in os.listdir(path.parent) if "idx" in name):
+        other = _USUAL_NAME.fullmatch(name)
+        if (
+            other
+            and name != path.name
+            and other.group("prefix", "rest") == match.group("prefix", "rest")
+        ):
+            require_target(path.with_name(name))
+            if path.with_name(name).is_file():
+                yield other["kind"], path.with_name(name)
+
+
 def _sets_in(folder: Probe) -> dict[str, Path]:
     """A file for each prefix such as ``train-``: by preference the unpacked pictures."""
     sets: dict[str, Path] = {}
     for name in sorted(entry.name for entry in folder.entries if "idx" in entry.name):
         match, path = _USUAL_NAME.fullmatch(name), folder.path / name
         if match and path.is_file() and detect(Probe(path)):
-            sets.setdefault(match[1], path)
+            sets.setdefault(match["prefix"], path)
     return sets

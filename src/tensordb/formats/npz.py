@@ -4,29 +4,40 @@ from __future__ import annotations
 
 import struct
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, Any
 
 from tensordb.codecs import npy
 from tensordb.core import limits
 from tensordb.core.batch import unequal_lengths
-from tensordb.core.errors import FormatError, SchemaError, TensorDBError, UnsupportedError, located
+from tensordb.core.errors import (
+    FormatError,
+    SchemaError,
+    TensorDBError,
+    UnsupportedError,
+    located,
+    notify,
+)
 from tensordb.core.location import Location
+from tensordb.core.schema import Schema, groups_above
 from tensordb.core.sink import Content, Progress, Stage, WriteOptions
 from tensordb.core.source import ReadOptions, Source
+from tensordb.core.text import listed
 from tensordb.formats.files import opened, read_span
 from tensordb.formats.joins.side_by_side import SideBySide
 from tensordb.formats.npy.sink import ArraySink
-from tensordb.formats.npy.source import ArrayFile, schema_of
+from tensordb.formats.npy.source import ArrayFile, mention_trailing_data, schema_of
 from tensordb.formats.probe import Probe
+from tensordb.formats.reopening import ReopeningFile
 from tensordb.formats.streams import Block, StreamSource
 
 if TYPE_CHECKING:
     from zipfile import ZipFile, ZipInfo
 
 _LOCAL_HEADER = struct.Struct("<26xHH")
+_ENCRYPTED = 1
 _BLOCK_BYTES = 2 << 20
 
 
@@ -41,16 +52,17 @@ def detect(probe: Probe) -> bool:
 def open_source(path: Path, options: ReadOptions) -> Source:
     with _archive(path) as archive:
         members = [info for info in archive.infolist() if info.filename.endswith(".npy")]
-        wanted = [info for info in members if info.filename[:-4] in options.wanted]
-        if wanted and len(wanted) == len(options.wanted):
-            members = wanted  # The others may be of another length, or no columns at all.
-        arrays = [_open_member(path, archive, info) for info in members]
+        chosen = _wanted_members(archive, members, options.wanted)
+        arrays = [_open_member(path, archive, info, options.wanted) for info in chosen or members]
+        others = [name for name in archive.namelist() if not name.endswith((".npy", "/"))]
+    if arrays and others and not chosen:
+        notify(f"{path}: only its .npy members are read, and not {listed(others, 5)}")
     if not arrays:
         raise UnsupportedError(
             "the archive holds no array", place=path, cure="Save it with np.savez"
         )
     if len(set(map(len, arrays))) > 1:
-        error = unequal_lengths({array.schema.names[0]: len(array) for array in arrays})
+        error = unequal_lengths({listed(array.schema.names, 3): len(array) for array in arrays})
         error.cure = f"Choose some of one length, with -c or as NAME={path}::ARRAY"
         raise error.at(path)
     return NpzSource(arrays)
@@ -86,57 +98,109 @@ class NpzSource(SideBySide):
 class _CompressedArray(StreamSource):
     format = "npz"
 
-    def __init__(self, path: Path, member: str, header: npy.Header) -> None:
-        self.path, self._member, self._header = path, member, header
-        self.schema = schema_of(member.removesuffix(".npy"), header, path)
+    def __init__(
+        self, path: Path, schema: Schema, header: npy.Header, offset: int, member: ZipInfo
+    ) -> None:
+        self.path, self.schema = path, schema
+        self._header, self._offset, self._member = header, offset, member
 
     def __len__(self) -> int:
         return self._header.shape[0]
 
     def scan(self, start: int, columns: Sequence[str]) -> Iterator[Block]:
+        from zipfile import ZipExtFile
+
         header, schema = self._header, self.schema.select(columns)
         # In Fortran order no row is whole before the last byte.
         step = len(self) if header.fortran_order else _BLOCK_BYTES // max(header.row_bytes, 1) + 1
         limits.DECOMPRESSED_BYTES.check(step * header.row_bytes, self.path)
-        with _archive(self.path) as archive, archive.open(self._member) as file:
+        # Opening the archive for each member would read its whole directory again.
+        stored: Any = ReopeningFile(self.path, self._offset)
+        with _zip_errors(self.path), ZipExtFile(stored, "r", self._member) as file:
             file.read(header.size)
-            for first in range(0, len(self), step):
+            for first in range(0, len(self), max(step, 1)):
                 count = min(step, len(self) - first)
                 data = file.read(count * header.row_bytes)
                 if len(data) < count * header.row_bytes:
-                    raise EOFError(f"{self._member} ends early")
+                    raise EOFError(f"{self._member.filename} ends early")
                 yield first, npy.to_batch(schema, header.view(data, (count, *header.shape[1:])))
 
 
-def _open_member(path: Path, archive: ZipFile, info: ZipInfo) -> Source:
+def _wanted_members(
+    archive: ZipFile, members: Sequence[ZipInfo], wanted: Collection[str]
+) -> list[ZipInfo]:
+    """The members that hold the `wanted` columns; none unless all of those are found.
+
+    The other members may be of another length, or be no columns at all.
+    """
+    holders: dict[str, list[ZipInfo]] = {name: [] for name in wanted}
+    for info in members if wanted else ():
+        for column in _column_names(archive, info):
+            for name in holders.keys() & {column, *groups_above(column)}:
+                holders[name].append(info)
+    chosen = {info for infos in holders.values() for info in infos}
+    return [info for info in members if info in chosen] if all(holders.values()) else []
+
+
+def _column_names(archive: ZipFile, info: ZipInfo) -> tuple[str, ...]:
+    """A member's own name, and its fields if it is structured."""
+    name = info.filename.removesuffix(".npy")
+    try:
+        with _zip_errors(Path(info.filename)), archive.open(info) as file:
+            return name, *(npy.read_header(file).dtype.names or ())
+    except TensorDBError:  # Opening the member reports this, if the member is wanted.
+        return (name,)
+
+
+def _open_member(path: Path, archive: ZipFile, info: ZipInfo, wanted: Collection[str]) -> Source:
     file: IO[bytes]
-    name = info.filename[:-4]
+    name = info.filename.removesuffix(".npy")
     place = Location.of(path, column=name, text=f"{path}, array {name!r}")
+    if info.flag_bits & _ENCRYPTED:
+        raise UnsupportedError("it is encrypted", place=place, cure="Unpack it with its password")
     with archive.open(info) as file, located(place):
         header = npy.read_header(file)
     if info.file_size < header.file_size:
         raise _damaged(path, f"{info.filename} is shorter than its header says")
-    if info.compress_type:
-        return _CompressedArray(path, info.filename, header)
+    if info.file_size > header.file_size:
+        mention_trailing_data(place)
+    schema = schema_of(name, header, place, wanted)
     with opened(path) as descriptor:
         local_header = read_span(descriptor, info.header_offset, _LOCAL_HEADER.size, path)
     offset = info.header_offset + _LOCAL_HEADER.size + sum(_LOCAL_HEADER.unpack(local_header.data))
-    return ArrayFile(path, info.filename.removesuffix(".npy"), header, offset)
+    if info.compress_type:
+        return _CompressedArray(path, schema, header, offset, info)
+    return ArrayFile(path, schema, header, offset)
 
 
 @contextmanager
 def _archive(path: Path) -> Iterator[ZipFile]:
+    import zipfile
+
+    with path.open("rb") as file, _zip_errors(path):
+        yield zipfile.ZipFile(file)
+
+
+@contextmanager
+def _zip_errors(path: Path) -> Iterator[None]:
     import lzma
     import zipfile
 
     faults = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, OverflowError)
-    with path.open("rb") as file:
-        try:
-            yield zipfile.ZipFile(file)
-        except TensorDBError:
+    try:
+        yield
+    except TensorDBError:
+        raise
+    except NotImplementedError as error:
+        raise UnsupportedError(
+            f"the archive uses a zip feature that Python lacks ({error})",
+            place=path,
+            cure="Unpack it, or save it again with np.savez",
+        ) from error
+    except (*faults, ValueError, OSError) as error:
+        if isinstance(error, OSError) and error.filename:  # The machine's, and not the archive's.
             raise
-        except (*faults, ValueError, OSError) as error:
-            raise _damaged(path, str(error)) from error
+        raise _damaged(path, str(error)) from error
 
 
 def _damaged(path: Path, detail: str) -> FormatError:

@@ -7,6 +7,8 @@ from functools import cached_property
 from pathlib import Path
 
 HEAD_BYTES = 1 << 16
+GZIP_OR_ZLIB = 47
+"""The value of `wbits` with which zlib accepts either header."""
 
 _CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "ehthumbs.db", "_success"}
 
@@ -40,14 +42,29 @@ class Probe:
     @cached_property
     def unzipped_head(self) -> bytes:
         """The first bytes inside a gzip file; `head` for any other."""
-        if not self.head.startswith(b"\x1f\x8b"):
-            return self.head
+        return self.inflated_head if self.head.startswith(b"\x1f\x8b") else self.head
+
+    @cached_property
+    def inflated_head(self) -> bytes:
+        """The first bytes inside a gzip or zlib stream; `head` for any other file."""
         import zlib
 
         try:
-            return zlib.decompressobj(wbits=31).decompress(self.head, HEAD_BYTES)
+            return zlib.decompressobj(GZIP_OR_ZLIB).decompress(self.head, HEAD_BYTES)
         except zlib.error:
             return self.head
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether this is a file with no bytes, or a complete compressed stream of none."""
+        import zlib
+
+        if self.is_dir or self.size > HEAD_BYTES or self.inflated_head:
+            return False
+        try:
+            return not (self.head and zlib.decompress(self.head, GZIP_OR_ZLIB))
+        except zlib.error:
+            return False
 
     @cached_property
     def entries(self) -> list[os.DirEntry[str]]:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tensordb.codecs import raw
+from tensordb.codecs import npy, raw
 from tensordb.core.arrays import Indices, objects
 from tensordb.core.batch import Batch
 from tensordb.core.errors import (
@@ -32,10 +32,19 @@ from tensordb.formats import manifest
 from tensordb.formats.bin.export import open_export
 from tensordb.formats.bin.folder import audit_entry, is_bin_name, read_file
 from tensordb.formats.files import opened
+from tensordb.formats.foreign import not_supported, stand_in
 from tensordb.formats.probe import Probe, is_clutter
+from tensordb.formats.signatures import UNMISTAKABLE
 from tensordb.formats.views import Renamed
 
 _NUMBER = re.compile(r"[0-9]{1,18}")
+_PNG_OR_JPEG = rb"\x89PNG\r\n\x1a\n|\xff\xd8\xff[\xe0\xe1]..(JFIF|Exif)\0"
+_LFS_POINTER = b"version https://git-lfs"
+_HAS_HEADER = re.compile(
+    b"|".join([npy.MAGIC, _LFS_POINTER, _PNG_OR_JPEG, *(known.magic for known in UNMISTAKABLE)]),
+    re.DOTALL,
+)
+_HEADER_BYTES = 1024
 
 
 def bin_folders_in(probe: Probe) -> list[Path]:
@@ -164,6 +173,11 @@ class PlainFiles(Source):
             contents = [
                 read_file(descriptor, folder, names[r], column.nbytes, column) for r in rows
             ]
+        for row, content in zip(rows, contents, strict=True):
+            if _HAS_HEADER.match(content, 0, _HEADER_BYTES) and (
+                error := _not_raw(content, column)
+            ):
+                raise RecordError.from_error(error).at(folder / names[row])
         if column.nbytes is not None:
             elements = raw.decode_elements(column.numpy, bytearray().join(contents))
             return from_stacked(column, elements.reshape(len(rows), *column.shape))
@@ -172,6 +186,33 @@ class PlainFiles(Source):
             with located(folder / names[row]):
                 cells.append(raw.decode_value(column, bytearray(content)))
         return stack(column, cells)
+
+
+def _not_raw(content: bytes, column: Column | None) -> TensorDBError | None:
+    """The error for a file whose header would otherwise be read as values of `column`."""
+    if content.startswith(_LFS_POINTER):
+        return stand_in(content)
+    if column is not None and not column.numeric:
+        return None
+    if content.startswith(npy.MAGIC):
+        return UnsupportedError(
+            "this is a .npy file, and its header would be read as values",
+            cure="Rename such files to .npy, and leave out --schema",
+        )
+    if column is not None and column.dtype == "uint8":
+        return None  # Some models take an encoded file, such as a JPEG, as their input.
+    if re.match(_PNG_OR_JPEG, content, re.DOTALL):
+        return UnsupportedError(
+            "this is an encoded picture, not raw values",
+            cure="Declare it as bytes, and add a decode step",
+        )
+    return next((not_supported(k) for k in UNMISTAKABLE if k.matches("", content)), None)
+
+
+def _require_raw(example: Path) -> None:
+    """Name a file that is no raw tensor instead of suggesting a schema for it."""
+    if example.is_file() and (error := _not_raw(Probe(example).read(0, _HEADER_BYTES), None)):
+        raise error.at(example)
 
 
 def _bin_names(folder: Path) -> list[str]:
@@ -191,6 +232,7 @@ def _only_column(declared: Schema, path: Path, example: Path) -> Column:
 
 
 def _suggestion(name: str, example: Path) -> str:
+    _require_raw(example)
     size = example.stat().st_size if example.exists() else 0
     return f"--schema '{name}={f'uint8[{size}]' if size % 4 else f'float32[{size // 4}]'}'"
 

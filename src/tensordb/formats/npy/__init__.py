@@ -10,7 +10,7 @@ from tensordb.core.source import ReadOptions, Source
 from tensordb.formats.npy.folder_sink import SampleFolderSink
 from tensordb.formats.npy.samples import SampleFolder, holds_samples
 from tensordb.formats.npy.sink import NpySink
-from tensordb.formats.npy.source import ArrayFile
+from tensordb.formats.npy.source import ArrayFile, mention_trailing_data, schema_of
 from tensordb.formats.probe import Probe
 
 SINK = NpySink
@@ -28,7 +28,10 @@ def open_source(path: Path, options: ReadOptions) -> Source:
         return SampleFolder(path)
     with path.open("rb") as file, located(path):
         header = npy.read_header(file)
-    return ArrayFile(path, "data", header)
+    source = ArrayFile(path, schema_of("data", header, path, options.wanted), header)
+    if path.stat().st_size > header.file_size:
+        mention_trailing_data(path)
+    return source
 
 
 def belongs(name: str) -> bool:

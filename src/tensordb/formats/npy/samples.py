@@ -8,13 +8,23 @@ from pathlib import Path
 from tensordb.codecs import npy
 from tensordb.core.arrays import Array, Indices, objects
 from tensordb.core.batch import Batch
-from tensordb.core.errors import FormatError, RecordError, TensorDBError, UnsupportedError, located
+from tensordb.core.errors import (
+    FormatError,
+    MissingError,
+    RecordError,
+    TensorDBError,
+    UnsupportedError,
+    located,
+    notify,
+    reading,
+)
 from tensordb.core.location import Location
 from tensordb.core.schema import KEY, Column, Schema, merged_shape
 from tensordb.core.source import Source
-from tensordb.core.text import natural_order
+from tensordb.core.text import listed, natural_order
 from tensordb.core.values import stack
 from tensordb.formats.files import truncated
+from tensordb.formats.npy.source import mention_trailing_data
 from tensordb.formats.probe import Probe
 
 _COMPARED_FILES = 8
@@ -35,13 +45,16 @@ class SampleFolder(Source):
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._names = _names_in(Probe(path))
+        folder = Probe(path)
+        self._names = _names_in(folder)
         columns = _readable(path, self._names)
         first = next(columns, None)
         if first is None:
             raise UnsupportedError(
                 "it holds no readable .npy file", place=path, cure="Check the path"
             )
+        if below := sorted(entry.name for entry in folder.entries if entry.is_dir()):
+            notify(f"{path}: only its own .npy files are read, and not those in {listed(below, 5)}")
         shape = first.shape
         for column in columns:
             if column.shape != shape and _kind(column) == _kind(first):
@@ -70,21 +83,24 @@ class SampleFolder(Source):
     def _load(self, name: str) -> Array:
         path = self.path / name
         try:
-            with path.open("rb") as file:
+            with reading(path), path.open("rb") as file:
                 header = npy.read_header(file)
                 data = file.read()
             if header.size + len(data) < header.file_size:
                 raise truncated(path, header.size + len(data), header.file_size)
             found = _column_of(header)
-        except FormatError as error:
+        except (FormatError, MissingError) as error:
             raise RecordError(error.cause, place=path, cure=error.cure, kind=error.kind) from None
         if found.dtype != self._data.dtype or not self._data.admits(found.shape):
             raise RecordError(
                 f"it holds {found.layout}, but the other files hold {self._data.layout}",
                 place=path,
                 cure="Move it out of the folder",
+                kind="unsupported",
                 or_skip=True,
             )
+        if header.size + len(data) > header.file_size:
+            mention_trailing_data(self.path)
         stored = header.view(data, header.shape)[None]
         with located(path):
             cell: Array = npy.to_batch(Schema([found]), stored).columns[found.name][0]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import pickle
 import shutil
 from collections.abc import Sequence
-from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Any
 
@@ -71,27 +70,28 @@ class NpySink(ArraySink):
 
 
 class _WaitingRows(Writer):
+    """One file a column. None stays open, as there may be more columns than descriptors."""
+
     def __init__(self, schema: Schema, folder: Path) -> None:
         self._schema = schema
-        self._stack = ExitStack()
-        self._files = [
-            self._stack.enter_context(_waiting_file(folder, position).open("wb"))
-            for position in range(len(schema))
-        ]
+        self._paths = [_waiting_file(folder, position) for position in range(len(schema))]
+        for path in self._paths:
+            path.write_bytes(b"")
         self._shapes: dict[str, list[int]] = {}
         self._widths: dict[str, int] = {}
 
     def write(self, encoded: Batch) -> None:
-        for column, file in zip(self._schema, self._files, strict=True):
+        for column, path in zip(self._schema, self._paths, strict=True):
             values = required_values(encoded, column, _TARGET)
             if isinstance(values, Ragged):
                 known = self._shapes.get(column.name)
                 self._shapes[column.name] = common_shape(encoded, column, values, known, _TARGET)
             stacked = np.asarray(values)
-            if column.numeric:
-                file.write(raw_bytes(stacked).data)
-            else:
-                pickle.dump(self._measured(encoded, column, stacked), file)
+            with path.open("ab") as file:
+                if column.numeric:
+                    file.write(raw_bytes(stacked).data)
+                else:
+                    pickle.dump(self._measured(encoded, column, stacked), file)
 
     def _measured(self, batch: Batch, column: Column, stacked: Array) -> list[Any]:
         items: list[Any] = stacked.ravel().tolist()
@@ -107,11 +107,10 @@ class _WaitingRows(Writer):
         return items
 
     def finish(self) -> State:
-        self._stack.close()
         return {"shapes": self._shapes, "widths": self._widths}
 
     def close(self) -> None:
-        self._stack.close()
+        """No file stays open between writes."""
 
 
 def _waiting_file(folder: Path, position: int) -> Path:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from tensordb.codecs import npy
 from tensordb.core.arrays import Array, Indices, is_run
 from tensordb.core.batch import Batch
-from tensordb.core.errors import UnsupportedError, located
+from tensordb.core.errors import Place, UnsupportedError, located, notify
 from tensordb.core.schema import Schema
 from tensordb.core.source import Source
 from tensordb.formats.files import opened, read_into, truncated
@@ -19,7 +19,7 @@ from tensordb.formats.files import opened, read_into, truncated
 _MAPPED_BYTES = 32 << 20
 
 
-def schema_of(name: str, header: npy.Header, place: Path | str) -> Schema:
+def schema_of(name: str, header: npy.Header, place: Place, wanted: Collection[str]) -> Schema:
     if not header.shape:
         raise UnsupportedError(
             f"{name!r} is a single value, with no first axis to count rows by",
@@ -27,15 +27,22 @@ def schema_of(name: str, header: npy.Header, place: Path | str) -> Schema:
             cure="Save it with one entry a row, or in an archive, choose other arrays with -c",
         )
     with located(place):
-        return npy.columns_of(name, header.dtype, header.shape[1:])
+        return npy.columns_of(name, header.dtype, header.shape[1:], wanted)
+
+
+def mention_trailing_data(place: Place) -> None:
+    """NumPy ignores whatever follows an array, and says nothing."""
+    notify(
+        f"{place}: data follows the array that the .npy header describes, and is not read. "
+        "If several arrays were saved into one file, save each to a file of its own"
+    )
 
 
 class ArrayFile(Source):
     format = "npy"
 
-    def __init__(self, path: Path, name: str, header: npy.Header, offset: int = 0) -> None:
-        self.path = path
-        self.schema = schema_of(name, header, path)
+    def __init__(self, path: Path, schema: Schema, header: npy.Header, offset: int = 0) -> None:
+        self.path, self.schema = path, schema
         self._header = header
         self._start = offset + header.size
         self._end = offset + header.file_size

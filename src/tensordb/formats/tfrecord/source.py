@@ -26,7 +26,6 @@ from tensordb.formats.tfrecord import framing
 
 _BLOCK_BYTES = 1 << 20
 _BLOCK_ROWS = 1024
-_ZLIB_MAGICS = (b"\x78\x01", b"\x78\x5e", b"\x78\x9c", b"\x78\xda")
 
 
 class TFRecordSource(StreamSource):
@@ -37,12 +36,8 @@ class TFRecordSource(StreamSource):
         if probe.is_dir:
             raise UnsupportedError("it is a folder", place=path, cure=f"Give a glob: '{path}/*'")
         self.path = path
-        # A plain file's first length can spell gzip's magic.
-        self._zipped = probe.head.startswith(GZIP_MAGIC) and not framing.begins_frame(probe.head)
-        if probe.head[:2] in _ZLIB_MAGICS and not framing.begins_frame(probe.head):
-            raise UnsupportedError(
-                "it is compressed with ZLIB", place=path, cure="Write it plain, or with GZIP"
-            )
+        self._compression = _compression_of(probe.head)
+        self._zipped = self._compression != "none"
         self.seekable = not self._zipped
         self._checksums = options.checksums
         self._rows = 0
@@ -65,7 +60,7 @@ class TFRecordSource(StreamSource):
             row += len(records)
 
     def details(self) -> dict[str, Any]:
-        details = {"compression": "gzip" if self._zipped else "none"}
+        details = {"compression": self._compression}
         return {**details, "unreadable_rows": self._bad_rows} if self._bad_rows else details
 
     def unchecked(self) -> list[str]:
@@ -88,7 +83,10 @@ class TFRecordSource(StreamSource):
             raise FormatError(
                 f"no record in it can be read: {first_error.cause}",
                 place=self.path,
-                cure="Check that it is a whole TFRecord file of tf.Example",
+                cure=first_error.cure
+                if first_error.kind == "unsupported"
+                else "Check that it is a complete TFRecord file of tf.Example",
+                kind=first_error.kind,
             )
         return survey.schema()
 
@@ -111,6 +109,16 @@ class TFRecordSource(StreamSource):
         good = all_good(records)
         values = {c.name: tf_example.decode_column(good, self._stored[c.name], c) for c in schema}
         return Batch.of(schema, values, len(good))
+
+
+def _compression_of(head: bytes) -> str:
+    if framing.begins_frame(head):  # A plain file's first length can look like either magic.
+        return "none"
+    if head.startswith(GZIP_MAGIC):
+        return "gzip"
+    # A zlib header names the deflate method, and is a multiple of 31.
+    is_zlib = len(head) > 1 and head[0] & 0x8F == 8 and int.from_bytes(head[:2], "big") % 31 == 0
+    return "zlib" if is_zlib else "none"
 
 
 def _parsed(record: bytes | RecordError) -> tf_example.Features | RecordError:

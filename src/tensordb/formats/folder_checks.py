@@ -1,0 +1,161 @@
+"""Checks that keep a part of a folder from being taken for all of it."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from tensordb.core.errors import FormatError, UnsupportedError, notify
+from tensordb.core.text import listed, natural_order
+from tensordb.formats import manifest
+from tensordb.formats.foreign import identify, unrecognised
+from tensordb.formats.patterns import may_be_folder, require_target
+from tensordb.formats.probe import Probe
+from tensordb.formats.table import Format, format_named
+
+Detect = Callable[[Probe], Format | None]
+
+_FROM_DATASETS = "Load it with datasets.load_from_disk, and save {} with to_parquet"
+_TO_WRITE = "Load it with {} in Python, and pass the arrays to tensordb.write"
+# The entries that mark a folder, what it is, and what to do with it.
+_FOREIGN_FOLDERS = (
+    (("state.json", "dataset_info.json"), "a Hugging Face dataset", _FROM_DATASETS.format("it")),
+    (("dataset_dict.json",), "a Hugging Face DatasetDict", _FROM_DATASETS.format("each split")),
+    (("zarr.json",), "a Zarr store", _TO_WRITE.format("zarr")),
+    ((".zarray",), "a Zarr store", _TO_WRITE.format("zarr")),
+    ((".zgroup",), "a Zarr store", _TO_WRITE.format("zarr")),
+    (("_delta_log",), "a Delta Lake table", "Load it with deltalake, and save it as Parquet"),
+    (("_versions", "data"), "a Lance dataset", "Load it with lance, and save it as Parquet"),
+    (("CURRENT", "LOG"), "a LevelDB or RocksDB database", _TO_WRITE.format("plyvel or rocksdict")),
+    (("saved_model.pb",), "a TensorFlow model", "It holds no rows. Name the dataset instead"),
+)
+_LMDB_SHARD = re.compile(r"shard-\d{5}")
+_TEXT_FORMATS = ("csv", "jsonl")
+# Metadata, labels and statistics are kept in these formats, beside the data that they describe.
+_SIDE_FILE_FORMATS = (*_TEXT_FORMATS, "npy", "npz")
+_FILES_EXAMINED = 200
+
+
+def refuse_foreign_folder(folder: Path) -> None:
+    """Name another library's dataset, whose JSON files would otherwise pass for tables."""
+    for markers, what, advice in _FOREIGN_FOLDERS:
+        if all(os.path.exists(folder / marker) for marker in markers):
+            raise UnsupportedError(
+                f"this is {what}, which is not supported", place=folder, cure=advice
+            )
+
+
+def refuse_lone_lock(path: Path) -> None:
+    """Name the data file of an LMDB when only its lock file is there."""
+    if path.name == "lock.mdb":
+        data = path.with_name("data.mdb")
+    elif path.name.endswith(".mdb-lock"):
+        data = path.with_name(path.name.removesuffix("-lock"))
+    else:
+        return
+    if not data.exists():
+        raise FormatError(
+            f"{data.name} is missing: {path.name} is only the lock file of an LMDB",
+            place=path.parent,
+            cure=f"Copy or download {data.name} too",
+        )
+
+
+def refuse_incomplete_folder(folder: Probe) -> None:
+    """For a folder that is no dataset itself: name the missing file that would make it one."""
+    from tensordb.formats.bin.layout import SIDE_FILE
+
+    for entry in folder.entries:
+        path = Path(entry.path)
+        if may_be_folder(entry.name) or format_named(path):
+            require_target(path)
+        refuse_lone_lock(path)
+        is_shard = _LMDB_SHARD.fullmatch(entry.name) and (path / "data.mdb").exists()
+        if is_shard or entry.name == SIDE_FILE:
+            what = "a set of LMDB shards" if is_shard else "an export"
+            raise FormatError(
+                f"{manifest.FILE_NAME} is missing, and {entry.name} shows that this is {what}",
+                place=folder.path,
+                cure="Restore it from a copy, or read the parts as they are with a glob",
+            )
+
+
+@dataclass(frozen=True)
+class _Unread:
+    """A file that holds data, or may do so, and that opening its folder would leave out."""
+
+    name: str
+    what: str
+    size: int
+    certain: bool
+
+
+def check_rest_of_folder(
+    folder: Probe, chosen: Path, format: Format, own: Collection[str], detect: Detect
+) -> None:
+    """Refuse `chosen` if it looks like a side file of other data in `folder`, or else mention that.
+
+    `own` has the real paths of the other files of its set.
+    """
+    unread = list(_unread_data(folder, {os.path.realpath(chosen), *own}, detect))
+    certain = [file for file in unread if file.certain]
+    if not unread:
+        return
+    example = max(certain or unread, key=lambda file: file.size)
+    beside = f"{example.name} ({example.what})"
+    may_be_side_file = format.name in _SIDE_FILE_FORMATS and chosen.is_file()
+    outweighed = sum(file.size for file in unread) > chosen.stat().st_size
+    if may_be_side_file and (outweighed or (certain and format.name in _TEXT_FORMATS)):
+        raise UnsupportedError(
+            f"{chosen.name} may only describe the data beside it, such as {beside}",
+            place=folder.path,
+            cure=f"Name the files to read, or {chosen} if that is the dataset",
+        )
+    if certain:
+        notify(f"{folder.path}: only {chosen.name} is read, and not {beside}")
+
+
+def no_dataset(folder: Probe, detect: Detect) -> UnsupportedError:
+    """The error for a folder in which nothing can be read, with what it does hold."""
+    if not folder.entries:
+        return UnsupportedError("the folder is empty", place=folder.path, cure="Check the path")
+    cause = "the folder holds no dataset that tensordb reads"
+    cure = "Check the path, or name a file inside it to hear what is wrong with that"
+    if unread := [file for file in _unread_data(folder, (), detect) if file.certain]:
+        examples = listed((f"{file.name} ({file.what})" for file in unread[:2]), 2)
+        cause = f"the folder is no dataset that tensordb reads. It holds files such as {examples}"
+        cure = "Name the files, or give a glob"
+    return UnsupportedError(cause, place=folder.path, cure=cure)
+
+
+def _unread_data(folder: Probe, read: Collection[str], detect: Detect) -> Iterator[_Unread]:
+    for path in islice(_files_below(folder, read), _FILES_EXAMINED):
+        probe, name = Probe(path), os.fspath(path.relative_to(folder.path))
+        if not probe.size:
+            continue
+        if format := detect(probe):
+            # Notes and figures are common below a dataset's folder.
+            if format.name not in _TEXT_FORMATS or format_named(path):
+                yield _Unread(name, format.name, probe.size, format.name != "images")
+        elif format_named(path) and path.parent == folder.path:
+            raise unrecognised(probe)  # Another shard, but damaged or never downloaded.
+        elif foreign := identify(probe):
+            if foreign.role != "document":
+                yield _Unread(name, foreign.what, probe.size, foreign.role == "data")
+        elif b"\0" in probe.head:
+            yield _Unread(name, "a binary file", probe.size, False)
+
+
+def _files_below(folder: Probe, skipped: Collection[str], depth: int = 4) -> Iterator[Path]:
+    """A folder's own files first, and then those of its subfolders."""
+    for entry in sorted(folder.entries, key=lambda e: (e.is_dir(), natural_order(e.name))):
+        if os.path.realpath(entry.path) in skipped:
+            continue
+        if entry.is_file():
+            yield Path(entry.path)
+        elif entry.is_dir() and depth and entry.name != "__pycache__":
+            yield from _files_below(Probe(Path(entry.path)), skipped, depth - 1)

@@ -1,0 +1,121 @@
+"""Expanding a glob into paths.
+
+The standard library's `glob` skips folders that it cannot read and follows links in circles. Here
+the first would lose rows and the second would repeat them, so the walk is our own.
+"""
+
+from __future__ import annotations
+
+import fnmatch
+import glob
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from tensordb.core.errors import MissingError, reading
+from tensordb.core.location import Location
+from tensordb.core.text import natural_order
+
+# At the top of every ext4 volume, and readable only by root.
+_RECOVERY_FOLDER = "lost+found"
+
+
+def expand_pattern(pattern: str) -> list[Path]:
+    """The existing paths that a path or a glob names, in natural order. There may be none.
+
+    A name that exists as it is written, such as ``run[1]``, is not taken for a glob. A folder that
+    cannot be searched and a broken link among the matches are errors.
+    """
+    path = as_path(pattern)
+    if not pattern or os.path.exists(path):
+        return [path] if pattern else []
+    with reading(Location.of(pattern)):
+        parts = path.parts[1:] if path.anchor else path.parts
+        matches = [Path(m) for m in sorted(set(_match(path.anchor, parts)), key=natural_order)]
+        for match in matches:
+            require_target(match)
+    if "**" not in pattern:
+        return [match for match in matches if match.is_dir()] if pattern[-1] == "/" else matches
+    if not path.name.strip("*"):
+        return [match for match in matches if not match.is_dir()]
+    # Reading a folder as well as the matches inside it would repeat their rows.
+    above = {
+        folder for parent in {m.parent for m in matches} for folder in (parent, *parent.parents)
+    }
+    return [match for match in matches if match not in above]
+
+
+def as_path(pattern: str) -> Path:
+    """A shell leaves ``~/`` alone inside the quotes that a glob needs."""
+    return Path(pattern).expanduser() if pattern.startswith("~/") else Path(pattern)
+
+
+def require_target(path: Path | str) -> None:
+    """Raise if `path` is a link that leads nowhere."""
+    if os.path.islink(path) and not os.path.exists(path):
+        raise MissingError(
+            f"this is a link to {os.readlink(path)}, which cannot be reached",
+            place=Path(path),
+            cure="Restore what it points to, or remove the link",
+        )
+
+
+def may_be_folder(name: str) -> bool:
+    """Whether a name lacks a file extension. Nothing else tells what a broken link once was."""
+    return not os.path.splitext(name)[1][1:2].isalpha()
+
+
+def _match(folder: str, parts: Sequence[str]) -> Iterator[str]:
+    part, *rest = parts
+    if part == "**":
+        for below in _folders_from(folder, ()):
+            yield from _match(below, rest or ["*"])
+        return
+    for name in _names_matching(folder, part):
+        path = os.path.join(folder, name)
+        if not rest:
+            yield path
+        elif _is_folder(path):
+            yield from _match(path, rest)
+
+
+def _names_matching(folder: str, part: str) -> list[str]:
+    if "*" not in part and _exists(os.path.join(folder, part)):
+        return [part]
+    if not glob.has_magic(part):
+        return []
+    names = [name for name in os.listdir(folder or ".") if part[0] == "." or _is_visible(name)]
+    # Brackets that match nothing as a set of characters may be part of the names.
+    return fnmatch.filter(names, part) or fnmatch.filter(names, part.replace("[", "[[]"))
+
+
+def _folders_from(folder: str, above: tuple[str, ...]) -> Iterator[str]:
+    """`folder` and all visible folders below it. `above` has the real paths that led to it."""
+    real = os.path.realpath(folder)
+    if any(Path(visited).is_relative_to(real) for visited in above):
+        return  # A link that leads back up.
+    yield folder
+    with os.scandir(folder or ".") as entries:
+        names = [e.name for e in entries if e.is_symlink() or e.is_dir()]
+    for name in filter(_is_visible, names):
+        if _is_folder(path := os.path.join(folder, name)):
+            yield from _folders_from(path, (*above, real))
+
+
+def _is_folder(path: str) -> bool:
+    if may_be_folder(path):
+        require_target(path)
+    return _exists(path) and os.path.isdir(path)
+
+
+def _is_visible(name: str) -> bool:
+    return not name.startswith(".") and name != _RECOVERY_FOLDER
+
+
+def _exists(path: str) -> bool:
+    """As `os.path.lexists`, but a folder that may not be searched is an error."""
+    try:
+        os.lstat(path)
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return False
+    return True

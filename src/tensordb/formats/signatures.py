@@ -1,0 +1,155 @@
+"""Well-known file formats that tensordb does not read, and what to do with each."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+Role = Literal["data", "archive", "document"]
+
+
+@dataclass(frozen=True)
+class Foreign:
+    """A format, known by its first bytes, by its file extensions, or by both together."""
+
+    what: str
+    advice: str
+    magic: bytes = b""
+    """A regular expression for the start of the file."""
+    suffixes: tuple[str, ...] = ()
+    role: Role = "data"
+
+    def matches(self, name: str, head: bytes) -> bool:
+        named = not self.suffixes or name.lower().endswith(self.suffixes)
+        return named and re.match(self.magic, head, re.DOTALL) is not None
+
+
+def _load_with(library: str) -> str:
+    return f"Load it with {library} in Python, and pass the arrays to tensordb.write"
+
+
+def _keep_or_decode(library: str) -> str:
+    return (
+        "To store such files as bytes, list their paths in a CSV file and use --files. "
+        f"For their values, decode them with {library} and pass the arrays to tensordb.write"
+    )
+
+
+_UNPACK = "Unpack it, and name what is inside"
+_DECOMPRESS = "Decompress it, and name the result"
+_AS_CSV = "Save the table as CSV"
+_AS_PARQUET = "Save the table as Parquet with pyarrow"
+_NO_ROWS = "It holds no rows. Name the dataset instead"
+_TORCH = "Load it with torch.load, and pass the tensors to tensordb.write"
+_PICKLE = "Loading it can run code. If you trust it, do so in Python and call tensordb.write"
+_AUDIO = _keep_or_decode("soundfile or FFmpeg")
+_VIDEO = _keep_or_decode("OpenCV or FFmpeg")
+_AS_PNG = "Convert it to PNG or JPEG"
+_ZIP = rb"PK\x03\x04"
+_OLE = rb"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
+
+GZIP = Foreign("a gzip file", _DECOMPRESS, rb"\x1f\x8b", role="archive")
+
+# These signatures are too long to begin a raw tensor by chance.
+UNMISTAKABLE = (
+    Foreign("a PyTorch file", _TORCH, _ZIP + rb".{26}[^\0]{0,255}/data\.pkl"),
+    Foreign("a PyTorch file", _TORCH, rb"\x80.(\x95.{8})?\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19"),
+    Foreign("a safetensors file", _load_with("safetensors"), rb'.{4}\0{4}\{".*?"data_offsets"'),
+    Foreign("an Arrow (Feather) file", _AS_PARQUET, rb"ARROW1\0\0"),
+    Foreign("a MATLAB file", _load_with("scipy.io or h5py"), rb"MATLAB \d\.\d MAT-file"),
+    Foreign("an HDF5 file", _load_with("h5py"), rb"\x89HDF\r\n\x1a\n"),
+    Foreign("a Python pickle", _PICKLE, rb"\x80[\x02-\x05].{0,40}numpy\._?core\."),
+    Foreign("WAV audio", _AUDIO, rb"(RIFF|RIFX|RF64).{4}WAVE"),
+)
+
+# The first match wins, so a format comes before the container that it is built on.
+FOREIGN = (
+    *UNMISTAKABLE,
+    # Tables
+    Foreign("an Excel workbook", _AS_CSV, _ZIP, (".xlsx", ".xlsm", ".xlsb")),
+    Foreign("an Excel workbook", _AS_CSV, _ZIP + rb".*xl/(workbook|worksheets/)"),
+    Foreign("an Excel workbook", _AS_CSV, _OLE, (".xls", ".xlsx", ".csv")),
+    Foreign("an OpenDocument spreadsheet", _AS_CSV, _ZIP, (".ods",)),
+    Foreign("a Numbers spreadsheet", _AS_CSV, _ZIP, (".numbers",)),
+    Foreign("an Arrow stream", _AS_PARQUET, rb"\xff{4}", (".arrow", ".arrows", ".ipc", ".feather")),
+    Foreign("a Feather file", _AS_PARQUET, rb"FEA1"),
+    Foreign("an ORC file", _AS_PARQUET, rb"ORC", (".orc",)),
+    Foreign("an Avro file", _load_with("fastavro"), rb"Obj\x01"),
+    Foreign("an SQLite database", "Export its tables as CSV", rb"SQLite format 3\0"),
+    Foreign("a DuckDB database", "Export its tables as Parquet", rb".{8}DUCK"),
+    Foreign("a Microsoft Access database", "Export its tables as CSV", rb".{4}Standard (Jet|ACE)"),
+    Foreign("an SPSS file", _AS_CSV, rb"\$FL[23]"),
+    Foreign("a Stata file", _AS_CSV, suffixes=(".dta",)),
+    Foreign("a SAS file", _AS_CSV, suffixes=(".sas7bdat", ".xpt")),
+    Foreign("an R data file", _AS_CSV, suffixes=(".rds", ".rda", ".rdata")),
+    Foreign("an ARFF file", _AS_CSV, suffixes=(".arff",)),
+    # Arrays and records
+    Foreign("a safetensors file", _load_with("safetensors"), suffixes=(".safetensors",)),
+    Foreign("a NetCDF file", _load_with("xarray"), rb"CDF[\x01\x02\x05]"),
+    Foreign("a GRIB file", _load_with("xarray"), rb"GRIB.{3}[\x01\x02]"),
+    Foreign("a FITS file", _load_with("astropy"), rb"SIMPLE  ="),
+    Foreign("a NIfTI volume", _load_with("nibabel"), rb".{344}n[+i]1\0|.{4}n[+i]2\0"),
+    Foreign("a NIfTI volume", _load_with("nibabel"), suffixes=(".nii",)),
+    Foreign("a DICOM file", _load_with("pydicom"), rb".{128}DICM"),
+    Foreign("an NRRD volume", _load_with("SimpleITK"), rb"NRRD000"),
+    Foreign("a MetaImage volume", _load_with("SimpleITK"), suffixes=(".mha", ".mhd")),
+    Foreign("a point cloud or a mesh", _load_with("Open3D"), rb"ply\r?\n|# \.PCD"),
+    Foreign("a LAS point cloud", _load_with("laspy"), rb"LASF"),
+    Foreign("an MXNet RecordIO file", _load_with("mxnet.recordio"), rb"\x0a\x23\xd7\xce"),
+    Foreign("a Mosaic streaming shard", _load_with("mosaicml-streaming"), suffixes=(".mds",)),
+    Foreign(
+        "an ArrayRecord file", _load_with("array_record"), rb"\x83\xaf\x70\xd1\x0d\x88\x4a\x3f"
+    ),
+    Foreign("a PyTorch file", _TORCH, rb"\x80|" + _ZIP, (".pt", ".pth")),
+    Foreign("a Python pickle", _PICKLE, rb"\x80[\x04\x05]\x95"),
+    Foreign("a Python pickle", _PICKLE, suffixes=(".pkl", ".pickle", ".joblib", ".pdparams")),
+    # Models
+    Foreign("a GGUF model", _NO_ROWS, rb"GGUF"),
+    Foreign("a TensorFlow Lite model", _NO_ROWS, rb".{4}TFL3"),
+    Foreign("a Keras model", _NO_ROWS, suffixes=(".keras",)),
+    Foreign("an ONNX model", _NO_ROWS, suffixes=(".onnx",)),
+    Foreign("a MindSpore model", _NO_ROWS, suffixes=(".mindir", ".air")),
+    Foreign("an Ascend offline model", _NO_ROWS, suffixes=(".om",)),
+    Foreign("a Caffe model", _NO_ROWS, suffixes=(".caffemodel",)),
+    Foreign("a model checkpoint", _NO_ROWS, suffixes=(".ckpt",)),
+    Foreign("a serialised protobuf message, such as a model", _NO_ROWS, suffixes=(".pb",)),
+    # Sound, video and pictures
+    Foreign("FLAC audio", _AUDIO, rb"fLaC"),
+    Foreign("Ogg audio or video", _AUDIO, rb"OggS\0"),
+    Foreign("MP3 audio", _AUDIO, rb"ID3[\x02-\x04]"),
+    Foreign("MPEG audio", _AUDIO, rb"\xff[\xe0-\xff]", (".mp3", ".aac")),
+    Foreign("AIFF audio", _AUDIO, rb"FORM.{4}AIF[FC]"),
+    Foreign("M4A audio", _AUDIO, rb".{4}ftypM4A"),
+    Foreign("a HEIF or AVIF picture", _AS_PNG, rb".{4}ftyp(hei[cx]|mif1|avif)"),
+    Foreign("an MP4 or QuickTime video", _VIDEO, rb".{4}(ftyp|moov)"),
+    Foreign("an AVI video", _VIDEO, rb"RIFF.{4}AVI "),
+    Foreign("a Matroska or WebM video", _VIDEO, rb"\x1a\x45\xdf\xa3"),
+    Foreign("a Flash or MPEG video", _VIDEO, rb"FLV\x01|\0\0\x01[\xba\xb3]", (".flv", ".mpg")),
+    Foreign("an OpenEXR picture", _load_with("OpenEXR"), rb"\x76\x2f\x31\x01"),
+    Foreign("a JPEG XL picture", _AS_PNG, rb"\xff\x0a|\0\0\0\x0cJXL ", (".jxl",)),
+    Foreign("a Photoshop picture", _AS_PNG, rb"8BPS"),
+    # Documents
+    Foreign("an SVG drawing", _AS_PNG, suffixes=(".svg",), role="document"),
+    Foreign("a PDF document", _NO_ROWS, rb"%PDF-", role="document"),
+    Foreign(
+        "an office document",
+        "Save any table in it as CSV",
+        _ZIP + b"|" + _OLE,
+        (".doc", ".docx", ".ppt", ".pptx", ".odt", ".odp"),
+        role="document",
+    ),
+    Foreign("a Jupyter notebook", _NO_ROWS, suffixes=(".ipynb",), role="document"),
+    Foreign("an XML document", "Convert its records to JSON Lines", rb"<\?xml", role="document"),
+    Foreign("a YAML document", _NO_ROWS, suffixes=(".yaml", ".yml"), role="document"),
+    # Archives and compression
+    Foreign("a zip archive", _UNPACK, rb"PK\x03\x04|PK\x05\x06", role="archive"),
+    Foreign("a tar archive", _UNPACK, rb".{257}ustar", role="archive"),
+    Foreign("a 7-Zip archive", _UNPACK, rb"7z\xbc\xaf", role="archive"),
+    Foreign("a RAR archive", _UNPACK, rb"Rar!\x1a\x07", role="archive"),
+    GZIP,
+    Foreign("an xz file", _DECOMPRESS, rb"\xfd7zXZ", role="archive"),
+    Foreign("a bzip2 file", _DECOMPRESS, rb"BZh[1-9]", role="archive"),
+    Foreign("a Zstandard file", _DECOMPRESS, rb"\x28\xb5\x2f\xfd", role="archive"),
+    Foreign("an LZ4 file", _DECOMPRESS, rb"\x04\x22\x4d\x18", role="archive"),
+)
