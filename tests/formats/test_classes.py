@@ -178,6 +178,14 @@ def test_a_label_that_is_too_narrow_is_widened_unless_it_was_declared():
 
 
 @pytest.mark.filterwarnings("ignore:the labels of")
+def test_labels_of_different_integer_dtypes_stay_integers():
+    stored("a_lmdb", [1], ("cat", "dog"), "label=uint64")
+    stored("b_lmdb", [0, -1], ("dog",), "label=int8")
+    with pytest.warns(TensorDBWarning, match="becomes int64"):
+        assert labels(["a_lmdb", "b_lmdb"])[0] == [1, 1, -1]
+
+
+@pytest.mark.filterwarnings("ignore:the labels of")
 def test_a_label_without_a_name_never_gains_one():
     stored("a_lmdb", [-1, 255, 1], ("cat", "dog"))
     stored("b_lmdb", [0, 2], ("dog", "cat"))

@@ -199,3 +199,9 @@ def test_text_beyond_every_float_is_not_infinity(here):
     assert numbers[0]["x"] == -np.inf
     with pytest.raises(RecordError, match="overflow"):
         numbers[1]
+
+
+def test_a_value_that_a_step_cannot_take_is_not_called_damaged():
+    with pytest.raises(RecordError) as raised:
+        through(i64(256), "cast('uint8')")
+    assert (raised.value.kind, raised.value.column) == ("usage", "x")

@@ -105,5 +105,6 @@ def _fit(wanted: Column, shape: tuple[int, ...]) -> tuple[int, ...]:
             f"the value has shape {list(shape)}, not {list(wanted.shape)}",
             place=wanted.place,
             cure="Correct --schema, or give all rows one shape with a step such as pad",
+            kind="usage",
         )
     return raw.fit_shape(wanted, wanted.shape, math.prod(shape))

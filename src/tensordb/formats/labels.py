@@ -17,7 +17,7 @@ from tensordb.core.ragged import Ragged
 from tensordb.core.schema import Column
 from tensordb.core.source import Source, View
 from tensordb.core.text import listed
-from tensordb.core.values import Values
+from tensordb.core.values import Values, to_elements
 from tensordb.formats.views import read_in_runs
 
 Names = tuple[str, ...]
@@ -170,6 +170,6 @@ class _Renumbered(_Named):
                 kind="unsupported",
                 or_skip=True,
             )
-        result = labels.astype(self._column.numpy)
+        result = to_elements(self._column, labels).copy()
         result[has_name] = self._numbers[wide[has_name].astype(np.int64)]
         return result

@@ -109,5 +109,6 @@ class WithFiles(View):
                     f"cannot load {path!r}: {error.strerror}",
                     place=self.locate(row),
                     cure=f"Correct the path, which counts from the folder of {self.path.name}",
+                    kind="damaged" if isinstance(error, FileNotFoundError) else "environment",
                 ) from error
         return objects(contents)

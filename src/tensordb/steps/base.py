@@ -7,9 +7,16 @@ from collections.abc import Callable, Set
 from dataclasses import dataclass
 
 from tensordb.core.batch import Batch
+from tensordb.core.errors import Kind, RecordError
 from tensordb.core.schema import Schema
 from tensordb.core.source import Source
 from tensordb.steps.randomness import Randomness
+
+
+class StepValueError(RecordError):
+    """A value that a step cannot take. The row can be skipped, but it is not damaged."""
+
+    kind: Kind = "usage"
 
 
 @dataclass(frozen=True)

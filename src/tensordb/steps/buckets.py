@@ -10,11 +10,11 @@ import numpy as np
 from tensordb.core import limits
 from tensordb.core.arrays import Array, offsets_of, spread
 from tensordb.core.batch import Batch
-from tensordb.core.errors import RecordError, UsageError
+from tensordb.core.errors import UsageError
 from tensordb.core.ragged import Ragged
 from tensordb.core.schema import VARIES, Column
 from tensordb.core.values import to_elements
-from tensordb.steps.base import Context, Transform
+from tensordb.steps.base import Context, StepValueError, Transform
 from tensordb.steps.registry import row_step
 
 
@@ -82,7 +82,7 @@ class Bucket(Transform):
         axis = column.shape.index(VARIES)
         too_long = np.flatnonzero(rows.shapes[:, axis] > targets)
         if len(too_long):
-            raise RecordError(
+            raise StepValueError(
                 f"its length {rows.shapes[too_long[0], axis]} is more than the bound "
                 f"{targets[too_long[0]]} that {self._measured.name!r} chose",
                 place=column.place,

@@ -12,6 +12,7 @@ from tensordb.core.errors import RecordError, StepError, did_you_mean
 from tensordb.core.inference import infer_column
 from tensordb.core.schema import DTYPES, Column
 from tensordb.core.values import to_elements
+from tensordb.steps.base import StepValueError
 from tensordb.steps.chain import Chain
 from tensordb.steps.registry import value_step
 
@@ -98,11 +99,13 @@ def _convert(values: Array, dtype: np.dtype[Any]) -> Array:
     low, high = bounds(dtype)
     for extreme in (values.min().item(), values.max().item()):
         if extreme != extreme:
-            raise RecordError(f"{dtype} cannot hold nan", cure="Replace it first: remap({nan: 0})")
+            raise StepValueError(
+                f"{dtype} cannot hold nan", cure="Replace it first: remap({nan: 0})"
+            )
         if not low <= extreme <= high:
             raise _overflow(extreme, dtype, *(_inward(end, values.dtype) for end in (low, high)))
     if values.dtype.kind == "f" and (fractional := values[converted != values]).size:
-        raise RecordError(
+        raise StepValueError(
             f"casting to {dtype} would drop the fraction of {fractional[0]!s}",
             cure="Put round or trunc before the cast",
         )
@@ -118,9 +121,9 @@ def _inward(bound: int, dtype: np.dtype[Any]) -> int:
     return int(np.nextafter(held, dtype.type(0)) if abs(int(held)) > abs(bound) else held)
 
 
-def _overflow(value: Any, dtype: np.dtype[Any], low: float, high: float) -> RecordError:
+def _overflow(value: Any, dtype: np.dtype[Any], low: float, high: float) -> StepValueError:
     cure = f"Put clip({low}, {high}) before the cast, or choose a wider dtype"
-    return RecordError(f"{value!s} would overflow {dtype}", cure=cure)
+    return StepValueError(f"{value!s} would overflow {dtype}", cure=cure)
 
 
 def _parse(texts: Array, column: Column) -> Array:
@@ -128,12 +131,16 @@ def _parse(texts: Array, column: Column) -> Array:
         floats = _each(float, texts, "a number").astype(np.float64)
         for text in texts[np.isinf(floats)]:
             if "inf" not in text.lower():
-                raise RecordError(f"{text:.60} would overflow any float", cure="Correct the value")
+                raise StepValueError(
+                    f"{text:.60} would overflow any float", cure="Correct the value"
+                )
         return _convert(floats, column.numpy)
     numbers = _each(int, texts, "a whole number")
     low, high = bounds(column.numpy)
     for outside in numbers[(numbers < low) | (numbers > high)][:1]:
-        raise RecordError(f"{outside} would overflow {column.dtype}", cure="Choose a wider dtype")
+        raise StepValueError(
+            f"{outside} would overflow {column.dtype}", cure="Choose a wider dtype"
+        )
     return numbers.astype(column.numpy)
 
 
@@ -144,7 +151,7 @@ def _each(function: Callable[[Any], Any], values: Array, wanted: str) -> Array:
             results.append(function(value))
         except ValueError:
             cure = "Correct the value, or replace it first with remap(…)"
-            raise RecordError(f"cannot read {value!r:.60} as {wanted}", cure=cure) from None
+            raise StepValueError(f"cannot read {value!r:.60} as {wanted}", cure=cure) from None
     return objects(results).reshape(values.shape)
 
 
@@ -175,7 +182,9 @@ def remap(chain: Chain, table: dict[_Scalar, _Scalar], default: _Scalar | None =
             result[unlisted] = flat[unlisted]
         elif unlisted.any():
             value = flat[unlisted][:1].tolist()[0]
-            raise RecordError(f"remap has no entry for {value!r:.60}", cure="Add one, or default=")
+            raise StepValueError(
+                f"remap has no entry for {value!r:.60}", cure="Add one, or default="
+            )
         mapped: Array = result.reshape(values.shape)
         return mapped
 
@@ -207,7 +216,7 @@ def one_hot(chain: Chain, n: int, dtype: str | None = None) -> Chain:
     def apply(labels: Array, _: object) -> Array:
         wide = labels.astype(np.int64)
         for outside in labels[(wide < 0) | (wide >= n)][:1]:
-            raise RecordError(
+            raise StepValueError(
                 f"{outside} is not one of the classes 0 to {n - 1}",
                 cure="Raise n, or put remap(…) or where(…) first",
             )

@@ -8,7 +8,8 @@ import numpy as np
 
 from tensordb.core.arrays import Array
 from tensordb.core.batch import Batch
-from tensordb.core.errors import RecordError, StepError
+from tensordb.core.errors import StepError
+from tensordb.steps.base import StepValueError
 from tensordb.steps.chain import Chain
 from tensordb.steps.registry import value_step
 
@@ -36,7 +37,7 @@ def gamma(chain: Chain, lo: float, hi: float | None = None) -> Chain:
     def apply(values: Array, rows: Batch) -> Array:
         assert rows.origin is not None
         for negative in values[values < 0][:1]:
-            raise RecordError(f"gamma cannot take {negative!s}", cure="Put clip(0, 1) first")
+            raise StepValueError(f"gamma cannot take {negative!s}", cure="Put clip(0, 1) first")
         power = lo + spread * randomness.uniform(rows.origin, 1, _STRENGTH) if spread else lo
         darkened: Array = _flat(values) ** power
         return darkened.astype(values.dtype).reshape(values.shape)

@@ -14,10 +14,11 @@ import numpy as np
 
 from tensordb.core.arrays import Array, objects, repeated
 from tensordb.core.batch import Batch
-from tensordb.core.errors import RecordError, did_you_mean
+from tensordb.core.errors import did_you_mean
 from tensordb.core.ragged import Ragged
 from tensordb.core.schema import VARIES, Column, Schema
 from tensordb.core.text import listed, spell_name
+from tensordb.steps.base import StepValueError
 from tensordb.steps.syntax import ARITHMETIC, StepText
 
 CONDITION, WHOLE, REAL, TEXT, BYTES, NOTHING = (
@@ -65,7 +66,7 @@ class Formula:
             with np.errstate(all="ignore"):
                 return self._compute(batch.select(self.columns))
         except (ZeroDivisionError, OverflowError) as error:
-            raise RecordError(
+            raise StepValueError(
                 f"cannot work out {self.spelling}: {error}",
                 cure="Leave such rows out first, with where(…)",
             ) from None
@@ -208,7 +209,7 @@ def _only(column: Column, cell: Any) -> Any:
     if not isinstance(cell, np.ndarray | np.generic):
         return cell
     if cell.size != 1:
-        raise RecordError(
+        raise StepValueError(
             f"one value is needed, but this row has {cell.size}",
             place=column.place,
             cure="Pick one first, with take(0)",

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from tensordb.core.arrays import Array
-from tensordb.core.errors import RecordError, StepError
+from tensordb.core.errors import StepError
 from tensordb.core.schema import VARIES
 from tensordb.core.text import counted
+from tensordb.steps.base import StepValueError
 from tensordb.steps.casting import as_element, bounds
 from tensordb.steps.chain import Chain
 from tensordb.steps.registry import value_step
@@ -102,7 +103,7 @@ def normalize(
 
     def apply(values: Array, _: object) -> Array:
         if values.shape[axis + 1] != channels:
-            raise RecordError(f"{mismatch} {values.shape[axis + 1]}", cure="Give one a channel")
+            raise StepValueError(f"{mismatch} {values.shape[axis + 1]}", cure="Give one a channel")
         # Channels first makes long loops instead of loops of three, and a later chw is then free.
         planes = np.moveaxis(values, axis + 1, 1).astype(np.float32, order="C")
         along = (-1, *[1] * (planes.ndim - 2))
@@ -167,7 +168,7 @@ def _with_constant(
     def apply(values: Array) -> Array:
         for extreme in (int(values.min()), int(values.max())) if values.size else ():
             if not low <= operation(extreme, whole) <= high:
-                raise RecordError(
+                raise StepValueError(
                     f"{extreme} {sign} {whole} would overflow {dtype}",
                     cure=_TO_WIDER,
                 )
@@ -208,7 +209,7 @@ def argmax(chain: Chain, axis: int = -1) -> Chain:
 
     def apply(values: Array, _: object) -> Array:
         if not values.shape[axis + 1]:
-            raise RecordError("an empty axis has no largest value", cure="Put pad(…) first")
+            raise StepValueError("an empty axis has no largest value", cure="Put pad(…) first")
         positions: Array = values.argmax(axis + 1).astype(np.int64, copy=False)
         return positions
 

@@ -12,11 +12,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 from tensordb.core import limits
 from tensordb.core.arrays import Array, offsets_of
 from tensordb.core.batch import Batch
-from tensordb.core.errors import RecordError, StepError, located
+from tensordb.core.errors import StepError, located
 from tensordb.core.location import Location
 from tensordb.core.schema import VARIES, Column, Schema
 from tensordb.core.values import Values, concatenate, from_stacked
-from tensordb.steps.base import Context, Transform
+from tensordb.steps.base import Context, StepValueError, Transform
 from tensordb.steps.randomness import Randomness, fold
 from tensordb.steps.registry import row_step
 from tensordb.steps.rows import column_names, repeat_rows
@@ -87,12 +87,12 @@ class _Layout:
         [(first, (height, width, *_)), *others] = shapes.items()
         for name, shape in others:
             if shape[:2] != (height, width):
-                raise RecordError(
+                raise StepValueError(
                     f"{first!r} is {height}x{width}, but {name!r} is {shape[0]}x{shape[1]}",
                     cure="Resize or crop them to one size first",
                 )
         if not self.padded and (height < self.size[0] or width < self.size[1]):
-            raise RecordError(
+            raise StepValueError(
                 f"a {height}x{width} picture is smaller than a {self.size[0]}x{self.size[1]} patch",
                 place=Location.of(column=first),
                 cure='Use a smaller size, or edge="pad"',

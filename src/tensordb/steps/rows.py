@@ -9,12 +9,12 @@ import numpy as np
 
 from tensordb.core.arrays import Array, objects, repeated
 from tensordb.core.batch import Batch
-from tensordb.core.errors import RecordError, StepError
+from tensordb.core.errors import StepError
 from tensordb.core.inference import infer_column
 from tensordb.core.ragged import Ragged
 from tensordb.core.schema import Column, Schema
 from tensordb.core.values import Values, to_cell
-from tensordb.steps.base import Context, Transform
+from tensordb.steps.base import Context, StepValueError, Transform
 from tensordb.steps.formulas import CONDITION, Formula
 from tensordb.steps.randomness import subdivide
 from tensordb.steps.registry import row_step
@@ -162,7 +162,7 @@ class _Unbatch(Transform):
         for name in others:
             lengths = _lengths(batch[name])
             for odd in np.flatnonzero(lengths != counts)[:1]:
-                raise RecordError(
+                raise StepValueError(
                     f"{first!r} packs {counts[odd]} samples, but {name!r} packs {lengths[odd]}",
                     cure=_RESHAPE_FIRST,
                 )

@@ -10,10 +10,11 @@ import numpy as np
 
 from tensordb.core.arrays import Array
 from tensordb.core.batch import Batch
-from tensordb.core.errors import RecordError, StepError
+from tensordb.core.errors import StepError
 from tensordb.core.ragged import Ragged
 from tensordb.core.schema import VARIES
 from tensordb.core.text import counted
+from tensordb.steps.base import StepValueError
 from tensordb.steps.casting import as_element
 from tensordb.steps.chain import Chain
 from tensordb.steps.registry import value_step
@@ -47,7 +48,7 @@ def _resolved(old: Shape, new: Sequence[int]) -> Shape:
     count, given = math.prod(old), math.prod(size for size in new if size != -1)
     shape = tuple(count // max(given, 1) if size == -1 else size for size in new)
     if math.prod(shape) != count:
-        raise RecordError(
+        raise StepValueError(
             f"{counted(count, 'element')} of shape {list(old)} cannot take the shape {list(new)}",
             cure="Give sizes that multiply to that number",
         )
@@ -104,7 +105,7 @@ def take(chain: Chain, index: Size | list[int], axis: int = 0) -> Chain:
         for entry in _listed([picked]):
             if not -length <= entry < length:
                 cause = f"there is no entry {entry} on axis {axis}, which has {length}"
-                raise RecordError(cause, cure="Entries count from 0")
+                raise StepValueError(cause, cure="Entries count from 0")
         return np.array(picked, dtype=np.int64)
 
     def apply(values: Array, rows: Batch) -> Array:
@@ -171,7 +172,7 @@ def pad(chain: Chain, shape: Size | list[Size], value: float | str | bytes | boo
 def _padded(old: Shape, wanted: Sequence[int]) -> Shape:
     new = tuple(a if b == -1 else b for a, b in zip(old, wanted, strict=False)) + old[len(wanted) :]
     if any(a > b for a, b in zip(old, new, strict=True)):
-        raise RecordError(
+        raise StepValueError(
             f"the shape {list(old)} is larger than {list(new)}, and pad never cuts",
             cure="Pad to a larger shape, or shrink or leave out such rows first",
         )

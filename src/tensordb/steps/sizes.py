@@ -10,6 +10,7 @@ from tensordb.core import limits
 from tensordb.core.batch import Batch
 from tensordb.core.errors import LimitError, RecordError, StepError
 from tensordb.core.schema import Column
+from tensordb.steps.base import StepValueError
 from tensordb.steps.chain import refusal
 from tensordb.steps.formulas import WHOLE, Formula
 
@@ -41,7 +42,7 @@ class Sizes:
 def _worked_out(formula: Formula, rows: Batch) -> int:
     [size] = formula(rows)
     if size is None or size < 0:
-        raise RecordError(
+        raise StepValueError(
             f"{formula.spelling} is {size}, which is no size",
             cure="Leave such rows out first, with where(…)",
         )

@@ -12,13 +12,13 @@ import numpy as np
 
 from tensordb.core.arrays import Array, objects
 from tensordb.core.batch import Batch
-from tensordb.core.errors import RecordError, SchemaError, StepError, TensorDBError
+from tensordb.core.errors import SchemaError, StepError, TensorDBError
 from tensordb.core.inference import flatten, infer_column, infer_schema
 from tensordb.core.location import Location
 from tensordb.core.rows import nest
 from tensordb.core.schema import Column, Schema, split_columns
 from tensordb.core.values import stack, to_cell
-from tensordb.steps.base import Context, Transform
+from tensordb.steps.base import Context, StepValueError, Transform
 from tensordb.steps.chain import Chain
 from tensordb.steps.randomness import subdivide
 
@@ -50,7 +50,7 @@ class UserFunction:
             with self._running():
                 result = self._function(_own_copy(value), *args, **kwargs)
             if result is None or isinstance(result, Mapping | Iterator):
-                raise RecordError(
+                raise StepValueError(
                     f"{self._name} gave {'None' if result is None else 'rows'}, not a value",
                     cure=f"Return an array, a number or text; for rows, call {self._name}() bare",
                 )
@@ -87,7 +87,7 @@ class UserFunction:
                 rows = [_own_copy(r) for r in (result if many else [result]) if r is not None]
             for given in rows:
                 if not isinstance(given, dict):
-                    raise RecordError(
+                    raise StepValueError(
                         f"{self._name} gave a value of type {type(given).__name__}, not a row",
                         cure=f"Return a dict, or use it in a chain: 'COLUMN |= {self._name}'",
                     )
@@ -128,7 +128,7 @@ class UserFunction:
             yield
         except (Exception, SystemExit) as error:
             place, what = explain(error, self._function.__code__.co_filename)
-            raise RecordError(
+            raise StepValueError(
                 f"{self._name} raised {what}", place=place, cure="Correct the plugin or the row"
             ) from error
 
@@ -140,7 +140,7 @@ class UserFunction:
             place = None if in_chain else error.place  # A chain names its column itself.
             if self._declared is not None:
                 cause = f"the result of {self._name} is not as its returns= says: {error.cause}"
-                raise RecordError(cause, place=place, cure="Correct one of them") from None
+                raise StepValueError(cause, place=place, cure="Correct one of them") from None
             # The guess is at fault, not the row, so this is no error to skip.
             raise SchemaError(
                 f"the result of {self._name} is unlike that for the first row: {error.cause}",

@@ -52,7 +52,7 @@ class ListSource(PictureSource):
             if not (labels or names_picture or titles == _MOST_TITLE_LINES) and (
                 entry is None or not ("/" in entry[0] or os.path.isfile(path.parent / entry[0]))
             ):
-                notify(f"{path}, line {number}: passed over {line[:60]!r} as a title")
+                notify(f"{path}, line {number}: skipped {line[:60]!r} as a title")
                 titles += 1
                 continue
             if entry is None:

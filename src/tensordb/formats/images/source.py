@@ -123,8 +123,16 @@ class PictureSource(Source):
                     error.cause, place=self.locate(row), cure=error.cure, kind=error.kind
                 )
             reason = "it is not a file"
-        except OSError as failure:
+        except (FileNotFoundError, NotADirectoryError) as failure:
             reason = str(failure.strerror).lower()
+        except OSError as failure:
+            raise RecordError(
+                f"cannot read the picture: {str(failure.strerror).lower()}",
+                place=self.locate(row),
+                cure="Check the file and its permissions",
+                kind="environment",
+                or_skip=True,
+            ) from failure
         raise RecordError(
             f"cannot read the picture: {reason}",
             place=self.locate(row),

@@ -91,14 +91,21 @@ def _common_column(sources: Sequence[Source], name: str, notes: list[str]) -> Co
             f"the labels of {listed(mapped, 3)} are mapped by class name to those of {leader.path}"
             + (f"; new classes come last: {listed(new)}" if new else "")
         )
-    dtype = np.result_type(*{column.numpy for column in columns})
-    common = with_room_for(first.replace(dtype=dtype.name), classes)
+    common = with_room_for(first.replace(dtype=_common_dtype(columns)), classes)
     if common.dtype != first.dtype:
         notes.append(
             f"{first.place} is {first.dtype} in {leader.path}, and becomes {common.dtype} to hold "
             f"the labels of all sources ({counted(len(classes), 'class', 'classes')})"
         )
     return common
+
+
+def _common_dtype(columns: Sequence[Column]) -> str:
+    dtypes = {column.numpy for column in columns}
+    common = np.result_type(*dtypes)
+    # NumPy makes a float of uint64 and a signed integer.
+    stays_whole = common.kind == "f" and all(dtype.kind != "f" for dtype in dtypes)
+    return "int64" if stays_whole else common.name
 
 
 def _is_pictures(source: Source) -> bool:

@@ -64,6 +64,7 @@ class SideBySide(View):
             f"it has no partner in {lacking.path}",
             place=self.locate(row),
             cure="Match the names with --key-replace OLD=NEW",
+            kind="usage",
             or_skip=True,
         )
 

@@ -189,7 +189,7 @@ def _row(flow: Flow, batch: Batch, index: int) -> _Row:
             elif column.shape or column.dtype == "bytes":
                 row.others[column.name] = misfit(value)
         except RecordError as error:
-            row.pictures[column.name] = RecordError(error.cause)
+            row.pictures[column.name] = RecordError(error.cause, kind=error.kind)
     return row
 
 
