@@ -405,3 +405,17 @@ def test_a_lone_folder_of_images_gets_a_note():
     files("root", "images/1.png")
     with pytest.warns(TensorDBWarning, match="every label is 0"):
         tensordb.open("root")
+
+
+def test_a_class_folder_that_cannot_be_reached_is_an_error(cli, monkeypatch):
+    Path("week2/ant").symlink_to("unmounted")
+    assert "week2/ant: this is a link" in cli.fails("inspect", "week2")
+    scandir = os.scandir
+
+    def deny(path):
+        if Path(path).name == "ant":
+            raise PermissionError(13, "Permission denied", str(path))
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", deny)
+    assert "week1/ant: cannot be read" in cli.fails("inspect", "week1")

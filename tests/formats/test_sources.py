@@ -203,7 +203,7 @@ def test_keys_that_belie_pairing_by_position_are_mentioned():
 
 def test_masked_elements_are_not_stored_as_data():
     with pytest.raises(TensorDBError, match="masked"):
-        tensordb.write({"a": np.ma.array([1, 2], mask=[0, 1])}, "a_lmdb")
+        tensordb.write({"a": np.ma.array([[1, 2]], mask=[[0, 1]])}, "a_lmdb")
 
 
 def test_one_step_renames_all_that_mindrecord_cannot_name(cli):
@@ -229,3 +229,10 @@ def test_a_reading_flag_without_effect_gets_a_note(cli, flag):
     flags = [flag, "mindspore"] if flag == "--engine" else flag.split()
     outcome = cli.ok("dump", "x.npy", "--json", *flags, notes=f"{flag} has no effect")
     assert outcome.out == '{"data": 7}\n'
+
+
+@pytest.mark.parametrize("empty", ["0.npy", "2.npy"])
+def test_a_shard_without_rows_need_not_agree_with_the_others(empty):
+    np.save("1.npy", [[7, 8]])
+    np.save(empty, [])
+    assert column("data", "*.npy") == [[7, 8]]

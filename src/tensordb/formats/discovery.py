@@ -105,8 +105,6 @@ class Finder:
                     f"To read those too, name them all, as in '{folder / stem}*'"
                 )
 
-    mention_unread_siblings = finish
-
     def _check_empty_files(self) -> None:
         """An empty file is a shard with no rows, if the other shards' format allows that."""
         allowed = self._opened_formats & _MAY_BE_EMPTY

@@ -185,7 +185,7 @@ class _Opener:
         if settled := [column for column in common_guesses(found) if column.name not in told]:
             told, declared = Schema([*told, *settled]), Schema([*declared, *settled])
             return self.concatenation(patterns, told, declared, wanted, with_labels)
-        finder.mention_unread_siblings()
+        finder.finish()
         self._concatenated |= len(found) > 1
         if with_labels and self._classes is not None:
             found = list(map(self._classes.apply, found))

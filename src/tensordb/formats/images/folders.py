@@ -15,6 +15,7 @@ from tensordb.core.errors import UsageError, notify
 from tensordb.core.text import counted, listed, natural_order
 from tensordb.formats.images.layouts import refuse_false_classes
 from tensordb.formats.images.source import PathList, PictureSource
+from tensordb.formats.patterns import may_be_folder, require_target
 from tensordb.formats.probe import Probe, is_clutter
 from tensordb.formats.table import FORMATS
 
@@ -105,8 +106,12 @@ class _Listing:
                         self.hidden_folders.append(entry.name)
                 elif _is_picture(entry):
                     self.pictures.append(entry.name)
+                elif entry.is_dir():
+                    self.folders.append(entry.name)
                 else:
-                    (self.folders if entry.is_dir() else self.others).append(entry.name)
+                    if entry.is_symlink() and may_be_folder(entry.name):
+                        require_target(entry.path)  # Losing a class would shift the labels.
+                    self.others.append(entry.name)
         for names in (self.pictures, self.folders, self.others):
             names.sort(key=natural_order)
 

@@ -63,6 +63,9 @@ def end_to_end(
         if None in widened or len(source.schema) != len(names):
             if wanted and all(name in each.schema for each in sources for name in wanted):
                 return end_to_end([Renamed(s, {name: name for name in wanted}) for s in sources])
+            with_rows = [each for each in sources if len(each)]
+            if 0 < len(with_rows) < len(sources):  # An empty file's columns may be a mere guess.
+                return end_to_end(with_rows, by_position, wanted)
             raise _disagreement(sources[0], source)
         schema = Schema(filter(None, widened))
     return EndToEnd([conform(source, schema) for source in sources])
