@@ -1,5 +1,6 @@
 """The outside view of a TensorProtos LMDB: generated protobuf classes and py-lmdb."""
 
+import os
 import runpy
 import subprocess
 import sys
@@ -13,6 +14,7 @@ import numpy as np
 from tests.support import ROOT
 
 FIELDS = {1: "float_data", 10: "int64_data", 13: "double_data"}
+FORMAT_VERSIONS = [{}, {"lib_version": 1}] if lmdb.__version__ >= "3" else [{}]
 
 
 @cache
@@ -30,6 +32,12 @@ def generated(name):
         return SimpleNamespace(**runpy.run_path(f"{folder}/{name}_pb2.py"))
 
 
+def datum(shape=(), **fields):
+    """A Datum as Caffe serialises it."""
+    sizes = dict(zip(("channels", "height", "width"), shape, strict=False))
+    return generated("caffe").Datum(**sizes, **fields).SerializeToString()
+
+
 def record(*tensors, schema="classic"):
     message = generated(schema).TensorProtos()
     for fields in tensors:
@@ -38,7 +46,8 @@ def record(*tensors, schema="classic"):
 
 
 def put(path, items, **options):
-    with lmdb.open(str(path), map_size=1 << 28, **options) as env, env.begin(write=True) as txn:
+    env = lmdb.open(os.fsencode(path), map_size=1 << 28, sync=False, **options)
+    with env, env.begin(write=True) as txn:
         for key, value in items.items():
             txn.put(key if isinstance(key, bytes) else str(key).encode(), value)
     return path

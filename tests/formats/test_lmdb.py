@@ -1,7 +1,9 @@
 import json
 import multiprocessing
 import os
+import pickle
 import shutil
+import sys
 
 import lmdb
 import numpy as np
@@ -14,8 +16,6 @@ from tensordb.formats.lmdb.database import Database
 from tensordb.formats.manifest import dump_manifest
 from tests import classic
 from tests.support import assert_same, tree
-
-FORMAT_VERSIONS = [{}, {"lib_version": 1}] if lmdb.__version__ >= "3" else [{}]
 
 
 @pytest.fixture
@@ -52,7 +52,7 @@ def test_the_old_file_format_is_written_whatever_the_environment_says(tmp_path, 
     assert (tmp_path / "one.mdb").read_bytes()[16:24] == bytes.fromhex("dec0efbe 01000000")
 
 
-@pytest.mark.parametrize("version", FORMAT_VERSIONS)
+@pytest.mark.parametrize("version", classic.FORMAT_VERSIONS)
 @pytest.mark.parametrize("seed", range(4))
 def test_the_page_reader_agrees_with_py_lmdb(tmp_path, seed, version):
     rng = np.random.default_rng(seed)
@@ -180,10 +180,33 @@ def test_shards_are_classic_databases_and_open_as_one(db, tmp_path, cli):
     assert "shard-00003" in cli.fails("inspect", out)
 
 
-def test_named_sub_databases_are_refused_by_name(tmp_path):
-    with lmdb.open(str(tmp_path), max_dbs=2) as env:
-        inner = env.open_db(b"data_db")
-        with env.begin(inner, write=True) as transaction:
-            transaction.put(b"0", b"a row")
-    with pytest.raises(tensordb.TensorDBError, match=r"sub-databases \(data_db\)"):
+@pytest.mark.parametrize("version", classic.FORMAT_VERSIONS)
+@pytest.mark.parametrize(
+    ("flag", "name"),
+    [(0x04, "dupsort"), (0x08, "integer keys"), (0x02, "reversed keys")],
+)
+def test_other_kinds_of_keys_are_unsupported(tmp_path, version, flag, name):
+    classic.put(tmp_path, {0: b"a"}, **version)
+    # py-lmdb cannot set flags on the main database, as the C library and mdb_load can.
+    with open(tmp_path / "data.mdb", "r+b") as file:
+        for page in (0, 4096):
+            file.seek(page + (24 if version else 16) + 76)
+            file.write(bytes([flag]))
+    with pytest.raises(TensorDBError, match=name) as caught:
         tensordb.open(tmp_path)
+    assert caught.value.kind == "unsupported"
+
+
+def test_a_value_longer_than_one_read(tmp_path, monkeypatch):
+    """Linux stops a read at 2 GiB. Here it stops at 10,000 bytes."""
+    value, pread = np.random.default_rng(0).bytes(35_000), os.pread
+    monkeypatch.setattr(os, "pread", lambda fd, size, at: pread(fd, min(size, 10_000), at))
+    monkeypatch.setattr("tensordb.formats.lmdb.pages._LONGEST_READ", 10_000)
+    assert tensordb.open(classic.put(tmp_path, {0: value}))[0]["value"] == value
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+@pytest.mark.parametrize("subdir", [True, False])
+def test_a_path_that_is_not_utf8(tmp_path, subdir):
+    path = classic.put(tmp_path / os.fsdecode(b"caf\xe9"), {0: labelled(5)}, subdir=subdir)
+    assert pickle.loads(pickle.dumps(tensordb.open(path)))[0]["tensor_1"] == 5

@@ -6,51 +6,21 @@ import json
 import pickle
 import re
 import warnings
+from contextlib import nullcontext
 
 import lmdb
 import msgpack
 import numpy as np
 import pytest
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
-from grpc_tools import protoc
 from PIL import Image
 
 import tensordb
 from tensordb.codecs import pictures
 from tensordb.core.errors import RecordError, TensorDBWarning
+from tests.classic import datum, record
 from tests.support import assert_same, random_elements
 
-CAFFE = """
-syntax = "proto2";
-package caffe;
-message Datum {
-  optional int32 channels = 1;
-  optional int32 height = 2;
-  optional int32 width = 3;
-  optional bytes data = 4;
-  optional int32 label = 5;
-  repeated float float_data = 6;
-  optional bool encoded = 7 [default = false];
-}
-"""
 PIXELS = np.arange(3 * 5 * 6, dtype=np.uint8).reshape(3, 5, 6)
-
-
-@pytest.fixture(scope="module")
-def datum(tmp_path_factory):
-    """Serialises a Datum as Caffe does."""
-    folder = tmp_path_factory.mktemp("caffe")
-    (folder / "caffe.proto").write_text(CAFFE)
-    assert not protoc.main(["protoc", f"-I{folder}", f"-o{folder}/set", "caffe.proto"])
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(descriptor_pb2.FileDescriptorSet.FromString((folder / "set").read_bytes()).file[0])
-    message = message_factory.GetMessageClass(pool.FindMessageTypeByName("caffe.Datum"))
-
-    def serialize(shape=(), **fields):
-        sizes = dict(zip(("channels", "height", "width"), shape, strict=False))
-        return message(**sizes, **fields).SerializeToString()
-
-    return serialize
 
 
 @pytest.fixture
@@ -81,8 +51,9 @@ def picture(shade, kind="PNG"):
     return file.getvalue()
 
 
-def load(path, dialect, schema=None, **options):
-    dataset = tensordb.open(path, **options)
+def load(path, dialect, schema=None, note=None, **options):
+    with pytest.warns(TensorDBWarning, match=note) if note else nullcontext():
+        dataset = tensordb.open(path, **options)
     assert dataset.source.details()["dialect"] == dialect
     assert schema is None or str(dataset.schema) == schema
     return dataset.load()
@@ -147,7 +118,7 @@ class TestRealSets:
         assert pictures.dimensions(row["image"]) == (120, 125)
 
     def test_pickles(self, real, cli):
-        batch = load(real / "pickle-numpy" / "data.lmdb", "pickle")
+        batch = load(real / "pickle-numpy" / "data.lmdb", "pickle", note="JSON text")
         row = batch[0]
         assert (len(batch), row["energy"], row["origin_file"]) == (100, 1.026, "99.cif")
         assert (row["cart_coords"].dtype, row["cart_coords"].shape) == (np.float64, (15, 3))
@@ -167,7 +138,7 @@ class TestRealSets:
 
 
 class TestDatum:
-    def test_raw_float_and_encoded(self, make, datum):
+    def test_raw_float_and_encoded(self, make):
         rows = [datum(PIXELS.shape, data=(PIXELS + n).tobytes(), label=n - 1) for n in range(12)]
         batch = load(make(rows), "datum", "image=uint8[3,5,6], label=int32")
         assert batch["image"].tolist() == [(PIXELS + n).tolist() for n in range(12)]
@@ -179,25 +150,56 @@ class TestDatum:
         batch = load(path, "datum", "image=bytes, label=int32, key=string")
         assert batch["image"][0] == picture(1)
 
-    def test_wide_numbers_need_a_schema(self, make, datum):
+    def test_wide_numbers_need_a_schema(self, make):
         path = make([datum(PIXELS.shape, data=PIXELS.astype("<i8").tobytes())])
         with pytest.warns(TensorDBWarning, match="--schema"):
             load(path, "datum", "image=bytes")
         declared = tensordb.open(path, schema=["image=int64[3,5,6]"])
         assert declared[0]["image"].tolist() == PIXELS.tolist()
 
-    def test_a_damaged_row_is_named_and_skipped(self, make, datum, cli):
+    def test_a_damaged_row_is_named_and_skipped(self, make, cli):
         good = datum(PIXELS.shape, data=PIXELS.tobytes(), label=1)
         path = make([good, good[:-9], datum(PIXELS.shape, data=b"abc"), good, good])
         assert "row 1 (key '1')" in cli.fails("dump", path)
-        assert len(load(path, "datum", on_error="skip")) == 3
+        assert len(load(path, "datum", note="skipped", on_error="skip")) == 3
 
-    def test_a_row_beyond_the_sample(self, make, datum, monkeypatch):
+    def test_a_row_beyond_the_sample(self, make, monkeypatch):
         monkeypatch.setattr("tensordb.formats.lmdb.dialects.common._SAMPLED_ROWS", 2)
         path = make([datum((1, 1, n), data=bytes(n)) for n in (2, 3, 2)])
         assert tensordb.open(path, schema=[cure_of(path)])[1]["image"].shape == (1, 1, 3)
 
-    def test_writes_caffes_bytes(self, tmp_path, datum):
+    @pytest.mark.parametrize("image", [{"data": b"ab"}, {"data": picture(1), "encoded": True}])
+    def test_float_data_beside_a_picture_is_a_column(self, make, cli, tmp_path, image):
+        shape = () if "encoded" in image else (2, 1, 1)
+        path = make(
+            {f"{n:08d}": datum(shape, **image, label=n, float_data=[1.5, n]) for n in (0, 1)}
+        )
+        batch = load(path, "datum")
+        assert str(batch.schema["float_data"]) == "float_data=float32[2]"
+        assert batch["float_data"].tolist() == [[1.5, 0], [1.5, 1]]
+        cli.ok("convert", path, "-o", tmp_path / "copy", "--to", "lmdb:datum", "--read-back")
+        assert stored(tmp_path / "copy") == stored(path)
+
+    @pytest.mark.parametrize(
+        ("usual", "odd", "name", "value"),
+        [
+            ({}, datum(float_data=[1.5]), "float_data", [1.5]),
+            ({"float_data": [1]}, datum(float_data=[2]), "float_data", [1, 2]),
+            ({"label": 1}, datum(label=2), "label", [1, 2]),
+        ],
+    )
+    def test_more_numbers_beyond_the_sample(self, make, monkeypatch, usual, odd, name, value):
+        row = datum((1, 1, 1), data=b"a", **usual)
+        path = make([row, row + odd, row])
+        assert load(path, "datum")[name][1].tolist() == value
+        monkeypatch.setattr("tensordb.formats.lmdb.dialects.common._SAMPLED_ROWS", 2)
+        assert tensordb.open(path, schema=[cure_of(path)])[1][name].tolist() == value
+
+    def test_the_fields_of_a_fork_are_named(self, make):
+        path = make([datum((1, 1, 1), data=b"a") + b"\x40\x07"] * 3)
+        load(path, "datum", "image=uint8[1,1,1]", note="field 8 .* left out")
+
+    def test_writes_caffes_bytes(self, tmp_path):
         cases = [
             (PIXELS, datum(PIXELS.shape, data=PIXELS.tobytes(), label=-2)),
             (PIXELS[0], datum((1, 5, 6), data=PIXELS[0].tobytes(), label=-2)),
@@ -235,6 +237,38 @@ class TestDatum:
             tensordb.write([row], tmp_path / "out", format="lmdb:datum")
 
 
+class TestTensorProtos:
+    @pytest.mark.parametrize(
+        ("number", "field", "layout"),
+        [(2, "int32_data", "int32"), (1, "float_data", "float32"), (10, "int64_data", "int64")],
+    )
+    def test_a_list_without_dims(self, make, number, field, layout):
+        def rows(*lists):
+            return [record({"data_type": number, field: v}, schema="caffe2") for v in lists]
+
+        batch = load(make(rows(*[[0, 7, 9]] * 3)), "tensorprotos", f"tensor_0={layout}[3]")
+        assert batch["tensor_0"].tolist() == [[0, 7, 9]] * 3
+        lists = [[300], [1, 2], [], [4]]
+        batch = load(make(rows(*lists)), "tensorprotos", f"tensor_0={layout}[-1]")
+        assert batch["tensor_0"].tolist() == lists
+
+    def test_bytes_and_strings_without_dims(self, make):
+        texts = {"data_type": 4, "string_data": [b"a", b"b"]}
+        path = make([record({"data_type": 3, "byte_data": b"abc"}, texts, schema="caffe2")])
+        [row] = load(path, "tensorprotos", "tensor_0=uint8[3], tensor_1=string[2]")
+        assert (row["tensor_0"].tobytes(), row["tensor_1"].tolist()) == (b"abc", ["a", "b"])
+
+    def test_a_list_without_dims_beyond_the_sample(self, make, monkeypatch):
+        monkeypatch.setattr("tensordb.formats.lmdb.dialects.tensorprotos._SAMPLED_ROWS", 2)
+        lists = [[300], [1, 2], [3]]
+        path = make([record({"data_type": 2, "int32_data": v}) for v in lists])
+        assert tensordb.open(path, schema=[cure_of(path)]).load()["tensor_0"].tolist() == lists
+
+    def test_fields_that_are_not_read_are_named(self, make):
+        value = record({"data_type": 2, "int32_data": [1], "float_data": [2]}) + b"\x10\x01"
+        load(make([value]), "tensorprotos", note="left out: field 2, float_data of tensor 0")
+
+
 class TestNumberedKeys:
     def ocr(self, numbers):
         labels = {f"label-{n:09d}": f"文{n}".encode() for n in numbers}
@@ -252,7 +286,7 @@ class TestNumberedKeys:
         entries = self.ocr([1, 2, 7]) | {"num-samples": b"3"}
         del entries["image-000000002"]
         path = make(entries)
-        batch = load(path, "ocr", "image=bytes?, label=string, key=string")
+        batch = load(path, "ocr", "image=bytes?, label=string, key=string", note="is missing")
         assert batch["image"].tolist() == [picture(1), None, picture(7)]
         assert "image is missing in 1 row" in faults(path)
 
@@ -335,7 +369,7 @@ class TestSerialized:
     def test_tuples_and_bookkeeping(self, make, dialect, dumps):
         entries = {key: dumps((picture(n), n)) for n, key in enumerate([b"b", b"a"])}
         path = make(entries | {"__keys__": dumps(list(entries)), "__len__": dumps(3)})
-        batch = load(path, dialect, "image=bytes, label=int64, key=string")
+        batch = load(path, dialect, "image=bytes, label=int64, key=string", note="says 3")
         assert batch.to_rows()[0] == {"image": picture(0), "label": 0, "key": "b"}
         assert faults(path) == "the count key '__len__' says 3, but it has 2 rows"
         load(make([dumps(["a", 1.5])]), dialect, "field_0=string, field_1=float64")
@@ -371,8 +405,67 @@ def test_refused_pickles_are_named(make, cli):
     foreign = pickle.dumps({"x": fractions.Fraction(1, 2)})
     path = make([pickle.dumps({"x": 1}), foreign])
     assert re.search(r"row 1 .*fractions\.Fraction", cli.fails("dump", path))
-    assert load(path, "pickle", on_error="skip")["x"].tolist() == [1]
+    assert load(path, "pickle", note="skipped", on_error="skip")["x"].tolist() == [1]
     assert "fractions.Fraction" in faults(make({0: pickle.dumps(1), "__keys__": foreign}))
+
+
+class Declined:
+    def __reduce__(self):
+        return np.ndarray, ((1,),)
+
+
+def doubled(times):
+    return [doubled(times - 1)] * 2 if times else [1]
+
+
+def nested(depth):
+    return [nested(depth - 1)] if depth else 1
+
+
+PLAIN = pickle.dumps({"x": 1})
+
+
+@pytest.mark.parametrize(
+    ("good", "bad", "kind"),
+    [
+        (PLAIN, pickle.dumps(fractions.Fraction(1)), "unsupported"),
+        (PLAIN, pickle.dumps(Declined()), "unsupported"),
+        (PLAIN, b"\x80\x02K\x01Q.", "unsupported"),  # A persistent id.
+        (PLAIN, PLAIN + PLAIN, "unsupported"),
+        (PLAIN, pickle.dumps({"x": 1, b"x": 2}), "unsupported"),
+        (PLAIN, pickle.dumps(nested(40)), "over a limit"),
+        (PLAIN, pickle.dumps(doubled(25)), "over a limit"),
+        (PLAIN, b"\x80\x02\xff.", "damaged"),
+        (msgpack.packb({"x": 1}), msgpack.packb(nested(40)), "over a limit"),
+        (datum((1, 1, 1), data=b"a"), datum((1, 1, 200), data=bytes(200)), "over a limit"),
+        (
+            record({"dims": [1], "data_type": 1, "float_data": [1]}),
+            record({"dims": [1] * 17, "data_type": 1, "float_data": [1]}),
+            "over a limit",
+        ),
+    ],
+    ids=range(11),
+)
+def test_an_error_has_the_same_kind_on_opening_and_in_a_row(make, monkeypatch, good, bad, kind):
+    monkeypatch.setenv("TENSORDB_MAX_ELEMENTS", "100")
+    with pytest.raises(tensordb.TensorDBError) as caught:
+        tensordb.open(path := make([bad, bad]))
+    assert (caught.value.kind, caught.value.path) == (kind, str(path))
+    dataset = tensordb.open(make([good, bad, good]))
+    with pytest.raises(tensordb.TensorDBError) as caught:
+        dataset.load()
+    assert (caught.value.kind, caught.value.row, caught.value.key) == (kind, 1, "1")
+
+
+def test_bookkeeping_that_is_declined_is_not_called_damaged(make):
+    path = make({0: PLAIN, "__keys__": pickle.dumps(range(1))})
+    with pytest.warns(TensorDBWarning, match="builtins.range"):
+        assert [error.kind for error in tensordb.open(path).source.audit()] == ["unsupported"]
+
+
+def test_a_field_called_key_does_not_hide_the_keys_in_silence(make):
+    load(make({"a": pickle.dumps({"key": "a"})}), "pickle", "key=string")
+    load(make({"a": pickle.dumps({"key": "C major"})}), "pickle", note="own keys are in no column")
 
 
 def test_unsupported_dtypes_are_left_out(make):

@@ -6,7 +6,20 @@ from typing import Any
 
 from tensordb.codecs.plain_data import Unsupported, array_of, dict_of, text_of
 from tensordb.core import limits
-from tensordb.core.errors import RecordError
+from tensordb.core.errors import LimitError, RecordError, TensorDBError
+
+_CONTAINER_STARTS = frozenset((*range(0x81, 0x90), *range(0x91, 0xA0), *range(0xDC, 0xE0)))
+
+
+def is_container(data: bytes) -> bool:
+    """Most single bytes are a msgpack number, so only a complete map or array counts."""
+    if not data or data[0] not in _CONTAINER_STARTS:
+        return False
+    try:
+        load(data)
+    except (RecordError, LimitError) as error:
+        return error.kind != "damaged"
+    return True
 
 
 def load(data: bytes) -> Any:
@@ -21,9 +34,11 @@ def load(data: bytes) -> Any:
             data, strict_map_key=False, unicode_errors="surrogateescape", object_pairs_hook=_Pairs
         )
         return _plain(loose, 0)
+    except TensorDBError:
+        raise
     except (msgpack.UnpackException, ValueError, TypeError, OverflowError) as error:
         raise RecordError(
-            f"the value is not sound msgpack ({str(error)[:80] or type(error).__name__})",
+            f"the value is not valid msgpack ({str(error)[:80] or type(error).__name__})",
             cure="Write it again",
             or_skip=True,
         ) from None

@@ -16,6 +16,7 @@ import numpy as np
 
 from tensordb.core import limits
 from tensordb.core.arrays import objects
+from tensordb.core.errors import RecordError
 
 _NUMBER = re.compile(r"[<>|=]?(?:b1|[iu][1248]|f[248])")
 _TEXT = re.compile(r"([<>|=]?)([SU])([0-9]{1,9})")
@@ -39,7 +40,15 @@ def text_of(value: Any) -> str:
 
 def dict_of(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
     """Keys are small integers or text, so that none can be crafted to make hashing slow."""
-    return {_key(key): value for key, value in pairs}
+    named = [(_key(key), type(key), value) for key, value in pairs]
+    fields = {name: value for name, _, value in named}
+    if len(fields) < len(named) and len(fields) < len({entry[:2] for entry in named}):
+        raise RecordError(
+            "two keys of a dict differ only in their type, as 'a' and b'a' do",
+            cure="Take the bytes as they are with --from lmdb:raw",
+            kind="unsupported",
+        )
+    return fields
 
 
 def array_of(code: str, shape: Any, data: Any, fortran: bool = False) -> Any:

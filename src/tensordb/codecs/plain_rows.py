@@ -53,6 +53,7 @@ class RowLayout:
                 raise RecordError(
                     f"it has {name!r}, which the rows that gave the schema lack",
                     cure=f"Declare it: --schema '{_guess(name, [value, None]) or _text(name)}'",
+                    kind="unsupported",
                 )
         return [self._cell(column, found.get(column.name)) for column in columns]
 
@@ -66,6 +67,7 @@ class RowLayout:
         usual = f"tuples of {len(self._positions)}" if self._positions else "dicts"
         raise RecordError(
             f"the other rows are {usual}, and this {type(row).__name__} is not",
+            kind="unsupported",
             or_skip=True,
         )
 
@@ -124,7 +126,10 @@ class RowLayout:
         except (SchemaError, ValueError, TypeError, AttributeError):
             cause = f"{column.layout} cannot hold this {type(value).__name__}"
         raise RecordError(
-            cause, place=column.place, cure=f"Declare it: --schema '{_widened(column, value)}'"
+            cause,
+            place=column.place,
+            cure=f"Declare it: --schema '{_widened(column, value)}'",
+            kind="unsupported",
         )
 
 
@@ -233,4 +238,6 @@ def _for_json(value: Any) -> Any:
 
 
 def _unheld(what: str) -> RecordError:
-    return RecordError(f"no column can hold {what}", cure="Leave the column out with --columns")
+    return RecordError(
+        f"no column can hold {what}", cure="Leave the column out with --columns", kind="unsupported"
+    )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +13,10 @@ _LITERALS = frozenset(
 _TEXTS = frozenset({"UNICODE", "SHORT_BINUNICODE", "BINUNICODE", "BINUNICODE8"})
 _CONSTANTS = {"NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
 _OLD_MODULES = {"__builtin__": "builtins", "copy_reg": "copyreg"}
+
+
+class Declined(Exception):
+    """What a valid pickle does that is not supported, worded to follow "the pickle"."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +52,8 @@ class Parser:
         from pickletools import genops
 
         memo: dict[Any, Any] = {}
-        for opcode, argument, _ in genops(data):
+        stream = io.BytesIO(data)
+        for opcode, argument, _ in genops(stream):
             name = opcode.name
             if name in _LITERALS:
                 self._stack.append(argument)
@@ -62,6 +68,11 @@ class Parser:
                 self._stack.append(memo[argument])
             else:
                 self._apply(name, argument)
+        # The pickle module would ignore the rest, and so lose it.
+        if rest := stream.read().strip(b"\0\r\n"):
+            if data.startswith(b"\x80") and rest.startswith(data[:2]) and rest.endswith(b"."):
+                raise Declined("is followed by another pickle")
+            raise ValueError("there are more bytes after its end")
         return self._stack.pop()
 
     def _apply(self, opcode: str, argument: Any) -> None:
@@ -117,7 +128,7 @@ class Parser:
             case "DUP":
                 return self._stack[-1]
         if opcode not in _CONSTANTS:
-            raise ValueError(f"plain data has no use for the opcode {opcode}")
+            raise Declined(f"uses the opcode {opcode}")
         return _CONSTANTS[opcode]
 
     def _name(self, module: Any, name: Any) -> Name:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from tensordb.codecs.pickles.syntax import Call, Name
+from tensordb.codecs.pickles.syntax import Call, Declined, Name
 from tensordb.codecs.plain_data import Unsupported, array_of, dict_of, text_of
 from tensordb.core import limits
 from tensordb.core.errors import RecordError
@@ -79,7 +79,7 @@ def _bytes(parts: _Parts) -> bytes:
             return data
         case (str(text), encoding) if text_of(encoding) in ("latin1", "latin-1"):
             return text.encode("latin-1")
-    raise ValueError("bytes are made in an unknown way")
+    raise Declined("makes bytes in an unknown way")
 
 
 _NUMPY = {
@@ -135,6 +135,7 @@ class Builder:
             raise RecordError(
                 "the pickle repeats its parts so often that it would fill the memory",
                 cure="Store such data as a NumPy array",
+                kind="over a limit",
             )
         return _Built(values if isinstance(nodes, list) else tuple(values), weight, height + 1)
 
@@ -151,7 +152,7 @@ class Builder:
         if not (isinstance(call.maker, Name) and isinstance(call.arguments, tuple)):
             raise TypeError("it calls what is no function")
         if call.maker.text not in _MAKERS:
-            raise TypeError(f"it calls {call.maker.text}, which is refused")
+            raise Declined(f"calls {call.maker.text}")
         count = len(call.arguments)
         values, weight, height = self._sequence([call.state, *call.arguments, *call.items], depth)
         parts = _Parts(tuple(values[1 : count + 1]), values[0], values[count + 1 :])

@@ -100,6 +100,10 @@ class Decoder:
             dims = dims[: len(column.shape)]
         else:
             elements = _as_column(column, kind, _elements(tensor))
+        if not dims and len(column.shape) == 1:
+            dims = (len(elements),)  # Some of Caffe2's writers store a list without dims.
+        elif not dims and len(elements) > 1 and not column.shape:
+            raise _unexpected(column, f"{len(elements):,} values", column.replace(shape=(VARIES,)))
         if dims != column.shape:
             dims = _admitted(column, dims)
         if len(elements) != math.prod(dims):
@@ -125,16 +129,26 @@ def _guess_column(name: str, tensors: list[Tensor]) -> Column:
     guess = ColumnGuess(name)
     strings = [piece for t in tensors if t.kind is wire.STRING for piece in t.data]
     text = "" if all(map(_is_text, strings)) else b""
-    for kind, dims, _, _ in tensors:
+    are_lists = any(_count(tensor) > 1 for tensor in tensors if not tensor.dims)
+    for tensor in tensors:
+        kind, dims = tensor.kind, tensor.dims or ((_count(tensor),) if are_lists else ())
         limits.ELEMENTS.check(math.prod(size for size in dims if size), name)
         # A row that clashes with the rest is left for reading to report, with its key.
         with suppress(RecordError):
             if kind is wire.STRING:
-                guess.add(text if dims in ((), (1,)) else np.broadcast_to(np.array(text), dims))
+                is_single = dims in ((), (1,)) and not are_lists
+                guess.add(text if is_single else np.broadcast_to(np.array(text), dims))
             elif kind is not wire.UNDEFINED:
                 guess.add(np.broadcast_to(np.zeros((), kind.dtype), dims))
     nulls = sum(tensor.kind is wire.UNDEFINED for tensor in tensors)
     return guess.column(guess.present + nulls)
+
+
+def _count(tensor: Tensor) -> int:
+    """How many values a tensor has, whatever its dims say; or 0 if its data is damaged."""
+    with suppress(RecordError):
+        return len(tensor.data if tensor.kind is wire.STRING else _elements(tensor))
+    return 0
 
 
 def _is_text(data: bytes) -> bool:
@@ -202,5 +216,6 @@ def _unexpected(column: Column, what: str, wider: Column | None) -> RecordError:
         f"the record has {what} where {column.layout} is expected",
         place=column.place,
         cure=f"If that is right, add --schema '{wider}'" if wider else "Write the record again",
+        kind="unsupported" if wider else "damaged",
         or_skip=not wider,
     )

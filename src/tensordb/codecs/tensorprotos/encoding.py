@@ -19,7 +19,7 @@ from tensordb.core.values import Values, stack
 # From this many elements a row, a call for each row costs less than finding rows in a joint result.
 _LONG_ROW = 1 << 13
 # Protobuf cannot parse a message of 2 GiB.
-_LARGEST_TENSOR = 2**31 - 2**16
+_LARGEST_RECORD = 2**31 - 2**16
 
 
 def encode(batch: Batch, *, compact: bool = False, tail: bytes = b"") -> list[bytearray]:
@@ -27,7 +27,9 @@ def encode(batch: Batch, *, compact: bool = False, tail: bytes = b"") -> list[by
     pieces: list[Any] = []
     for column in batch.schema:
         pieces += _encode_column(column, batch.columns[column.name], compact)
-    return list(map(bytearray().join, zip(*pieces, repeat(tail, len(batch)), strict=True)))
+    records = list(map(bytearray().join, zip(*pieces, repeat(tail, len(batch)), strict=True)))
+    _check_size(None, max(map(len, records), default=0))
+    return records
 
 
 def _stored_as(column: Column, compact: bool) -> wire.DataType:
@@ -95,10 +97,11 @@ def _cut(data: Array, offsets: Array) -> list[Buffer]:
     return [view[start:stop] for start, stop in pairwise(offsets.tolist())]
 
 
-def _check_size(column: Column, size: int) -> None:
-    if size > _LARGEST_TENSOR:
+def _check_size(column: Column | None, size: int) -> None:
+    if size > _LARGEST_RECORD:
         raise RecordError(
             f"a value of {size:,} bytes is more than a protobuf message can hold",
-            place=column.place,
+            place=column.place if column else None,
             cure="Cut it into several rows, with unbatch or patches(…)",
+            kind="over a limit",
         )

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from google.protobuf.message import DecodeError
-from google.protobuf.unknown_fields import UnknownFieldSet
 
-from tensordb.codecs.protos import message_class
+from tensordb.codecs.protos import LONGEST_MESSAGE, check_length, message_class, unknown_fields
 from tensordb.core import limits
 from tensordb.core.arrays import Buffer
-from tensordb.core.errors import RecordError
+from tensordb.core.errors import LimitError, RecordError
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +49,8 @@ BY_DTYPE = {kind.dtype: kind for kind in _NUMERIC} | {"uint32": INT64, "uint64":
 
 _NUMBER_FIELDS = {3, 4, 7, 8, 9, 10}
 _CLASSIC_ONLY_FIELDS = {7, 8}
+_CAFFE2_STORAGE_TYPE = 12
+_DATA_FIELDS = ("float_data", "int32_data", "byte_data", "string_data")
 _REMEMBERED_LAYOUTS = 1024
 
 
@@ -120,7 +121,31 @@ def _layout_of(record: memoryview, tensors: list[Tensor]) -> list[_Slot] | None:
     return slots if stop == len(record) else None
 
 
+def holds_tensors(value: bytes) -> bool:
+    """Parsing alone proves nothing: an empty value or a Datum parses as no tensors."""
+    if not value.startswith(b"\n") or len(value) > LONGEST_MESSAGE:
+        return False
+    try:
+        return any(tensor.kind is not UNDEFINED for tensor in parse(value))
+    except (RecordError, LimitError) as error:
+        return error.kind != "damaged"
+
+
+def unread_fields(record: bytes) -> Iterator[str]:
+    """The fields of a valid record that `parse` ignores, apart from Caffe2's name and device."""
+    for number in unknown_fields(message_class("tensordb.Envelope").FromString(record)):
+        yield f"field {number}"
+    messages = message_class("tensordb.PackedTensors").FromString(record).protos
+    for at, (message, tensor) in enumerate(zip(messages, parse(record), strict=True)):
+        for number in unknown_fields(message) - _NUMBER_FIELDS - {_CAFFE2_STORAGE_TYPE}:
+            yield f"field {number} of tensor {at}"
+        for name in _DATA_FIELDS:
+            if name != tensor.kind.field and any(getattr(message, name)):
+                yield f"{name} of tensor {at}"
+
+
 def parse(record: Buffer) -> list[Tensor]:
+    check_length(len(record))
     try:
         tensors = message_class("tensordb.PackedTensors").FromString(record).protos
         return [
@@ -136,8 +161,7 @@ def parse(record: Buffer) -> list[Tensor]:
 
 def _unpacked_fields(tensor: Any) -> set[int]:
     """Numbers sent one by one do not match a bytes field, and so land among the unknown ones."""
-    unknown = UnknownFieldSet(tensor)
-    return {unknown[at].field_number for at in range(len(unknown))} & _NUMBER_FIELDS
+    return unknown_fields(tensor) & _NUMBER_FIELDS
 
 
 def _repack(record: Buffer, index: int, tensor: Any) -> Any:

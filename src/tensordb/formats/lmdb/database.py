@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,7 +16,7 @@ import numpy as np
 from tensordb.core.arrays import Indices, offsets_of
 from tensordb.core.errors import FormatError, RecordError, TensorDBError
 from tensordb.formats.files import truncated
-from tensordb.formats.lmdb.pages import BRANCH, DATA_FILE, LEAF, Page, PageFile
+from tensordb.formats.lmdb.pages import BRANCH, DATA_FILE, DEEPEST, LEAF, Page, PageFile
 
 _CACHED_LEAVES = 1024
 _CACHED_BRANCHES = 512
@@ -28,6 +30,9 @@ _Leaf = tuple[Page, dict[bytes, int]]
 class Database:
     """Values by key, and by position in the bytewise order of the keys."""
 
+    left_out: frozenset[bytes] = frozenset()
+    """Entries that have no position and are not counted or sampled. `get` still finds them."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.file = PageFile(path / DATA_FILE if path.is_dir() else path)
@@ -35,15 +40,25 @@ class Database:
         """Turned off by a reader that checks each value against a checksum anyway."""
         self._leaves: dict[int, _Leaf] = {}
         self._branches: dict[int, tuple[list[bytes], list[int]]] = {}
-        # A sound file is short too if its last transaction freed pages before writing them.
+        # A valid file is short too if its last transaction freed pages before writing them.
         if self.file.size < self.file.full_size and not self._is_all_there():
+            self.file.check_unchanged()
             raise truncated(self.file.path, self.file.size, self.file.full_size)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Database, (self.path,)
+    def __getstate__(self) -> dict[str, Any]:
+        state = {**self.__dict__, "_leaves": {}, "_branches": {}}
+        state.pop("_index", None)
+        return state
+
+    def without(self, keys: Iterable[bytes]) -> Database:
+        """The same database with these of its entries left out."""
+        rest = copy.copy(self)
+        rest.left_out = self.left_out.union(keys)
+        vars(rest).pop("_gaps", None)
+        return rest
 
     def __len__(self) -> int:
-        return self.file.meta.entries
+        return self.file.meta.entries - len(self.left_out)
 
     def __contains__(self, key: bytes) -> bool:
         return self._find(key) is not None
@@ -63,55 +78,90 @@ class Database:
         return bisect_left(range(len(self)), key, key=self.key_at)
 
     def keys(self) -> Iterator[bytes]:
-        for number in self._index[0].tolist():
-            data, nodes = self.file.page(number, LEAF)
-            yield from (self.file.key(data, node) for node in nodes)
+        keys = self._all_keys()
+        return (key for key in keys if key not in self.left_out) if self.left_out else keys
 
-    def sub_databases(self) -> list[bytes]:
-        """The names of the databases in it, where it is little more than a list of those."""
-        if self.file.meta.depth != 1:
-            return []
-        data, nodes = self._leaf(self.file.meta.root)
-        return [self.file.key(data, n) for n in nodes if self.file.is_sub_database(data, n)]
+    def leaves(self, skip: Callable[[bytes], Any] | None = None) -> Iterator[Page]:
+        """The readable leaves, without subtrees whose keys share a prefix that `skip` accepts."""
+        return self.leaves_below(self.file.meta.root, self.file.meta.depth, skip)
+
+    def leaves_below(
+        self, root: int, depth: int, skip: Callable[[bytes], Any] | None = None
+    ) -> Iterator[Page]:
+        visited: set[int] = set()
+
+        def below(number: int, depth: int, low: bytes, high: bytes) -> Iterator[Page]:
+            if number in visited or (skip and skip(_common_prefix(low, high))):
+                return
+            visited.add(number)
+            with suppress(RecordError):  # Damage is reported when its rows are read.
+                if depth == 1:
+                    yield self.file.page(number, LEAF)
+                    return
+                keys, children = self._branch(number)
+                for child, *bounds in zip(children, [low, *keys], [*keys, high], strict=True):
+                    yield from below(child, depth - 1, *bounds)
+
+        return below(root, depth, b"", b"") if 0 < depth <= DEEPEST and root >= 0 else iter(())
 
     def first(self) -> Item:
-        return self._item_near(0)
+        return self.item_at(0) if self.left_out else self._item(*self._node_near(0))
 
     def sample(self, count: int) -> Iterator[Item]:
         """Up to `count` readable items from all over the database, the first and last included."""
-        few = len(self) <= count
-        last = None
-        for step in range(len(self) if few else count):
-            try:
-                item = self.item_at(step) if few else self._item_near(step / max(count - 1, 1))
-            except (RecordError, FormatError):
-                continue
-            if item[0] != last:
-                last = item[0]
-                yield item
+        for data, node in self._sample_nodes(count):
+            with suppress(RecordError, FormatError):
+                yield self._item(data, node)
+
+    def sample_keys(self, count: int) -> list[bytes]:
+        """Like `sample`, without reading any value."""
+        return [self.file.key(data, node) for data, node in self._sample_nodes(count)]
 
     def audit(self) -> Iterator[TensorDBError]:
-        """Faults of the tree itself: a wrong count, or keys out of order."""
+        """Damage to the tree itself: a wrong count, or keys out of order."""
         try:
             previous = b""
-            for key in self.keys():
+            for key in self._all_keys():
                 if key <= previous:
                     yield self._damaged(f"key {key_text(key)!r} is out of order")
                 previous = key
         except TensorDBError as error:
             yield error
 
+    def _all_keys(self) -> Iterator[bytes]:
+        for number in self._index[0].tolist():
+            data, nodes = self.file.page(number, LEAF)
+            yield from (self.file.key(data, node) for node in nodes)
+
     def _item(self, data: bytes, node: int) -> Item:
         return self.file.key(data, node), self.file.value(data, node)
 
-    def _item_near(self, fraction: float) -> Item:
+    def _sample_nodes(self, count: int) -> Iterator[tuple[bytes, int]]:
+        # Positions need the index of all leaves. A descent does not, but may hit a left-out entry.
+        by_position = len(self) <= max(count, 100 * len(self.left_out))
+        count, last = min(count, len(self)), None
+        for step in range(count):
+            fraction = step / max(count - 1, 1)
+            try:
+                if by_position:
+                    found = self._node_at(round(fraction * (len(self) - 1)))
+                else:
+                    found = self._node_near(fraction)
+            except (RecordError, FormatError):
+                continue
+            key = self.file.key(*found)
+            if key != last and key not in self.left_out:
+                last = key
+                yield found
+
+    def _node_near(self, fraction: float) -> tuple[bytes, int]:
         number = self.file.meta.root
         for _ in range(self.file.meta.depth - 1):
             children = self._branch(number)[1]
             choice = min(int(fraction * len(children)), len(children) - 1)
             number, fraction = children[choice], fraction * len(children) - choice
         data, nodes = self._leaf(number)
-        return self._item(data, nodes[min(int(fraction * len(nodes)), len(nodes) - 1)])
+        return data, nodes[min(int(fraction * len(nodes)), len(nodes) - 1)]
 
     def _find(self, key: bytes) -> tuple[bytes, int] | None:
         meta = self.file.meta
@@ -128,10 +178,26 @@ class Database:
         return None if node is None else (data, node)
 
     def _node_at(self, position: int) -> tuple[bytes, int]:
+        if self.left_out:
+            position += bisect_right(self._gaps, position)
+        return self._node_among_all(position)
+
+    def _node_among_all(self, position: int) -> tuple[bytes, int]:
         numbers, starts = self._index
         leaf = int(starts.searchsorted(position, side="right")) - 1
         data, nodes = self._leaf(int(numbers[leaf]))
         return data, nodes[position - starts[leaf]]
+
+    @cached_property
+    def _gaps(self) -> list[int]:
+        """For each left-out entry, how many of the other entries come before it."""
+
+        def key_at(position: int) -> bytes:
+            return self.file.key(*self._node_among_all(position))
+
+        everything = range(self.file.meta.entries)
+        keys = sorted(self.left_out)
+        return [bisect_left(everything, key, key=key_at) - at for at, key in enumerate(keys)]
 
     @cached_property
     def _index(self) -> tuple[Indices, Indices]:
@@ -141,8 +207,8 @@ class Database:
             counts = np.fromiter((len(self.file.page(n, LEAF).nodes) for n in numbers), np.int64)
         except RecordError as error:
             raise self._damaged(error.cause) from error
-        if counts.sum() != len(self):
-            raise self._damaged(f"it holds {counts.sum():,} entries but counts {len(self):,}")
+        if counts.sum() != (entries := self.file.meta.entries):
+            raise self._damaged(f"it holds {counts.sum():,} entries but counts {entries:,}")
         return np.array(numbers, dtype=np.int64), offsets_of(counts)
 
     def _leaf_numbers(self) -> list[int]:
@@ -189,6 +255,11 @@ class Database:
 
     def _damaged(self, cause: str) -> FormatError:
         return FormatError(cause, place=self.file.path, cure="Copy or download it again")
+
+
+def _common_prefix(first: bytes, second: bytes) -> bytes:
+    differences = (at for at, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+    return first[: next(differences, len(second))]
 
 
 def key_text(key: bytes) -> str:

@@ -3,6 +3,9 @@
 The C library maps the file and trusts it: a cut or zeroed page ends the process with a signal,
 every page read stays in its memory, and a second handle in one process is refused. Reading takes
 only a B-tree walk, so it is done here with ``pread``. Writing is left to the library.
+
+No lock is taken, so a writer may reuse the pages that a reader is walking. Readers therefore call
+`PageFile.check_unchanged` after reading and before they hand anything out.
 """
 
 from __future__ import annotations
@@ -10,7 +13,8 @@ from __future__ import annotations
 import os
 import struct
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,21 +22,27 @@ from typing import Any, NamedTuple
 from tensordb.core.errors import FormatError, RecordError, UnsupportedError
 from tensordb.formats.files import opened, truncated
 from tensordb.formats.foreign import unrecognised
+from tensordb.formats.lmdb.stamp import Stamp, changed
 from tensordb.formats.probe import Probe
 
 DATA_FILE = "data.mdb"
 BRANCH, LEAF, _OVERFLOW = 1, 2, 4
+DEEPEST = 32
 
 _MAGIC = b"\xde\xc0\xef\xbe"
 _MAGIC_ON_32_BITS = 12
 _HEADER_SIZES = {1: 16, 3: 24}
 """The size of a page's header, by format version. The magic follows the first page's."""
-_META = struct.Struct("<4sI16xI36xq4xHH24xQQQQ")
+_META = struct.Struct("<4sI16xI2xHQQQ8xq4xHHQQQQQQQ")
 _NODE = struct.Struct("<IHH")
 _NUMBER = struct.Struct("<Q")
 _BOUNDS = struct.Struct("<HH")
 _IN_OVERFLOW, _SUB_DATABASE = 1, 2
-_DEEPEST = 32
+_SUB_DATABASE_NODE = struct.pack("<IH", 48, _SUB_DATABASE)
+_PAGE_COUNTS = struct.Struct("<8xQQQ")
+_KEY_FLAGS = {0x02: "reversed keys", 0x04: "several values a key (dupsort)", 0x08: "integer keys"}
+# Linux reads a little under 2 GiB at a time, and macOS refuses to be asked for more.
+_LONGEST_READ = 1 << 30
 # Well below the 256 open files that some systems allow. Further files are opened for each read.
 _MOST_DESCRIPTORS = 64
 _holding_descriptors: weakref.WeakSet[PageFile] = weakref.WeakSet()
@@ -42,10 +52,17 @@ class Meta(NamedTuple):
     magic: bytes
     version: int
     page_size: int
+    free_depth: int
+    free_branches: int
+    free_leaves: int
+    free_overflows: int
     free_root: int
     """The root of the tree of free pages, or -1."""
     flags: int
     depth: int
+    branches: int
+    leaves: int
+    overflows: int
     entries: int
     root: int
     last_page: int
@@ -67,18 +84,31 @@ class PageFile:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._read: Callable[[int, int], bytes] = partial(_open_and_read, path)
-        if len(_holding_descriptors) < _MOST_DESCRIPTORS:
-            descriptor = os.open(path, os.O_RDONLY)
-            weakref.finalize(self, os.close, descriptor)
-            _holding_descriptors.add(self)
-            self._read = partial(os.pread, descriptor)
+        self._stamp = Stamp(path)
+        self._open()
         self.size = path.stat().st_size
-        self.meta = self._newest_meta()
+        self.meta, self._next_meta_offset, self._next_meta = self._read_headers()
         self._header = _HEADER_SIZES[self.meta.version]
+        self._padding = int(self.meta.version == 3)  # Format 3 pads keys to an even length.
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return PageFile, (self.path,)
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_descriptor": None, "_read": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        # The first read reports a missing file. An error here would hang a pool of workers.
+        with suppress(OSError):
+            self._open()
+
+    def check_unchanged(self) -> None:
+        """Raise unless everything read so far came from the database as it was opened.
+
+        The stamp shows a file that was replaced or copied over. The header shows a commit, even
+        through a memory map or within one tick of the file system's clock.
+        """
+        self._stamp.check(self._descriptor)
+        if self._read(_META.size, self._next_meta_offset) != self._next_meta:
+            raise changed(self.path)
 
     @property
     def full_size(self) -> int:
@@ -107,9 +137,17 @@ class PageFile:
     def child(data: bytes, node: int) -> int:
         return int.from_bytes(data[node : node + 6], "little")
 
-    @staticmethod
-    def is_sub_database(data: bytes, node: int) -> bool:
-        return bool(_NODE.unpack_from(data, node)[1] == _SUB_DATABASE)
+    def named_databases(self, leaf: Page) -> Iterator[tuple[bytes, int]]:
+        """The keys that name a database instead of holding a value, with its number of pages."""
+        data, nodes = leaf
+        if _SUB_DATABASE_NODE not in data:
+            return
+        for node in nodes:
+            if data.startswith(_SUB_DATABASE_NODE, node):
+                key = self.key(data, node)
+                start = node + _NODE.size + len(key) + (len(key) & self._padding)
+                record = data[start : start + _PAGE_COUNTS.size].ljust(_PAGE_COUNTS.size, b"\0")
+                yield key, sum(_PAGE_COUNTS.unpack(record))
 
     def value(self, data: bytes, node: int, check_page: bool = True) -> bytes:
         """A value with a checksum of its own need not `check_page`, which takes a second read."""
@@ -121,7 +159,7 @@ class PageFile:
             raise _damaged(number, "runs past the end of the file")
         if check_page:
             self._start_of(number, self._header, _OVERFLOW)
-        value = self._read(size, start)
+        value = self._read(size, start) if size <= _LONGEST_READ else self._read_long(size, start)
         if len(value) < size:
             raise truncated(self.path, start + len(value), start + size)
         return value
@@ -131,10 +169,27 @@ class PageFile:
         size, start, overflows = self._value_span(data, node)
         return start + size if overflows else 0
 
+    def _open(self) -> None:
+        self._descriptor: int | None = None
+        self._read: Callable[[int, int], bytes] = partial(_open_and_read, self.path)
+        if len(_holding_descriptors) < _MOST_DESCRIPTORS:
+            self._descriptor = os.open(self.path, os.O_RDONLY)
+            weakref.finalize(self, os.close, self._descriptor)
+            _holding_descriptors.add(self)
+            self._read = partial(os.pread, self._descriptor)
+
+    def _read_long(self, size: int, offset: int) -> bytes:
+        starts = range(0, size, _LONGEST_READ)
+        return b"".join(self._read(min(size - at, _LONGEST_READ), offset + at) for at in starts)
+
     def _value_span(self, data: bytes, node: int) -> tuple[int, int, bool]:
         """A value's size and its start: in the file if it overflows, and else in the page."""
         size, flags, key_size = _NODE.unpack_from(data, node)
-        start = node + _NODE.size + key_size + (key_size % 2 if self.meta.version == 3 else 0)
+        start = node + _NODE.size + key_size + (key_size & self._padding)
+        if flags == _SUB_DATABASE:
+            raise RecordError(
+                "this entry is a named database, not a value", kind="unsupported", or_skip=True
+            )
         overflows = bool(flags & _IN_OVERFLOW)
         if start + (_NUMBER.size if overflows else size) > len(data):
             raise _damaged(_NUMBER.unpack_from(data)[0])
@@ -152,7 +207,8 @@ class PageFile:
             raise _damaged(number, "is damaged" if any(data) else "is all zeros")
         return data
 
-    def _newest_meta(self) -> Meta:
+    def _read_headers(self) -> tuple[Meta, int, bytes]:
+        """The newer of the two headers; then the offset and bytes of the next commit's header."""
         head = self._read(32, 0)
         if head.startswith(_MAGIC, _MAGIC_ON_32_BITS):
             raise UnsupportedError(
@@ -169,19 +225,26 @@ class PageFile:
         if first.page_size != second.page_size or bool(meta.depth) != bool(meta.entries):
             raise self._damaged_header()
         if meta.flags:
+            features = [text for flag, text in _KEY_FLAGS.items() if meta.flags & flag]
             raise UnsupportedError(
-                "this LMDB has duplicate, integer or reversed keys",
+                f"this LMDB has {' and '.join(features) or f'the flags {meta.flags:#x}'}",
                 place=self.path,
-                cure="Copy it to one with plain keys",
+                cure="Read it with py-lmdb, and pass its rows to tensordb.write",
             )
-        return meta
+        # Commits use the two headers in turn.
+        slot = (meta.transaction + 1) % 2
+        offset = start + slot * meta.page_size
+        data = self._read(_META.size, offset)
+        if _META.unpack(data) != (first, second)[slot]:
+            raise changed(self.path)
+        return meta, offset, data
 
     def _meta_at(self, offset: int, header: int) -> Meta:
         data = self._read(_META.size, offset)
         if len(data) < _META.size:
             raise truncated(self.path, self.size, offset + _META.size)
         meta = Meta(*_META.unpack(data))
-        sound = meta.page_size in (1 << bits for bits in range(9, 17)) and meta.depth <= _DEEPEST
+        sound = meta.page_size in (1 << bits for bits in range(9, 17)) and meta.depth <= DEEPEST
         sound = sound and meta.entries <= (meta.last_page + 1) * meta.page_size // 10 < 2**60
         if meta.magic != _MAGIC or _HEADER_SIZES.get(meta.version) != header or not sound:
             raise self._damaged_header()

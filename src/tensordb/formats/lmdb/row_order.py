@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
+from itertools import product
 
 from tensordb.core.errors import RecordError
 from tensordb.formats.lmdb.database import Database, Item
@@ -47,22 +48,16 @@ class Numbered(RowOrder):
 
 
 class Bytewise(RowOrder):
-    """The database's own order, without its `bookkeeping` keys."""
+    """The database's own order."""
 
-    def __init__(self, database: Database, bookkeeping: Collection[bytes] = ()) -> None:
-        self._passed = sorted(database.position_of(key) for key in bookkeeping if key in database)
-        super().__init__(database, len(database) - len(self._passed))
+    def __init__(self, database: Database) -> None:
+        super().__init__(database, len(database))
 
     def key(self, row: int) -> bytes:
-        return self.database.key_at(self._position(row))
+        return self.database.key_at(row)
 
     def item(self, row: int) -> Item:
-        return self.database.item_at(self._position(row))
-
-    def _position(self, row: int) -> int:
-        for passed in self._passed:
-            row += passed <= row
-        return row
+        return self.database.item_at(row)
 
 
 class Listed(RowOrder):
@@ -76,30 +71,36 @@ class Listed(RowOrder):
         return self._keys[row]
 
 
-def find_row_order(database: Database, bookkeeping: Collection[bytes] = ()) -> RowOrder:
+def find_row_order(database: Database) -> RowOrder:
     """Numeric order where all keys are digits, and the database's own otherwise."""
-    length = len(database) - sum(key in database for key in bookkeeping)
-    sampled = [key for key, _ in database.sample(_SAMPLED_KEYS) if key not in bookkeeping]
+    sampled = database.sample_keys(_SAMPLED_KEYS)
     if not sampled or not all(key.isdigit() for key in sampled):
-        return Bytewise(database, bookkeeping)
-    width = min(map(len, sampled))
-    pattern = f"{{index:0{width}d}}"
-    for first in (0, 1):
-        numbered = Numbered(database, length, pattern, first)
-        keys = sampled if length > _SCANNED_KEYS else database.keys()
-        if (
-            numbered.key(0) in database
-            and numbered.key(length - 1) in database
-            and all(
-                key.isdigit()
-                and 0 <= int(key) - first < length
-                and numbered.key(int(key) - first) == key
-                for key in keys
-                if key not in bookkeeping
-            )
+        return Bytewise(database)
+    if numbered := find_numbering(database, _SCANNED_KEYS):
+        return numbered
+    keys = list(database.keys())
+    if not all(key.isdigit() for key in keys):
+        return Bytewise(database)
+    return Listed(database, sorted(keys, key=int))
+
+
+def find_numbering(database: Database, most_scanned: int = 0) -> Numbered | None:
+    """The order of keys that count from 0 or 1 without a gap, if they do.
+
+    Beyond `most_scanned` entries, it is judged by a sample and by the first and last number.
+    """
+    length, sampled = len(database), database.sample_keys(_SAMPLED_KEYS)
+    # The sample may lack the shortest keys.
+    widths = range(min(map(len, sampled), default=0), 0, -1)
+    for width, first in product(widths, (0, 1)):
+        numbered = Numbered(database, length, f"{{index:0{width}d}}", first)
+        keys = sampled if length > most_scanned else database.keys()
+        ends = numbered.key(0), numbered.key(length - 1)
+        if all(key in database and key not in database.left_out for key in ends) and all(
+            key.isdigit()
+            and 0 <= int(key) - first < length
+            and numbered.key(int(key) - first) == key
+            for key in keys
         ):
             return numbered
-    keys = [key for key in database.keys() if key not in bookkeeping]  # noqa: SIM118
-    if not all(key.isdigit() for key in keys):
-        return Bytewise(database, bookkeeping)
-    return Listed(database, sorted(keys, key=int))
+    return None

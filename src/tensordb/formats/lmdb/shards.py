@@ -20,6 +20,7 @@ from tensordb.formats.files import read_header_file
 from tensordb.formats.lmdb.dialects import open_database
 from tensordb.formats.lmdb.layout import FEATURES, shard_name
 from tensordb.formats.lmdb.pages import DATA_FILE
+from tensordb.formats.lmdb.stamp import Stamp
 
 # Each holds a descriptor and its own cache of pages.
 _OPEN_SHARDS = 32
@@ -47,6 +48,8 @@ class ShardSet(Source):
                 place=path,
                 cure="Restore the set from a copy",
             )
+        # A shard that is opened later, or again, must be the one that was there now.
+        self._stamps = [Stamp(self._data_file(number)) for number in range(len(self._counts))]
         self._open: dict[int, Source] = {}
         first = self._shard(0)
         self.schema, self.has_keys = first.schema, first.has_keys
@@ -70,7 +73,7 @@ class ShardSet(Source):
 
     def files(self) -> Iterator[Path]:
         yield self._manifest_path
-        yield from (self.path / shard_name(n) / DATA_FILE for n in range(len(self._counts)))
+        yield from map(self._data_file, range(len(self._counts)))
 
     def details(self) -> dict[str, Any]:
         return {**self._shard(0).details(), "shards": len(self._counts)}
@@ -85,6 +88,9 @@ class ShardSet(Source):
     def unchecked(self) -> list[str]:
         return self._shard(0).unchecked()
 
+    def _data_file(self, number: int) -> Path:
+        return self.path / shard_name(number) / DATA_FILE
+
     def _find(self, row: int) -> tuple[Source, int]:
         number, inner = segment_of(self._starts, row)
         return self._shard(number), inner
@@ -92,7 +98,10 @@ class ShardSet(Source):
     def _shard(self, number: int) -> Source:
         shard = self._open.get(number)
         if shard is None:
-            shard = open_database(self.path / shard_name(number), self._options)
+            try:
+                shard = open_database(self.path / shard_name(number), self._options)
+            finally:
+                self._stamps[number].check()
             self._check(number, shard)
             if len(self._open) >= _OPEN_SHARDS:
                 self._open = {}  # A shard closes its file once no reader holds it.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from tensordb.core.arrays import Indices, objects
 from tensordb.core.batch import Batch
-from tensordb.core.errors import LimitError, RecordError, TensorDBError
+from tensordb.core.errors import FormatError, LimitError, RecordError, TensorDBError
 from tensordb.core.location import Location
 from tensordb.core.schema import KEY, Schema
 from tensordb.core.source import Source
@@ -27,6 +27,8 @@ class LmdbSource(Source):
 
     format = "lmdb"
     dialect: str
+    expected_keys: Collection[bytes] = ()
+    """Bookkeeping that is part of the dialect, and so is left out without a note."""
 
     def __init__(self, order: RowOrder, schema: Schema, *, keyed: bool) -> None:
         self.order = order
@@ -43,7 +45,18 @@ class LmdbSource(Source):
     def __len__(self) -> int:
         return self.order.length
 
+    def left_out(self) -> Collection[bytes]:
+        """The entries that belong to no row."""
+        return self.database.left_out
+
     def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
+        try:
+            return self._read(rows, columns)
+        finally:
+            # After an error too: a page that a writer has reused looks like damage.
+            self.database.file.check_unchanged()
+
+    def _read(self, rows: Indices, columns: Sequence[str]) -> Batch:
         stored = [name for name in columns if not (self._adds_key and name == KEY.name)]
         try:
             items = list(map(self.order.item, rows.tolist()))
@@ -52,7 +65,7 @@ class LmdbSource(Source):
             if len(rows) == 1:
                 raise error.at(self.locate(int(rows[0]))) from None
             for row in rows:
-                self.read(np.array([row]), columns)
+                self._read(np.array([row]), columns)
             raise
         if not self.has_keys:
             return batch
@@ -65,10 +78,18 @@ class LmdbSource(Source):
         yield self.database.file.path
 
     def locate(self, row: int) -> Location:
-        return Location.of(self.path, row=row, key=key_text(self.order.key(row)))
+        try:
+            return Location.of(self.path, row=row, key=key_text(self.order.key(row)))
+        finally:
+            self.database.file.check_unchanged()
 
     def details(self) -> dict[str, Any]:
         return {"dialect": self.dialect}
 
     def audit(self) -> Iterator[TensorDBError]:
-        return self.database.audit()
+        errors = list(self.database.audit())
+        try:
+            self.database.file.check_unchanged()
+        except FormatError as error:
+            errors = [error]
+        return iter(errors)

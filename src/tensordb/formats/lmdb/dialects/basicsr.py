@@ -18,7 +18,7 @@ from tensordb.codecs import pickles
 from tensordb.codecs.plain_data import text_of
 from tensordb.core.arrays import Array
 from tensordb.core.batch import Batch
-from tensordb.core.errors import FormatError, RecordError, reading
+from tensordb.core.errors import FormatError, LimitError, RecordError, reading
 from tensordb.core.schema import VARIES, Column, Schema, merged_shape
 from tensordb.core.source import ReadOptions, Source
 from tensordb.core.values import stack
@@ -38,7 +38,7 @@ Shape = tuple[int, ...]
 
 class PixelSource(common.ForeignSource):
     def __init__(
-        self, order: RowOrder, shapes: Mapping[bytes, Shape | None], faults: Sequence[str]
+        self, order: RowOrder, shapes: Mapping[bytes, Shape | None], faults: Sequence[common.Fault]
     ) -> None:
         shape = merged_shape(*set(filter(None, shapes.values())))
         self._column = Column("image", "uint8", shape or (VARIES,) * 3)
@@ -71,9 +71,9 @@ def open_source(database: Database, options: ReadOptions) -> Source:
         keys = [key for key in database.keys() if not key.endswith(_META)]  # noqa: SIM118
         shapes = {key: _sizes(database.get(key + _META) or b"") for key in keys}
         return PixelSource(Listed(database, keys), shapes, ())
-    order = find_row_order(database, images.bookkeeping(database))
+    order = find_row_order(database)
     encoded = images.matches(database)
-    faults: list[str] = []
+    faults: list[common.Fault] = []
     if path := _beside(database, _PICKLED_LISTING):
         shapes = _load_shapes(path)
         order, faults = common.in_listed_order(order, list(shapes), path.name)
@@ -94,7 +94,7 @@ def _beside(database: Database, name: str) -> Path | None:
 
 
 def _has_meta_keys(database: Database) -> bool:
-    keys = (key.removesuffix(_META) for key, _ in database.sample(4))
+    keys = (key.removesuffix(_META) for key in database.sample_keys(4))
     return any(key in database and _sizes(database.get(key + _META) or b"") for key in keys)
 
 
@@ -117,12 +117,13 @@ def _load_shapes(path: Path) -> dict[bytes, Shape | None]:
         shapes = [chw and (*chw[1:], chw[0]) for chw in sizes]
         return dict(zip(keys, shapes * len(keys) if len(shapes) == 1 else shapes, strict=True))
     except RecordError as error:
-        cause = error.cause
+        cause, kind = error.cause, error.kind
+    except LimitError as error:
+        raise error.at(path) from None
     except (LookupError, TypeError, ValueError):
-        cause = "it does not hold 'keys' and their 'resolution'"
-    raise FormatError(
-        cause, place=path, cure="Restore it, or take the bytes as they are with --from lmdb:raw"
-    )
+        cause, kind = "it does not hold 'keys' and their 'resolution'", "unsupported"
+    cure = "Restore it, or take the bytes as they are with --from lmdb:raw"
+    raise FormatError(cause, place=path, cure=cure, kind=kind)
 
 
 def _sizes(text: Any) -> Shape | None:

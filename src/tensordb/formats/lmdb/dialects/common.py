@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from tensordb.codecs import pickles
 from tensordb.core.errors import (
     FormatError,
+    Kind,
     LimitError,
     RecordError,
     TensorDBError,
@@ -19,43 +20,53 @@ from tensordb.core.errors import (
 from tensordb.core.location import Location
 from tensordb.core.schema import Schema
 from tensordb.core.text import counted
+from tensordb.formats.lmdb.bookkeeping import COUNT_KEYS, KNOWN_KEYS
 from tensordb.formats.lmdb.database import Database, key_text
 from tensordb.formats.lmdb.row_order import Listed, RowOrder
 from tensordb.formats.lmdb.source import LmdbSource
-
-COUNT_KEYS = (b"length", b"__len__", b"num-samples", b"num_samples", b"total_number")
-LIST_KEYS = (b"__keys__", b"keys")
-BOOKKEEPING = (*COUNT_KEYS, *LIST_KEYS)
 
 _GLIMPSED_VALUES = 12
 _SAMPLED_ROWS = 2048
 _Value = TypeVar("_Value")
 
 
+class Fault(NamedTuple):
+    """Something wrong with the bookkeeping that does not keep the rows from being read."""
+
+    cause: str
+    kind: Kind = "damaged"
+    cure: str | None = "Check that the job that wrote it ran to its end"
+
+    @classmethod
+    def unreadable(cls, what: str, error: TensorDBError) -> Fault:
+        fault = cls(f"{what} cannot be read: {error.cause}")
+        return fault if error.kind == "damaged" else cls(fault.cause, error.kind, error.cure)
+
+
 class ForeignSource(LmdbSource):
-    """`faults` are what is wrong with the bookkeeping: told on opening, and again by `audit`."""
+    """Its `faults` are notes on opening, and errors from `audit`."""
+
+    expected_keys: Collection[bytes] = KNOWN_KEYS
 
     def __init__(
-        self, dialect: str, order: RowOrder, schema: Schema, faults: Iterable[str], *, keyed: bool
+        self, dialect: str, order: RowOrder, schema: Schema, faults: Iterable[Fault], *, keyed: bool
     ) -> None:
         super().__init__(order, schema, keyed=keyed)
         self.dialect = dialect
         self._faults = list(faults)
         for fault in self._faults:
-            notify(f"{self.path}: {fault}")
+            notify(f"{self.path}: {fault.cause}")
 
     def audit(self) -> Iterator[TensorDBError]:
         yield from super().audit()
-        for fault in self._faults:
-            yield FormatError(
-                fault, place=self.path, cure="Check that the job that wrote it ran to its end"
-            )
+        for cause, kind, cure in self._faults:
+            yield FormatError(cause, place=self.path, cure=cure, kind=kind)
 
 
 def mostly(database: Database, test: Callable[[bytes], Any]) -> bool:
     """Whether at least half of a few rows' values pass, so that a damaged one misleads nobody."""
-    values = [value for key, value in database.sample(_GLIMPSED_VALUES) if key not in BOOKKEEPING]
-    return 2 * sum(bool(test(value)) for value in values) >= max(len(values), 1)
+    passed = [bool(test(value)) for _, value in database.sample(_GLIMPSED_VALUES)]
+    return 2 * sum(passed) >= max(len(passed), 1)
 
 
 def attempt(load: Callable[[bytes], _Value], data: bytes) -> _Value | None:
@@ -66,7 +77,7 @@ def attempt(load: Callable[[bytes], _Value], data: bytes) -> _Value | None:
 
 
 def sample_rows(
-    order: RowOrder, load: Callable[[bytes], _Value], budget: int, passed: Collection[bytes] = ()
+    order: RowOrder, load: Callable[[bytes], _Value], budget: int
 ) -> tuple[list[_Value], bool]:
     """The rows that load among about `budget` bytes of them, and whether all were tried."""
     database = order.database
@@ -75,12 +86,11 @@ def sample_rows(
     rows, failure = [], None
     for key, value in database.sample(count):
         try:
-            if key not in passed:
-                rows.append(load(value))
+            rows.append(load(value))
         except (RecordError, LimitError) as error:
             failure = failure or error.at(Location.of(key=key_text(key))).at(database.path)
     if failure and not rows:
-        raise UnsupportedError(failure.cause, place=failure.place, cure=failure.cure)
+        raise (FormatError if failure.kind == "damaged" else UnsupportedError).from_error(failure)
     return rows, count >= len(database)
 
 
@@ -94,22 +104,22 @@ def wrong_dialect(database: Database, dialect: str, cause: str) -> FormatError:
 
 def count_faults(
     database: Database, rows: int, load: Callable[[bytes], Any] = pickles.load
-) -> Iterator[str]:
+) -> Iterator[Fault]:
     """Each count key that disagrees. A count is ASCII digits, or else something to `load`."""
     for key in COUNT_KEYS:
-        if (data := database.get(key)) is None:
+        if key not in database.left_out or (data := attempt(database.get, key)) is None:
             continue
+        what = f"the count key {key.decode()!r}"
         try:
             count = int(data) if len(data) < 20 and data.strip().isdigit() else load(data)
         except (RecordError, LimitError) as error:
-            yield f"the count key {key.decode()!r} cannot be read: {error.cause}"
+            yield Fault.unreadable(what, error)
             continue
         if not is_count(count):
-            yield f"the count key {key.decode()!r} holds no count"
+            yield Fault(f"{what} holds no count")
         # To msgpack, the byte of a single digit is a number from 48 to 57.
         elif count != rows and not (len(data) == 1 and attempt(load, data) == rows):
-            found = counted(rows, "row")
-            yield f"the count key {key.decode()!r} says {count:,}, but it has {found}"
+            yield Fault(f"{what} says {count:,}, but it has {counted(rows, 'row')}")
 
 
 def is_count(value: Any) -> bool:
@@ -118,7 +128,7 @@ def is_count(value: Any) -> bool:
 
 def in_listed_order(
     order: RowOrder, keys: Sequence[bytes], name: str
-) -> tuple[RowOrder, list[str]]:
+) -> tuple[RowOrder, list[Fault]]:
     """The order of a list of the keys; or if that list is wrong, `order` and the fault."""
     stored = [order.key(row) for row in range(order.length)]
     if stored == list(keys):
@@ -128,4 +138,4 @@ def in_listed_order(
     fault = f"{name} lists {counted(len(keys), 'key')} for {counted(order.length, 'row')}"
     if missing := set(keys).difference(stored):
         fault += f", and {key_text(min(missing)[:80])!r} is not in the database"
-    return order, [fault]
+    return order, [Fault(fault)]

@@ -28,6 +28,8 @@ class DatumPacker(Packer):
             raise UsageError("--compact does not apply to Caffe's Datum", cure="Leave it out")
         self._key_column = content.schema.get(KEY.name) == KEY
         stored = content.schema.without([KEY.name] if self._key_column else [])
+        self._floats = _floats_column(stored)
+        stored = stored.without([datum.FLOATS] if self._floats else [])
         self._image, self._label = _choose_columns(stored)
         _check_image(self._image)
         self.has_keys = content.has_keys or self._key_column
@@ -52,10 +54,13 @@ class DatumPacker(Packer):
     def pack(self, batch: Batch) -> list[bytearray]:
         labels = batch.columns[self._label.name] if self._label else [None] * len(batch)
         images = batch.columns[self._image.name]
+        floats = batch.columns[datum.FLOATS] if self._floats else [None] * len(batch)
         values = []
-        for index, (image, label) in enumerate(zip(images, labels, strict=True)):
+        for index, (image, label, extra) in enumerate(zip(images, labels, floats, strict=True)):
             try:
-                values.append(datum.encode(self._checked_image(image), self._checked_label(label)))
+                values.append(
+                    datum.encode(self._checked_image(image), self._checked_label(label), extra)
+                )
             except SchemaError as error:
                 raise error.at(batch.place_of(index)) from None
         return values
@@ -83,6 +88,15 @@ class DatumPacker(Packer):
                 cure="Number the classes from 0, or write --to lmdb",
             )
         return int(label)
+
+
+def _floats_column(schema: Schema) -> Column | None:
+    """A `float_data` column goes into that field, if a picture of bytes leaves it free."""
+    column = schema.get(datum.FLOATS)
+    if column is None or column.dtype != "float32" or len(column.shape) != 1 or column.optional:
+        return None
+    has_picture = any(c.dtype == "bytes" or (c.dtype == "uint8" and c.shape) for c in schema)
+    return column if has_picture else None
 
 
 def _choose_columns(schema: Schema) -> tuple[Column, Column | None]:

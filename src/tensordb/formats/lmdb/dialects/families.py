@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from tensordb.core.arrays import objects
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError
 from tensordb.core.schema import Column, Schema
-from tensordb.core.text import counted
+from tensordb.core.text import counted, listed
 from tensordb.formats.lmdb.database import Database, Item, key_text
 from tensordb.formats.lmdb.dialects import common
+from tensordb.formats.lmdb.dialects.common import Fault
 from tensordb.formats.lmdb.row_order import RowOrder
 
 _NUMBERED = re.compile(rb"(.*[-_]|)([0-9]{1,18})", re.DOTALL)
@@ -91,7 +92,12 @@ class FamilySource(common.ForeignSource):
             column.replace(optional=len(family.positions) < order.length)
             for column, family in members
         )
+        self._others = _keys_outside(database, list(self._families.values()))
         super().__init__(dialect, order, schema, self._check(order, count), keyed=not order.plain)
+
+    def left_out(self) -> Collection[bytes]:
+        """A key without a number cannot be part of a row, whatever its value."""
+        return [*super().left_out(), *(key for key in self._others if _number_of(key) < 0)]
 
     def decode(self, items: Sequence[Item], columns: Sequence[str]) -> Batch:
         schema = self.schema.select(columns)
@@ -111,20 +117,28 @@ class FamilySource(common.ForeignSource):
                 "the text is not UTF-8",
                 place=column.place,
                 cure=f"Read it as it is with --schema {column.name}=bytes",
+                kind="unsupported",
             ) from None
 
-    def _check(self, order: RowOrder, count: bytes) -> Iterator[str]:
-        database = order.database
-        if count not in database:
-            yield f"the count key {count.decode()!r} is missing, so it may be unfinished"
-        yield from common.count_faults(database, order.length)
-        others = len(database) - sum(key in database for key in common.BOOKKEEPING)
+    def _check(self, order: RowOrder, count: bytes) -> Iterator[Fault]:
+        if count not in order.database:
+            yield Fault(f"the count key {count.decode()!r} is missing, so it may be unfinished")
+        yield from common.count_faults(order.database, order.length)
         for name, family in self._families.items():
-            others -= len(family.positions)
             if (lacking := order.length - len(family.positions)) > 0:
-                yield f"the {name} is missing in {counted(lacking, 'row')} of {order.length:,}"
-        if others > 0:
-            yield f"no row accounts for {counted(others, 'other key')}"
+                rows = counted(lacking, "row")
+                yield Fault(f"the {name} is missing in {rows} of {order.length:,}")
+        if numbered := [key_text(key) for key in self._others if _number_of(key) >= 0]:
+            keys = f"{counted(len(numbered), 'other key')}: {listed(map(repr, numbered), 4)}"
+            cure = "Read them with --from lmdb:raw"
+            yield Fault(f"no row accounts for {keys}", "unsupported", cure)
+
+
+def _keys_outside(database: Database, families: Sequence[Family]) -> list[bytes]:
+    spans = sorted((family.positions for family in families), key=lambda span: span.start)
+    starts = [0, *(span.stop for span in spans)]
+    stops = [*(span.start for span in spans), len(database)]
+    return [database.key_at(at) for gap in map(range, starts, stops) for at in gap]
 
 
 def _number_of(key: bytes) -> int:

@@ -17,7 +17,9 @@ _IMAGE = Schema([Column("image", "bytes")])
 
 
 class PictureSource(common.ForeignSource):
-    def __init__(self, dialect: str, order: RowOrder, faults: Iterable[str], keyed: bool) -> None:
+    def __init__(
+        self, dialect: str, order: RowOrder, faults: Iterable[common.Fault], keyed: bool
+    ) -> None:
         super().__init__(dialect, order, _IMAGE, faults, keyed=keyed)
 
     def decode(self, items: Sequence[Item], columns: Sequence[str]) -> Batch:
@@ -30,13 +32,8 @@ def matches(database: Database) -> bool:
 
 
 def open_source(database: Database, options: ReadOptions) -> Source:
-    order = find_row_order(database, bookkeeping(database))
+    order = find_row_order(database)
     if order.length and not any(pictures.sniff(value) for _, value in database.sample(64)):
         raise common.wrong_dialect(database, "images", "its values are not picture files")
     faults = common.count_faults(database, order.length)
     return PictureSource("images", order, faults, not order.plain)
-
-
-def bookkeeping(database: Database) -> list[bytes]:
-    """A picture that happens to be called ``keys`` or ``length`` is still a row."""
-    return [key for key in common.BOOKKEEPING if not pictures.sniff(database.get(key) or b"")]

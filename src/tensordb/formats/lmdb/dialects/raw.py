@@ -20,6 +20,8 @@ _ARROW_SERIALIZED = re.compile(rb"(?:..\0\0){3,4}\xff{4}..\0\0[\x0c\x10\x14]\0\0
 
 
 class RawSource(ForeignSource):
+    expected_keys = ()
+
     def __init__(self, database: Database) -> None:
         super().__init__("raw", find_row_order(database), _VALUE, (), keyed=True)
         self.schema = self.schema.select(("key", "value"))

@@ -5,12 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from tensordb.codecs.plain_rows import RowLayout
 from tensordb.core.batch import Batch
 from tensordb.core.errors import LimitError, RecordError, notify
+from tensordb.core.schema import KEY
 from tensordb.core.source import ReadOptions
 from tensordb.core.text import listed
 from tensordb.core.values import stack
+from tensordb.formats.lmdb.bookkeeping import LIST_KEYS
 from tensordb.formats.lmdb.database import Database, Item
 from tensordb.formats.lmdb.dialects import common
 from tensordb.formats.lmdb.row_order import RowOrder, find_row_order
@@ -25,8 +29,8 @@ _LISTED_ROWS = 200_000
 class SerializedSource(common.ForeignSource):
     def __init__(self, dialect: str, database: Database, load: Load, options: ReadOptions) -> None:
         self._load = load
-        order = find_row_order(database, common.BOOKKEEPING)
-        rows, complete = common.sample_rows(order, load, _SAMPLED_BYTES, common.BOOKKEEPING)
+        order = find_row_order(database)
+        rows, complete = common.sample_rows(order, load, _SAMPLED_BYTES)
         self._layout = RowLayout(rows, options.schema, complete=complete)
         order, faults = _follow_key_list(order, load)
         faults += common.count_faults(database, order.length, load)
@@ -35,6 +39,21 @@ class SerializedSource(common.ForeignSource):
             notify(f"{self.path}: read as JSON text, since no one dtype fits: {listed(names)}")
         for name, cause in self._layout.left_out.items():
             notify(f"{self.path}: {name!r} is left out, since {cause}")
+        if self.has_keys and KEY.name in self._layout.schema and not self._repeats_key():
+            notify(
+                f"{self.path}: the column 'key' is a field of the rows, so the database's own keys "
+                "are in no column. --from lmdb:raw shows them"
+            )
+
+    def _repeats_key(self) -> bool:
+        """Whether the rows' field `key` is a copy of the key that they are stored under."""
+        for key, value in self.database.sample(4):
+            row = common.attempt(self._load, value)
+            if isinstance(row, dict) and not (
+                _is_key(own := row.get(KEY.name)) and _as_key(own) == key
+            ):
+                return False
+        return True
 
     def decode(self, items: Sequence[Item], columns: Sequence[str]) -> Batch:
         schema = self.schema.select(columns)
@@ -43,19 +62,24 @@ class SerializedSource(common.ForeignSource):
         return Batch.of(schema, held, len(items))
 
 
-def _follow_key_list(order: RowOrder, load: Load) -> tuple[RowOrder, list[str]]:
-    name = next((key for key in common.LIST_KEYS if key in order.database), None)
+def _follow_key_list(order: RowOrder, load: Load) -> tuple[RowOrder, list[common.Fault]]:
+    name = next((key for key in LIST_KEYS if key in order.database.left_out), None)
     if name is None or (order.plain and order.length > _LISTED_ROWS):
         return order, []
     what = f"the key list {name.decode()!r}"
     try:
         keys = load(order.database.get(name) or b"")
     except (RecordError, LimitError) as error:
-        return order, [f"{what} cannot be read: {error.cause}"]
+        return order, [common.Fault.unreadable(what, error)]
+    if isinstance(keys, np.ndarray):
+        keys = keys.tolist()
     if not isinstance(keys, list | tuple) or not all(map(_is_key, keys)):
-        return order, [f"{what} is not a list of keys"]
-    spelled = [key if isinstance(key, bytes) else str(key).encode() for key in keys]
-    return common.in_listed_order(order, spelled, what)
+        return order, [common.Fault(f"{what} is not a list of keys")]
+    return common.in_listed_order(order, list(map(_as_key, keys)), what)
+
+
+def _as_key(key: Any) -> bytes:
+    return key if isinstance(key, bytes) else str(key).encode()
 
 
 def _is_key(key: Any) -> bool:

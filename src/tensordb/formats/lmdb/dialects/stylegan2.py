@@ -18,7 +18,7 @@ _KEY = re.compile(rb"(%b)\d{5,}" % _PREFIX.pattern)
 
 
 def matches(database: Database) -> bool:
-    keys = [_KEY.fullmatch(key) for key, _ in database.sample(8) if key != _COUNT]
+    keys = [_KEY.fullmatch(key) for key in database.sample_keys(8)]
     # Names like 2019-00042 have the same form, but do not all count from zero.
     counted = _COUNT in database or all(key and key[1] + b"00000" in database for key in keys)
     return all(keys) and counted and mostly(database, pictures.sniff)

@@ -11,9 +11,18 @@ from tensordb.codecs import tensorprotos
 from tensordb.codecs.tensorprotos import seal, wire
 from tensordb.core.arrays import Buffer
 from tensordb.core.batch import Batch
-from tensordb.core.errors import FormatError, LimitError, RecordError, UnsupportedError, notify
+from tensordb.core.errors import (
+    FormatError,
+    LimitError,
+    RecordError,
+    TensorDBError,
+    UnsupportedError,
+    located,
+    notify,
+)
 from tensordb.core.schema import VARIES, Column, Schema
 from tensordb.core.source import ReadOptions, Source
+from tensordb.core.text import listed
 from tensordb.formats.files import read_header_file
 from tensordb.formats.lmdb.database import Database, Item
 from tensordb.formats.lmdb.layout import FEATURES, KeyFormat, side_file_of
@@ -65,6 +74,8 @@ class TensorProtosSource(LmdbSource):
                 return self._decoder.decode_row(self._record(*self.order.item(row)), columns)
             except (RecordError, LimitError) as error:
                 raise error.at(self.locate(row)) from None
+            finally:
+                self.database.file.check_unchanged()
         return super().read_row(row, columns)
 
     def _record(self, key: bytes, value: bytes) -> Buffer:
@@ -87,7 +98,16 @@ def matches(database: Database) -> bool:
     if not len(database):
         return side_file_of(database.path).exists()
     values = [value for _, value in database.sample(8)]
-    return _was_sealed(database) or 2 * sum(map(_holds_tensors, values)) > len(values)
+    return _was_sealed(database) or 2 * sum(map(wire.holds_tensors, values)) > len(values)
+
+
+def has_only_rows(database: Database) -> bool:
+    """Whether a manifest of tensordb's counts every entry as a row."""
+    with suppress(TensorDBError):
+        if len(database) and seal.is_stamped(*database.first()):
+            manifest = _find_manifest(database, checksums=True)
+            return manifest is not None and manifest.get("rows") == len(database)
+    return False
 
 
 def open_source(database: Database, options: ReadOptions) -> Source:
@@ -95,7 +115,7 @@ def open_source(database: Database, options: ReadOptions) -> Source:
         manifest = _find_manifest(database, options.checksums)
     except RecordError as error:
         if options.checksums:
-            raise FormatError(error.cause, place=database.path, cure=error.cure) from error
+            raise FormatError.from_error(error).at(database.path) from error
         manifest = None
     if manifest is not None:
         return _open_described(database, manifest, options.checksums)
@@ -105,10 +125,17 @@ def open_source(database: Database, options: ReadOptions) -> Source:
             place=database.path,
             cure="Restore it from a copy, or read it without column names with --no-checksums",
         )
-    schema = tensorprotos.guess_schema(v for v in _sampled_values(database) if _holds_tensors(v))
+    records = _sampled_records(database)
+    with located(database.path):
+        schema = tensorprotos.guess_schema(records)
     if len(database) and not len(schema):
         raise UnsupportedError(
             "its values are not TensorProtos", place=database.path, cure="Leave out --from"
+        )
+    if unread := sorted({field for record in records for field in wire.unread_fields(record)}):
+        notify(
+            f"{database.path}: its records have fields that are left out: {listed(unread)}. "
+            "--from lmdb:raw gives the complete values"
         )
     schema = Schema(_loosened(column, options.schema.get(column.name)) for column in schema)
     return TensorProtosSource(find_row_order(database), schema, None, False)
@@ -156,18 +183,20 @@ def _was_sealed(database: Database) -> bool:
     )
 
 
-def _holds_tensors(value: bytes) -> bool:
-    """Parsing alone proves nothing: an empty value or a Datum parses as no tensors."""
-    with suppress(RecordError, LimitError):
-        tensors = wire.parse(value) if value.startswith(b"\n") else []
-        return any(tensor.kind is not wire.UNDEFINED for tensor in tensors)
-    return False
-
-
-def _sampled_values(database: Database) -> Iterator[bytes]:
+def _sampled_records(database: Database) -> list[bytes]:
+    """Records that parse. If all are beyond a limit, that error is raised."""
     row_bytes = database.file.size // max(len(database), 1)
     count = min(max(_SAMPLED_BYTES // max(row_bytes, 1), 4), _SAMPLED_ROWS)
-    return (value for _, value in database.sample(count))
+    records, failure = [], None
+    for _, value in database.sample(count):
+        try:
+            if wire.holds_tensors(value) and wire.parse(value):
+                records.append(value)
+        except LimitError as error:
+            failure = error
+    if failure and not records:
+        raise failure.at(database.path)
+    return records
 
 
 def _loosened(guessed: Column, declared: Column | None) -> Column:
@@ -175,8 +204,10 @@ def _loosened(guessed: Column, declared: Column | None) -> Column:
     if declared is None:
         return guessed
     alike = {guessed.dtype, declared.dtype} in ({"string", "bytes"}, {"int32", "int64"})
+    # Without dims, one number may be a scalar or a list that happens to have one item.
+    is_list = guessed.numeric and not guessed.shape and declared.varies
     return guessed.replace(
         dtype=declared.dtype if alike else guessed.dtype,
-        shape=(VARIES,) * len(guessed.shape),
+        shape=(VARIES,) if is_list else (VARIES,) * len(guessed.shape),
         optional=declared.optional,
     )
