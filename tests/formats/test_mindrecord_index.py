@@ -4,7 +4,7 @@ from contextlib import closing, nullcontext
 
 import pytest
 
-from tensordb.core.errors import TensorDBWarning
+from tensordb.core.errors import OutputExistsError, TensorDBWarning
 from tensordb.formats.mindrecord import repair_index
 from tests.formats.mindrecord_samples import (
     FIXTURES,
@@ -79,3 +79,17 @@ def test_a_renamed_set_gets_new_addresses(tmp_path):
     assert (faults(path), path.stat().st_mode & 0o777) == ("", 0o640)
     assert edit_header(path)["shard_addresses"] == [f"renamed.mindrecord{n}" for n in range(3)]
     assert_same(load(path), load(FIXTURES / "set.mindrecord0"))
+
+
+def test_repair_leaves_a_database_or_folder_that_is_not_an_index(tmp_path):
+    path, index = copied("types.mindrecord", tmp_path), tmp_path / "types.mindrecord.db"
+    index.unlink()
+    query(index, "CREATE TABLE annotations(text)")
+    before = contents(tmp_path)
+    with pytest.raises(OutputExistsError, match="Move it away"):
+        repair_index(open_source(path))
+    assert contents(tmp_path) == before
+    index.unlink()
+    index.mkdir()
+    with pytest.raises(OutputExistsError, match="Move it away"):
+        repair_index(open_source(path))

@@ -17,7 +17,14 @@ from tensordb.core.text import counted
 from tensordb.formats.mindrecord.detection import index_of
 from tensordb.formats.mindrecord.hashes import hash_faults, index_trailer
 from tensordb.formats.mindrecord.header import SetHeader, read_header
-from tensordb.formats.mindrecord.index import Entries, entries_of, quoted
+from tensordb.formats.mindrecord.index import (
+    TABLES,
+    Entries,
+    entries_of,
+    open_index,
+    quoted,
+    table_names,
+)
 from tensordb.formats.mindrecord.shards import Shard, member_paths
 
 _CURE = "Rebuild it with: tensordb verify --repair-index"
@@ -62,10 +69,7 @@ def index_faults(common: SetHeader, shard: Shard) -> Iterator[TensorDBError]:
     except FormatError as error:
         yield FormatError(error.cause, place=path, cure=_CURE)
     try:
-        # As immutable, it is read without locks, and without leaving a journal beside it.
-        uri = f"{path.absolute().as_uri()}?immutable=1"
-        with closing(sqlite3.connect(uri, uri=True)) as database:
-            database.text_factory = lambda text: text.decode(errors="replace")
+        with closing(open_index(path)) as database:
             for fault in _faults(database, common, shard):
                 yield fault.at(path)
     except (sqlite3.Error, UnicodeDecodeError) as error:
@@ -79,8 +83,7 @@ def index_faults(common: SetHeader, shard: Shard) -> Iterator[TensorDBError]:
 
 
 def _faults(database: sqlite3.Connection, common: SetHeader, shard: Shard) -> Iterator[FormatError]:
-    tables = database.execute("SELECT upper(name) FROM sqlite_master WHERE type = 'table'")
-    if not {("SHARD_NAME",), ("INDEXES",)} <= set(tables):
+    if not table_names(database) >= TABLES:
         yield FormatError("the index lacks its tables", cure=_CURE)
         return
     [name] = database.execute("SELECT NAME FROM SHARD_NAME").fetchone() or [None]

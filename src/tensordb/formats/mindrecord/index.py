@@ -21,6 +21,7 @@ from tensordb.formats.mindrecord.pages import Group
 from tensordb.formats.mindrecord.records import Records
 from tensordb.formats.mindrecord.shards import Shard
 
+TABLES = frozenset({"SHARD_NAME", "INDEXES"})
 PLACE_COLUMNS = (
     "ROW_ID",
     "PAGE_ID_RAW",
@@ -60,6 +61,19 @@ def value_column(field: str) -> str:
 
 def quoted(name: str) -> str:
     return "`{}`".format(name.replace("`", "``"))
+
+
+def open_index(path: Path) -> sqlite3.Connection:
+    """As immutable, it is read without locks, and without leaving a journal beside it."""
+    database = sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro&immutable=1", uri=True)
+    database.text_factory = lambda text: text.decode(errors="replace")
+    return database
+
+
+def table_names(database: sqlite3.Connection) -> set[str]:
+    """In upper case, without SQLite's own."""
+    rows = database.execute("SELECT upper(name) FROM sqlite_master WHERE type = 'table'")
+    return {name for [name] in rows if not name.startswith("SQLITE_")}
 
 
 def entries_of(

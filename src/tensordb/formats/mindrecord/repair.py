@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import os
+import sqlite3
 from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 
-from tensordb.core.errors import OutputError, UsageError, notify
+from tensordb.core.errors import OutputError, OutputExistsError, UsageError, notify
 from tensordb.core.source import Source
 from tensordb.formats.files import opened, replacing, write_all
 from tensordb.formats.mindrecord import hashes, header, layout
 from tensordb.formats.mindrecord.audit import DisagreementError, index_faults, wanted_addresses
 from tensordb.formats.mindrecord.detection import index_of
 from tensordb.formats.mindrecord.header import SetHeader
-from tensordb.formats.mindrecord.index import write_index
+from tensordb.formats.mindrecord.index import TABLES, open_index, table_names, write_index
 from tensordb.formats.mindrecord.shards import Shard, require_utf8_name
 from tensordb.formats.mindrecord.source import MindRecordSource
 
@@ -66,10 +68,22 @@ def _finish(new: Path, algorithm: str | None) -> None:
 
 def _rebuild_index(common: SetHeader, shard: Shard, algorithm: str | None) -> Path:
     index = index_of(shard.path)
+    if index.is_dir() or _is_another_database(index):
+        raise OutputExistsError(
+            "the index belongs here, but this is not one", place=index, cure="Move it away first"
+        )
     with replacing(index, index.parent) as new:
         write_index(new, shard.path.name, shard, common.fields, common.index_fields)
         _finish(new, algorithm)
     return index
+
+
+def _is_another_database(path: Path) -> bool:
+    try:
+        with closing(open_index(path)) as database:
+            return not table_names(database) <= TABLES
+    except (sqlite3.Error, UnicodeDecodeError):  # A missing or damaged index.
+        return False
 
 
 def _readdress(

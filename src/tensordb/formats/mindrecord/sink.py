@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tensordb.codecs.mindrecord import blobs, scalars
@@ -16,20 +16,18 @@ from tensordb.core.sink import Content, Part, Progress, Sink, Stage, WriteOption
 from tensordb.core.text import listed
 from tensordb.core.values import Values
 from tensordb.formats.files import opened, replacing, require_kept, write_all
-from tensordb.formats.mindrecord import index, layout, widening
-from tensordb.formats.mindrecord.detection import INDEX_SUFFIX, has_usual_name, index_of
+from tensordb.formats.mindrecord import index, layout, owned, widening
+from tensordb.formats.mindrecord.detection import INDEX_SUFFIX, index_of
 from tensordb.formats.mindrecord.fields import Fields
 from tensordb.formats.mindrecord.header import (
     PACKED_VERSION,
     Header,
     SetHeader,
     classes_to_text,
-    read_header,
 )
 from tensordb.formats.mindrecord.pages import Geometry, end_of
 from tensordb.formats.mindrecord.shards import (
     Shard,
-    numbered,
     open_set,
     require_utf8_name,
     shard_names,
@@ -68,15 +66,10 @@ class MindRecordSink(Sink):
         )
 
     def existing(self) -> list[Path]:
-        """The new names, and an older set of this name with any number of shards."""
-        folder, name = self.path.parent, self.path.name
-        older = [path for path in numbered(folder, name) if self._is_older_shard(path)]
-        data = dict.fromkeys([self.path, *older, *(folder / new for new in self._names)])
-        indexes = [index_of(path) for path in data]
-        if has_usual_name(self.path):
-            orphans = numbered(folder, name, INDEX_SUFFIX)
-            indexes += (path for path in orphans if not path.with_suffix("").exists())
-        return [path for path in dict.fromkeys([*data, *indexes]) if os.path.lexists(path)]
+        return owned.files_in_the_way(self.path, self._names)
+
+    def owned_files(self) -> Iterator[Path]:
+        return owned.set_files(self.path, self._names)
 
     def stored_fingerprint(self) -> str | None:
         try:
@@ -126,14 +119,6 @@ class MindRecordSink(Sink):
                 "FileReader read them correctly, but MindDataset returns garbage for them"
             )
         return [name + INDEX_SUFFIX for name in self._names] + self._names[::-1]
-
-    def _is_older_shard(self, path: Path) -> bool:
-        """By its header, as `train2024` may well be a dataset of its own."""
-        try:
-            addresses = read_header(path).addresses
-        except (TensorDBError, OSError):
-            return False
-        return path.name in addresses and addresses == shard_names(self.path.name, len(addresses))
 
 
 def _pages_file(stage: Stage, number: int) -> Path:
