@@ -17,6 +17,6 @@ def test_every_file_has_a_card():
 def test_the_file_is_what_the_command_saves(cli, here, title):
     command = prepare(title)[0]
     shipped = RECIPES / f"{CARDS[title].__name__}.json"
-    cli.ok(*command, "--save-pipeline", "saved.json", "--dry-run")
+    cli.ok(*command, "--save-pipeline", "saved.json", "--dry-run", notes="saved the pipeline")
     assert json.loads(shipped.read_text()) == json.loads((here / "saved.json").read_text())
     cli.ok("run", shipped, "--source", command[1], "-o", command[-1], "--dry-run")

@@ -25,12 +25,12 @@ def rng():
     return np.random.default_rng(1)
 
 
-def export(cli, title):
+def export(cli, title, notes=()):
     """Run a card's export, and its pipeline file too. Returns its score command."""
     command, scoring = prepare(title)
-    cli.ok(*command)
+    cli.ok(*command, notes=notes)
     shipped = PROJECT / f"examples/recipes/{CARDS[title].__name__}.json"
-    cli.ok("run", shipped, "--source", command[1], "-o", "again")
+    cli.ok("run", shipped, "--source", command[1], "-o", "again", notes=notes)
     assert contents("again") == contents("inputs")
     return scoring
 
@@ -81,7 +81,7 @@ def test_llnet_training_set(cli):
 
 
 def test_ernie(cli, rng):
-    scoring = export(cli, "ERNIE")
+    scoring = export(cli, "ERNIE", notes="sort names bytewise")
     source = ds.MindDataset("chnsenticorp_test.mindrecord", shuffle=False)
     for column in ERNIE_COLUMNS:
         source = source.map(transforms.TypeCast(int32), column)

@@ -47,7 +47,7 @@ def crop(chain: Chain, top: _Extent, left: _Extent, height: _Extent, width: _Ext
         )
         return values[:, down, across]
 
-    return chain.then(apply, shape=shape, reads=sizes.reads)
+    return chain.then(apply, shape=shape, reads=sizes.reads, classes=chain.column.classes)
 
 
 def _span(start: float, length: float, side: int, axis: int) -> slice:
@@ -57,6 +57,7 @@ def _span(start: float, length: float, side: int, axis: int) -> slice:
             f"a crop of {count} pixels from {first} does not fit a {('height', 'width')[axis]} "
             f"of {side}",
             cure="Crop less, or put resize(…) or pad(…) first",
+            kind="usage",
         )
     return slice(first, first + count)
 
@@ -88,7 +89,7 @@ def center_crop(chain: Chain, size: int | list[int], like: Like = "mindspore") -
         # The resize then works out only the pixels that are kept.
         narrowed = replace(chain.operations[-1], apply=replace(resize, window=window))
         chain = replace(chain, operations=(*chain.operations[:-1], narrowed))
-    return chain.then(apply, shape=(*frame, *shape[2:]))
+    return chain.then(apply, shape=(*frame, *shape[2:]), classes=chain.column.classes)
 
 
 def _start(side: int, wanted: int, like: Like) -> int:
@@ -120,7 +121,8 @@ def letterbox(
         spare = [frame[axis] - inner.shape[axis + 1] for axis in (0, 1)]
         return _framed(inner, frame, [s // 2 if align == "center" else 0 for s in spare], fill)
 
-    return chain.then(apply, shape=(*frame, *shape[2:]))
+    classes = chain.column.classes if method == "nearest" else None
+    return chain.then(apply, shape=(*frame, *shape[2:]), classes=classes)
 
 
 def _framed(pictures: Array, frame: tuple[int, int], corner: Sequence[int], fill: Any) -> Array:

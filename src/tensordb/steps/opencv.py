@@ -15,6 +15,7 @@ import numpy as np
 from tensordb.codecs import pictures
 from tensordb.core import limits
 from tensordb.core.arrays import Array
+from tensordb.core.errors import notify
 
 # A baseline frame of 8 bits and three components, sampled as 4:4:4, 4:2:2 or 4:2:0.
 _PLAIN_FRAME = re.compile(rb"\xff\xc0\0\x11\x08.{4}\x03\x01[\x11\x21\x22].\x02\x11.\x03\x11", re.S)
@@ -54,12 +55,12 @@ def probe_picture(channels: int) -> Array:
 
 
 def decode(data: bytes, mode: str) -> Array:
-    """What `pictures.decode` gives, in less time for a whole, ordinary colour JPEG."""
+    """What `pictures.decode` gives, in less time for a complete, ordinary colour JPEG."""
     if mode != "gray" and _is_plain_jpeg(data) and (cv2 := jpeg_decoder()):
         small = math.prod(pictures.dimensions(data)) * 3 <= limits.ELEMENTS.value
         if small and (pixels := _decode(cv2, data, mode)) is not None:
             return pixels
-    return pictures.decode(data, mode)
+    return pictures.decode(data, mode, notify)
 
 
 @cache

@@ -14,6 +14,7 @@ from tensordb.core.schema import VARIES
 from tensordb.steps import opencv
 from tensordb.steps.chain import Chain
 from tensordb.steps.numbers import rescale
+from tensordb.steps.raw_pictures import decode_raw
 from tensordb.steps.registry import value_step
 from tensordb.steps.resizing import Like, Method, Resize, resampler
 from tensordb.steps.shapes import chw
@@ -21,16 +22,31 @@ from tensordb.steps.sizes import pair, picture_shape
 
 
 @value_step
-def decode(chain: Chain, mode: Literal["rgb", "bgr", "gray"] = "rgb") -> Chain:
-    """Turn an encoded picture into uint8 pixels: HWC, or HW for gray."""
+def decode(
+    chain: Chain,
+    mode: Literal["rgb", "bgr", "gray", "raw"] = "rgb",
+    dtype: str | None = None,
+    channels: int | None = None,
+) -> Chain:
+    """Turn an encoded picture into uint8 pixels (HWC, or HW for gray), or its stored values (raw).
+
+    raw keeps palette indices, 16 bits, floats and alpha, as HW for one channel and else HWC. Its
+    `dtype` and `channels` are the first picture's unless given; ``channels=-1`` allows any number.
+    """
     column = chain.column
     if (column.dtype, len(column.shape)) not in (("bytes", 0), ("uint8", 1)):
         cure = "These are pixels already: leave decode out" if len(column.shape) > 1 else None
         raise chain.refuse("encoded pictures, as bytes or a uint8 vector", cure)
+    if mode == "raw":
+        return decode_raw(chain, dtype, channels)
+    if dtype is not None or channels is not None:
+        raise StepError(
+            f'dtype and channels belong to decode("raw"), and {mode} is always uint8',
+            cure="Leave them out, and add cast(…) for another dtype",
+        )
 
     def apply(values: Array, _: object) -> Array:
-        [data] = values
-        return opencv.decode(data.tobytes() if column.numeric else data, mode)[None]
+        return opencv.decode(bytes(values[0]), mode)[None]
 
     shape = (VARIES, VARIES) if mode == "gray" else (VARIES, VARIES, 3)
     return chain.then(apply, dtype="uint8", shape=shape, by_row=True)
@@ -38,7 +54,10 @@ def decode(chain: Chain, mode: Literal["rgb", "bgr", "gray"] = "rgb") -> Chain:
 
 @value_step
 def encode(chain: Chain, format: str = "png") -> Chain:
-    """Turn uint8 pixels into the bytes of a png, jpg, bmp, webp, tif, pgm or ppm file."""
+    """Turn uint8 pixels into the bytes of a png, jpg, bmp, webp, tif, pgm or ppm file.
+
+    One channel may also be uint16 for png and tif, or int32 or float32 for tif.
+    """
     channels = picture_shape(chain.column)[2:]
     # One pixel lets the codec refuse the format, dtype or channels now.
     codec.encode(np.zeros((1, 1, *map(abs, channels)), chain.column.numpy), format)
@@ -79,6 +98,7 @@ def resize(
     return chain.then(
         Resize(resampler(chain.column, method, like), sides),
         shape=(*(sides(shape[:2]) if known else (VARIES, VARIES)), *shape[2:]),
+        classes=chain.column.classes if method == "nearest" else None,
     )
 
 
@@ -101,7 +121,9 @@ def luma(chain: Chain) -> Chain:
     def apply(values: Array, _: object) -> Array:
         if values.shape[3] != 3:
             cure = "Pick them first: take([0, 1, 2], axis=2)"
-            raise RecordError(f"luma takes 3 channels, not {values.shape[3]}", cure=cure)
+            raise RecordError(
+                f"luma takes 3 channels, not {values.shape[3]}", cure=cure, kind="usage"
+            )
         full = 255 if dtype == np.uint8 else 1
         red, green, blue = np.moveaxis(values, 3, 0).astype(np.float64, order="C") / full
         y = 16 + 65.481 * red + 128.553 * green + 24.966 * blue

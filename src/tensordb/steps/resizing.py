@@ -38,7 +38,9 @@ class Resize:
     def __call__(self, pictures: Array, _: Batch) -> Array:
         if not pictures.size:
             cure = "Leave such rows out first, with where(…)"
-            raise RecordError(f"cannot resize the shape {list(pictures.shape[1:])}", cure=cure)
+            raise RecordError(
+                f"cannot resize the shape {list(pictures.shape[1:])}", cure=cure, kind="usage"
+            )
         sides = self.sides(pictures.shape[1:3])
         check_size((*sides, *pictures.shape[3:]))
         window = self.window(sides) if self.window else WHOLE_PICTURE
@@ -98,6 +100,7 @@ def _by_opencv(cv2: Any, flag: int, pictures: Array, sides: Sides, window: Windo
                 raise RecordError(
                     f"OpenCV cannot resize the shape {list(picture.shape)} ({error.err})",
                     cure='Use method="linear"',
+                    kind="unsupported",
                 ) from None
     return result[:, window[0], window[1]]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from tensordb.formats.naming import LONGEST_NAME, FileNames, is_plain_name
 from tensordb.formats.probe import is_clutter
 
 _CHANNELS = (1, 3, 4)
+_GREY_AND_ALPHA = 2
 _CONTROL_CODES = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 _ARRAY_EXTENSION = re.compile(r"(?<=.)\.(bin|npy)$", re.IGNORECASE)
 
@@ -67,7 +69,7 @@ class PictureColumn:
                 encoded.append(self._picture(value, key))
             except RecordError as error:
                 place = batch.place_of(row).within(self._column.place)
-                raise SchemaError(error.cause, place=place, cure=error.cure) from None
+                raise SchemaError.from_error(error).at(place) from None
         return encoded
 
     def file_name(self, index: int, key: str | None, extension: str) -> str:
@@ -89,7 +91,8 @@ class PictureColumn:
 
     def _picture(self, value: Any, key: str | None) -> Picture:
         if value is None:
-            raise RecordError("the picture is missing", cure="Leave out such rows with where(…)")
+            cure = "Leave out such rows with where(…)"
+            raise RecordError("the picture is missing", cure=cure, kind="usage")
         if isinstance(value, bytes):
             # A damaged file that was named as a picture is copied as it was.
             extension = pictures.sniff(value) or _kind_named(key or "")
@@ -97,6 +100,7 @@ class PictureColumn:
                 raise RecordError(
                     f"the bytes are not a picture: they begin {value[:12]!r}",
                     cure="Leave the column out with -c, or write it with export-bin",
+                    kind="usage",
                 )
             return Picture(extension, value)
         if value.ndim == 3 and self._channels_first(value.shape):
@@ -105,6 +109,8 @@ class PictureColumn:
 
     def _channels_first(self, shape: Sequence[int]) -> bool:
         """The schema knows better than one row, which may happen to be three pixels wide."""
+        if self._column.shape[-1] == _GREY_AND_ALPHA and self._column.shape[0] not in _CHANNELS:
+            return False
         for sizes in (self._column.shape, shape):
             if sizes[-1] in _CHANNELS or sizes[0] in _CHANNELS:
                 return sizes[-1] not in _CHANNELS
@@ -117,13 +123,13 @@ def _kind_named(name: str) -> str | None:
 
 
 def _steps_of(key: str) -> list[str]:
-    """A key as visible names that only lead downward."""
+    """Sanitise a key into the parts of a relative path with no ``..`` and no hidden names."""
     names = _CONTROL_CODES.sub("_", key).replace("\\", "/").split("/")
     return [f"_{name}" if is_clutter(name) else name for name in names if name.strip(".")]
 
 
 def _short_enough(name: str, key: str | None) -> str:
-    if len(name.encode()) > LONGEST_NAME:
+    if len(os.fsencode(name)) > LONGEST_NAME:
         raise SchemaError(
             f"the key {key!r:.60} is too long for a file name",
             cure="Name the files by number: --name '{index:07d}'",
