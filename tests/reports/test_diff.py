@@ -1,14 +1,16 @@
 import itertools
 import json
+import os
 import shutil
 
 import numpy as np
 import pytest
 
 import tensordb
-from tensordb import Batch, Schema
+from tensordb import Batch, Column, Schema
 from tensordb.api.dataset import Dataset
 from tensordb.formats.memory import BatchSource
+from tensordb.formats.views import keyed_by_column
 from tests.support import random_batch, random_column
 
 
@@ -139,3 +141,139 @@ def test_the_sign_of_zero_counts_unless_there_is_a_tolerance(dtype):
     signed, plain = np.array([0, -0.0, 1], np.float32), np.array([0, 0, 1], dtype)
     assert [difference.row for difference in diff_of(signed, plain).differences] == [1]
     assert not diff_of(signed, plain, atol=1e-9).differing_rows
+
+
+def keyed(keys, values=None, **columns):
+    values = [ord(key[0]) for key in keys] if values is None else values
+    return Dataset(keyed_by_column(held({"key": list(keys), "x": values, **columns}).source))
+
+
+def bin_folder(path, names):
+    os.mkdir(path)
+    for number, name in enumerate(names):
+        np.float32([number]).tofile(f"{path}/{name}.bin")
+    return path
+
+
+def test_rows_pair_by_key(cli, here):
+    keys, order = [f"k{n}" for n in range(3000)], np.random.default_rng(0).permutation(3000)
+    x = np.arange(3000.0)
+    tensordb.write({"key": keys, "x": x}, "a.npz")
+    tensordb.write({"key": [keys[n] for n in order], "x": x[order]}, "b.csv")
+    assert cli("diff", "a.npz", "b.csv").code == 1
+    assert "Equal: 3,000 rows" in cli.ok("diff", "a.npz", "b.csv", "--join", "key").out
+    assert (
+        "Equal: 5 rows" in cli.ok("diff", "a.npz", "b.csv", "--join", "key", "--rows", "5:10").out
+    )
+    x[1234] = -1
+    found = tensordb.diff(keyed(keys, x), "b.csv", join="key", rows="1000:")
+    assert [(d.row, d.a, d.b) for d in found.differences] == [(1234, "-1.0", "1234.0")]
+
+
+def test_rows_without_partners_are_differences(cli, here):
+    tensordb.write(keyed("xabc"), "a.jsonl")
+    tensordb.write(keyed("cyba", [99, 0, 0, 97]), "b.jsonl")
+    outcome = cli("diff", "a.jsonl", "b.jsonl", "--join", "key")
+    assert outcome.code == 1 and "only in A: 'x'" in outcome.out and "only in B: 'y'" in outcome.out
+    found = tensordb.diff("a.jsonl", "b.jsonl", join="key").to_json()
+    assert (found["rows"], found["rows_a"], found["rows_b"]) == (3, 4, 4)
+    assert [difference["row"] for difference in found["differences"]] == [2]
+    assert not tensordb.diff(keyed("ax"), keyed("ya"), join="key").equal
+    assert not tensordb.diff(keyed("a"), keyed("b"), join="key").equal
+
+
+def test_keys_match_as_closely_as_they_can():
+    def paired(ours, theirs, **options):
+        a, b = (keyed(keys, range(len(keys))) for keys in (ours, theirs))
+        return tensordb.diff(a, b, join="key", **options).equal
+
+    assert paired(["img/a.png", "img/b.png"], ["a.bin", "b.bin"])
+    assert paired(["cat/1.png", "dog/1.png"], ["cat/1.jpg", "dog/1.jpg"])
+    assert paired(["a.png", "a.jpg"], ["a.png", "a.jpg"])
+    assert not paired(["v1.1"], ["v1.2"])
+    assert not paired(["a_gt.png"], ["a.png"])
+    assert paired(["a_gt.png"], ["a.png"], key_replace={"_gt": ""})
+
+
+@pytest.mark.parametrize(
+    ("b", "options", "message"),
+    [
+        (keyed("aba"), {}, "row 0 has the key 'a' too"),
+        (held({"x": [1]}), {}, "no keys to join by"),
+        (keyed("ab"), {"key_replace": "a"}, "OLD=NEW"),
+        (keyed("ab"), {"key_replace": "a=b", "join": "position"}, "only serves --join key"),
+        (keyed("ab"), {"join": "name"}, "position or key"),
+    ],
+)
+def test_keys_that_cannot_pair(b, options, message):
+    with pytest.raises(tensordb.TensorDBError, match=message):
+        tensordb.diff(keyed("ab"), b, **{"join": "key", **options})
+
+
+@pytest.mark.parametrize(
+    "steps", ["v |= noise(1)", "unbatch(v)", "shuffle(buffer=9)", "repeat(2)", "where(x != 98)"]
+)
+def test_steps_treat_partners_alike(steps):
+    v = np.arange(12.0).reshape(4, 3)
+    assert tensordb.diff(
+        keyed("abcd", v=v), keyed("dcba", v=v[::-1]), join="key", steps=steps
+    ).equal
+
+
+def test_a_filter_leaves_the_other_pairs_in_step():
+    a, b = keyed("abcdz", [1, 2, 3, 4, 0]), keyed("dcba", [4, 3, 0, 1])
+    found = tensordb.diff(a, b, join="key", steps="where(x > 0)")
+    assert (found.rows, found.differing_rows, found.only_in_a) == (3, 0, ["b"])
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "equal"),
+    [
+        ("abc", "abd", False),
+        ("012", "013", False),
+        (["a_0", "b_0"], ["a_1", "b_1"], False),
+        ("abc", "abc", True),
+        ("abc", ["0000000", "0000001", "0000002"], True),
+        ("012", ["0000000_0", "0000001_0", "0000002_0"], True),
+        ("abc", ["a_0", "b_0", "c_0"], True),
+        (["a_0", "b_0"], ["a_output_0", "b_output_0"], True),
+    ],
+)
+def test_the_names_of_bin_files_are_compared(cli, here, ours, theirs, equal):
+    command = "diff", bin_folder("a", ours), bin_folder("b", theirs), "--schema", "x=float32"
+    outcome = cli(*command)
+    assert (outcome.code, "the names of" in outcome.out) == (int(not equal), not equal)
+    cli.ok(*command, "-c", "x", notes=() if equal else "the names of")
+
+
+def test_keys_that_only_count_rows_are_not_names(here):
+    numbers = np.float32([0, 1, 2])
+    named = keyed(["17.png", "3.png", "cat.png"], numbers)
+    tensordb.write(named, "export", "bin", columns=["x"])
+    assert tensordb.diff("export", "export/x").equal
+    assert tensordb.diff("export", bin_folder("plain", "012"), schema="x=float32").equal
+    assert tensordb.diff(
+        "export", keyed(["00000001", "00000002", "00000003"], numbers), columns="x"
+    ).equal
+    tensordb.write(keyed(["17.png", "4.png", "cat.png"], numbers), "other", "bin", columns=["x"])
+    [difference] = tensordb.diff("export", "other").differences
+    assert (difference.row, difference.column, difference.b) == (1, "key", "'4.png'")
+
+
+def test_the_same_number_must_mean_the_same_class():
+    def labels(*classes):
+        return held({"label": [0, 1]}, [Column("label", "int64", classes=classes)])
+
+    found = tensordb.diff(labels("ant", "cat"), labels("ant", "dog"))
+    assert not found.equal
+    assert found.columns[0].schema == "class 1 is 'cat' in A and 'dog' in B"
+    assert tensordb.diff(labels("ant", "cat"), labels("ant", "cat", "dog")).equal
+    assert tensordb.diff(labels("ant", "cat"), labels()).equal
+
+
+def test_comparing_no_rows_is_not_a_success():
+    for options in ({"rows": "5:"}, {"steps": "where(x > 9)"}):
+        with pytest.raises(tensordb.TensorDBError, match="no row is left"):
+            diff_of([1], [2], **options)
+    with pytest.warns(tensordb.TensorDBWarning, match="both datasets are empty"):
+        assert diff_of(np.arange(0), np.arange(0)).equal

@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 
 Data = Dataset | SourceArgument
 
+_BETWEEN_SIDES = ("schema", "by_position", "join", "key_replace")
+
 
 class Options(SourceOptions, total=False):
     columns: Texts | None
@@ -38,6 +40,7 @@ class Options(SourceOptions, total=False):
     steps: Texts
     seed: int
     on_error: str
+    max_errors: int | str | None
     plugins: PathText | list[PathText]
     workers: int | None
     progress: OnProgress | None
@@ -92,10 +95,17 @@ def diff(
     request, tolerance = _Request.of(options), Tolerance(atol, rtol)
     sides = [Opened(s.source) if isinstance(s, Dataset) else request.sources(s) for s in (a, b)]
     declared = arguments.texts(options.get("schema"))
+    join = diffing.Join(
+        options.get("join", "position"), arguments.texts(options.get("key_replace"))
+    )
+    late = [name for name in request.opening if name not in _BETWEEN_SIDES]
+    if late and all(isinstance(side, Opened) for side in sides):
+        notify(f"both datasets are already open, so {listed(late)} has no effect")
     found = diffing.diff(
         open_sides(sides, declared, request.selection.on_error == "skip"),
         request.selection,
         tolerance,
+        join,
         by_position=options.get("by_position", False),
         **request.running,
     )
@@ -123,6 +133,7 @@ class _Request:
             options.get("rows"),
             options.get("seed", 0),
             options.get("on_error", "stop"),
+            options.get("max_errors"),
         )
         opening = {k: v for k, v in options.items() if k in SourceOptions.__annotations__}
         plugins = arguments.paths(options.get("plugins", ()))

@@ -122,6 +122,7 @@ def _pair_up(
     rows: Rows | None = None,
     seed: int = 0,
     on_error: str = "stop",
+    max_errors: int | str | None = None,
     plugins: PathText | Sequence[PathText] = (),
     workers: int | None = None,
     **options: Any,
@@ -133,7 +134,7 @@ def _pair_up(
         column,
         arguments.texts(schema),
         _filing(name, batch_size, first_index, output_index),
-        arguments.selection_of(steps, None, rows, seed, on_error),
+        arguments.selection_of(steps, None, rows, seed, on_error, max_errors),
         arguments.paths(plugins),
         workers,
     )

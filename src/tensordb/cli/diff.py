@@ -7,7 +7,7 @@ import click
 
 from tensordb.cli import console, options
 from tensordb.cli.command import FOUND_FAULT, tensordb_command
-from tensordb.core.text import counted
+from tensordb.core.text import counted, listed
 
 if TYPE_CHECKING:
     from tensordb.reports.diff import ColumnDiff, Diff
@@ -30,19 +30,21 @@ def command(a: str, b: str, atol: float, rtol: float, as_json: bool, **flags: An
     """Compare the columns and values of two datasets, in any formats. Exit 1 if they differ.
 
     Exact unless a tolerance is given; NaN equals NaN. Rows, steps and columns apply to both.
+    Rows are paired in order, or with --join key by their keys.
     """
     from tensordb.cli.reading import selection_of, sources_of
-    from tensordb.reports.diff import diff
+    from tensordb.reports.diff import Join, diff
     from tensordb.reports.diff.sides import open_sides
     from tensordb.reports.diff.values import Tolerance
 
-    tolerance = Tolerance(atol, rtol)
+    tolerance, join = Tolerance(atol, rtol), Join(flags["join"], flags["key_replace"])
     sides = [sources_of(flags, [pattern]) for pattern in (a, b)]
     with console.progress_bar() as progress:
         found = diff(
             open_sides(sides, flags["schema"], flags["on_error"] == "skip"),
             selection_of(flags),
             tolerance,
+            join,
             by_position=flags["by_position"],
             plugins=flags["plugins"],
             workers=flags["workers"],
@@ -70,6 +72,9 @@ def _sections(found: Diff) -> Iterator[str]:
             for d in found.differences
         ]
         yield console.table([("row", "first difference", "A", "B"), *lines], "  ", right=(0,))
+    for side, keys in (("A", found.only_in_a), ("B", found.only_in_b)):
+        if keys:
+            yield f"  only in {side}: {listed(map(repr, keys))}"
 
 
 def _line(column: ColumnDiff) -> tuple[str, ...]:
@@ -90,8 +95,11 @@ def _verdict(found: Diff) -> str:
     reasons = []
     if unlike := sum(column.schema is not None for column in found.columns):
         reasons.append(f"the schema in {counted(unlike, 'column')}")
-    if extra := found.rows_a - found.rows_b:
-        reasons.append(f"{counted(abs(extra), 'more row')} in {'A' if extra > 0 else 'B'}")
+    for side, rows in (("A", found.rows_a), ("B", found.rows_b)):
+        if extra := rows - found.rows:
+            reasons.append(f"{counted(extra, 'more row')} in {side}")
+    if found.differing_keys:
+        reasons.append(f"the names of {found.differing_keys:,} of {counted(found.rows, 'row')}")
     if found.differing_rows:
         reasons.append(f"values in {found.differing_rows:,} of {counted(found.rows, 'row')}")
     return f"Different: {'; '.join(reasons)}."

@@ -189,7 +189,7 @@ def _only_rotated(current: Agreement, shift: int) -> bool:
 
 
 def _are_pieces(reading: Reading, result: Array, truth: Array) -> bool:
-    """Pieces of wider numbers can follow the truth too, even where the numbers themselves do not."""
+    """Pieces of wider numbers can follow the truth, even where the numbers do not."""
     values = _elements(_raw_sample(reading.pairing.paired))
     if values.dtype == np.float16:
         return are_halves_of_floats(values)

@@ -1,0 +1,136 @@
+"""The rows' keys in a comparison: pairing rows by them, and seeing that they differ."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tensordb.core.arrays import Indices
+from tensordb.core.errors import SchemaError, UsageError
+from tensordb.core.source import Source
+from tensordb.formats.views import read_in_runs
+
+# Not any text after a dot, which in a key such as 'v1.2' is part of the name.
+_EXTENSION = re.compile(r"(?<=[^/])\.[A-Za-z][A-Za-z0-9]{0,4}$")
+_OUTPUT_NUMBER = re.compile(r"(_output)?_\d$")
+"""What a runner adds to an input's name to name its result."""
+
+
+@dataclass(frozen=True)
+class Partners:
+    """Rows of A and of B. The first `paired` of each are partners; the others have none."""
+
+    a: Indices
+    b: Indices
+    paired: int
+
+
+def pair_keys(a: Source, b: Source, replacements: Sequence[str], chosen: slice | None) -> Partners:
+    """Pair the `chosen` rows of A, or all rows of both.
+
+    Keys match as they are, or without extensions, or without folders too, whichever pairs most.
+    """
+    keys = [_edited(_keys_of(source), replacements) for source in (a, b)]
+    for source, side in zip((a, b), keys, strict=True):
+        _require_distinct(source, side)
+    forms = ([list(map(form, side)) for side in keys] for form in (str, _no_extension, _stem))
+    usable = (form for form in forms if all(len(set(side)) == len(side) for side in form))
+    ours, theirs = max(usable, key=lambda form: len(set(form[0]) & set(form[1])))
+    row_in_b = {key: row for row, key in enumerate(theirs)}
+    rows = np.arange(len(ours))[chosen or slice(None)]
+    partners = np.array([row_in_b.get(ours[row], -1) for row in rows.tolist()], np.int64)
+    found = partners >= 0
+    lone_in_b = np.setdiff1d(np.arange(0 if chosen else len(theirs)), partners)
+    return Partners(
+        np.r_[rows[found], rows[~found]], np.r_[partners[found], lone_in_b], int(found.sum())
+    )
+
+
+def key_comparison(a: Source, b: Source) -> Callable[[str, str], bool] | None:
+    """A test of whether two keys name the same row, or None if one side has no real names."""
+    if not (a.has_keys and b.has_keys):
+        return None
+    # Against another folder of numbered files, a number is a name, and shows a missing file.
+    if all(map(_are_numbered_files, (a, b))) or not any(map(_are_row_numbers, (a, b))):
+        return _same_name
+    return None
+
+
+def _same_name(ours: str, theirs: str) -> bool:
+    if ours == theirs:
+        return True
+    form = _no_extension if "/" in ours and "/" in theirs else _stem
+    ours, theirs = (re.sub(r"_output(?=_\d$)", "", form(key)) for key in (ours, theirs))
+    ours, theirs = (name.lstrip("0") if name[:1].isdigit() else name for name in (ours, theirs))
+    return ours in (theirs, _OUTPUT_NUMBER.sub("", theirs)) or theirs == _OUTPUT_NUMBER.sub(
+        "", ours
+    )
+
+
+def _are_row_numbers(source: Source) -> bool:
+    """Whether the keys only count the rows, from 0 or from 1."""
+    offsets = set()
+    for row, key in enumerate(_each_key(source)):
+        number = _number_in(key)
+        offsets.add(None if number is None else number - row)
+        if offsets not in ({0}, {1}):
+            return False
+    return True
+
+
+def _are_numbered_files(source: Source) -> bool:
+    return all(key.endswith(".bin") and _number_in(key) is not None for key in _each_key(source))
+
+
+def _number_in(key: str) -> int | None:
+    name = _OUTPUT_NUMBER.sub("", _stem(key))
+    return int(name) if name.isdecimal() and len(name) < 20 else None
+
+
+def _no_extension(key: str) -> str:
+    return _EXTENSION.sub("", key.replace("\\", "/"))
+
+
+def _stem(key: str) -> str:
+    return _no_extension(key).rpartition("/")[2]
+
+
+def _each_key(source: Source) -> Iterator[str]:
+    for batch in read_in_runs(source, ()):
+        assert batch.row_keys is not None
+        yield from batch.row_keys.tolist()
+
+
+def _keys_of(source: Source) -> list[str]:
+    if not source.has_keys:
+        raise UsageError(
+            "its rows have no keys to join by",
+            place=source.path,
+            cure="Give it a text column named key, or leave out --join key",
+        )
+    return list(_each_key(source))
+
+
+def _edited(keys: list[str], replacements: Sequence[str]) -> list[str]:
+    for replacement in replacements:
+        old, equals, new = replacement.partition("=")
+        if not (old and equals):
+            raise UsageError(
+                f"cannot read {replacement!r}", place="--key-replace", cure="Write OLD=NEW"
+            )
+        keys = [key.replace(old, new) for key in keys]
+    return keys
+
+
+def _require_distinct(source: Source, keys: Sequence[str]) -> None:
+    rows: dict[str, int] = {}
+    for row, key in enumerate(keys):
+        if rows.setdefault(key, row) != row:
+            raise SchemaError(
+                f"row {rows[key]} has the key {key!r} too, so its partner cannot be told",
+                place=source.locate(row),
+                cure="Give each row a key of its own, or leave out --join key",
+            )
