@@ -35,7 +35,8 @@ def test_a_folder_that_cannot_be_synced_does_not_stop_publishing(cli, monkeypatc
             failing(errno.EINVAL)()
 
     monkeypatch.setattr(os, "fsync", fsync)
-    cli.ok("convert", "in.npz", "--to", format, "-o", "out", "--sync")
+    sync = ["--sync"] if format == "bin" else []
+    cli.ok("convert", "in.npz", "--to", format, "-o", "out", *sync)
     assert len(tensordb.open("out")) == 3
 
 

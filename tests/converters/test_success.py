@@ -144,6 +144,15 @@ def test_resume_notices_that_a_finished_output_has_lost_files(cli, flags, file, 
     assert "Nothing to do" in cli.ok(*job).out
 
 
+@pytest.mark.parametrize("first_run", [[], ["--part", "0/2"]])
+def test_resume_notices_a_renamed_class(cli, first_run):
+    tensordb.write({"image": [PNG] * 2, "label": [0, 1]}, "pics", "images")
+    job = ["create", "pics", "-o", "db", "--shards", 2]
+    cli.ok(*job, *first_run)
+    os.rename("pics/1", "pics/zebra")
+    assert "changed" in cli.fails(*job, "--resume")
+
+
 @pytest.mark.parametrize("output", ["s3://bucket/x_lmdb", "https://host/x", "-"])
 def test_an_output_that_is_no_local_path_is_refused(cli, output):
     Path("job.json").write_text(

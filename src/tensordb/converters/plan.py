@@ -80,6 +80,8 @@ def make_plan(recipe: Recipe, output: Output, execution: Execution) -> Plan:
     options = replace(output.options, dialect=dialect or output.options.dialect)
     sink = format.sink(options.dialect)
     check_options(format.name, sink, options)
+    if execution.sync and sink.synced:
+        notify(f"--sync has no effect: {format.name} outputs are always flushed to the disk")
     flow = recipe.flow()
     require_end(flow.base, "writing")
     if not len(flow.schema):
@@ -120,6 +122,6 @@ def make_plan(recipe: Recipe, output: Output, execution: Execution) -> Plan:
         raise UsageError(
             f"this {format.name} output does not open as the rows that went in",
             place="--read-back",
-            cure="Leave it out, and look at the result with tensordb verify",
+            cure="Leave it out",
         )
     return plan

@@ -22,6 +22,7 @@ from tensordb.converters.read_back import read_back
 from tensordb.converters.replacing import check_replaceable
 from tensordb.converters.report import Report
 from tensordb.converters.staging import Staging
+from tensordb.converters.target import Target
 from tensordb.core.errors import (
     FormatError,
     MissingError,
@@ -33,6 +34,7 @@ from tensordb.core.errors import (
     notify,
     reading,
 )
+from tensordb.core.schema import Schema
 from tensordb.core.sink import Part
 from tensordb.core.source import Source
 from tensordb.steps.recipe import Recipe
@@ -195,8 +197,10 @@ def _check_output(plan: Plan, execution: Execution) -> None:
 
 def _check_same_job(plan: Plan, earlier: dict[str, Any]) -> None:
     now, then = asdict(plan.identity), earlier["identity"]
-    if now != then or earlier["target"]["content"]["rows"] != plan.target.content.rows:
-        same_sources = all(now[key] == then[key] for key in ("contents", "times"))
+    content = Target.from_json(earlier["target"]).content
+    same_classes = _has_same_classes(plan, content.schema)
+    if now != then or content.rows != plan.target.content.rows or not same_classes:
+        same_sources = same_classes and all(now[key] == then[key] for key in ("contents", "times"))
         raise OutputError(
             f"cannot carry on: the {'options' if same_sources else 'sources'} have changed "
             "since the unfinished job began",
@@ -220,7 +224,15 @@ def _is_finished(plan: Plan) -> bool:
         return False
     # The fingerprint only samples the sources, so one newer than the output counts as changed.
     written_at = max(os.stat(path).st_mtime_ns for path in plan.sink.existing())
-    return plan.identity.newest <= written_at and _loss(plan) is None
+    if plan.identity.newest > written_at or _loss(plan) is not None:
+        return False
+    return _has_same_classes(plan, _open_finished(plan).schema)
+
+
+def _has_same_classes(plan: Plan, stored: Schema) -> bool:
+    """A fingerprint has no folder names, so it misses a renamed class. Version 1 stored none."""
+    schema = plan.target.content.schema
+    return all(c.classes in (None, schema[c.name].classes) for c in stored if c.name in schema)
 
 
 def _open_finished(plan: Plan) -> Source:

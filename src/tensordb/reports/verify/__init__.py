@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import glob
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -20,13 +19,13 @@ from tensordb.core.errors import (
     reading,
 )
 from tensordb.core.source import Source, stored_sources
-from tensordb.core.text import natural_order
 from tensordb.formats.discovery import is_companion
 from tensordb.formats.foreign import UnrecognisedError
 from tensordb.formats.mindrecord import detect as is_mindrecord
 from tensordb.formats.mindrecord import repair_index
 from tensordb.formats.mindrecord.shards import numbered, siblings_of
 from tensordb.formats.opening import Argument, Opened, Sources
+from tensordb.formats.patterns import expand_pattern
 from tensordb.formats.probe import Probe
 from tensordb.formats.table import format_named
 from tensordb.reports.verify.findings import Damage as Damage
@@ -234,6 +233,5 @@ def _shards_of(path: Path) -> list[Path]:
 
 def _paths(sources: Sources) -> Iterator[Path]:
     for text in sources.patterns:
-        pattern = os.path.expanduser(Argument.parse(text).pattern)
-        matches = [] if os.path.exists(pattern) else glob.glob(pattern, recursive=True)
-        yield from map(Path, sorted(matches, key=natural_order) or [pattern])
+        pattern = Argument.parse(text).pattern
+        yield from expand_pattern(pattern) or [Path(pattern)]

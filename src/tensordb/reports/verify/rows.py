@@ -137,7 +137,7 @@ class RowCheck:
                 for data in () if value is None else value.flat if column.shape else [value]:
                     found.lead[name] += 1 if pictures.sniff(data) else -1
                     try:
-                        pictures.decode(data)
+                        pictures.check(data)
                     except RecordError as error:
                         error.at(column.place).at(self._flow.locate(int(origin["row"])))
                         position = int(origin["position"])

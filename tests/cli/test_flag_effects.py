@@ -1,0 +1,349 @@
+"""Each flag of each command changes something on some input, or says that it cannot.
+
+The flags come from Click, so a new one fails here until it has a case.
+"""
+
+import os
+import re
+import shlex
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+import click
+import numpy as np
+import pytest
+
+import tensordb
+from tensordb.cli.main import COMMANDS, group
+from tensordb.codecs import pictures
+from tensordb.converters import cluster, local, run
+from tensordb.core.errors import WorkerError
+from tensordb.formats.mindrecord import layout
+from tensordb.formats.mindrecord.pages import Geometry
+from tensordb.steps import flow, plugins, registry
+from tests.support import tree
+
+# A command runs in an empty folder, beside the inputs.
+TEMPLATES = {
+    "create": "{sources} -o out",
+    "export-bin": "{sources} -o out",
+    "convert": "{sources} -o out_lmdb",
+    "run": "../job.json -o out",
+    "sample": "llnet --count 4 -o out_lmdb",
+    "finalize": "out",
+    "clean": "out",
+    "inspect": "{sources}",
+    "dump": "{sources}",
+    "stats": "{sources}",
+    "preview": "{sources} -o out.png",
+    "steps": "",
+    "verify": "{sources}",
+    "diff": "{sources} ../other_lmdb",
+    "score": "../results {truths} -c label -m mae --schema result=float32",
+    "stitch": "../patches -c image -o out",
+}
+
+
+class Case(NamedTuple):
+    value: str = ""
+    """What follows the flag."""
+    others: str = ""
+    sources: str = "../good_lmdb"
+    before: str = ""
+    """A command that prepares the folder; ``again`` is the one under test, without the flag."""
+    arguments: str = ""
+    """Replaces the template."""
+
+
+def also_as_bin(value, others=""):
+    return [Case(value, others), Case(value, f"{others} --to bin")]
+
+
+FAILING = """-s 'label |= mul(100) | cast("uint8")' -s 'where(label >= 0)'"""
+NOISY = """-s 'n = label | cast("float32") | noise(9)' -s 'where(n > 0)'"""
+COUNTING = "-s 'where(label >= 0)' -s 'shuffle(1)'"
+SLICED = "export-bin ../good_lmdb -o out --part 0/1"
+PATCH_RESULTS = "../patch_results --schema result=uint8[2,2] -o out"
+JOINED = "image=../good_lmdb::image label=../{}_lmdb::label"
+
+# A flag has to make a difference in one of its cases.
+CASES = {
+    "--output": [Case("other.png"), Case("other_lmdb")],
+    "--to": [Case("npz"), Case("npy")],
+    "--key-format": [Case("{index:04d}")],
+    "--compact": [Case()],
+    "--shards": [Case("2")],
+    "--batch-size": also_as_bin("2"),
+    "--last-batch": also_as_bin("drop", "-b 3"),
+    "--name": [
+        *also_as_bin("a{index}.bin"),
+        Case(
+            "a{index}.bin",
+            arguments="../named --like ../patches.npz --schema result=uint8[2,2] -o out",
+        ),
+    ],
+    "--first-index": [
+        *also_as_bin("1"),
+        Case("1", arguments="../from_one --like ../patches.npz --schema result=uint8[2,2] -o out"),
+    ],
+    "--folder": also_as_bin("label=y"),
+    "--npy": also_as_bin("label=y"),
+    "--expect": also_as_bin("label=int8"),
+    "--columns": [Case("image")],
+    "--rows": [Case("1:")],
+    "--step": [
+        Case("'where(label > 1)'"),
+        Case("'image |= mul(0)'"),
+        Case("""'x = label | mul(100) | cast("uint8")'"""),
+    ],
+    "--schema": [
+        Case("label=int64 --schema image=uint8[4,4]", sources="../plain"),
+        Case("result=uint8[2,2]", arguments="../patch_results --like ../patches -o out"),
+    ],
+    "--from": [
+        Case("csv", sources="../column.txt"),
+        Case("csv", arguments="../column.txt ../column.txt"),
+        Case("csv:no-header", "--files column_0", "../list.txt"),
+    ],
+    "--by-position": [
+        Case(sources="../good_lmdb ../renamed_lmdb", others="--rows :4"),
+        Case(sources="../renamed_lmdb"),
+        Case(sources="../first_lmdb ../second_lmdb"),
+    ],
+    "--join": [
+        Case("key", sources=JOINED.format("reversed")),
+        Case("key", sources="../reversed_lmdb"),
+        Case("key", "--on-error skip", JOINED.format("short")),
+        Case("key", sources=JOINED.format("short")),
+    ],
+    "--key-replace": [
+        Case("x_=", "--join key", JOINED.format("prefixed")),
+        Case("x_=", "--join key", "../prefixed_lmdb"),
+    ],
+    "--files": [
+        Case("image", sources="../list.csv"),
+        Case("image", "-s 'image |= decode'", "../list.csv"),
+        Case("image", arguments="../list.csv ../list.csv"),
+    ],
+    "--classes": [
+        Case("../classes.txt", "-s 'where(label >= 1)'", "../pictures"),
+        Case("../classes.txt", FAILING.replace("100", "200"), "../pictures"),
+    ],
+    "--only-shards": [Case(sources="../set0"), Case(sources="../lone0")],
+    "--engine": [Case("mindspore", sources="../set0")],
+    "--no-checksums": [
+        Case(sources="../edited"),
+        Case(arguments="../edited_patches -c image -o out"),
+    ],
+    "--on-error": [Case("skip", FAILING)],
+    "--max-errors": [Case("0", f"{FAILING} --on-error skip")],
+    "--plugin": [
+        Case("../plugin.py", "-s 'image |= doubled'"),
+        Case("../plugin.py"),
+        Case("../plugin.py", arguments="../plugged.json -o out.npz"),
+    ],
+    "--seed": [Case("1"), Case("1", NOISY), Case("1", f"{NOISY} -s 'shuffle(1)'")],
+    "--workers": [Case("3", "-j 1"), Case("3", f"-j 1 {COUNTING}")],
+    "--overwrite": [Case(before="again")],
+    "--resume": [Case(before="again")],
+    "--dry-run": [Case(before=SLICED), Case()],
+    "--read-back": [Case()],
+    "--sync": also_as_bin(""),
+    "--cluster": [Case("local"), Case("local", "--shards 2")],
+    "--part": [Case("0/2"), Case("0/2", "--shards 2")],
+    "--json": [Case(), Case(before=SLICED)],
+    "--save-pipeline": [Case("job.json")],
+    "--quiet": [Case(), Case(others="--plugin ../noting.py"), Case(before=SLICED)],
+    "--debug": [
+        Case(others="--plugin nowhere.py"),
+        Case(),
+        Case(others="--to npz --shards 2"),
+        Case(arguments="../unclean"),
+    ],
+    "--source": [Case("../other_lmdb")],
+    "--count": [Case("2")],
+    "--raw": [Case(others="-c label")],
+    "--per-channel": [Case("0")],
+    "--repair-index": [Case(sources="../no_index")],
+    "--atol": [Case("999")],
+    "--rtol": [Case("999")],
+    "--truth": [Case("../second_named_lmdb", sources="../first_lmdb")],
+    "--column": [Case("twin")],
+    "--metric": [Case("rmse")],
+    "--min": [Case("mae=99")],
+    "--max": [Case("mae=0")],
+    "--worst": [Case("1")],
+    "--output-index": [Case("1"), Case("1", "--like ../patches", arguments=PATCH_RESULTS)],
+    "--like": [Case("../patches", arguments=PATCH_RESULTS)],
+    "--peak": [Case("300")],
+}
+CASES["--name"].append(
+    Case(
+        "a{index}.bin",
+        arguments="../named_results --truth ../good_lmdb -c label -m mae --schema result=float32",
+    )
+)
+CASES["--first-index"].append(
+    Case(
+        "1",
+        arguments="../one_based --truth ../good_lmdb -c label -m mae --schema result=float32",
+    )
+)
+CASES["--batch-size"] += [
+    Case(
+        "4", arguments="../one_result --truth ../good_lmdb -c label -m mae --schema result=float32"
+    ),
+    Case(
+        "16",
+        arguments="../one_patch_result --like ../patches.npz --schema result=uint8[2,2] -o out",
+    ),
+]
+STOPS_THE_JOB = {"--expect", "--max-errors", "--engine", "--cluster", "--debug"}
+"""For all others, being refused is no effect."""
+CANNOT_HAVE_AN_EFFECT = {
+    ("create", "--sync"): "--sync",
+    ("verify", "--on-error"): "--on-error skip",
+    ("verify", "--max-errors"): "--on-error skip --max-errors 0",
+}
+
+
+def put(path, content):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def make_inputs():
+    images = np.random.default_rng(0).integers(1, 100, size=(4, 4, 4), dtype=np.uint8)
+    labels, keys = np.arange(4), list("abcd")
+    good = tensordb.Batch({"image": images, "label": labels, "twin": labels * 2, "key": keys})
+    datasets = {
+        "good": good,
+        "other": {**good.columns, "label": labels + 1},
+        "reversed": good[::-1],
+        "short": good[:3],
+        "first": good[:2],
+        "second_named": good[2:],
+        "second": dict(zip("wxyz", good[2:].columns.values(), strict=True)),
+        "renamed": dict(zip("wxyz", good.columns.values(), strict=True)),
+        "prefixed": {**good.columns, "key": [f"x_{key}" for key in keys]},
+    }
+    for name, data in datasets.items():
+        tensordb.write(data, f"{name}_lmdb")
+    for name in ("set", "lone", "no_index"):
+        wide = {"image": images.astype(np.int32), "label": labels}
+        tensordb.write(wide, name, "mindrecord", shards=None if name == "no_index" else 2)
+    os.remove("no_index.db")
+    os.remove("lone1")
+    cut = {"steps": ['patches("image", 2, 2)', "twin = image | mul(2)"], "columns": None}
+    for name in ("patches", "edited_patches"):
+        tensordb.write({"image": images}, name, "bin", **cut)
+    tensordb.write({"image": images}, "patches.npz", **cut)
+    tensordb.write(good, "edited", "bin")
+    for manifest in (Path(name, "tensordb.json") for name in ("edited", "edited_patches")):
+        manifest.write_text(manifest.read_text().replace('"fingerprint": "', '"fingerprint": "0'))
+    for row, key in enumerate(keys):
+        put(
+            f"pictures/{'cat' if row < 2 else 'dog'}/{key}.png", pictures.encode(images[row], "png")
+        )
+        put(f"plain/image/{row}.bin", images[row].tobytes())
+        put(f"plain/label/{row}.bin", labels[row].tobytes())
+    for folder, count, dtype in (("results", 4, "f4"), ("patch_results", 16, "4u1")):
+        for row, output in np.ndindex(count, 2):
+            put(
+                f"{folder}/{row:07d}_{output}.bin",
+                np.full(1, row * 3 + output * 9, dtype).tobytes(),
+            )
+    for row in range(16):
+        put(f"named/a{row}_0.bin", bytes([row] * 4))
+        put(f"from_one/{row + 1:07d}_0.bin", bytes([row] * 4))
+    for row in range(4):
+        put(f"named_results/a{row}_0.bin", np.float32(row).tobytes())
+        put(f"one_based/{row + 1:07d}_0.bin", np.float32(row).tobytes())
+    put("one_result/0000000_0.bin", labels.astype(np.float32).tobytes())
+    put("one_patch_result/0000000_0.bin", bytes(range(64)))
+    put("classes.txt", "ant\ncat\ndog\n")
+    put("column.txt", "label\n0\n1\n2\n3\n")
+    put("list.txt", "pictures/cat/a.png\n")
+    put("list.csv", "image,label\n" + "".join(f"pictures/cat/a.png,{n}\n" for n in range(4)))
+    put("plugin.py", "import tensordb\n@tensordb.step\ndef doubled(x):\n    return x * 2\n")
+    put(
+        "noting.py", "import tensordb, warnings\nwarnings.warn('hello', tensordb.TensorDBWarning)\n"
+    )
+    put(
+        "job.json", '{"version": 1, "sources": ["good_lmdb"], "output": {"path": "x", "to": "bin"}}'
+    )
+    put("plugged.json", '{"version": 1, "sources": ["good_lmdb"], "steps": ["label |= doubled"]}')
+    put(".unclean.tensordb-partial/lock/in_the_way", "")
+
+
+@pytest.fixture
+def observe(cli, here, monkeypatch):
+    """Runs a command in a new folder, and returns all that a flag could change."""
+    monkeypatch.setattr(layout, "WORKING", Geometry(1 << 14, 1 << 15))
+    make_inputs()
+    events = []
+    built_in = {step.name: step for step in registry.definitions() if step.name != "doubled"}
+
+    def watch(owner, name, describe):
+        original = getattr(owner, name)
+
+        def watched(*arguments):
+            events.append((name, describe(*arguments)))
+            return original(*arguments)
+
+        monkeypatch.setattr(owner, name, watched)
+
+    def no_cluster(*_):
+        raise WorkerError("a cluster was asked for")
+
+    watch(os, "fsync", lambda _: None)
+    watch(run, "read_back", lambda *_: None)
+    watch(flow, "map_ahead", lambda function, items, threads: threads)
+    watch(local, "Pool", lambda function, workers: workers)
+    monkeypatch.setattr(cluster, "connected", no_cluster)
+
+    def observe(command, case, flag=""):
+        os.chdir(tempfile.mkdtemp(dir=here))
+        truths = " ".join(f"--truth {source}" for source in case.sources.split())
+        arguments = case.arguments or TEMPLATES[command].format(sources=case.sources, truths=truths)
+        plain = f"{command} {arguments} {case.others}"
+        if case.before:
+            cli(*shlex.split(plain if case.before == "again" else case.before), notes=...)
+        events.clear()
+        with monkeypatch.context() as patch:  # Steps that a plugin defines must not stay.
+            patch.setattr(registry, "_definitions", dict(built_in))
+            patch.setattr(plugins, "_loaded", {})
+            outcome = cli(*shlex.split(f"{plain} {flag}"), notes=...)
+        assert "fault in tensordb" not in outcome.err, f"{plain} {flag}"
+        notes = re.findall(r"^note: .*\n", outcome.err, re.MULTILINE)
+        text = re.sub(r"[0-9.]+ s\b|\"seconds\": .*|note: .*\n", "", outcome.out + outcome.err)
+        return outcome.code, (text, tree("."), list(events)), notes
+
+    return observe
+
+
+def has_an_effect(observe, command, flag, case):
+    code, result, notes = observe(command, case)
+    new_code, new_result, new_notes = observe(command, case, f"{flag} {case.value}")
+    if flag == "--quiet":
+        return new_code != 2 and (result, notes) != (new_result, new_notes)
+    if flag in STOPS_THE_JOB:
+        return result != new_result and (flag == "--debug" or code != 2)
+    return new_code != 2 and (code, result) != (new_code, new_result)
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_each_flag_has_an_effect_or_a_note(observe, command):
+    options = group.get_command(click.Context(group), command).params
+    flags = [
+        next(o for o in p.opts if o[:2] == "--") for p in options if isinstance(p, click.Option)
+    ]
+    without_effect = []
+    for flag in flags:
+        if given := CANNOT_HAVE_AN_EFFECT.get((command, flag)):
+            code, _, notes = observe(command, Case(), given)
+            assert code == 0 and any(flag in note and "no effect" in note for note in notes), flag
+        elif not any(has_an_effect(observe, command, flag, case) for case in CASES[flag]):
+            without_effect.append(flag)
+    assert without_effect == []
