@@ -155,3 +155,16 @@ def test_an_integer_beside_floats_is_not_rounded():
 def test_a_single_value_is_no_column(name, single):
     with pytest.raises(SchemaError, match="single value"):
         Batch({"text": list("wxyz")})[name] = single
+
+
+def test_class_names_never_go_stale(tmp_path):
+    def labelled(*classes):
+        return Batch({"label": [0, 1]}, [Column("label", "int64", classes=classes)])
+
+    for number, (other, kept) in enumerate([("ab", ("a", "b")), ("ba", None)]):
+        batches = [labelled("a", "b"), labelled(*other)]
+        assert Batch.concat(batches).schema["label"].classes == kept
+        assert tensordb.write(batches, tmp_path / f"{number}.lmdb").schema["label"].classes == kept
+    batch = labelled("a", "b")
+    batch["label"] = batch["label"] + 1
+    assert batch.schema["label"].classes is None

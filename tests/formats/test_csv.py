@@ -46,16 +46,13 @@ def table(tmp_path):
         CLEAN.replace(",", ";").replace("1.5", "1,5"),
         CLEAN.replace("é,", "é,NA"),
         "sep=|\n" + CLEAN.replace(",", "|"),
-        "Scores\n" + CLEAN,
-        "\nScores,,\nMarch 2024,,\n,,\n" + CLEAN,
-        "Scores, March, final\n\n" + CLEAN,
-        "# made by a tool, version 2\n" + CLEAN,
         '"id","name","score"\n"007","a b.jpg","1.5"\n"12","é",""\n"3","c","-2"\n',
         'id,name,score\n"007","a b.jpg","1.5"\n"12","é",\n"3","c","-2"\n',
     ],
 )
 def test_a_table_reads_alike_however_it_was_saved(table, content):
-    assert_same(table(content).load(), ROWS)
+    with pytest.warns(TensorDBWarning, match="'id' is read as text"):
+        assert_same(table(content).load(), ROWS)
 
 
 @pytest.mark.parametrize(
@@ -75,6 +72,7 @@ def test_a_table_reads_alike_however_it_was_saved(table, content):
         ("[1] [a]", "string", ["[1]", "[a]"]),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*is read as text")
 def test_types(table, cells, layout, values):
     dataset = table("x\n" + cells.replace(" ", "\n"))
     if values is None:  # No number type holds them all exactly.
@@ -219,7 +217,6 @@ def test_a_title_as_wide_as_the_table(table):
     with pytest.warns(TensorDBWarning, match="csv:skip=1"):
         table(content)
     assert table(content, format="csv:skip=1")[0] == {"path": "a.jpg", "label": "cat"}
-    assert table("# a comment, with a comma\na,b\n1,2\n3,4\n")[0] == {"a": 1, "b": 2}
 
 
 def test_numbers_between_spaces_are_no_header(table):

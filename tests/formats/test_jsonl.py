@@ -57,6 +57,7 @@ def test_encodings_blank_lines_and_absent_keys(lines, encoding):
         ('{"x": "a"}', "float64 cannot hold 'a'"),
         ('{"x": [[1], []]}', "cannot hold"),
         ('{"x": 9007199254740993}', "cannot hold 9007199254740993"),
+        ('{"x": -1e999}', "beyond the largest float"),
     ],
     ids=lambda text: text[:12],
 )
@@ -64,6 +65,16 @@ def test_a_bad_line_is_one_row(lines, line, cause):
     first, error, last = rows_or_errors(lines('{"x": 0.5}', "", line, '{"x": 2}'))
     assert (first, last) == ([0.5], [2])
     assert "t.jsonl, line 3 " in error and cause in error
+
+
+def test_a_spelled_infinity_is_a_value(lines):
+    dataset = lines('{"x": Infinity}', '{"x": "-Infinity"}', '{"x": 1e308}')
+    assert dataset.load()["x"].tolist() == [np.inf, -np.inf, 1e308]
+
+
+def test_a_rounded_float_is_no_integer(lines):
+    good, bad = rows_or_errors(lines('{"x": 2.0}', '{"x": 9007199254740993.0}', schema=["x=int64"]))
+    assert good == [2] and "int64 cannot hold" in bad
 
 
 def test_a_json_document_is_told_apart(lines):

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from tensordb.codecs.json_guess import ValueGuess
+from tensordb.codecs.json_guess import ColumnPath, ValueGuess
 from tensordb.codecs.text_cells import (
     ABSENT,
     COMMAS,
@@ -72,6 +72,11 @@ class CellGuess:
         numbers = sum(self.counts[kind] for kind in self.kinds & NUMBERS)
         return numbers > 0 and 2 * numbers >= self.counts.total() - self.absent
 
+    @property
+    def has_bare_numbers(self) -> bool:
+        """Whether any number is without the quotes that would mark it as text."""
+        return bool(self._bare & NUMBERS)
+
     def column(self, name: str, decimal_comma: bool) -> Column:
         kinds = self.kinds
         if kinds == {"list"} and not self._lists.misfits:
@@ -86,6 +91,13 @@ class CellGuess:
         elif kinds <= NUMBERS and not self._inexact and (decimal_comma or not kinds & COMMAS):
             dtype = "float64"
         return Column(name, dtype, (), self._blank if dtype == "string" else bool(self.absent))
+
+    def untyped(self, name: str) -> Iterator[ColumnPath]:
+        """The column, or its fields, if their dtype is only a default because all was empty."""
+        if self.kinds == {"list"} and not self._lists.misfits:
+            yield from self._lists.untyped(name)
+        elif self.absent == self.counts.total():
+            yield (name,)
 
     def _kinds_of(self, cells: Sequence[str]) -> list[str]:
         """Most columns go on as they began, which is quicker to confirm than to find out."""

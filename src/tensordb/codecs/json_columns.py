@@ -16,33 +16,33 @@ from tensordb.codecs.json_values import NON_FINITE
 from tensordb.core.arrays import Array, objects
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError
-from tensordb.core.inference import flatten
+from tensordb.core.inference import flat_row
 from tensordb.core.schema import Column, Schema
 from tensordb.core.values import Values, stack
 
 Shape = tuple[int, ...]
 
+# A spelled-out infinity is always one of these objects, so any other is a number that overflowed.
+_DECODER = json.JSONDecoder(parse_constant=NON_FINITE.__getitem__)
+_INFINITIES = {id(NON_FINITE["Infinity"]), id(NON_FINITE["-Infinity"])}
+
 
 def parse_json(text: str) -> Any:
     try:
-        return json.loads(text)
+        return _DECODER.decode(text)
     except json.JSONDecodeError as error:
         cause = f"{error.msg.removesuffix(' at').lower()} at character {error.pos + 1}"
+        raise RecordError(f"this is not JSON: {cause}", cure="Correct it") from None
     except RecursionError:
-        cause = "it is nested too deeply"
+        cause = "the JSON is nested too deeply"
     except ValueError:
         cause = "a number has too many digits"
-    raise RecordError(f"this is not JSON: {cause}", cure="Correct it")
+    raise RecordError(cause, cure="Correct it", kind="over a limit")
 
 
 def flat_record(record: dict[str, Any]) -> dict[str, Any]:
     """An object with its inner objects' keys under dotted names."""
-    if dict not in map(type, record.values()):
-        return record
-    leaves = list(flatten(record))
-    if len(flat := dict(leaves)) < len(leaves):
-        raise RecordError("a dotted key repeats a nested one", cure="Rename one of them")
-    return flat
+    return flat_row(record) if dict in map(type, record.values()) else record
 
 
 def misfit(column: Column, what: str) -> RecordError:
@@ -52,6 +52,7 @@ def misfit(column: Column, what: str) -> RecordError:
         place=column.place,
         cure="Correct the value, or declare a column that holds it with --schema "
         "(string keeps any value as text)",
+        kind="unsupported",
     )
 
 
@@ -109,7 +110,8 @@ def _elements(column: Column, items: list[Any]) -> Array:
     if (array := _converted(column, items)) is not None:
         return array
     culprit = next(item for item in items if _converted(column, [item]) is None)
-    raise misfit(column, shown(culprit))
+    overflowed = type(culprit) is float and math.isinf(culprit) and id(culprit) not in _INFINITIES
+    raise misfit(column, "a number beyond the largest float" if overflowed else shown(culprit))
 
 
 def _converted(column: Column, items: list[Any]) -> Array | None:
@@ -132,6 +134,8 @@ def _floats(column: Column, items: list[Any], types: set[type]) -> Array | None:
     if str in types:
         items = [NON_FINITE[item] if type(item) is str else item for item in items]
     wide = np.array(items, dtype=np.float64)
+    if any(id(items[at]) not in _INFINITIES for at in np.flatnonzero(np.isinf(wide))):
+        return None
     with np.errstate(all="ignore"):
         array = wide.astype(column.numpy, copy=False)
     # A decimal fraction rounds to the nearest float of any width, but an integer must stay itself.
@@ -143,6 +147,9 @@ def _floats(column: Column, items: list[Any], types: set[type]) -> Array | None:
 
 
 def _integers(column: Column, items: list[Any], types: set[type]) -> Array | None:
+    # From 2**53 on, a float may no longer be the integer that its digits spelled.
+    if float in types and any(type(item) is float and abs(item) >= 2**53 for item in items):
+        return None
     whole = list(map(int, items)) if float in types else items
     bounds = np.iinfo(column.numpy)
     if whole != items or min(whole, default=0) < bounds.min or max(whole, default=0) > bounds.max:

@@ -6,7 +6,7 @@ float according to its neighbours, and ``[]`` stands for an empty array of any r
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tensordb.codecs.json_columns import Shape, flat_record, is_unicode, unnest
@@ -25,6 +25,9 @@ _HOLDS = {
     RECORDS: {"object"},
 }
 _SCALAR_KINDS = {bool: "bool", float: "float", str: "text"}
+
+ColumnPath = tuple[str, ...]
+"""A column's name, followed by those of the fields that lead into its records."""
 
 
 class RecordGuess:
@@ -56,6 +59,10 @@ class RecordGuess:
             for name, guess in self._columns.items()
             if guess.present or name not in groups
         )
+
+    def untyped(self) -> Iterator[ColumnPath]:
+        for name, guess in self._columns.items():
+            yield from guess.untyped(name)
 
 
 class ValueGuess:
@@ -100,6 +107,13 @@ class ValueGuess:
         dtype = _dtype_for(self._kinds) if self._kinds else None
         dtype = dtype or ("float64" if self._shape else "string")
         return Column(name, dtype, self._shape or (), optional)
+
+    def untyped(self, name: str) -> Iterator[ColumnPath]:
+        """The column, or its fields, if their dtype is only a default because all was empty."""
+        if self._fields is not None:
+            yield from ((name, *inner) for inner in self._fields.untyped())
+        elif not self._kinds:
+            yield (name,)
 
     def _shape_with(self, shape: Shape, has_elements: bool) -> Shape | None:
         known = shape if self._shape is None else self._shape

@@ -14,7 +14,7 @@ from contextlib import suppress
 from typing import Any
 
 from tensordb.codecs.json_columns import misfit, parse_json, shown, values_from_json
-from tensordb.codecs.json_values import json_text, json_values
+from tensordb.codecs.json_values import NON_FINITE, json_text, json_values
 from tensordb.core.errors import RecordError
 from tensordb.core.schema import Column
 from tensordb.core.values import Values
@@ -159,7 +159,10 @@ def _read_number(column: Column, cell: str, mark: str) -> Any:
     if kind == "bool":
         return text.lower() == "true"
     if kind == "float" and text[-1].isalpha():
-        return float(text)
+        number = float(text)
+        return (
+            number if math.isnan(number) else NON_FINITE["-Infinity" if number < 0 else "Infinity"]
+        )
     if kind == "comma" or mark == ",":
         text = text.replace(",", ".")
     if len(text) < 400 and (match := _DECLARED_NUMBER.fullmatch(text)):

@@ -137,7 +137,7 @@ class Batch:
         if len(batches) == 1:
             return first
         return cls.of(
-            first.schema,
+            _common_schema(batches),
             {name: concatenate([b.columns[name] for b in batches]) for name in first.schema.names},
             sum(map(len, batches)),
             _join([batch.row_keys for batch in batches]),
@@ -244,7 +244,7 @@ class Batch:
                 if len(held) != self._length:
                     raise unequal_lengths({"the batch": self._length, column.name: len(held)})
             for column, held in checked:
-                self.schema = self.schema.with_column(column)
+                self.schema = self.schema.with_column(column.replace(classes=None))
                 self.columns[column.name] = held
 
     def set_cell(self, index: int, name: str, value: Any) -> None:
@@ -298,6 +298,15 @@ def unequal_lengths(lengths: Mapping[str, int]) -> SchemaError:
     return SchemaError(
         f"the columns differ in length: {sizes}", cure="Give every column the same number of rows"
     )
+
+
+def _common_schema(batches: Sequence[Batch]) -> Schema:
+    """The first batch's schema, without the class names that the others do not share."""
+    schema = batches[0].schema
+    for column in [column for column in schema if column.classes]:
+        if any(batch.schema[column.name].classes != column.classes for batch in batches):
+            schema = schema.with_column(column.replace(classes=None))
+    return schema
 
 
 def _join(pieces: list[Any]) -> Array | None:

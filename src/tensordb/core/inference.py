@@ -44,7 +44,10 @@ def flat_row(row: Mapping[str, Any]) -> dict[str, Any]:
     if len(flat) < len(leaves):
         [(name, _)] = Counter(name for name, _ in leaves).most_common(1)
         raise RecordError(
-            "two keys give this name", place=Location.of(column=name), cure="Rename one of them"
+            "two keys give this name",
+            place=Location.of(column=name),
+            cure="Rename one of them",
+            kind="unsupported",
         )
     return flat
 

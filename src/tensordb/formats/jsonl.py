@@ -12,7 +12,7 @@ from tensordb.codecs.json_values import json_rows, json_text
 from tensordb.core.batch import Batch
 from tensordb.core.errors import FormatError, RecordError, TensorDBError, located
 from tensordb.core.location import Location
-from tensordb.core.schema import Schema
+from tensordb.core.schema import Column, Schema
 from tensordb.core.source import ReadOptions
 from tensordb.formats.probe import Probe
 from tensordb.formats.text_files import (
@@ -45,9 +45,11 @@ class JsonLinesSource(TextSource):
     def __init__(self, path: Path, options: ReadOptions) -> None:
         self.path = path
         self._as_text = [c.name for c in options.schema if c.dtype == "string" and not c.shape]
-        guessed = self._survey()
-        declared = options.schema
-        self.schema = Schema(declared.get(c.name) or c for c in guessed) if self._rows else declared
+        guess, declared = self._survey(), options.schema
+        self.untyped = frozenset(found for found in guess.untyped() if found[0] not in declared)
+        with located(path):
+            columns = [own for column in guess.schema() for own in self._declared(column, declared)]
+        self.schema = Schema(columns) if self._rows else declared
 
     def entries(self) -> Iterator[Entry]:
         for number, line in enumerate(raw_lines(self.path), 1):
@@ -57,8 +59,15 @@ class JsonLinesSource(TextSource):
     def decode(self, contents: list[str], schema: Schema) -> Batch:
         return batch_from_json(schema, list(map(self._parse, contents)))
 
-    def _survey(self) -> Schema:
-        """Count the rows and guess their schema. A bad line counts, and speaks when it is read."""
+    def _declared(self, guessed: Column, declared: Schema) -> Schema:
+        """A key that is always null may stand for an object whose members are declared."""
+        name = guessed.name
+        if (name,) in self.untyped and not guessed.shape and declared.group(name):
+            return declared.select(declared.group(name))
+        return Schema([declared.get(name) or guessed])
+
+    def _survey(self) -> RecordGuess:
+        """Count the rows and guess their types. A bad line counts, and raises when it is read."""
         guess = RecordGuess()
         first_error: RecordError | None = None
         bad = 0
@@ -73,19 +82,22 @@ class JsonLinesSource(TextSource):
                 raise error.at(Location.of(self.path, line=entry.line)) from None
         if first_error and bad == self._rows:
             raise FormatError.from_error(first_error)
-        with located(self.path):
-            return guess.schema()
+        return guess
 
     def _parse(self, line: str) -> dict[str, Any]:
         if is_undecoded(line):
-            raise RecordError("the text is not UTF-8 or UTF-16", cure=NOT_TEXT_CURE)
+            raise RecordError(
+                "the text is not UTF-8 or UTF-16", cure=NOT_TEXT_CURE, kind="unsupported"
+            )
         try:
             # Files that were joined end to end each bring their BOM.
             record = parse_json(line.removeprefix("\ufeff"))
         except RecordError as error:
-            raise RecordError(error.cause, cure=_SHAPE_CURE) from None
+            raise RecordError(error.cause, cure=_SHAPE_CURE, kind=error.kind) from None
         if type(record) is not dict:
-            raise RecordError("the line is JSON, but not an object", cure=_SHAPE_CURE)
+            raise RecordError(
+                "the line is JSON, but not an object", cure=_SHAPE_CURE, kind="unsupported"
+            )
         return self._with_text(flat_record(self._with_text(record)))
 
     def _with_text(self, record: dict[str, Any]) -> dict[str, Any]:

@@ -17,6 +17,8 @@ from tensordb.core.values import stack, to_cell
 from tensordb.formats.conform import conform
 from tensordb.formats.spool import Spool
 
+_Classes = dict[str, tuple[str, ...]]
+
 
 def source_of(
     data: Any, declared: Schema, folder: Path | None, wanted: Sequence[str] = ()
@@ -87,14 +89,20 @@ class RowsSource(InMemory):
     def __init__(self, rows: Iterable[Any], declared: Schema, folder: Path | None) -> None:
         self._spool = Spool(folder)
         guess, order = SchemaGuess(), dict[str, None]()
-        for item in rows:
-            for row in _rows_in(item):
+        classes: _Classes | None = None
+        for given in rows:
+            item = given if isinstance(given, dict) or not tables.is_table(given) else Batch(given)
+            classes = _shared_classes(classes, item)
+            for row in item.to_rows() if isinstance(item, Batch) else [item]:
                 with located(self.locate(len(self._spool))):
                     flat = _named_cells(row, declared)
                     guess.add({name: cell for name, cell in flat.items() if name not in declared})
                 order.update(dict.fromkeys(flat))
                 self._spool.append(flat)
-        known = Schema([*guess.schema(), *declared])
+        known = Schema(
+            column.replace(classes=column.classes or (classes or {}).get(column.name))
+            for column in (*guess.schema(), *declared)
+        )
         self.schema = known.select(
             name for name in {**order, **dict.fromkeys(known.names)} if name in known
         )
@@ -113,12 +121,13 @@ class RowsSource(InMemory):
         return Batch.of(schema, {c.name: stack(c, cells[c.name]) for c in schema}, len(rows))
 
 
-def _rows_in(item: Any) -> Sequence[Any]:
-    if isinstance(item, dict | tuple):
-        return [item]
-    if tables.is_table(item):
-        item = Batch(item)
-    return item.to_rows() if isinstance(item, Batch) else [item]
+def _shared_classes(so_far: _Classes | None, item: Any) -> _Classes:
+    """The class names on which every item agrees. Only batches have any."""
+    schema = item.schema if isinstance(item, Batch) else ()
+    own = {column.name: column.classes for column in schema if column.classes}
+    return (
+        own if so_far is None else {n: names for n, names in own.items() if so_far.get(n) == names}
+    )
 
 
 def _named_cells(row: Any, declared: Schema) -> dict[str, Any]:

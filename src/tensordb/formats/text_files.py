@@ -103,7 +103,7 @@ def read_lines(path: Path) -> Iterator[str]:
     """Every line, blank ones too, without its ending."""
     for number, line in enumerate(raw_lines(path), 1):
         if is_undecoded(line):
-            raise FormatError(
+            raise UnsupportedError(
                 "the text is not UTF-8 or UTF-16",
                 place=Location.of(path, line=number),
                 cure=NOT_TEXT_CURE,

@@ -10,6 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tensordb.codecs.json_guess import ColumnPath
 from tensordb.core.batch import Batch
 from tensordb.core.errors import SchemaError
 from tensordb.core.location import Location
@@ -48,6 +49,8 @@ def in_blocks(entries: Iterable[Entry], width: int) -> Iterator[list[Entry]]:
 class TextSource(StreamSource):
     """A source that has counted its rows and found their types in one pass on opening."""
 
+    untyped: frozenset[ColumnPath] = frozenset()
+    """Where the file has only missing values or empty lists, so that its dtype says nothing."""
     _rows = 0
 
     @abstractmethod

@@ -7,10 +7,11 @@ import re
 
 from tensordb.codecs import pictures
 from tensordb.codecs.text_cells import NUMBERS, kind_of
-from tensordb.formats.csv.layout import count_titles, find_syntax, sample_entries
+from tensordb.formats.csv.layout import find_syntax, sample_entries
 from tensordb.formats.csv.records import Syntax
 from tensordb.formats.csv.sink import CsvSink
 from tensordb.formats.csv.source import CsvSource
+from tensordb.formats.csv.titles import find_titles
 from tensordb.formats.probe import HEAD_BYTES, Probe
 from tensordb.formats.text_files import head_text, is_binary, is_undecoded, suffix_of
 
@@ -38,7 +39,7 @@ def detect(probe: Probe) -> bool:
 def _is_table(lines: list[str]) -> bool:
     """Without a name that says so, it takes a header of plain names over rows of equal width."""
     entries = sample_entries(lines, find_syntax(lines, Syntax(",")))
-    rows = [entry.content for entry in entries[count_titles(entries) :]]
+    rows = [entry.content for entry in entries[len(find_titles(entries)) :]]
     if len(rows) < 2 or not isinstance(header := rows[0], list):
         return False
     body = [cells for cells in rows[1:] if isinstance(cells, list) and len(cells) == len(header)]

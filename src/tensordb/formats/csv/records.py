@@ -72,7 +72,11 @@ def _one_by_one(lines: list[str], start: int, delimiter: str) -> Iterator[Entry]
 def _entry(number: int, text: str, cells: list[str]) -> Entry:
     if is_undecoded(text):
         cure = f"{NOT_TEXT_CURE}, or name its encoding, as in --from csv:cp1252"
-        return Entry(number, len(text), RecordError("the text is not UTF-8 or UTF-16", cure=cure))
+        return Entry(
+            number,
+            len(text),
+            RecordError("the text is not UTF-8 or UTF-16", cure=cure, kind="unsupported"),
+        )
     return Entry(number, len(text), cells)
 
 

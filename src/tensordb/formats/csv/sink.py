@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tensordb.codecs.json_values import small_pieces
-from tensordb.codecs.text_cells import NULL, spell_cells, spell_text
+from tensordb.codecs.text_cells import NULL, quoted, spell_cells, spell_text
 from tensordb.core.batch import Batch
 from tensordb.core.errors import SchemaError, UsageError
+from tensordb.core.schema import Column
 from tensordb.core.sink import Content, WriteOptions
+from tensordb.formats.csv.header import data_kind
 from tensordb.formats.csv.layout import DELIMITERS
 from tensordb.formats.text_files import suffix_of
 from tensordb.formats.text_tables import TextSink
@@ -30,7 +32,7 @@ class CsvSink(TextSink):
         if not content.schema:
             raise SchemaError("a table needs a column", place=path, cure="Keep at least one")
         self._delimiter = DELIMITERS[dialect]
-        self.header = self._delimiter.join(map(spell_text, content.schema.names)) + "\n"
+        self.header = self._delimiter.join(map(_header_cell, content.schema)) + "\n"
 
     def records(self, batch: Batch) -> Iterator[str]:
         for piece in small_pieces(batch):
@@ -38,3 +40,10 @@ class CsvSink(TextSink):
             for cells in zip(*columns, strict=True):
                 record = self._delimiter.join(cells)
                 yield record if any(cells) else NULL + record
+
+
+def _header_cell(column: Column) -> str:
+    """A name that could pass for one of the column's values, such as a date, is quoted."""
+    cell = spell_text(column.name)
+    may_be_a_value = data_kind(cell) and (not column.numeric or cell.isdigit())
+    return quoted(cell) if may_be_a_value and not cell.startswith('"') else cell

@@ -23,6 +23,7 @@ from tensordb.core.location import Location
 from tensordb.core.schema import Column, Schema
 from tensordb.core.source import ReadOptions
 from tensordb.core.text import counted
+from tensordb.formats.csv.header import is_number
 from tensordb.formats.csv.layout import Dialect, find_layout, is_blank
 from tensordb.formats.csv.records import split_records
 from tensordb.formats.text_files import raw_lines
@@ -38,7 +39,7 @@ class CsvSource(TextSource):
         self._layout = layout = find_layout(path, self._dialect, options.schema)
         if layout.titles:
             notify(
-                f"{path}: passed over {counted(layout.titles, 'line')} of title; "
+                f"{path}: skipped {counted(layout.titles, 'line')} of title; "
                 f"the table starts on line {layout.first_line}"
             )
         guesses = self._survey()
@@ -57,6 +58,12 @@ class CsvSource(TextSource):
                 options.schema.get(name) or self._column(name, guesses[at])
                 for name, at in self._positions.items()
             )
+        self.untyped = frozenset(
+            found
+            for name, at in self._positions.items()
+            if name not in options.schema
+            for found in guesses[at].untyped(name)
+        )
 
     def details(self) -> dict[str, Any]:
         return {"delimiter": self._layout.syntax.delimiter}
@@ -126,15 +133,20 @@ class CsvSource(TextSource):
 
     def _swallows_rows(self, entry: Entry) -> bool:
         delimiter, width = self._layout.syntax.delimiter, len(entry.content)
-        lines = delimiter.join(entry.content).split("\n")
-        return min(len(lines), width) > 1 and all(s.count(delimiter) == width - 1 for s in lines)
+        rows = [line.split(delimiter) for line in delimiter.join(entry.content).split("\n")]
+        if min(len(rows), width) < 2 or any(len(row) != width for row in rows):
+            return False
+        numeric = [at for at, cell in enumerate(entry.content) if is_number(cell)]
+        return all(
+            2 * sum(is_number(row[at].strip()) for row in rows) > len(rows) for at in numeric
+        )
 
     def _column(self, name: str, guess: CellGuess) -> Column:
         decimal_comma = self._layout.syntax.delimiter != ","
         column = guess.column(name, decimal_comma)
         if column.dtype == "float64" and decimal_comma:
             self._check_marks(column, guess)
-        if column.dtype == "string" and guess.mostly_numbers:
+        if column.dtype == "string" and guess.mostly_numbers and guess.has_bare_numbers:
             odd = guess.kinds - (NUMBERS - COMMAS) or guess.kinds & LONG_INTEGERS
             line, cell = min(guess.examples[kind] for kind in odd)
             notify(

@@ -2,14 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from itertools import zip_longest
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
+from tensordb.codecs.json_guess import ColumnPath
 from tensordb.core.errors import RecordError
-from tensordb.core.schema import VARIES, Column
+from tensordb.core.schema import RECORDS, VARIES, Column, Schema, groups_above, merged_shape
 from tensordb.core.source import Source
 from tensordb.formats.table import FORMATS
+from tensordb.formats.text_tables import TextSource
 from tensordb.formats.views import read_in_runs
+
+
+class _Guess(NamedTuple):
+    """The columns of one file, or the fields of one of its columns."""
+
+    schema: Schema
+    untyped: Collection[ColumnPath]
+
+    def is_null(self, name: str) -> bool:
+        return (name,) in self.untyped and name in self.schema and not self.schema[name].shape
+
+    def inside(self, name: str) -> _Guess:
+        paths = [path[1:] for path in self.untyped if path[0] == name]
+        return _Guess(self.schema[name].fields or Schema(), paths)
 
 
 def common_guesses(sources: Sequence[Source]) -> list[Column]:
@@ -17,27 +33,83 @@ def common_guesses(sources: Sequence[Source]) -> list[Column]:
     guessing = {entry.name for entry in FORMATS if entry.guesses}
     if len(sources) < 2 or not {source.format for source in sources} <= guessing:
         return []
+    if all(source.schema == sources[0].schema for source in sources):
+        return []
+    guesses = [_Guess(source.schema, _untyped(source)) for source in sources]
+    # A file with a header and no rows says nothing, but needs the common columns too.
+    informed = [guess for guess, source in zip(guesses, sources, strict=True) if len(source)]
     settled = []
-    for name in sources[0].schema.names:
-        guesses = {source.schema[name] for source in sources if name in source.schema}
-        if len(guesses) > 1 and not any(column.fields for column in guesses):
-            informed = [s.schema[name] for s in sources if _has_a_value(s, name)] or guesses
-            dtypes, shapes = {c.dtype for c in informed}, {c.shape for c in informed}
-            dtype = "float64" if dtypes == {"int64", "float64"} else "string"
-            shape = [a[0] if len(set(a)) == 1 else VARIES for a in zip_longest(*shapes)]
-            optional = any(column.optional for column in guesses)
-            if len(dtypes) == 1 or dtype == "float64" or "string" in dtypes:
-                settled.append(
-                    Column(name, dtype if len(dtypes) > 1 else min(dtypes), tuple(shape), optional)
-                )
+    for name in _names(informed):
+        own = {guess.schema[name] for guess in guesses if name in guess.schema}
+        is_null_above = any(g.is_null(group) for g in informed for group in groups_above(name))
+        if (len(own) > 1 or is_null_above) and (column := _merged(name, informed)):
+            settled.append(column.replace(optional=column.optional or is_null_above))
     return settled
 
 
+def _untyped(source: Source) -> Collection[ColumnPath]:
+    if isinstance(source, TextSource):
+        return source.untyped
+    # A tf.Example feature that never has a kind is guessed to be optional bytes.
+    names = [column.name for column in source.schema if column.layout == "bytes?"]
+    return [(name,) for name in names if not _has_a_value(source, name)]
+
+
 def _has_a_value(source: Source, name: str) -> bool:
-    """A guess from nothing but missing values says nothing."""
-    if name not in source.schema or not source.schema[name].optional:
-        return name in source.schema and len(source) > 0
     try:
         return any(v is not None for batch in read_in_runs(source, [name]) for v in batch[name])
     except RecordError:
         return True
+
+
+def _names(guesses: Sequence[_Guess]) -> list[str]:
+    """Every name, except a null that stands where another file has an object."""
+    names = dict.fromkeys(name for guess in guesses for name in guess.schema.names)
+    groups = {group for name in names for group in groups_above(name)}
+    return [
+        name
+        for name in names
+        if name not in groups or not all(g.is_null(name) for g in guesses if name in g.schema)
+    ]
+
+
+def _merged(name: str, guesses: Sequence[_Guess]) -> Column | None:
+    """The column that holds the values of all files that have it, if there is one."""
+    holders = [guess for guess in guesses if name in guess.schema]
+    # CSV reads a column of nothing but NA as text, which is not optional.
+    optional = any(guess.schema[name].optional or guess.is_null(name) for guess in holders)
+    valued = [guess for guess in holders if not guess.is_null(name)] or holders
+    typed = [guess for guess in valued if (name,) not in guess.untyped] or valued
+    columns = [guess.schema[name] for guess in typed]
+    if all(column.fields is not None for column in columns):
+        fields = _merged_fields([guess.inside(name) for guess in typed])
+        return None if fields is None else columns[0].replace(optional=optional, fields=fields)
+    dtype = _common_dtype({column.dtype for column in columns})
+    shape = _common_shape([guess.schema[name].shape for guess in valued])
+    return None if dtype is None else Column(name, dtype, shape, optional)
+
+
+def _merged_fields(guesses: Sequence[_Guess]) -> Schema | None:
+    """Within records, a key that a file lacks is missing there, as it would be within one file."""
+    fields = []
+    for name in _names(guesses):
+        if (field := _merged(name, guesses)) is None:
+            return None
+        is_lacking = any(name not in guess.schema for guess in guesses)
+        fields.append(field.replace(optional=field.optional or is_lacking))
+    return Schema(fields)
+
+
+def _common_dtype(dtypes: set[str]) -> str | None:
+    if len(dtypes) == 1:
+        return min(dtypes)
+    if dtypes <= {"int64", "uint64", "float64"}:
+        return "float64" if "float64" in dtypes else "uint64"
+    return "string" if "string" in dtypes and RECORDS not in dtypes else None
+
+
+def _common_shape(shapes: list[tuple[int, ...]]) -> tuple[int, ...]:
+    """An empty list does not show the axes behind the empty one. Any other missing axis varies."""
+    longest = max(shapes, key=len)
+    varying = (VARIES,) * len(longest)
+    return merged_shape(*(s + (longest if 0 in s else varying)[len(s) :] for s in shapes))

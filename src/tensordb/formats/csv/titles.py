@@ -1,0 +1,130 @@
+"""Finding the lines that stand above a table's header, and saying how sure that finding is."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from enum import Enum, auto
+from itertools import pairwise
+
+from tensordb.codecs.text_cells import NUMBERS, kind_of
+from tensordb.formats.csv.header import data_kind, words_above_numbers
+from tensordb.formats.text_tables import Entry
+
+_MOST_TITLES = 20
+_ROWS_TO_COMPARE = 20
+_WORD = re.compile(r"[\w.-]+")
+
+
+class Title(Enum):
+    CERTAIN = auto()
+    """The table's rows would not fit under it."""
+    CLEAR = auto()
+    """It has a cell for each column, but is written and placed as no header is."""
+    DOUBTFUL = auto()
+    """It may as well be the header."""
+
+
+def find_titles(entries: list[Entry]) -> list[Title]:
+    """A verdict for each of the entries above the last line that could be the header."""
+    table = _Table(entries)
+    titles: list[Title] = []
+    for at in range(min(len(entries), _MOST_TITLES)):
+        if verdict := table.judge(at):
+            titles.append(verdict)
+            continue
+        # Were this entry data, then what stands above it would be the header after all.
+        is_data = not _has_no_number(table.rows[at])
+        return titles[:-1] if is_data and titles[-1:] == [Title.CERTAIN] else titles
+    return []
+
+
+def may_head_one_column(entries: list[Entry], titles: int, is_usual_delimiter: bool) -> bool:
+    """Whether the titles may be the header and first rows of one column of unquoted text."""
+    table = _Table(entries)
+    top, (header, *body) = table.rows[0], table.rows[titles:]
+    if len(top) != 1 or top[0].startswith("#") or table.is_set_apart(0, titles):
+        return False
+    if words_above_numbers(header, body):
+        return False
+    is_word = _WORD.fullmatch(top[0]) is not None
+    return _is_prose(header) or (is_word and (top[0].islower() or not is_usual_delimiter))
+
+
+def cells_of(entry: Entry) -> list[str]:
+    """None for a line that could not be split."""
+    return entry.content if isinstance(entry.content, list) else []
+
+
+class _Table:
+    def __init__(self, entries: list[Entry]) -> None:
+        self.rows = list(map(cells_of, entries))
+        widths = Counter(map(len, reversed(self.rows)))
+        self._width = max(widths, key=widths.__getitem__, default=0)
+        self._used = max((_filled(r) for r in self.rows if len(r) == self._width), default=0)
+        """The width without the empty columns that spreadsheets leave beside a table."""
+        self._gaps = [
+            below.line - entry.line - sum(cell.count("\n") for cell in cells_of(entry))
+            for entry, below in pairwise(entries[: 2 * _MOST_TITLES])
+        ]
+
+    def is_set_apart(self, upper: int, lower: int) -> bool:
+        """Whether blank lines are between two entries, beyond those of a double-spaced file."""
+        return max(self._gaps[upper:lower], default=0) > min(self._gaps, default=0)
+
+    def judge(self, at: int) -> Title | None:
+        cells = self.rows[at]
+        if not cells or at + 1 == len(self.rows):
+            return None
+        filled = _filled(cells)
+        fits = len(cells) >= self._used and filled <= self._width
+        if not fits and (filled == 1 or cells[0].startswith("#")):
+            return Title.CERTAIN
+        below = range(at + 1, min(at + 1 + _MOST_TITLES, len(self.rows)))
+        header_at = next((n for n in below if self._is_full(self.rows[n])), None)
+        if header_at is None:
+            return None
+        header, *body = self.rows[header_at : header_at + 1 + _ROWS_TO_COMPARE]
+        marks, apart = words_above_numbers(header, body), self.is_set_apart(at, header_at)
+        if fits and filled == 1 and self._used > 1:
+            return self._judge_one_cell(cells[0].strip(), header, marks, apart)
+        is_text = (_is_prose(cells) and not _is_prose(header)) or cells[0].strip().endswith(":")
+        is_unlike_header = is_text or (apart and any(map(data_kind, cells)))
+        if not fits:
+            if not apart:
+                return None
+            return Title.CERTAIN if marks or is_unlike_header else Title.DOUBTFUL
+        stands_out = filled < self._used or apart or cells[0].startswith("# ")
+        if marks and stands_out and _has_no_number(header):
+            return Title.CLEAR if is_unlike_header else Title.DOUBTFUL
+        return None
+
+    def _judge_one_cell(
+        self, text: str, header: list[str], marks: int, apart: bool
+    ) -> Title | None:
+        """A spreadsheet pads a title with empty cells, just like a header with one name."""
+        is_phrase = not _WORD.fullmatch(text)
+        if not _has_no_number(header):
+            return Title.DOUBTFUL if is_phrase and (apart or self._used > 2) else None
+        if self._used == 2 and not marks:
+            return Title.DOUBTFUL if apart else None
+        is_clear = is_phrase or (not text.islower() and (apart or marks > 1))
+        return Title.CLEAR if is_clear else Title.DOUBTFUL
+
+    def _is_full(self, cells: list[str]) -> bool:
+        return len(cells) == self._width and _filled(cells) == self._used
+
+
+def _filled(cells: list[str]) -> int:
+    """The number of cells up to the last that is not empty."""
+    return next((at for at in range(len(cells), 0, -1) if cells[at - 1].strip()), len(cells))
+
+
+def _is_prose(cells: list[str]) -> bool:
+    """Whether a space follows each delimiter, as it follows the commas of a sentence."""
+    rest = cells[1 : _filled(cells)]
+    return bool(rest) and all(cell.startswith(" ") for cell in rest)
+
+
+def _has_no_number(cells: list[str]) -> bool:
+    return not any(kind_of(cell) in NUMBERS for cell in cells)
