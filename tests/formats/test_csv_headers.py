@@ -9,6 +9,8 @@ import pytest
 
 import tensordb
 from tensordb import Batch, TensorDBError, TensorDBWarning
+from tensordb.formats.csv.sink import CsvSink
+from tests.formats.table_samples import written_in_pieces
 from tests.support import assert_same
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*is read as text")
@@ -42,6 +44,11 @@ def answers(table, content, format=None):
         ("Scores,,\n", NUMBERS),
         ("Scores,,\n,,\n", WORDS),
         ("Our animals,,\n", WORDS),
+        ("Animals,,\n", WORDS),
+        ("Details,,Values,\n", "n,who,score,home\n1,ann,2,here\n3,bob,4,there\n"),
+        ("Our pictures,\n,\n", "path,label\na.jpg,cat\nb.jpg,dog\n"),
+        ("Final scores\n\n", "x\n1\n2\n"),
+        ("# Source: a tool\n", "x\n1\n2\n"),
         ("\nScores,,\nMarch 2024,,\n,,\n", NUMBERS),
         ("Final scores,,\nExported:,2024-03-01,\n", NUMBERS),
         ("Final scores,,\nDate,2024-03-01,\n,,\n", NUMBERS),
@@ -187,7 +194,7 @@ def test_no_row_is_lost_below_a_header_of_words(tmp_path):
 def test_our_own_header_is_never_in_doubt(tmp_path):
     rng = np.random.default_rng(0)
     texts = [*filter(None, CELLS), "007", "# a", "a\nb", "http://a/b", "a@b.org", "5%", "Two words"]
-    for number in range(200):
+    for number in range(300):
         names = rng.choice(texts, rng.integers(1, 4), replace=False).tolist()
         rows = rng.integers(4)
         columns = {
@@ -197,7 +204,7 @@ def test_our_own_header_is_never_in_doubt(tmp_path):
             for name in names
         }
         batch, path = Batch(columns), tmp_path / f"{number}.csv"
-        tensordb.write(batch, path)
+        written_in_pieces(CsvSink, path, batch, 10)
         if re.fullmatch(r'("[^"]*"[,\n])+', path.read_text()) and {"7", "2.5"} & set(names):
             continue  # Quoted numbers above quoted numbers: other programs' rows look the same.
         dataset = tensordb.open(path)

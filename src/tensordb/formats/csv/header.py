@@ -39,17 +39,19 @@ def data_kind(cell: str) -> str | None:
     return None
 
 
-def words_above_numbers(cells: Sequence[str], body: Rows) -> int:
-    """How many cells are words above a column of numbers, which is the mark of a header."""
+def words_above_data(cells: Sequence[str], body: Rows) -> int:
+    """How many cells are words above numbers or file names, which is the mark of a header."""
     return sum(
-        kind_of(cell) == "text" and not data_kind(cell) and _most(list(map(is_number, below)))
+        kind_of(cell) == "text"
+        and not data_kind(cell)
+        and _most([data_kind(other) in ("number", "file name") for other in below])
         for cell, below in _columns(cells, body)
     )
 
 
 def find_doubt(cells: list[str], body: Rows) -> str | None:
     """The first cell that makes a line look like data, in words for a message."""
-    has_header_marks = words_above_numbers(cells, body) > 0
+    has_header_marks = words_above_data(cells, body) > 0
     if not cells[0].strip() and (has_header_marks or _is_from_pandas(cells, body)):
         return None
     quotes_freely, has_bare_cell = _has_needless_quotes(cells, body), _has_bare_cell([cells, *body])

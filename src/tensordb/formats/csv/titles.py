@@ -6,14 +6,16 @@ import re
 from collections import Counter
 from enum import Enum, auto
 from itertools import pairwise
+from typing import NamedTuple
 
 from tensordb.codecs.text_cells import NUMBERS, kind_of
-from tensordb.formats.csv.header import data_kind, words_above_numbers
+from tensordb.formats.csv.header import data_kind, words_above_data
 from tensordb.formats.text_tables import Entry
 
 _MOST_TITLES = 20
 _ROWS_TO_COMPARE = 20
 _WORD = re.compile(r"[\w.-]+")
+_USUAL_NAMES = {"id", "name", "label", "path", "file", "filename", "text", "date"}
 
 
 class Title(Enum):
@@ -26,7 +28,7 @@ class Title(Enum):
 
 
 def find_titles(entries: list[Entry]) -> list[Title]:
-    """A verdict for each of the entries above the last line that could be the header."""
+    """A verdict for each leading entry that is, or may be, a title."""
     table = _Table(entries)
     titles: list[Title] = []
     for at in range(min(len(entries), _MOST_TITLES)):
@@ -45,15 +47,32 @@ def may_head_one_column(entries: list[Entry], titles: int, is_usual_delimiter: b
     top, (header, *body) = table.rows[0], table.rows[titles:]
     if len(top) != 1 or top[0].startswith("#") or table.is_set_apart(0, titles):
         return False
-    if words_above_numbers(header, body):
+    if words_above_data(header, body):
         return False
     is_word = _WORD.fullmatch(top[0]) is not None
     return _is_prose(header) or (is_word and (top[0].islower() or not is_usual_delimiter))
 
 
 def cells_of(entry: Entry) -> list[str]:
-    """None for a line that could not be split."""
+    """A line that could not be split has no cells."""
     return entry.content if isinstance(entry.content, list) else []
+
+
+class _Rival(NamedTuple):
+    """The line that is the header if the one in question is a title."""
+
+    cells: list[str]
+    is_set_apart: bool
+    marks: int
+    """How many of its cells are words above a column of data."""
+    is_convincing: bool
+    """Whether it would be a very odd row."""
+
+    @classmethod
+    def of(cls, cells: list[str], body: list[list[str]], is_set_apart: bool) -> _Rival:
+        marks = words_above_data(cells, body)
+        has_usual_name = any(cell.strip().lower() in _USUAL_NAMES for cell in cells)
+        return cls(cells, is_set_apart, marks, marks > 1 or has_usual_name)
 
 
 class _Table:
@@ -85,34 +104,52 @@ class _Table:
         if header_at is None:
             return None
         header, *body = self.rows[header_at : header_at + 1 + _ROWS_TO_COMPARE]
-        marks, apart = words_above_numbers(header, body), self.is_set_apart(at, header_at)
-        if fits and filled == 1 and self._used > 1:
-            return self._judge_one_cell(cells[0].strip(), header, marks, apart)
-        is_text = (_is_prose(cells) and not _is_prose(header)) or cells[0].strip().endswith(":")
-        is_unlike_header = is_text or (apart and any(map(data_kind, cells)))
+        rival = _Rival.of(header, body, self.is_set_apart(at, header_at))
         if not fits:
-            if not apart:
-                return None
-            return Title.CERTAIN if marks or is_unlike_header else Title.DOUBTFUL
-        stands_out = filled < self._used or apart or cells[0].startswith("# ")
-        if marks and stands_out and _has_no_number(header):
-            return Title.CLEAR if is_unlike_header else Title.DOUBTFUL
-        return None
-
-    def _judge_one_cell(
-        self, text: str, header: list[str], marks: int, apart: bool
-    ) -> Title | None:
-        """A spreadsheet pads a title with empty cells, just like a header with one name."""
-        is_phrase = not _WORD.fullmatch(text)
-        if not _has_no_number(header):
-            return Title.DOUBTFUL if is_phrase and (apart or self._used > 2) else None
-        if self._used == 2 and not marks:
-            return Title.DOUBTFUL if apart else None
-        is_clear = is_phrase or (not text.islower() and (apart or marks > 1))
-        return Title.CLEAR if is_clear else Title.DOUBTFUL
+            return _judge_misfit(cells, rival)
+        if filled == 1 and self._used > 1:
+            return _judge_one_cell(cells[0].strip(), rival, self._used)
+        return _judge_several_cells(cells, rival, is_padded=filled < self._used)
 
     def _is_full(self, cells: list[str]) -> bool:
         return len(cells) == self._width and _filled(cells) == self._used
+
+
+def _judge_misfit(cells: list[str], rival: _Rival) -> Title | None:
+    """Several cells, but fewer or more than the table has."""
+    if not rival.is_set_apart:
+        return None
+    return Title.CERTAIN if rival.marks or _is_unlike_a_header(cells, rival) else Title.DOUBTFUL
+
+
+def _judge_one_cell(text: str, rival: _Rival, width: int) -> Title | None:
+    """A spreadsheet pads a title with empty cells, just like a header with one name."""
+    is_phrase = not _WORD.fullmatch(text)
+    if not _has_no_number(rival.cells):
+        return Title.DOUBTFUL if is_phrase and (rival.is_set_apart or width > 2) else None
+    if width == 2 and not (rival.marks or rival.is_set_apart):
+        return None
+    is_heading = not text.islower() and (rival.is_set_apart or rival.is_convincing)
+    return Title.CLEAR if is_phrase or is_heading else Title.DOUBTFUL
+
+
+def _judge_several_cells(cells: list[str], rival: _Rival, is_padded: bool) -> Title | None:
+    stands_out = is_padded or rival.is_set_apart or cells[0].startswith("# ")
+    if not (stands_out and rival.marks and _has_no_number(rival.cells)):
+        return None
+    # Headings over groups of columns leave gaps, as in "Details,,Scores,".
+    is_over_groups = "" in cells[: _filled(cells)] and rival.is_convincing
+    return Title.CLEAR if is_over_groups or _is_unlike_a_header(cells, rival) else Title.DOUBTFUL
+
+
+def _is_unlike_a_header(cells: list[str], rival: _Rival) -> bool:
+    """Whether the line is a sentence, a "Key: value" remark, or is set apart and holds data."""
+    first = cells[0].strip()
+    is_remark = first.endswith(":") or ": " in first
+    is_sentence = _is_prose(cells) and not _is_prose(rival.cells)
+    is_caption = _filled(cells) == 1 and not _WORD.fullmatch(first)
+    holds_data = any(map(data_kind, cells))
+    return is_remark or is_sentence or (rival.is_set_apart and (is_caption or holds_data))
 
 
 def _filled(cells: list[str]) -> int:
