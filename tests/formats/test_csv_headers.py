@@ -117,6 +117,8 @@ def test_a_sparse_first_row_is_not_taken_for_a_title(table):
         '"a.jpg","cat"\n"b.jpg","dog"\n',
         "a.jpg,cat\nb.png,dog\nc.JPEG,ant\n",
         "2024-01-31,cat\n2024-02-01,dog\n",
+        "f5a6b7c8d9,cat\n0a1b2c3d4e,dog\n",
+        "$1.50,cat\n$12,dog\n",
         "007,cat\n12,dog\n",
         "img_001,cat\nimg_002,dog\n",
         "https://example.org/a,cat\nhttps://example.org/b,dog\n",
@@ -140,6 +142,7 @@ def test_a_line_that_may_be_the_header_or_a_row(table, content):
     ("content", "names"),
     [
         ("cat,animal\ndog,animal\nant,animal\n", "cat animal"),
+        ("sha256,kind\n0a1b2c3d4e,cat\nf5a6b7c8d9,dog\n", "sha256 kind"),
         ("x1,x2\nx3,x4\nx5,x6\n", "x1 x2"),
         ("name,tag,\nann,x,left\nbob,y,right\n", "name tag column_2"),
         ("name,tag,\n\nann,x\nbob,y\n", "name tag"),

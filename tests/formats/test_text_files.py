@@ -11,6 +11,7 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import FormatError, LimitError, OutputError, reading
 from tensordb.core.sink import Content, Stage, WriteOptions
 from tensordb.formats import csv, jsonl
+from tensordb.formats.files import opened
 from tensordb.formats.spool import Spool
 from tensordb.formats.text_files import read_lines
 from tests.support import assert_same
@@ -100,3 +101,14 @@ def test_a_path_that_is_not_utf8(tmp_path, suffix):
     path.parent.mkdir()
     tensordb.write(ROWS, path, read_back=True)
     assert_same(tensordb.open(path).load(), ROWS)
+
+
+@pytest.mark.parametrize("compress", [bytes, gzip.compress])
+def test_a_reader_that_is_left_halfway_holds_no_descriptor(tmp_path, compress):
+    (tmp_path / "t").write_bytes(compress(b"a\nb\n"))
+    lowest_free = os.open(tmp_path, os.O_RDONLY)
+    os.close(lowest_free)
+    lines = read_lines(tmp_path / "t")
+    assert next(lines) == "a"
+    with opened(tmp_path) as descriptor:
+        assert descriptor <= lowest_free

@@ -12,6 +12,7 @@ from tensordb.core import limits
 from tensordb.core.errors import FormatError, UnsupportedError
 from tensordb.core.location import Location
 from tensordb.formats.probe import Probe
+from tensordb.formats.reopening import ReopeningFile
 
 NOT_TEXT_CURE = "Save the file as UTF-8"
 
@@ -23,6 +24,7 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16-be"),
     (codecs.BOM_UTF8, "utf-8"),
 )
+_BUFFER_BYTES = 1 << 16
 _BOM = "\ufeff"
 _END_OF_FILE = "\x1a"
 _UNDECODED = re.compile("[\ud800-\udfff]")
@@ -81,7 +83,8 @@ def raw_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
     encoding = encoding or encoding_of(probe.unzipped_head)
     longest = limits.DECOMPRESSED_BYTES.value
     with (
-        gzip.open(path) if probe.head.startswith(b"\x1f\x8b") else path.open("rb") as file,
+        io.BufferedReader(ReopeningFile(path), _BUFFER_BYTES) as stored,
+        gzip.open(stored) if probe.head.startswith(b"\x1f\x8b") else stored as file,
         io.TextIOWrapper(file, encoding, _MARK_UNDECODED, newline="") as text,
     ):
         try:

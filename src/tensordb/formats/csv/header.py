@@ -12,6 +12,8 @@ Rows = Sequence[Sequence[str]]
 
 _FILE_ENDING = re.compile(r"\.([A-Za-z][A-Za-z0-9]{1,3})$")
 _DATA_FILES = {*pictures.EXTENSIONS, "bin", "npy", "npz", "txt", "wav", "flac", "mp3", "mp4", "dcm"}
+_DIGITS = re.compile(r"[0-9][0-9.,]*")
+_HEX = re.compile(r"[-0-9a-fA-F]{8,}")
 _ADDRESS = re.compile(r"\w+://\S+|\S+@\S+\.\w+")
 
 
@@ -118,9 +120,19 @@ def _is_from_pandas(cells: list[str], body: Rows) -> bool:
 def _looks_alike(kind: str | None, cell: str, other: str) -> bool:
     if kind == "file name":
         return _FILE_ENDING.search(other.strip()) is not None
-    # A column of identifiers or dates may be numbers in part, but a date above numbers is a name.
-    is_padded_number = cell.strip().isdigit() and other.strip().isdigit()
-    return kind is not None and (is_padded_number or data_kind(other) == kind)
+    if kind == "value":
+        # A date above numbers is a name, but 007 above them is one of them.
+        is_comparable = cell.strip().isdigit() or not is_number(other)
+        return is_comparable and _pattern(cell) == _pattern(other)
+    return kind is not None and data_kind(other) == kind
+
+
+def _pattern(cell: str) -> str:
+    """What identifiers or dates of one series have in common: all but their numbers."""
+    text = cell.strip()
+    if _HEX.fullmatch(text) or text[:1].isdigit():
+        return "0"
+    return _DIGITS.sub("0", text)
 
 
 def _shares_ending(cell: str, below: list[str]) -> bool:
