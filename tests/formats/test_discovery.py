@@ -155,6 +155,8 @@ def test_hugging_face_folders_are_refused_by_name():
         ("sizes.json", "0.tar", tarred()),
         ("meta.json", "data.dat", bytes(range(256))),
         ("dataset_infos.json", "data/train/0.tfrecord", framed([example(n=ints(1))])),
+        ("info.json", "data.json", b'[{"a": 1},\n{"a": 2}]'),
+        ("info.json", "texts/0.txt", b"a line of text\n" * 9),
         ("mean.npy", "train.h5", b"\x89HDF\r\n\x1a\n" + bytes(999)),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -255,6 +257,22 @@ def test_an_empty_file_is_damaged_alone_or_where_its_format_has_a_header():
     for source in ("*.npy", "1.tfrecord", ["0.jsonl", "1.npy"]):
         error = refusal(source)
         assert (error.cause, error.kind) == ("the file is empty", "damaged")
+
+
+def test_a_gap_in_numbered_shards_gets_a_note():
+    for number in (0, 1, 3):
+        put(f"train-0000{number}-of-00004.jsonl", SHARDS[".jsonl"])
+    with pytest.warns(TensorDBWarning, match="only 3 of the 4 shards are there"):
+        tensordb.open("train-*")
+    put("train-00002-of-00004.jsonl", SHARDS[".jsonl"])
+    assert len(tensordb.open("train-0000[01]*")) == 2
+
+
+def test_bin_files_in_a_subfolder_get_a_note():
+    for name in ("0.bin", "1.bin", "more/2.bin"):
+        put(f"out/{name}", bytes(4))
+    with pytest.warns(TensorDBWarning, match="not those in more"):
+        assert len(tensordb.open("out", schema="x=float32")) == 2
 
 
 def run_with_few_descriptors(*arguments):

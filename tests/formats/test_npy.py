@@ -42,6 +42,17 @@ def test_text_and_structured_arrays(here):
     assert_same(tensordb.open("table.npy").load(), expected)
 
 
+def test_names_that_are_not_utf8(here):
+    folder = Path(os.fsdecode(b"caf\xe9"))
+    folder.mkdir()
+    for number, name in enumerate((b"\xb1.npy", b"\xb2.npy")):
+        np.save(folder / os.fsdecode(name), [number])
+    tensordb.write(tensordb.open(folder), f"{folder}.npz")
+    with np.load(f"{folder}.npz") as out:
+        assert out["key"].tolist() == ["%B1.npy", "%B2.npy"]
+    assert tensordb.open(folder / "*.npy").load()["data"].tolist() == [0, 1]
+
+
 def test_numpy_reads_what_is_written(here):
     tensordb.write({"x": ARRAY, "name": ["a", "", "ccc", "d", "é"]}, "out.npz")
     tensordb.write({"x": list(ARRAY)}, "out.npy", schema="x=float32[-1,4]")
@@ -191,3 +202,19 @@ def test_an_npy_file_named_bin_is_never_read_with_its_header(layout, here):
         tensordb.open("out", schema=f"x={layout}" if layout else ()).load()
     assert caught.value.kind == "unsupported"
     assert len(tensordb.open("out", schema="x=bytes").load()) == 2
+
+
+@pytest.mark.parametrize("names", [("x", "y"), ("X_train", "X_test")])
+def test_arrays_named_as_datasets_are_not_two_samples(names, here):
+    for name in names:
+        np.save(name, np.zeros(5))
+    with pytest.raises(TensorDBError, match=r"several datasets.*--from npy:folder"):
+        tensordb.open(".")
+    assert len(tensordb.open(".", format="npy:folder")) == 2
+
+
+def test_a_wrong_header_length_is_damage_and_not_over_a_limit(here):
+    Path("a.npy").write_bytes(saved(ARRAY).replace(b"NUMPY\x01", b"NUMPY\x02"))
+    with pytest.raises(TensorDBError) as caught:
+        tensordb.open("a.npy")
+    assert caught.value.kind == "damaged"

@@ -153,3 +153,10 @@ def test_another_file_among_bin_files_is_no_row():
     with pytest.raises(TensorDBError, match=r"log\.txt"):
         tensordb.open("out/*", schema="x=float32[-1]")
     assert len(tensordb.open("out/*", schema="x=float32[-1]", format="bin")) == 4
+
+
+def test_a_folder_that_is_matched_under_two_names_gets_a_note():
+    save("d/run3/x.npy")
+    os.symlink("run3", "d/latest")
+    with pytest.warns(TensorDBWarning, match="latest and .*run3 are the same folder"):
+        assert values("d/**/*.npy") == [0, 0]

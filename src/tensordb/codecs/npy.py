@@ -53,15 +53,17 @@ def read_header(file: IO[bytes]) -> Header:
         raise FormatError("this is not a .npy array", cure="Check the path and that it is complete")
     start += b"" if start[6:7] == b"\x01" else file.read(2)
     size = int.from_bytes(start[8:], "little")
-    _HEADER_BYTES.check(size)
-    return _parse_header(start, file.read(size))
+    text = file.read(min(size, _HEADER_BYTES.value + 1))
+    if len(text) > _HEADER_BYTES.value and text.startswith(b"{"):
+        _HEADER_BYTES.check(size)
+    return _parse_header(start, text)
 
 
 @lru_cache(maxsize=256)  # The files of a folder of samples mostly share theirs.
 def _parse_header(start: bytes, text: bytes) -> Header:
     try:
         if len(text) < int.from_bytes(start[8:], "little"):
-            raise EOFError("the file ends inside it")
+            raise EOFError("it is shorter than its stated length")
         # Only version 3 is UTF-8, and NumPy has no public parser for that. With its characters
         # escaped, the text of any version is a valid header of version 2.
         escaped = text.decode("utf-8" if start[6] == 3 else "latin-1").encode(

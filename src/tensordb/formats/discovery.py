@@ -63,7 +63,7 @@ class Finder:
         self._options = dataclasses.replace(options, dialect=dialect)
         self._claimed: set[str] = set()
         self._sets: dict[tuple[Path, str], Source] = {}
-        self._opened_formats: set[str] = set()
+        self._opened: dict[Path, Format] = {}
         self._empty_files: list[Path] = []
 
     def open(self, pattern: str) -> list[Source]:
@@ -97,6 +97,7 @@ class Finder:
     def finish(self) -> None:
         """Make the checks that have to wait until every pattern is opened."""
         self._check_empty_files()
+        folder_checks.mention_missing_shards(self._opened)
         for (folder, stem), source in () if self._options.only_shards else self._sets.items():
             unread = [p.name for p in source.siblings() if os.path.realpath(p) not in self._claimed]
             if unread:
@@ -107,7 +108,7 @@ class Finder:
 
     def _check_empty_files(self) -> None:
         """An empty file is a shard with no rows, if the other shards' format allows that."""
-        allowed = self._opened_formats & _MAY_BE_EMPTY
+        allowed = {entry.name for entry in self._opened.values()} & _MAY_BE_EMPTY
         for path in self._empty_files:
             named = format_named(path)
             if not allowed or (named is not None and named.name not in allowed):
@@ -129,7 +130,7 @@ class Finder:
                 yield from self._open_only_dataset_in(probe)
                 continue
             source = entry.module.open_source(path, self._options)
-            self._opened_formats.add(entry.name)
+            self._opened[path] = entry
             if entry.in_sets:
                 self._claimed.update(map(os.path.realpath, source.files()))
                 self._sets.setdefault((path.parent, path.name.rstrip(string.digits)), source)

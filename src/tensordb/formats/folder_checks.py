@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -16,6 +17,7 @@ from tensordb.formats.foreign import identify, unrecognised
 from tensordb.formats.patterns import may_be_folder, require_target
 from tensordb.formats.probe import Probe
 from tensordb.formats.table import Format, format_named
+from tensordb.formats.text_files import suffix_of
 
 Detect = Callable[[Probe], Format | None]
 
@@ -34,6 +36,7 @@ _FOREIGN_FOLDERS = (
     (("saved_model.pb",), "a TensorFlow model", "It holds no rows. Name the dataset instead"),
 )
 _LMDB_SHARD = re.compile(r"shard-\d{5}")
+_NUMBERED_SHARD = re.compile(r"\d+-of-(\d+)")
 _TEXT_FORMATS = ("csv", "jsonl")
 # Metadata, labels and statistics are kept in these formats, beside the data that they describe.
 _SIDE_FILE_FORMATS = (*_TEXT_FORMATS, "npy", "npz")
@@ -84,6 +87,24 @@ def refuse_incomplete_folder(folder: Probe) -> None:
             )
 
 
+def mention_missing_shards(opened: Iterable[Path]) -> None:
+    """Names such as ``train-00002-of-00008`` tell how many shards there should be."""
+    sets = Counter(_shard_set(path) for path in opened if _NUMBERED_SHARD.search(path.name))
+    for (name, total), count in sets.items():
+        # One shard may be a sample of the set, and the others may be left out on purpose.
+        if 1 < count < total:
+            beside = (path for path in name.parent.iterdir() if _NUMBERED_SHARD.search(path.name))
+            present = sum(_shard_set(path) == (name, total) for path in beside)
+            if present < total:
+                notify(f"{name}: only {present:,} of the {total:,} shards are there")
+
+
+def _shard_set(shard: Path) -> tuple[Path, int]:
+    """A glob for the set of a numbered shard, and the number of its shards."""
+    total = int(_NUMBERED_SHARD.findall(shard.name)[0])
+    return shard.with_name(_NUMBERED_SHARD.sub(r"*-of-\1", shard.name, count=1)), total
+
+
 @dataclass(frozen=True)
 class _Unread:
     """A file that holds data, or may do so, and that opening its folder would leave out."""
@@ -101,7 +122,9 @@ def check_rest_of_folder(
 
     `own` has the real paths of the other files of its set.
     """
-    unread = list(_unread_data(folder, {os.path.realpath(chosen), *own}, detect))
+    # A table that is not named as one, such as info.json, may well describe other text files.
+    with_text = format.name in _TEXT_FORMATS and suffix_of(chosen) not in format.suffixes
+    unread = list(_unread_data(folder, {os.path.realpath(chosen), *own}, detect, with_text))
     certain = [file for file in unread if file.certain]
     if not unread:
         return
@@ -132,22 +155,28 @@ def no_dataset(folder: Probe, detect: Detect) -> UnsupportedError:
     return UnsupportedError(cause, place=folder.path, cure=cure)
 
 
-def _unread_data(folder: Probe, read: Collection[str], detect: Detect) -> Iterator[_Unread]:
+def _unread_data(
+    folder: Probe, read: Collection[str], detect: Detect, with_text: bool = False
+) -> Iterator[_Unread]:
     for path in islice(_files_below(folder, read), _FILES_EXAMINED):
         probe, name = Probe(path), os.fspath(path.relative_to(folder.path))
         if not probe.size:
             continue
         if format := detect(probe):
-            # Notes and figures are common below a dataset's folder.
-            if format.name not in _TEXT_FORMATS or format_named(path):
-                yield _Unread(name, format.name, probe.size, format.name != "images")
+            # Settings and figures are common below a dataset's folder.
+            is_settings = format.name in _TEXT_FORMATS and suffix_of(path) not in format.suffixes
+            if with_text or not is_settings:
+                certain = not is_settings and format.name != "images"
+                yield _Unread(name, format.name, probe.size, certain)
         elif format_named(path) and path.parent == folder.path:
             raise unrecognised(probe)  # Another shard, but damaged or never downloaded.
         elif foreign := identify(probe):
-            if foreign.role != "document":
+            if with_text or foreign.role != "document":
                 yield _Unread(name, foreign.what, probe.size, foreign.role == "data")
         elif b"\0" in probe.head:
             yield _Unread(name, "a binary file", probe.size, False)
+        elif with_text and not path.name.upper().startswith(("README", "LICENSE")):
+            yield _Unread(name, "a text file", probe.size, False)
 
 
 def _files_below(folder: Probe, skipped: Collection[str], depth: int = 4) -> Iterator[Path]:

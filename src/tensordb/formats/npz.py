@@ -11,7 +11,8 @@ from typing import IO, TYPE_CHECKING, Any
 
 from tensordb.codecs import npy
 from tensordb.core import limits
-from tensordb.core.batch import unequal_lengths
+from tensordb.core.arrays import Indices
+from tensordb.core.batch import Batch, unequal_lengths
 from tensordb.core.errors import (
     FormatError,
     SchemaError,
@@ -72,6 +73,19 @@ class NpzSource(SideBySide):
     def __init__(self, arrays: Sequence[Source]) -> None:
         super().__init__(arrays)
         self.format = "npz"
+        self._array_of = {name: array for array in arrays for name in array.schema.names}
+
+    def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
+        """In time that is linear in the columns, of which an archive may have thousands."""
+        names_in: dict[Source, list[str]] = {}
+        for name in columns:
+            names_in.setdefault(self._array_of[name], []).append(name)
+        values = {}
+        for array, names in names_in.items():
+            values.update(array.read(rows, names).columns)
+        return Batch.of(
+            self.schema.select(columns), {name: values[name] for name in columns}, len(rows)
+        )
 
     def files(self) -> Iterator[Path]:
         yield self.path

@@ -12,7 +12,7 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from tensordb.core.errors import MissingError, reading
+from tensordb.core.errors import MissingError, notify, reading
 from tensordb.core.location import Location
 from tensordb.core.text import natural_order
 
@@ -36,6 +36,7 @@ def expand_pattern(pattern: str) -> list[Path]:
             require_target(match)
     if "**" not in pattern:
         return [match for match in matches if match.is_dir()] if pattern[-1] == "/" else matches
+    _mention_repeated_folder(matches)
     if not path.name.strip("*"):
         return [match for match in matches if not match.is_dir()]
     # Reading a folder as well as the matches inside it would repeat their rows.
@@ -63,6 +64,16 @@ def require_target(path: Path | str) -> None:
 def may_be_folder(name: str) -> bool:
     """Whether a name lacks a file extension. Nothing else tells what a broken link once was."""
     return not os.path.splitext(name)[1][1:2].isalpha()
+
+
+def _mention_repeated_folder(matches: Sequence[Path]) -> None:
+    """``**`` goes through a link such as ``latest`` as well as through the folder behind it."""
+    first_names: dict[str, Path] = {}
+    for folder in dict.fromkeys(match.parent for match in matches):
+        first = first_names.setdefault(os.path.realpath(folder), folder)
+        if first != folder:
+            notify(f"{first} and {folder} are the same folder, so its files are matched twice")
+            return
 
 
 def _match(folder: str, parts: Sequence[str]) -> Iterator[str]:

@@ -216,8 +216,11 @@ def _require_raw(example: Path) -> None:
 
 
 def _bin_names(folder: Path) -> list[str]:
-    names = (entry.name for entry in Probe(folder).entries if is_bin_name(entry.name))
-    return sorted(names, key=natural_order)
+    entries = Probe(folder).entries
+    others = (Path(entry.path) for entry in entries if entry.is_dir())
+    if below := sorted(path.name for path in others if any(path.glob("*.bin"))):
+        notify(f"{folder}: only its own .bin files are read, and not those in {listed(below, 5)}")
+    return sorted((entry.name for entry in entries if is_bin_name(entry.name)), key=natural_order)
 
 
 def _only_column(declared: Schema, path: Path, example: Path) -> Column:

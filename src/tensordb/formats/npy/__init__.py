@@ -8,7 +8,7 @@ from tensordb.codecs import npy
 from tensordb.core.errors import UsageError, located
 from tensordb.core.source import ReadOptions, Source
 from tensordb.formats.npy.folder_sink import SampleFolderSink
-from tensordb.formats.npy.samples import SampleFolder, holds_samples
+from tensordb.formats.npy.samples import SampleFolder, holds_samples, refuse_separate_datasets
 from tensordb.formats.npy.sink import NpySink
 from tensordb.formats.npy.source import ArrayFile, mention_trailing_data, schema_of
 from tensordb.formats.probe import Probe
@@ -25,6 +25,8 @@ def open_source(path: Path, options: ReadOptions) -> Source:
     if options.dialect not in (None, *DIALECT_SINKS):
         raise UsageError(f"npy has no dialect {options.dialect!r}", cure="Write --from npy")
     if path.is_dir():
+        if options.dialect is None:
+            refuse_separate_datasets(path)
         return SampleFolder(path)
     with path.open("rb") as file, located(path):
         header = npy.read_header(file)
@@ -32,7 +34,3 @@ def open_source(path: Path, options: ReadOptions) -> Source:
     if path.stat().st_size > header.file_size:
         mention_trailing_data(path)
     return source
-
-
-def belongs(name: str) -> bool:
-    return name.lower().endswith(".npy")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -37,9 +37,13 @@ class SampleFolderSink(Sink):
         self._column = columns[0]
         self._names = FileNames("{stem}.npy" if content.has_keys else "{index:07d}.npy", "")
         self.reads_back = not content.has_keys  # Files are read in the order of their names.
+        self.replaces_namesakes = content.has_keys
 
-    def owns(self, path: Path) -> bool:
-        return path.is_dir() and all(f.suffix == ".npy" and f.is_file() for f in path.iterdir())
+    def owned_files(self) -> Iterator[str]:
+        return self._names.numbered_files(self.path)
+
+    def planned_files(self, keys: Iterable[str | None]) -> Iterator[Path]:
+        return (self.path / self._names.names([0], [key or ""])[0] for key in keys)
 
     def open_part(self, stage: Stage, part: Part, saved: Progress | None) -> Writer:
         return _SampleWriter(stage.out / self.path.name, self._column, self._names)

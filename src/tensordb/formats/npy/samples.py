@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -14,6 +16,7 @@ from tensordb.core.errors import (
     RecordError,
     TensorDBError,
     UnsupportedError,
+    UsageError,
     located,
     notify,
     reading,
@@ -28,6 +31,12 @@ from tensordb.formats.npy.source import mention_trailing_data
 from tensordb.formats.probe import Probe
 
 _COMPARED_FILES = 8
+_UNDECODED = re.compile("[\udc80-\udcff]")
+_DATASET_NAME = re.compile(
+    r"(?:(?:[xy]|train|test|val|valid|validation|data|images|features|inputs|labels|targets)"
+    r"[-_.])+npy",
+    re.IGNORECASE,
+)
 
 
 def holds_samples(folder: Probe) -> bool:
@@ -37,6 +46,17 @@ def holds_samples(folder: Probe) -> bool:
         return False
     kinds = [_kind(column) for column in _readable(folder.path, names[:_COMPARED_FILES])]
     return len(kinds) > 1 and (len(set(kinds)) == 1 or len(names) > _COMPARED_FILES)
+
+
+def refuse_separate_datasets(folder: Path) -> None:
+    """`x_train.npy` and `x_test.npy` are of one kind, but hardly two samples."""
+    names = _names_in(Probe(folder))
+    if len(names) > 1 and all(map(_DATASET_NAME.fullmatch, names)):
+        raise UsageError(
+            f"the folder seems to hold several datasets: {listed(names)}",
+            place=folder,
+            cure="Name one, join some as NAME=PATH, or for one row a file use --from npy:folder",
+        )
 
 
 class SampleFolder(Source):
@@ -66,9 +86,10 @@ class SampleFolder(Source):
         return len(self._names)
 
     def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
-        keys = objects(self._names[row] for row in rows.tolist())
+        names = [self._names[row] for row in rows.tolist()]
+        keys = objects(map(_key_of, names))
         values = {
-            name: keys.copy() if name == "key" else stack(self._data, list(map(self._load, keys)))
+            name: keys.copy() if name == "key" else stack(self._data, list(map(self._load, names)))
             for name in columns
         }
         return Batch.of(self.schema.select(columns), values, len(rows), keys)
@@ -105,6 +126,11 @@ class SampleFolder(Source):
         with located(path):
             cell: Array = npy.to_batch(Schema([found]), stored).columns[found.name][0]
         return cell
+
+
+def _key_of(name: str) -> str:
+    """A key is text, so a byte that is not UTF-8 is written as in a URL: ``caf%E9.npy``."""
+    return _UNDECODED.sub(lambda match: f"%{os.fsencode(match[0]).hex().upper()}", name)
 
 
 def _names_in(folder: Probe) -> list[str]:
