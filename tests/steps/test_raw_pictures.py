@@ -103,6 +103,11 @@ def test_the_note_is_given_once_and_only_by_the_step(cli, here):
     assert cli.ok(*command, notes='decode("raw")').err.count("note: ") == 1
 
 
+def test_verify_accepts_a_picture_that_only_raw_can_decode(cli, here):
+    (here / "a.tif").write_bytes(lossless()["tif of float32"][0])
+    assert "1 row checked" in cli.ok("verify", "a.tif").out
+
+
 def test_grey_with_alpha_is_written_as_it_was_read(cli, here):
     values = noise(2)[:3]  # Three rows, which are not three channels.
     (here / "a.png").write_bytes(saved(values, "PNG"))

@@ -11,8 +11,9 @@ import numpy as np
 
 from tensordb.core.arrays import Array
 from tensordb.core.batch import Batch
-from tensordb.core.errors import RecordError, StepError
+from tensordb.core.errors import StepError
 from tensordb.core.schema import VARIES
+from tensordb.steps.base import StepValueError
 from tensordb.steps.casting import as_element
 from tensordb.steps.chain import Chain
 from tensordb.steps.formulas import Formula
@@ -53,11 +54,10 @@ def crop(chain: Chain, top: _Extent, left: _Extent, height: _Extent, width: _Ext
 def _span(start: float, length: float, side: int, axis: int) -> slice:
     first, count = _pixels(start, side), _pixels(length, side)
     if first + count > side:
-        raise RecordError(
+        raise StepValueError(
             f"a crop of {count} pixels from {first} does not fit a {('height', 'width')[axis]} "
             f"of {side}",
             cure="Crop less, or put resize(…) or pad(…) first",
-            kind="usage",
         )
     return slice(first, first + count)
 

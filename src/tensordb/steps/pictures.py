@@ -9,9 +9,10 @@ import numpy as np
 
 from tensordb.codecs import pictures as codec
 from tensordb.core.arrays import Array, objects
-from tensordb.core.errors import RecordError, StepError
+from tensordb.core.errors import StepError
 from tensordb.core.schema import VARIES
 from tensordb.steps import opencv
+from tensordb.steps.base import StepValueError
 from tensordb.steps.chain import Chain
 from tensordb.steps.numbers import rescale
 from tensordb.steps.raw_pictures import decode_raw
@@ -121,9 +122,7 @@ def luma(chain: Chain) -> Chain:
     def apply(values: Array, _: object) -> Array:
         if values.shape[3] != 3:
             cure = "Pick them first: take([0, 1, 2], axis=2)"
-            raise RecordError(
-                f"luma takes 3 channels, not {values.shape[3]}", cure=cure, kind="usage"
-            )
+            raise StepValueError(f"luma takes 3 channels, not {values.shape[3]}", cure=cure)
         full = 255 if dtype == np.uint8 else 1
         red, green, blue = np.moveaxis(values, 3, 0).astype(np.float64, order="C") / full
         y = 16 + 65.481 * red + 128.553 * green + 24.966 * blue

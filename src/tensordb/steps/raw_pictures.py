@@ -6,8 +6,9 @@ import numpy as np
 
 from tensordb.codecs import pictures
 from tensordb.core.arrays import Array
-from tensordb.core.errors import RecordError, StepError, located, notify
+from tensordb.core.errors import StepError, located, notify
 from tensordb.core.schema import NUMERIC_DTYPES, VARIES
+from tensordb.steps.base import StepValueError
 from tensordb.steps.chain import Chain
 
 
@@ -26,11 +27,10 @@ def decode_raw(chain: Chain, dtype: str | None, channels: int | None) -> Chain:
     def apply(values: Array, _: object) -> Array:
         samples = np.atleast_3d(pictures.decode_raw(bytes(values[0]), notify))
         if channels not in (VARIES, samples.shape[2]):
-            raise RecordError(
+            raise StepValueError(
                 f"the picture's number of channels is {samples.shape[2]}, "
                 f"but the column's is {channels}",
                 cure='Allow any number with decode("raw", channels=-1)',
-                kind="usage",
                 or_skip=True,
             )
         samples = _exactly_as(samples, dtype)
@@ -64,8 +64,7 @@ def _exactly_as(samples: Array, dtype: str) -> Array:
     if same_signs and np.array_equal(converted.astype(samples.dtype), samples, equal_nan=True):
         return converted
     wider = np.promote_types(samples.dtype, dtype)
-    raise RecordError(
+    raise StepValueError(
         f"the picture has {samples.dtype} values that the column's {dtype} cannot hold",
         cure=f'Use decode("raw", dtype="{wider}")',
-        kind="usage",
     )

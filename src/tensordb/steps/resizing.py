@@ -15,6 +15,7 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, StepError
 from tensordb.core.schema import Column
 from tensordb.steps import interpolation, opencv
+from tensordb.steps.base import StepValueError
 from tensordb.steps.chain import refusal
 from tensordb.steps.interpolation import WHOLE_PICTURE, Sides, Window
 from tensordb.steps.sizes import check_size
@@ -38,9 +39,7 @@ class Resize:
     def __call__(self, pictures: Array, _: Batch) -> Array:
         if not pictures.size:
             cure = "Leave such rows out first, with where(…)"
-            raise RecordError(
-                f"cannot resize the shape {list(pictures.shape[1:])}", cure=cure, kind="usage"
-            )
+            raise StepValueError(f"cannot resize the shape {list(pictures.shape[1:])}", cure=cure)
         sides = self.sides(pictures.shape[1:3])
         check_size((*sides, *pictures.shape[3:]))
         window = self.window(sides) if self.window else WHOLE_PICTURE

@@ -103,7 +103,7 @@ class PictureSource(Source):
             except RecordError:
                 continue  # Reading the row reports this one.
             try:
-                pictures.decode(content)
+                pictures.check(content)
             except RecordError as error:
                 yield error.at(self.locate(row))
 
