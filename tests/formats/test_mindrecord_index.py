@@ -4,7 +4,7 @@ from contextlib import closing, nullcontext
 
 import pytest
 
-from tensordb.core.errors import OutputExistsError, TensorDBWarning
+from tensordb.core.errors import FormatError, OutputExistsError, TensorDBWarning
 from tensordb.formats.mindrecord import repair_index
 from tests.formats.mindrecord_samples import (
     FIXTURES,
@@ -93,3 +93,9 @@ def test_repair_leaves_a_database_or_folder_that_is_not_an_index(tmp_path):
     index.mkdir()
     with pytest.raises(OutputExistsError, match="Move it away"):
         repair_index(open_source(path))
+
+
+def test_an_index_without_its_data_names_the_missing_file(tmp_path):
+    copied("types.mindrecord", tmp_path).unlink()
+    with pytest.raises(FormatError, match=r"types\.mindrecord is missing"):
+        open_source(tmp_path / "types.mindrecord.db")

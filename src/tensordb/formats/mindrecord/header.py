@@ -14,7 +14,7 @@ from tensordb.core import limits
 from tensordb.core.errors import FormatError, UnsupportedError, located
 from tensordb.core.schema import Schema
 from tensordb.formats.files import opened, read_span, truncated
-from tensordb.formats.mindrecord.detection import encryption_of, holds_index
+from tensordb.formats.mindrecord.detection import INDEX_SUFFIX, encryption_of, holds_index
 from tensordb.formats.mindrecord.fields import Fields
 from tensordb.formats.mindrecord.pages import (
     Geometry,
@@ -195,6 +195,14 @@ def _headless(probe: Probe) -> FormatError:
             place=probe.path,
             cure=f"Put its key in {KEY_VARIABLE} and add --engine mindspore",
         )
+    if holds_index(probe) and probe.path.suffix == INDEX_SUFFIX:
+        data = probe.path.with_suffix("")
+        if not data.exists():
+            return FormatError(
+                f"{data.name} is missing: this is only the index of a MindRecord",
+                place=probe.path,
+                cure=f"Copy or download {data.name} too",
+            )
     if holds_index(probe):
         return UnsupportedError(
             "this is the index of a MindRecord, and holds none of its data",
