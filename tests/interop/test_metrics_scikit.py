@@ -6,6 +6,7 @@ from skimage import metrics as pictures
 from sklearn import metrics as learn
 
 import tensordb
+from tests.reports.misread import CASES, follow_advice, leave_case, logits
 from tests.reports.runners import in_batches, leave_results
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -71,6 +72,8 @@ def test_binary_with_ties(rng, both_classes):
     expected = {
         "auc": learn.roc_auc_score(labels, chance),
         "f1": learn.f1_score(labels, chance > 0.5),
+        "accuracy": learn.accuracy_score(labels, chance > 0.5),
+        "top1": learn.accuracy_score(labels, chance > 0.5),
     }
     assert_scores(np.c_[1 - chance, chance] if both_classes else chance, labels, expected)
 
@@ -79,8 +82,13 @@ def test_segmentation(rng):
     truth = rng.integers(-1, 4, (10, 8, 9))
     scores = rng.random((10, 6, 8, 9), np.float32) * (np.arange(6) < 5)[:, None, None]
     best, kept = scores.argmax(axis=1), truth >= 0
-    iou = learn.jaccard_score(truth[kept], best[kept], average="macro")
-    assert_scores(scores, truth, {"miou(classes=6, ignore=-1)": iou})
+    expected = {
+        "miou(classes=6, ignore=-1)": learn.jaccard_score(truth[kept], best[kept], average="macro"),
+        "f1(macro, ignore=-1)": learn.f1_score(truth[kept], best[kept], average="macro"),
+        "accuracy(ignore=-1)": learn.accuracy_score(truth[kept], best[kept]),
+        "top1(ignore=-1)": learn.accuracy_score(truth[kept], best[kept]),
+    }
+    assert_scores(scores, truth, expected)
 
 
 def test_dice(rng):
@@ -88,3 +96,23 @@ def test_dice(rng):
     rows = [learn.f1_score(t.ravel(), c.ravel() > 0.5) for t, c in zip(truth, chance, strict=True)]
     pooled = learn.f1_score(truth.ravel(), chance.ravel() > 0.5)
     assert_scores(chance, truth, {"dice": np.mean(rows), "dice(pooled=True)": pooled})
+
+
+def test_auc_of_two_logits_is_that_of_their_softmax(rng):
+    labels = rng.integers(0, 2, 300)
+    scores = logits(rng, np.where(rng.random(300) < 0.8, labels, 1 - labels), 2).astype("f4")
+    powers = np.exp(scores.astype(float))
+    chance = powers[:, 1] / powers.sum(axis=1)
+    assert_scores(scores, labels, {"auc": learn.roc_auc_score(labels, chance)})
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_following_the_advice_gives_the_right_score(cli, rng, case):
+    labels = rng.integers(0, case[0], 150)
+    predicted = np.where(rng.random(150) < 0.6, labels, rng.integers(0, case[0], 150))
+    flags = leave_case(rng, case, labels, predicted, batch_size=rng.choice([1, 16]))
+    right = learn.accuracy_score(labels, predicted)
+    expected = [right, right, learn.f1_score(labels, predicted, average="macro")]
+    assert follow_advice(cli, ["accuracy", "top1", "f1(macro)"], *flags)[0] == pytest.approx(
+        expected
+    )

@@ -277,3 +277,10 @@ def test_comparing_no_rows_is_not_a_success():
             diff_of([1], [2], **options)
     with pytest.warns(tensordb.TensorDBWarning, match="both datasets are empty"):
         assert diff_of(np.arange(0), np.arange(0)).equal
+
+
+def test_options_without_an_effect_get_a_note():
+    with pytest.warns(tensordb.TensorDBWarning, match="no compared column holds numbers"):
+        diff_of(["a"], ["a"], atol=1)
+    with pytest.warns(tensordb.TensorDBWarning, match="already open"):
+        diff_of([1], [1], checksums=False)

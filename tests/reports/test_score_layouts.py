@@ -74,6 +74,12 @@ def test_a_bad_model_gets_its_bad_score(cli, rng, case, model):
     assert flags == (["-s", "result |= threshold(0)"] if case[1].endswith("logit") else [])
 
 
+@pytest.mark.parametrize("case", CASES[::3], ids=str)
+def test_a_few_perfect_rows_are_enough(cli, rng, case):
+    labels = np.array([1, 0, 7, 4, 9]) % case[0]
+    assert follow_advice(cli, ["accuracy"], *leave_case(rng, case, labels, labels))[0] == [1]
+
+
 def test_a_rare_class_shows_the_dtype_too(cli):
     labels = (np.arange(3000) == 2345).astype("i4")
     leave(in_batches(labels, 100), labels)
@@ -183,10 +189,11 @@ def test_pictures_in_another_arrangement(cli, rng, form):
     assert follow(cli, ["psnr(255)"], *flags)[0] == [100]
 
 
-@pytest.mark.parametrize("model", ["noise", "black", "negative", "diverged"])
+@pytest.mark.parametrize("model", ["noise", "black", "dark", "noisy", "negative", "diverged"])
 def test_bad_pictures_get_their_bad_score(cli, rng, model):
     truth, noise = rng.random((2, 4, 10, 12, 3), "f4")
     results = {"noise": noise, "black": truth * 0, "negative": 1 - truth, "diverged": noise * 1e20}
+    results |= {"dark": truth**5, "noisy": truth + noise - 0.5}
     leave(results[model], truth)
     mae = np.abs(results[model].astype(float) - truth).mean()
     assert follow(cli, ["mae"]) == ([pytest.approx(mae)], [])
@@ -210,4 +217,6 @@ def test_a_fixed_name_serves_one_file(cli):
     leave_results("out", [np.eye(3, dtype="f4")[labels]], ["input.bin"])
     assert os.listdir("out") == ["input_0.bin"]
     assert follow(cli, ["top1"], "--name", "input.bin", "-b", 6)[0] == [1]
+    flags = ("--name", "input.bin", "-b", 6, "--first-index", 1)
+    cli.ok("score", "out", "--truth", "truth.npy", "-m", "top1", *flags, notes="--first-index")
     assert "every file the same name" in refusal(cli, "top1", "--name", "input.bin")

@@ -166,3 +166,42 @@ def test_small_square_patches_with_channels_first():
     tensordb.write({"x": pixels}, "val", "bin", steps=['patches("x", 4, 4)', "x |= chw"])
     tensordb.stitch("val", "whole.npy")
     assert np.array_equal(np.load("whole.npy"), pixels.transpose(0, 3, 1, 2))
+
+
+def test_results_with_their_channels_first_are_noticed(cli):
+    patches = export("image |= decode", GRID)
+    leave_results("out", np.ascontiguousarray(patches.transpose(0, 3, 1, 2), "f4"))
+    command = ("stitch", "out", "--like", "val", "--peak", 255, "-o", "whole")
+    assert "--schema 'result=float32[3,5,5]'" in cli.fails(*command)
+    cli.ok(*command, "--schema", "result=float32[3,5,5]")
+    assert np.array_equal(read("whole/moon.png"), PICTURES["moon"])
+
+
+def test_integer_results_are_not_read_as_floats(cli):
+    leave_results("out", export("image |= decode", GRID).astype("i4"))
+    assert "--schema result=int32" in cli.fails("stitch", "out", "--like", "val", "-o", "whole")
+
+
+def test_values_that_a_png_loses_get_a_note(cli):
+    patches = export(GREY, GRID)
+    command = ("stitch", "out", "--like", "val", "--overwrite", "-o", "whole")
+    leave_results("out", patches * 2 - 1)
+    cli.ok(*command, notes="clipped to black")
+    cli.ok(*command, "-s", "result |= rescale(0.5, 0.5)")
+    patches[-1] = np.nan
+    leave_results("out", patches)
+    cli.ok(*command, notes="NaN")
+
+
+def test_a_fixed_name_serves_one_file(cli):
+    patches = export(GREY, GRID, batch_size=29, names="input.bin")
+    leave_results("out", [patches], ["input.bin"])
+    cli.ok("stitch", "out", "--like", "val", "-o", "whole")
+    cli.ok("stitch", "out", "--like", "val", "--name", "input.bin", "-o", "named")
+    assert np.array_equal(read("named/moon.png"), PICTURES["moon"][..., 0])
+
+
+def test_flags_that_cannot_apply_get_a_note(cli):
+    export(GREY, GRID)
+    cli.ok("stitch", "val", "-b", 4, "-o", "whole", notes="no effect")
+    cli.ok("stitch", "val", "-o", "one.png", notes="will be a folder")

@@ -57,7 +57,7 @@ def pairs(
     """
     pairing = _pair_up(results, truth, column, **options)
     check_dtype(pairing.paired)
-    pairing.paired.results.note_extra()
+    pairing.paired.results.note_doubts()
     recipe = pairing.recipe
     flow = recipe.flow()  # Here, so that mistakes show before the first pair is asked for.
 

@@ -77,7 +77,7 @@ def score(
     metrics = parse_metrics(texts)
     _check_thresholds(metrics, [*minimum, *maximum])
     check_layout(pairing, list(metrics.values()))
-    pairing.paired.results.note_extra()
+    pairing.paired.results.note_doubts()
     recipe = pairing.recipe
     flow = recipe.flow()
     ranking = _Ranking(metrics, worst)

@@ -56,6 +56,8 @@ def diff(
     shared = [(c, c.a, c.b) for c in found.columns if c.a and c.b and c.compared]
     for column, x, _ in shared:
         column.max_error = 0.0 if x.numeric else None
+    if shared and tolerance != Tolerance() and not any(x.numeric or x.fields for _, x, _ in shared):
+        notify("--atol and --rtol have no effect: no compared column holds numbers")
     a, b = a.selecting(x.name for _, x, _ in shared), b.selecting(y.name for _, _, y in shared)
     same_key = None
     if partners is not None:

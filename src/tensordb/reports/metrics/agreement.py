@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from tensordb.reports.metrics.base import Metric
 from tensordb.reports.metrics.classes import ClassMetric
 from tensordb.reports.metrics.labels import (
     NO_CLASS,
+    RECODING,
     WHITE,
     Labels,
     neither_class_nor_probability,
@@ -23,6 +24,7 @@ from tensordb.reports.metrics.ranking import binary_scores, margins
 Stacks = Sequence[tuple[Array, Array]]
 """Results and truths, in groups of rows that have one shape."""
 
+_MOST_MASK_CLASSES = 200
 _STANDARD_ERRORS = 3.4
 """Chance goes this far about once in three thousand tries."""
 
@@ -32,10 +34,11 @@ class Agreement:
     skill: float = 0.0
     """0 for results that are no better than chance, and 1 for perfect ones."""
     significant: bool = False
-    """Whether the sample is large enough to show that this is more than luck."""
+    """Whether this is more than luck: the sample is large enough, or it has no mistake at all."""
     predicted: range = range(0)
     true: range = range(0)
     """From the least to the greatest class on each side, if there are classes."""
+    one_label_a_row: bool = False
 
 
 def agreement(stacks: Stacks, metrics: Iterable[Metric]) -> Agreement:
@@ -48,7 +51,8 @@ def agreement(stacks: Stacks, metrics: Iterable[Metric]) -> Agreement:
         _of_classes(*(_classified if metric.cuts_scores else _ranked)(stacks, metric))
         for metric in by_class
     ]
-    return min(found, key=lambda each: each.skill)
+    least = min(found, key=lambda each: each.skill)
+    return replace(least, one_label_a_row=all(truth.size == len(truth) for _, truth in stacks))
 
 
 def _refuse_one_hot(truths: Sequence[Array]) -> None:
@@ -77,16 +81,22 @@ def _check_codes(predicted: set[int], true: set[int]) -> None:
     if not predicted or not true:
         return
     for side, ours, theirs in (("truth", true, predicted), ("result", predicted, true)):
-        if ours - {0} == {WHITE} and theirs - {0} == {1}:
-            raise mismatch(
-                f"the {side} marks the foreground with {WHITE}, and the other side with 1",
-                f"Add -s '{side} |= threshold(127)'",
-            )
-    if true <= {-1, 0, 1} and min(predicted) < min(min(true), 0) and predicted != {-1}:
+        for odd, usual, other in ((WHITE, 1, 0), (-1, 0, 1)):
+            if ours - {other} == {odd} and theirs - {other} == {usual}:
+                raise mismatch(
+                    f"the {side} has {odd} for the class that the other side calls {usual}",
+                    f"Add -s '{side} |= {RECODING[odd]}'",
+                )
+    if true <= {-1, 0, 1} and min(predicted) < -1:
         raise neither_class_nor_probability(min(predicted))
+    if true == {0, 1} and WHITE // 2 < max(predicted) <= WHITE:
+        raise mismatch(
+            f"the results reach {max(predicted)}, and the truth has only the classes 0 and 1",
+            f"If they are probabilities times 255, add -s 'result |= {RECODING[WHITE]}'",
+        )
     for label in sorted(true - predicted):
-        is_void = label < 0 or (label == WHITE and max(true - {WHITE}, default=0) < WHITE - 55)
-        if is_void and len(true) > 2:
+        far_from_the_rest = label == WHITE and max(true - {WHITE}, default=0) < _MOST_MASK_CLASSES
+        if (label < 0 or far_from_the_rest) and len(true) > 2:
             raise mismatch(
                 f"the truth has the label {label}, which no result has",
                 f"To leave such labels out, give each metric ignore={label}",
@@ -117,13 +127,14 @@ def _of_classes(predicted: Array, true: Array) -> Agreement:
     _, in_ours, in_theirs = np.intersect1d(ours, theirs, return_indices=True)
     chance = float(our_counts[in_ours] @ their_counts[in_theirs]) / len(true) ** 2
     above = float((predicted == true).mean()) - chance
-    spans = (range(int(side[0]), int(side[-1]) + 1) for side in (ours, theirs))
+    spans = range(ours[0], ours[-1] + 1), range(theirs[0], theirs[-1] + 1)
     if above <= 0:
         return Agreement(0.0, False, *spans)
     # Kappa's standard error where the two sides are independent, after Fleiss, Cohen and Everitt.
     p, q = our_counts[in_ours] / len(true), their_counts[in_theirs] / len(true)
     error = math.sqrt(max(chance + chance**2 - float(p * q @ (p + q)), 0) / len(true))
-    return Agreement(above / (1 - chance), above > _STANDARD_ERRORS * error, *spans)
+    flawless = len(true) > 2 and bool((predicted == true).all())
+    return Agreement(above / (1 - chance), flawless or above > _STANDARD_ERRORS * error, *spans)
 
 
 def _of_values(stacks: Stacks) -> Agreement:

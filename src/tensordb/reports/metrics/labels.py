@@ -18,6 +18,9 @@ WHITE = 255
 NO_CLASS = np.iinfo(np.int64).min
 """What a result of NaN predicts. It equals no label."""
 
+RECODING = {-1: "remap({-1: 0})", WHITE: "threshold(127)"}
+"""Labels that often stand for one of two classes, and the steps that make those 0 and 1."""
+
 CUT_LOGITS = (
     "If the results are logits, add -s 'result |= threshold(0)', and leave that out for auc"
 )
@@ -47,14 +50,19 @@ class Labels(NamedTuple):
         if not len(outside):
             return
         label = int(outside[0])
-        cure = "Check -b and the results' dtype, as in --schema result=float16"
-        if label < 0 or label == WHITE > count:
-            cure = f"To leave such labels out, give each metric ignore={label}"
-            if count == 2 and label == WHITE:
-                cure += ". If it marks the foreground, add -s 'truth |= threshold(127)'"
-        elif label == count:
-            cure += ". If the labels count from 1, subtract 1 from the truth with a step"
-        raise mismatch(f"the label is {label}, and {reason}", cure)
+        raise mismatch(f"the label is {label}, and {reason}", _cure_for(label, count))
+
+
+def _cure_for(label: int, count: int) -> str:
+    otherwise = "check -b and the results' dtype, as in --schema result=float16"
+    if label < 0 or label == WHITE > count:
+        otherwise = f"give each metric ignore={label} to leave such labels out"
+    if label == count:
+        return f"If the labels count from 1, add -s 'truth |= sub(1)'; if not, {otherwise}"
+    if count == 2 and label in RECODING:
+        step = f"truth |= {RECODING[label]}"
+        return f"If it is one of the two classes, add -s '{step}'; if not, {otherwise}"
+    return otherwise[0].upper() + otherwise[1:]
 
 
 def scores_for(result: Array, truth: Array, labels: Labels) -> Array:

@@ -82,6 +82,24 @@ def check_dtype(paired: Paired) -> None:
     )
 
 
+def check_channel_order(paired: Paired) -> None:
+    """Raise if results that took the shape of a column of pictures resemble it in another order."""
+    column = paired.schema[RESULT]
+    if paired.shape_is_known or len(column.shape) != 3 or 1 in column.shape or column.varies:
+        return
+    with np.errstate(all="ignore"):
+        for result, truth in stacks(sample(Recipe(paired, columns=[RESULT, TRUTH]).flow())):
+            bar = agreement([(result, truth)], []).skill + _FAR_BETTER
+            for moved in (np.moveaxis(truth, 3, 1), np.moveaxis(truth, 1, 3)):
+                other = agreement([(result.reshape(moved.shape), moved)], [])
+                if other.significant and other.skill >= bar:
+                    raise SchemaError(
+                        "the results seem to have their channels on another axis than the inputs",
+                        place=paired.results.folder,
+                        cure=f"Use --schema '{column.replace(shape=moved.shape[1:])}'",
+                    )
+
+
 def _raw_sample(paired: Paired) -> Batch:
     """Zeros look alike in every dtype, so this reads on until it finds something else."""
     flow = Recipe(paired, columns=[RESULT]).flow()
@@ -139,7 +157,7 @@ def _other_readings(
         if any(isinstance(metric, ClassMetric) for metric in metrics):
             yield from readings.other_classes(pairing, result, truth)
         else:
-            yield from readings.other_scales(pairing)
+            yield from readings.other_scales(pairing, result, truth)
         yield from readings.other_arrangements(pairing, truth)
     yield from readings.other_filings(pairing)
     if not pairing.paired.holds_npy:
@@ -161,9 +179,12 @@ def _refuse_if_outdone(
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", TensorDBWarning)  # They would be about our trials.
         tried = [(other, _skill(other, current, metrics)) for other in others]
+    bar = current.skill + _FAR_BETTER
+    if current.skill < _ABOUT_AS_GOOD and current.one_label_a_row:
+        bar = current.skill + _ABOUT_AS_GOOD  # Unlike pixels, rows are independent evidence.
     best = max((skill for _, skill in tried), default=0)
     for reading, skill in tried:
-        if skill >= max(current.skill + _FAR_BETTER, best - _ABOUT_AS_GOOD):
+        if skill >= max(bar, best - _ABOUT_AS_GOOD):
             cause = f"{symptom}; {reading.finding}"
             raise SchemaError(cause, place=place, cure=reading.advice) from None
 

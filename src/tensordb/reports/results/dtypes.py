@@ -36,8 +36,10 @@ def likelier_dtype(
         if wide.max() < min(1 << 8 * size, _LARGEST_INTEGER):
             return f"int{8 * one_a_label}"
     if is_ordinary(values):
-        packed = values.dtype == np.float32 and not declared and _holds_pairs_of_halves(data)
-        return "float16" if packed else None
+        if values.dtype == np.float32 and not declared and _are_pairs_of_halves(data, row_bytes):
+            return "float16"
+        is_split = values.dtype.kind == "f" and size < 8 and row_bytes % (2 * size) == 0
+        return f"float{16 * size}" if is_split and _are_split_whole_numbers(values) else None
     sizes = {size} if one_a_label == size and count != 1 else {one_a_label, 2, 4, 8}
     others = [
         dtype
@@ -47,7 +49,9 @@ def likelier_dtype(
         # Any bytes are ordinary as narrow integers, so only their number can speak for those.
         and (dtype.kind == "f" or dtype.itemsize > 2 or dtype.itemsize == one_a_label != size)
     ]
-    others.sort(key=lambda dtype: dtype.itemsize != one_a_label)
+    others.sort(
+        key=lambda dtype: (dtype.kind != "f", dtype.kind != "f" and dtype.itemsize != one_a_label)
+    )
     return next((dtype.name for dtype in others if is_ordinary(data.view(dtype))), None)
 
 
@@ -73,9 +77,21 @@ def are_halves_of_floats(values: Array) -> bool:
     return not is_ordinary(values) or len(np.unique(np.abs(low))) == 1 or np.abs(low).max() > 1e3
 
 
-def _holds_pairs_of_halves(data: Array) -> bool:
+def _are_pairs_of_halves(data: Array, row_bytes: int) -> bool:
     """The low half of a true float32 is random bits, and as a float16 is often huge or NaN."""
-    halves = data.view("<f2").reshape(-1, 2)
+    halves = data.view("<f2")
     if not (np.abs(halves) < _LARGEST_HALF).all():
         return False
-    return all(len(np.unique(half.view("<u2"))) >= _HALVES_THAT_PROVE for half in halves.T)
+    sums = halves.reshape(-1, row_bytes // 2).sum(axis=1, dtype=np.float64)
+    if halves.min() >= 0 and np.allclose(sums, 1, atol=0.005) and halves[::2].any():
+        return True  # Probabilities.
+    sides = halves.view("<u2").reshape(-1, 2).T
+    return all(len(np.unique(side)) >= _HALVES_THAT_PROVE for side in sides)
+
+
+def _are_split_whole_numbers(values: Array) -> bool:
+    """The float64 1.0 reads as the float32 values 0 and 1.875."""
+    if values[::2].any() or (values == np.round(values)).all():
+        return False
+    wide = raw_bytes(values).view(f"<f{2 * values.itemsize}")
+    return bool((wide == np.round(wide)).all() and np.abs(wide).max() < 1 << 16)

@@ -49,9 +49,10 @@ class ResultFiles:
         for files in runs_of(self.inputs.files):
             yield from map(self.folder.joinpath, self.names(files))
 
-    def note_extra(self) -> None:
-        pattern = self.naming.pattern
-        if pattern.by_stem or pattern.is_fixed:
+    def note_doubts(self) -> None:
+        if "index" not in self.naming.pattern.fields and self.inputs.filing.first_index is not None:
+            notify("--first-index has no effect: the results' names have no index")
+        if self.naming.pattern.by_stem or self.naming.pattern.is_fixed:
             return
         if os.path.exists(extra := self.path(self.inputs.files)):
             notify(f"{extra}: there are more results than rows to pair them with; is -b right?")

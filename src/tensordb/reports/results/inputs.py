@@ -33,7 +33,7 @@ class Inputs:
     """A source's rows as numbered input files."""
 
     def __init__(self, source: Source, filing: Filing, column: str) -> None:
-        self.source = source
+        self.source, self.filing = source, filing
         export = _export_in(source, insist=filing.name is None)
         self.batch_size = filing.batch_size or (export.layout.batch_size if export else 1)
         self.first_index = filing.first_index or 0

@@ -102,7 +102,9 @@ def _without_batch(shape: Shape, count: int) -> Shape:
 
 def _dtype_of(header: npy.Header) -> str:
     if header.dtype.kind not in "biuf":
-        raise RecordError(f"it holds {header.dtype}, not numbers", cure="Save a plain array")
+        raise RecordError(
+            f"it holds {header.dtype}, not numbers", cure="Save a plain array", kind="unsupported"
+        )
     return npy.columns_of(RESULT, header.dtype, ())[0].dtype
 
 
@@ -134,7 +136,9 @@ def _values_a_row(results: ResultFiles, sample: _Sample, column: Column, count: 
     if len(fits) == 1 and sample.size:
         return fits[0]
     if sample.size and fits:
-        error = RecordError(f"it may hold {short} rows or, with padding, {full}", cure=DECLARE)
+        error = RecordError(
+            f"it may hold {short} rows or, with padding, {full}", cure=DECLARE, kind="usage"
+        )
     elif count and count > 1:
         error = wrong_size(sample.size, max(choices), column.replace(shape=[count]))
     else:

@@ -59,7 +59,7 @@ class Paired(View):
         self._result, self._usual_size = result_column(self.results, declared, model)
         self.holds_npy = self.results.naming.ending.endswith(".npy")
         self.schema = self.schema.with_column(self._result)
-        self._shape_is_known = self.holds_npy or bool(declared and declared.shape)
+        self.shape_is_known = self.holds_npy or bool(declared and declared.shape)
         # Only the truth can then say how a file's elements are arranged.
         self._shaped_by_truth = (
             self._result.shape.count(VARIES) > 1
@@ -93,7 +93,7 @@ class Paired(View):
         result, truth = self._result, stepped[TRUTH]
         borrowed = len(result.shape) > 1 and result.shape == self.schema[TRUTH].shape
         changed = stepped[RESULT].shape == result.shape != truth.shape
-        if self._shape_is_known or not (borrowed and changed):
+        if self.shape_is_known or not (borrowed and changed):
             return None
         if result.varies:
             return result.replace(shape=(VARIES,))  # Metrics give a flat side the other's shape.
@@ -161,6 +161,7 @@ class Paired(View):
                 "this result is missing",
                 place=path / name,
                 cure="Run the model on its input again, check -b, or leave rows out with --rows",
+                kind="environment",
             )
         return read_file(folder, path, name, None, column)
 

@@ -8,8 +8,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
 from tensordb.core.arrays import Array
 from tensordb.core.schema import Column
 from tensordb.reports.metrics.aligning import row_shape
@@ -19,6 +17,13 @@ from tensordb.reports.results.pairing import Pairing
 
 _MOST_CHANNELS = 4
 _BATCH_SIZES_TRIED = 8
+_RESCALING = {
+    ("0 to 1", "0 to 255"): "rescale(255)",
+    ("0 to 255", "0 to 1"): "rescale(1/255)",
+    ("-1 to 1", "0 to 1"): "rescale(0.5, 0.5)",
+    ("-1 to 1", "0 to 255"): "rescale(127.5, 127.5)",
+    ("0 to 1", "-1 to 1"): "rescale(2, -1)",
+}
 
 
 class Reading(NamedTuple):
@@ -77,15 +82,10 @@ def other_classes(pairing: Pairing, result: Array, truth: Array) -> Iterator[Rea
         (1, "add(1)", "the model's classes seem to be one higher than the labels"),
     ):
         yield _adding(pairing, finding, f"truth |= {step}")._replace(shift=shift)
-    coded = "the two sides seem to use different numbers for their two classes"
-    if np.isin(truth, (-1, 1)).all():
-        yield _adding(pairing, coded, "truth |= remap({-1: 0})")
-    if truth.max() > 127:
-        yield _adding(pairing, coded, "truth |= threshold(127)")
-    if single and truth.max() <= 1:
-        finding = "the results seem to be scores that are not probabilities"
-        cuts = [0] if result.min() < 0 else [127, 50] if result.max() > 50 else []
-        yield from (_adding(pairing, finding, f"result |= threshold({cut})") for cut in cuts)
+    if single and truth.max() <= 1 and result.min() < 0:
+        yield _adding(
+            pairing, "they seem to be logits, which only auc takes uncut", "result |= threshold(0)"
+        )
     if single and result.dtype.kind == "f" and truth.max() > 1:
         yield _adding(pairing, "the results seem to be estimates of the class", "result |= round")
     classes = result.size // truth.size
@@ -114,10 +114,21 @@ def other_arrangements(pairing: Pairing, truth: Array) -> Iterator[Reading]:
             yield _adding(pairing, finding, f"truth |= flip({axis})")
 
 
-def other_scales(pairing: Pairing) -> Iterator[Reading]:
-    finding = "the results seem to be on another scale than the truth"
-    for scale in ("255", "1/255", "0.5, 0.5", "127.5, 127.5"):
-        yield _adding(pairing, finding, f"result |= rescale({scale})")
+def other_scales(pairing: Pairing, result: Array, truth: Array) -> Iterator[Reading]:
+    """Only between usual ranges, since a weak model's results improve by rescaling too."""
+    ours, theirs = _usual_range(result), _usual_range(truth)
+    if step := _RESCALING.get((ours, theirs)):
+        finding = f"the results seem to run from {ours}, and the truth from {theirs}"
+        yield _adding(pairing, finding, f"result |= {step}")
+
+
+def _usual_range(values: Array) -> str:
+    low, high = float(values.min()), float(values.max())
+    if high > 2:
+        return "0 to 255"
+    if low >= -0.5:
+        return "0 to 1"
+    return "-1 to 1" if low >= -1.1 and high <= 1.1 else "elsewhere"
 
 
 def _declaring(pairing: Pairing, result: Column, finding: str) -> Reading:

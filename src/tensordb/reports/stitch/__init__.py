@@ -41,9 +41,11 @@ def stitch(
     to = to or ("npy" if one_array else "png")
     if to not in FORMATS:
         raise UsageError(f"cannot stitch into {to!r}", cure=f"Use {' or '.join(FORMATS)}")
+    if output.suffix.lower() == ".png" or (one_array and to != "npy"):
+        notify(f"{output} will be a folder, with a .{to} file for each picture")
     if peak is not None and (to != "png" or not 0 < peak < float("inf")):
         raise UsageError("it is the positive value of white in a PNG", place="--peak")
-    joined = open_patches(patches, like, filing)
+    joined = open_patches(patches, like, filing, bool(selection.steps))
     recipe = replace(selection, columns=None).recipe(Opened(joined.source), plugins)
     pictures = Stitched(recipe, joined.column(recipe.flow().schema, column), to == "png", peak)
     pictures.check_patch_size(joined.like)

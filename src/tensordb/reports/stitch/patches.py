@@ -18,7 +18,7 @@ from tensordb.formats import manifest
 from tensordb.formats.discovery import detect_format
 from tensordb.formats.opening import Sources
 from tensordb.formats.probe import Probe
-from tensordb.reports.results.checking import check_dtype
+from tensordb.reports.results.checking import check_channel_order, check_dtype
 from tensordb.reports.results.inputs import Filing
 from tensordb.reports.results.layout import RESULT, split_declared
 from tensordb.reports.results.paired import Paired
@@ -47,7 +47,7 @@ class Patches:
 
 
 def open_patches(
-    patches: Sources | Source, like: Sources | Source | None, filing: Filing
+    patches: Sources | Source, like: Sources | Source | None, filing: Filing, has_steps: bool
 ) -> Patches:
     """Results pair with the rows of `like` by name, and a dataset's rows by number."""
     if isinstance(patches, Sources) and like is not None and _is_results_folder(patches):
@@ -58,7 +58,9 @@ def open_patches(
         folder = Path(patches.patterns[0])
         paired = Paired(like, _cut_column(like), folder, filing, declared)
         check_dtype(paired)
-        paired.results.note_extra()
+        if not has_steps:  # Steps may put the channels right.
+            check_channel_order(paired)
+        paired.results.note_doubts()
         return Patches(paired, True, like)
     if filing != Filing():
         notify(

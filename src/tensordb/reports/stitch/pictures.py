@@ -27,6 +27,8 @@ from tensordb.steps.recipe import Recipe
 
 PICTURE = "picture"
 _ELEMENTS_AT_ONCE = 1 << 20
+_OVERSHOOT = 0.1
+"""A model may stray this far below black, or further in this share of the pixels."""
 _CORNERS = ("patch_top", "patch_left")
 
 
@@ -111,12 +113,18 @@ class Stitched(View):
 
     def note_clipping(self) -> None:
         """The first picture stands for all: a wrong scale shows in any of them."""
-        means = self._means(self._pictures[0])
+        means, name = self._means(self._pictures[0]), self.names[0]
         if 2 * np.count_nonzero(means > self._peak) > means.size:
             notify(
-                f"most of picture {self.names[0]} is clipped to white: its values reach "
+                f"most of picture {name} is clipped to white: its values reach "
                 f"{np.nanmax(means):.4g}, and white is {self._peak:g}. "
                 "Give the value of white with --peak"
+            )
+        elif np.count_nonzero(means < -_OVERSHOOT * self._peak) > _OVERSHOOT * means.size:
+            notify(
+                f"much of picture {name} is clipped to black: its values go down to "
+                f"{np.nanmin(means):.4g}. Bring them between 0 and white with a step, "
+                "such as rescale(0.5, 0.5) for values from -1 to 1"
             )
 
     def note_repeats(self) -> None:
@@ -149,6 +157,8 @@ class Stitched(View):
         shape, means = self._shape, self._means(picture)
         with np.errstate(all="ignore"):
             if self._as_pixels:
+                if np.isnan(means.min()):
+                    notify("some patches hold NaN, which is written as black. --to npy keeps it")
                 means *= 255 / self._peak
                 np.rint(np.nan_to_num(means, copy=False), out=means).clip(0, 255, out=means)
             if shape.channels_first and not self._as_pixels:
@@ -186,6 +196,7 @@ class Stitched(View):
                         f"this patch has shape {list(shape)}, the first {list(self._stored_shape)}",
                         place=batch.place_of(at).within(self.path),
                         cure="Stitch patches of one size at a time",
+                        kind="unsupported",
                     )
         return np.asarray(values)
 
@@ -228,6 +239,7 @@ def _misplaced(flow: Flow, batch: Batch, at: int, how: str) -> RecordError:
         f"this patch {how}",
         place=flow.locate(int(batch.origin["row"][at])),
         cure="Give --like what one run of the patches(…) step wrote",
+        kind="usage",
     )
 
 
