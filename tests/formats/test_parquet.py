@@ -16,6 +16,7 @@ from tensordb.core.errors import (
     TensorDBWarning,
 )
 from tensordb.formats import parquet
+from tensordb.formats.files import opened
 from tests.formats.table_samples import random_batch, rows_or_errors, written_in_pieces
 from tests.support import assert_same
 
@@ -216,3 +217,13 @@ def test_class_names_are_stored(path):
     tensordb.write(Batch({"label": [1, 0]}, schema), path)
     assert tensordb.open(path).schema["label"].classes == ("ant", "猫")
     assert pq.read_table(path).to_pydict() == {"label": [1, 0]}
+
+
+def test_a_file_that_is_left_halfway_holds_no_descriptor(path):
+    tensordb.write({"x": [1, 2]}, path)
+    with opened(path) as lowest_free:
+        pass
+    dataset = tensordb.open(path)
+    assert dataset[0] == {"x": 1}
+    with opened(path) as descriptor:
+        assert descriptor <= lowest_free

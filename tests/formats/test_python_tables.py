@@ -295,3 +295,21 @@ def test_signed_and_unsigned_integers_stay_integers():
 def test_a_named_tuple_is_matched_by_name(written):
     row = namedtuple("Row", "a b")(1, 2)
     assert written([row], schema=["b=int64", "a=int64"])[0] == {"a": 1, "b": 2}
+
+
+def test_nested_lists_as_pandas_reads_them_from_arrow(pd, pa, written):
+    columns = {"m": [[[1, 2]], [[3, 4]]], "s": [["a"], []], "r": [[{"x": [[1]]}], []]}
+    assert contents(written(pa.table(columns).to_pandas())) == contents(Batch(columns))
+
+
+def test_a_value_within_a_row_is_not_changed_either(pd, pa, written):
+    for cell in (
+        pd.Series([BIG, None], dtype="Int64"),
+        pa.array([BIG, None]),
+        pd.DataFrame({"id": [BIG], "x": [0.5]}),
+        [np.ma.array([1, 2], mask=[0, 1])],
+        [1.0, np.ma.masked],
+    ):
+        for data in ({"a": [cell]}, [{"a": cell}]):
+            with pytest.raises(TensorDBError, match=r"missing or masked|would round"):
+                written(data)

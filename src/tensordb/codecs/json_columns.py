@@ -110,8 +110,13 @@ def _elements(column: Column, items: list[Any]) -> Array:
     if (array := _converted(column, items)) is not None:
         return array
     culprit = next(item for item in items if _converted(column, [item]) is None)
-    overflowed = type(culprit) is float and math.isinf(culprit) and id(culprit) not in _INFINITIES
-    raise misfit(column, "a number beyond the largest float" if overflowed else shown(culprit))
+    raise misfit(
+        column, "a number beyond the largest float" if _overflowed(culprit) else shown(culprit)
+    )
+
+
+def _overflowed(item: Any) -> bool:
+    return type(item) is float and math.isinf(item) and id(item) not in _INFINITIES
 
 
 def _converted(column: Column, items: list[Any]) -> Array | None:
@@ -134,7 +139,7 @@ def _floats(column: Column, items: list[Any], types: set[type]) -> Array | None:
     if str in types:
         items = [NON_FINITE[item] if type(item) is str else item for item in items]
     wide = np.array(items, dtype=np.float64)
-    if any(id(items[at]) not in _INFINITIES for at in np.flatnonzero(np.isinf(wide))):
+    if not math.isfinite(sum(items)) and any(map(_overflowed, items)):
         return None
     with np.errstate(all="ignore"):
         array = wide.astype(column.numpy, copy=False)

@@ -49,9 +49,13 @@ def element_types(kind: Any) -> Iterator[Any]:
         yield from element_types(kind.field(at).type)
 
 
+def is_time(kind: Any) -> bool:
+    return bool(pa.types.is_temporal(kind) and kind.bit_width <= 64)
+
+
 def time_types(kind: Any) -> str:
     """The types in `kind` that are read as integers without their unit, as text for a message."""
-    return ", ".join(str(inner) for inner in element_types(kind) if pa.types.is_temporal(inner))
+    return ", ".join(str(inner) for inner in element_types(kind) if is_time(inner))
 
 
 def column_of(name: str, array: Any, depth: int = 0) -> Column:
@@ -147,7 +151,7 @@ def _plain(array: Any) -> Any:
     if pa.types.is_map(kind):
         entries = pa.struct([kind.key_field, kind.item_field])
         return array.view(pa.list_(pa.field("entries", entries, nullable=False)))
-    if pa.types.is_temporal(kind) and kind.bit_width <= 64:
+    if is_time(kind):
         return array.view(pa.int32() if kind.bit_width == 32 else pa.int64())
     if _is(kind, ("decimal", "null", "string_view")):
         return array.cast(pa.string())

@@ -25,14 +25,22 @@ Checked = tuple[Column, Values]
 
 def checked_columns(data: Any, declared: Schema | None) -> Iterator[Checked]:
     """Each column of a table or of nested mappings, as declared or else as inferred."""
-    if tables.is_table(data):
+    if not isinstance(data, Mapping) and tables.is_table(data):
         index_names = data.index.names if is_from(data, "pandas", "DataFrame") else ()
         with_index = declared is None or any((n or "index") in declared for n in index_names)
         data = tables.table_columns(data, with_index)
     given = list(flatten(data))
-    tables.check_indexes(given)
+    tables.check_indexes((name, values) for name, values in given if not _is_plain(values))
+    declared = declared or Schema()
     for name, values in given:
-        yield from _columns(name, values, declared or Schema())
+        if _is_plain(values):
+            yield _from_array(name, values, declared)
+        else:
+            yield from _columns(name, values, declared)
+
+
+def _is_plain(values: Any) -> bool:
+    return type(values) is list or (type(values) is np.ndarray and values.dtype.names is None)
 
 
 def _columns(name: str, values: Any, declared: Schema) -> Iterator[Checked]:
@@ -48,7 +56,7 @@ def _columns(name: str, values: Any, declared: Schema) -> Iterator[Checked]:
             place=Location.of(column=name),
             cure="Give a list or an array, with a value for each row",
         )
-    elif tables.is_frame(values):
+    elif tables.is_frame(values) or is_from(values, "pyarrow", "Table", "RecordBatch"):
         yield _from_array(name, _matrix(name, values), declared)
     elif tables.is_structured(values):
         for field, member in tables.table_columns(values).items():
@@ -56,13 +64,8 @@ def _columns(name: str, values: Any, declared: Schema) -> Iterator[Checked]:
     elif _needs_arrow(values):
         for column, held in _from_arrow(name, values):
             yield _as_declared(column, held, declared)
-    elif is_from(values, "pandas", "Series", "Index", "Categorical") or _is_pandas_array(values):
-        present, missing = _split_pandas(values)
-        if present.dtype == object and any(isinstance(cell, Mapping) for cell in present):
-            rows = Batch.from_rows({name: cell} for cell in _with_gaps(present, missing))
-            yield from (_as_declared(c, rows.columns[c.name], declared) for c in rows.schema)
-        else:
-            yield _from_array(name, present, declared, missing)
+    elif tables.is_pandas_column(values):
+        yield from _from_pandas(name, values, declared)
     elif is_from(values, "polars", "Series"):
         present = values.drop_nulls().to_numpy()
         yield _from_array(name, present, declared, values.is_null().to_numpy())
@@ -101,8 +104,27 @@ def _as_declared(column: Column, held: Values, declared: Schema) -> Checked:
     return wanted, held if wanted == column else to_values(wanted, held)
 
 
-def _is_pandas_array(values: Any) -> bool:
-    return is_from(values, "pandas.api.extensions", "ExtensionArray")
+def _from_pandas(name: str, values: Any, declared: Schema) -> Iterator[Checked]:
+    from tensordb.core.batch import Batch
+
+    present, missing = _split_pandas(values)
+    kinds = set(map(type, present)) if present.dtype == object else set()
+    if kinds & {np.ndarray, dict}:
+        present = objects(map(_as_lists, present))
+    if any(issubclass(kind, Mapping) for kind in kinds):
+        rows = Batch.from_rows({name: cell} for cell in _with_gaps(present, missing))
+        yield from (_as_declared(c, rows.columns[c.name], declared) for c in rows.schema)
+    else:
+        yield _from_array(name, present, declared, missing)
+
+
+def _as_lists(cell: Any) -> Any:
+    """pandas holds nested lists from Arrow or Parquet as arrays of arrays or of dicts."""
+    if isinstance(cell, np.ndarray) and cell.dtype == object and cell.ndim == 1:
+        return list(map(_as_lists, cell))
+    if isinstance(cell, dict):
+        return {name: _as_lists(member) for name, member in cell.items()}
+    return cell
 
 
 def _split_pandas(values: Any) -> tuple[Array, Array]:
@@ -131,9 +153,7 @@ def _from_arrow(name: str, values: Any) -> Iterator[Checked]:
     pa = tables.require_pyarrow()
     from tensordb.core.arrow import column_of, from_arrow, leaves, time_types
 
-    if tables.is_arrow_table(values) and is_from(values, "pyarrow", "Table", "RecordBatch"):
-        values = values.to_struct_array()
-    elif is_from(values, "polars", "Series"):
+    if is_from(values, "polars", "Series"):
         values = values.to_arrow()
     if not isinstance(values, pa.Array | pa.ChunkedArray):
         is_stream = hasattr(values, "__arrow_c_stream__") and not hasattr(values, "array")

@@ -10,6 +10,7 @@ import numpy as np
 
 from tensordb.core import limits
 from tensordb.core.arrays import to_numpy
+from tensordb.core.cells import cell_array
 from tensordb.core.errors import RecordError, SchemaError, located
 from tensordb.core.location import Location
 from tensordb.core.ragged import Ragged
@@ -130,7 +131,9 @@ class ColumnGuess:
                 self._fields.add(record)
             return RECORDS, (VARIES,)
         try:
-            array = np.array(value, dtype=object) if _holds_text(value) else to_numpy(value)
+            array = np.array(value, dtype=object) if _holds_text(value) else cell_array(value)
+        except RecordError as error:
+            raise error.at(Location.of(column=self._name)) from None
         except (ValueError, TypeError) as error:
             cause = "lists of uneven length" if is_list else str(error)
             raise self._unfit(cause) from None

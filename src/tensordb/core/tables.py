@@ -31,6 +31,12 @@ def is_frame(value: object) -> bool:
     return is_from(value, "pandas", "DataFrame") or is_from(value, "polars", "DataFrame")
 
 
+def is_pandas_column(value: object) -> bool:
+    if is_from(value, "pandas", "Series", "Index"):
+        return not is_from(value, "pandas", "MultiIndex")
+    return is_from(value, "pandas.api.extensions", "ExtensionArray")
+
+
 def is_structured(value: object) -> bool:
     return isinstance(value, np.ndarray) and value.dtype.names is not None
 
@@ -101,9 +107,9 @@ def table_columns(table: Table, with_index: bool = True) -> dict[str, Any]:
     return columns
 
 
-def mention_unused_index(series: object) -> None:
-    if is_from(series, "pandas", "Series") and _has_labels(index := series.index):  # type: ignore[attr-defined]
-        notify(f"the index ({index.dtype}) is not written. To keep it, call reset_index() first")
+def mention_unused_index(column: Any) -> None:
+    if is_from(column, "pandas", "Series") and _has_labels(column.index):
+        notify("the index of the Series is not written. To keep it, call reset_index() first")
 
 
 def check_indexes(columns: Iterable[tuple[str, Any]]) -> None:

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from tensordb.core.arrays import Array, objects, to_numpy
+from tensordb.core.cells import cell_array
 from tensordb.core.errors import RecordError
 from tensordb.core.ragged import Ragged
 from tensordb.core.schema import Column
@@ -108,7 +109,9 @@ def to_elements(column: Column, value: Any) -> Array:
     if not column.numeric:
         return _to_objects(column, value)
     try:
-        array = to_numpy(value)
+        array = cell_array(value)
+    except RecordError as error:
+        raise error.at(column.place) from None
     except (ValueError, TypeError):
         raise _misfit(column, "lists of uneven length or mixed content") from None
     loose = not hasattr(value, "dtype")

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from tensordb.core import tables
-from tensordb.core.arrays import Indices, to_numpy
+from tensordb.core.arrays import Indices
 from tensordb.core.batch import Batch
+from tensordb.core.cells import cell_array
 from tensordb.core.errors import RecordError, located
 from tensordb.core.inference import SchemaGuess, flat_row
 from tensordb.core.schema import KEY, Schema
@@ -148,4 +149,4 @@ def _named_cells(row: Any, declared: Schema) -> dict[str, Any]:
 def _plain_cell(value: Any) -> Any:
     if tables.is_missing(value):
         return None
-    return to_numpy(value) if hasattr(value, "__array__") else value
+    return cell_array(value) if hasattr(value, "__array__") else value

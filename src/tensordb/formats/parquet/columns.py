@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from tensordb.codecs.arrow_columns import arrow_field
-from tensordb.core.arrow import column_of, element_types, from_arrow, leaves, time_types
+from tensordb.core.arrow import column_of, element_types, from_arrow, is_time, leaves, time_types
 from tensordb.core.batch import Batch
 from tensordb.core.errors import SchemaError, notify
 from tensordb.core.schema import Column, Schema
@@ -89,7 +89,7 @@ class TableColumns:
             columns[name] = found
         for name, kind in _member_types(field.name, field.type):
             elements = list(element_types(kind))
-            self.time_units[name] = tuple(map(_unit, filter(pa.types.is_temporal, elements)))
+            self.time_units[name] = tuple(map(_unit, filter(is_time, elements)))
             if elements == [pa.null()]:
                 self.untyped.add(name)
         return list(columns.values())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
@@ -31,12 +32,26 @@ from tensordb.formats.parquet.columns import (
 )
 from tensordb.formats.parquet.footer import RowGroup, read_row_groups
 from tensordb.formats.probe import Probe
+from tensordb.formats.reopening import ReopeningFile
 from tensordb.formats.streams import Block, StreamSource, sifted
 
 _BLOCK_BYTES = 8 << 20
 _MOST_BLOCK_ROWS = 1 << 15
 _ARROW_ERRORS = (pa.ArrowException, OSError, UnicodeDecodeError)
 _DAMAGE_CURE = "Copy or download the file again"
+
+
+class _SeekableFile(ReopeningFile):
+    """A job may leave thousands of files halfway, so none of them may hold a descriptor."""
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        if whence != os.SEEK_SET:
+            offset += self._offset if whence == os.SEEK_CUR else self._path.stat().st_size
+        self._offset = offset
+        return offset
 
 
 class ParquetSource(StreamSource):
@@ -123,7 +138,7 @@ class ParquetSource(StreamSource):
 
     @contextmanager
     def _opened(self, int96_unit: str = "ns") -> Iterator[Any]:
-        with pa.OSFile(bytes(self.path)) as file:
+        with _SeekableFile(self.path) as file:
             yield pq.ParquetFile(
                 file,
                 buffer_size=1 << 20,
