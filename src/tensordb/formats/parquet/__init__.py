@@ -34,14 +34,6 @@ def open_source(path: Path, options: ReadOptions) -> Source:
     return source
 
 
-def reconcile(sources: Sequence[Any]) -> Sequence[Source]:
-    """Bring the columns of files that are about to be concatenated into line."""
-    from tensordb.formats.parquet.concatenation import align
-
-    align(sources)
-    return sources
-
-
 class ParquetSink(Sink):
     def __init__(self, path: Path, content: Content, options: WriteOptions) -> None:
         super().__init__(path, content, options)
