@@ -139,6 +139,17 @@ def test_dims_and_values_that_disagree_are_refused(fields, cause):
         decode(record(fields))
 
 
+def test_a_record_too_long_for_protobuf_is_over_a_limit(monkeypatch):
+    monkeypatch.setattr("tensordb.codecs.protos.LONGEST_MESSAGE", 100)
+    monkeypatch.setattr("tensordb.codecs.tensorprotos.encoding._LARGEST_RECORD", 100)
+    halves = Batch({name: np.zeros((1, 20), "f4") for name in "ab"})
+    with pytest.raises(TensorDBError) as writing:
+        tensorprotos.encode(halves)
+    with pytest.raises(TensorDBError) as reading:
+        decode(record({"dims": [40], "data_type": 1, "float_data": [0] * 40}))
+    assert writing.value.kind == reading.value.kind == "over a limit"
+
+
 def test_one_rows_surplus_does_not_fill_the_next_rows_lack():
     records = [
         record({"dims": [2], "data_type": 2, "int32_data": data}) for data in ([1, 2, 3], [4])

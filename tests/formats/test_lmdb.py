@@ -174,6 +174,10 @@ def test_shards_are_classic_databases_and_open_as_one(db, tmp_path, cli):
     assert [len(classic.load(shard)) for shard in shards] == [5, 5, 5, 5, 4]
     assert classic.load(shards[1])[b"0"][1] == 5
     assert_same(tensordb.open(out)[::-1].load(), tensordb.open(db)[::-1].load())
+    tensordb.open(out).source.check_complete()
+    os.truncate(shards[1] / "data.mdb", 9000)
+    with pytest.raises(TensorDBError, match="truncated"):
+        tensordb.open(out).source.check_complete()
     shutil.copy(shards[2] / "data.mdb", shards[1])
     assert "not the shard 1" in cli.fails("dump", out)
     shutil.rmtree(shards[3])

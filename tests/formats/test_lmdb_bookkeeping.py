@@ -199,6 +199,7 @@ def test_known_names_keep_their_meaning_among_words(tmp_path, value):
     [
         {"name": b"x", "sha256": bytes(32), "version": b"1", "options": b"{}"},
         {"2020": b"{}", "name": b"x", "data": bytes(32)},
+        {"img_1": bytes(32), "img_2": bytes(32), "img_last": b"text"},
         {"0": b"{}", "cat": b"a", "dog": b"b"},
         {**dict.fromkeys(range(9), bytes(32)), **{f"{n}_label": b"cat" for n in range(8)}},
         {"a1": bytes(32), "b2": bytes(32), "c3": bytes(32), "cat": bytes(32), "dog": b"text"},

@@ -331,6 +331,8 @@ class TestPictures:
         path = make({"a.1": picture(1), "b c": picture(2)})
         (path / "meta_info.txt").write_text("b c.png (9,9,3) 1\na.1.png (9,9,3) 1\n")
         assert load(path, "basicsr")["key"].tolist() == ["b c", "a.1"]
+        (path / "meta_info.txt").write_text("b c.png (9,9,3)\r\na.1.png (9,9,3)", "utf-8-sig")
+        assert load(path, "basicsr")["key"].tolist() == ["b c", "a.1"]
         (path / "meta_info.txt").write_text("gone.png (9,9,3) 1\n")
         assert "'gone' is not in the database" in faults(path)
 

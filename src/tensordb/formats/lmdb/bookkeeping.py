@@ -33,6 +33,7 @@ _ALWAYS_DECODED_BYTES = 1 << 18
 _SEARCHED_KEYS = 20_000
 _NOT_A_NAME = re.compile(rb"[0-9/\0-\x1f]")
 _DIGITS = re.compile(rb"[0-9]+")
+_PREFIX = re.compile(rb"[A-Za-z]+[-_]")
 _FIRST_NUMBER = re.compile(rb"0*[01]")
 
 
@@ -122,11 +123,20 @@ def _is_row(
         return False
     alike = value.resembles(usual)
     if key not in KNOWN_KEYS:
+        if _starts_like_the_rows(key, rows):
+            return True
         # A missing or damaged value says nothing, so the key has to leave no doubt.
         return alike if value.encoding else not (style.strict or _is_marked(key))
     if style is _WORDS and key.isalpha():  # A vocabulary has the words 'length' and 'keys'.
         return alike or not value.may_count_or_list
     return alike and value.is_data_file
+
+
+def _starts_like_the_rows(key: bytes, rows: Database) -> bool:
+    """As 'img_last' does among 'img_1' and 'img_2'."""
+    prefix = _PREFIX.match(key)
+    ends = rows.sample_keys(2)
+    return bool(prefix and ends and all(end.startswith(prefix[0]) for end in ends))
 
 
 def _are_few(odd: Mapping[bytes, Traits], style: _KeyStyle, rows: Database) -> bool:

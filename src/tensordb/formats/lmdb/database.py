@@ -55,6 +55,8 @@ class Database:
         rest = copy.copy(self)
         rest.left_out = self.left_out.union(keys)
         vars(rest).pop("_gaps", None)
+        if len(rest.left_out) > self.file.meta.entries:
+            raise self._damaged("it holds more entries than it counts")
         return rest
 
     def __len__(self) -> int:

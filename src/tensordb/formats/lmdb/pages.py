@@ -14,8 +14,8 @@ import os
 import struct
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from functools import partial
+from contextlib import contextmanager, suppress
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -85,6 +85,7 @@ class PageFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._stamp = Stamp(path)
+        self._read_long: Callable[[int, int], bytes] | None = None
         self._open()
         self.size = path.stat().st_size
         self.meta, self._next_meta_offset, self._next_meta = self._read_headers()
@@ -109,6 +110,16 @@ class PageFile:
         self._stamp.check(self._descriptor)
         if self._read(_META.size, self._next_meta_offset) != self._next_meta:
             raise changed(self.path)
+
+    @contextmanager
+    def being_opened(self) -> Iterator[None]:
+        """Keep the last huge value, which every dialect looks at; check for changes at the end."""
+        self._read_long = lru_cache(maxsize=1)(self._read_in_pieces)
+        try:
+            yield
+        finally:
+            self._read_long = None
+            self.check_unchanged()
 
     @property
     def full_size(self) -> int:
@@ -159,7 +170,8 @@ class PageFile:
             raise _damaged(number, "runs past the end of the file")
         if check_page:
             self._start_of(number, self._header, _OVERFLOW)
-        value = self._read(size, start) if size <= _LONGEST_READ else self._read_long(size, start)
+        read = self._read if size <= _LONGEST_READ else self._read_long or self._read_in_pieces
+        value = read(size, start)
         if len(value) < size:
             raise truncated(self.path, start + len(value), start + size)
         return value
@@ -178,7 +190,7 @@ class PageFile:
             _holding_descriptors.add(self)
             self._read = partial(os.pread, self._descriptor)
 
-    def _read_long(self, size: int, offset: int) -> bytes:
+    def _read_in_pieces(self, size: int, offset: int) -> bytes:
         starts = range(0, size, _LONGEST_READ)
         return b"".join(self._read(min(size - at, _LONGEST_READ), offset + at) for at in starts)
 

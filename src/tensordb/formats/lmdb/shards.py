@@ -78,6 +78,10 @@ class ShardSet(Source):
     def details(self) -> dict[str, Any]:
         return {**self._shard(0).details(), "shards": len(self._counts)}
 
+    def check_complete(self) -> None:
+        for number in range(len(self._counts)):
+            self._shard(number)
+
     def audit(self) -> Iterator[TensorDBError]:
         for number in range(len(self._counts)):
             try:

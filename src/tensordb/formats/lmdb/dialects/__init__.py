@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 
@@ -55,16 +56,15 @@ def dialect_module(name: str) -> ModuleType:
 def open_database(path: Path, options: ReadOptions) -> LmdbSource:
     database = Database(path)
     try:
-        return _open(database, options)
+        with database.file.being_opened():
+            return _open(database, options)
     except RecordError as error:
         raise error.at(path) from None
-    finally:
-        database.file.check_unchanged()
 
 
 def _open(database: Database, options: ReadOptions) -> LmdbSource:
     if tensorprotos.has_only_rows(database):
-        return _open_rows(database, options)
+        return _open_rows(database, replace(options, dialect=options.dialect or "tensorprotos"))
     path, named = database.path, find_named_databases(database)
     database = database.without(named)
     found = Bookkeeping() if options.dialect == "raw" else find_bookkeeping(database)

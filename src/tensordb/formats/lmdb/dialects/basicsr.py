@@ -6,6 +6,7 @@ Current releases store PNG files. Older ones store bare HWC pixels, with their s
 
 from __future__ import annotations
 
+import codecs
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -104,7 +105,8 @@ def _read(path: Path) -> bytes:
 
 
 def _listed_keys(path: Path) -> Iterator[bytes]:
-    lines = (_LINE.match(line[:1024]) for line in _read(path).splitlines())
+    text = _read(path).removeprefix(codecs.BOM_UTF8)
+    lines = (_LINE.match(line[:1024]) for line in text.splitlines())
     return (line[1] for line in lines if line)
 
 
