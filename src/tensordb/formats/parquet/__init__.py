@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from tensordb.core.errors import Place, SchemaError, notify
 from tensordb.core.extras import require
