@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from tensordb.cli.main import group
+from tensordb.steps import plugins, registry
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
@@ -63,6 +64,13 @@ def usual_umask():
     before = os.umask(0o022)
     yield
     os.umask(before)
+
+
+@pytest.fixture(autouse=True)
+def own_steps(monkeypatch):
+    """Steps that a test defines end with it."""
+    monkeypatch.setattr(registry, "_definitions", {d.name: d for d in registry.definitions()})
+    monkeypatch.setattr(plugins, "_loaded", {})
 
 
 @pytest.fixture

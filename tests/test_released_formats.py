@@ -57,7 +57,7 @@ def test_an_export_of_version_1_keeps_its_keys_carried_columns_and_buckets():
 
 def test_a_pipeline_file_of_version_1_gives_the_same_files(cli, tmp_path):
     copy = shutil.copytree(VERSION_1, tmp_path / "copy")
-    cli.ok("run", copy / "job.json", "--overwrite")
+    cli.ok("run", copy / "job.json", "--overwrite", notes=["ais_bench refuses", "out of order"])
     data = [
         {n: d for n, d in tree(at / "bin-batched").items() if "json" not in n}
         for at in (copy, VERSION_1)

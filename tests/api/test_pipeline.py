@@ -56,6 +56,7 @@ def test_overrides_give_what_a_pipeline_built_with_them_gives():
     ],
 )
 @pytest.mark.filterwarnings("ignore:bucket.* sets the batch sizes")
+@pytest.mark.filterwarnings("ignore:dropped .* rows? longer than 60")
 def test_an_iterator_resumes_exactly_after_any_batch(steps):
     iterator = Pipeline("data/s.mindrecord", steps, 7, workers=2).epoch(1)
     states, batches = [iterator.state_dict()], []

@@ -283,7 +283,7 @@ def observe(cli, here, monkeypatch):
     monkeypatch.setattr(layout, "WORKING", Geometry(1 << 14, 1 << 15))
     make_inputs()
     events = []
-    built_in = {step.name: step for step in registry.definitions() if step.name != "doubled"}
+    built_in = {step.name: step for step in registry.definitions()}
 
     def watch(owner, name, describe):
         original = getattr(owner, name)

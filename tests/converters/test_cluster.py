@@ -90,7 +90,7 @@ def test_an_error_on_a_worker_reads_as_it_does_locally(address, here):
 
 
 def test_a_worker_with_another_release_is_refused(address, here, cli, monkeypatch):
-    monkeypatch.setattr("tensordb.converters.cluster.__version__", "9.9")
+    monkeypatch.setattr("tensordb.__version__", "9.9")
     job = ["sample", "classic", "--count", 4, "--shards", 2, "-o", "db"]
     assert "this job has 9.9" in cli.fails(*job, "--cluster", address)
     assert not Path("db").exists()

@@ -9,6 +9,8 @@ import pytest
 
 import tensordb
 from tensordb.converters.staging import Staging
+from tensordb.formats.mindrecord import layout
+from tensordb.formats.mindrecord.pages import Geometry
 from tests.converters.stopping import interrupt_after, stored
 
 TARGETS = {
@@ -17,7 +19,7 @@ TARGETS = {
     "npy folder": ["--to", "npy:folder", "-c", "image"],
     "lmdb": ["--to", "lmdb"],
     "lmdb set": ["--to", "lmdb", "--shards", 2],
-    "mindrecord": ["--to", "mindrecord", "--shards", 2],
+    "mindrecord": ["--to", "mindrecord", "--shards", 2, "-s", 'image |= cast("int32")'],
     "jsonl": ["--to", "jsonl"],
     "pictures": ["--to", "images"],
 }
@@ -30,7 +32,8 @@ def halve(path):
 
 
 @pytest.fixture(autouse=True)
-def source(here):
+def source(here, monkeypatch):
+    monkeypatch.setattr(layout, "WORKING", Geometry(1 << 14, 1 << 15))
     pictures = np.random.default_rng(0).integers(256, size=(40, 40, 40, 3), dtype=np.uint8)
     keys = [f"{row:02}.png" for row in range(40)]
     tensordb.write({"image": pictures, "label": np.arange(40) % 3, "key": keys}, "in.npz")

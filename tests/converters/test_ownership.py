@@ -18,6 +18,7 @@ from tensordb.formats.mindrecord import layout
 from tensordb.formats.mindrecord.pages import Geometry
 from tests.support import tree
 
+PADDED = ["--last-batch", "pad"]
 OUTPUTS = {
     "lmdb": ["--to", "lmdb"],
     "lmdb shards": ["--to", "lmdb", "--shards", 2],
@@ -25,8 +26,8 @@ OUTPUTS = {
     "datum": ["--to", "lmdb:datum", "-c", "image,label"],
     "bin": ["--to", "bin", "-c", "image,label"],
     "bin stems": ["--to", "bin", "-c", "image", "--name", "{stem}.bin"],
-    "bin npy": ["--to", "bin", "-c", "image,label", "--npy", "label=y", "-b", 2],
-    "bin buckets": ["--to", "bin", "-c", "image", "-s", 'bucket("image", [4], [2])'],
+    "bin npy": ["--to", "bin", "-c", "image,label", "--npy", "label=y", "-b", 2, *PADDED],
+    "bin buckets": ["--to", "bin", "-c", "image", "-s", 'bucket("image", [4], [2])', *PADDED],
     "mindrecord": ["--to", "mindrecord", "-c", "label"],
     "mindrecord shards": ["--to", "mindrecord", "-c", "label", "--shards", 2],
     "pictures": ["--to", "images"],

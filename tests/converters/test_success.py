@@ -186,6 +186,7 @@ def test_a_compressed_name_is_honoured_or_refused(cli):
 def test_writing_into_a_source_folder_gets_a_note(cli):
     tensordb.write({"image": [PNG] * 2, "label": [0, 1]}, "pics", "images")
     cli.ok("convert", "pics", "--to", "images", "-o", "pics/small", notes="becomes a class")
+    cli.ok("create", "pics/0/0000000.png", "pics/1/0000001.png", "-o", "pics/db")
 
 
 def test_a_note_from_many_workers_is_given_once():

@@ -133,6 +133,7 @@ def test_damage_to_our_output_is_never_read_as_other_data(kind, tmp_path, counts
 
 
 @pytest.mark.parametrize("kind", [*OTHERS, *FOREIGN])
+@pytest.mark.filterwarnings("ignore:MindRecord has fewer types")
 def test_damage_to_other_formats_ends_in_a_result_or_a_message(kind, tmp_path, counts):
     if kind == "parquet":
         pytest.importorskip("pyarrow")

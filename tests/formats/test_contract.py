@@ -18,6 +18,10 @@ from tensordb.formats.table import FORMATS
 from tests.formats.dataset_samples import blobs, example, framed, ints, write_cifar, write_mnist
 from tests.support import assert_same, random_batch, random_column, tree
 
+# Random values include empty ones, and text with line breaks.
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:.* there are empty values in", "ignore:.* makes one cell of lines"
+)
 ALL_SHAPES = ((), (3,), (2, 3), (-1,), (2, -1))
 FIXED_SHAPES = ALL_SHAPES[:3]
 

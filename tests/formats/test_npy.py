@@ -218,3 +218,9 @@ def test_a_wrong_header_length_is_damage_and_not_over_a_limit(here):
     with pytest.raises(TensorDBError) as caught:
         tensordb.open("a.npy")
     assert caught.value.kind == "damaged"
+
+
+def test_a_field_that_cannot_be_read_may_be_left_out_when_there_are_steps(cli, here):
+    np.save("a.npy", np.array([(0, 5, 1), (0, 6, 0)], [("t", "M8[s]"), ("y", "i4"), ("ok", "i4")]))
+    assert cli.ok("dump", "a.npy", "-c", "y", "-s", "where(ok == 1)", "--json").out == '{"y": 5}\n'
+    assert tensordb.write("a.npy", "b.npz", columns=["y"]).rows == 2

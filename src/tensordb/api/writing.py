@@ -13,7 +13,7 @@ from tensordb.api.arguments import PathText, Rows, SchemaArgument, Texts
 from tensordb.api.dataset import Dataset, report_losses
 from tensordb.api.pipeline import Pipeline
 from tensordb.converters import publish
-from tensordb.converters.job import Execution, Output
+from tensordb.converters.job import Execution, Output, Selection
 from tensordb.converters.meter import OnProgress
 from tensordb.converters.report import Report
 from tensordb.converters.run import run
@@ -63,9 +63,7 @@ def write(
             raise UsageError("a pipeline has its own steps and columns", cure="Give these to it")
         recipe = data.recipe
     else:
-        # A step may need any column, so only without steps is it known which are wanted.
-        wanted = () if selection.steps else selection.columns or ()
-        opened = _open(data, schema, Path(path), on_error == "skip", wanted)
+        opened = _open(data, schema, Path(path), selection)
         recipe = selection.recipe(opened, arguments.paths(plugins), execution.workers)
     report = run(recipe, Output(Path(path), format, layout), execution, progress)
     report_losses(report.tally)
@@ -88,11 +86,12 @@ def split_options(options: Mapping[str, Any]) -> tuple[Execution, WriteOptions]:
     return execution, WriteOptions(**layout)
 
 
-def _open(
-    data: Any, schema: SchemaArgument | None, path: Path, skipping: bool, wanted: tuple[str, ...]
-) -> Opened:
+def _open(data: Any, schema: SchemaArgument | None, path: Path, selection: Selection) -> Opened:
     if isinstance(data, str | os.PathLike):
-        return arguments.sources_of(data, {"schema": schema}).absolute().open(skipping=skipping)
+        sources = arguments.sources_of(data, {"schema": schema}).absolute()
+        # The fingerprints of released jobs cover every column of the source.
+        skipping = selection.on_error == "skip"
+        return sources.open(skipping=skipping, wanted=selection.columns or (), open_all=True)
     declared = arguments.schema_of(schema)
     if isinstance(data, Dataset):
         data.schema.select(declared.names)
@@ -101,6 +100,7 @@ def _open(
     folder = next(
         (f for f in path.absolute().parents if os.access(f, os.W_OK) and f.is_dir()), None
     )
+    wanted = () if selection.steps else selection.columns or ()  # A step may need any column.
     return Opened(keyed_by_column(source_of(data, declared, folder, wanted)))
 
 

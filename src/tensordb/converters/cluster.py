@@ -6,13 +6,13 @@ import asyncio
 import hashlib
 import logging
 import pickle
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from tensordb import __version__
 from tensordb.converters.meter import Meter
 from tensordb.converters.parts import write_part
 from tensordb.converters.plan import Plan
@@ -137,7 +137,7 @@ def _unpack(payload: bytes) -> tuple[Plan, Staging]:
 
 def _release() -> str:
     """The version and a digest of the code, since installs from git share a version."""
-    return f"{__version__} ({_digest_of_code()})"
+    return f"{sys.modules['tensordb'].__version__} ({_digest_of_code()})"
 
 
 @lru_cache(maxsize=1)

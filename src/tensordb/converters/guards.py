@@ -12,7 +12,6 @@ from tensordb.core.errors import OutputError, OutputExistsError, TensorDBError, 
 from tensordb.core.sink import Sink
 from tensordb.core.source import Source, stored_sources
 from tensordb.core.text import size_text
-from tensordb.formats import manifest
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _CURES: dict[int | None, str] = {
@@ -52,20 +51,12 @@ def check_not_a_source(sink: Sink, source: Source) -> None:
 
 def mention_output_inside_source(path: Path, source: Source) -> None:
     """A folder that is read by listing it takes in whatever is written into it."""
-    for folder in dict.fromkeys(
-        stored.path for stored in stored_sources(source) if any(stored.files())
-    ):
-        is_listed = folder.is_dir() and not any(map(Path.exists, _markers(folder)))
-        if is_listed and folder.resolve() in path.resolve().parents:
+    for folder in dict.fromkeys(s.path for s in stored_sources(source) if s.lists_folder):
+        if folder.resolve() in path.resolve().parents:
             notify(
                 f"{path} is inside the source {folder}, which will not read the same afterwards: "
                 "a new folder in it becomes a class or a column. Consider writing beside it"
             )
-
-
-def _markers(folder: Path) -> tuple[Path, ...]:
-    """With one of these, a folder is a dataset whatever else it holds."""
-    return folder / manifest.FILE_NAME, folder / "data.mdb"
 
 
 def check_outside(file: Path, sink: Sink) -> None:

@@ -55,9 +55,8 @@ class Selection:
 
             opened = Opened(Sample.named(sources.patterns, self.seed))
         else:
-            # A step may need any column, so only without steps is it known which are wanted.
             opened = sources.open(
-                skipping=skipping, wanted=() if self.steps else self.columns or ()
+                skipping=skipping, wanted=self.columns or (), open_all=bool(self.steps)
             )
         recipe = Recipe(
             opened.source,

@@ -34,6 +34,8 @@ class ReadOptions:
     """The only columns that will be read, if that is known. A format may leave the others out."""
     classes: tuple[str, ...] = ()
     """The names from ``--classes``, which settle that folders of these names are classes."""
+    chosen: tuple[str, ...] = ()
+    """The columns of ``-c``. Steps may need others, but one that cannot be read may be left out."""
 
 
 class Source(ABC):
@@ -51,6 +53,8 @@ class Source(ABC):
     """Whether batches come with `row_keys`, whichever columns are asked for."""
     sequential = False
     """Whether reading out of order is slow, so that a second reading thread would do harm."""
+    lists_folder = False
+    """Whether the rows are whatever lies in the folder `path`."""
     hidden = Schema()
     """Columns that `read` gives by name although the schema does not list them."""
 

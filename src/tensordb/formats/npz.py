@@ -54,7 +54,10 @@ def open_source(path: Path, options: ReadOptions) -> Source:
     with _archive(path) as archive:
         members = [info for info in archive.infolist() if info.filename.endswith(".npy")]
         chosen = _wanted_members(archive, members, options.wanted)
-        arrays = [_open_member(path, archive, info, options.wanted) for info in chosen or members]
+        arrays = [
+            _open_member(path, archive, info, options.wanted or options.chosen)
+            for info in chosen or members
+        ]
         others = [name for name in archive.namelist() if not name.endswith((".npy", "/"))]
     if arrays and others and not chosen:
         notify(f"{path}: only its .npy members are read, and not {listed(others, 5)}")

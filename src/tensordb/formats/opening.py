@@ -100,18 +100,24 @@ class Sources:
         return self.moved(partial(inside, os.getcwd()))
 
     def open(
-        self, *, skipping: bool = False, wanted: tuple[str, ...] = (), mention_unused: bool = True
+        self,
+        *,
+        skipping: bool = False,
+        wanted: tuple[str, ...] = (),
+        open_all: bool = False,
+        mention_unused: bool = True,
     ) -> Opened:
         """With `skipping`, a row without a partner is a bad row rather than an error now.
 
-        `wanted` are the only columns that will be read, if that is known. A caller that opens
+        `wanted` are the columns to keep, if they are known. With `open_all`, which steps need, the
+        schema has the others too. A caller that opens
         several datasets with the same flags turns `mention_unused` off, and then calls
         `mention_unused_flags` on them all.
         """
         self._check()
         declared = Schema(self.schema)
         arguments = [Argument.parse(text) for text in self.patterns]
-        opener = _Opener(self)
+        opener = _Opener(self, wanted)
         if self.join == "key":
             sides = [opener.side(argument, declared) for argument in arguments]
             opened = Opened(pair_by_key(sides, self.key_replace, skipping))
@@ -121,7 +127,7 @@ class Sources:
             opened = Opened(SideBySide(sides) if len(sides) > 1 else sides[0])
         else:
             _mention_odd_order(self.patterns)
-            hint = () if self.by_position or len(declared) else wanted
+            hint = () if open_all or self.by_position or len(declared) else wanted
             opened = opener.concatenation(self.patterns, declared, declared, hint)
         for flag, names in (("--schema", declared.names), ("--files", self.files)):
             with located(flag):
@@ -149,8 +155,8 @@ class Sources:
 class _Opener:
     """One opening of `Sources`, which finds out on the way which flags had an effect."""
 
-    def __init__(self, flags: Sources) -> None:
-        self._flags = flags
+    def __init__(self, flags: Sources, chosen: tuple[str, ...]) -> None:
+        self._flags, self._chosen = flags, chosen
         self._concatenated = False
         self._classes = None
         if flags.classes is not None:
@@ -169,7 +175,14 @@ class _Opener:
         flags = self._flags
         names = () if self._classes is None else self._classes.names
         options = ReadOptions(
-            None, told, flags.checksums, flags.only_shards, flags.engine, wanted, names
+            None,
+            told,
+            flags.checksums,
+            flags.only_shards,
+            flags.engine,
+            wanted,
+            names,
+            self._chosen,
         )
         finder = Finder(flags.format, options)
         # A glob that the shell has expanded should give what the quoted one does.

@@ -109,7 +109,7 @@ class PlainFiles(Source):
         self.path, self.schema = path, schema
         self._folders = {column: folder for column, (folder, _) in folders.items()}
         self._names = {column: names for column, (_, names) in folders.items()}
-        self._whole_folders = whole_folders
+        self.lists_folder = whole_folders
         if len(folders) > 1:
             uses = Counter(name for names in self._names.values() for name in names)
             if max(uses.values()) == len(folders):
@@ -141,7 +141,7 @@ class PlainFiles(Source):
         return Location.of(self.path, row=row, key=key, text=f"{self.path}, row {row} ({key})")
 
     def audit(self) -> Iterator[TensorDBError]:
-        for column, folder in self._folders.items() if self._whole_folders else ():
+        for column, folder in self._folders.items() if self.lists_folder else ():
             expected = set(self._names[column])
             with os.scandir(folder) as entries:
                 for entry in entries:

@@ -65,6 +65,7 @@ class PictureSource(Source):
         self._paths = paths
         self._labels = labels
         self._facts = dict(facts or {})
+        self.lists_folder = self._facts.get("layout") in ("class folders", "flat folder")
         schema = Schema(["image=bytes", "label=int32", "key=string"])
         label = schema["label"].replace(classes=self._facts.get("classes"))
         self.schema = schema.without(["label"]) if labels is None else schema.with_column(label)

@@ -13,6 +13,7 @@ from tensordb.core.schema import Column, Schema
 from tensordb.core.source import Source, View
 from tensordb.core.values import to_values
 from tensordb.formats.joins.classes import leading_source
+from tensordb.formats.parquet.concatenation import align_parquet_files
 
 
 def adapted(sources: Sequence[Source], declared: Schema) -> Sequence[Source]:
@@ -23,6 +24,7 @@ def adapted(sources: Sequence[Source], declared: Schema) -> Sequence[Source]:
     """
     if len(sources) < 2:
         return sources
+    align_parquet_files(sources)
     for column in declared:
         stored = [source.schema.get(column.name) for source in sources]
         if any(own and own.dtype == column.dtype for own in stored):

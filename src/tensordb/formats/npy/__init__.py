@@ -30,7 +30,9 @@ def open_source(path: Path, options: ReadOptions) -> Source:
         return SampleFolder(path)
     with path.open("rb") as file, located(path):
         header = npy.read_header(file)
-    source = ArrayFile(path, schema_of("data", header, path, options.wanted), header)
+    source = ArrayFile(
+        path, schema_of("data", header, path, options.wanted or options.chosen), header
+    )
     if path.stat().st_size > header.file_size:
         mention_trailing_data(path)
     return source

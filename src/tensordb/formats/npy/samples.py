@@ -61,7 +61,7 @@ def refuse_separate_datasets(folder: Path) -> None:
 
 class SampleFolder(Source):
     format = "npy"
-    has_keys = True
+    has_keys = lists_folder = True
 
     def __init__(self, path: Path) -> None:
         self.path = path
