@@ -220,3 +220,20 @@ def test_a_fixed_name_serves_one_file(cli):
     flags = ("--name", "input.bin", "-b", 6, "--first-index", 1)
     cli.ok("score", "out", "--truth", "truth.npy", "-m", "top1", *flags, notes="--first-index")
     assert "every file the same name" in refusal(cli, "top1", "--name", "input.bin")
+
+
+@pytest.mark.parametrize("form", ["chw", "bgr"])
+def test_patches_that_differ_mostly_in_brightness(cli, rng, form):
+    truth = (rng.random((30, 1, 1, 1)) * 0.9 + rng.random((30, 6, 7, 3)) * 0.1).astype("f4")
+    leave(truth.transpose(0, 3, 1, 2) if form == "chw" else truth[..., ::-1], truth)
+    assert follow(cli, ["psnr"])[0] == [100]
+
+
+def test_npy_files_that_are_named_bin(cli, rng):
+    labels = np.arange(20) % 10
+    np.save("truth.npy", labels)
+    for path in list(
+        leave_results("out", logits(rng, labels, 10), runner="ais_bench_npy").glob("*/*")
+    ):
+        path.rename(path.with_suffix(".bin"))
+    assert follow(cli, ["top1"]) == ([1], [])

@@ -11,6 +11,7 @@ import numpy as np
 from tensordb.core.arrays import Indices
 from tensordb.core.errors import SchemaError, UsageError
 from tensordb.core.source import Source
+from tensordb.formats.joins.key_replace import replace_in_keys
 from tensordb.formats.views import read_in_runs
 
 # Not any text after a dot, which in a key such as 'v1.2' is part of the name.
@@ -33,7 +34,7 @@ def pair_keys(a: Source, b: Source, replacements: Sequence[str], chosen: slice |
 
     Keys match as they are, or without extensions, or without folders too, whichever pairs most.
     """
-    keys = [_edited(_keys_of(source), replacements) for source in (a, b)]
+    keys = [replace_in_keys(_keys_of(source), replacements) for source in (a, b)]
     for source, side in zip((a, b), keys, strict=True):
         _require_distinct(source, side)
     forms = ([list(map(form, side)) for side in keys] for form in (str, _no_extension, _stem))
@@ -112,17 +113,6 @@ def _keys_of(source: Source) -> list[str]:
             cure="Give it a text column named key, or leave out --join key",
         )
     return list(_each_key(source))
-
-
-def _edited(keys: list[str], replacements: Sequence[str]) -> list[str]:
-    for replacement in replacements:
-        old, equals, new = replacement.partition("=")
-        if not (old and equals):
-            raise UsageError(
-                f"cannot read {replacement!r}", place="--key-replace", cure="Write OLD=NEW"
-            )
-        keys = [key.replace(old, new) for key in keys]
-    return keys
 
 
 def _require_distinct(source: Source, keys: Sequence[str]) -> None:

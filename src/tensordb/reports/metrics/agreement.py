@@ -24,6 +24,10 @@ from tensordb.reports.metrics.ranking import binary_scores, margins
 Stacks = Sequence[tuple[Array, Array]]
 """Results and truths, in groups of rows that have one shape."""
 
+SMALL_GAIN = 0.1
+_LARGE_GAIN = 0.25
+_NEARLY_PERFECT = 0.999
+_MOST_ELEMENTS = 1 << 16
 _MOST_MASK_CLASSES = 200
 _STANDARD_ERRORS = 3.4
 """Chance goes this far about once in three thousand tries."""
@@ -40,6 +44,16 @@ class Agreement:
     """From the least to the greatest class on each side, if there are classes."""
     one_label_a_row: bool = False
 
+    @property
+    def bar(self) -> float:
+        """The skill at which another reading of the same results is far better than this one."""
+        if self.one_label_a_row and self.skill < SMALL_GAIN:
+            return self.skill + SMALL_GAIN  # Unlike pixels, rows are independent evidence.
+        if self.true or self.skill > _NEARLY_PERFECT:
+            return self.skill + _LARGE_GAIN
+        # Scrambled pictures keep their brightness, so what counts is how much error is left.
+        return min(self.skill + _LARGE_GAIN, 1 - (1 - self.skill) / 4)
+
 
 def agreement(stacks: Stacks, metrics: Iterable[Metric]) -> Agreement:
     """Raises a `RecordError` if the results cannot be right as the metrics read them."""
@@ -49,7 +63,7 @@ def agreement(stacks: Stacks, metrics: Iterable[Metric]) -> Agreement:
     _refuse_one_hot([truth for _, truth in stacks])
     found = [
         _of_classes(*(_classified if metric.cuts_scores else _ranked)(stacks, metric))
-        for metric in by_class
+        for metric in {(m.cuts_scores, *m.ignored): m for m in by_class}.values()
     ]
     least = min(found, key=lambda each: each.skill)
     return replace(least, one_label_a_row=all(truth.size == len(truth) for _, truth in stacks))
@@ -72,6 +86,7 @@ def _classified(stacks: Stacks, metric: ClassMetric) -> tuple[Array, Array]:
     pairs = [metric.classify(result, truth) for result, truth in stacks]
     predicted = np.concatenate([ours[labels.counted] for ours, labels in pairs])
     true = np.concatenate([labels.classes[labels.counted] for _, labels in pairs])
+    predicted, true = _thinned(predicted, true)
     _check_codes(set(np.unique(predicted).tolist()) - {NO_CLASS}, set(np.unique(true).tolist()))
     return predicted, true
 
@@ -110,7 +125,7 @@ def _ranked(stacks: Stacks, metric: ClassMetric) -> tuple[Array, Array]:
         labels = Labels.of(truth, metric.ignored)
         scores.append(margins(binary_scores(result, truth))[labels.counted])
         positive.append(labels.classes[labels.counted] == 1)
-    ours, true = np.concatenate(scores), np.concatenate(positive)
+    ours, true = _thinned(np.concatenate(scores), np.concatenate(positive))
     highest_of_the_rest = np.sort(ours)[: len(ours) - true.sum()][-1:]
     predicted = ours > highest_of_the_rest if len(highest_of_the_rest) else true
     return predicted.astype(np.int64), true.astype(np.int64)
@@ -140,7 +155,8 @@ def _of_classes(predicted: Array, true: Array) -> Agreement:
 def _of_values(stacks: Stacks) -> Agreement:
     """Half for correlation and half for closeness, so order and scale each show on their own."""
     pairs = [alike(result, truth) for result, truth in stacks]
-    ours, theirs = (np.concatenate([pair[side].ravel() for pair in pairs]) for side in (0, 1))
+    sides = (np.concatenate([pair[side].ravel() for pair in pairs]) for side in (0, 1))
+    ours, theirs = _thinned(*sides)
     finite = np.isfinite(ours) & np.isfinite(theirs)
     if finite.sum() < 2:
         return Agreement()
@@ -149,3 +165,11 @@ def _of_values(stacks: Stacks) -> Agreement:
     correlation, closeness = np.nan_to_num([np.corrcoef(ours, theirs)[0, 1], explained]).clip(0, 1)
     significant = correlation * math.sqrt(len(ours)) > _STANDARD_ERRORS
     return Agreement(float(correlation + closeness) / 2, bool(significant))
+
+
+def _thinned(ours: Array, theirs: Array) -> tuple[Array, Array]:
+    """At random places, since every third element would be one channel of a picture."""
+    if len(ours) <= _MOST_ELEMENTS:
+        return ours, theirs
+    places = np.random.default_rng(0).integers(len(ours), size=_MOST_ELEMENTS)
+    return ours[places], theirs[places]

@@ -19,7 +19,7 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, SchemaError, TensorDBError, TensorDBWarning, notify
 from tensordb.core.location import Place
 from tensordb.core.ragged import Ragged
-from tensordb.reports.metrics.agreement import Agreement, Stacks, agreement
+from tensordb.reports.metrics.agreement import SMALL_GAIN, Agreement, Stacks, agreement
 from tensordb.reports.metrics.base import Metric
 from tensordb.reports.metrics.classes import ClassMetric
 from tensordb.reports.results import readings
@@ -31,9 +31,6 @@ from tensordb.reports.results.readings import Reading
 from tensordb.reports.results.sampling import sample, stacks
 from tensordb.steps.picked import require_end
 from tensordb.steps.recipe import Recipe
-
-_FAR_BETTER = 0.25
-_ABOUT_AS_GOOD = 0.1
 
 
 def check_layout(pairing: Pairing, metrics: Sequence[Metric]) -> None:
@@ -53,7 +50,7 @@ def check_layout(pairing: Pairing, metrics: Sequence[Metric]) -> None:
             error.at(_place_of(error, pairing, rows, metrics))
             _refuse_if_outdone(pairing, error, _other_readings(pairing, found, metrics), metrics)
             raise
-        if current.skill <= 1 - _FAR_BETTER:
+        if current.bar <= 1:
             _refuse_if_outdone(pairing, current, _other_readings(pairing, found, metrics), metrics)
         doubts = (metric.doubt(*stack) for stack in found[:1] for metric in metrics)
         for doubt in dict.fromkeys(filter(None, doubts)):
@@ -69,7 +66,8 @@ def check_dtype(paired: Paired) -> None:
     count = None if truth is None or truth.nbytes is None else math.prod(truth.shape)
     row_size = np.gcd.reduce(results.sizes) if isinstance(results, Ragged) else results[0].size
     row_bytes = int(row_size) * column.numpy.itemsize
-    dtype = likelier_dtype(_elements(batch), row_bytes, count, paired.declared)
+    with np.errstate(all="ignore"):
+        dtype = likelier_dtype(_elements(batch), row_bytes, count, paired.declared)
     if dtype is None:
         return
     like_truth = truth is not None and count and truth.dtype == column.dtype
@@ -89,7 +87,7 @@ def check_channel_order(paired: Paired) -> None:
         return
     with np.errstate(all="ignore"):
         for result, truth in stacks(sample(Recipe(paired, columns=[RESULT, TRUTH]).flow())):
-            bar = agreement([(result, truth)], []).skill + _FAR_BETTER
+            bar = agreement([(result, truth)], []).bar
             for moved in (np.moveaxis(truth, 3, 1), np.moveaxis(truth, 1, 3)):
                 other = agreement([(result.reshape(moved.shape), moved)], [])
                 if other.significant and other.skill >= bar:
@@ -179,12 +177,9 @@ def _refuse_if_outdone(
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", TensorDBWarning)  # They would be about our trials.
         tried = [(other, _skill(other, current, metrics)) for other in others]
-    bar = current.skill + _FAR_BETTER
-    if current.skill < _ABOUT_AS_GOOD and current.one_label_a_row:
-        bar = current.skill + _ABOUT_AS_GOOD  # Unlike pixels, rows are independent evidence.
     best = max((skill for _, skill in tried), default=0)
     for reading, skill in tried:
-        if skill >= max(bar, best - _ABOUT_AS_GOOD):
+        if skill >= max(current.bar, best - SMALL_GAIN):
             cause = f"{symptom}; {reading.finding}"
             raise SchemaError(cause, place=place, cure=reading.advice) from None
 

@@ -12,6 +12,7 @@ DTYPES = ("float32", "float64", "float16", "int64", "int32", "int16", "uint8", "
 
 _LARGEST_INTEGER = 1 << 24
 _LARGEST_FLOAT = {2: 1e4, 4: 1e12, 8: 1e12}
+_VALUES_LOOKED_AT = 1 << 16
 _WILD_SHARE = 0.03
 _LARGEST_HALF = 64
 _HALVES_THAT_PROVE = 24
@@ -58,8 +59,8 @@ def likelier_dtype(
 def is_ordinary(values: Array) -> bool:
     """Whether a model might give these, as opposed to their being the bits of another dtype."""
     with np.errstate(all="ignore"):
-        sizes = np.abs(values.astype(np.float64))
-    sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
+        sizes = np.abs(values[values != 0][:_VALUES_LOOKED_AT].astype(np.float64))
+    sizes = sizes[np.isfinite(sizes)]
     if not len(sizes):
         return True
     if values.dtype.kind != "f":
@@ -80,7 +81,7 @@ def are_halves_of_floats(values: Array) -> bool:
 def _are_pairs_of_halves(data: Array, row_bytes: int) -> bool:
     """The low half of a true float32 is random bits, and as a float16 is often huge or NaN."""
     halves = data.view("<f2")
-    if not (np.abs(halves) < _LARGEST_HALF).all():
+    if not (np.abs(halves[:_VALUES_LOOKED_AT]) < _LARGEST_HALF).all():
         return False
     sums = halves.reshape(-1, row_bytes // 2).sum(axis=1, dtype=np.float64)
     if halves.min() >= 0 and np.allclose(sums, 1, atol=0.005) and halves[::2].any():

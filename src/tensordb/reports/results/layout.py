@@ -28,6 +28,15 @@ class Model(NamedTuple):
     shape: Shape
 
 
+class Layout(NamedTuple):
+    column: Column
+    """One row's result."""
+    file_size: int
+    """The bytes of elements that a whole file usually has."""
+    is_npy: bool
+    """Whatever the files are called."""
+
+
 class _Sample(NamedTuple):
     """A typical result file."""
 
@@ -47,28 +56,24 @@ def split_declared(texts: Sequence[str]) -> tuple[Column | None, Schema]:
     return result, declared.without([RESULT])
 
 
-def result_column(
-    results: ResultFiles, declared: Column | None, model: Model | None
-) -> tuple[Column, int]:
-    """One row's result, and the bytes of elements that a whole file usually has.
-
-    A `declared` column without a shape only gives the dtype.
-    """
+def result_layout(results: ResultFiles, declared: Column | None, model: Model | None) -> Layout:
+    """A `declared` column without a shape only gives the dtype."""
     batch_size = results.inputs.batch_size
     column = declared or Column(RESULT, "float32")
     count = math.prod(model.shape) if model and model.column.numeric else None
     likely = column.nbytes if column.shape else (count or 0) * column.numpy.itemsize
     sample = _sample(results, (likely or 0) * batch_size)
+    is_npy = sample.header is not None
     if sample.header is not None and declared is None:
         with located(results.path(sample.file)):
             column = column.replace(dtype=_dtype_of(sample.header))
     if column.shape and column.nbytes is not None:
         if batch_size > 1 and column.shape[0] == batch_size and column.nbytes == sample.size:
             column = column.replace(shape=column.shape[1:])  # A whole batch was declared.
-        return column, batch_size * (column.nbytes or 0)
+        return Layout(column, batch_size * (column.nbytes or 0), is_npy)
     follows_rows = batch_size == 1 and model is not None and _may_vary(model) and not column.shape
     if batch_size == 1 and column.varies:
-        return column, sample.size
+        return Layout(column, sample.size, is_npy)
     found = _values_a_row(results, sample, column, count)
     shape: Shape = (VARIES if follows_rows else found,)
     stored = () if sample.header is None else _without_batch(sample.header.shape, found)
@@ -79,7 +84,7 @@ def result_column(
         shape = (VARIES,) * len(stored) if follows_rows else stored
     elif model is not None and found == count:
         shape = model.column.shape if follows_rows else model.shape
-    return column.replace(shape=shape), batch_size * found * column.numpy.itemsize
+    return Layout(column.replace(shape=shape), batch_size * found * column.numpy.itemsize, is_npy)
 
 
 def wrong_size(size: int, rows: int, column: Column) -> RecordError:
@@ -117,7 +122,8 @@ def _sample(results: ResultFiles, likely_size: int) -> _Sample:
         if not os.path.isfile(path):
             continue
         with reading(path), path.open("rb") as stream, located(path):
-            header = npy.read_header(stream) if name.endswith(".npy") else None
+            is_npy = name.endswith(".npy") or stream.peek(len(npy.MAGIC)).startswith(npy.MAGIC)
+            header = npy.read_header(stream) if is_npy else None
             size = header.file_size - header.size if header else os.fstat(stream.fileno()).st_size
         samples.append(_Sample(file, size, header))
     samples = [s for s in samples if inputs.rows_in(s.file) == inputs.batch_size] or samples

@@ -22,7 +22,7 @@ from tensordb.formats.bin.folder import read_file
 from tensordb.formats.files import opened, truncated
 from tensordb.reports.results.finding import find_results
 from tensordb.reports.results.inputs import Filing, Inputs
-from tensordb.reports.results.layout import DECLARE, RESULT, Model, result_column, wrong_size
+from tensordb.reports.results.layout import DECLARE, RESULT, Model, result_layout, wrong_size
 
 TRUTH = "truth"
 
@@ -56,8 +56,8 @@ class Paired(View):
         self.declared = declared
         self._inputs = Inputs(source, filing, column or RESULT)
         self.results = find_results(folder, self._inputs, filing.output_index)
-        self._result, self._usual_size = result_column(self.results, declared, model)
-        self.holds_npy = self.results.naming.ending.endswith(".npy")
+        layout = result_layout(self.results, declared, model)
+        self._result, self._usual_size, self.holds_npy = layout
         self.schema = self.schema.with_column(self._result)
         self.shape_is_known = self.holds_npy or bool(declared and declared.shape)
         # Only the truth can then say how a file's elements are arranged.
