@@ -31,6 +31,8 @@ test-oldest: $(OLDEST)/.has-pip  ## Run the light suite on the lower bounds; nee
 	sed -i.bak '/^hatchling/d' $(OLDEST)/bounds.txt
 	$(OLDEST)/bin/python -m pip install -q -e . --group test -c $(OLDEST)/bounds.txt
 	$(OLDEST)/bin/python -m pytest -q -n auto --dist loadfile
+	PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION=python $(OLDEST)/bin/python -m pytest -q \
+	  tests/codecs/test_tensorprotos.py tests/formats/test_lmdb_dialects.py
 
 test-install: $(LIGHT)/.has-pip  ## Install the wheel, and the git URL, elsewhere and run the main job
 	PYTHON=$(PYTHON) PIP=$(abspath $(LIGHT))/bin/pip tests/install.sh

@@ -123,6 +123,12 @@ def test_names_that_a_runner_would_mishandle(cli, flags, warning):
     assert export(cli, "--overwrite").err == ""
 
 
+def test_options_that_have_nothing_to_do_get_a_note(cli):
+    export(cli, "--npy", "label=y", "--folder", "label=z", notes="--folder has no effect")
+    flags = "--rows", 0, "--name", "a.bin", "--first-index", 5, "--overwrite"
+    export(cli, *flags, notes="--first-index has no effect")
+
+
 def test_expect(cli):
     for layout, hint in [("float16[1,2,3]", "twice too large: float32?"), ("float32[7,6]", "-b 7")]:
         assert hint in cli.fails("export-bin", "in.npz", "-o", "out", "--expect", f"x={layout}")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -21,22 +20,15 @@ from tensordb.converters.publish import publish
 from tensordb.converters.read_back import read_back
 from tensordb.converters.replacing import check_replaceable
 from tensordb.converters.report import Report
+from tensordb.converters.resuming import check_same_job, is_finished, not_finished, open_finished
 from tensordb.converters.staging import Staging
-from tensordb.converters.target import Target
 from tensordb.core.errors import (
     FormatError,
-    MissingError,
-    OutputError,
-    RecordError,
-    TensorDBError,
     UsageError,
     WorkerError,
     notify,
-    reading,
 )
-from tensordb.core.schema import Schema
 from tensordb.core.sink import Part
-from tensordb.core.source import Source
 from tensordb.steps.recipe import Recipe
 
 
@@ -73,7 +65,7 @@ def _check(recipe: Recipe, execution: Execution) -> None:
 
 
 def _dry_run(plan: Plan, execution: Execution) -> Report:
-    if execution.resume and _is_finished(plan):
+    if execution.resume and is_finished(plan):
         return _finished_before(plan, execution)
     _check_output(plan, execution)
     guards.check_room(plan.sink)
@@ -86,7 +78,7 @@ def _run(plan: Plan, execution: Execution, progress: OnProgress | None) -> Repor
     if not staging.home.exists():
         staging.check_alone()
         # So that a refusal, or a job with nothing to do, needs no right to write.
-        if execution.resume and _is_finished(plan):
+        if execution.resume and is_finished(plan):
             return _finished_before(plan, execution)
         _check_output(plan, execution)
     with staging.claimed(shared=execution.part is not None):
@@ -116,11 +108,11 @@ def _set_up(plan: Plan, staging: Staging, execution: Execution) -> bool:
         staging.finish_publishing()
         notify(f"{plan.path}: finished publishing the output of an earlier job that was stopped")
     earlier = staging.job()
-    if earlier is None and execution.resume and _is_finished(plan):
+    if earlier is None and execution.resume and is_finished(plan):
         return False
     continues = earlier is not None and (execution.resume or execution.part is not None)
     if earlier is not None and continues:
-        _check_same_job(plan, earlier)
+        check_same_job(plan, earlier)
     _check_output(plan, execution)
     budget = plan.flow.budget and asdict(plan.flow.budget)
     if not continues:
@@ -187,26 +179,7 @@ def _check_output(plan: Plan, execution: Execution) -> None:
     resumed = execution.resume and plan.sink.stored_fingerprint() is not None
     check_replaceable(plan.sink, plan.target.format, execution.overwrite or resumed, plan.new_files)
     if resumed and not execution.overwrite:
-        why = "it was finished by another job: the sources or the options have changed since"
-        if plan.sink.stored_fingerprint() == plan.identity.fingerprint and (loss := _loss(plan)):
-            why = f"this job finished it, but it is no longer complete ({loss.place}: {loss.cause})"
-        raise OutputError(
-            why, place=plan.path, cure="Add --overwrite to replace it, or choose another output"
-        )
-
-
-def _check_same_job(plan: Plan, earlier: dict[str, Any]) -> None:
-    now, then = asdict(plan.identity), earlier["identity"]
-    content = Target.from_json(earlier["target"]).content
-    same_classes = _has_same_classes(plan, content.schema)
-    if now != then or content.rows != plan.target.content.rows or not same_classes:
-        same_sources = same_classes and all(now[key] == then[key] for key in ("contents", "times"))
-        raise OutputError(
-            f"cannot carry on: the {'options' if same_sources else 'sources'} have changed "
-            "since the unfinished job began",
-            place=plan.path,
-            cure=f"Run it as it was, or start again after: tensordb clean {plan.path}",
-        )
+        raise not_finished(plan)
 
 
 def _check_sources_unchanged(plan: Plan) -> None:
@@ -216,44 +189,12 @@ def _check_sources_unchanged(plan: Plan) -> None:
             "it changed while it was being read, so the output could mix old rows and new",
             place=plan.recipe.source.path,
             cure="Run the job again once nothing else writes to it",
+            kind="environment",
         )
 
 
-def _is_finished(plan: Plan) -> bool:
-    if plan.sink.stored_fingerprint() != plan.identity.fingerprint:
-        return False
-    # The fingerprint only samples the sources, so one newer than the output counts as changed.
-    written_at = max(os.stat(path).st_mtime_ns for path in plan.sink.existing())
-    if plan.identity.newest > written_at or _loss(plan) is not None:
-        return False
-    return _has_same_classes(plan, _open_finished(plan).schema)
-
-
-def _has_same_classes(plan: Plan, stored: Schema) -> bool:
-    """A fingerprint has no folder names, so it misses a renamed class. Version 1 stored none."""
-    schema = plan.target.content.schema
-    return all(c.classes in (None, schema[c.name].classes) for c in stored if c.name in schema)
-
-
-def _open_finished(plan: Plan) -> Source:
-    return plan.target.open(plan.path if plan.path.exists() else plan.sink.existing()[0])
-
-
-def _loss(plan: Plan) -> TensorDBError | None:
-    """What shows that files of the finished output were lost or cut, without reading them all."""
-    try:
-        with reading(plan.path):
-            written = _open_finished(plan)
-            if len(written):
-                written.read_row(len(written) - 1, written.schema.names)
-            written.check_complete()
-    except (FormatError, MissingError, RecordError) as error:
-        return error
-    return None
-
-
 def _finished_before(plan: Plan, execution: Execution) -> Report:
-    written = _open_finished(plan)
+    written = open_finished(plan)
     if execution.read_back and not execution.dry_run:
         read_back(plan, execution.cores, written)
         notify(f"{plan.path}: it reads back as its source")

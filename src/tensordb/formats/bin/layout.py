@@ -134,6 +134,14 @@ class Layout:
         layout.check()
         return layout
 
+    def unused_options(self, options: WriteOptions) -> Iterator[str]:
+        """A note for each option that this layout gives nothing to do."""
+        for flag, chosen in (("--name", options.names), ("--folder", options.folders)):
+            for name in chosen.keys() & options.npy.keys():
+                yield f"{flag} has no effect on {name!r}, which --npy writes as one file"
+        if options.first_index and not any("index" in p.names.fields for p in self.folders()):
+            yield "--first-index has no effect: no file name has an {index}"
+
     def check(self) -> None:
         entries = Counter([manifest.FILE_NAME, SIDE_FILE])
         for placement in self.placements:

@@ -194,6 +194,7 @@ class BinSink(ExportFolder):
     def _check_names(self, side: side_file.SideFile, files: int) -> None:
         layout = self.layout
         warnings = [
+            *layout.unused_options(self.options),
             *runners.check_folders(layout, self.path),
             *runners.check_mode(side.path, self.path),
         ]

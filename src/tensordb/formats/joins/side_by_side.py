@@ -14,6 +14,7 @@ from tensordb.core.location import Location
 from tensordb.core.schema import Schema
 from tensordb.core.source import Source, View
 from tensordb.core.text import counted, listed
+from tensordb.formats.joins.key_replace import replace_in_keys
 from tensordb.formats.naming import stem_of
 from tensordb.formats.views import read_in_runs
 
@@ -132,14 +133,7 @@ def _keys_of(source: Source, replacements: Sequence[str]) -> list[str]:
         )
     batches = read_in_runs(source, ())
     keys = [key for batch in batches if batch.row_keys is not None for key in batch.row_keys]
-    for replacement in replacements:
-        old, equals, new = replacement.partition("=")
-        if not (old and equals):
-            raise UsageError(
-                f"cannot read {replacement!r}", place="--key-replace", cure="Write OLD=NEW"
-            )
-        keys = [key.replace(old, new) for key in keys]
-    return keys
+    return replace_in_keys(keys, replacements)
 
 
 def _rows_by_stem(source: Source, stems: Sequence[str]) -> dict[str, int]:
