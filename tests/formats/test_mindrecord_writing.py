@@ -52,13 +52,30 @@ def test_rows_and_column_order_come_back(tmp_path, rows, shards):
     assert list(open_source(first).audit()) == []
 
 
-def test_a_tiny_file_has_full_pages_and_the_users_umask(tmp_path):
+@pytest.mark.parametrize(
+    ("column", "value", "page_size", "most_bytes"),
+    [
+        ("x=int32", 1, 32 << 10, 50_000),
+        ("x=int64[8000]", np.zeros(8000, np.int64), 68 << 10, 90_000),
+        ("x=float32[-1]", [1.0], 512 << 10, 550_000),
+        ("x=string", "a", 512 << 10, 550_000),
+        ("x=bytes", b"a", 32 << 20, 34 << 20),
+    ],
+)
+def test_a_tiny_file_is_as_small_as_appending_allows(
+    tmp_path, column, value, page_size, most_bytes
+):
+    path = write(tmp_path / "a", Batch({"x": [value]}, [column]))
+    assert open_source(path).details()["page_size"] == page_size
+    assert path.stat().st_size < most_bytes
+
+
+def test_files_have_the_users_umask(tmp_path):
     before = os.umask(0o002)
     try:
         write(tmp_path / "a", TYPES[:1])
     finally:
         os.umask(before)
-    assert open_source(tmp_path / "a").details()["page_size"] == 32 << 20
     assert [path.stat().st_mode & 0o777 for path in tmp_path.iterdir()] == [0o664] * 2
 
 
@@ -186,10 +203,8 @@ def test_an_older_set_is_in_the_way_whatever_its_shard_count(tmp_path):
     assert sink_for(tmp_path / "train", TYPES, 2)[0].stored_fingerprint() is None
 
 
-def test_class_names_come_back_from_every_shard_and_after_repair(tmp_path, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.delattr(layout, "copy_pages")  # The names alone are larger than the usual header.
-        write(tmp_path / "a", labelled(), shards=2)
+def test_class_names_come_back_from_every_shard_and_after_repair(tmp_path):
+    write(tmp_path / "a", labelled(), shards=2)  # The names alone outgrow the usual header.
     assert open_source(tmp_path / "a1", only_shards=True).schema["label"].classes == CLASSES
     for path in list(tmp_path.iterdir()):
         path.rename(path.with_name(f"new-{path.name}"))

@@ -1,8 +1,7 @@
 """Settling the page and header sizes, which depend on every row of every shard.
 
 Shards are written with working sizes, and then only get their header. They are copied to another
-layout if a row or the list of pages outgrew those sizes. A small set keeps them too, although it is
-then mostly holes, because FileWriter can only append rows that fit the file's page size.
+layout if a row or the list of pages outgrew those sizes, or if they would be mostly holes.
 Page numbers and offsets in pages stay, so the index holds for any layout.
 """
 
@@ -10,24 +9,26 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from tensordb.core.schema import Schema
+from tensordb.core.schema import Column, Schema
 from tensordb.formats.files import opened, read_span, write_all
+from tensordb.formats.mindrecord.fields import Fields
 from tensordb.formats.mindrecord.header import Header
-from tensordb.formats.mindrecord.pages import Extent, Geometry, Group
+from tensordb.formats.mindrecord.pages import Extent, Geometry, Group, end_of
 
 WORKING = Geometry(header_size=1 << 20, page_size=32 << 20)
 """FileWriter's own page size, and a header with room for some 150 GB of such pages."""
+_SMALLEST = Geometry(header_size=16 << 10, page_size=32 << 10)
+_PAGE_FOR_SEQUENCES = 512 << 10
 _BLOCK = 4096
 _COPIED_AT_ONCE = 4 << 20
 
 
 def working_geometry(schema: Schema, classes: str | None) -> Geometry:
-    # Packing makes an integer array a sixteenth larger at worst.
-    row_bytes = sum(column.nbytes or 0 for column in schema) * 17 // 16 + 32 * len(schema)
+    row_bytes = _largest_row(schema.columns)
     class_bytes = len(json.dumps(classes)) if classes else 0
     return Geometry(
         WORKING.header_size + _rounded(class_bytes), max(WORKING.page_size, _rounded(row_bytes))
@@ -41,9 +42,30 @@ def settle(headers: Sequence[Header]) -> Geometry:
     fullest = max((extent.offset + extent.size for extent in _extents(groups)), default=0)
     # The header states both sizes, which may gain digits.
     longest = max(len(header.to_bytes()) for header in headers) + 64
-    return Geometry(
-        max(working.header_size, _rounded(longest)), max(working.page_size, _rounded(fullest))
+    least_page = min(_page_for_appending(headers[0].common.fields), working.page_size)
+    tight = Geometry(
+        max(_rounded(longest), _SMALLEST.header_size), max(_rounded(fullest), least_page)
     )
+    if tight.header_size <= working.header_size and tight.page_size <= working.page_size:
+        now = sum(end_of(header.groups) for header in headers)
+        if now >= 2 * sum(end_of(_relaid(header.groups, tight)) for header in headers):
+            return tight
+    return Geometry(*map(max, working, tight))
+
+
+def _page_for_appending(fields: Fields) -> int:
+    """FileWriter can only append rows that fit in a page, but a file is at least a page long."""
+    columns = (*fields.blobs, *fields.scalars)
+    if any(column.dtype == "bytes" for column in columns):
+        return WORKING.page_size  # Encoded pictures come in any size.
+    if any(column.nbytes is None for column in columns):
+        return _PAGE_FOR_SEQUENCES
+    return max(_rounded(_largest_row(columns)), _SMALLEST.page_size)
+
+
+def _largest_row(columns: Collection[Column]) -> int:
+    """Of the fixed columns. Packing makes an integer array a sixteenth larger at worst."""
+    return sum(column.nbytes or 0 for column in columns) * 17 // 16 + 32 * len(columns)
 
 
 def _relaid(groups: Iterable[Group], geometry: Geometry) -> list[Group]:
