@@ -1,10 +1,12 @@
 """No command removes or changes a file that is not part of the output it replaces."""
 
+import errno
 import os
 import shutil
 import subprocess
 import sys
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 
 import lmdb
@@ -272,6 +274,37 @@ def test_a_file_that_arrives_after_a_stopped_publishing_is_kept(cli, monkeypatch
     shutil.move(mine.parent if kind == "lmdb" else mine, "moved")
     cli.ok("finalize", "w/out", notes="finished a publishing")
     assert len(tensordb.open("w/out")) == 1
+
+
+@pytest.mark.parametrize("kind", ["lmdb", "bin", "mindrecord shards"])
+def test_a_rename_that_fails_leaves_the_old_output(cli, monkeypatch, kind):
+    cli.ok(*job(kind))
+    before, rename = tree("."), os.rename
+    for failing in count():
+        calls = count()
+
+        def flaky(source, target, calls=calls, failing=failing):
+            is_publishing = Path("w").resolve() in Path(target).resolve().parents and (
+                "tensordb-partial/old" in str(target) or "tensordb-partial" not in str(target)
+            )
+            if is_publishing and next(calls) == failing:
+                raise PermissionError(errno.EACCES, "Permission denied")
+            rename(source, target)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "rename", flaky)
+            patch.setattr(os, "replace", flaky)
+            if cli(*job(kind), "--overwrite", "--rows", "0:2").code == 0:
+                break
+        assert tree(".") == before
+    assert failing >= 2
+
+
+def test_the_source_of_the_classes_is_not_replaced(cli):
+    cli.ok(*job("pictures", "w"))
+    cli.ok("create", "w", "-o", "train")
+    message = refused(cli, "create", "w", "--classes", "train", "-o", "train")
+    assert "a source of this job" in message
 
 
 def signal_interrupt():

@@ -132,6 +132,7 @@ def cut(path):
         (["--to", "bin", "--npy", "m=m"], "out/m.npy"),
         (["--to", "lmdb", "--shards", 3], "out/shard-00001/data.mdb"),
         (["--to", "mindrecord", "--shards", 3], "out1"),
+        (["--to", "mindrecord", "--shards", 3], "out1.db"),
     ],
 )
 def test_resume_notices_that_a_finished_output_has_lost_files(cli, flags, file, loss):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tensordb
-from tensordb import Batch, Column, Ragged, Schema, TensorDBError
+from tensordb import Batch, Column, Ragged, Schema, TensorDBError, TensorDBWarning
 from tensordb.core.errors import SchemaError
 from tests.support import assert_same, random_batch, random_column
 
@@ -163,7 +163,8 @@ def test_class_names_never_go_stale(tmp_path):
 
     for number, (other, kept) in enumerate([("ab", ("a", "b")), ("ba", None)]):
         batches = [labelled("a", "b"), labelled(*other)]
-        assert Batch.concat(batches).schema["label"].classes == kept
+        with pytest.warns(TensorDBWarning, match="differ in the class names"):
+            assert Batch.concat(batches).schema["label"].classes == kept
         assert tensordb.write(batches, tmp_path / f"{number}.lmdb").schema["label"].classes == kept
     batch = labelled("a", "b")
     batch["label"] = batch["label"] + 1

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -32,10 +32,10 @@ def already_exists(path: Path) -> OutputExistsError:
     )
 
 
-def check_not_a_source(sink: Sink, source: Source) -> None:
+def check_not_a_source(sink: Sink, files: Iterable[Path]) -> None:
     doomed = [os.path.join(os.path.realpath(path), "") for path in sink.existing()]
     folders: dict[Path, str] = {}
-    for file in source.files() if doomed else ():
+    for file in files if doomed else ():
         if file.parent not in folders:
             folders[file.parent] = os.path.realpath(file.parent)
         real = (

@@ -13,6 +13,7 @@ from tensordb.core.errors import UsageError
 from tensordb.core.sink import WriteOptions
 from tensordb.core.threads import usable_cores
 from tensordb.formats.opening import Opened, Sources
+from tensordb.formats.patterns import as_path
 from tensordb.steps.recipe import Recipe
 from tensordb.steps.skipping import allowed_errors
 
@@ -70,6 +71,7 @@ class Selection:
             usable_cores() if workers is None else workers,
             self.max_errors,
             may_skip_all,
+            as_path(sources.classes) if isinstance(sources, Sources) and sources.classes else None,
         )
         if not may_skip_all:
             recipe.mention_idle_steps()

@@ -36,6 +36,12 @@ def check_replaceable(sink: Sink, format: str, overwrite: bool, new_files: NewFi
         return existing
     if unexpected := _unexpected_files(sink, format, occupied, new_files):
         raise _not_ours(sink.path, unexpected)
+    for folder in (path for path in occupied if path.is_dir() and not os.access(path, os.W_OK)):
+        raise OutputError(
+            "this already exists, and is write-protected",
+            place=folder,
+            cure="Choose another output, or make it writable",
+        )
     for database in databases_in_use(sink.path):
         raise OutputError(
             "a program has this database open, and what it writes would be lost",

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from tensordb.converters import guards
@@ -175,7 +176,8 @@ def _can_be_resumed(plan: Plan, error: BaseException) -> bool:
 
 
 def _check_output(plan: Plan, execution: Execution) -> None:
-    guards.check_not_a_source(plan.sink, plan.recipe.source)
+    class_list = filter(None, [plan.recipe.class_list])
+    guards.check_not_a_source(plan.sink, chain(class_list, plan.recipe.source.files()))
     resumed = execution.resume and plan.sink.stored_fingerprint() is not None
     check_replaceable(plan.sink, plan.target.format, execution.overwrite or resumed, plan.new_files)
     if resumed and not execution.overwrite:

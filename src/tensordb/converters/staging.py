@@ -73,9 +73,9 @@ class Staging:
         self._made = [folder for folder in (self.root, *self.root.parents) if not folder.exists()]
         if self._is_foreign():
             raise OutputExistsError(
-                "the output is built in this folder, and it holds something else",
+                "the output is built in this folder, and it holds files that are not tensordb's",
                 place=self.home,
-                cure="Move it away, or choose another output",
+                cure="Move it away yourself (tensordb clean will not), or choose another output",
             )
         deadline = time.monotonic() + _LOCK_PATIENCE
         while True:
@@ -160,7 +160,11 @@ class Staging:
         renames: dict[str, Any] = {"old": [path.name for path in old], "new": new, "sync": sync}
         renames["census"] = {path.name: _census(path) for path in old}
         write_json(self.home / "publish.json", renames, sync)
-        self._rename(renames)
+        try:
+            self._rename(renames)
+        except OSError:
+            self._roll_back(renames)
+            raise
 
     @property
     def is_publishing(self) -> bool:
@@ -200,6 +204,18 @@ class Staging:
         if renames["sync"]:
             _sync(self.root)
         (self.home / "job.json").unlink(missing_ok=True)
+        (self.home / "publish.json").unlink()
+
+    def _roll_back(self, renames: dict[str, Any]) -> None:
+        """Put the old output back, so that a job which failed is not published by a later one."""
+        waiting = self._waiting(renames)
+        if not waiting:
+            return  # The new output is in place.
+        for name in reversed([name for name in renames["new"] if name not in waiting]):
+            os.rename(self.root / name, self.stage.out / name)
+        for name in reversed(renames["old"]):
+            if os.path.lexists(self.home / "old" / name):
+                os.rename(self.home / "old" / name, self.root / name)
         (self.home / "publish.json").unlink()
 
     def remove(self) -> None:

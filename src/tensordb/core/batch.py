@@ -12,7 +12,7 @@ from tensordb.core import frameworks
 from tensordb.core.arrays import Array
 from tensordb.core.columns import checked_columns
 from tensordb.core.equality import same
-from tensordb.core.errors import SchemaError, TensorDBError, located
+from tensordb.core.errors import SchemaError, TensorDBError, located, notify
 from tensordb.core.inference import flat_row, flatten, infer_schema
 from tensordb.core.location import Location
 from tensordb.core.rows import Record, Row, nest
@@ -303,10 +303,19 @@ def unequal_lengths(lengths: Mapping[str, int]) -> SchemaError:
 def _common_schema(batches: Sequence[Batch]) -> Schema:
     """The first batch's schema, without the class names that the others do not share."""
     schema = batches[0].schema
-    for column in [column for column in schema if column.classes]:
+    for column in schema:
         if any(batch.schema[column.name].classes != column.classes for batch in batches):
             schema = schema.with_column(column.replace(classes=None))
+            mention_different_classes(column.name)
     return schema
+
+
+def mention_different_classes(name: str) -> None:
+    notify(
+        f"the batches differ in the class names of column {name!r}, so one label may now stand for "
+        "several classes. To match labels by name, open the sources together: "
+        "tensordb.open([first, second])"
+    )
 
 
 def _join(pieces: list[Any]) -> Array | None:

@@ -84,7 +84,15 @@ class Column:
         if self.classes is not None:
             # Only numbers can be labels, so a column that stops being numeric loses its names.
             names = tuple(self.classes) if self.dtype in NUMERIC_DTYPES else ()
-            object.__setattr__(self, "classes", names or None)
+            kinds = set(map(type, names))
+            if isinstance(self.classes, str) or not all(issubclass(kind, str) for kind in kinds):
+                raise SchemaError(
+                    f"its classes must be a list of names, not {self.classes!r:.60}",
+                    place=self.place,
+                    cure="Give text, as in classes=[str(name) for name in names]",
+                )
+            plain = names if kinds <= {str} else tuple(map(str, names))  # NumPy has its own str.
+            object.__setattr__(self, "classes", plain or None)
         if self.shape:
             if min(self.shape) < VARIES or self.fields is not None:
                 raise SchemaError(

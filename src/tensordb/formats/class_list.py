@@ -89,6 +89,8 @@ def _read_names(path: Path) -> Names:
         lines.pop()
     if not lines:
         raise UsageError("it lists no classes", place=path, cure=_ONE_A_LINE)
+    if lines[0][:1] in ("[", "{") and lines[-1][-1] in "]}":
+        raise UsageError("it looks like JSON, not a list of lines", place=path, cure=_ONE_A_LINE)
     first_seen: dict[str, int] = {}
     for number, name in enumerate(lines, 1):
         place = Location.of(path, line=number)

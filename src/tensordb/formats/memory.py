@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from tensordb.core import tables
 from tensordb.core.arrays import Indices
-from tensordb.core.batch import Batch
+from tensordb.core.batch import Batch, mention_different_classes
 from tensordb.core.cells import cell_array
 from tensordb.core.errors import RecordError, located
 from tensordb.core.inference import SchemaGuess, flat_row
@@ -17,8 +18,6 @@ from tensordb.core.source import Source
 from tensordb.core.values import stack, to_cell
 from tensordb.formats.conform import conform
 from tensordb.formats.spool import Spool
-
-_Classes = dict[str, tuple[str, ...]]
 
 
 def source_of(
@@ -90,18 +89,22 @@ class RowsSource(InMemory):
     def __init__(self, rows: Iterable[Any], declared: Schema, folder: Path | None) -> None:
         self._spool = Spool(folder)
         guess, order = SchemaGuess(), dict[str, None]()
-        classes: _Classes | None = None
+        class_lists: defaultdict[str, set[tuple[str, ...] | None]] = defaultdict(set)
         for given in rows:
             item = given if isinstance(given, dict) or not tables.is_table(given) else Batch(given)
-            classes = _shared_classes(classes, item)
+            for column in item.schema if isinstance(item, Batch) else ():
+                class_lists[column.name].add(column.classes)
             for row in item.to_rows() if isinstance(item, Batch) else [item]:
                 with located(self.locate(len(self._spool))):
                     flat = _named_cells(row, declared)
                     guess.add({name: cell for name, cell in flat.items() if name not in declared})
                 order.update(dict.fromkeys(flat))
                 self._spool.append(flat)
+        for name in [name for name, lists in class_lists.items() if len(lists) > 1]:
+            mention_different_classes(name)
+        classes = {name: lists.pop() for name, lists in class_lists.items() if len(lists) == 1}
         known = Schema(
-            column.replace(classes=column.classes or (classes or {}).get(column.name))
+            column.replace(classes=column.classes or classes.get(column.name))
             for column in (*guess.schema(), *declared)
         )
         self.schema = known.select(
@@ -120,15 +123,6 @@ class RowsSource(InMemory):
                 for column in schema:
                     cells[column.name].append(to_cell(column, row.get(column.name)))
         return Batch.of(schema, {c.name: stack(c, cells[c.name]) for c in schema}, len(rows))
-
-
-def _shared_classes(so_far: _Classes | None, item: Any) -> _Classes:
-    """The class names on which every item agrees. Only batches have any."""
-    schema = item.schema if isinstance(item, Batch) else ()
-    own = {column.name: column.classes for column in schema if column.classes}
-    return (
-        own if so_far is None else {n: names for n, names in own.items() if so_far.get(n) == names}
-    )
 
 
 def _named_cells(row: Any, declared: Schema) -> dict[str, Any]:

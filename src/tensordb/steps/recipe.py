@@ -54,6 +54,8 @@ class Recipe:
     max_errors: int | str | None = None
     may_skip_all: bool = False
     """For a check that lists the bad rows, however many there are."""
+    class_list: Path | None = None
+    """Where ``--classes`` came from, which is a source too."""
     _counts: dict[tuple[int, int, bool], Counts] = field(
         default_factory=dict, init=False, repr=False
     )

@@ -44,7 +44,9 @@ class ErrorBudget:
 
     def check_something_is_left(self, rows: int, skipped: int, example: Sequence[str]) -> None:
         if skipped and not rows:
-            raise _too_many(f"every row failed ({counted(skipped, 'row')})", example)
+            others = " or was filtered out" if self.spent + skipped < self.source_rows else ""
+            failed = counted(skipped, "failure")
+            raise _too_many(f"every row failed{others} ({failed})", example)
 
 
 def allowed_errors(limit: int | str | None, rows: int) -> Fraction | float:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from tensordb.formats.naming import is_plain_name
@@ -26,14 +27,32 @@ def journal_line(folder: str, name: str, label: int) -> bytes:
     return f"{folder}\t{name}\t{label}\n".encode()
 
 
-def settle(root: Path, journals: Sequence[Path]) -> bool:
-    """Whether the folders under `root` now give the labels; where not, a list file does."""
+def settle(root: Path, journals: Sequence[Path], folders: Mapping[int, str]) -> bool:
+    """Whether the folders under `root` now give the labels; where not, a list file does.
+
+    `folders` are those of `class_folders`.
+    """
+    if _add_empty_classes(root, journals, folders):
+        return True
     if _number_folders(root, journals) or _named_folders_agree(journals):
         return True
     with (root / LIST_NAME).open("w", encoding="utf-8") as file:
         for folder, name, label in _entries(journals):
             file.write(f"{folder or label}/{name} {label}\n")
     return False
+
+
+def _add_empty_classes(root: Path, journals: Sequence[Path], folders: Mapping[int, str]) -> bool:
+    """If the class names give the labels, a class without rows needs its folder too."""
+    names = list(folders.values())
+    if not names or names != sorted(names, key=os.fsencode):
+        return False
+    entries = _entries(journals)
+    if any(folder.partition("/")[0] != folders.get(label) for folder, _, label in entries):
+        return False
+    for name in names:
+        (root / name).mkdir(exist_ok=True)
+    return True
 
 
 def _number_folders(root: Path, journals: Sequence[Path]) -> bool:

@@ -112,7 +112,7 @@ class PictureSink(Sink):
             journals = [_journal(stage, number, position) for number in range(len(parts))]
             for journal, part in zip(journals, parts, strict=True):
                 require_kept(journal, part.state["journal_bytes"][position])
-            if self.labelled and not labels.settle(folder, journals):
+            if self.labelled and not labels.settle(folder, journals, self.class_folders):
                 notify(
                     f"{self.path / column.folder}: its class folders do not read back as the same "
                     f"labels; open {labels.LIST_NAME} in it to get those"
@@ -227,6 +227,8 @@ def _check_columns(columns: Schema, everything: Schema) -> None:
             when = " (without mul if it is 0..255 already)" if scaling else ""
             step = f'{column.in_steps} |= {scaling}clip(0, 255) | cast("uint8")'
             cures = [f"add -s '{step}'{when}"]
+            if column.dtype == "uint16" and len(column.shape) == 2:
+                cures = [f"add -s '{column.in_steps} |= encode(\"png\")', which keeps all 16 bits"]
             break
     if len(misfits) < len(columns):
         kept = everything.without(column.name for column in misfits).names

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sqlite3
+import struct
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -15,7 +16,7 @@ from tensordb.core.arrays import Array, runs_of
 from tensordb.core.errors import OutputError, located
 from tensordb.core.location import Location
 from tensordb.core.schema import Column
-from tensordb.formats.files import opened
+from tensordb.formats.files import opened, read_span, truncated
 from tensordb.formats.mindrecord.fields import Fields
 from tensordb.formats.mindrecord.pages import Group
 from tensordb.formats.mindrecord.records import Records
@@ -146,3 +147,11 @@ def _insert(database: sqlite3.Connection, entries: Entries) -> None:
         block = table[first : first + step]
         statement = f"INSERT INTO INDEXES VALUES {','.join([f'({row})'] * len(block))}"
         database.execute(statement, block.ravel().tolist())
+
+
+def check_size(index: Path) -> None:
+    """Raise if an index is shorter than its SQLite header says: pages times the page size."""
+    with opened(index) as descriptor:
+        page_size, pages = struct.unpack_from(">H10xI", read_span(descriptor, 16, 16, index).data)
+    if (size := index.stat().st_size) < page_size * pages:
+        raise truncated(index, size, page_size * pages)

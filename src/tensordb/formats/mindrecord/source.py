@@ -17,6 +17,7 @@ from tensordb.core.location import Location
 from tensordb.core.schema import Schema
 from tensordb.core.source import Source, in_row_order
 from tensordb.formats.files import opened
+from tensordb.formats.mindrecord.detection import index_of
 from tensordb.formats.mindrecord.header import PACKED_VERSION
 from tensordb.formats.mindrecord.pages import Group
 from tensordb.formats.mindrecord.records import RecordCache
@@ -87,6 +88,12 @@ class MindRecordSource(Source):
         from tensordb.formats.mindrecord.audit import audit
 
         return audit(self.header, self.shards)
+
+    def check_complete(self) -> None:
+        from tensordb.formats.mindrecord.index import check_size
+
+        for shard in self.shards:
+            check_size(index_of(shard.path))
 
     def unchecked(self) -> list[str]:
         from tensordb.formats.mindrecord.hashes import is_hashed
