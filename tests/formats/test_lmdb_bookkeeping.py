@@ -288,3 +288,24 @@ def test_free_pages_are_not_taken_for_a_named_database(tmp_path, monkeypatch, ve
     monkeypatch.setattr(PageFile, "page", lambda *args: pages.add(args[1]) or page(*args))
     assert [name.rstrip(b"\0") for name in find_named_databases(database)] == [b"odd"]
     assert len(pages) < 50
+
+
+@pytest.mark.parametrize(
+    "entries",
+    [
+        {f"{n:05d}": picture(1) for n in range(100)} | {f"label_{n:05d}": b"3" for n in range(20)},
+        {f"user{n}": pickle.dumps({"name": "a", "age": n, "mail": "x"}) for n in range(12)}
+        | {"admin": pickle.dumps({"name": "root", "age": None, "mail": None})},
+        {f"img_{n}": pickle.dumps(n) for n in range(20)} | {"img_last": pickle.dumps(20)},
+        {f"{n:x}": pickle.dumps(n) for n in range(11)},
+    ],
+    ids=["a partial series", "empty fields", "equal to the count", "hex keys"],
+)
+def test_rows_that_only_look_like_bookkeeping_are_kept(tmp_path, entries):
+    with lmdb.open(str(tmp_path), map_size=1 << 22) as env, env.begin(write=True) as txn:
+        for key, value in entries.items():
+            txn.put(key.encode(), value)
+    with warnings.catch_warnings(record=True) as told:
+        warnings.simplefilter("always")
+        assert len(tensordb.open(tmp_path)) == len(entries)
+    assert not [note for note in told if "left out" in str(note.message)]

@@ -26,6 +26,7 @@ LIST_KEYS = (b"__keys__", b"keys")
 KNOWN_KEYS = (*COUNT_KEYS, *LIST_KEYS)
 
 _MOST_ENTRIES = 256
+_MOST_IN_A_SERIES = 10  # Enough for the folds of a cross-validation.
 _SAMPLED_KEYS = 64
 _SAMPLED_VALUES = 12
 _ALWAYS_DECODED_BYTES = 1 << 18
@@ -34,6 +35,7 @@ _SEARCHED_KEYS = 20_000
 _NOT_A_NAME = re.compile(rb"[0-9/\0-\x1f]")
 _DIGITS = re.compile(rb"[0-9]+")
 _PREFIX = re.compile(rb"[A-Za-z]+[-_]")
+_SHORT_HEX = re.compile(rb"[0-9a-fA-F]{1,4}")
 _FIRST_NUMBER = re.compile(rb"0*[01]")
 
 
@@ -119,9 +121,10 @@ def _judge(database: Database, style: _KeyStyle, odd: Sequence[bytes]) -> Bookke
 def _is_row(
     key: bytes, value: Traits, style: _KeyStyle, rows: Database, usual: Sequence[Traits]
 ) -> bool:
-    if _describes(value.content, rows):
-        return False
     alike = value.resembles(usual)
+    if _describes(value.content, rows):
+        # Where the rows are numbers too, one of them may happen to equal the count.
+        return alike and (_starts_like_the_rows(key, rows) or bool(_SHORT_HEX.fullmatch(key)))
     if key not in KNOWN_KEYS:
         if _starts_like_the_rows(key, rows):
             return True
@@ -145,7 +148,7 @@ def _are_few(odd: Mapping[bytes, Traits], style: _KeyStyle, rows: Database) -> b
         return True
     # Keys such as '0_label' and '1_label' hold a part of each row.
     series = max(Counter(_DIGITS.sub(b"0", key) for key in odd).values())
-    if series > 1 and 2 * series >= len(rows):
+    if series > _MOST_IN_A_SERIES or (series > 1 and 2 * series >= len(rows)):
         return False
     has_count = any(_describes(value.content, rows) for value in odd.values())
     if len(rows) + has_count > len(odd):

@@ -104,6 +104,7 @@ def _plain(encoding: str, content: Any) -> Traits:
     members: set[Hashable] = {_type_of(content)}
     if isinstance(content, dict):
         members.update((name, _type_of(item)) for name, item in content.items())
+        members.update((name, "any") for name in content)  # A row may have None in any field.
     elif isinstance(content, list | tuple):
         members.update(("item", _type_of(item)) for item in content)
     return Traits(encoding, frozenset(members), content)
