@@ -161,7 +161,7 @@ def test_mindspore_ignores_class_names_and_hashes(tmp_path):
     assert load(path, engine="mindspore").schema["label"].classes == CLASSES
     assert list(open_source(path, engine="mindspore").audit()) == []
     with open(path, "r+b") as file:
-        file.seek(-100_000, os.SEEK_END)
+        file.seek(-10_000, os.SEEK_END)
         file.write(b"changed")
     [fault] = open_source(path, engine="mindspore").audit()
     assert fault.kind == "damaged"

@@ -129,3 +129,11 @@ def test_grey_with_alpha_is_written_as_it_was_read(cli, here):
 def test_class_names_stay_where_values_only_move(step, kept):
     schema = Schema([Column("x", "uint8", (2, 2), classes=("sky", "road"))])
     assert bool(run({"x": [MASK]}, f"x |= {step}", schema=schema).schema["x"].classes) == kept
+
+
+def test_an_imagej_stack_with_one_directory_gets_a_note(cli, here):
+    for name, frames in (("one", 1), ("five", 5)):
+        description = f"ImageJ=1.11a\nimages={frames}\nslices={frames}\n"
+        Image.new("L", (2, 2)).save(f"{name}.tif", description=description)
+    cli.ok("dump", "one.tif", "-s", 'image |= decode("raw")')
+    cli.ok("dump", "five.tif", "-s", 'image |= decode("raw")', notes="several frames")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import struct
 from functools import cached_property
 from itertools import islice
@@ -40,6 +41,7 @@ _COLOUR_CHANNELS = {
 _FAX_OR_JPEG = (2, 3, 4, 6, 7, 32771, 32809)
 _PREVIEW_OR_MASK = 0b101
 _USE_RAW = 'Use decode("raw") for the stored values'
+_IMAGEJ_STACK = re.compile(rb"ImageJ=.*\nimages=(?!1\n)")
 
 
 class Tiff(Picture):
@@ -76,9 +78,12 @@ class Tiff(Picture):
         later = islice(directories(self.data), 1, None)
         try:
             paged = any(not tags.value(Tag.SUBFILE_TYPE) & _PREVIEW_OR_MASK for tags in later)
+            description = bytes(self._tags.values(Tag.DESCRIPTION))
         except (ValueError, KeyError, OverflowError, struct.error):
             return True  # Damage after the first page does not spoil it.
-        return paged or self._tags.value(Tag.DEPTH) > 1
+        # ImageJ writes a stack of over 4 GB with one directory, and counts the frames in words.
+        stacked = _IMAGEJ_STACK.match(description) is not None
+        return paged or stacked or self._tags.value(Tag.DEPTH) > 1
 
     def rendered(self) -> Image:
         dtype = sample_dtype(self._tags)

@@ -43,7 +43,13 @@ class Traits(NamedTuple):
         peers = [row.members for row in rows if row.encoding == self.encoding]
         counts = Counter(member for members in peers for member in members)
         usual = {member for member, count in counts.items() if 2 * count > len(peers)}
-        return self.members in peers or 2 * len(usual & self.members) > len(usual)
+        # A row may have None in any field.
+        empty = {member for member in usual if _as_none(member) in self.members}
+        return self.members in peers or 2 * len(usual & self.members | empty) > len(usual)
+
+
+def _as_none(member: Hashable) -> Hashable:
+    return (member[0], _type_of(None)) if isinstance(member, tuple) else member
 
 
 def traits_of(value: bytes, longest: int | None = None) -> Traits:
@@ -104,7 +110,6 @@ def _plain(encoding: str, content: Any) -> Traits:
     members: set[Hashable] = {_type_of(content)}
     if isinstance(content, dict):
         members.update((name, _type_of(item)) for name, item in content.items())
-        members.update((name, "any") for name in content)  # A row may have None in any field.
     elif isinstance(content, list | tuple):
         members.update(("item", _type_of(item)) for item in content)
     return Traits(encoding, frozenset(members), content)
