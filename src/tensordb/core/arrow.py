@@ -58,6 +58,22 @@ def time_types(kind: Any) -> str:
     return ", ".join(str(inner) for inner in element_types(kind) if is_time(inner))
 
 
+def time_units(name: str, kind: Any) -> dict[str, str]:
+    """The unit, as NumPy names it, of each column in a field that holds times."""
+    return {
+        leaf: ", ".join(map(_unit, times))
+        for leaf, member in member_types(name, kind)
+        if (times := list(filter(is_time, element_types(member))))
+    }
+
+
+def member_types(name: str, kind: Any) -> list[tuple[str, Any]]:
+    """As `leaves`, for a type."""
+    if not pa.types.is_struct(kind):
+        return [(name, kind)]
+    return [member for f in kind for member in member_types(f"{name}.{f.name}", f.type)]
+
+
 def column_of(name: str, array: Any, depth: int = 0) -> Column:
     """The column for an array that `leaves` gave: optional where this array holds nulls."""
     optional, shape = array.null_count > 0, []
@@ -171,6 +187,12 @@ def _tensor_as_lists(array: Any) -> Any:
     for size in reversed(shape):
         lists = pa.FixedSizeListArray.from_arrays(lists, size)
     return lists if present.all() else lists.take(pa.array(np.cumsum(present) - 1, mask=~present))
+
+
+def _unit(kind: Any) -> str:
+    if pa.types.is_date(kind):
+        return "D" if pa.types.is_date32(kind) else "ms"
+    return str(getattr(kind, "unit", kind))
 
 
 def _numpy_name(kind: Any) -> str:

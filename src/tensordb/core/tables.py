@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -98,6 +99,7 @@ def table_columns(table: Table, with_index: bool = True) -> dict[str, Any]:
         pairs = [(name, table[name]) for name in table.dtype.names]
     else:
         whole = arrow_reader(table).read_all()
+        mention_range_index(whole.schema)
         pairs = list(zip(whole.column_names, whole.columns, strict=True))
     columns = {}
     for name, values in pairs:
@@ -110,6 +112,18 @@ def table_columns(table: Table, with_index: bool = True) -> dict[str, Any]:
 def mention_unused_index(column: Any) -> None:
     if is_from(column, "pandas", "Series") and _has_labels(column.index):
         notify("the index of the Series is not written. To keep it, call reset_index() first")
+
+
+def mention_range_index(arrow_schema: Any, prefix: str = "") -> None:
+    """pandas stores an index of evenly spaced integers as metadata, and not as a column."""
+    with suppress(KeyError, TypeError, ValueError, RecursionError):  # Any tool may write metadata.
+        for index in arrow_schema.pandas_metadata["index_columns"]:
+            name = index["name"] if isinstance(index, dict) else None
+            if name is not None and _name(name) not in arrow_schema.names:
+                notify(
+                    f"{prefix}the pandas index {name!r} is not read, because pandas stored it as "
+                    "a range and not as a column. To keep it, call reset_index() first"
+                )
 
 
 def check_indexes(columns: Iterable[tuple[str, Any]]) -> None:

@@ -11,10 +11,19 @@ from typing import Any
 import pyarrow as pa
 
 from tensordb.codecs.arrow_columns import arrow_field
-from tensordb.core.arrow import column_of, element_types, from_arrow, is_time, leaves, time_types
+from tensordb.core.arrow import (
+    column_of,
+    element_types,
+    from_arrow,
+    leaves,
+    member_types,
+    time_types,
+    time_units,
+)
 from tensordb.core.batch import Batch
 from tensordb.core.errors import SchemaError, notify
 from tensordb.core.schema import Column, Schema
+from tensordb.core.tables import mention_range_index
 from tensordb.formats.parquet import empty_shapes
 
 METADATA_KEY = b"tensordb"
@@ -29,7 +38,7 @@ class TableColumns:
     def __init__(self, path: Path, arrow_schema: Any) -> None:
         self.refused: dict[str, SchemaError] = {}
         """Why a column cannot be read. The error is raised only if the column is asked for."""
-        self.time_units: dict[str, tuple[str, ...]] = {}
+        self.time_units: dict[str, str] = {}
         self.untyped: set[str] = set()
         """The columns whose elements have Arrow's null type, because the writer saw no value."""
         self._path = path
@@ -49,6 +58,7 @@ class TableColumns:
             columns += found
             self._owners.update((column.name, field.name) for column in found)
         self._columns = {column.name: column for column in Schema(columns)}
+        mention_range_index(arrow_schema, f"{path}: ")
 
     def find_nulls(self, field: str, array: Any) -> None:
         """Most writers call every field nullable, so a column is optional only if it has a null."""
@@ -87,10 +97,9 @@ class TableColumns:
                 self.refused[name] = found
                 found = Column(name, "bytes")
             columns[name] = found
-        for name, kind in _member_types(field.name, field.type):
-            elements = list(element_types(kind))
-            self.time_units[name] = tuple(map(_unit, filter(is_time, elements)))
-            if elements == [pa.null()]:
+        self.time_units.update(time_units(field.name, field.type))
+        for name, kind in member_types(field.name, field.type):
+            if list(element_types(kind)) == [pa.null()]:
                 self.untyped.add(name)
         return list(columns.values())
 
@@ -99,16 +108,6 @@ def members_of(record_batch: Any) -> dict[str, Any]:
     """The arrays of a record batch by column name."""
     arrays = zip(record_batch.schema.names, record_batch.columns, strict=True)
     return dict(member for name, array in arrays for member in leaves(name, array))
-
-
-def _member_types(name: str, kind: Any) -> list[tuple[str, Any]]:
-    if not pa.types.is_struct(kind):
-        return [(name, kind)]
-    return [member for f in kind for member in _member_types(f"{name}.{f.name}", f.type)]
-
-
-def _unit(kind: Any) -> str:
-    return str(getattr(kind, "unit", kind))
 
 
 def stored_schema(arrow_schema: Any) -> Schema:

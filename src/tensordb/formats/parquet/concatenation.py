@@ -45,7 +45,7 @@ def _check_units(file: ParquetSource, model: ParquetSource, name: str) -> None:
     own, other = (each.columns.time_units.get(name) for each in (file, model))
     if own and other and own != other:
         file.columns.refused[name] = SchemaError(
-            f"its times count in {', '.join(own)}, and those of {model.path} in {', '.join(other)}",
+            f"its times count in {own}, and those of {model.path} in {other}",
             place=Location.of(column=name),
             cure="Leave the column out with --columns, or cast the files to one unit with pyarrow",
             kind="unsupported",
