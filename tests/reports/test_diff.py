@@ -2,6 +2,7 @@ import itertools
 import json
 import os
 import shutil
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -182,17 +183,39 @@ def test_rows_without_partners_are_differences(cli, here):
     assert not tensordb.diff(keyed("a"), keyed("b"), join="key").equal
 
 
-def test_keys_match_as_closely_as_they_can():
-    def paired(ours, theirs, **options):
-        a, b = (keyed(keys, range(len(keys))) for keys in (ours, theirs))
-        return tensordb.diff(a, b, join="key", **options).equal
+@pytest.mark.parametrize("join", ["key", "position"])
+@pytest.mark.parametrize(
+    ("ours", "theirs", "ignored"),
+    [
+        ("a.png a.jpg", "a.png a.jpg", ""),
+        ("img/a.png img/b.png", "a.png b.png", "folders: 'img/a.png' with 'a.png'"),
+        ("img/a.png img/b.png", "a.bin b.bin", "folders, extensions"),
+        ("cat/1.png dog/1.png", "cat/1.JPG dog/1.JPG", "extensions"),
+        ("a.png b.png", "a_0.bin b_0.bin", "output number"),
+        ("img_1.bin", "img_1_0.bin", "output number"),
+        ("john.smith ann.lee", "john.doe ann.wu", None),
+        ("v1.1", "v1.2", None),
+        ("a/x b/y c/z", "a/x b/y OTHER/z", None),
+        ("a/x b/y c/z", "a/x b/y z", None),
+        ("cat/a.jpg cat/b.jpg", "dog/a.jpg dog/b.jpg", None),
+        ("a.png b.png", "a.png b.jpg", None),
+        ("a.png b.png", "a_0.bin b_1.bin", None),
+        ("take cut", "take_1 cut_1", None),
+        ("07x 08x", "7x 8x", None),
+    ],
+)
+def test_keys_match_by_one_rule_that_a_note_names(here, join, ours, theirs, ignored):
+    """Exports keep their keys beside the columns, so the keys are compared in order too."""
+    for name, keys in (("a", ours.split()), ("b", theirs.split())):
+        tensordb.write(keyed(keys, range(len(keys))), name, "bin", columns=["x"])
+    with pytest.warns(tensordb.TensorDBWarning, match=ignored) if ignored else nullcontext():
+        assert tensordb.diff("a", "b", join=join).equal == (ignored is not None)
 
-    assert paired(["img/a.png", "img/b.png"], ["a.bin", "b.bin"])
-    assert paired(["cat/1.png", "dog/1.png"], ["cat/1.jpg", "dog/1.jpg"])
-    assert paired(["a.png", "a.jpg"], ["a.png", "a.jpg"])
-    assert not paired(["v1.1"], ["v1.2"])
-    assert not paired(["a_gt.png"], ["a.png"])
-    assert paired(["a_gt.png"], ["a.png"], key_replace={"_gt": ""})
+
+def test_keys_match_after_a_replacement():
+    a, b = keyed(["a_gt.png"]), keyed(["a.png"])
+    assert not tensordb.diff(a, b, join="key").equal
+    assert tensordb.diff(a, b, join="key", key_replace={"_gt": ""}).equal
 
 
 @pytest.mark.parametrize(
@@ -227,23 +250,23 @@ def test_a_filter_leaves_the_other_pairs_in_step():
 
 
 @pytest.mark.parametrize(
-    ("ours", "theirs", "equal"),
+    ("ours", "theirs", "equal", "notes"),
     [
-        ("abc", "abd", False),
-        ("012", "013", False),
-        (["a_0", "b_0"], ["a_1", "b_1"], False),
-        ("abc", "abc", True),
-        ("abc", ["0000000", "0000001", "0000002"], True),
-        ("012", ["0000000_0", "0000001_0", "0000002_0"], True),
-        ("abc", ["a_0", "b_0", "c_0"], True),
-        (["a_0", "b_0"], ["a_output_0", "b_output_0"], True),
+        ("abc", "abd", False, []),
+        ("012", "013", False, []),
+        (["a_0", "b_0"], ["a_1", "b_1"], False, []),
+        ("abc", "abc", True, []),
+        ("abc", ["0000000", "0000001", "0000002"], True, []),
+        ("012", ["0000000_0", "0000001_0", "0000002_0"], True, ["leading zeros"]),
+        ("abc", ["a_0", "b_0", "c_0"], True, ["output number"]),
+        (["a_0", "b_0"], ["a_output_0", "b_output_0"], True, ["output number"]),
     ],
 )
-def test_the_names_of_bin_files_are_compared(cli, here, ours, theirs, equal):
+def test_the_names_of_bin_files_are_compared(cli, here, ours, theirs, equal, notes):
     command = "diff", bin_folder("a", ours), bin_folder("b", theirs), "--schema", "x=float32"
-    outcome = cli(*command)
+    outcome = cli(*command, notes=notes)
     assert (outcome.code, "the names of" in outcome.out) == (int(not equal), not equal)
-    cli.ok(*command, "-c", "x", notes=() if equal else "the names of")
+    cli.ok(*command, "-c", "x", notes=notes if equal else "the names of")
 
 
 def test_keys_that_only_count_rows_are_not_names(here):
@@ -269,6 +292,17 @@ def test_the_same_number_must_mean_the_same_class():
     assert found.columns[0].schema == "class 1 is 'cat' in A and 'dog' in B"
     assert tensordb.diff(labels("ant", "cat"), labels("ant", "cat", "dog")).equal
     assert tensordb.diff(labels("ant", "cat"), labels()).equal
+
+
+def test_times_in_other_units_differ(cli, here):
+    pa, pq = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    for name, kind in {"ms": pa.timestamp("ms"), "us": pa.timestamp("us"), "n": pa.int64()}.items():
+        pq.write_table(pa.table({"t": pa.array([1000], kind)}), f"{name}.parquet")
+    note = "read as whole numbers"
+    outcome = cli("diff", "ms.parquet", "us.parquet", notes=note)
+    assert outcome.code == 1 and "times count in ms in A and in us in B" in outcome.out
+    for other in ("ms.parquet", "n.parquet"):
+        cli.ok("diff", "ms.parquet", other, notes=note)
 
 
 def test_comparing_no_rows_is_not_a_success():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,7 +16,9 @@ from tensordb.core.errors import UsageError, located, notify
 from tensordb.core.schema import KEY, Column
 from tensordb.core.text import counted
 from tensordb.formats.opening import Opened
+from tensordb.formats.parquet.time_units import time_unit
 from tensordb.reports.diff.keys import Partners, key_comparison, pair_keys
+from tensordb.reports.diff.matching import Matching
 from tensordb.reports.diff.report import LISTED, ColumnDiff, Diff, Difference
 from tensordb.reports.diff.rows import Join, Reader, match_rows
 from tensordb.reports.diff.showing import show
@@ -54,18 +56,19 @@ def diff(
     pairs = pair_columns(a, b, selection.columns, by_position)
     found = Diff([ColumnDiff(a.available.get(x or ""), b.available.get(y or "")) for x, y in pairs])
     shared = [(c, c.a, c.b) for c in found.columns if c.a and c.b and c.compared]
-    for column, x, _ in shared:
+    for column, x, y in shared:
+        column.time_units = time_unit(sources[0], x.name), time_unit(sources[1], y.name)
         column.max_error = 0.0 if x.numeric else None
     if shared and tolerance != Tolerance() and not any(x.numeric or x.fields for _, x, _ in shared):
         notify("--atol and --rtol have no effect: no compared column holds numbers")
     a, b = a.selecting(x.name for _, x, _ in shared), b.selecting(y.name for _, _, y in shared)
-    same_key = None
+    matching = None
     if partners is not None:
         recipes = [replace(r, columns=f.columns) for r, f in zip(recipes, (a, b), strict=True)]
         ours, theirs = match_rows([recipe.counted_flow() for recipe in recipes], partners)
         a, b, found.only_in_a, found.only_in_b = ours.flow, theirs.flow, ours.lone, theirs.lone
     elif not all(KEY.name in source.schema for source in sources):
-        same_key = key_comparison(*sources)
+        matching = key_comparison(*sources)
     for recipe in recipes:
         found.tally.add(recipe.tally_of_counting())
     threads = min(recipes[0].threads - 1, 1)
@@ -77,8 +80,8 @@ def diff(
         numbers = batches[0].origin["row"]
         numbers = numbers if partners is None else partners.a[numbers]
         _compare_values(found, shared, *batches, numbers, tolerance)
-        if same_key is not None:
-            others = _other_keys(*batches, numbers, same_key)
+        if matching is not None:
+            others = _other_keys(*batches, numbers, matching)
             found.differing_keys += len(others)
             renamed = [*renamed, *others][:LISTED]
     found.rows_a = left.total() + len(found.only_in_a)
@@ -135,12 +138,15 @@ def _count(column: ColumnDiff, mismatch: Mismatch, numbers: Array) -> None:
         column.max_error, column.max_error_row = float(mismatch.errors[worst]), int(numbers[worst])
 
 
-def _other_keys(
-    left: Batch, right: Batch, numbers: Array, same: Callable[[str, str], bool]
-) -> list[Difference]:
+def _other_keys(left: Batch, right: Batch, numbers: Array, matching: Matching) -> list[Difference]:
     assert left.row_keys is not None and right.row_keys is not None
-    rows = zip(numbers.tolist(), left.row_keys, right.row_keys, strict=True)
-    return [Difference(n, KEY.name, None, repr(x), repr(y)) for n, x, y in rows if not same(x, y)]
+    ours, theirs = left.row_keys.tolist(), right.row_keys.tolist()
+    names = zip(*matching.names(ours, theirs), strict=True)
+    return [
+        Difference(int(numbers[at]), KEY.name, None, repr(ours[at]), repr(theirs[at]))
+        for at, (x, y) in enumerate(names)
+        if x != y
+    ]
 
 
 def _report_keys(found: Diff, renamed: list[Difference], counted_in: bool) -> None:

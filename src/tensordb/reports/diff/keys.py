@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
@@ -13,11 +13,16 @@ from tensordb.core.errors import SchemaError, UsageError
 from tensordb.core.source import Source
 from tensordb.formats.joins.key_replace import replace_in_keys
 from tensordb.formats.views import read_in_runs
+from tensordb.reports.diff.matching import (
+    EXTENSION,
+    FOLDERS,
+    OUTPUT_NUMBER,
+    Matching,
+    strictest_matching,
+    without,
+)
 
-# Not any text after a dot, which in a key such as 'v1.2' is part of the name.
-_EXTENSION = re.compile(r"(?<=[^/])\.[A-Za-z][A-Za-z0-9]{0,4}$")
-_OUTPUT_NUMBER = re.compile(r"(_output)?_\d$")
-"""What a runner adds to an input's name to name its result."""
+_KEYS_THAT_SET_THE_RULE = 4096
 
 
 @dataclass(frozen=True)
@@ -30,16 +35,11 @@ class Partners:
 
 
 def pair_keys(a: Source, b: Source, replacements: Sequence[str], chosen: slice | None) -> Partners:
-    """Pair the `chosen` rows of A, or all rows of both.
-
-    Keys match as they are, or without extensions, or without folders too, whichever pairs most.
-    """
+    """Pair the `chosen` rows of A, or all rows of both."""
     keys = [replace_in_keys(_keys_of(source), replacements) for source in (a, b)]
     for source, side in zip((a, b), keys, strict=True):
         _require_distinct(source, side)
-    forms = ([list(map(form, side)) for side in keys] for form in (str, _no_extension, _stem))
-    usable = (form for form in forms if all(len(set(side)) == len(side) for side in form))
-    ours, theirs = max(usable, key=lambda form: len(set(form[0]) & set(form[1])))
+    ours, theirs = strictest_matching(*keys).names(*keys)
     row_in_b = {key: row for row, key in enumerate(theirs)}
     rows = np.arange(len(ours))[chosen or slice(None)]
     partners = np.array([row_in_b.get(ours[row], -1) for row in rows.tolist()], np.int64)
@@ -50,25 +50,15 @@ def pair_keys(a: Source, b: Source, replacements: Sequence[str], chosen: slice |
     )
 
 
-def key_comparison(a: Source, b: Source) -> Callable[[str, str], bool] | None:
-    """A test of whether two keys name the same row, or None if one side has no real names."""
+def key_comparison(a: Source, b: Source) -> Matching | None:
+    """How to compare the keys of rows that pair in order, or None if a side has no real names."""
     if not (a.has_keys and b.has_keys):
         return None
     # Against another folder of numbered files, a number is a name, and shows a missing file.
     if all(map(_are_numbered_files, (a, b))) or not any(map(_are_row_numbers, (a, b))):
-        return _same_name
+        firsts = (list(islice(_each_key(side), _KEYS_THAT_SET_THE_RULE)) for side in (a, b))
+        return strictest_matching(*firsts)
     return None
-
-
-def _same_name(ours: str, theirs: str) -> bool:
-    if ours == theirs:
-        return True
-    form = _no_extension if "/" in ours and "/" in theirs else _stem
-    ours, theirs = (re.sub(r"_output(?=_\d$)", "", form(key)) for key in (ours, theirs))
-    ours, theirs = (name.lstrip("0") if name[:1].isdigit() else name for name in (ours, theirs))
-    return ours in (theirs, _OUTPUT_NUMBER.sub("", theirs)) or theirs == _OUTPUT_NUMBER.sub(
-        "", ours
-    )
 
 
 def _are_row_numbers(source: Source) -> bool:
@@ -87,16 +77,8 @@ def _are_numbered_files(source: Source) -> bool:
 
 
 def _number_in(key: str) -> int | None:
-    name = _OUTPUT_NUMBER.sub("", _stem(key))
+    [name] = without((FOLDERS, EXTENSION, f"{OUTPUT_NUMBER}$"), [key])
     return int(name) if name.isdecimal() and len(name) < 20 else None
-
-
-def _no_extension(key: str) -> str:
-    return _EXTENSION.sub("", key.replace("\\", "/"))
-
-
-def _stem(key: str) -> str:
-    return _no_extension(key).rpartition("/")[2]
 
 
 def _each_key(source: Source) -> Iterator[str]:

@@ -39,6 +39,8 @@ class ColumnDiff:
     max_error: float | None = None
     """The greatest ``|a - b|``, within the tolerance or not. None unless both hold numbers."""
     max_error_row: int | None = None
+    time_units: tuple[str | None, str | None] = (None, None)
+    """What each side counts in, if it stores times, which are read as plain integers."""
 
     @property
     def name(self) -> str:
@@ -57,7 +59,8 @@ class ColumnDiff:
         faults["shape"] = not shapes_agree(self.a, self.b)
         named = [name for name, differs in faults.items() if differs]
         layout = f"{' and '.join(named)} differ{'s' if len(named) == 1 else ''}" if named else None
-        return "; ".join(filter(None, (layout, _other_class(self.a, self.b)))) or None
+        others = _other_class(self.a, self.b), _other_unit(*self.time_units)
+        return "; ".join(filter(None, (layout, *others))) or None
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -119,6 +122,10 @@ def _same_dtype(a: Column, b: Column) -> bool:
     return len(a.fields) == len(b.fields) and all(
         y is not None and _same_dtype(x, y) and shapes_agree(x, y) for x, y in partners
     )
+
+
+def _other_unit(a: str | None, b: str | None) -> str | None:
+    return f"times count in {a} in A and in {b} in B" if a and b and a != b else None
 
 
 def _other_class(a: Column, b: Column) -> str | None:
