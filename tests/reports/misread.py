@@ -40,6 +40,8 @@ OUTPUTS = {
     "probability": lambda rng, p, _: 1 / (1 + np.exp(-single_logit(rng, p, 2))),
     "round probability": lambda rng, predicted, _: predicted * 0.8 + 0.1,
     "byte": lambda rng, predicted, _: predicted * 128 + rng.integers(0, 128, predicted.shape),
+    "white": lambda rng, predicted, _: predicted * 255,
+    "percent": lambda rng, predicted, _: predicted * 80 + 10,
     "background first": lambda rng, predicted, classes: logits(rng, predicted + 1, classes + 1),
 }
 TRUTHS = {
@@ -76,6 +78,9 @@ CASES = [
     *((2, "probability", dtype, "plain", None) for dtype in ("f4", "f2", "f8")),
     *((2, output, "f4", "plain", None) for output in ("logit", "round logit", "round probability")),
     (2, "byte", "u1", "plain", None),
+    *((2, "white", "u1", "plain", declared) for declared in (None, "uint8", "int8")),
+    (2, "percent", "f4", "plain", None),
+    (2, "number", "f4", "from 1", None),
     *((2, out, "f4", t, None) for out in ("probability", "number") for t in ("signs", "white")),
     (2, "probability", "f4", "from 1", None),
 ]
@@ -93,12 +98,12 @@ def leave_case(rng, case, labels, predicted, batch_size=1):
 
 
 def follow_advice(cli, metrics, *flags, truth="val"):
-    """Score, doing what each error says first. Returns the metrics' values, and the final flags."""
+    """Score, doing what each error or note says. Returns the metrics' values, and the flags."""
     flags = list(flags)
     for _ in range(4):
         named = [word for metric in metrics for word in ("-m", metric)]
-        outcome = cli("score", "out", "--truth", truth, *named, *flags, "--json")
-        if outcome.code == 0:
+        outcome = cli("score", "out", "--truth", truth, *named, *flags, "--json", notes=...)
+        if outcome.code == 0 and "note: " not in outcome.err:
             return list(json.loads(outcome.out).values())[1 : 1 + len(metrics)], flags
         advice = re.search(r"(?:Use|[Aa]dd) ((?:(?:--?[a-z-]+) (?:'.*?'|[\w=]+) ?)+)", outcome.err)
         assert advice, outcome.err

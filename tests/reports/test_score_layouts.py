@@ -1,19 +1,22 @@
 """Results that are misread get an error with the right advice; a bad model gets its bad score."""
 
+import json
 import os
 
 import numpy as np
 import pytest
 
 import tensordb
-from tests.reports.misread import CASES, follow_advice, leave_case, logits
+from tests.reports.misread import CASES, follow_advice, leave_case, logits, softmax
 from tests.reports.runners import in_batches, leave_results
 
 pytestmark = pytest.mark.usefixtures("here")
 
 ALIKE = ["accuracy", "top1", "f1(micro)"]
 READ_AS_THEY_ARE = [
-    case for case in CASES if case[2:] == ("f4", "plain", None) and case[1] != "background first"
+    case
+    for case in CASES
+    if case[2:] == ("f4", "plain", None) and case[1] not in ("background first", "percent")
 ]
 
 
@@ -29,6 +32,12 @@ def leave(results, truth):
 
 def follow(cli, metrics, *flags):
     return follow_advice(cli, metrics, *flags, truth="truth.npy")
+
+
+def scores(cli, metrics, *flags, truth="truth.npy", notes=()):
+    named = [word for metric in metrics for word in ("-m", metric)]
+    outcome = cli.ok("score", "out", "--truth", truth, *named, *flags, "--json", notes=notes)
+    return list(json.loads(outcome.out).values())[1 : 1 + len(metrics)]
 
 
 def refusal(cli, metric, *flags):
@@ -69,9 +78,11 @@ def test_a_bad_model_gets_its_bad_score(cli, rng, case, model):
         "random": rng.integers(0, classes, 40),
     }[model]
     leave_case(rng, case, labels, predicted)
-    found, flags = follow_advice(cli, ALIKE)
-    assert found == [(labels == predicted).mean()] * 3, flags
-    assert flags == (["-s", "result |= threshold(0)"] if case[1].endswith("logit") else [])
+    flags = ["-s", "result |= threshold(0)"] if case[1].endswith("logit") else []
+    # Naming the next of several classes looks like other numbering, so it may get a note.
+    notes = ... if model == "next class" else ()
+    found = scores(cli, ALIKE, *flags, truth="val", notes=notes)
+    assert found == [(labels == predicted).mean()] * 3
 
 
 @pytest.mark.parametrize("case", CASES[::3], ids=str)
@@ -237,3 +248,89 @@ def test_npy_files_that_are_named_bin(cli, rng):
     ):
         path.rename(path.with_suffix(".bin"))
     assert follow(cli, ["top1"]) == ([1], [])
+
+
+@pytest.mark.parametrize("declared", [None, "uint8", "int8"])
+@pytest.mark.parametrize("share", [0.02, 0.3, 0.9])
+def test_masks_of_0_and_255_are_thresholded(cli, rng, declared, share):
+    masks = (rng.random((20, 8, 8)) < share).astype("u1")
+    leave(masks * 255, masks)
+    flags = ["--schema", f"result={declared}"] if declared else []
+    right = ["--schema", "result=uint8", "-s", "result |= threshold(127)"]
+    assert follow(cli, ["dice"], *flags) == ([1], right)
+
+
+@pytest.mark.parametrize(
+    ("codes", "metric", "step"),
+    [
+        ((-1, 1), "accuracy", "remap({-1: 0})"),
+        ((1, 2), "auc", "remap({2: 1}, default=0)"),
+        ((0, 255), "auc", "remap({255: 1}, default=0)"),
+    ],
+)
+@pytest.mark.parametrize("mistakes", [0, 40, 100])
+def test_two_classes_under_other_numbers(cli, codes, metric, step, mistakes):
+    labels = np.arange(200) % 2
+    leave((labels ^ (np.arange(200) < mistakes)).astype("f4"), np.take(codes, labels))
+    assert follow(cli, [metric]) == ([1 - mistakes / 200], ["-s", f"truth |= {step}"])
+
+
+def test_auc_pools_the_classes_of_a_one_hot_truth(cli, rng):
+    labels = np.arange(50) % 10
+    leave(softmax(rng, labels, 10).astype("f4"), np.eye(10, dtype="i8")[labels])
+    assert scores(cli, ["auc"]) == [1]
+    assert "truth |= argmax" in refusal(cli, "accuracy")
+
+
+def test_masks_of_a_line_are_not_refused_as_one_hot(cli):
+    masks = np.eye(8, dtype="u1")[np.arange(30)[:, None].repeat(8, axis=1) % 8]
+    leave(masks.astype("f4"), masks)
+    assert scores(cli, ["dice", "accuracy"]) == [1, 1]
+    masks = np.stack([np.eye(8, dtype="u1")] * 30)
+    leave(masks.astype("f4"), masks)
+    assert scores(cli, ["dice"], notes="looks one-hot") == [1]
+
+
+def test_a_biased_regressor_gets_its_score_and_a_note(cli, rng):
+    truth = rng.uniform(-1, 1, 200).astype("f4")
+    results = (truth + 1) / 3 + 0.1
+    leave(results, truth)
+    mae = np.abs(results - truth).mean()
+    assert scores(cli, ["mae"], notes="rescale(2, -1)") == [pytest.approx(mae)]
+
+
+def test_grades_that_are_often_too_high_get_their_score_and_a_note(cli, rng):
+    grades, too_high = rng.integers(0, 4, 200), rng.random(200) < 0.7
+    leave(np.eye(5, dtype="f4")[grades + too_high], grades)
+    assert scores(cli, ["accuracy"], notes="add(1)") == [(~too_high).mean()]
+
+
+def test_classes_of_a_large_model_are_not_taken_for_bytes(cli):
+    labels = np.arange(20) % 2
+    leave(np.eye(200, dtype="f4")[np.r_[199, labels[1:]]], labels)
+    assert scores(cli, ["accuracy"]) == [0.95]
+
+
+@pytest.mark.parametrize(
+    ("results", "truth", "expected", "finding"),
+    [
+        (np.arange(40) % 4, np.arange(40) % 4 + 1, 0, "count from 1"),
+        (np.arange(40) % 2, np.arange(40) % 2 * 255, 0.5, "the truth has 255"),
+        (np.arange(40) % 3, np.r_[-9, np.arange(1, 40) % 3], 0.975, "ignore=-9"),
+        (np.full(40, 1e-42), np.arange(40) % 2, 0.5, "look like int32"),
+    ],
+)
+def test_as_declared_makes_a_note_of_each_finding(cli, results, truth, expected, finding):
+    leave(results.astype("f4"), truth)
+    error = refusal(cli, "accuracy")
+    assert finding in error and "--as-declared" in error
+    assert scores(cli, ["accuracy"], "--as-declared", notes=finding) == [expected]
+
+
+def test_as_declared_in_python_and_for_what_cannot_be_scored(cli):
+    leave(np.full(4, 1e-42, "f4"), np.arange(4))
+    with pytest.warns(tensordb.TensorDBWarning, match="look like int32"):
+        assert len(list(tensordb.pairs("out", "truth.npy", as_declared=True))) == 4
+    leave(np.eye(4, 2, dtype="f4"), np.array([0, 1, 0, 7]))
+    error = refusal(cli, "accuracy", "--as-declared")
+    assert "the label is 7" in error and "--as-declared" not in error

@@ -36,7 +36,7 @@ def score(
     """Score a folder of results against one column of `truth`.
 
     The other keywords are the command line's flags: `name`, `batch_size`, `first_index`,
-    `output_index`; `schema`, `steps`, `rows`, `workers`, and those of `tensordb.open`.
+    `output_index`, `as_declared`; `schema`, `steps`, `rows`, `workers`; those of `tensordb.open`.
     A missed threshold is listed in the score's `missed`, and raises nothing.
 
     >>> tensordb.score("result_Files", "val", "origin", ["psnr", "ssim"])["psnr"]  # doctest: +SKIP
@@ -85,6 +85,7 @@ def stitch(
     batch_size: int | None = None,
     first_index: int | None = None,
     output_index: int = 0,
+    as_declared: bool = False,
     checksums: bool = True,
     workers: int | None = None,
     overwrite: bool = False,
@@ -101,7 +102,7 @@ def stitch(
         to=to,
         column=column,
         peak=peak,
-        filing=_filing(name, batch_size, first_index, output_index),
+        filing=_filing(name, batch_size, first_index, output_index, as_declared),
         selection=arguments.selection_of(steps, None, None, 0, "stop"),
         plugins=arguments.paths(plugins),
         execution=Execution(workers, overwrite),
@@ -117,6 +118,7 @@ def _pair_up(
     batch_size: int | None = None,
     first_index: int | None = None,
     output_index: int = 0,
+    as_declared: bool = False,
     schema: SchemaArgument | None = None,
     steps: Texts = (),
     rows: Rows | None = None,
@@ -133,7 +135,7 @@ def _pair_up(
         _source(truth, options),
         column,
         arguments.texts(schema),
-        _filing(name, batch_size, first_index, output_index),
+        _filing(name, batch_size, first_index, output_index, as_declared),
         arguments.selection_of(steps, None, rows, seed, on_error, max_errors),
         arguments.paths(plugins),
         workers,
@@ -149,9 +151,13 @@ def _source(given: SourceArgument | Dataset, options: Mapping[str, Any]) -> Sour
 
 
 def _filing(
-    name: str | None, batch_size: int | None, first_index: int | None, output_index: int
+    name: str | None,
+    batch_size: int | None,
+    first_index: int | None,
+    output_index: int,
+    as_declared: bool,
 ) -> Filing:
     arguments.whole(batch_size, "batch_size", 1)
     arguments.whole(first_index, "first_index")
     arguments.whole(output_index, "output_index")
-    return Filing(name, batch_size, first_index, output_index)
+    return Filing(name, batch_size, first_index, output_index, as_declared)

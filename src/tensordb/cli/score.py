@@ -39,13 +39,22 @@ filing = options.together(
         metavar="K",
         help="Which of the model's outputs. [default: 0]",
     ),
+    click.option(
+        "--as-declared", is_flag=True, help="Go on, with a note, if the results look misread."
+    ),
 )
 
 
 def filing_of(flags: Mapping[str, Any]) -> Filing:
     from tensordb.reports.results.inputs import Filing
 
-    return Filing(flags["name"], flags["batch_size"], flags["first_index"], flags["output_index"])
+    return Filing(
+        flags["name"],
+        flags["batch_size"],
+        flags["first_index"],
+        flags["output_index"],
+        flags["as_declared"],
+    )
 
 
 def _thresholds(

@@ -3,32 +3,24 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tensordb.core.arrays import Array
-from tensordb.reports.metrics.aligning import alike, mismatch
+from tensordb.reports.metrics import objections
+from tensordb.reports.metrics.aligning import Stacks, alike, has_scores
 from tensordb.reports.metrics.base import Metric
 from tensordb.reports.metrics.classes import ClassMetric
-from tensordb.reports.metrics.labels import (
-    NO_CLASS,
-    RECODING,
-    WHITE,
-    Labels,
-    neither_class_nor_probability,
-)
-from tensordb.reports.metrics.ranking import binary_scores, margins
-
-Stacks = Sequence[tuple[Array, Array]]
-"""Results and truths, in groups of rows that have one shape."""
+from tensordb.reports.metrics.labels import NO_CLASS
+from tensordb.reports.metrics.objections import Objection
+from tensordb.reports.metrics.ranking import binary_labels, binary_scores, margins
 
 SMALL_GAIN = 0.1
 _LARGE_GAIN = 0.25
 _NEARLY_PERFECT = 0.999
 _MOST_ELEMENTS = 1 << 16
-_MOST_MASK_CLASSES = 200
 _STANDARD_ERRORS = 3.4
 """Chance goes this far about once in three thousand tries."""
 
@@ -43,6 +35,12 @@ class Agreement:
     true: range = range(0)
     """From the least to the greatest class on each side, if there are classes."""
     one_label_a_row: bool = False
+    objection: Objection | None = None
+
+    @property
+    def ranges_are_offset(self) -> bool:
+        """A model that only tends to name the next class still shares an end with the labels."""
+        return self.predicted.start != self.true.start and self.predicted.stop != self.true.stop
 
     @property
     def bar(self) -> float:
@@ -57,78 +55,48 @@ class Agreement:
 
 def agreement(stacks: Stacks, metrics: Iterable[Metric]) -> Agreement:
     """Raises a `RecordError` if the results cannot be right as the metrics read them."""
+    if not stacks:
+        return Agreement()
     by_class = [metric for metric in metrics if isinstance(metric, ClassMetric)]
     if not by_class:
         return _of_values(stacks)
-    _refuse_one_hot([truth for _, truth in stacks])
+    one_hot = objections.to_one_hot(stacks, by_class)
     found = [
-        _of_classes(*(_classified if metric.cuts_scores else _ranked)(stacks, metric))
+        (_classified if metric.cuts_scores else _ranked)(stacks, metric)
         for metric in {(m.cuts_scores, *m.ignored): m for m in by_class}.values()
     ]
-    least = min(found, key=lambda each: each.skill)
-    return replace(least, one_label_a_row=all(truth.size == len(truth) for _, truth in stacks))
+    return replace(
+        min(found, key=lambda each: each.skill),
+        one_label_a_row=all(truth.size == len(truth) for _, truth in stacks),
+        objection=next((each.objection for each in found if each.objection), one_hot),
+    )
 
 
-def _refuse_one_hot(truths: Sequence[Array]) -> None:
-    """Compared element by element, the zeros would make any model look good."""
-    axes = [axis for axis, size in enumerate(truths[0].shape[1:]) if size > 1]
-    for axis in dict.fromkeys(axes[-1:] + axes[:1]):
-        if all(t.min() >= 0 and np.allclose(t.sum(axis=axis + 1), 1, atol=0.01) for t in truths):
-            step = "argmax" if axis == truths[0].ndim - 2 else f"argmax({axis})"
-            raise mismatch(
-                "the truth is one-hot, and the metrics take class numbers",
-                f"Add -s 'truth |= {step}'",
-            )
-
-
-def _classified(stacks: Stacks, metric: ClassMetric) -> tuple[Array, Array]:
-    """The predicted and the true class of each counted label."""
+def _classified(stacks: Stacks, metric: ClassMetric) -> Agreement:
+    """By the predicted and the true class of each counted label."""
     pairs = [metric.classify(result, truth) for result, truth in stacks]
     predicted = np.concatenate([ours[labels.counted] for ours, labels in pairs])
     true = np.concatenate([labels.classes[labels.counted] for _, labels in pairs])
     predicted, true = _thinned(predicted, true)
-    _check_codes(set(np.unique(predicted).tolist()) - {NO_CLASS}, set(np.unique(true).tolist()))
-    return predicted, true
+    found = _of_classes(predicted, true)
+    if has_scores(*stacks[0]):
+        return found
+    ours, theirs = (set(np.unique(side).tolist()) - {NO_CLASS} for side in (predicted, true))
+    return replace(found, objection=objections.to_codes(ours, theirs))
 
 
-def _check_codes(predicted: set[int], true: set[int]) -> None:
-    """Both sides must use the same numbers for the same classes."""
-    if not predicted or not true:
-        return
-    for side, ours, theirs in (("truth", true, predicted), ("result", predicted, true)):
-        for odd, usual, other in ((WHITE, 1, 0), (-1, 0, 1)):
-            if ours - {other} == {odd} and theirs - {other} == {usual}:
-                raise mismatch(
-                    f"the {side} has {odd} for the class that the other side calls {usual}",
-                    f"Add -s '{side} |= {RECODING[odd]}'",
-                )
-    if true <= {-1, 0, 1} and min(predicted) < -1:
-        raise neither_class_nor_probability(min(predicted))
-    if true == {0, 1} and WHITE // 2 < max(predicted) <= WHITE:
-        raise mismatch(
-            f"the results reach {max(predicted)}, and the truth has only the classes 0 and 1",
-            f"If they are probabilities times 255, add -s 'result |= {RECODING[WHITE]}'",
-        )
-    for label in sorted(true - predicted):
-        far_from_the_rest = label == WHITE and max(true - {WHITE}, default=0) < _MOST_MASK_CLASSES
-        if (label < 0 or far_from_the_rest) and len(true) > 2:
-            raise mismatch(
-                f"the truth has the label {label}, which no result has",
-                f"To leave such labels out, give each metric ignore={label}",
-            )
-
-
-def _ranked(stacks: Stacks, metric: ClassMetric) -> tuple[Array, Array]:
+def _ranked(stacks: Stacks, metric: ClassMetric) -> Agreement:
     """As `_classified`, taking as many of the highest scores for class 1 as the truth has."""
     scores, positive = [], []
     for result, truth in stacks:
-        labels = Labels.of(truth, metric.ignored)
-        scores.append(margins(binary_scores(result, truth))[labels.counted])
+        ranked = margins(binary_scores(result, truth))
+        labels = binary_labels(truth, metric.ignored)
+        scores.append(ranked[labels.counted])
         positive.append(labels.classes[labels.counted] == 1)
     ours, true = _thinned(np.concatenate(scores), np.concatenate(positive))
     highest_of_the_rest = np.sort(ours)[: len(ours) - true.sum()][-1:]
     predicted = ours > highest_of_the_rest if len(highest_of_the_rest) else true
-    return predicted.astype(np.int64), true.astype(np.int64)
+    return _of_classes(predicted.astype(np.int64), true.astype(np.int64))
 
 
 def _of_classes(predicted: Array, true: Array) -> Agreement:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from tensordb.core.arrays import Array
 from tensordb.core.errors import RecordError
@@ -10,6 +11,8 @@ from tensordb.core.schema import Column
 from tensordb.formats.bin.sizes import likely_cause
 
 Shape = tuple[int, ...]
+Stacks = Sequence[tuple[Array, Array]]
+"""Results and truths, in groups of rows that have one shape."""
 
 
 def mismatch(cause: str, cure: str) -> RecordError:

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from tensordb.core.arrays import Array
-from tensordb.core.errors import RecordError
 from tensordb.reports.metrics.aligning import alike, class_scores, has_scores, mismatch
 from tensordb.reports.metrics.base import by_row
 
@@ -20,10 +19,6 @@ NO_CLASS = np.iinfo(np.int64).min
 
 RECODING = {-1: "remap({-1: 0})", WHITE: "threshold(127)"}
 """Labels that often stand for one of two classes, and the steps that make those 0 and 1."""
-
-CUT_LOGITS = (
-    "If the results are logits, add -s 'result |= threshold(0)', and leave that out for auc"
-)
 
 
 class Labels(NamedTuple):
@@ -87,15 +82,13 @@ def predicted_classes(result: Array, truth: Array, labels: Labels) -> Array:
     missing = np.isnan(values)
     if (fractions := (classes != values) & ~missing).any():
         if (outside := fractions & ((values < 0) | (values > 1))).any():
-            raise neither_class_nor_probability(values[outside][0])
+            raise mismatch(
+                f"the result holds {values[outside][0]:g}, "
+                "which is neither a class number nor a probability",
+                "If the results are logits, add -s 'result |= threshold(0)', and leave that out "
+                "for auc. Otherwise check their dtype, as in --schema result=float16",
+            )
         labels.require_below(2, "the result is one probability, which tells two classes apart")
         classes[fractions & (values > 0.5)] = 1
     classes[missing] = NO_CLASS
     return classes
-
-
-def neither_class_nor_probability(value: float) -> RecordError:
-    return mismatch(
-        f"the result holds {value:g}, which is neither a class number nor a probability",
-        f"{CUT_LOGITS}. Otherwise check their dtype, as in --schema result=float16",
-    )

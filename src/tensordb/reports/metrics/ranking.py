@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from tensordb.core.arrays import Array
@@ -33,6 +35,20 @@ def binary_scores(result: Array, truth: Array) -> Array:
     return scores
 
 
+def binary_labels(truth: Array, ignored: Sequence[int]) -> Labels:
+    """Class 1 is the positive one, and the other is 0 or -1."""
+    labels = Labels.of(truth, ignored)
+    outside = labels.classes[(np.abs(labels.classes) > 1) & labels.counted]
+    if len(outside):
+        label = outside.max()
+        cure = f"To leave such labels out, give each metric ignore={label}"
+        if label > 0:
+            step = f"truth |= remap({{{label}: 1}}, default=0)"
+            cure = f"If that is the positive class, add -s '{step}'. {cure}"
+        raise mismatch(f"auc takes the labels 0 and 1, not {label}", cure)
+    return labels
+
+
 def margins(scores: Array) -> Array:
     """What `binary_scores` say for class 1. A logit only means something beside the other one."""
     if scores.shape[-1] == 1:
@@ -61,12 +77,7 @@ class _Auc(ClassMetric):
 
     def measure(self, result: Array, truth: Array) -> Measured:
         scores = binary_scores(result, truth)
-        labels, counted = Labels.of(truth, self.ignored)
-        if (outside := (np.abs(labels) > 1) & counted).any():
-            raise mismatch(
-                f"auc takes the labels 0 and 1, not {labels[outside][0]}",
-                "Choose the positive class, as in -s 'truth |= remap({3: 1}, default=0)'",
-            )
+        labels, counted = binary_labels(truth, self.ignored)
         positive, negative = (labels == 1) & counted, (labels != 1) & counted
         errors = np.where(counted, np.abs(scores[..., -1].astype(np.float64) - positive), 0)
         part = scores[negative], scores[positive], np.unique(labels[negative]).tolist()

@@ -2,56 +2,57 @@
 
 A `.bin` file says nothing of its dtype, axes or rows, and a wrong guess scores like a bad model.
 The difference is that a bad model is bad however its results are read. So where a sample agrees
-poorly with the truth, other readings are tried on it, and one that does far better is an error.
+poorly with the truth, other readings are tried on it. Another layout that does far better is an
+error. Other values that do so get a note, since they would also improve a biased model.
+
+Only what cannot be scored at all is certain. ``--as-declared`` makes notes of the other errors.
 """
 
 from __future__ import annotations
 
 import math
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 
 import numpy as np
 
-from tensordb.core.arrays import Array
 from tensordb.core.batch import Batch
-from tensordb.core.errors import RecordError, SchemaError, TensorDBError, TensorDBWarning, notify
+from tensordb.core.errors import RecordError, SchemaError, TensorDBError, notify
 from tensordb.core.location import Place
 from tensordb.core.ragged import Ragged
-from tensordb.reports.metrics.agreement import SMALL_GAIN, Agreement, Stacks, agreement
+from tensordb.reports.metrics.agreement import Agreement, agreement
+from tensordb.reports.metrics.aligning import Stacks
 from tensordb.reports.metrics.base import Metric
 from tensordb.reports.metrics.classes import ClassMetric
 from tensordb.reports.results import readings
-from tensordb.reports.results.dtypes import are_halves_of_floats, is_ordinary, likelier_dtype
+from tensordb.reports.results.dtypes import is_ordinary, likelier_dtype
 from tensordb.reports.results.layout import RESULT
 from tensordb.reports.results.paired import TRUTH, Paired
 from tensordb.reports.results.pairing import Pairing
 from tensordb.reports.results.readings import Reading
-from tensordb.reports.results.sampling import sample, stacks
+from tensordb.reports.results.sampling import elements, raw_sample, sample, stacks
+from tensordb.reports.results.trials import far_better
 from tensordb.steps.picked import require_end
 from tensordb.steps.recipe import Recipe
 
 
 def check_layout(pairing: Pairing, metrics: Sequence[Metric]) -> None:
-    """Raise if the results are misread, and give a note for each doubt that a metric has."""
+    """Raise if the results are misread, and give a note for each lesser doubt."""
     with np.errstate(all="ignore"):
         try:
             check_dtype(pairing.paired)
         except RecordError as error:  # The files' size does not fit the dtype.
-            _refuse_if_outdone(pairing, error, readings.other_dtypes(pairing), metrics)
-            raise
+            raise _with_advice(error, pairing, readings.other_dtypes(pairing), metrics) from None
         _check_columns(pairing)
         rows = sample(pairing.recipe.flow())
         found = stacks(rows)
+        others = _other_readings(pairing, found, metrics)
         try:
-            current = _judged(found, metrics)
+            current = agreement(found, metrics)
         except RecordError as error:
             error.at(_place_of(error, pairing, rows, metrics))
-            _refuse_if_outdone(pairing, error, _other_readings(pairing, found, metrics), metrics)
-            raise
-        if current.bar <= 1:
-            _refuse_if_outdone(pairing, current, _other_readings(pairing, found, metrics), metrics)
+            raise _with_advice(error, pairing, others, metrics) from None
+        _check_agreement(pairing, current, others, metrics)
         doubts = (metric.doubt(*stack) for stack in found[:1] for metric in metrics)
         for doubt in dict.fromkeys(filter(None, doubts)):
             notify(doubt)
@@ -60,24 +61,21 @@ def check_layout(pairing: Pairing, metrics: Sequence[Metric]) -> None:
 def check_dtype(paired: Paired) -> None:
     """Raise if the results' own values show that their dtype is another. This needs no metric."""
     column = paired.schema[RESULT]
-    if paired.holds_npy or not len(batch := _raw_sample(paired)):
+    if paired.holds_npy or not len(batch := raw_sample(paired)):
         return
     results, truth = batch.columns[RESULT], paired.schema.get(TRUTH)
     count = None if truth is None or truth.nbytes is None else math.prod(truth.shape)
     row_size = np.gcd.reduce(results.sizes) if isinstance(results, Ragged) else results[0].size
     row_bytes = int(row_size) * column.numpy.itemsize
     with np.errstate(all="ignore"):
-        dtype = likelier_dtype(_elements(batch), row_bytes, count, paired.declared)
+        dtype = likelier_dtype(elements(batch), row_bytes, count, paired.declared)
     if dtype is None:
         return
     like_truth = truth is not None and count and truth.dtype == column.dtype
-    if like_truth and not is_ordinary(_elements(sample(Recipe(paired, columns=[TRUTH]).flow()))):
+    if like_truth and not is_ordinary(elements(sample(Recipe(paired, columns=[TRUTH]).flow()))):
         return  # The truth has such values too.
-    raise SchemaError(
-        f"the results look like {dtype}, but are read as {column.dtype}",
-        place=paired.results.folder,
-        cure=f"Use --schema result={dtype}",
-    )
+    cause = f"the results look like {dtype}, but are read as {column.dtype}"
+    _report(paired, cause, f"Use --schema result={dtype}")
 
 
 def check_channel_order(paired: Paired) -> None:
@@ -91,28 +89,49 @@ def check_channel_order(paired: Paired) -> None:
             for moved in (np.moveaxis(truth, 3, 1), np.moveaxis(truth, 1, 3)):
                 other = agreement([(result.reshape(moved.shape), moved)], [])
                 if other.significant and other.skill >= bar:
-                    raise SchemaError(
+                    _report(
+                        paired,
                         "the results seem to have their channels on another axis than the inputs",
-                        place=paired.results.folder,
-                        cure=f"Use --schema '{column.replace(shape=moved.shape[1:])}'",
+                        f"Use --schema '{column.replace(shape=moved.shape[1:])}'",
                     )
+                    return
 
 
-def _raw_sample(paired: Paired) -> Batch:
-    """Zeros look alike in every dtype, so this reads on until it finds something else."""
-    flow = Recipe(paired, columns=[RESULT]).flow()
-    batch = sample(flow)
-    if not len(batch) or _elements(batch).any():
-        return batch
-    with suppress(RecordError):  # Reading the rows will report it.
-        return next((more for more in flow.batches() if _elements(more).any()), batch)
-    return batch
+def _check_agreement(
+    pairing: Pairing, current: Agreement, others: Iterable[Reading], metrics: Sequence[Metric]
+) -> None:
+    objection, own = current.objection, None
+    if objection and objection.step:
+        # Its own cure competes, or a reading that is only half right could displace it.
+        own = readings.adding(pairing, objection.cause, objection.step)
+        others = chain([own], others)
+    better = far_better(current, others, metrics) if current.bar <= 1 else None
+    if objection and (better is None or (own and better.finding == own.finding)):
+        _report(pairing.paired, objection.cause, objection.cure, objection.stops)
+    elif better:
+        is_offset = better.changes == "numbering" and current.ranges_are_offset
+        stops = better.changes == "layout" or is_offset or bool(objection and objection.stops)
+        cause = f"as they are read now, the results agree poorly with the truth; {better.finding}"
+        _report(pairing.paired, cause, better.advice, stops)
 
 
-def _elements(batch: Batch) -> Array:
-    [values] = batch.columns.values()
-    elements: Array = values.values if isinstance(values, Ragged) else values.reshape(-1)
-    return elements
+def _report(paired: Paired, cause: str, cure: str, stops: bool = True) -> None:
+    """Raise or note a finding that rests on statistics, and so may be wrong."""
+    if stops and not paired.as_declared:
+        cure += ". If the results are read as you intend, --as-declared goes on regardless"
+        raise SchemaError(cause, place=paired.results.folder, cure=cure)
+    notify(f"{cause}. {cure}, unless the results are read as you intend")
+
+
+def _with_advice(
+    error: RecordError, pairing: Pairing, others: Iterable[Reading], metrics: Sequence[Metric]
+) -> TensorDBError:
+    """For results that cannot be scored as they are: the error, with any reading that works."""
+    better = far_better(Agreement(), others, metrics)
+    if better is None:
+        return error
+    cause = f"{error.cause}; {better.finding}"
+    return SchemaError(cause, place=error.place or pairing.results, cure=better.advice)
 
 
 def _check_columns(pairing: Pairing) -> None:
@@ -142,73 +161,20 @@ def _place_of(
     return pairing.results
 
 
-def _judged(found: Stacks, metrics: Sequence[Metric]) -> Agreement:
-    return agreement(found, metrics) if found else Agreement()
-
-
 def _other_readings(
     pairing: Pairing, found: Stacks, metrics: Sequence[Metric]
 ) -> Iterator[Reading]:
     """The simplest explanations first."""
     if found:
         result, truth = found[0]
-        if any(isinstance(metric, ClassMetric) for metric in metrics):
-            yield from readings.other_classes(pairing, result, truth)
+        by_class = [metric for metric in metrics if isinstance(metric, ClassMetric)]
+        if any(metric.cuts_scores for metric in by_class):
+            yield from readings.other_labels(pairing, result, truth)
+        if by_class:
+            yield from readings.other_class_axes(pairing, result, truth)
         else:
             yield from readings.other_scales(pairing, result, truth)
         yield from readings.other_arrangements(pairing, truth)
     yield from readings.other_filings(pairing)
     if not pairing.paired.holds_npy:
         yield from readings.other_dtypes(pairing)
-
-
-def _refuse_if_outdone(
-    pairing: Pairing,
-    outcome: Agreement | RecordError,
-    others: Iterator[Reading],
-    metrics: Sequence[Metric],
-) -> None:
-    """`outcome` is what came of the results as they are read now."""
-    place: Place = pairing.results
-    if isinstance(outcome, RecordError):
-        current, symptom, place = Agreement(), outcome.cause, outcome.place or place
-    else:
-        current, symptom = outcome, "as they are read now, the results agree poorly with the truth"
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", TensorDBWarning)  # They would be about our trials.
-        tried = [(other, _skill(other, current, metrics)) for other in others]
-    best = max((skill for _, skill in tried), default=0)
-    for reading, skill in tried:
-        if skill >= max(current.bar, best - SMALL_GAIN):
-            cause = f"{symptom}; {reading.finding}"
-            raise SchemaError(cause, place=place, cure=reading.advice) from None
-
-
-def _skill(reading: Reading, current: Agreement, metrics: Sequence[Metric]) -> float:
-    """0 for a reading that cannot be right, or that may be lucky."""
-    if reading.shift and current.true and _only_rotated(current, reading.shift):
-        return 0
-    try:
-        rows = stacks(sample(reading.pairing.recipe.flow()))
-        found = _judged(rows, metrics)
-        if found.significant and reading.dtype and _are_pieces(reading, *rows[0]):
-            return 0
-    except TensorDBError:
-        return 0
-    return found.skill if found.significant else 0
-
-
-def _only_rotated(current: Agreement, shift: int) -> bool:
-    """A model that names the next class of the same set is wrong, not numbered differently."""
-    ours, theirs = current.predicted, current.true
-    return (ours.start - theirs.start) * shift <= 0 and (ours.stop - theirs.stop) * shift <= 0
-
-
-def _are_pieces(reading: Reading, result: Array, truth: Array) -> bool:
-    """Pieces of wider numbers can follow the truth, even where the numbers do not."""
-    values = _elements(_raw_sample(reading.pairing.paired))
-    if values.dtype == np.float16:
-        return are_halves_of_floats(values)
-    if values.itemsize < 4:
-        return result.size > truth.size and bool(truth.max() < 2)
-    return not is_ordinary(values)

@@ -27,6 +27,8 @@ class Filing:
     batch_size: int | None = None
     first_index: int | None = None
     output_index: int = 0
+    as_declared: bool = False
+    """Whether to read the results this way even if they look misread."""
 
 
 class Inputs:

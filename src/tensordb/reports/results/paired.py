@@ -53,7 +53,7 @@ class Paired(View):
             model = Model(truth, np.shape(source.read_row(0, [column])[column]))
             self._origins[TRUTH] = column
             self.schema = self.schema.with_column(truth.replace(name=TRUTH))
-        self.declared = declared
+        self.declared, self.as_declared = declared, filing.as_declared
         self._inputs = Inputs(source, filing, column or RESULT)
         self.results = find_results(folder, self._inputs, filing.output_index)
         layout = result_layout(self.results, declared, model)

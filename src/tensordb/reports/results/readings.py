@@ -6,11 +6,13 @@ import os
 from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from functools import reduce
+from typing import Literal, NamedTuple
 
 from tensordb.core.arrays import Array
 from tensordb.core.schema import Column
 from tensordb.reports.metrics.aligning import row_shape
+from tensordb.reports.metrics.labels import WHITE
 from tensordb.reports.results.dtypes import DTYPES
 from tensordb.reports.results.layout import RESULT
 from tensordb.reports.results.pairing import Pairing
@@ -32,10 +34,16 @@ class Reading(NamedTuple):
     advice: str
     """How to ask for it on the command line."""
     pairing: Pairing
-    shift: int = 0
-    """What it adds to each label."""
+    changes: Literal["layout", "numbering", "values"] = "layout"
+    """A bad model can do better with other values or class numbers, but not in another layout."""
     dtype: str | None = None
     """The dtype of the results, if it changes that."""
+
+    def followed_by(self, step: str) -> Reading:
+        pairing = self.pairing
+        selection = replace(pairing.selection, steps=(*pairing.selection.steps, step))
+        advice = f"{self.advice} -s '{step}'"
+        return self._replace(advice=advice, pairing=replace(pairing, selection=selection))
 
 
 def other_dtypes(pairing: Pairing) -> Iterator[Reading]:
@@ -74,29 +82,40 @@ def other_filings(pairing: Pairing) -> Iterator[Reading]:
             yield _declaring(pairing, result.replace(shape=[width]), "the batch seems to be padded")
 
 
-def other_classes(pairing: Pairing, result: Array, truth: Array) -> Iterator[Reading]:
-    """For metrics of classes. `result` and `truth` are stacked rows as they are read now."""
-    single = result.size == truth.size
-    for shift, step, finding in (
-        (-1, "sub(1)", "the labels seem to count from 1, and the model's classes from 0"),
-        (1, "add(1)", "the model's classes seem to be one higher than the labels"),
+def other_labels(pairing: Pairing, result: Array, truth: Array) -> Iterator[Reading]:
+    """For metrics that cut scores. `result` and `truth` are stacked rows as they are read now."""
+    for step, finding in (
+        ("sub(1)", "the labels seem to count from 1, and the model's classes from 0"),
+        ("add(1)", "the model's classes seem to be one higher than the labels"),
     ):
-        yield _adding(pairing, finding, f"truth |= {step}")._replace(shift=shift)
-    if single and truth.max() <= 1 and result.min() < 0:
-        yield _adding(
-            pairing, "they seem to be logits, which only auc takes uncut", "result |= threshold(0)"
-        )
-    if single and result.dtype.kind == "f" and truth.max() > 1:
-        yield _adding(pairing, "the results seem to be estimates of the class", "result |= round")
+        yield adding(pairing, finding, f"truth |= {step}")._replace(changes="numbering")
+    if result.size != truth.size:
+        return
+    low, high = float(result.min()), float(result.max())
+    if truth.max() > 1:
+        if result.dtype.kind == "f":
+            finding = "the results seem to be estimates of the class"
+            yield _changing_values(pairing, finding, "result |= round")
+    elif low < 0:
+        finding = "they seem to be logits, which only auc takes uncut"
+        yield _changing_values(pairing, finding, "result |= threshold(0)")
+    elif high > 1:
+        cut = next((top / 2 for top in (100, WHITE) if top / 2 < high <= top), (low + high) / 2)
+        finding = "they seem to be scores of class 1 that do not run from 0 to 1"
+        yield _changing_values(pairing, finding, f"result |= threshold({cut:g})")
+
+
+def other_class_axes(pairing: Pairing, result: Array, truth: Array) -> Iterator[Reading]:
+    """For results that have several values a label."""
     classes = result.size // truth.size
     if classes > 1 and result.dtype.kind in "iu" and truth[0].size == 1:
         finding = "the results seem to list the best classes"
-        yield _adding(pairing, finding, "result |= reshape(-1) | take(0)")
+        yield adding(pairing, finding, "result |= reshape(-1) | take(0)")
     if classes > 1 and truth[0].size > 1:
         finding = "the classes seem to be on the {} axis of the results"
-        yield _adding(pairing, finding.format("last"), f"result |= reshape(-1, {classes})")
+        yield adding(pairing, finding.format("last"), f"result |= reshape(-1, {classes})")
         step = f"result |= reshape({classes}, -1) | transpose"
-        yield _adding(pairing, finding.format("first"), step)
+        yield adding(pairing, finding.format("first"), step)
 
 
 def other_arrangements(pairing: Pairing, truth: Array) -> Iterator[Reading]:
@@ -106,12 +125,12 @@ def other_arrangements(pairing: Pairing, truth: Array) -> Iterator[Reading]:
         return
     finding = "the results seem to have their channels on another axis than the truth"
     for step in ("chw", "hwc"):
-        yield _adding(pairing, finding, f"truth |= {step}")
-        yield _adding(pairing, finding, "result |= reshape(-1)", f"truth |= {step}")
+        yield adding(pairing, finding, f"truth |= {step}")
+        yield adding(pairing, finding, "result |= reshape(-1)", f"truth |= {step}")
     for axis in (0, 2):
         if shape[axis] <= _MOST_CHANNELS:
             finding = "the results seem to have their channels in reverse, as BGR against RGB"
-            yield _adding(pairing, finding, f"truth |= flip({axis})")
+            yield _changing_values(pairing, finding, f"truth |= flip({axis})")
 
 
 def other_scales(pairing: Pairing, result: Array, truth: Array) -> Iterator[Reading]:
@@ -119,7 +138,7 @@ def other_scales(pairing: Pairing, result: Array, truth: Array) -> Iterator[Read
     ours, theirs = _usual_range(result), _usual_range(truth)
     if step := _RESCALING.get((ours, theirs)):
         finding = f"the results seem to run from {ours}, and the truth from {theirs}"
-        yield _adding(pairing, finding, f"result |= {step}")
+        yield _changing_values(pairing, finding, f"result |= {step}")
 
 
 def _usual_range(values: Array) -> str:
@@ -136,7 +155,9 @@ def _declaring(pairing: Pairing, result: Column, finding: str) -> Reading:
     return Reading(finding, f"Use --schema {spelled}", replace(pairing, declared=result))
 
 
-def _adding(pairing: Pairing, finding: str, *steps: str) -> Reading:
-    selection = replace(pairing.selection, steps=(*pairing.selection.steps, *steps))
-    advice = "Add " + " ".join(f"-s '{step}'" for step in steps)
-    return Reading(finding, advice, replace(pairing, selection=selection))
+def adding(pairing: Pairing, finding: str, *steps: str) -> Reading:
+    return reduce(Reading.followed_by, steps, Reading(finding, "Add", pairing))
+
+
+def _changing_values(pairing: Pairing, finding: str, step: str) -> Reading:
+    return adding(pairing, finding, step)._replace(changes="values")

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from tensordb.core.arrays import Array
 from tensordb.core.batch import Batch
+from tensordb.core.errors import RecordError
 from tensordb.core.ragged import Ragged
+from tensordb.core.source import Source
 from tensordb.core.values import Values
+from tensordb.reports.results.layout import RESULT
 from tensordb.steps.flow import Flow
+from tensordb.steps.recipe import Recipe
 
 _ROWS = 256
 _BYTES = 4 << 20
@@ -27,6 +32,23 @@ def sample(flow: Flow) -> Batch:
         found = Batch.concat([found, flow.read(more)])
         done += len(more)
     return found
+
+
+def raw_sample(paired: Source) -> Batch:
+    """Results before any step. Zeros look alike in every dtype, so this reads on past them."""
+    flow = Recipe(paired, columns=[RESULT]).flow()
+    batch = sample(flow)
+    if not len(batch) or elements(batch).any():
+        return batch
+    with suppress(RecordError):  # Reading the rows will report it.
+        return next((more for more in flow.batches() if elements(more).any()), batch)
+    return batch
+
+
+def elements(batch: Batch) -> Array:
+    [values] = batch.columns.values()
+    flat: Array = values.values if isinstance(values, Ragged) else values.reshape(-1)
+    return flat
 
 
 def is_one_array(values: Values) -> bool:

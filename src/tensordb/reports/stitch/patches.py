@@ -64,7 +64,7 @@ def open_patches(
         return Patches(paired, True, like)
     if filing != Filing():
         notify(
-            "--name, -b, --first-index and --output-index have no effect here: "
+            "--name, -b, --first-index, --output-index and --as-declared have no effect here: "
             "they describe a folder of results, which needs --like"
         )
     if isinstance(patches, Sources):
