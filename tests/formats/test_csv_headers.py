@@ -9,6 +9,7 @@ import pytest
 
 import tensordb
 from tensordb import Batch, TensorDBError, TensorDBWarning
+from tensordb.codecs.text_cells import needs_quotes
 from tensordb.formats.csv.sink import CsvSink
 from tests.formats.table_samples import written_in_pieces
 from tests.support import assert_same
@@ -56,6 +57,10 @@ def answers(table, content, format=None):
         ("Scores, March, final\n\n", NUMBERS),
         ("# made by a tool, version 2\n", NUMBERS),
         ("# a comment, with a comma\n", "a,b\n1,2\n3,4\n"),
+        ("Sales report,,\n", "region,product,amount\nnorth,tea,1\nsouth,rice,2\n"),
+        ("Sales report,,\n", "region,product,day\nnorth,tea,2024-01-31\nsouth,rice,2024-02-01\n"),
+        ("Sales report,,\n,,\n", "region,product,buyer\nnorth,tea,ann\nsouth,rice,bob\n"),
+        ("Our animals,,\nExported:,2024-03-01,\n,,\n", WORDS),
         ("Final scores,\n", "name,score\nann,1\nbob,2\n"),
         ("Final scores,,,,\n", NUMBERS.replace("\n", ",,\n")),
     ],
@@ -79,6 +84,13 @@ def test_a_title_that_can_be_nothing_else_is_skipped(table, title, body):
         "name,size\n\nann,unknown\nbob,7\ncy,8\n",
         "# name,size\nann,unknown\nbob,7\ncy,8\n",
         "Full name,,\nann,1,2\nbob,3,4\ncy,5,6\n",
+        "Full name,,\nann,red,x\nbob,blue,y\ncy,green,z\n",
+        "Full name,,\nann,red,x\nbob,red,7\ncy,green,8\n",
+        "Product name,,\nann,n.a.,tbd\nbob,1,2\ncy,3,4\n",
+        "Q1: age,Q2: city,\nunknown,Paris,late\n31,Rome,\n44,Oslo,\n",
+        "Q1: age,Q2: city,\nforty,Paris,late\n31,Rome,\n44,Oslo,\n",
+        "Age:,City:,\nforty,Paris,late\n31,Rome,\n44,Oslo,\n",
+        "name, age, \nann,forty,x\nbob,3,y\ncy,4,z\n",
         "tags\na,b\nc,d\ne,f\n",
         "Tags\na;b\nc;d\ne;f\n",
         "Tags\na\tb\nc\td\ne\tf\n",
@@ -102,7 +114,7 @@ def test_a_title_above_a_doubtful_header(table):
 
 
 def test_a_sparse_first_row_is_not_taken_for_a_title(table):
-    content = "Ann Lee,,\nbob,x,y\ncy,z,w\n"
+    content = "Ann Lee,,\nbob,x,y\ncy,z,7\n"
     is_title, is_not = answers(table, content, "csv:no-header")
     assert (len(table(content, is_title)), len(table(content, is_not))) == (2, 3)
     assert len(table(content.replace("Ann Lee", "ann"), "csv:no-header")) == 3
@@ -125,7 +137,7 @@ def test_a_sparse_first_row_is_not_taken_for_a_title(table):
         "true,cat\nfalse,dog\n",
         '"[1,2]",cat\n"[3,4]",dog\n',
         "12%,cat\n7%,dog\n",
-        ",5,3\n1,2,4\n",
+        ",5,3\n1,2,4\n,6,7\n",
         "1,2,3\n",
     ],
 )
@@ -154,6 +166,9 @@ def test_a_line_that_may_be_the_header_or_a_row(table, content):
         ("image.path,label\na.jpg,cat\nb.jpg,dog\n", "image.path label"),
         ('"id","2024"\n"1","5"\n"2","6"\n', "id 2024"),
         ('"name","2024"\n"ann",5\n"bob",6\n', "name 2024"),
+        (",0\na,0.5\nb,0.25\n", "column_0 0"),
+        (",2019,2020\nfr,1,3\nde,2,4\n", "column_0 2019 2020"),
+        (",0,1\n2,4,5\n0,0,1\n", "column_0 0 1"),
         (",0,1\n0,5,6\n1,7,8\n", "column_0 0 1"),
         (",0,1,2\n9,5,6,1\n4,7,8,1\n", "column_0 0 1 2"),
     ],
@@ -161,6 +176,16 @@ def test_a_line_that_may_be_the_header_or_a_row(table, content):
 def test_a_header_needs_no_option(table, content, names):
     dataset = table(content)
     assert (dataset.schema.names, len(dataset.load())) == (tuple(names.split(" ")), 2)
+
+
+@pytest.mark.parametrize("names", ["col001 col002", "ResNet101 ResNet152", "2024-01-31 2024-02-01"])
+def test_quotes_around_every_cell_do_not_make_numbers_text(table, tmp_path, names):
+    first, second = names.split()
+    rows = table(f'"{first}","{second}"\n"1","2.5"\n"3","4.5"\n').load()
+    assert_same(rows, Batch({first: [1, 3], second: [2.5, 4.5]}))
+    texts = Batch({first: ["1", "3"], second: ["2.5", "4.5"]})
+    tensordb.write(texts, tmp_path / "own.csv")
+    assert_same(tensordb.open(tmp_path / "own.csv").load(), texts)
 
 
 CELLS = ["ann", "Bob", "left", "", "7", "2.5", "a.jpg", "2024-01-31", "id_001", "true", "[1]"]
@@ -194,7 +219,7 @@ def test_no_row_is_lost_below_a_header_of_words(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:.*looks like a header too")
-def test_our_own_header_is_never_in_doubt(tmp_path):
+def test_our_own_header_is_never_misread(tmp_path):
     rng = np.random.default_rng(0)
     texts = [*filter(None, CELLS), "007", "# a", "a\nb", "http://a/b", "a@b.org", "5%", "Two words"]
     for number in range(300):
@@ -208,7 +233,11 @@ def test_our_own_header_is_never_in_doubt(tmp_path):
         }
         batch, path = Batch(columns), tmp_path / f"{number}.csv"
         written_in_pieces(CsvSink, path, batch, 10)
-        if re.fullmatch(r'("[^"]*"[,\n])+', path.read_text()) and {"7", "2.5"} & set(names):
-            continue  # Quoted numbers above quoted numbers: other programs' rows look the same.
-        dataset = tensordb.open(path)
+        try:
+            dataset = tensordb.open(path)
+        except TensorDBError as error:
+            # With every cell of the first row quoted, other programs' rows look the same.
+            assert "csv:header" in error.cure
+            assert not rows or all(needs_quotes(name) for name in names), path.read_text()
+            dataset = tensordb.open(path, format="csv:header")
         assert (dataset.schema.names, len(dataset)) == (batch.schema.names, rows), path.read_text()

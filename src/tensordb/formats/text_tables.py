@@ -85,7 +85,9 @@ class TextSink(Sink):
     do not depend on where the job was interrupted.
     """
 
-    header = ""
+    def header(self, first_row: Batch) -> bytes:
+        """What stands above the rows. `first_row` is empty for a file without any."""
+        return b""
 
     @abstractmethod
     def records(self, batch: Batch) -> Iterator[str]:
@@ -94,7 +96,7 @@ class TextSink(Sink):
     def footprint(self) -> tuple[int, int]:
         return (self.content.rows or 0) * len(self.content.schema), 1
 
-    def encode(self, batch: Batch) -> tuple[int, bytearray]:
+    def encode(self, batch: Batch) -> tuple[int, bytes, bytearray]:
         data = bytearray()
         for index, record in enumerate(self.records(batch)):
             try:
@@ -105,12 +107,13 @@ class TextSink(Sink):
                     place=batch.place_of(index),
                     cure="Keep such values in a bytes column",
                 ) from None
-        return len(batch), data
+        return len(batch), self.header(batch[:1]), data
 
     def open_part(self, stage: Stage, part: Part, saved: Progress | None) -> Writer:
         path = self._text_file(stage)
         if saved is None:
-            saved = Progress(0, {"bytes": path.write_bytes(self.header.encode())})
+            header = self.header(Batch.empty(self.content.schema))
+            saved = Progress(0, {"bytes": path.write_bytes(header)})
         return _Appender(path, saved)
 
     def commit(self, stage: Stage, parts: Sequence[Progress]) -> list[str]:
@@ -145,8 +148,12 @@ class _Appender(Writer):
         os.truncate(path, self._size)
         self._descriptor = os.open(path, os.O_WRONLY)
 
-    def write(self, encoded: tuple[int, bytearray]) -> None:
-        rows, data = encoded
+    def write(self, encoded: tuple[int, bytes, bytearray]) -> None:
+        rows, header, data = encoded
+        if rows and not self._written:
+            # It covers the header for no rows, which is never longer.
+            write_all(self._descriptor, header, 0)
+            self._size = len(header)
         write_all(self._descriptor, data, self._size)
         self._size += len(data)
         self._written += rows

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from tensordb.codecs import pictures
 from tensordb.codecs.text_cells import NUMBERS, Quoted, json_list, kind_of, needs_quotes
@@ -12,6 +12,7 @@ Rows = Sequence[Sequence[str]]
 
 _FILE_ENDING = re.compile(r"\.([A-Za-z][A-Za-z0-9]{1,3})$")
 _DATA_FILES = {*pictures.EXTENSIONS, "bin", "npy", "npz", "txt", "wav", "flac", "mp3", "mp4", "dcm"}
+_PLACEHOLDERS = {"unknown", "none", "na", "n/a", "n.a.", "tbd", "-", "?"}
 _DIGITS = re.compile(r"[0-9][0-9.,]*")
 _HEX = re.compile(r"[-0-9a-fA-F]{8,}")
 _ADDRESS = re.compile(r"\w+://\S+|\S+@\S+\.\w+")
@@ -43,10 +44,18 @@ def data_kind(cell: str) -> str | None:
 
 def words_above_data(cells: Sequence[str], body: Rows) -> int:
     """How many cells are words above numbers or file names, which is the mark of a header."""
-    return sum(
-        kind_of(cell) == "text"
-        and not data_kind(cell)
-        and _most([data_kind(other) in ("number", "file name") for other in below])
+    return _count_words_above(cells, body, lambda cell: data_kind(cell) in ("number", "file name"))
+
+
+def words_above_values(cells: Sequence[str], body: Rows) -> int:
+    """As `words_above_data`, counting weaker marks too: dates, identifiers and the like."""
+    return _count_words_above(cells, body, lambda cell: data_kind(cell) is not None)
+
+
+def has_cell_of_a_row(cells: Sequence[str], body: Rows) -> bool:
+    """Whether a cell stands for a missing value, or comes again in its own column."""
+    return any(
+        cell.strip().lower() in _PLACEHOLDERS or cell in below
         for cell, below in _columns(cells, body)
     )
 
@@ -54,9 +63,14 @@ def words_above_data(cells: Sequence[str], body: Rows) -> int:
 def find_doubt(cells: list[str], body: Rows) -> str | None:
     """The first cell that makes a line look like data, in words for a message."""
     has_header_marks = words_above_data(cells, body) > 0
-    if not cells[0].strip() and (has_header_marks or _is_from_pandas(cells, body)):
+    # pandas and spreadsheets leave the corner above the names of the rows empty.
+    if not cells[0].strip() and (has_header_marks or all(row[0].strip() for row in body)):
         return None
-    quotes_freely, has_bare_cell = _has_needless_quotes(cells, body), _has_bare_cell([cells, *body])
+    words = [cell for cell in cells if not data_kind(cell)]
+    quotes_freely, has_bare_cell = (
+        _has_needless_quotes([words, *body]),
+        _has_bare_cell([cells, *body]),
+    )
     for cell, below in _columns(cells, body):
         kind, is_quoted = data_kind(cell), type(cell) is Quoted
         is_alike = _most([_looks_alike(kind, cell, other) for other in below])
@@ -91,30 +105,26 @@ def looks_like_second_header(rows: Rows) -> bool:
 
 def quotes_matter(header: list[str], body: Rows) -> bool:
     """Whether quotes mark text, which they do not in a file that quotes everything."""
-    return not _has_needless_quotes(header, body) or _has_bare_cell(body)
+    return not _has_needless_quotes([header, *body]) or _has_bare_cell(body)
 
 
-def _has_needless_quotes(header: list[str], body: Rows) -> bool:
-    names = [cell for cell in header if not data_kind(cell)]
+def _count_words_above(cells: Sequence[str], body: Rows, is_data: Callable[[str], bool]) -> int:
+    return sum(
+        kind_of(cell) == "text" and not data_kind(cell) and _most(list(map(is_data, below)))
+        for cell, below in _columns(cells, body)
+    )
+
+
+def _has_needless_quotes(rows: Rows) -> bool:
     return any(
         type(cell) is Quoted and not (needs_quotes(cell) or cell.startswith("["))
-        for row in (names, *body)
+        for row in rows
         for cell in row
     )
 
 
 def _has_bare_cell(rows: Rows) -> bool:
     return any(type(cell) is str and cell for row in rows for cell in row)
-
-
-def _is_from_pandas(cells: list[str], body: Rows) -> bool:
-    """Below its empty corner pandas numbers the rows, and beside it any columns without a name."""
-
-    def count_up(texts: Sequence[str]) -> bool:
-        return all(text == str(number) for number, text in enumerate(texts))
-
-    numbers_rows = len(body) > 0 and count_up([row[0] for row in body])
-    return numbers_rows or (len(cells) > 3 and count_up(cells[1:]))
 
 
 def _looks_alike(kind: str | None, cell: str, other: str) -> bool:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from tensordb.codecs.json_values import small_pieces
 from tensordb.codecs.text_cells import NULL, quoted, spell_cells, spell_text
 from tensordb.core.batch import Batch
 from tensordb.core.errors import SchemaError, UsageError
-from tensordb.core.schema import Column
+from tensordb.core.schema import Column, Schema
 from tensordb.core.sink import Content, WriteOptions
 from tensordb.formats.csv.header import data_kind
 from tensordb.formats.csv.layout import DELIMITERS
@@ -32,7 +32,16 @@ class CsvSink(TextSink):
         if not content.schema:
             raise SchemaError("a table needs a column", place=path, cure="Keep at least one")
         self._delimiter = DELIMITERS[dialect]
-        self.header = self._delimiter.join(map(_header_cell, content.schema)) + "\n"
+        self._plain_header = self._line(map(spell_text, content.schema.names))
+        self._marked_header = self._line(map(_header_cell, content.schema))
+
+    def header(self, first_row: Batch) -> bytes:
+        """Extra quotes need a cell without any below them, or "1" would be read as a number."""
+        if self._marked_header != self._plain_header and _has_bare_cell(
+            self.content.schema, first_row
+        ):
+            return self._marked_header
+        return self._plain_header
 
     def records(self, batch: Batch) -> Iterator[str]:
         for piece in small_pieces(batch):
@@ -40,6 +49,15 @@ class CsvSink(TextSink):
             for cells in zip(*columns, strict=True):
                 record = self._delimiter.join(cells)
                 yield record if any(cells) else NULL + record
+
+    def _line(self, cells: Iterable[str]) -> bytes:
+        return f"{self._delimiter.join(cells)}\n".encode()
+
+
+def _has_bare_cell(schema: Schema, batch: Batch) -> bool:
+    cells = [cell for c in schema for cell in spell_cells(c, batch.columns[c.name]) if cell]
+    # A row of missing values is written with a bare NULL.
+    return not all(cell.startswith('"') for cell in cells) or (len(batch) > 0 and not cells)
 
 
 def _header_cell(column: Column) -> str:

@@ -9,20 +9,26 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from tensordb.codecs.text_cells import NUMBERS, kind_of
-from tensordb.formats.csv.header import data_kind, words_above_data
+from tensordb.formats.csv.header import (
+    data_kind,
+    has_cell_of_a_row,
+    words_above_data,
+    words_above_values,
+)
 from tensordb.formats.text_tables import Entry
 
 _MOST_TITLES = 20
 _ROWS_TO_COMPARE = 20
 _WORD = re.compile(r"[\w.-]+")
+_COMMENT = re.compile(r"# .+: ")
 _USUAL_NAMES = {"id", "name", "label", "path", "file", "filename", "text", "date"}
 
 
 class Title(Enum):
     CERTAIN = auto()
-    """The table's rows would not fit under it."""
+    """The table's rows would not fit under it, or it is a "# Key: value" comment."""
     CLEAR = auto()
-    """It has a cell for each column, but is written and placed as no header is."""
+    """It has a cell for each column, but is not written like a header, and a clear one follows."""
     DOUBTFUL = auto()
     """It may as well be the header."""
 
@@ -65,6 +71,8 @@ class _Rival(NamedTuple):
     is_set_apart: bool
     marks: int
     """How many of its cells are words above a column of data."""
+    is_header: bool
+    """Whether something sets it apart from the rows below it, and nothing makes it one of them."""
     is_convincing: bool
     """Whether it would be a very odd row."""
 
@@ -72,7 +80,9 @@ class _Rival(NamedTuple):
     def of(cls, cells: list[str], body: list[list[str]], is_set_apart: bool) -> _Rival:
         marks = words_above_data(cells, body)
         has_usual_name = any(cell.strip().lower() in _USUAL_NAMES for cell in cells)
-        return cls(cells, is_set_apart, marks, marks > 1 or has_usual_name)
+        differs = words_above_values(cells, body) > 0 and not has_cell_of_a_row(cells, body)
+        is_header = is_set_apart or has_usual_name or differs
+        return cls(cells, is_set_apart, marks, is_header, has_usual_name or (differs and marks > 1))
 
 
 class _Table:
@@ -99,6 +109,8 @@ class _Table:
         fits = len(cells) >= self._used and filled <= self._width
         if not fits and (filled == 1 or cells[0].startswith("#")):
             return Title.CERTAIN
+        if filled == 1 and _COMMENT.match(cells[0]):
+            return Title.CERTAIN
         below = range(at + 1, min(at + 1 + _MOST_TITLES, len(self.rows)))
         header_at = next((n for n in below if self._is_full(self.rows[n])), None)
         if header_at is None:
@@ -108,8 +120,10 @@ class _Table:
         if not fits:
             return _judge_misfit(cells, rival)
         if filled == 1 and self._used > 1:
-            return _judge_one_cell(cells[0].strip(), rival, self._used)
-        return _judge_several_cells(cells, rival, is_padded=filled < self._used)
+            verdict = _judge_one_cell(cells[0].strip(), rival, self._used)
+        else:
+            verdict = _judge_several_cells(cells, rival, is_padded=filled < self._used)
+        return Title.DOUBTFUL if verdict and not rival.is_header else verdict
 
     def _is_full(self, cells: list[str]) -> bool:
         return len(cells) == self._width and _filled(cells) == self._used
@@ -135,21 +149,25 @@ def _judge_one_cell(text: str, rival: _Rival, width: int) -> Title | None:
 
 def _judge_several_cells(cells: list[str], rival: _Rival, is_padded: bool) -> Title | None:
     stands_out = is_padded or rival.is_set_apart or cells[0].startswith("# ")
-    if not (stands_out and rival.marks and _has_no_number(rival.cells)):
+    is_unlike_a_header = _is_unlike_a_header(cells, rival)
+    is_key = cells[0].strip().endswith(":")
+    is_suspect = rival.marks or (is_key and is_unlike_a_header)
+    if not (stands_out and is_suspect and _has_no_number(rival.cells)):
         return None
     # Headings over groups of columns leave gaps, as in "Details,,Scores,".
     is_over_groups = "" in cells[: _filled(cells)] and rival.is_convincing
-    return Title.CLEAR if is_over_groups or _is_unlike_a_header(cells, rival) else Title.DOUBTFUL
+    return Title.CLEAR if is_over_groups or is_unlike_a_header else Title.DOUBTFUL
 
 
 def _is_unlike_a_header(cells: list[str], rival: _Rival) -> bool:
-    """Whether the line is a sentence, a "Key: value" remark, or is set apart and holds data."""
-    first = cells[0].strip()
-    is_remark = first.endswith(":") or ": " in first
+    """Whether the line is a comment or "Key:,value", or is set apart and not a list of names."""
+    first, last = cells[0].strip(), cells[_filled(cells) - 1].strip()
     is_sentence = _is_prose(cells) and not _is_prose(rival.cells)
+    if (is_sentence and first.startswith("#")) or (first.endswith(":") and not last.endswith(":")):
+        return True
     is_caption = _filled(cells) == 1 and not _WORD.fullmatch(first)
     holds_data = any(map(data_kind, cells))
-    return is_remark or is_sentence or (rival.is_set_apart and (is_caption or holds_data))
+    return rival.is_set_apart and (is_sentence or is_caption or holds_data or ": " in first)
 
 
 def _filled(cells: list[str]) -> int:
