@@ -17,6 +17,8 @@ from tensordb.core.errors import (
 )
 from tensordb.formats import parquet
 from tensordb.formats.files import opened
+from tensordb.formats.parquet.time_units import time_unit
+from tensordb.formats.views import Renamed
 from tests.formats.table_samples import random_batch, rows_or_errors, written_in_pieces
 from tests.support import assert_same
 
@@ -227,3 +229,12 @@ def test_a_file_that_is_left_halfway_holds_no_descriptor(path):
     assert dataset[0] == {"x": 1}
     with opened(path) as descriptor:
         assert descriptor <= lowest_free
+
+
+@pytest.mark.filterwarnings("ignore:.*read as whole numbers")
+def test_the_time_unit_of_a_column_is_found_through_views(tmp_path):
+    for name in "ab":
+        table = pa.table({"t": pa.array([1000], pa.timestamp("ms")), "n": [1]})
+        pq.write_table(table, tmp_path / f"{name}.parquet")
+    source = Renamed(tensordb.open(tmp_path / "*.parquet").source, {"n": "t", "t": "n"})
+    assert [time_unit(source, name) for name in ("n", "t", "other")] == ["ms", None, None]

@@ -1,5 +1,6 @@
 """Tables and columns of pandas, pyarrow, polars and NumPy, as `write` and `Batch` take them."""
 
+import io
 import subprocess
 import sys
 from collections import namedtuple
@@ -99,6 +100,69 @@ def test_chunks_of_a_dataframe(pd, written):
     frame = pd.DataFrame({"id": pd.array([BIG, None, 3], "Int64"), "x": [0.5, 1.5, 2.5]})
     assert_same(written([frame[:1], frame[1:]]), Batch(frame))
     assert_same(written(frame.itertuples(index=False)), Batch(frame))
+
+
+@pytest.mark.parametrize("schema", [None, "note=string?"])
+@pytest.mark.parametrize("size", [1, 2, 3])
+def test_a_column_that_is_empty_in_one_chunk(pd, written, schema, size):
+    text = "id,note,flag,x,never\n1,,True,1,\n2,,False,2,\n3,a,,,\n4,b,,,\n5,,,0.5,\n"
+    rows = written(pd.read_csv(io.StringIO(text), chunksize=size), schema=schema)
+    assert rows["note"].tolist() == [None, None, "a", "b", None]
+    assert_same(rows, Batch(pd.read_csv(io.StringIO(text))))
+
+
+def test_nan_is_missing_only_where_it_cannot_be_a_value(pd, written):
+    nan = float("nan")
+    rows = written([{"a": nan, "x": np.float32(nan), "y": nan}, {"a": "p", "x": np.float32(1)}])
+    assert contents(rows) == {
+        "a": ("string?", [None, "p"]),
+        "x": ("float32", ["NaN", 1]),
+        "y": ("float64?", ["NaN", None]),
+    }
+    empty = pd.DataFrame({"n": [nan]})
+    for data in (empty, [empty]):
+        for layout in ("string?", "int64?"):
+            assert contents(written(data, schema=f"n={layout}")) == {"n": (layout, [None])}
+        with pytest.raises(TensorDBError, match="column 'n'"):
+            written(data, schema="n=string")
+
+
+@pytest.mark.filterwarnings("ignore:.*read as whole numbers")
+@pytest.mark.parametrize(
+    "form", ["pandas", "zoned", "category", "index", "arrow", "nested", "numpy"]
+)
+def test_tables_must_count_time_in_one_unit(pd, pa, written, form):
+    def table(unit, time=1000):
+        times = np.array([time], f"datetime64[{unit}]")
+        frame = pd.DataFrame({"t": times, "n": [1]})
+        return {
+            "pandas": frame,
+            "zoned": frame.assign(t=frame["t"].dt.tz_localize("UTC")),
+            "category": frame.astype({"t": "category"}),
+            "index": frame.set_index("t"),
+            "arrow": pa.table(frame),
+            "nested": pa.table(
+                {"t": pa.StructArray.from_arrays([pa.array(times)], ["at"]), "n": [1]}
+            ),
+            "numpy": np.rec.fromarrays([times, [1]], names="t,n"),
+        }[form]
+
+    with pytest.raises(TensorDBError, match="count in ns, and those of earlier tables in ms"):
+        written([table("ms"), table("ns")])
+    assert len(written([table("ms"), table("ns", "NaT"), table("ms")])) == 3
+    assert len(written([table("ms"), table("ns")], columns=["n"])) == 2
+
+
+def test_an_index_that_pandas_stored_as_a_range_gets_a_note(pd, pa, written, tmp_path):
+    frame = pd.DataFrame({"v": [0.5, 0.25]}, index=pd.RangeIndex(101, 103, name="id"))
+    table, path = pa.Table.from_pandas(frame), tmp_path / "ids.parquet"
+    frame.to_parquet(path)
+    for read, data in [(tensordb.open, path), (Batch, table), (written, table), (written, [table])]:
+        with pytest.warns(TensorDBWarning, match="index 'id' is not read"):
+            assert read(data).schema.names == ("v",)
+    written(pa.Table.from_pandas(frame.rename_axis(None)))
+    written(pa.Table.from_pandas(frame.assign(id=[101, 102])))
+    written(table.replace_schema_metadata({"pandas": "[not JSON"}))
 
 
 def test_a_series_is_the_column_data(pd, written):

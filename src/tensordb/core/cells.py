@@ -13,6 +13,13 @@ from tensordb.core.errors import RecordError
 _PLAIN = {bool, int, float, str, bytes, np.ndarray, *np.sctypeDict.values()}
 
 
+def is_nan(value: Any) -> bool:
+    """Whether a row's value is a single NaN."""
+    if isinstance(value, np.ndarray):
+        return not value.ndim and value.dtype.kind == "f" and bool(value != value)
+    return isinstance(value, float) and value != value
+
+
 def cell_array(value: Any) -> Array:
     """As `to_numpy`, but a null that would become NaN, or a rounded integer, is an error."""
     if type(value) not in _PLAIN:

@@ -39,6 +39,24 @@ def checked_columns(data: Any, declared: Schema | None) -> Iterator[Checked]:
             yield from _columns(name, values, declared)
 
 
+def time_units(columns: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """The name and unit of each of a table's columns that `checked_columns` reads as times."""
+    for name, values in columns.items():
+        if tables.is_structured(values):
+            members = tables.table_columns(values).items()
+            yield from time_units({f"{name}.{field}": member for field, member in members})
+        elif _needs_arrow(values):
+            array = _arrow_array(values)
+            from tensordb.core import arrow
+
+            yield from arrow.time_units(name, array.type).items()
+        elif tables.is_pandas_column(values) or isinstance(values, np.ndarray):
+            dtype = getattr(values.dtype, "categories", values).dtype
+            if dtype.kind in "mM":
+                unit, count = np.datetime_data(dtype.base)
+                yield name, unit if count == 1 else f"{count}{unit}"
+
+
 def _is_plain(values: Any) -> bool:
     return type(values) is list or (type(values) is np.ndarray and values.dtype.names is None)
 
@@ -149,10 +167,8 @@ def _needs_arrow(values: Any) -> bool:
     return tables.is_arrow(values) and not is_from(values, "pandas", "Series")
 
 
-def _from_arrow(name: str, values: Any) -> Iterator[Checked]:
+def _arrow_array(values: Any) -> Any:
     pa = tables.require_pyarrow()
-    from tensordb.core.arrow import column_of, from_arrow, leaves, time_types
-
     if is_from(values, "polars", "Series"):
         values = values.to_arrow()
     if not isinstance(values, pa.Array | pa.ChunkedArray):
@@ -160,9 +176,16 @@ def _from_arrow(name: str, values: Any) -> Iterator[Checked]:
         values = pa.chunked_array(values) if is_stream else pa.array(values)
     if isinstance(values, pa.ChunkedArray):
         values = values.combine_chunks() if len(values) else pa.nulls(0, values.type)
-    if times := time_types(values.type):
+    return values
+
+
+def _from_arrow(name: str, values: Any) -> Iterator[Checked]:
+    array = _arrow_array(values)
+    from tensordb.core.arrow import column_of, from_arrow, leaves, time_types
+
+    if times := time_types(array.type):
         notify(f"column {name!r} is {times}, read as whole numbers")
-    for leaf, member in leaves(name, values):
+    for leaf, member in leaves(name, array):
         column = column_of(leaf, member)
         yield column, from_arrow(column, member)
 

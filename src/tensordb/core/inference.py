@@ -10,7 +10,7 @@ import numpy as np
 
 from tensordb.core import limits
 from tensordb.core.arrays import to_numpy
-from tensordb.core.cells import cell_array
+from tensordb.core.cells import cell_array, is_nan
 from tensordb.core.errors import RecordError, SchemaError, located
 from tensordb.core.location import Location
 from tensordb.core.ragged import Ragged
@@ -54,13 +54,17 @@ def flat_row(row: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class SchemaGuess:
-    """Finds the narrowest schema that holds every row that it is shown."""
+    """Finds the narrowest schema that holds every row that it is shown.
 
-    def __init__(self, depth: int = 0) -> None:
+    With `nan_may_be_missing`, NaN is a missing value in a column that is not of single numbers.
+    """
+
+    def __init__(self, depth: int = 0, *, nan_may_be_missing: bool = False) -> None:
         limits.NESTING.check(depth)
         self._depth = depth
         self._columns: dict[str, ColumnGuess] = {}
         self._rows = 0
+        self._nan_may_be_missing = nan_may_be_missing
 
     def add(self, row: Mapping[str, Any]) -> None:
         """Take in one row. A `RecordError` says that it cannot share a schema with the rest."""
@@ -72,7 +76,10 @@ class SchemaGuess:
         for name, value in flatten(row):
             if name not in self._columns:
                 self._columns[name] = ColumnGuess(name, self._depth)
-            self._columns[name].add(value)
+            if self._nan_may_be_missing and is_nan(value):
+                self._columns[name].add_nan(value)
+            else:
+                self._columns[name].add(value)
         self._rows += 1
 
     def schema(self) -> Schema:
@@ -95,6 +102,7 @@ class ColumnGuess:
         self._dtype: str | None = None
         self._shape: tuple[int, ...] | None = None
         self._fields: SchemaGuess | None = None
+        self._nans: Counter[str] = Counter()
 
     def add(self, value: Any) -> None:
         if value is None:
@@ -109,7 +117,14 @@ class ColumnGuess:
         self._shape = shape
         self.present += 1
 
+    def add_nan(self, value: Any) -> None:
+        """Take in a NaN, which only the other values show to be a number or a missing value."""
+        self._nans[np.asarray(value).dtype.name] += 1
+
     def column(self, rows: int) -> Column:
+        if self._nans and not self._shape and self._dtype in (None, *NUMERIC_DTYPES[1:]):
+            dtype = np.result_type(*self._nans, *filter(None, [self._dtype])).name
+            return Column(self._name, dtype, (), self.present + self._nans.total() < rows)
         optional = self.present < rows
         if self._fields is not None:
             return Column(self._name, RECORDS, (), optional, self._fields.schema())

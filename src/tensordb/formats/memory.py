@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from tensordb.core import tables
-from tensordb.core.arrays import Indices
+from tensordb.core.arrays import Indices, objects
 from tensordb.core.batch import Batch, mention_different_classes
-from tensordb.core.cells import cell_array
-from tensordb.core.errors import RecordError, located
+from tensordb.core.cells import cell_array, is_nan
+from tensordb.core.columns import time_units
+from tensordb.core.errors import RecordError, SchemaError, located
 from tensordb.core.inference import SchemaGuess, flat_row
-from tensordb.core.schema import KEY, Schema
+from tensordb.core.location import Location
+from tensordb.core.schema import KEY, Column, Schema
 from tensordb.core.source import Source
 from tensordb.core.values import stack, to_cell
 from tensordb.formats.conform import conform
@@ -40,12 +42,14 @@ def source_of(
         source = BatchSource(Batch(data))
     elif tables.is_table(data):
         columns = tables.table_columns(data)
-        source = BatchSource(Batch(_needed(columns, wanted, declared)))
+        source = BatchSource(
+            _type_empty_columns(Batch(_needed(columns, wanted, declared)), declared)
+        )
     elif hasattr(data, "__array__") or tables.is_arrow(data):
         source = BatchSource(Batch({"data": data}))
         tables.mention_unused_index(data)
     else:
-        return RowsSource(data, declared, folder)
+        return RowsSource(data, declared, folder, wanted)
     source.schema.select(declared.names)
     return conform(source, declared)
 
@@ -56,6 +60,20 @@ def _needed(columns: dict[str, Any], wanted: Sequence[str], declared: Schema) ->
     if not wanted or not names <= columns.keys():
         return columns
     return {name: values for name, values in columns.items() if name in names or name == KEY.name}
+
+
+def _type_empty_columns(batch: Batch, declared: Schema) -> Batch:
+    """pandas gives a column without values as floats that are all NaN, whatever it should hold."""
+    for column in declared:
+        if _takes_nan_as_missing(column) and column.name in batch.schema:
+            values = batch.columns[column.name]
+            if all(map(is_nan, values)):
+                batch = batch.with_column(column, objects([None] * len(batch)))
+    return batch
+
+
+def _takes_nan_as_missing(column: Column) -> bool:
+    return column.optional and (bool(column.shape) or not column.dtype.startswith("float"))
 
 
 class InMemory(Source):
@@ -84,14 +102,23 @@ class RowsSource(InMemory):
 
     So the schema comes from all rows rather than the first, in constant memory, and a generator
     may reuse its buffers. A tuple stands for the declared columns, or for ``tensor_0``, ….
+    NaN is a missing value in a column that cannot hold it, as pandas means it.
     """
 
-    def __init__(self, rows: Iterable[Any], declared: Schema, folder: Path | None) -> None:
+    def __init__(
+        self, rows: Iterable[Any], declared: Schema, folder: Path | None, wanted: Sequence[str] = ()
+    ) -> None:
         self._spool = Spool(folder)
-        guess, order = SchemaGuess(), dict[str, None]()
+        self._time_units: dict[str, str] = {}
+        guess, order = SchemaGuess(nan_may_be_missing=True), dict[str, None]()
         class_lists: defaultdict[str, set[tuple[str, ...] | None]] = defaultdict(set)
         for given in rows:
-            item = given if isinstance(given, dict) or not tables.is_table(given) else Batch(given)
+            is_table = not isinstance(given, dict) and tables.is_table(given)
+            item = (
+                self._batch_of(_needed(tables.table_columns(given), wanted, declared))
+                if is_table
+                else given
+            )
             for column in item.schema if isinstance(item, Batch) else ():
                 class_lists[column.name].add(column.classes)
             for row in item.to_rows() if isinstance(item, Batch) else [item]:
@@ -121,8 +148,26 @@ class RowsSource(InMemory):
             row = self._spool[number]
             with located(self.locate(number)):
                 for column in schema:
-                    cells[column.name].append(to_cell(column, row.get(column.name)))
+                    value = row.get(column.name)
+                    if _takes_nan_as_missing(column) and is_nan(value):
+                        value = None
+                    cells[column.name].append(to_cell(column, value))
         return Batch.of(schema, {c.name: stack(c, cells[c.name]) for c in schema}, len(rows))
+
+    def _batch_of(self, columns: dict[str, Any]) -> Batch:
+        """Times become plain integers here, so nothing later could tell their units apart."""
+        batch = Batch(columns)
+        for name, unit in time_units(columns):
+            if all(cell is None for cell in batch.columns[name]):
+                continue  # The unit of a column without values is only its library's default.
+            if unit != (earlier := self._time_units.setdefault(name, unit)):
+                raise SchemaError(
+                    f"its times count in {unit}, and those of earlier tables in {earlier}",
+                    place=Location.of(self.path, row=len(self._spool), column=name),
+                    cure="Cast every table to one unit, in pandas with dt.as_unit()",
+                    kind="unsupported",
+                )
+        return batch
 
 
 def _named_cells(row: Any, declared: Schema) -> dict[str, Any]:
