@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from PIL import Image
 
 import tensordb
 from tensordb.core.errors import RecordError, StepError, TensorDBWarning
