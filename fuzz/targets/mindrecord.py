@@ -4,7 +4,7 @@ import json
 
 import tensordb
 from fuzz.harness import Target, gather, lay_out, read_dataset, table
-from tensordb.formats.mindrecord.layout import WORKING
+from tensordb.formats.mindrecord.header import read_header
 from tensordb.formats.mindrecord.pages import Geometry
 
 _NAME = "a.mindrecord"
@@ -29,7 +29,8 @@ def examples(folder):
     for job, names in enumerate([list(table()), ["x"], ["label", "text"], ["tokens", "label"]]):
         tensordb.write(table(3), folder / str(job) / _NAME, columns=names)
         data, index = gather(folder / str(job), [_NAME, f"{_NAME}.db"])
-        first, second = WORKING.start_of(0), WORKING.start_of(1)
+        geometry = read_header(folder / str(job) / _NAME).common.geometry
+        first, second = geometry.start_of(0), geometry.start_of(1)
         header = json.loads(data[_PREFIX:first].rstrip(b"\0")) | _SMALL._asdict()
         pieces = [json.dumps(header).encode(), data[first:second], data[second:]]
         pieces = [piece.rstrip(b"\0") for piece in pieces]

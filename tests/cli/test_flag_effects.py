@@ -177,6 +177,10 @@ CASES = {
     "--output-index": [Case("1"), Case("1", "--like ../patches", arguments=PATCH_RESULTS)],
     "--like": [Case("../patches", arguments=PATCH_RESULTS)],
     "--peak": [Case("300")],
+    "--as-declared": [
+        Case(arguments="../results --truth ../good_lmdb -c label -m mae --schema result=int32"),
+        Case(arguments="../int_patch_results --like ../patches --to npy -o out"),
+    ],
 }
 CASES["--name"].append(
     Case(
@@ -256,6 +260,7 @@ def make_inputs():
             )
     for row in range(16):
         put(f"named/a{row}_0.bin", bytes([row] * 4))
+        put(f"int_patch_results/{row:07d}_0.bin", np.full(4, row, np.int32).tobytes())
         put(f"from_one/{row + 1:07d}_0.bin", bytes([row] * 4))
     for row in range(4):
         put(f"named_results/a{row}_0.bin", np.float32(row).tobytes())

@@ -23,16 +23,16 @@ class Renamed(View):
 
     def __init__(self, source: Source, old_names: Mapping[str, str]) -> None:
         super().__init__(source)
-        self._old_names = old_names
+        self.old_names = old_names
         self.schema = Schema(source.schema[old].replace(name=new) for new, old in old_names.items())
         self.hidden = Schema()
 
     def derivation(self) -> Any:
-        return [dict(self._old_names), *super().derivation()]
+        return [dict(self.old_names), *super().derivation()]
 
     def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
-        batch = self.inner[0].read(rows, [self._old_names[name] for name in columns])
-        renamed = {name: batch.columns[self._old_names[name]] for name in columns}
+        batch = self.inner[0].read(rows, [self.old_names[name] for name in columns])
+        renamed = {name: batch.columns[self.old_names[name]] for name in columns}
         return batch.recast(self.schema.select(columns), renamed)
 
 

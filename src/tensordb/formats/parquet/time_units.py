@@ -11,7 +11,7 @@ def time_unit(source: Source, name: str) -> str | None:
     if name not in source.schema:
         return None
     if isinstance(source, View):
-        stored = source._old_names[name] if isinstance(source, Renamed) else name
+        stored = source.old_names[name] if isinstance(source, Renamed) else name
         units = (time_unit(inner, stored) for inner in source.inner if len(inner))
         return next(filter(None, units), None)
     if source.format != "parquet":
