@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from string import Formatter
@@ -101,16 +101,17 @@ class FileNames(Pattern):
                 cure="Put {index} or {stem} in it",
             )
 
-    def numbered_files(self, folder: Path) -> Iterator[str]:
-        """The paths of the files in `folder` whose names some decimal index gives."""
+    def numbered_files(self, folder: Path, known: Container[object] = ()) -> Iterator[str]:
+        """The paths in `folder` whose names some decimal index gives, apart from `known` ones."""
         if self.by_stem or self.is_fixed or not folder.is_dir():
             return
         spell = index_formatter(self.text, column=self.column)
         pairs = enumerate(zip(spell(1), spell(2 * 10**19), strict=False))
         start = next((at for at, (small, large) in pairs if small != large), 0)
-        for name in os.listdir(folder):
+        prefix = os.path.join(folder, "")
+        for name in (name for name in os.listdir(folder) if prefix + name not in known):
             if (digits := _DIGITS.match(name, start)) and spell(int(digits[0])) == name:
-                yield os.path.join(folder, name)
+                yield prefix + name
 
     def names(self, indices: Iterable[int], keys: Sequence[str] | None = None) -> list[str]:
         """A name for each index; `keys` are needed, one a file, where the pattern has a stem."""

@@ -64,11 +64,12 @@ class BinSink(ExportFolder):
 
     def owned_files(self) -> Iterator[str | Path]:
         """Without a manifest, that is what the model zoo's script for this job would have left."""
-        yield from super().owned_files()
+        in_manifest = set(super().owned_files())
+        yield from in_manifest
         for placement in self.layout.placements:
             entry = self.path / placement.entry
             if placement.pattern is not None:
-                yield from filter(is_bin_name, placement.names.numbered_files(entry))
+                yield from filter(is_bin_name, placement.names.numbered_files(entry, in_manifest))
             elif entry.is_file() and Probe(entry).head.startswith(npy.MAGIC):
                 yield entry
 

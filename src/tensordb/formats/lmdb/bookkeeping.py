@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,9 @@ from tensordb.core.errors import RecordError
 from tensordb.formats.lmdb.database import Database
 from tensordb.formats.lmdb.pages import Page
 from tensordb.formats.lmdb.row_order import find_numbering
-from tensordb.formats.lmdb.value_traits import Traits, traits_of
+
+if TYPE_CHECKING:
+    from tensordb.formats.lmdb.value_traits import Traits
 
 COUNT_KEYS = (b"length", b"__len__", b"num-samples", b"num_samples", b"total_number")
 LIST_KEYS = (b"__keys__", b"keys")
@@ -103,6 +105,9 @@ def _judge(database: Database, style: _KeyStyle, odd: Sequence[bytes]) -> Bookke
     """Which of the `odd` entries are bookkeeping, or None if the rest cannot be all the rows."""
     if not odd:
         return Bookkeeping()
+    # Most databases never get here, and this loads every codec.
+    from tensordb.formats.lmdb.value_traits import traits_of
+
     rows = database.without(odd)
     usual, longest = [], _ALWAYS_DECODED_BYTES
     for _, data in rows.sample(_SAMPLED_VALUES):
