@@ -42,6 +42,12 @@ ONLY_OURS = (
 )
 
 
+@pytest.fixture(autouse=True)
+def scratch_directory(tmp_path, monkeypatch):
+    # MindSpore saves each picture that it cannot decode in the working directory.
+    monkeypatch.chdir(tmp_path)
+
+
 def by_mindspore(data):
     try:
         return vision.Decode()(np.frombuffer(data, np.uint8))

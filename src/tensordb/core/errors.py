@@ -104,7 +104,7 @@ class FormatError(TensorDBError):
 
 
 class UnsupportedError(FormatError):
-    """A file that may be sound, but is of a kind or version that cannot be read."""
+    """A file that may be valid, but is of a kind or version that cannot be read."""
 
     kind: Kind = "unsupported"
 

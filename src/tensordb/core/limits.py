@@ -33,7 +33,7 @@ class Limit:
             raise LimitError(
                 f"{amount:,} {self.unit} is beyond the limit of {self.value:,}",
                 place=place,
-                cure=f"If the input is sound, raise the limit: {self.variable}={amount}",
+                cure=f"If the input is valid, raise the limit: {self.variable}={amount}",
             )
 
 

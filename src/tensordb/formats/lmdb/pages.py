@@ -80,7 +80,7 @@ def has_magic(head: bytes) -> bool:
 
 
 class PageFile:
-    """One open data file. Damage in a page is a `RecordError`: other rows may still be sound."""
+    """One open data file. Damage in a page is a `RecordError`: other rows may still be valid."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -256,9 +256,9 @@ class PageFile:
         if len(data) < _META.size:
             raise truncated(self.path, self.size, offset + _META.size)
         meta = Meta(*_META.unpack(data))
-        sound = meta.page_size in (1 << bits for bits in range(9, 17)) and meta.depth <= DEEPEST
-        sound = sound and meta.entries <= (meta.last_page + 1) * meta.page_size // 10 < 2**60
-        if meta.magic != _MAGIC or _HEADER_SIZES.get(meta.version) != header or not sound:
+        valid = meta.page_size in (1 << bits for bits in range(9, 17)) and meta.depth <= DEEPEST
+        valid = valid and meta.entries <= (meta.last_page + 1) * meta.page_size // 10 < 2**60
+        if meta.magic != _MAGIC or _HEADER_SIZES.get(meta.version) != header or not valid:
             raise self._damaged_header()
         return meta
 

@@ -58,7 +58,7 @@ def _from_json(name: str, entry: dict[str, Any]) -> Column:
         raise ValueError(f"{name!a:.40} is no name for a field")
     if dtype not in (NUMBERS if "shape" in entry else (*NUMBERS, "string", "bytes")):
         raise ValueError(f"field {name!r} has the type {dtype!r:.40}")
-    sound = all(type(size) is int and (size > 0 or size == VARIES) for size in shape)
-    if not sound or shape.count(VARIES) > 1:
+    valid = all(type(size) is int and (size > 0 or size == VARIES) for size in shape)
+    if not valid or shape.count(VARIES) > 1:
         raise ValueError(f"field {name!r} has the shape {shape!r:.40}")
     return Column(name, dtype, tuple(shape))
