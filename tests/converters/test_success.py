@@ -198,4 +198,5 @@ def test_a_note_from_many_workers_is_given_once():
 
     with pytest.warns(TensorDBWarning, match="something to know") as notes:
         tensordb.write("in.npz", "out.lmdb", steps="n |= remark", shards=4, workers=2)
-    assert len(notes) == 1
+    # From 3.12 on, Python adds a warning of its own for each fork beside the runner's threads.
+    assert [note.category for note in notes].count(TensorDBWarning) == 1
