@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shlex
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -197,6 +198,7 @@ def test_a_note_from_many_workers_is_given_once():
         return n
 
     with pytest.warns(TensorDBWarning, match="something to know") as notes:
+        # pytest.warns drops the suite's filter for this warning, which Python gives from 3.12 on.
+        warnings.filterwarnings("ignore", ".*use of fork", DeprecationWarning)
         tensordb.write("in.npz", "out.lmdb", steps="n |= remark", shards=4, workers=2)
-    # From 3.12 on, Python adds a warning of its own for each fork beside the runner's threads.
-    assert [note.category for note in notes].count(TensorDBWarning) == 1
+    assert len(notes) == 1

@@ -18,6 +18,9 @@ from tensordb.core.errors import RecordError
 from tests.codecs.picture_samples import lossless, lossy, noise, saved
 from tests.steps.running import identical
 
+# MindSpore saves each picture that it cannot decode in the working directory.
+pytestmark = pytest.mark.usefixtures("here")
+
 MANUAL = Path(__file__).parents[2] / "docs" / "formats" / "pictures.md"
 FILES = {name: data for name, (data, _) in lossless().items()} | lossy()
 
@@ -40,12 +43,6 @@ ONLY_OURS = (
     r"gif|webp|bmp 444|jpg progressive without|tif (grey (2|4|12)|min-is-white 4)\b"
     r"|tif (CMYK 16|13 bands|Lab 8, planar)"
 )
-
-
-@pytest.fixture(autouse=True)
-def scratch_directory(tmp_path, monkeypatch):
-    # MindSpore saves each picture that it cannot decode in the working directory.
-    monkeypatch.chdir(tmp_path)
 
 
 def by_mindspore(data):
