@@ -10,7 +10,7 @@ from tensordb.core.errors import OutputError, RecordError, SchemaError, TensorDB
 from tensordb.core.sink import Content, Progress, Stage, WriteOptions
 from tensordb.core.text import natural_order
 from tensordb.formats import images
-from tensordb.formats.probe import Probe
+from tensordb.io.probe import Probe
 from tests.formats.dataset_samples import find, read
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (600, 5, 6, 3), dtype=np.uint8)

@@ -22,7 +22,7 @@ from tensordb.core.errors import (
     TensorDBWarning,
 )
 from tensordb.formats import mindrecord
-from tensordb.formats.probe import Probe
+from tensordb.io.probe import Probe
 from tests.fixtures.mindrecord import make
 from tests.formats.mindrecord_samples import (
     FIXTURES,

@@ -16,9 +16,9 @@ from tensordb.core.errors import (
     TensorDBWarning,
 )
 from tensordb.formats import parquet
-from tensordb.formats.files import opened
 from tensordb.formats.parquet.time_units import time_unit
 from tensordb.formats.views import Renamed
+from tensordb.io.files import opened
 from tests.formats.table_samples import random_batch, rows_or_errors, written_in_pieces
 from tests.support import assert_same
 

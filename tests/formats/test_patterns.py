@@ -10,7 +10,7 @@ from PIL import Image
 
 import tensordb
 from tensordb import TensorDBError, TensorDBWarning
-from tensordb.formats.patterns import expand_pattern
+from tensordb.io.globs import expand_pattern
 
 
 @pytest.fixture(autouse=True)

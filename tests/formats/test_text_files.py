@@ -11,9 +11,9 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import FormatError, LimitError, OutputError, reading
 from tensordb.core.sink import Content, Stage, WriteOptions
 from tensordb.formats import csv, jsonl
-from tensordb.formats.files import opened
-from tensordb.formats.spool import Spool
-from tensordb.formats.text_files import read_lines
+from tensordb.io.files import opened
+from tensordb.io.spool import Spool
+from tensordb.io.text_files import read_lines
 from tests.support import assert_same
 
 ROWS = Batch({"n": list(range(50)), "text": ["é, a", "b"] * 25})

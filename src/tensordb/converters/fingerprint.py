@@ -12,7 +12,7 @@ from typing import Any
 
 from tensordb.converters.job import given_fields
 from tensordb.core.sink import WriteOptions
-from tensordb.formats.files import opened
+from tensordb.io.files import opened
 from tensordb.steps.recipe import Recipe
 
 _SAMPLED_FILES = 16

@@ -13,7 +13,7 @@ from tensordb.core.errors import UsageError
 from tensordb.core.sink import WriteOptions
 from tensordb.core.threads import usable_cores
 from tensordb.formats.opening import Opened, Sources
-from tensordb.formats.patterns import as_path
+from tensordb.io.globs import as_path
 from tensordb.steps.recipe import Recipe
 from tensordb.steps.skipping import allowed_errors
 

@@ -30,7 +30,7 @@ from tensordb.core.sink import Progress, Sink
 from tensordb.core.source import Source
 from tensordb.core.text import listed
 from tensordb.formats.discovery import STAGE_SUFFIX
-from tensordb.formats.files import no_longer_whole, usage_below
+from tensordb.io.files import no_longer_whole, usage_below
 from tensordb.steps.flow import Tally
 from tensordb.steps.skipping import ErrorBudget
 

@@ -11,9 +11,9 @@ from tensordb.converters.guards import already_exists
 from tensordb.core.errors import OutputError, OutputExistsError
 from tensordb.core.sink import Sink
 from tensordb.core.text import listed
-from tensordb.formats.files import entries_below
 from tensordb.formats.lmdb.owned import databases_in_use
 from tensordb.formats.ownership import dataset_files
+from tensordb.io.files import entries_below
 
 NewFiles = Callable[[], Iterable[str | Path]]
 """Lists the files that a job writes, under their final paths."""

@@ -28,7 +28,7 @@ from tensordb.converters.job import place_of_output
 from tensordb.core.errors import OutputError, OutputExistsError
 from tensordb.core.sink import Stage
 from tensordb.formats.discovery import STAGE_SUFFIX
-from tensordb.formats.files import entries_below, opened
+from tensordb.io.files import entries_below, opened
 
 # The workers of a job that was just killed take a moment to let go of its lock.
 _LOCK_PATIENCE = 1.0

@@ -16,9 +16,9 @@ from tensordb.core.errors import FormatError, RecordError, UnsupportedError, Usa
 from tensordb.core.location import Location
 from tensordb.core.source import ReadOptions, Source, in_row_order
 from tensordb.core.text import listed, natural_order
-from tensordb.formats.fixed_records import read_records
-from tensordb.formats.patterns import require_target
-from tensordb.formats.probe import Probe
+from tensordb.io.fixed_records import read_records
+from tensordb.io.globs import require_target
+from tensordb.io.probe import Probe
 
 _USUAL_NAME = re.compile(r"(?:(?P<ten>data_batch_\d+|test_batch)|train|test)(?P<binary>\.bin)?")
 _TRAINING_BATCHES = [f"data_batch_{number}.bin" for number in range(1, 6)]

@@ -23,9 +23,9 @@ from tensordb.core.source import ReadOptions, Source
 from tensordb.core.text import counted, listed, natural_order
 from tensordb.formats import folder_checks, manifest
 from tensordb.formats.foreign import empty_file, stand_in, unrecognised
-from tensordb.formats.patterns import as_path, expand_pattern
-from tensordb.formats.probe import Probe, is_clutter
 from tensordb.formats.table import FORMATS, Format, format_named, parse_format
+from tensordb.io.globs import as_path, expand_pattern
+from tensordb.io.probe import Probe, is_clutter
 
 STAGE_SUFFIX = ".tensordb-partial"
 """Ends the name of the hidden folder in which an output is built."""

@@ -14,10 +14,10 @@ from tensordb.core.errors import FormatError, UnsupportedError, notify
 from tensordb.core.text import listed, natural_order
 from tensordb.formats import manifest
 from tensordb.formats.foreign import identify, unrecognised
-from tensordb.formats.patterns import may_be_folder, require_target
-from tensordb.formats.probe import Probe
 from tensordb.formats.table import Format, format_named
-from tensordb.formats.text_files import suffix_of
+from tensordb.io.globs import may_be_folder, require_target
+from tensordb.io.probe import Probe
+from tensordb.io.text_files import suffix_of
 
 Detect = Callable[[Probe], Format | None]
 

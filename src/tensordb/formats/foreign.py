@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 
 from tensordb.core.errors import FormatError, UnsupportedError
-from tensordb.formats.probe import Probe
 from tensordb.formats.signatures import FOREIGN, Foreign
+from tensordb.io.probe import Probe
 
 _PLACEHOLDERS = (
     (b"version https://git-lfs", "a Git LFS pointer, not the data", "Run: git lfs pull"),

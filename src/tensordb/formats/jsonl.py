@@ -14,8 +14,9 @@ from tensordb.core.errors import FormatError, RecordError, TensorDBError, locate
 from tensordb.core.location import Location
 from tensordb.core.schema import Column, Schema
 from tensordb.core.source import ReadOptions
-from tensordb.formats.probe import Probe
-from tensordb.formats.text_files import (
+from tensordb.formats.text_tables import Entry, TextSink, TextSource
+from tensordb.io.probe import Probe
+from tensordb.io.text_files import (
     NOT_TEXT_CURE,
     head_text,
     is_binary,
@@ -23,7 +24,6 @@ from tensordb.formats.text_files import (
     raw_lines,
     suffix_of,
 )
-from tensordb.formats.text_tables import Entry, TextSink, TextSource
 
 _SHAPE_CURE = 'Write one whole object on each line, as in {"text": "a", "label": 3}'
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from tensordb.core.errors import FormatError, Place, SchemaError, UnsupportedError, UsageError
 from tensordb.core.text import listed
-from tensordb.formats.files import read_header_file
+from tensordb.io.files import read_header_file
 
 FILE_NAME = "tensordb.json"
 VERSION = 1

@@ -19,7 +19,7 @@ from tensordb.core.schema import KEY, Column, Schema
 from tensordb.core.source import Source
 from tensordb.core.values import stack, to_cell
 from tensordb.formats.conform import conform
-from tensordb.formats.spool import Spool
+from tensordb.io.spool import Spool
 
 
 def source_of(

@@ -16,12 +16,12 @@ from tensordb.core.errors import FormatError, UnsupportedError, UsageError, loca
 from tensordb.core.schema import Column, Schema
 from tensordb.core.source import ReadOptions, Source
 from tensordb.core.text import counted, listed
-from tensordb.formats.files import truncated
-from tensordb.formats.fixed_records import read_records
-from tensordb.formats.gzipped import GZIP_MAGIC, ForwardReader
-from tensordb.formats.patterns import require_target
-from tensordb.formats.probe import Probe
 from tensordb.formats.streams import Block, StreamSource
+from tensordb.io.files import truncated
+from tensordb.io.fixed_records import read_records
+from tensordb.io.globs import require_target
+from tensordb.io.gzipped import GZIP_MAGIC, ForwardReader
+from tensordb.io.probe import Probe
 
 _USUAL_NAME = re.compile(
     r"(?P<prefix>.*)(?P<kind>image|label)s[-._]idx\d(?:[-._](?:u?byte|short|int|float|double))?"

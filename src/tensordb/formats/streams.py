@@ -17,7 +17,7 @@ from tensordb.core.arrays import Indices, is_run
 from tensordb.core.batch import Batch
 from tensordb.core.errors import FormatError, RecordError
 from tensordb.core.source import Source, in_row_order
-from tensordb.formats.spool import Spool
+from tensordb.io.spool import Spool
 
 Block = tuple[int, Batch | RecordError]
 """The number of a first row, then a run of good rows or the error that stands for one bad row."""

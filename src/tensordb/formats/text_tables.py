@@ -16,8 +16,8 @@ from tensordb.core.errors import SchemaError
 from tensordb.core.location import Location
 from tensordb.core.schema import Schema
 from tensordb.core.sink import Part, Progress, Sink, Stage, State, Writer
-from tensordb.formats.files import require_kept, write_all
 from tensordb.formats.streams import Block, StreamSource, all_good, sifted
+from tensordb.io.files import require_kept, write_all
 
 _BLOCK_CHARACTERS = 1 << 19
 _BLOCK_CELLS = 1 << 16

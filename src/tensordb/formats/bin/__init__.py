@@ -11,7 +11,7 @@ from tensordb.formats.bin.export import open_export
 from tensordb.formats.bin.folder import is_bin_name
 from tensordb.formats.bin.plain import PlainFiles, bin_folders_in, open_plain
 from tensordb.formats.bin.sink import BinSink
-from tensordb.formats.probe import Probe
+from tensordb.io.probe import Probe
 
 SINK = BinSink
 

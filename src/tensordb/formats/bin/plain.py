@@ -31,11 +31,11 @@ from tensordb.core.values import Values, from_stacked, stack
 from tensordb.formats import manifest
 from tensordb.formats.bin.export import open_export
 from tensordb.formats.bin.folder import audit_entry, is_bin_name, read_file
-from tensordb.formats.files import opened
 from tensordb.formats.foreign import not_supported, stand_in
-from tensordb.formats.probe import Probe, is_clutter
 from tensordb.formats.signatures import UNMISTAKABLE
 from tensordb.formats.views import Renamed
+from tensordb.io.files import opened
+from tensordb.io.probe import Probe, is_clutter
 
 _NUMBER = re.compile(r"[0-9]{1,18}")
 _PNG_OR_JPEG = rb"\x89PNG\r\n\x1a\n|\xff\xd8\xff[\xe0\xe1]..(JFIF|Exif)\0"

@@ -16,8 +16,8 @@ from zlib_ng.zlib_ng import crc32
 from tensordb.codecs import raw
 from tensordb.core.arrays import Array, Indices, objects, raw_bytes
 from tensordb.core.errors import FormatError
-from tensordb.formats.files import opened, read_span
 from tensordb.formats.manifest import whole_number
+from tensordb.io.files import opened, read_span
 
 KEY_ENDS, KEY_TEXT = "keys.ends", "keys.text"
 _BLOCK = 1 << 16

@@ -20,11 +20,11 @@ from tensordb.formats.bin.folder import is_bin_name
 from tensordb.formats.bin.layout import SIDE_FILE, Layout, Placement
 from tensordb.formats.bin.owned import ExportFolder
 from tensordb.formats.bin.sizes import check_expected, expectations
-from tensordb.formats.bin.tapes import Tapes, npy_tape
 from tensordb.formats.bin.writer import BinWriter, check_last_batch
-from tensordb.formats.files import no_longer_whole, require_all_kept
-from tensordb.formats.probe import Probe
 from tensordb.formats.stacking import shapes_differ
+from tensordb.io.append_log import Tapes, npy_tape
+from tensordb.io.files import no_longer_whole, require_all_kept
+from tensordb.io.probe import Probe
 
 # A part is worth its overhead from this many files or bytes, and a job needs no more than so many.
 _PART_FILES = 2048

@@ -25,9 +25,9 @@ from tensordb.core.values import Values, concatenate, stack
 from tensordb.formats.bin import side_file
 from tensordb.formats.bin.layout import Layout, Placement
 from tensordb.formats.bin.sizes import check_expected
-from tensordb.formats.bin.tapes import Tapes, npy_tape
-from tensordb.formats.files import opened, write_all
 from tensordb.formats.stacking import common_shape, required_values
+from tensordb.io.append_log import Tapes, npy_tape
+from tensordb.io.files import opened, write_all
 
 
 class _Files(NamedTuple):

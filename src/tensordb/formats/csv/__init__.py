@@ -12,8 +12,8 @@ from tensordb.formats.csv.records import Syntax
 from tensordb.formats.csv.sink import CsvSink
 from tensordb.formats.csv.source import CsvSource
 from tensordb.formats.csv.titles import find_titles
-from tensordb.formats.probe import HEAD_BYTES, Probe
-from tensordb.formats.text_files import head_text, is_binary, is_undecoded, suffix_of
+from tensordb.io.probe import HEAD_BYTES, Probe
+from tensordb.io.text_files import head_text, is_binary, is_undecoded, suffix_of
 
 open_source = CsvSource
 SINK = CsvSink

@@ -23,8 +23,8 @@ from tensordb.formats.csv.header import (
 )
 from tensordb.formats.csv.records import Syntax, split_records
 from tensordb.formats.csv.titles import Title, cells_of, find_titles, may_head_one_column
-from tensordb.formats.text_files import raw_lines, suffix_of
 from tensordb.formats.text_tables import Entry
+from tensordb.io.text_files import raw_lines, suffix_of
 
 DELIMITERS = {"comma": ",", "tsv": "\t", "semicolon": ";", "pipe": "|"}
 

@@ -13,8 +13,8 @@ from tensordb.core.schema import Column, Schema
 from tensordb.core.sink import Content, WriteOptions
 from tensordb.formats.csv.header import data_kind
 from tensordb.formats.csv.layout import DELIMITERS
-from tensordb.formats.text_files import suffix_of
 from tensordb.formats.text_tables import TextSink
+from tensordb.io.text_files import suffix_of
 
 
 class CsvSink(TextSink):

@@ -26,8 +26,8 @@ from tensordb.core.text import counted
 from tensordb.formats.csv.header import is_number
 from tensordb.formats.csv.layout import Dialect, find_layout, is_blank
 from tensordb.formats.csv.records import split_records
-from tensordb.formats.text_files import raw_lines
 from tensordb.formats.text_tables import Entry, TextSource, in_blocks
+from tensordb.io.text_files import raw_lines
 
 
 class CsvSource(TextSource):

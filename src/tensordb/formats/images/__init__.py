@@ -14,7 +14,7 @@ from tensordb.formats.images import folders, lists
 from tensordb.formats.images.sink import PictureSink
 from tensordb.formats.images.source import PathList, PictureSource
 from tensordb.formats.joins.end_to_end import end_to_end
-from tensordb.formats.probe import Probe
+from tensordb.io.probe import Probe
 
 SINK = PictureSink
 

@@ -15,9 +15,9 @@ from tensordb.core.errors import UsageError, notify
 from tensordb.core.text import counted, listed, natural_order
 from tensordb.formats.images.layouts import refuse_false_classes
 from tensordb.formats.images.source import PathList, PictureSource
-from tensordb.formats.patterns import may_be_folder, require_target
-from tensordb.formats.probe import Probe, is_clutter
 from tensordb.formats.table import FORMATS
+from tensordb.io.globs import may_be_folder, require_target
+from tensordb.io.probe import Probe, is_clutter
 
 _TRAINING = re.compile(r"train(ing)?[-_]?(\d*|set|data|images)", re.IGNORECASE)
 _HELD_OUT = re.compile(

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from tensordb.formats.naming import is_plain_name
-from tensordb.formats.probe import is_clutter
+from tensordb.io.probe import is_clutter
 
 LIST_NAME = "labels.txt"
 

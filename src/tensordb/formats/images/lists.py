@@ -15,10 +15,10 @@ from tensordb.core.arrays import Indices
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, UnsupportedError, notify
 from tensordb.core.location import Location
-from tensordb.formats import text_files
 from tensordb.formats.images.folders import is_picture_name
 from tensordb.formats.images.source import PathList, PictureSource
-from tensordb.formats.probe import Probe
+from tensordb.io import text_files
+from tensordb.io.probe import Probe
 
 _LABEL = re.compile(r"[-+]?[0-9]{1,10}")
 _MOST_TITLE_LINES = 3

@@ -13,7 +13,7 @@ from tensordb.core.errors import RecordError, SchemaError, UsageError
 from tensordb.core.schema import VARIES, Column
 from tensordb.core.sink import WriteOptions
 from tensordb.formats.naming import LONGEST_NAME, FileNames, is_plain_name
-from tensordb.formats.probe import is_clutter
+from tensordb.io.probe import is_clutter
 
 _CHANNELS = (1, 3, 4)
 _GREY_AND_ALPHA = 2

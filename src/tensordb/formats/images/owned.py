@@ -9,7 +9,7 @@ from pathlib import Path
 from tensordb.core.errors import TensorDBError, without_notes
 from tensordb.formats.images import folders, lists
 from tensordb.formats.images.labels import LIST_NAME
-from tensordb.formats.probe import Probe
+from tensordb.io.probe import Probe
 
 
 def picture_files(folder: Path) -> Iterator[Path]:

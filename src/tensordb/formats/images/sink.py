@@ -15,10 +15,10 @@ from tensordb.core.location import Location
 from tensordb.core.schema import KEY, Schema
 from tensordb.core.sink import Content, Part, Progress, Sink, Stage, State, WriteOptions, Writer
 from tensordb.core.text import counted, listed
-from tensordb.formats.files import no_longer_whole, opened, require_kept, usage_below, write_all
 from tensordb.formats.images import labels
 from tensordb.formats.images.outputs import Picture, PictureColumn
 from tensordb.formats.images.owned import picture_files
+from tensordb.io.files import no_longer_whole, opened, require_kept, usage_below, write_all
 
 _LEAST_PART_ROWS = 256
 _MOST_PARTS = 64

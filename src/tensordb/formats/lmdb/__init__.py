@@ -8,7 +8,7 @@ from tensordb.core.source import ReadOptions, Source
 from tensordb.formats import manifest
 from tensordb.formats.lmdb.pages import DATA_FILE, has_magic
 from tensordb.formats.lmdb.sink import LmdbSink
-from tensordb.formats.probe import Probe
+from tensordb.io.probe import Probe
 
 SINK = LmdbSink
 

@@ -15,8 +15,8 @@ import numpy as np
 
 from tensordb.core.arrays import Indices, offsets_of
 from tensordb.core.errors import FormatError, RecordError, TensorDBError
-from tensordb.formats.files import truncated
 from tensordb.formats.lmdb.pages import BRANCH, DATA_FILE, DEEPEST, LEAF, Page, PageFile
+from tensordb.io.files import truncated
 
 _CACHED_LEAVES = 1024
 _CACHED_BRANCHES = 512

@@ -13,10 +13,10 @@ from pathlib import Path
 from tensordb.codecs.tensorprotos import seal
 from tensordb.core.errors import TensorDBError
 from tensordb.formats import manifest
-from tensordb.formats.files import opened
 from tensordb.formats.lmdb.layout import FEATURES, shard_name, side_file_of
 from tensordb.formats.lmdb.pages import DATA_FILE, has_magic
-from tensordb.formats.probe import Probe
+from tensordb.io.files import opened
+from tensordb.io.probe import Probe
 
 _LOCK_FILE = "lock.mdb"
 _BASICSR_FILES = ("meta_info.txt", "meta_info.pkl")

@@ -20,10 +20,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tensordb.core.errors import FormatError, RecordError, UnsupportedError
-from tensordb.formats.files import opened, truncated
 from tensordb.formats.foreign import unrecognised
 from tensordb.formats.lmdb.stamp import Stamp, changed
-from tensordb.formats.probe import Probe
+from tensordb.io.files import opened, truncated
+from tensordb.io.probe import Probe
 
 DATA_FILE = "data.mdb"
 BRANCH, LEAF, _OVERFLOW = 1, 2, 4

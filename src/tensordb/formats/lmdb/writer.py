@@ -15,10 +15,10 @@ import lmdb
 
 from tensordb.codecs.tensorprotos import seal
 from tensordb.core.sink import Progress, State, Writer
-from tensordb.formats.files import require_kept
 from tensordb.formats.lmdb.database import Item
 from tensordb.formats.lmdb.layout import KeyFormat, side_file_of
 from tensordb.formats.lmdb.pages import DATA_FILE
+from tensordb.io.files import require_kept
 
 Describe = Callable[[int | None], bytes]
 """Gives the manifest for a row count, or that of an unfinished database for None."""

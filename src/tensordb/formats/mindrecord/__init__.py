@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tensordb.formats.mindrecord.detection import detect, is_index
-from tensordb.formats.probe import Probe
+from tensordb.io.probe import Probe
 
 if TYPE_CHECKING:
     from tensordb.core.source import ReadOptions, Source

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from tensordb.formats.probe import Probe
+from tensordb.io.probe import Probe
 
 INDEX_SUFFIX = ".db"
 

@@ -24,8 +24,8 @@ from tensordb.formats.mindrecord.detection import encryption_of, index_of
 from tensordb.formats.mindrecord.hashes import hash_faults, is_hashed
 from tensordb.formats.mindrecord.header import KEY_VARIABLE
 from tensordb.formats.mindrecord.shards import files_of, open_set, siblings_of
-from tensordb.formats.probe import Probe
 from tensordb.formats.streams import Block, StreamSource
+from tensordb.io.probe import Probe
 
 # An empty entry is the working folder, where a file that came with the data could be imported.
 _HELPER = (

@@ -27,8 +27,8 @@ from tensordb.core.values import stack
 from tensordb.formats.mindrecord.detection import encryption_of, index_of
 from tensordb.formats.mindrecord.header import KEY_VARIABLE, Header, SetHeader, read_header
 from tensordb.formats.mindrecord.shards import Shard, open_set
-from tensordb.formats.probe import Probe
 from tensordb.formats.streams import Block
+from tensordb.io.probe import Probe
 
 _BLOCK_BYTES = 2 << 20
 _CELL_BYTES = 128

@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tensordb.core.errors import FormatError, UnsupportedError
-from tensordb.formats.files import opened, read_span, write_all
 from tensordb.formats.mindrecord.pages import end_of
 from tensordb.formats.mindrecord.shards import Shard
+from tensordb.io.files import opened, read_span, write_all
 
 _TAG = b"HASH"
 _FOOTER_BYTES = 8

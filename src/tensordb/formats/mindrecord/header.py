@@ -13,7 +13,6 @@ from tensordb.codecs.mindrecord.spans import PREFIX
 from tensordb.core import limits
 from tensordb.core.errors import FormatError, UnsupportedError, located
 from tensordb.core.schema import Schema
-from tensordb.formats.files import opened, read_span, truncated
 from tensordb.formats.mindrecord.detection import INDEX_SUFFIX, encryption_of, holds_index
 from tensordb.formats.mindrecord.fields import Fields
 from tensordb.formats.mindrecord.pages import (
@@ -24,7 +23,8 @@ from tensordb.formats.mindrecord.pages import (
     groups_to_json,
     whole,
 )
-from tensordb.formats.probe import Probe
+from tensordb.io.files import opened, read_span, truncated
+from tensordb.io.probe import Probe
 
 KEY_VARIABLE = "TENSORDB_MINDRECORD_KEY"
 PACKED_VERSION = "3.0"

@@ -16,11 +16,11 @@ from tensordb.core.arrays import Array, runs_of
 from tensordb.core.errors import OutputError, located
 from tensordb.core.location import Location
 from tensordb.core.schema import Column
-from tensordb.formats.files import opened, read_span, truncated
 from tensordb.formats.mindrecord.fields import Fields
 from tensordb.formats.mindrecord.pages import Group
 from tensordb.formats.mindrecord.records import Records
 from tensordb.formats.mindrecord.shards import Shard
+from tensordb.io.files import opened, read_span, truncated
 
 TABLES = frozenset({"SHARD_NAME", "INDEXES"})
 PLACE_COLUMNS = (

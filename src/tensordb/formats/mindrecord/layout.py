@@ -14,10 +14,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from tensordb.core.schema import Column, Schema
-from tensordb.formats.files import opened, read_span, write_all
 from tensordb.formats.mindrecord.fields import Fields
 from tensordb.formats.mindrecord.header import Header
 from tensordb.formats.mindrecord.pages import Extent, Geometry, Group, end_of
+from tensordb.io.files import opened, read_span, write_all
 
 WORKING = Geometry(header_size=1 << 20, page_size=32 << 20)
 """FileWriter's own page size, and a header with room for some 150 GB of such pages."""

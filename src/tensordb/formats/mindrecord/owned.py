@@ -10,7 +10,7 @@ from tensordb.core.errors import TensorDBError
 from tensordb.formats.mindrecord.detection import detect, holds_index, index_of
 from tensordb.formats.mindrecord.header import read_header
 from tensordb.formats.mindrecord.shards import member_paths, numbered, shard_names
-from tensordb.formats.probe import Probe
+from tensordb.io.probe import Probe
 
 
 def files_in_the_way(path: Path, new_names: Sequence[str]) -> list[Path]:

@@ -14,8 +14,8 @@ import numpy as np
 from tensordb.codecs.mindrecord.spans import PREFIX, Spans, damaged, record_ends
 from tensordb.core import limits
 from tensordb.core.arrays import Array, Indices, offsets_of
-from tensordb.formats.files import read_into, read_span
 from tensordb.formats.mindrecord.pages import Extent
+from tensordb.io.files import read_into, read_span
 
 _WINDOW_BYTES = 8 << 20
 # Passing over this many bytes costs as much as one more system call.

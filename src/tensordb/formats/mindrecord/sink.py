@@ -15,7 +15,6 @@ from tensordb.core.schema import Column
 from tensordb.core.sink import Content, Part, Progress, Sink, Stage, WriteOptions
 from tensordb.core.text import listed
 from tensordb.core.values import Values
-from tensordb.formats.files import opened, replacing, require_kept, write_all
 from tensordb.formats.mindrecord import index, layout, owned, widening
 from tensordb.formats.mindrecord.detection import INDEX_SUFFIX, index_of
 from tensordb.formats.mindrecord.fields import Fields
@@ -33,6 +32,7 @@ from tensordb.formats.mindrecord.shards import (
     shard_names,
 )
 from tensordb.formats.mindrecord.writer import Encoded, ShardWriter, groups_in
+from tensordb.io.files import opened, replacing, require_kept, write_all
 
 _NOT_IN_A_FILE_NAME = "\\:*?\"<>|`&;'"
 _LEAST_ROW_BYTES = 40  # Two framed records and a line of the index.

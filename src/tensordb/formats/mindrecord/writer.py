@@ -11,9 +11,9 @@ import numpy as np
 
 from tensordb.codecs.mindrecord.spans import Spans
 from tensordb.core.sink import Progress, State, Writer
-from tensordb.formats.files import require_kept, write_all
 from tensordb.formats.mindrecord.pages import Extent, Geometry, Group, end_of
 from tensordb.formats.mindrecord.shards import Shard
+from tensordb.io.files import require_kept, write_all
 
 
 class Encoded(NamedTuple):

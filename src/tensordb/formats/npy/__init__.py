@@ -11,7 +11,7 @@ from tensordb.formats.npy.folder_sink import SampleFolderSink
 from tensordb.formats.npy.samples import SampleFolder, holds_samples, refuse_separate_datasets
 from tensordb.formats.npy.sink import NpySink
 from tensordb.formats.npy.source import ArrayFile, mention_trailing_data, schema_of
-from tensordb.formats.probe import Probe
+from tensordb.io.probe import Probe
 
 SINK = NpySink
 DIALECT_SINKS = {"folder": SampleFolderSink}

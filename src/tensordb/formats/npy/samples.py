@@ -26,9 +26,9 @@ from tensordb.core.schema import KEY, Column, Schema, merged_shape
 from tensordb.core.source import Source
 from tensordb.core.text import listed, natural_order
 from tensordb.core.values import stack
-from tensordb.formats.files import truncated
 from tensordb.formats.npy.source import mention_trailing_data
-from tensordb.formats.probe import Probe
+from tensordb.io.files import truncated
+from tensordb.io.probe import Probe
 
 _COMPARED_FILES = 8
 _UNDECODED = re.compile("[\udc80-\udcff]")

@@ -14,7 +14,7 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import Place, UnsupportedError, located, notify
 from tensordb.core.schema import Schema
 from tensordb.core.source import Source
-from tensordb.formats.files import opened, read_into, truncated
+from tensordb.io.files import opened, read_into, truncated
 
 _MAPPED_BYTES = 32 << 20
 

@@ -9,7 +9,7 @@ from tensordb.core.extras import require
 from tensordb.core.schema import Schema
 from tensordb.core.sink import Content, Part, Progress, Sink, Stage, WriteOptions, Writer
 from tensordb.core.source import ReadOptions, Source
-from tensordb.formats.probe import Probe
+from tensordb.io.probe import Probe
 
 
 def detect(probe: Probe) -> bool:

@@ -14,8 +14,8 @@ from tensordb.core.arrays import offsets_of, segment_of
 from tensordb.core.tables import arrow_reader
 from tensordb.formats.memory import InMemory
 from tensordb.formats.parquet.columns import TableColumns
-from tensordb.formats.spool import Spool
 from tensordb.formats.streams import Block, StreamSource, sifted
+from tensordb.io.spool import Spool
 
 _BLOCK_BYTES = 8 << 20
 _MOST_BLOCK_ROWS = 1 << 15

@@ -31,9 +31,9 @@ from tensordb.formats.parquet.columns import (
     TableColumns,
 )
 from tensordb.formats.parquet.footer import RowGroup, read_row_groups
-from tensordb.formats.probe import Probe
-from tensordb.formats.reopening import ReopeningFile
 from tensordb.formats.streams import Block, StreamSource, sifted
+from tensordb.io.probe import Probe
+from tensordb.io.reopening import ReopeningFile
 
 _BLOCK_BYTES = 8 << 20
 _MOST_BLOCK_ROWS = 1 << 15

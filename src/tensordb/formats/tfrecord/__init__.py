@@ -7,10 +7,10 @@ from pathlib import Path
 
 from tensordb.core.source import ReadOptions, Source
 from tensordb.formats.foreign import identify
-from tensordb.formats.probe import Probe
 from tensordb.formats.signatures import GZIP
 from tensordb.formats.tfrecord.framing import begins_frame
 from tensordb.formats.tfrecord.source import TFRecordSource
+from tensordb.io.probe import Probe
 
 _USUAL_NAME = re.compile(r"\.tfrecords?(\.(gz|zz|zlib))?$", re.IGNORECASE)
 

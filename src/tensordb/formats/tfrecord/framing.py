@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from tensordb.core import limits
 from tensordb.core.errors import RecordError
-from tensordb.formats.gzipped import ForwardReader
+from tensordb.io.gzipped import ForwardReader
 
 _HEADER = struct.Struct("<QI")
 _CHECKSUM_BYTES = 4

@@ -19,10 +19,10 @@ from tensordb.core.errors import (
 )
 from tensordb.core.schema import VARIES, Column, Schema
 from tensordb.core.source import ReadOptions
-from tensordb.formats.gzipped import GZIP_MAGIC, ForwardReader
-from tensordb.formats.probe import Probe
 from tensordb.formats.streams import Block, StreamSource, all_good, sifted
 from tensordb.formats.tfrecord import framing
+from tensordb.io.gzipped import GZIP_MAGIC, ForwardReader
+from tensordb.io.probe import Probe
 
 _BLOCK_BYTES = 1 << 20
 _BLOCK_ROWS = 1024

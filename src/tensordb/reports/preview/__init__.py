@@ -26,8 +26,8 @@ from tensordb.core.errors import (
 )
 from tensordb.core.schema import Column
 from tensordb.core.source import Source
-from tensordb.formats.files import replacing
-from tensordb.formats.probe import Probe
+from tensordb.io.files import replacing
+from tensordb.io.probe import Probe
 from tensordb.reports.preview.pixels import Picture, as_picture, assumed_range, misfit, to_rgb
 from tensordb.reports.readable import describe
 from tensordb.steps.flow import Flow

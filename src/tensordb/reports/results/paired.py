@@ -19,7 +19,7 @@ from tensordb.core.schema import VARIES, Column, Schema
 from tensordb.core.source import Source, View
 from tensordb.core.values import Values
 from tensordb.formats.bin.folder import read_file
-from tensordb.formats.files import opened, truncated
+from tensordb.io.files import opened, truncated
 from tensordb.reports.results.finding import find_results
 from tensordb.reports.results.inputs import Filing, Inputs
 from tensordb.reports.results.layout import DECLARE, RESULT, Model, result_layout, wrong_size

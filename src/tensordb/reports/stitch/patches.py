@@ -17,7 +17,7 @@ from tensordb.core.text import counted, listed
 from tensordb.formats import manifest
 from tensordb.formats.discovery import detect_format
 from tensordb.formats.opening import Sources
-from tensordb.formats.probe import Probe
+from tensordb.io.probe import Probe
 from tensordb.reports.results.checking import check_channel_order, check_dtype
 from tensordb.reports.results.inputs import Filing
 from tensordb.reports.results.layout import RESULT, split_declared

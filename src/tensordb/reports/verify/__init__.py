@@ -25,9 +25,9 @@ from tensordb.formats.mindrecord import detect as is_mindrecord
 from tensordb.formats.mindrecord import repair_index
 from tensordb.formats.mindrecord.shards import numbered, siblings_of
 from tensordb.formats.opening import Argument, Opened, Sources
-from tensordb.formats.patterns import expand_pattern
-from tensordb.formats.probe import Probe
 from tensordb.formats.table import format_named
+from tensordb.io.globs import expand_pattern
+from tensordb.io.probe import Probe
 from tensordb.reports.verify.findings import Damage as Damage
 from tensordb.reports.verify.findings import Verification as Verification
 from tensordb.reports.verify.rows import FILE_ERRORS, ROW_ERRORS, RowCheck

@@ -23,7 +23,6 @@ from tensordb.core.errors import (
 from tensordb.core.schema import VARIES, Column, Schema
 from tensordb.core.source import ReadOptions, Source
 from tensordb.core.text import listed
-from tensordb.formats.files import read_header_file
 from tensordb.formats.lmdb.database import Database, Item
 from tensordb.formats.lmdb.layout import FEATURES, KeyFormat, side_file_of
 from tensordb.formats.lmdb.packer import Packer
@@ -35,6 +34,7 @@ from tensordb.formats.manifest import (
     understood,
     whole_number,
 )
+from tensordb.io.files import read_header_file
 
 _MANIFEST_START = b'{"format":"lmdb"'
 _SAMPLED_BYTES = 32 << 20

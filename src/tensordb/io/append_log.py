@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from tensordb.core.arrays import Array, raw_bytes
-from tensordb.formats.files import opened, require_kept, write_all
+from tensordb.io.files import opened, require_kept, write_all
 
 _PIECE = 1 << 22
 

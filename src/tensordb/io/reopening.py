@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from tensordb.formats.files import opened
+from tensordb.io.files import opened
 
 
 class ReopeningFile(io.RawIOBase):

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tensordb.core.errors import OutputError
-from tensordb.formats.files import write_all
+from tensordb.io.files import write_all
 
 
 class Spool:

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tensordb.core.errors import FormatError
-from tensordb.formats.probe import GZIP_OR_ZLIB
-from tensordb.formats.reopening import ReopeningFile
+from tensordb.io.probe import GZIP_OR_ZLIB
+from tensordb.io.reopening import ReopeningFile
 
 GZIP_MAGIC = b"\x1f\x8b\x08"
 

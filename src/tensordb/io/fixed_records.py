@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from tensordb.core.arrays import Array, Indices
-from tensordb.formats.files import opened, read_into
+from tensordb.io.files import opened, read_into
 
 
 def read_records(path: Path, offset: int, size: int, rows: Indices) -> Array:

@@ -11,8 +11,8 @@ from pathlib import Path
 from tensordb.core import limits
 from tensordb.core.errors import FormatError, UnsupportedError
 from tensordb.core.location import Location
-from tensordb.formats.probe import Probe
-from tensordb.formats.reopening import ReopeningFile
+from tensordb.io.probe import Probe
+from tensordb.io.reopening import ReopeningFile
 
 NOT_TEXT_CURE = "Save the file as UTF-8"
 

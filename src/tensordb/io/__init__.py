@@ -1,0 +1,1 @@
+"""Bytes from files and folders. Every format reads through this package."""
