@@ -13,7 +13,7 @@ from tensordb.converters.pipeline_file import SavedJob
 from tensordb.formats.lmdb.layout import KeyFormat
 from tensordb.formats.memory import BatchSource
 from tensordb.formats.naming import FileNames
-from tensordb.formats.opening import Opened
+from tensordb.sources.opening import Opened
 from tensordb.steps.recipe import Recipe
 
 _STEPS = [

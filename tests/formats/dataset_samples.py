@@ -7,8 +7,8 @@ import numpy as np
 
 from tensordb.core.schema import Schema
 from tensordb.core.source import ReadOptions
-from tensordb.formats.discovery import Finder
 from tensordb.formats.tfrecord.framing import masked_crc
+from tensordb.sources.discovery import Finder
 
 
 def find(pattern, schema=(), **options):

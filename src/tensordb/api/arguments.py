@@ -11,7 +11,7 @@ from typing import Any, TypedDict
 from tensordb.converters.job import Selection
 from tensordb.core.errors import UsageError, did_you_mean
 from tensordb.core.schema import Column, Schema
-from tensordb.formats.opening import Sources
+from tensordb.sources.opening import Sources
 from tensordb.steps.picked import rows_text
 
 PathText = str | os.PathLike[str]

@@ -17,13 +17,13 @@ from tensordb.converters.job import Selection
 from tensordb.converters.meter import OnProgress
 from tensordb.core.errors import UsageError, notify
 from tensordb.core.text import listed
-from tensordb.formats.opening import Opened, Sources
 from tensordb.reports import diff as diffing
 from tensordb.reports import preview as previewing
 from tensordb.reports import stats as surveying
 from tensordb.reports import verify as verifying
 from tensordb.reports.diff.sides import open_sides
 from tensordb.reports.diff.values import Tolerance
+from tensordb.sources.opening import Opened, Sources
 from tensordb.steps.recipe import Recipe
 
 if TYPE_CHECKING:

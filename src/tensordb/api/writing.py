@@ -23,8 +23,8 @@ from tensordb.core.errors import UsageError
 from tensordb.core.sink import WriteOptions
 from tensordb.formats.conform import conform
 from tensordb.formats.memory import source_of
-from tensordb.formats.opening import Opened
 from tensordb.formats.views import keyed_by_column
+from tensordb.sources.opening import Opened
 from tensordb.steps.recipe import Recipe
 
 Data = Dataset | Pipeline | Batch | Mapping[str, Any] | Iterable[Any] | PathText

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tensordb.converters.job import Selection
-from tensordb.formats.opening import Sources
+from tensordb.sources.opening import Sources
 from tensordb.steps.recipe import Recipe
 
 Flags = Mapping[str, Any]

@@ -38,8 +38,8 @@ def command(kind: str, count: int | None, **flags: Any) -> None:
     from tensordb.converters.job import Output, Selection
     from tensordb.converters.pipeline_file import SavedJob
     from tensordb.converters.samples import KINDS
-    from tensordb.formats.opening import Sources
     from tensordb.formats.table import format_for_output
+    from tensordb.sources.opening import Sources
 
     format = flags["to"] or format_for_output(flags["output"], KINDS[kind].format).name
     output = Output(flags["output"], format, layout_of(flags))

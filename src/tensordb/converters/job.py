@@ -12,8 +12,8 @@ from typing import Any
 from tensordb.core.errors import UsageError
 from tensordb.core.sink import WriteOptions
 from tensordb.core.threads import usable_cores
-from tensordb.formats.opening import Opened, Sources
 from tensordb.io.globs import as_path
+from tensordb.sources.opening import Opened, Sources
 from tensordb.steps.recipe import Recipe
 from tensordb.steps.skipping import allowed_errors
 

@@ -12,8 +12,8 @@ from tensordb.core.errors import OutputError, OutputExistsError
 from tensordb.core.sink import Sink
 from tensordb.core.text import listed
 from tensordb.formats.lmdb.owned import databases_in_use
-from tensordb.formats.ownership import dataset_files
 from tensordb.io.files import entries_below
+from tensordb.sources.ownership import dataset_files
 
 NewFiles = Callable[[], Iterable[str | Path]]
 """Lists the files that a job writes, under their final paths."""

@@ -27,8 +27,8 @@ from typing import Any
 from tensordb.converters.job import place_of_output
 from tensordb.core.errors import OutputError, OutputExistsError
 from tensordb.core.sink import Stage
-from tensordb.formats.discovery import STAGE_SUFFIX
 from tensordb.io.files import entries_below, opened
+from tensordb.sources.discovery import STAGE_SUFFIX
 
 # The workers of a job that was just killed take a moment to let go of its lock.
 _LOCK_PATIENCE = 1.0

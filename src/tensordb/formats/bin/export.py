@@ -34,9 +34,9 @@ from tensordb.formats.bin import side_file
 from tensordb.formats.bin.folder import audit_entry, read_file
 from tensordb.formats.bin.layout import FEATURES, SIDE_FILE, Layout, Placement
 from tensordb.formats.conform import conform
-from tensordb.formats.joins.end_to_end import EndToEnd
 from tensordb.formats.naming import is_plain_name
 from tensordb.io.files import opened, read_header_file, read_span
+from tensordb.sources.concatenation import EndToEnd
 
 _CURE = "Restore it, or export again"
 

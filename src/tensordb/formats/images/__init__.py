@@ -13,8 +13,8 @@ from tensordb.core.text import counted
 from tensordb.formats.images import folders, lists
 from tensordb.formats.images.sink import PictureSink
 from tensordb.formats.images.source import PathList, PictureSource
-from tensordb.formats.joins.end_to_end import end_to_end
 from tensordb.io.probe import Probe
+from tensordb.sources.concatenation import end_to_end
 
 SINK = PictureSink
 

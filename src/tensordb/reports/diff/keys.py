@@ -11,7 +11,6 @@ import numpy as np
 from tensordb.core.arrays import Indices
 from tensordb.core.errors import SchemaError, UsageError
 from tensordb.core.source import Source
-from tensordb.formats.joins.key_replace import replace_in_keys
 from tensordb.formats.views import read_in_runs
 from tensordb.reports.diff.matching import (
     EXTENSION,
@@ -21,6 +20,7 @@ from tensordb.reports.diff.matching import (
     strictest_matching,
     without,
 )
+from tensordb.sources.key_replace import replace_in_keys
 
 _KEYS_THAT_SET_THE_RULE = 4096
 

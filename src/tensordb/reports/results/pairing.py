@@ -13,10 +13,10 @@ from tensordb.core.schema import Column
 from tensordb.core.source import Source
 from tensordb.core.text import listed
 from tensordb.formats import manifest
-from tensordb.formats.opening import Opened, Sources
 from tensordb.reports.results.inputs import Filing
 from tensordb.reports.results.layout import RESULT, split_declared
 from tensordb.reports.results.paired import TRUTH, Paired
+from tensordb.sources.opening import Opened, Sources
 from tensordb.steps.recipe import Recipe
 
 

@@ -15,13 +15,13 @@ from tensordb.core.schema import Schema
 from tensordb.core.source import Source, View
 from tensordb.core.text import counted, listed
 from tensordb.formats import manifest
-from tensordb.formats.discovery import detect_format
-from tensordb.formats.opening import Sources
 from tensordb.io.probe import Probe
 from tensordb.reports.results.checking import check_channel_order, check_dtype
 from tensordb.reports.results.inputs import Filing
 from tensordb.reports.results.layout import RESULT, split_declared
 from tensordb.reports.results.paired import Paired
+from tensordb.sources.discovery import detect_format
+from tensordb.sources.opening import Sources
 from tensordb.steps.patches import PATCH_COLUMNS
 
 

@@ -19,18 +19,18 @@ from tensordb.core.errors import (
     reading,
 )
 from tensordb.core.source import Source, stored_sources
-from tensordb.formats.discovery import is_companion
 from tensordb.formats.foreign import UnrecognisedError
 from tensordb.formats.mindrecord import detect as is_mindrecord
 from tensordb.formats.mindrecord import repair_index
 from tensordb.formats.mindrecord.shards import numbered, siblings_of
-from tensordb.formats.opening import Argument, Opened, Sources
 from tensordb.formats.table import format_named
 from tensordb.io.globs import expand_pattern
 from tensordb.io.probe import Probe
 from tensordb.reports.verify.findings import Damage as Damage
 from tensordb.reports.verify.findings import Verification as Verification
 from tensordb.reports.verify.rows import FILE_ERRORS, ROW_ERRORS, RowCheck
+from tensordb.sources.discovery import is_companion
+from tensordb.sources.opening import Argument, Opened, Sources
 from tensordb.steps.flow import Flow
 from tensordb.steps.picked import as_slice, parse_rows, require_end
 from tensordb.steps.recipe import Recipe

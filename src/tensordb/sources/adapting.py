@@ -12,8 +12,8 @@ from tensordb.core.errors import located
 from tensordb.core.schema import Column, Schema
 from tensordb.core.source import Source, View
 from tensordb.core.values import to_values
-from tensordb.formats.joins.classes import leading_source
 from tensordb.formats.parquet.concatenation import align_parquet_files
+from tensordb.sources.class_matching import leading_source
 
 
 def adapted(sources: Sequence[Source], declared: Schema) -> Sequence[Source]:

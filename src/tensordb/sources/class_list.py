@@ -12,11 +12,11 @@ from tensordb.core.errors import UsageError, notify, reading
 from tensordb.core.location import Location
 from tensordb.core.schema import Column, Schema
 from tensordb.core.source import Source
-from tensordb.formats.discovery import detect_format
-from tensordb.formats.joins.classes import with_room_for
 from tensordb.formats.labels import Names, named, renumbered
 from tensordb.io import text_files
 from tensordb.io.probe import Probe
+from tensordb.sources.class_matching import with_room_for
+from tensordb.sources.discovery import detect_format
 
 LABEL = "label"
 

@@ -14,9 +14,9 @@ from tensordb.core.location import Location
 from tensordb.core.schema import Schema
 from tensordb.core.source import Source, View
 from tensordb.core.text import counted, listed
-from tensordb.formats.joins.key_replace import replace_in_keys
 from tensordb.formats.naming import stem_of
 from tensordb.formats.views import read_in_runs
+from tensordb.sources.key_replace import replace_in_keys
 
 _NO_PARTNER = -1
 _COMPARED_KEYS = 128

@@ -14,8 +14,8 @@ from tensordb.core.location import Location
 from tensordb.core.schema import VARIES, Column, Schema
 from tensordb.core.source import Source, View, read_across
 from tensordb.formats.conform import conform
-from tensordb.formats.joins.classes import match_classes
 from tensordb.formats.views import Renamed
+from tensordb.sources.class_matching import match_classes
 
 
 class EndToEnd(View):

@@ -18,14 +18,14 @@ from tensordb.core.location import Location
 from tensordb.core.schema import Schema
 from tensordb.core.source import ReadOptions, Source
 from tensordb.core.text import natural_order
-from tensordb.formats.class_list import LABEL, ClassList
 from tensordb.formats.conform import conform
-from tensordb.formats.discovery import Finder
-from tensordb.formats.joins.adapting import adapted
-from tensordb.formats.joins.end_to_end import end_to_end
-from tensordb.formats.joins.guesses import common_guesses
-from tensordb.formats.joins.side_by_side import SideBySide, mention_crossed_keys, pair_by_key
 from tensordb.formats.views import Renamed, WithFiles, keyed_by_column
+from tensordb.sources.adapting import adapted
+from tensordb.sources.class_list import LABEL, ClassList
+from tensordb.sources.concatenation import end_to_end
+from tensordb.sources.discovery import Finder
+from tensordb.sources.guessed_schemas import common_guesses
+from tensordb.sources.joining import SideBySide, mention_crossed_keys, pair_by_key
 
 
 class Opened(NamedTuple):

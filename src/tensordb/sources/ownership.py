@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from tensordb.formats.bin.owned import export_files
-from tensordb.formats.discovery import detect_format
 from tensordb.formats.lmdb.owned import database_files
 from tensordb.formats.mindrecord.owned import is_one_of_several_shards
 from tensordb.formats.table import format_named
 from tensordb.io.probe import Probe
+from tensordb.sources.discovery import detect_format
 
 # Model weights are .bin files too, and a photograph is a picture.
 _NEVER_ONE_FILE = ("bin", "images")

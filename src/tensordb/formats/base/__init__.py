@@ -1,0 +1,1 @@
+"""What formats share: streams, text tables, checks for sinks, and views."""

@@ -1,1 +1,0 @@
-"""Several sources as one: end to end, or side by side."""

@@ -1,0 +1,1 @@
+"""From SOURCE arguments to one source: discovery, concatenation and joins."""
