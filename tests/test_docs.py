@@ -8,7 +8,7 @@ import pytest
 import tensordb
 from tensordb.cli.main import COMMANDS, group
 from tensordb.core import limits
-from tensordb.formats.table import FORMATS
+from tensordb.formats.registry import FORMATS
 from tests import reference
 from tests.support import ROOT, blocks
 

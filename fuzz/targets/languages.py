@@ -10,9 +10,9 @@ import numpy as np
 from fuzz.harness import Target, picture, table
 from tensordb import Batch, Column, TensorDBError
 from tensordb.converters.pipeline_file import SavedJob
-from tensordb.formats.lmdb.layout import KeyFormat
+from tensordb.formats.base.naming import FileNames
+from tensordb.formats.lmdb.names import KeyFormat
 from tensordb.formats.memory import BatchSource
-from tensordb.formats.naming import FileNames
 from tensordb.sources.opening import Opened
 from tensordb.steps.recipe import Recipe
 

@@ -11,8 +11,8 @@ import numpy as np
 import tensordb
 from fuzz.harness import Target, gather, lay_out, nested_rows, picture, read_dataset, table
 from fuzz.protobuf import field, number
-from tensordb.codecs.tensorprotos import seal
-from tensordb.formats.lmdb.layout import shard_name
+from tensordb.codecs.tensorprotos import checksum as seal
+from tensordb.formats.lmdb.names import shard_name
 from tensordb.formats.manifest import FILE_NAME
 
 _MANIFEST_FIELD = 2001

@@ -19,7 +19,7 @@ from tensordb.cli.main import COMMANDS, group
 from tensordb.codecs import pictures
 from tensordb.converters import cluster, local, run
 from tensordb.core.errors import WorkerError
-from tensordb.formats.mindrecord import layout
+from tensordb.formats.mindrecord import page_sizes as layout
 from tensordb.formats.mindrecord.pages import Geometry
 from tensordb.steps import flow, plugins, registry
 from tests.support import tree

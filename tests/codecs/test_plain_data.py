@@ -9,11 +9,12 @@ import msgpack
 import numpy as np
 import pytest
 
-from tensordb.codecs import msgpack_values, pickles
+from tensordb.codecs import msgpack_values
+from tensordb.codecs.pickles import loading as pickles
 from tensordb.codecs.plain_data import Unsupported
-from tensordb.codecs.plain_rows import RowLayout
 from tensordb.core.errors import LimitError, RecordError
 from tensordb.core.schema import NUMERIC_DTYPES, Schema
+from tensordb.formats.lmdb.dialects.plain_rows import RowLayout
 from tests.support import random_elements
 
 PROTOCOLS = range(6)

@@ -3,7 +3,7 @@ import pytest
 
 from tensordb import Batch, Column, Schema, TensorDBError
 from tensordb.codecs import tensorprotos, varints
-from tensordb.codecs.tensorprotos import seal
+from tensordb.codecs.tensorprotos import checksum as seal
 from tensordb.core.schema import DTYPES
 from tests.classic import generated, record
 from tests.support import assert_same, random_batch, random_column, random_elements

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tensordb.codecs.tensorprotos import seal
+from tensordb.codecs.tensorprotos import checksum as seal
 from tensordb.formats.lmdb.database import Database
 from tensordb.formats.mindrecord.shards import open_set
 from tests.support import ROOT

@@ -7,7 +7,7 @@ import pytest
 
 import tensordb
 from tensordb import TensorDBError
-from tensordb.codecs.tensorprotos import seal
+from tensordb.codecs.tensorprotos import checksum as seal
 from tensordb.converters import guards, pool
 from tensordb.converters.staging import Staging
 from tensordb.formats.bin import sink as bin_sink

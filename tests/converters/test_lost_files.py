@@ -9,7 +9,7 @@ import pytest
 
 import tensordb
 from tensordb.converters.staging import Staging
-from tensordb.formats.mindrecord import layout
+from tensordb.formats.mindrecord import page_sizes as layout
 from tensordb.formats.mindrecord.pages import Geometry
 from tests.converters.stopping import interrupt_after, stored
 

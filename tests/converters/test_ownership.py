@@ -16,7 +16,7 @@ from PIL import Image
 
 import tensordb
 from tensordb.converters.staging import Staging
-from tensordb.formats.mindrecord import layout
+from tensordb.formats.mindrecord import page_sizes as layout
 from tensordb.formats.mindrecord.pages import Geometry
 from tests.support import tree
 

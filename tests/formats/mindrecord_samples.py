@@ -11,7 +11,7 @@ from tensordb.core.batch import Batch
 from tensordb.core.schema import Column, Schema
 from tensordb.core.sink import Content, Progress, Stage, WriteOptions
 from tensordb.core.source import ReadOptions
-from tensordb.formats import mindrecord
+from tensordb.formats.mindrecord import format as mindrecord
 from tests.fixtures.mindrecord import make
 
 FIXTURES = make.HERE

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tensordb
-from tensordb.formats.naming import index_formatter
+from tensordb.formats.base.naming import index_formatter
 from tests.support import ROOT, assert_same, tree
 
 X = np.arange(7 * 6, dtype=np.float32).reshape(7, 2, 3)

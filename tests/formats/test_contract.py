@@ -14,7 +14,7 @@ import tensordb
 from tensordb import Batch, Column
 from tensordb.codecs import pictures
 from tensordb.core.schema import DTYPES, NUMERIC_DTYPES
-from tensordb.formats.table import FORMATS
+from tensordb.formats.registry import FORMATS
 from tests.formats.dataset_samples import blobs, example, framed, ints, write_cifar, write_mnist
 from tests.support import assert_same, random_batch, random_column, tree
 

@@ -9,7 +9,7 @@ from tensordb.codecs.json_values import json_rows
 from tensordb.core.batch import Batch
 from tensordb.core.errors import TensorDBError, TensorDBWarning
 from tensordb.core.sink import Content, Stage, WriteOptions
-from tensordb.formats import csv as csv_format
+from tensordb.formats.csv import format as csv_format
 from tensordb.io.probe import Probe
 from tests.formats.table_samples import AWKWARD_TEXT, random_batch, rows_or_errors
 from tests.support import assert_same

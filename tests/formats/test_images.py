@@ -9,7 +9,7 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import OutputError, RecordError, SchemaError, TensorDBWarning, UsageError
 from tensordb.core.sink import Content, Progress, Stage, WriteOptions
 from tensordb.core.text import natural_order
-from tensordb.formats import images
+from tensordb.formats.images import format as images
 from tensordb.io.probe import Probe
 from tests.formats.dataset_samples import find, read
 

@@ -11,7 +11,7 @@ import pytest
 
 import tensordb
 from tensordb import TensorDBError
-from tensordb.codecs.tensorprotos import seal
+from tensordb.codecs.tensorprotos import checksum as seal
 from tensordb.formats.lmdb.database import Database
 from tensordb.formats.manifest import dump_manifest
 from tests import classic

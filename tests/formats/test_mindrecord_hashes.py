@@ -2,7 +2,8 @@ import pytest
 
 from tensordb.core.batch import Batch
 from tensordb.core.errors import FormatError, UnsupportedError
-from tensordb.formats.mindrecord import layout, repair_index
+from tensordb.formats.mindrecord import page_sizes as layout
+from tensordb.formats.mindrecord.format import repair_index
 from tensordb.formats.mindrecord.pages import Geometry
 from tests.formats.mindrecord_samples import add_hash, contents, load, open_source, write
 

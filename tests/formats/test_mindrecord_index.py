@@ -5,7 +5,7 @@ from contextlib import closing, nullcontext
 import pytest
 
 from tensordb.core.errors import FormatError, OutputExistsError, TensorDBWarning
-from tensordb.formats.mindrecord import repair_index
+from tensordb.formats.mindrecord.format import repair_index
 from tests.formats.mindrecord_samples import (
     FIXTURES,
     contents,

@@ -21,7 +21,7 @@ from tensordb.core.errors import (
     TensorDBError,
     TensorDBWarning,
 )
-from tensordb.formats import mindrecord
+from tensordb.formats.mindrecord import format as mindrecord
 from tensordb.io.probe import Probe
 from tests.fixtures.mindrecord import make
 from tests.formats.mindrecord_samples import (

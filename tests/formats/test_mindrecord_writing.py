@@ -11,7 +11,8 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import FormatError, SchemaError, TensorDBWarning, UsageError
 from tensordb.core.schema import Schema
 from tensordb.core.sink import Progress
-from tensordb.formats.mindrecord import layout, repair_index
+from tensordb.formats.mindrecord import page_sizes as layout
+from tensordb.formats.mindrecord.format import repair_index
 from tensordb.formats.mindrecord.pages import Geometry
 from tests.fixtures.mindrecord import make
 from tests.formats.mindrecord_samples import (

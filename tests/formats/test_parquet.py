@@ -15,9 +15,9 @@ from tensordb.core.errors import (
     TensorDBError,
     TensorDBWarning,
 )
-from tensordb.formats import parquet
+from tensordb.formats.base.views import Renamed
+from tensordb.formats.parquet import format as parquet
 from tensordb.formats.parquet.time_units import time_unit
-from tensordb.formats.views import Renamed
 from tensordb.io.files import opened
 from tests.formats.table_samples import random_batch, rows_or_errors, written_in_pieces
 from tests.support import assert_same

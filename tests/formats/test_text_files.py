@@ -10,7 +10,8 @@ import tensordb
 from tensordb.core.batch import Batch
 from tensordb.core.errors import FormatError, LimitError, OutputError, reading
 from tensordb.core.sink import Content, Stage, WriteOptions
-from tensordb.formats import csv, jsonl
+from tensordb.formats import jsonl
+from tensordb.formats.csv import format as csv
 from tensordb.io.files import opened
 from tensordb.io.spool import Spool
 from tensordb.io.text_files import read_lines

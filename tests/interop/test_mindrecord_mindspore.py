@@ -12,7 +12,8 @@ from mindspore.mindrecord import FileReader, set_enc_key
 
 from tensordb.core.batch import Batch
 from tensordb.core.errors import FormatError, TensorDBWarning
-from tensordb.formats.mindrecord import layout, repair_index
+from tensordb.formats.mindrecord import page_sizes as layout
+from tensordb.formats.mindrecord.format import repair_index
 from tensordb.formats.mindrecord.pages import Geometry
 from tests.fixtures.mindrecord import make
 from tests.formats.mindrecord_samples import (

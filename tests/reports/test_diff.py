@@ -10,8 +10,8 @@ import pytest
 import tensordb
 from tensordb import Batch, Column, Schema
 from tensordb.api.dataset import Dataset
+from tensordb.formats.base.views import keyed_by_column
 from tensordb.formats.memory import BatchSource
-from tensordb.formats.views import keyed_by_column
 from tests.support import random_batch, random_column
 
 

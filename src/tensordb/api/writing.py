@@ -17,13 +17,13 @@ from tensordb.converters.job import Execution, Output, Selection
 from tensordb.converters.meter import OnProgress
 from tensordb.converters.report import Report
 from tensordb.converters.run import run
-from tensordb.converters.samples import Sample
 from tensordb.core.batch import Batch
 from tensordb.core.errors import UsageError
 from tensordb.core.sink import WriteOptions
-from tensordb.formats.conform import conform
+from tensordb.formats.base.conform import conform
+from tensordb.formats.base.views import keyed_by_column
 from tensordb.formats.memory import source_of
-from tensordb.formats.views import keyed_by_column
+from tensordb.formats.sample import Sample
 from tensordb.sources.opening import Opened
 from tensordb.steps.recipe import Recipe
 

@@ -35,7 +35,7 @@ def _parse_part(
 
 
 def _formats(ctx: click.Context, param: click.Parameter, start: str) -> list[str]:
-    from tensordb.formats.table import FORMATS
+    from tensordb.formats.registry import FORMATS
 
     usable = (f for f in FORMATS if param.name != "to" or hasattr(f.module, "SINK"))
     return [format.name for format in usable if format.name.startswith(start)]

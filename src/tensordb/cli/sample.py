@@ -37,8 +37,8 @@ def command(kind: str, count: int | None, **flags: Any) -> None:
     from tensordb.cli.writing import layout_of, run_job
     from tensordb.converters.job import Output, Selection
     from tensordb.converters.pipeline_file import SavedJob
-    from tensordb.converters.samples import KINDS
-    from tensordb.formats.table import format_for_output
+    from tensordb.formats.registry import format_for_output
+    from tensordb.formats.sample import KINDS
     from tensordb.sources.opening import Sources
 
     format = flags["to"] or format_for_output(flags["output"], KINDS[kind].format).name

@@ -8,7 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensordb.codecs import pictures
-from tensordb.codecs.protos import LONGEST_MESSAGE, check_length, message_class, unknown_fields
+from tensordb.codecs.protos.messages import (
+    LONGEST_MESSAGE,
+    check_length,
+    message_class,
+    unknown_fields,
+)
 from tensordb.core import limits
 from tensordb.core.arrays import Array, raw_bytes
 from tensordb.core.errors import LimitError, RecordError

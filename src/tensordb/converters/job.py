@@ -52,7 +52,7 @@ class Selection:
         if isinstance(sources, Opened):
             opened = sources
         elif sources.format == "sample":
-            from tensordb.converters.samples import Sample
+            from tensordb.formats.sample import Sample
 
             opened = Opened(Sample.named(sources.patterns, self.seed))
         else:

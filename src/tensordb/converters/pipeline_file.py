@@ -24,7 +24,7 @@ from tensordb.core.errors import (
     reading,
 )
 from tensordb.core.sink import WriteOptions
-from tensordb.formats.table import format_for_output, format_named, parse_format
+from tensordb.formats.registry import format_for_output, format_named, parse_format
 from tensordb.io.files import read_header_file, replacing
 from tensordb.sources.opening import Sources, inside, seen_from
 

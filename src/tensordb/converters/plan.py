@@ -17,7 +17,12 @@ from tensordb.core.arrays import Indices
 from tensordb.core.errors import SchemaError, UsageError, notify
 from tensordb.core.schema import KEY
 from tensordb.core.sink import Content, Part, Sink
-from tensordb.formats.table import check_not_packed, format_for_output, format_named, parse_format
+from tensordb.formats.registry import (
+    check_not_packed,
+    format_for_output,
+    format_named,
+    parse_format,
+)
 from tensordb.steps.flow import Flow
 from tensordb.steps.picked import pick, require_end
 from tensordb.steps.recipe import Recipe

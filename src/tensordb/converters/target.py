@@ -12,7 +12,7 @@ from tensordb.core.errors import UsageError, without_notes
 from tensordb.core.schema import Schema
 from tensordb.core.sink import Content, Sink, WriteOptions
 from tensordb.core.source import ReadOptions, Source
-from tensordb.formats.table import parse_format
+from tensordb.formats.registry import parse_format
 from tensordb.sources.discovery import Finder
 
 _FLAGS = {"names": "--name", "folders": "--folder", "dialect": "a dialect"}

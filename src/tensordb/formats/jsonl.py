@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from tensordb.codecs.json_columns import batch_from_json, flat_record, parse_json
-from tensordb.codecs.json_guess import RecordGuess
 from tensordb.codecs.json_values import json_rows, json_text
 from tensordb.core.batch import Batch
 from tensordb.core.errors import FormatError, RecordError, TensorDBError, located
 from tensordb.core.location import Location
 from tensordb.core.schema import Column, Schema
 from tensordb.core.source import ReadOptions
-from tensordb.formats.text_tables import Entry, TextSink, TextSource
+from tensordb.formats.base.json_guess import RecordGuess
+from tensordb.formats.base.text_tables import Entry, TextSink, TextSource
 from tensordb.io.probe import Probe
 from tensordb.io.text_files import (
     NOT_TEXT_CURE,

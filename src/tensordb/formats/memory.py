@@ -18,7 +18,7 @@ from tensordb.core.location import Location
 from tensordb.core.schema import KEY, Column, Schema
 from tensordb.core.source import Source
 from tensordb.core.values import stack, to_cell
-from tensordb.formats.conform import conform
+from tensordb.formats.base.conform import conform
 from tensordb.io.spool import Spool
 
 

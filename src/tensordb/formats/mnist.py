@@ -16,7 +16,7 @@ from tensordb.core.errors import FormatError, UnsupportedError, UsageError, loca
 from tensordb.core.schema import Column, Schema
 from tensordb.core.source import ReadOptions, Source
 from tensordb.core.text import counted, listed
-from tensordb.formats.streams import Block, StreamSource
+from tensordb.formats.base.streams import Block, StreamSource
 from tensordb.io.files import truncated
 from tensordb.io.fixed_records import read_records
 from tensordb.io.globs import require_target

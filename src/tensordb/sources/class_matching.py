@@ -12,7 +12,7 @@ from tensordb.core.location import Location
 from tensordb.core.schema import Column
 from tensordb.core.source import Source
 from tensordb.core.text import counted, listed
-from tensordb.formats.labels import Names, extended, named, renumbered
+from tensordb.formats.base.labels import Names, extended, named, renumbered
 
 
 def match_classes(sources: Sequence[Source], wanted: Sequence[str] = ()) -> Sequence[Source]:

@@ -13,8 +13,8 @@ from tensordb.core.errors import SchemaError
 from tensordb.core.location import Location
 from tensordb.core.schema import VARIES, Column, Schema
 from tensordb.core.source import Source, View, read_across
-from tensordb.formats.conform import conform
-from tensordb.formats.views import Renamed
+from tensordb.formats.base.conform import conform
+from tensordb.formats.base.views import Renamed
 from tensordb.sources.class_matching import match_classes
 
 

@@ -22,8 +22,8 @@ from tensordb.core.location import Location
 from tensordb.core.source import ReadOptions, Source
 from tensordb.core.text import counted, listed, natural_order
 from tensordb.formats import manifest
-from tensordb.formats.foreign import empty_file, stand_in, unrecognised
-from tensordb.formats.table import FORMATS, Format, format_named, parse_format
+from tensordb.formats.base.unrecognised import empty_file, stand_in, unrecognised
+from tensordb.formats.registry import FORMATS, Format, format_named, parse_format
 from tensordb.io.globs import as_path, expand_pattern
 from tensordb.io.probe import Probe, is_clutter
 from tensordb.sources import folder_checks

@@ -13,8 +13,8 @@ from pathlib import Path
 from tensordb.core.errors import FormatError, UnsupportedError, notify
 from tensordb.core.text import listed, natural_order
 from tensordb.formats import manifest
-from tensordb.formats.foreign import identify, unrecognised
-from tensordb.formats.table import Format, format_named
+from tensordb.formats.base.unrecognised import identify, unrecognised
+from tensordb.formats.registry import Format, format_named
 from tensordb.io.globs import may_be_folder, require_target
 from tensordb.io.probe import Probe
 from tensordb.io.text_files import suffix_of
@@ -70,7 +70,7 @@ def refuse_lone_lock(path: Path) -> None:
 
 def refuse_incomplete_folder(folder: Probe) -> None:
     """For a folder that is no dataset itself: name the missing file that would make it one."""
-    from tensordb.formats.bin.layout import SIDE_FILE
+    from tensordb.formats.bin.placements import SIDE_FILE
 
     for entry in folder.entries:
         path = Path(entry.path)

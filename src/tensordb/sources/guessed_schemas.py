@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from tensordb.codecs.json_guess import ColumnPath
 from tensordb.core.errors import RecordError
 from tensordb.core.schema import RECORDS, VARIES, Column, Schema, groups_above, merged_shape
 from tensordb.core.source import Source
-from tensordb.formats.table import FORMATS
-from tensordb.formats.text_tables import TextSource
-from tensordb.formats.views import read_in_runs
+from tensordb.formats.base.json_guess import ColumnPath
+from tensordb.formats.base.text_tables import TextSource
+from tensordb.formats.base.views import read_in_runs
+from tensordb.formats.registry import FORMATS
 
 
 class _Guess(NamedTuple):

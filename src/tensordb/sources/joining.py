@@ -14,8 +14,8 @@ from tensordb.core.location import Location
 from tensordb.core.schema import Schema
 from tensordb.core.source import Source, View
 from tensordb.core.text import counted, listed
-from tensordb.formats.naming import stem_of
-from tensordb.formats.views import read_in_runs
+from tensordb.formats.base.naming import stem_of
+from tensordb.formats.base.views import read_in_runs
 from tensordb.sources.key_replace import replace_in_keys
 
 _NO_PARTNER = -1

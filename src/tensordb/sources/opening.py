@@ -18,8 +18,8 @@ from tensordb.core.location import Location
 from tensordb.core.schema import Schema
 from tensordb.core.source import ReadOptions, Source
 from tensordb.core.text import natural_order
-from tensordb.formats.conform import conform
-from tensordb.formats.views import Renamed, WithFiles, keyed_by_column
+from tensordb.formats.base.conform import conform
+from tensordb.formats.base.views import Renamed, WithFiles, keyed_by_column
 from tensordb.sources.adapting import adapted
 from tensordb.sources.class_list import LABEL, ClassList
 from tensordb.sources.concatenation import end_to_end

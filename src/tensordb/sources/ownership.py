@@ -8,7 +8,7 @@ from pathlib import Path
 from tensordb.formats.bin.owned import export_files
 from tensordb.formats.lmdb.owned import database_files
 from tensordb.formats.mindrecord.owned import is_one_of_several_shards
-from tensordb.formats.table import format_named
+from tensordb.formats.registry import format_named
 from tensordb.io.probe import Probe
 from tensordb.sources.discovery import detect_format
 

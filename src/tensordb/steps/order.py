@@ -12,7 +12,7 @@ from tensordb.core.arrays import Indices
 from tensordb.core.batch import Batch
 from tensordb.core.errors import UsageError
 from tensordb.core.source import Source
-from tensordb.formats.views import read_in_runs
+from tensordb.formats.base.views import read_in_runs
 from tensordb.steps.base import Context, Reorder
 from tensordb.steps.picked import Mapped, pick, require_end
 from tensordb.steps.registry import row_step

@@ -9,7 +9,12 @@ from typing import Any, NamedTuple
 
 from google.protobuf.message import DecodeError
 
-from tensordb.codecs.protos import LONGEST_MESSAGE, check_length, message_class, unknown_fields
+from tensordb.codecs.protos.messages import (
+    LONGEST_MESSAGE,
+    check_length,
+    message_class,
+    unknown_fields,
+)
 from tensordb.core import limits
 from tensordb.core.arrays import Buffer
 from tensordb.core.errors import LimitError, RecordError

@@ -30,11 +30,11 @@ from tensordb.core.schema import Column, Schema
 from tensordb.core.source import ReadOptions, Source, in_row_order
 from tensordb.core.values import Values
 from tensordb.formats import manifest
+from tensordb.formats.base.conform import conform
+from tensordb.formats.base.naming import is_plain_name
 from tensordb.formats.bin import side_file
 from tensordb.formats.bin.folder import audit_entry, read_file
-from tensordb.formats.bin.layout import FEATURES, SIDE_FILE, Layout, Placement
-from tensordb.formats.conform import conform
-from tensordb.formats.naming import is_plain_name
+from tensordb.formats.bin.placements import FEATURES, SIDE_FILE, Layout, Placement
 from tensordb.io.files import opened, read_header_file, read_span
 from tensordb.sources.concatenation import EndToEnd
 

@@ -11,9 +11,9 @@ from tensordb.core.arrays import runs_of
 from tensordb.core.errors import OutputError, TensorDBError
 from tensordb.core.sink import Sink
 from tensordb.formats import manifest
-from tensordb.formats.bin.layout import SIDE_FILE, Layout
+from tensordb.formats.base.naming import is_plain_name
+from tensordb.formats.bin.placements import SIDE_FILE, Layout
 from tensordb.formats.bin.side_file import SideFile, checksums_section
-from tensordb.formats.naming import is_plain_name
 
 
 class ExportFolder(Sink):

@@ -29,11 +29,11 @@ from tensordb.core.source import ReadOptions, Source
 from tensordb.core.text import listed, natural_order
 from tensordb.core.values import Values, from_stacked, stack
 from tensordb.formats import manifest
+from tensordb.formats.base.signatures import UNMISTAKABLE
+from tensordb.formats.base.unrecognised import not_supported, stand_in
+from tensordb.formats.base.views import Renamed
 from tensordb.formats.bin.export import open_export
 from tensordb.formats.bin.folder import audit_entry, is_bin_name, read_file
-from tensordb.formats.foreign import not_supported, stand_in
-from tensordb.formats.signatures import UNMISTAKABLE
-from tensordb.formats.views import Renamed
 from tensordb.io.files import opened
 from tensordb.io.probe import Probe, is_clutter
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from tensordb.core.errors import SchemaError
-from tensordb.formats.bin.layout import Layout, Placement
+from tensordb.formats.bin.placements import Layout, Placement
 
 _ODD_CHARACTER = re.compile(r"[^_A-Za-z0-9/.-]")
 

@@ -15,13 +15,13 @@ from tensordb.core.errors import UsageError, notify
 from tensordb.core.location import Location
 from tensordb.core.sink import Content, Part, Progress, Stage, WriteOptions, Writer
 from tensordb.formats import manifest
+from tensordb.formats.base.sink_checks import shapes_differ
 from tensordb.formats.bin import runners, side_file
 from tensordb.formats.bin.folder import is_bin_name
-from tensordb.formats.bin.layout import SIDE_FILE, Layout, Placement
 from tensordb.formats.bin.owned import ExportFolder
+from tensordb.formats.bin.placements import SIDE_FILE, Layout, Placement
 from tensordb.formats.bin.sizes import check_expected, expectations
 from tensordb.formats.bin.writer import BinWriter, check_last_batch
-from tensordb.formats.stacking import shapes_differ
 from tensordb.io.append_log import Tapes, npy_tape
 from tensordb.io.files import no_longer_whole, require_all_kept
 from tensordb.io.probe import Probe

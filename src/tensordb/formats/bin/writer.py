@@ -22,10 +22,10 @@ from tensordb.core.schema import Column, Schema
 from tensordb.core.sink import Part, Progress, Stage, State, Writer
 from tensordb.core.text import counted
 from tensordb.core.values import Values, concatenate, stack
+from tensordb.formats.base.sink_checks import common_shape, required_values
 from tensordb.formats.bin import side_file
-from tensordb.formats.bin.layout import Layout, Placement
+from tensordb.formats.bin.placements import Layout, Placement
 from tensordb.formats.bin.sizes import check_expected
-from tensordb.formats.stacking import common_shape, required_values
 from tensordb.io.append_log import Tapes, npy_tape
 from tensordb.io.files import opened, write_all
 

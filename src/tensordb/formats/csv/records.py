@@ -13,7 +13,7 @@ from typing import NamedTuple
 from tensordb.codecs.text_cells import Quoted
 from tensordb.core import limits
 from tensordb.core.errors import RecordError
-from tensordb.formats.text_tables import Entry
+from tensordb.formats.base.text_tables import Entry
 from tensordb.io.text_files import NOT_TEXT_CURE, is_undecoded
 
 _QUOTE_RUN = re.compile('"+')

@@ -11,9 +11,9 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import SchemaError, UsageError
 from tensordb.core.schema import Column, Schema
 from tensordb.core.sink import Content, WriteOptions
+from tensordb.formats.base.text_tables import TextSink
 from tensordb.formats.csv.header import data_kind
-from tensordb.formats.csv.layout import DELIMITERS
-from tensordb.formats.text_tables import TextSink
+from tensordb.formats.csv.table_finder import DELIMITERS
 from tensordb.io.text_files import suffix_of
 
 

@@ -7,7 +7,6 @@ from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any
 
-from tensordb.codecs.cell_guess import CellGuess
 from tensordb.codecs.json_columns import shown
 from tensordb.codecs.text_cells import (
     COMMAS,
@@ -23,10 +22,11 @@ from tensordb.core.location import Location
 from tensordb.core.schema import Column, Schema
 from tensordb.core.source import ReadOptions
 from tensordb.core.text import counted
+from tensordb.formats.base.text_tables import Entry, TextSource, in_blocks
+from tensordb.formats.csv.cell_guess import CellGuess
 from tensordb.formats.csv.header import is_number
-from tensordb.formats.csv.layout import Dialect, find_layout, is_blank
 from tensordb.formats.csv.records import split_records
-from tensordb.formats.text_tables import Entry, TextSource, in_blocks
+from tensordb.formats.csv.table_finder import Dialect, find_layout, is_blank
 from tensordb.io.text_files import raw_lines
 
 

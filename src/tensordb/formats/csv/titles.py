@@ -9,13 +9,13 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from tensordb.codecs.text_cells import NUMBERS, kind_of
+from tensordb.formats.base.text_tables import Entry
 from tensordb.formats.csv.header import (
     data_kind,
     has_cell_of_a_row,
     words_above_data,
     words_above_values,
 )
-from tensordb.formats.text_tables import Entry
 
 _MOST_TITLES = 20
 _ROWS_TO_COMPARE = 20

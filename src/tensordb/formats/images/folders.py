@@ -13,9 +13,9 @@ from tensordb.codecs import pictures
 from tensordb.core import limits
 from tensordb.core.errors import UsageError, notify
 from tensordb.core.text import counted, listed, natural_order
-from tensordb.formats.images.layouts import refuse_false_classes
 from tensordb.formats.images.source import PathList, PictureSource
-from tensordb.formats.table import FORMATS
+from tensordb.formats.images.subfolders import refuse_false_classes
+from tensordb.formats.registry import FORMATS
 from tensordb.io.globs import may_be_folder, require_target
 from tensordb.io.probe import Probe, is_clutter
 

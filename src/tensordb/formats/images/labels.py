@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from tensordb.formats.naming import is_plain_name
+from tensordb.formats.base.naming import is_plain_name
 from tensordb.io.probe import is_clutter
 
 LIST_NAME = "labels.txt"

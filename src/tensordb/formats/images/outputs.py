@@ -12,7 +12,7 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, SchemaError, UsageError
 from tensordb.core.schema import VARIES, Column
 from tensordb.core.sink import WriteOptions
-from tensordb.formats.naming import LONGEST_NAME, FileNames, is_plain_name
+from tensordb.formats.base.naming import LONGEST_NAME, FileNames, is_plain_name
 from tensordb.io.probe import is_clutter
 
 _CHANNELS = (1, 3, 4)

@@ -16,7 +16,7 @@ from tensordb.core.errors import RecordError, TensorDBError
 from tensordb.core.location import Location
 from tensordb.core.schema import Schema
 from tensordb.core.source import Source
-from tensordb.formats.foreign import stand_in
+from tensordb.formats.base.unrecognised import stand_in
 
 
 class PathList:

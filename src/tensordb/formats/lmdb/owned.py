@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from tensordb.codecs.tensorprotos import seal
+from tensordb.codecs.tensorprotos import checksum as seal
 from tensordb.core.errors import TensorDBError
 from tensordb.formats import manifest
-from tensordb.formats.lmdb.layout import FEATURES, shard_name, side_file_of
+from tensordb.formats.lmdb.names import FEATURES, shard_name, side_file_of
 from tensordb.formats.lmdb.pages import DATA_FILE, has_magic
 from tensordb.io.files import opened
 from tensordb.io.probe import Probe

@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tensordb.core.errors import FormatError, RecordError, UnsupportedError
-from tensordb.formats.foreign import unrecognised
+from tensordb.formats.base.unrecognised import unrecognised
 from tensordb.formats.lmdb.stamp import Stamp, changed
 from tensordb.io.files import opened, truncated
 from tensordb.io.probe import Probe

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from itertools import product
 
 from tensordb.core.errors import RecordError
+from tensordb.formats.base.naming import index_formatter
 from tensordb.formats.lmdb.database import Database, Item
-from tensordb.formats.naming import index_formatter
 
 # Beyond this many entries, looking at every key would make opening slow.
 _SCANNED_KEYS = 200_000

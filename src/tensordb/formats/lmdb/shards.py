@@ -16,8 +16,8 @@ from tensordb.core.location import Location
 from tensordb.core.source import ReadOptions, Source, read_across
 from tensordb.core.text import counted, listed
 from tensordb.formats import manifest
-from tensordb.formats.lmdb.dialects import open_database
-from tensordb.formats.lmdb.layout import FEATURES, shard_name
+from tensordb.formats.lmdb.dialects.registry import open_database
+from tensordb.formats.lmdb.names import FEATURES, shard_name
 from tensordb.formats.lmdb.pages import DATA_FILE
 from tensordb.formats.lmdb.stamp import Stamp
 from tensordb.io.files import read_header_file

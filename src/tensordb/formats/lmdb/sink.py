@@ -13,7 +13,7 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import UsageError
 from tensordb.core.sink import Content, Part, Progress, Sink, Stage, WriteOptions, Writer
 from tensordb.formats import manifest
-from tensordb.formats.lmdb.layout import KeyFormat, shard_name, side_file_of
+from tensordb.formats.lmdb.names import KeyFormat, shard_name, side_file_of
 from tensordb.formats.lmdb.packer import Packer
 
 
@@ -23,7 +23,7 @@ class LmdbSink(Sink):
     accepts = frozenset({"dialect", "shards", "key_format", "compact"})
 
     def __init__(self, path: Path, content: Content, options: WriteOptions) -> None:
-        from tensordb.formats.lmdb.dialects import dialect_module
+        from tensordb.formats.lmdb.dialects.registry import dialect_module
 
         super().__init__(path, content, options)
         packer = getattr(dialect_module(options.dialect or "tensorprotos"), "PACKER", None)

@@ -13,10 +13,10 @@ from typing import Any
 
 import lmdb
 
-from tensordb.codecs.tensorprotos import seal
+from tensordb.codecs.tensorprotos import checksum as seal
 from tensordb.core.sink import Progress, State, Writer
 from tensordb.formats.lmdb.database import Item
-from tensordb.formats.lmdb.layout import KeyFormat, side_file_of
+from tensordb.formats.lmdb.names import KeyFormat, side_file_of
 from tensordb.formats.lmdb.pages import DATA_FILE
 from tensordb.io.files import require_kept
 

@@ -20,11 +20,11 @@ from typing import Any
 from tensordb.core.errors import FormatError, MissingError, TensorDBError, located
 from tensordb.core.extras import require
 from tensordb.core.text import printable
+from tensordb.formats.base.streams import Block, StreamSource
 from tensordb.formats.mindrecord.detection import encryption_of, index_of
 from tensordb.formats.mindrecord.hashes import hash_faults, is_hashed
 from tensordb.formats.mindrecord.header import KEY_VARIABLE
 from tensordb.formats.mindrecord.shards import files_of, open_set, siblings_of
-from tensordb.formats.streams import Block, StreamSource
 from tensordb.io.probe import Probe
 
 # An empty entry is the working folder, where a file that came with the data could be imported.

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from tensordb.core.errors import OutputError, OutputExistsError, UsageError, notify
 from tensordb.core.source import Source
-from tensordb.formats.mindrecord import hashes, header, layout
+from tensordb.formats.mindrecord import hashes, header
+from tensordb.formats.mindrecord import page_sizes as layout
 from tensordb.formats.mindrecord.audit import DisagreementError, index_faults, wanted_addresses
 from tensordb.formats.mindrecord.detection import index_of
 from tensordb.formats.mindrecord.header import SetHeader

@@ -15,7 +15,8 @@ from tensordb.core.schema import Column
 from tensordb.core.sink import Content, Part, Progress, Sink, Stage, WriteOptions
 from tensordb.core.text import listed
 from tensordb.core.values import Values
-from tensordb.formats.mindrecord import index, layout, owned, widening
+from tensordb.formats.mindrecord import index, owned, widening
+from tensordb.formats.mindrecord import page_sizes as layout
 from tensordb.formats.mindrecord.detection import INDEX_SUFFIX, index_of
 from tensordb.formats.mindrecord.fields import Fields
 from tensordb.formats.mindrecord.header import (

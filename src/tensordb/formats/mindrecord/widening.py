@@ -15,7 +15,7 @@ from tensordb.core.ragged import Ragged
 from tensordb.core.schema import VARIES, Column, Schema
 from tensordb.core.text import listed
 from tensordb.core.values import Values
-from tensordb.formats.stacking import required_values
+from tensordb.formats.base.sink_checks import required_values
 
 _WIDER = {
     **dict.fromkeys(("bool", "int8", "int16", "uint8", "uint16"), "int32"),

@@ -14,8 +14,8 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import OutputError, SchemaError
 from tensordb.core.schema import Column
 from tensordb.core.sink import Content, Part, Progress, Sink, Stage, State, WriteOptions, Writer
-from tensordb.formats.naming import FileNames
-from tensordb.formats.stacking import required_values
+from tensordb.formats.base.naming import FileNames
+from tensordb.formats.base.sink_checks import required_values
 from tensordb.io.files import require_all_kept
 
 

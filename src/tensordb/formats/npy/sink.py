@@ -18,7 +18,7 @@ from tensordb.core.ragged import Ragged
 from tensordb.core.schema import Column, Schema
 from tensordb.core.sink import Content, Part, Progress, Sink, Stage, State, WriteOptions, Writer
 from tensordb.core.text import listed
-from tensordb.formats.stacking import common_shape, required_values
+from tensordb.formats.base.sink_checks import common_shape, required_values
 
 _TARGET = "a NumPy array"
 

@@ -12,9 +12,9 @@ import pyarrow as pa
 
 from tensordb.core.arrays import offsets_of, segment_of
 from tensordb.core.tables import arrow_reader
+from tensordb.formats.base.streams import Block, StreamSource, sifted
 from tensordb.formats.memory import InMemory
 from tensordb.formats.parquet.columns import TableColumns
-from tensordb.formats.streams import Block, StreamSource, sifted
 from tensordb.io.spool import Spool
 
 _BLOCK_BYTES = 8 << 20

@@ -25,13 +25,13 @@ from tensordb.core.errors import (
 )
 from tensordb.core.schema import Schema
 from tensordb.core.source import ReadOptions
+from tensordb.formats.base.streams import Block, StreamSource, sifted
 from tensordb.formats.parquet import int96
 from tensordb.formats.parquet.columns import (
     ELEMENT_BYTES,
     TableColumns,
 )
 from tensordb.formats.parquet.footer import RowGroup, read_row_groups
-from tensordb.formats.streams import Block, StreamSource, sifted
 from tensordb.io.probe import Probe
 from tensordb.io.reopening import ReopeningFile
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tensordb.core.source import Source, View
-from tensordb.formats.views import Renamed
+from tensordb.formats.base.views import Renamed
 
 
 def time_unit(source: Source, name: str) -> str | None:

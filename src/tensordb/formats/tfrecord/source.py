@@ -8,7 +8,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tensordb.codecs import tf_example
 from tensordb.core.batch import Batch
 from tensordb.core.errors import (
     ColumnError,
@@ -19,7 +18,8 @@ from tensordb.core.errors import (
 )
 from tensordb.core.schema import VARIES, Column, Schema
 from tensordb.core.source import ReadOptions
-from tensordb.formats.streams import Block, StreamSource, all_good, sifted
+from tensordb.formats.base.streams import Block, StreamSource, all_good, sifted
+from tensordb.formats.tfrecord import examples as tf_example
 from tensordb.formats.tfrecord import framing
 from tensordb.io.gzipped import GZIP_MAGIC, ForwardReader
 from tensordb.io.probe import Probe

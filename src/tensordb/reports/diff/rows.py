@@ -12,7 +12,7 @@ from tensordb.core.arrays import Array, Indices
 from tensordb.core.batch import ORIGIN, Batch
 from tensordb.core.errors import UsageError
 from tensordb.core.source import Source
-from tensordb.formats.views import read_in_runs
+from tensordb.formats.base.views import read_in_runs
 from tensordb.reports.diff.keys import Partners
 from tensordb.steps.counted import as_source
 from tensordb.steps.flow import Flow, Tally

@@ -13,7 +13,7 @@ import numpy as np
 from tensordb.core.arrays import Indices, runs_of
 from tensordb.core.errors import MissingError, UsageError, notify, reading
 from tensordb.core.text import listed
-from tensordb.formats.naming import FileNames
+from tensordb.formats.base.naming import FileNames
 from tensordb.reports.results.inputs import Inputs
 
 _ENTRIES_LOOKED_AT = 256

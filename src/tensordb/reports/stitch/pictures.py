@@ -18,7 +18,7 @@ from tensordb.core.location import Location
 from tensordb.core.schema import VARIES, Column, Schema
 from tensordb.core.source import Source, View
 from tensordb.core.values import stack
-from tensordb.formats.naming import is_plain_name, stem_of
+from tensordb.formats.base.naming import is_plain_name, stem_of
 from tensordb.reports.stitch.shapes import PatchShape, check_size
 from tensordb.steps.flow import Flow
 from tensordb.steps.patches import PATCH_COLUMNS

@@ -19,11 +19,11 @@ from tensordb.core.errors import (
     reading,
 )
 from tensordb.core.source import Source, stored_sources
-from tensordb.formats.foreign import UnrecognisedError
-from tensordb.formats.mindrecord import detect as is_mindrecord
-from tensordb.formats.mindrecord import repair_index
+from tensordb.formats.base.unrecognised import UnrecognisedError
+from tensordb.formats.mindrecord.format import detect as is_mindrecord
+from tensordb.formats.mindrecord.format import repair_index
 from tensordb.formats.mindrecord.shards import numbered, siblings_of
-from tensordb.formats.table import format_named
+from tensordb.formats.registry import format_named
 from tensordb.io.globs import expand_pattern
 from tensordb.io.probe import Probe
 from tensordb.reports.verify.findings import Damage as Damage

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from tensordb.core.errors import Kind, MissingError, TensorDBError
-from tensordb.formats.foreign import UnrecognisedError
+from tensordb.formats.base.unrecognised import UnrecognisedError
 
 
 @dataclass

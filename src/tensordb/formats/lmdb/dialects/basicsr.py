@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from tensordb.codecs import pickles
+from tensordb.codecs.pickles import loading as pickles
 from tensordb.codecs.plain_data import text_of
 from tensordb.core.arrays import Array
 from tensordb.core.batch import Batch

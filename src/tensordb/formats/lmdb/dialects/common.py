@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from tensordb.codecs import pickles
+from tensordb.codecs.pickles import loading as pickles
 from tensordb.core.errors import (
     FormatError,
     Kind,

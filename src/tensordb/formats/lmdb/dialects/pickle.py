@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tensordb.codecs import pickles
+from tensordb.codecs.pickles import loading as pickles
 from tensordb.core.source import ReadOptions, Source
 from tensordb.formats.lmdb.database import Database
 from tensordb.formats.lmdb.dialects.common import mostly, wrong_dialect

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from tensordb.codecs.plain_rows import RowLayout
 from tensordb.core.batch import Batch
 from tensordb.core.errors import LimitError, RecordError, notify
 from tensordb.core.schema import KEY
@@ -17,6 +16,7 @@ from tensordb.core.values import stack
 from tensordb.formats.lmdb.bookkeeping import LIST_KEYS
 from tensordb.formats.lmdb.database import Database, Item
 from tensordb.formats.lmdb.dialects import common
+from tensordb.formats.lmdb.dialects.plain_rows import RowLayout
 from tensordb.formats.lmdb.row_order import RowOrder, find_row_order
 
 Load = Callable[[bytes], Any]

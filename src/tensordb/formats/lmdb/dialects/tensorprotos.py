@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from tensordb.codecs import tensorprotos
-from tensordb.codecs.tensorprotos import seal, wire
+from tensordb.codecs.tensorprotos import checksum as seal
+from tensordb.codecs.tensorprotos import wire
 from tensordb.core.arrays import Buffer
 from tensordb.core.batch import Batch
 from tensordb.core.errors import (
@@ -24,7 +25,7 @@ from tensordb.core.schema import VARIES, Column, Schema
 from tensordb.core.source import ReadOptions, Source
 from tensordb.core.text import listed
 from tensordb.formats.lmdb.database import Database, Item
-from tensordb.formats.lmdb.layout import FEATURES, KeyFormat, side_file_of
+from tensordb.formats.lmdb.names import FEATURES, KeyFormat, side_file_of
 from tensordb.formats.lmdb.packer import Packer
 from tensordb.formats.lmdb.row_order import Bytewise, Numbered, RowOrder, find_row_order
 from tensordb.formats.lmdb.source import LmdbSource

@@ -16,8 +16,8 @@ from tensordb.core.errors import SchemaError, UsageError, located
 from tensordb.core.schema import Column, Schema
 from tensordb.core.sink import Content, WriteOptions
 from tensordb.formats import manifest
-from tensordb.formats.naming import FileNames, is_plain_name
-from tensordb.formats.table import PACKED_SUFFIXES, format_named
+from tensordb.formats.base.naming import FileNames, is_plain_name
+from tensordb.formats.registry import PACKED_SUFFIXES, format_named
 
 SIDE_FILE = "tensordb.side"
 DEFAULT_NAMES = "{index:07d}.bin"

@@ -16,7 +16,7 @@ from tensordb.core.ragged import Ragged
 from tensordb.core.schema import VARIES, Column, Schema
 from tensordb.core.source import Source, View
 from tensordb.core.values import Values, from_stacked, stack, to_cell
-from tensordb.formats.labels import named
+from tensordb.formats.base.labels import named
 
 
 def conform(source: Source, declared: Schema) -> Source:

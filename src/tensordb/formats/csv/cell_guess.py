@@ -6,7 +6,6 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from tensordb.codecs.json_guess import ColumnPath, ValueGuess
 from tensordb.codecs.text_cells import (
     ABSENT,
     COMMAS,
@@ -20,6 +19,7 @@ from tensordb.codecs.text_cells import (
     kind_of,
 )
 from tensordb.core.schema import Column
+from tensordb.formats.base.json_guess import ColumnPath, ValueGuess
 
 _USUAL = {kind: re.compile(SPELLINGS[kind]) for kind in ("natural", "point")}
 

@@ -7,7 +7,7 @@ import struct
 from google.protobuf.message import DecodeError
 from zlib_ng.zlib_ng import crc32, crc32_combine
 
-from tensordb.codecs.protos import message_class
+from tensordb.codecs.protos.messages import message_class
 from tensordb.core.arrays import Buffer
 from tensordb.core.errors import RecordError
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from tensordb.core.errors import FormatError, UnsupportedError
-from tensordb.formats.signatures import FOREIGN, Foreign
+from tensordb.formats.base.signatures import FOREIGN, Foreign
 from tensordb.io.probe import Probe
 
 _PLACEHOLDERS = (

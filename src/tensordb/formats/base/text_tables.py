@@ -10,13 +10,13 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tensordb.codecs.json_guess import ColumnPath
 from tensordb.core.batch import Batch
 from tensordb.core.errors import SchemaError
 from tensordb.core.location import Location
 from tensordb.core.schema import Schema
 from tensordb.core.sink import Part, Progress, Sink, Stage, State, Writer
-from tensordb.formats.streams import Block, StreamSource, all_good, sifted
+from tensordb.formats.base.json_guess import ColumnPath
+from tensordb.formats.base.streams import Block, StreamSource, all_good, sifted
 from tensordb.io.files import require_kept, write_all
 
 _BLOCK_CHARACTERS = 1 << 19

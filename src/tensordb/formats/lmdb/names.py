@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tensordb.core.errors import SchemaError, UsageError
 from tensordb.formats import manifest
-from tensordb.formats.naming import Pattern, index_formatter, stem_of
+from tensordb.formats.base.naming import Pattern, index_formatter, stem_of
 
 FEATURES = ("compact", "records", "shards")
 """What a manifest may require of its reader."""

@@ -26,9 +26,9 @@ from tensordb.core.schema import Schema, groups_above
 from tensordb.core.sink import Content, Progress, Stage, WriteOptions
 from tensordb.core.source import ReadOptions, Source
 from tensordb.core.text import listed
+from tensordb.formats.base.streams import Block, StreamSource
 from tensordb.formats.npy.sink import ArraySink
 from tensordb.formats.npy.source import ArrayFile, mention_trailing_data, schema_of
-from tensordb.formats.streams import Block, StreamSource
 from tensordb.io.files import opened, read_span
 from tensordb.io.probe import Probe
 from tensordb.io.reopening import ReopeningFile

@@ -40,7 +40,9 @@ class Format:
 
     @property
     def module(self) -> ModuleType:
-        return importlib.import_module(f"tensordb.formats.{self.name}")
+        return importlib.import_module(
+            f"tensordb.formats.{_HOMES.get(self.name, self.name + '.format')}"
+        )
 
     def sink(self, dialect: str | None) -> type[Sink]:
         usual = getattr(self.module, "SINK", None)
@@ -70,6 +72,7 @@ FORMATS = (
 )
 
 PACKED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".lz4", ".zz", ".zip", ".tar", ".tgz", ".7z")
+_HOMES = {"npz": "npy.npz", "mnist": "mnist", "cifar": "cifar", "jsonl": "jsonl"}
 _ALIASES = {"tsv": "csv:tsv"}
 
 

@@ -18,7 +18,7 @@ from tensordb.core.schema import Column
 from tensordb.core.source import Source, View
 from tensordb.core.text import listed
 from tensordb.core.values import Values, to_elements
-from tensordb.formats.views import read_in_runs
+from tensordb.formats.base.views import read_in_runs
 
 Names = tuple[str, ...]
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensordb.codecs import raw, varints
-from tensordb.codecs.protos import message_class
+from tensordb.codecs.protos.messages import message_class
 from tensordb.core.arrays import Array, objects
 from tensordb.core.errors import RecordError
 from tensordb.core.ragged import Ragged

@@ -15,6 +15,7 @@ from tensordb.codecs.text_cells import Quoted, read_text
 from tensordb.core.errors import FormatError, RecordError, UnsupportedError, UsageError, notify
 from tensordb.core.location import Location
 from tensordb.core.schema import Schema
+from tensordb.formats.base.text_tables import Entry
 from tensordb.formats.csv.header import (
     find_doubt,
     is_number,
@@ -23,7 +24,6 @@ from tensordb.formats.csv.header import (
 )
 from tensordb.formats.csv.records import Syntax, split_records
 from tensordb.formats.csv.titles import Title, cells_of, find_titles, may_head_one_column
-from tensordb.formats.text_tables import Entry
 from tensordb.io.text_files import raw_lines, suffix_of
 
 DELIMITERS = {"comma": ",", "tsv": "\t", "semicolon": ";", "pipe": "|"}

@@ -1,0 +1,27 @@
+"""TFRecord files of tf.Example, plain or compressed with gzip or zlib."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from tensordb.core.source import ReadOptions, Source
+from tensordb.formats.base.signatures import GZIP
+from tensordb.formats.base.unrecognised import identify
+from tensordb.formats.tfrecord.framing import begins_frame
+from tensordb.formats.tfrecord.source import TFRecordSource
+from tensordb.io.probe import Probe
+
+_USUAL_NAME = re.compile(r"\.tfrecords?(\.(gz|zz|zlib))?$", re.IGNORECASE)
+
+
+def detect(probe: Probe) -> bool:
+    if probe.is_dir:
+        return False
+    if begins_frame(probe.head) or begins_frame(probe.inflated_head):
+        return True
+    return _USUAL_NAME.search(probe.path.name) is not None and identify(probe) in (None, GZIP)
+
+
+def open_source(path: Path, options: ReadOptions) -> Source:
+    return TFRecordSource(path, options)
