@@ -10,11 +10,11 @@ import numpy as np
 from fuzz.harness import Target, picture, table
 from tensordb import Batch, Column, TensorDBError
 from tensordb.converters.pipeline_file import SavedJob
+from tensordb.engine.recipe import Recipe
 from tensordb.formats.base.naming import FileNames
 from tensordb.formats.lmdb.names import KeyFormat
 from tensordb.formats.memory import BatchSource
 from tensordb.sources.opening import Opened
-from tensordb.steps.recipe import Recipe
 
 _STEPS = [
     "x |= cast(float16) | clip(0, 1.5) | rescale(1 / 255, -1) | round",

@@ -19,9 +19,10 @@ from tensordb.cli.main import COMMANDS, group
 from tensordb.codecs import pictures
 from tensordb.converters import cluster, local, run
 from tensordb.core.errors import WorkerError
+from tensordb.engine import flow
 from tensordb.formats.mindrecord import page_sizes as layout
 from tensordb.formats.mindrecord.pages import Geometry
-from tensordb.steps import flow, plugins, registry
+from tensordb.steps import plugins, registry
 from tests.support import tree
 
 # A command runs in an empty folder, beside the inputs.

@@ -27,6 +27,6 @@ def interrupt_after(monkeypatch, rows):
 
     monkeypatch.setattr(parts, "encode_span", watched)
     monkeypatch.setattr(parts, "_CHECKPOINT_SECONDS", 0)
-    monkeypatch.setattr("tensordb.steps.flow._CHUNK_BYTES", 40_000)
+    monkeypatch.setattr("tensordb.engine.flow._CHUNK_BYTES", 40_000)
     monkeypatch.setattr("tensordb.formats.lmdb.writer._TRANSACTION_BYTES", 50_000)
     return spans

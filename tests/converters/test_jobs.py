@@ -8,8 +8,9 @@ import pytest
 import tensordb
 from tensordb import TensorDBError
 from tensordb.codecs.tensorprotos import checksum as seal
-from tensordb.converters import guards, pool
+from tensordb.converters import guards
 from tensordb.converters.staging import Staging
+from tensordb.engine import pool
 from tensordb.formats.bin import sink as bin_sink
 from tensordb.formats.lmdb.writer import LmdbWriter
 from tests.converters.stopping import interrupt_after, stored

@@ -83,7 +83,7 @@ def test_errors_before_and_after_resuming_count_together(cli, monkeypatch):
     job = ["convert", "in.npz", *NARROW, *SKIP, "-o", "out.jsonl", "-j", 1, "--resume"]
     with monkeypatch.context() as patch:
         interrupt_after(patch, 60)
-        patch.setattr("tensordb.steps.flow._CHUNK_BYTES", 640)
+        patch.setattr("tensordb.engine.flow._CHUNK_BYTES", 640)
         assert cli(*job, "--max-errors", 9).code == 130
     assert "--max-errors 9" in cli.fails(*job, "--max-errors", 9)
     assert "10 rows skipped" in cli.ok(*job, "--max-errors", 10).err

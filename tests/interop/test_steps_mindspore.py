@@ -11,7 +11,7 @@ from PIL import Image
 
 from tensordb.codecs import pictures
 from tensordb.core.errors import RecordError
-from tensordb.steps import opencv, resizing
+from tensordb.steps.builtin.images import opencv, resizing
 from tests.steps.running import encoded, identical, picture, through
 
 MEAN, STD = [123.675, 116.28, 103.53], [58.395, 57.12, 57.375]

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import tensordb
-from tensordb.converters import pool
+from tensordb.engine import pool
 from tests.reports.runners import NAMINGS, in_batches, leave_results
 
 pytestmark = pytest.mark.usefixtures("here")

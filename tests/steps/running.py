@@ -7,9 +7,9 @@ import numpy as np
 from PIL import Image
 
 from tensordb.core.batch import ORIGIN, Batch
+from tensordb.core.randomness import Randomness
 from tensordb.steps.base import Context
-from tensordb.steps.binding import bind
-from tensordb.steps.randomness import Randomness
+from tensordb.steps.language.binding import bind
 
 
 def batch_of(data, schema=None):

@@ -11,7 +11,7 @@ import tensordb
 from tensordb.core.batch import Batch
 from tensordb.core.errors import LimitError, StepError, TensorDBError
 from tensordb.steps import registry
-from tensordb.steps.binding import call_with, check, parse_call
+from tensordb.steps.language.binding import call_with, check, parse_call
 from tests.steps.running import bound, encoded, run
 
 MANUAL = Path(__file__).parents[2] / "docs" / "steps.md"

@@ -12,7 +12,7 @@ from tensordb.converters.job import Selection
 from tensordb.core.errors import UsageError, did_you_mean
 from tensordb.core.schema import Column, Schema
 from tensordb.sources.opening import Sources
-from tensordb.steps.picked import rows_text
+from tensordb.steps.row_views import rows_text
 
 PathText = str | os.PathLike[str]
 SourceArgument = PathText | Iterable[PathText] | Mapping[str, PathText]

@@ -17,6 +17,7 @@ from tensordb.converters.job import Selection
 from tensordb.converters.meter import OnProgress
 from tensordb.core.errors import UsageError, notify
 from tensordb.core.text import listed
+from tensordb.engine.recipe import Recipe
 from tensordb.reports import diff as diffing
 from tensordb.reports import preview as previewing
 from tensordb.reports import stats as surveying
@@ -24,7 +25,6 @@ from tensordb.reports import verify as verifying
 from tensordb.reports.diff.sides import open_sides
 from tensordb.reports.diff.values import Tolerance
 from tensordb.sources.opening import Opened, Sources
-from tensordb.steps.recipe import Recipe
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

@@ -16,11 +16,11 @@ from tensordb.core.rows import Record, nest
 from tensordb.core.schema import Schema
 from tensordb.core.source import Source, View
 from tensordb.core.text import counted
-from tensordb.steps.batching import Batcher
-from tensordb.steps.counted import as_source
-from tensordb.steps.flow import Tally
-from tensordb.steps.picked import pick, require_end
-from tensordb.steps.recipe import Recipe
+from tensordb.engine.batching import Batcher
+from tensordb.engine.flow import Tally
+from tensordb.engine.recipe import Recipe
+from tensordb.engine.row_counts import as_source
+from tensordb.steps.row_views import pick, require_end
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

@@ -14,8 +14,8 @@ from tensordb.converters.pipeline_file import SavedJob
 from tensordb.core.batch import Batch
 from tensordb.core.errors import UsageError, notify
 from tensordb.core.schema import Schema
-from tensordb.steps.batching import Batcher, Mark
-from tensordb.steps.flow import Tally
+from tensordb.engine.batching import Batcher, Mark
+from tensordb.engine.flow import Tally
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

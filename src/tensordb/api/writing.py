@@ -20,12 +20,12 @@ from tensordb.converters.run import run
 from tensordb.core.batch import Batch
 from tensordb.core.errors import UsageError
 from tensordb.core.sink import WriteOptions
+from tensordb.engine.recipe import Recipe
 from tensordb.formats.base.conform import conform
 from tensordb.formats.base.views import keyed_by_column
 from tensordb.formats.memory import source_of
 from tensordb.formats.sample import Sample
 from tensordb.sources.opening import Opened
-from tensordb.steps.recipe import Recipe
 
 Data = Dataset | Pipeline | Batch | Mapping[str, Any] | Iterable[Any] | PathText
 

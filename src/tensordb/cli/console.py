@@ -16,7 +16,7 @@ import click
 from tensordb.core.text import counted, printable
 
 if TYPE_CHECKING:
-    from tensordb.steps.flow import Tally
+    from tensordb.engine.flow import Tally
 
 QUIET = "tensordb.quiet"
 

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tensordb.converters.job import Selection
+from tensordb.engine.recipe import Recipe
 from tensordb.sources.opening import Sources
-from tensordb.steps.recipe import Recipe
 
 Flags = Mapping[str, Any]
 

@@ -21,7 +21,7 @@ from tensordb.converters.run import run
 from tensordb.converters.staging import Staging
 from tensordb.core.sink import WriteOptions
 from tensordb.core.text import counted, size_text
-from tensordb.steps.recipe import Recipe
+from tensordb.engine.recipe import Recipe
 
 
 def write(flags: Flags, format: str | None) -> None:

@@ -16,11 +16,11 @@ from typing import Any
 from tensordb.converters.meter import Meter
 from tensordb.converters.parts import write_part
 from tensordb.converters.plan import Plan
-from tensordb.converters.pool import WorkerNotes
 from tensordb.converters.staging import Staging
 from tensordb.core.errors import TensorDBError, UsageError, WorkerError, notify, without_notes
 from tensordb.core.extras import require
 from tensordb.core.sink import Part
+from tensordb.engine.pool import WorkerNotes
 
 _CONNECT_SECONDS = 10
 _TICK_SECONDS = 0.2

@@ -12,8 +12,8 @@ from typing import Any
 
 from tensordb.converters.job import given_fields
 from tensordb.core.sink import WriteOptions
+from tensordb.engine.recipe import Recipe
 from tensordb.io.files import opened
-from tensordb.steps.recipe import Recipe
 
 _SAMPLED_FILES = 16
 _SAMPLED_BYTES = 1 << 16

@@ -12,10 +12,10 @@ from typing import Any
 from tensordb.core.errors import UsageError
 from tensordb.core.sink import WriteOptions
 from tensordb.core.threads import usable_cores
+from tensordb.engine.recipe import Recipe
+from tensordb.engine.skipping import allowed_errors
 from tensordb.io.globs import as_path
 from tensordb.sources.opening import Opened, Sources
-from tensordb.steps.recipe import Recipe
-from tensordb.steps.skipping import allowed_errors
 
 _URL_SCHEME = re.compile(r"[a-z][a-z0-9+]+:", re.IGNORECASE)
 

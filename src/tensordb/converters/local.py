@@ -9,10 +9,10 @@ from functools import partial
 from tensordb.converters.meter import Meter
 from tensordb.converters.parts import encode_span, write_part
 from tensordb.converters.plan import Plan
-from tensordb.converters.pool import Pool, may_start_workers
 from tensordb.converters.staging import Staging
 from tensordb.core.sink import Part
-from tensordb.steps.flow import Runner
+from tensordb.engine.flow import Runner
+from tensordb.engine.pool import Pool, may_start_workers
 
 
 def write_locally(

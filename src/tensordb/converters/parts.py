@@ -15,7 +15,7 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, SchemaError
 from tensordb.core.ragged import Ragged
 from tensordb.core.sink import Part, Progress, Writer
-from tensordb.steps.flow import Chunk, Runner, Tally
+from tensordb.engine.flow import Chunk, Runner, Tally
 
 _CHECKPOINT_SECONDS = 0.25
 # Encoders widen each element several times over, so a chunk of bytes must be a smaller one.

@@ -17,15 +17,15 @@ from tensordb.core.arrays import Indices
 from tensordb.core.errors import SchemaError, UsageError, notify
 from tensordb.core.schema import KEY
 from tensordb.core.sink import Content, Part, Sink
+from tensordb.engine.flow import Flow
+from tensordb.engine.recipe import Recipe
 from tensordb.formats.registry import (
     check_not_packed,
     format_for_output,
     format_named,
     parse_format,
 )
-from tensordb.steps.flow import Flow
-from tensordb.steps.picked import pick, require_end
-from tensordb.steps.recipe import Recipe
+from tensordb.steps.row_views import pick, require_end
 
 
 @dataclass

@@ -29,10 +29,10 @@ from tensordb.core.errors import (
 from tensordb.core.sink import Progress, Sink
 from tensordb.core.source import Source
 from tensordb.core.text import listed
+from tensordb.engine.flow import Tally
+from tensordb.engine.skipping import ErrorBudget
 from tensordb.io.files import no_longer_whole, usage_below
 from tensordb.sources.discovery import STAGE_SUFFIX
-from tensordb.steps.flow import Tally
-from tensordb.steps.skipping import ErrorBudget
 
 
 def publish(

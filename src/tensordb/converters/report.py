@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tensordb.core.schema import Schema
-from tensordb.steps.flow import Tally
+from tensordb.engine.flow import Tally
 
 
 @dataclass

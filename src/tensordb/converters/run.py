@@ -30,7 +30,7 @@ from tensordb.core.errors import (
     notify,
 )
 from tensordb.core.sink import Part
-from tensordb.steps.recipe import Recipe
+from tensordb.engine.recipe import Recipe
 
 
 def run(

@@ -13,9 +13,9 @@ from tensordb.core.arrays import Array, Indices
 from tensordb.core.batch import ORIGIN, Batch
 from tensordb.core.errors import UsageError
 from tensordb.core.ragged import Ragged
+from tensordb.core.randomness import Randomness
 from tensordb.core.schema import Schema
 from tensordb.core.source import Source
-from tensordb.steps.randomness import Randomness
 
 _PATCH = 17
 _PATCHES_A_PICTURE = 125

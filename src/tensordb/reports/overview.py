@@ -12,8 +12,8 @@ import numpy as np
 
 from tensordb.core.errors import LimitError, RecordError, reading
 from tensordb.core.schema import Schema
-from tensordb.steps.picked import is_endless
-from tensordb.steps.recipe import Recipe
+from tensordb.engine.recipe import Recipe
+from tensordb.steps.row_views import is_endless
 
 _LISTED_FILES = 8
 

@@ -12,11 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensordb.codecs.json_values import json_number
-from tensordb.converters.pool import Pool, may_start_workers
 from tensordb.core.arrays import Array
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, UsageError, did_you_mean, notify
 from tensordb.core.text import counted, listed
+from tensordb.engine.flow import Chunk, Runner, Tally
+from tensordb.engine.pool import Pool, may_start_workers
+from tensordb.engine.recipe import Recipe
 from tensordb.reports.metrics import parse_metrics
 from tensordb.reports.metrics.base import Measured, Metric, by_row
 from tensordb.reports.results.checking import check_layout
@@ -24,8 +26,6 @@ from tensordb.reports.results.layout import RESULT
 from tensordb.reports.results.paired import TRUTH
 from tensordb.reports.results.pairing import Pairing
 from tensordb.reports.results.sampling import is_one_array
-from tensordb.steps.flow import Chunk, Runner, Tally
-from tensordb.steps.recipe import Recipe
 
 # Fewer rows than this are scored before a worker would have paid for its start.
 _ROWS_WORTH_WORKERS = 64

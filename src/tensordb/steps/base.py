@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 from tensordb.core.batch import Batch
 from tensordb.core.errors import Kind, RecordError
+from tensordb.core.randomness import Randomness
 from tensordb.core.schema import Schema
 from tensordb.core.source import Source
-from tensordb.steps.randomness import Randomness
 
 
 class StepValueError(RecordError):

@@ -10,24 +10,24 @@ from functools import cache
 from typing import Any, TypeVar
 
 from tensordb.core.errors import StepError, did_you_mean
-from tensordb.steps.arguments import describe, signature_of, usage
 from tensordb.steps.base import Reorder, Transform
 from tensordb.steps.chain import Chain
+from tensordb.steps.language.arguments import describe, signature_of, usage
 
 GROUPS = {
-    "tensordb.steps.casting": "Values",
-    "tensordb.steps.numbers": "Values",
-    "tensordb.steps.shapes": "Shapes",
-    "tensordb.steps.cropping": "Shapes",
-    "tensordb.steps.pictures": "Pictures",
-    "tensordb.steps.patches": "Patches and darkening",
-    "tensordb.steps.darkening": "Patches and darkening",
-    "tensordb.steps.rows": "Rows and columns",
-    "tensordb.steps.order": "Order",
-    "tensordb.steps.splitting": "Order",
-    "tensordb.steps.mixing": "Order",
-    "tensordb.steps.repeating": "Order",
-    "tensordb.steps.buckets": "Order",
+    "tensordb.steps.builtin.casting": "Values",
+    "tensordb.steps.builtin.numbers": "Values",
+    "tensordb.steps.builtin.shapes": "Shapes",
+    "tensordb.steps.builtin.images.cropping": "Shapes",
+    "tensordb.steps.builtin.images.pictures": "Pictures",
+    "tensordb.steps.builtin.images.patches": "Patches and darkening",
+    "tensordb.steps.builtin.images.darkening": "Patches and darkening",
+    "tensordb.steps.builtin.rows": "Rows and columns",
+    "tensordb.steps.builtin.order": "Order",
+    "tensordb.steps.builtin.splitting": "Order",
+    "tensordb.steps.builtin.mixing": "Order",
+    "tensordb.steps.builtin.repeating": "Order",
+    "tensordb.steps.builtin.buckets": "Order",
 }
 """The modules that hold built-in steps, and the heading that each is listed under."""
 PLUGINS = "Plugins"

@@ -15,12 +15,12 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import SchemaError, StepError, TensorDBError
 from tensordb.core.inference import flatten, infer_column, infer_schema
 from tensordb.core.location import Location
+from tensordb.core.randomness import subdivide
 from tensordb.core.rows import nest
 from tensordb.core.schema import Column, Schema, split_columns
 from tensordb.core.values import stack, to_cell
 from tensordb.steps.base import Context, StepValueError, Transform
 from tensordb.steps.chain import Chain
-from tensordb.steps.randomness import subdivide
 
 Returns = str | Column | Schema | Iterable[str | Column] | Mapping[str, str]
 

@@ -15,6 +15,8 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import UsageError, located, notify
 from tensordb.core.schema import KEY, Column
 from tensordb.core.text import counted
+from tensordb.engine.flow import Flow
+from tensordb.engine.recipe import Recipe
 from tensordb.formats.parquet.time_units import time_unit
 from tensordb.reports.diff.keys import Partners, key_comparison, pair_keys
 from tensordb.reports.diff.matching import Matching
@@ -24,9 +26,7 @@ from tensordb.reports.diff.showing import show
 from tensordb.reports.diff.sides import pair_columns
 from tensordb.reports.diff.values import Mismatch, Tolerance, compare
 from tensordb.sources.opening import Opened
-from tensordb.steps.flow import Flow
-from tensordb.steps.picked import as_slice, parse_rows, pick, require_end
-from tensordb.steps.recipe import Recipe
+from tensordb.steps.row_views import as_slice, parse_rows, pick, require_end
 
 __all__ = ["ColumnDiff", "Diff", "Difference", "Join", "diff"]
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from tensordb.codecs.json_values import json_number
 from tensordb.core.schema import Column
+from tensordb.engine.flow import Tally
 from tensordb.reports.diff.values import comparable, shapes_agree
-from tensordb.steps.flow import Tally
 
 LISTED = 10
 

@@ -12,11 +12,11 @@ from tensordb.core.arrays import Array, Indices
 from tensordb.core.batch import ORIGIN, Batch
 from tensordb.core.errors import UsageError
 from tensordb.core.source import Source
+from tensordb.engine.flow import Flow, Tally
+from tensordb.engine.row_counts import as_source
 from tensordb.formats.base.views import read_in_runs
 from tensordb.reports.diff.keys import Partners
-from tensordb.steps.counted import as_source
-from tensordb.steps.flow import Flow, Tally
-from tensordb.steps.picked import pick
+from tensordb.steps.row_views import pick
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from itertools import zip_longest
 
 from tensordb.core.errors import ColumnError
 from tensordb.core.schema import Column, Schema
+from tensordb.engine.flow import Flow
 from tensordb.formats.base.conform import conform
 from tensordb.sources.opening import Opened, Sources, mention_unused_flags
-from tensordb.steps.flow import Flow
 
 Side = Sources | Opened
 Pair = tuple[str | None, str | None]

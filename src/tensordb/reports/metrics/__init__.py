@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from tensordb.core.errors import UsageError, did_you_mean
 from tensordb.reports.metrics import classes, distances, ranking, similarity
 from tensordb.reports.metrics.base import Metric
-from tensordb.steps.binding import call_with, parse_call
+from tensordb.steps.language.binding import call_with, parse_call
 
 METRICS: dict[str, Callable[..., Metric]] = {
     "top1": classes.top1,

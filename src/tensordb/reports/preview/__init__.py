@@ -26,13 +26,13 @@ from tensordb.core.errors import (
 )
 from tensordb.core.schema import Column
 from tensordb.core.source import Source
+from tensordb.engine.flow import Flow
+from tensordb.engine.recipe import Recipe
+from tensordb.engine.skipping import SkippedRow
 from tensordb.io.files import replacing
 from tensordb.io.probe import Probe
 from tensordb.reports.preview.pixels import Picture, as_picture, assumed_range, misfit, to_rgb
 from tensordb.reports.readable import describe
-from tensordb.steps.flow import Flow
-from tensordb.steps.recipe import Recipe
-from tensordb.steps.skipping import SkippedRow
 
 if TYPE_CHECKING:
     from PIL.Image import Image

@@ -20,6 +20,7 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, SchemaError, TensorDBError, notify
 from tensordb.core.location import Place
 from tensordb.core.ragged import Ragged
+from tensordb.engine.recipe import Recipe
 from tensordb.reports.metrics.agreement import Agreement, agreement
 from tensordb.reports.metrics.aligning import Stacks
 from tensordb.reports.metrics.base import Metric
@@ -32,8 +33,7 @@ from tensordb.reports.results.pairing import Pairing
 from tensordb.reports.results.readings import Reading
 from tensordb.reports.results.sampling import elements, raw_sample, sample, stacks
 from tensordb.reports.results.trials import far_better
-from tensordb.steps.picked import require_end
-from tensordb.steps.recipe import Recipe
+from tensordb.steps.row_views import require_end
 
 
 def check_layout(pairing: Pairing, metrics: Sequence[Metric]) -> None:

@@ -13,7 +13,7 @@ from tensordb.core.source import Source, View
 from tensordb.formats.base.naming import FileNames
 from tensordb.formats.bin.export import Export
 from tensordb.formats.bin.placements import DEFAULT_NAMES
-from tensordb.steps.picked import Mapped
+from tensordb.steps.row_views import Mapped
 
 _BY_STEM = "{stem}.bin"
 _PROBED_FILES = 16

@@ -12,12 +12,12 @@ from tensordb.core.errors import UsageError
 from tensordb.core.schema import Column
 from tensordb.core.source import Source
 from tensordb.core.text import listed
+from tensordb.engine.recipe import Recipe
 from tensordb.formats import manifest
 from tensordb.reports.results.inputs import Filing
 from tensordb.reports.results.layout import RESULT, split_declared
 from tensordb.reports.results.paired import TRUTH, Paired
 from tensordb.sources.opening import Opened, Sources
-from tensordb.steps.recipe import Recipe
 
 
 @dataclass(frozen=True)

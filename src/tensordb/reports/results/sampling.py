@@ -13,9 +13,9 @@ from tensordb.core.errors import RecordError
 from tensordb.core.ragged import Ragged
 from tensordb.core.source import Source
 from tensordb.core.values import Values
+from tensordb.engine.flow import Flow
+from tensordb.engine.recipe import Recipe
 from tensordb.reports.results.layout import RESULT
-from tensordb.steps.flow import Flow
-from tensordb.steps.recipe import Recipe
 
 _ROWS = 256
 _BYTES = 4 << 20

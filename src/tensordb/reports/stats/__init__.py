@@ -17,10 +17,10 @@ from tensordb.core.errors import UsageError, notify
 from tensordb.core.ragged import Ragged
 from tensordb.core.schema import Column, Schema
 from tensordb.core.values import stack
+from tensordb.engine.flow import Tally
+from tensordb.engine.recipe import Recipe
 from tensordb.reports.stats.moments import Moments, Spread
-from tensordb.steps.flow import Tally
-from tensordb.steps.picked import require_end
-from tensordb.steps.recipe import Recipe
+from tensordb.steps.row_views import require_end
 
 _MOST_CLASSES = 1 << 15
 _LONGEST_CLASS_NAME = 256

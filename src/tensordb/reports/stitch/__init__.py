@@ -13,11 +13,11 @@ from tensordb.converters.run import run
 from tensordb.core.errors import UsageError, notify
 from tensordb.core.source import Source
 from tensordb.core.text import counted
+from tensordb.engine.recipe import Recipe
 from tensordb.reports.results.inputs import Filing
 from tensordb.reports.stitch.patches import open_patches
 from tensordb.reports.stitch.pictures import Stitched
 from tensordb.sources.opening import Opened, Sources
-from tensordb.steps.recipe import Recipe
 
 FORMATS = ("png", "npy")
 

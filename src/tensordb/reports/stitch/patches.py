@@ -22,7 +22,7 @@ from tensordb.reports.results.layout import RESULT, split_declared
 from tensordb.reports.results.paired import Paired
 from tensordb.sources.discovery import detect_format
 from tensordb.sources.opening import Sources
-from tensordb.steps.patches import PATCH_COLUMNS
+from tensordb.steps.builtin.images.patches import PATCH_COLUMNS
 
 
 @dataclass(frozen=True)

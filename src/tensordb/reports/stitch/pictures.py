@@ -18,12 +18,12 @@ from tensordb.core.location import Location
 from tensordb.core.schema import VARIES, Column, Schema
 from tensordb.core.source import Source, View
 from tensordb.core.values import stack
+from tensordb.engine.flow import Flow
+from tensordb.engine.recipe import Recipe
 from tensordb.formats.base.naming import is_plain_name, stem_of
 from tensordb.reports.stitch.shapes import PatchShape, check_size
-from tensordb.steps.flow import Flow
-from tensordb.steps.patches import PATCH_COLUMNS
-from tensordb.steps.picked import require_end
-from tensordb.steps.recipe import Recipe
+from tensordb.steps.builtin.images.patches import PATCH_COLUMNS
+from tensordb.steps.row_views import require_end
 
 PICTURE = "picture"
 _ELEMENTS_AT_ONCE = 1 << 20

@@ -19,6 +19,9 @@ from tensordb.core.errors import (
     reading,
 )
 from tensordb.core.source import Source, stored_sources
+from tensordb.engine.flow import Flow
+from tensordb.engine.recipe import Recipe
+from tensordb.engine.skipping import SkippedRow
 from tensordb.formats.base.unrecognised import UnrecognisedError
 from tensordb.formats.mindrecord.format import detect as is_mindrecord
 from tensordb.formats.mindrecord.format import repair_index
@@ -31,10 +34,7 @@ from tensordb.reports.verify.findings import Verification as Verification
 from tensordb.reports.verify.rows import FILE_ERRORS, ROW_ERRORS, RowCheck
 from tensordb.sources.discovery import is_companion
 from tensordb.sources.opening import Argument, Opened, Sources
-from tensordb.steps.flow import Flow
-from tensordb.steps.picked import as_slice, parse_rows, require_end
-from tensordb.steps.recipe import Recipe
-from tensordb.steps.skipping import SkippedRow
+from tensordb.steps.row_views import as_slice, parse_rows, require_end
 
 _DAMAGE = (*ROW_ERRORS, *FILE_ERRORS)
 _RowProblem = tuple[str, str | None, int | None]

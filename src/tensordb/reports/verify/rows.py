@@ -13,7 +13,7 @@ from tensordb.codecs import pictures
 from tensordb.converters.meter import OnProgress
 from tensordb.core.batch import Batch
 from tensordb.core.errors import FormatError, LimitError, MissingError, RecordError, TensorDBError
-from tensordb.steps.flow import Chunk, Flow, Tally
+from tensordb.engine.flow import Chunk, Flow, Tally
 
 ROW_ERRORS = (RecordError, LimitError)
 FILE_ERRORS = (FormatError, MissingError)

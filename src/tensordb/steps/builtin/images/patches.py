@@ -14,13 +14,13 @@ from tensordb.core.arrays import Array, offsets_of
 from tensordb.core.batch import Batch
 from tensordb.core.errors import StepError, located
 from tensordb.core.location import Location
+from tensordb.core.randomness import Randomness, fold
 from tensordb.core.schema import VARIES, Column, Schema
 from tensordb.core.values import Values, concatenate, from_stacked
 from tensordb.steps.base import Context, StepValueError, Transform
-from tensordb.steps.randomness import Randomness, fold
+from tensordb.steps.builtin.images.sizes import Shape, pair, picture_shape
+from tensordb.steps.builtin.rows import column_names, repeat_rows
 from tensordb.steps.registry import row_step
-from tensordb.steps.rows import column_names, repeat_rows
-from tensordb.steps.sizes import Shape, pair, picture_shape
 
 PATCH_COLUMNS = Schema(
     [

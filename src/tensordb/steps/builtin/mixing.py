@@ -14,10 +14,10 @@ from tensordb.core.schema import Column
 from tensordb.core.source import Source
 from tensordb.core.text import counted
 from tensordb.steps.base import Context, Reorder, Transform
-from tensordb.steps.order import WithinEpoch, spans_of
-from tensordb.steps.picked import pick, require_end
+from tensordb.steps.builtin.order import WithinEpoch, spans_of
+from tensordb.steps.builtin.rows import AddedColumn
 from tensordb.steps.registry import row_step
-from tensordb.steps.rows import AddedColumn
+from tensordb.steps.row_views import pick, require_end
 
 
 @row_step

@@ -12,7 +12,7 @@ from tensordb.core.errors import LimitError, RecordError, StepError
 from tensordb.core.schema import Column
 from tensordb.steps.base import StepValueError
 from tensordb.steps.chain import refusal
-from tensordb.steps.formulas import WHOLE, Formula
+from tensordb.steps.language.formulas import WHOLE, Formula
 
 Size = int | Formula
 Shape = tuple[int, ...]

@@ -14,9 +14,9 @@ from tensordb.core.errors import UsageError
 from tensordb.core.location import Location
 from tensordb.core.source import Source, View, read_across
 from tensordb.steps.base import Context, Reorder
-from tensordb.steps.order import Upstream
-from tensordb.steps.picked import ENDLESS, is_endless
+from tensordb.steps.builtin.order import Upstream
 from tensordb.steps.registry import row_step
+from tensordb.steps.row_views import ENDLESS, is_endless
 
 
 @dataclass(frozen=True)

@@ -14,11 +14,11 @@ from tensordb.core.arrays import Array
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, StepError
 from tensordb.core.schema import Column
-from tensordb.steps import interpolation, opencv
 from tensordb.steps.base import StepValueError
+from tensordb.steps.builtin.images import interpolation, opencv
+from tensordb.steps.builtin.images.interpolation import WHOLE_PICTURE, Sides, Window
+from tensordb.steps.builtin.images.sizes import check_size
 from tensordb.steps.chain import refusal
-from tensordb.steps.interpolation import WHOLE_PICTURE, Sides, Window
-from tensordb.steps.sizes import check_size
 
 Like = Literal["mindspore", "pillow"]
 Method = Literal["linear", "nearest", "cubic", "area", "lanczos"]

@@ -14,12 +14,12 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import StepError
 from tensordb.core.schema import VARIES
 from tensordb.steps.base import StepValueError
-from tensordb.steps.casting import as_element
+from tensordb.steps.builtin.casting import as_element
+from tensordb.steps.builtin.images.resizing import Like, Method, Resize, resampler
+from tensordb.steps.builtin.images.sizes import Sizes, pair, picture_shape
 from tensordb.steps.chain import Chain
-from tensordb.steps.formulas import Formula
+from tensordb.steps.language.formulas import Formula
 from tensordb.steps.registry import value_step
-from tensordb.steps.resizing import Like, Method, Resize, resampler
-from tensordb.steps.sizes import Sizes, pair, picture_shape
 
 _Extent = int | float | Formula
 

@@ -14,7 +14,7 @@ from tensordb.core.errors import StepError
 from tensordb.core.schema import VARIES
 from tensordb.core.text import counted
 from tensordb.steps.base import StepValueError
-from tensordb.steps.casting import as_element, bounds
+from tensordb.steps.builtin.casting import as_element, bounds
 from tensordb.steps.chain import Chain
 from tensordb.steps.registry import value_step
 

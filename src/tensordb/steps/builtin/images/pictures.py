@@ -11,15 +11,15 @@ from tensordb.codecs import pictures as codec
 from tensordb.core.arrays import Array, objects
 from tensordb.core.errors import StepError
 from tensordb.core.schema import VARIES
-from tensordb.steps import opencv
 from tensordb.steps.base import StepValueError
+from tensordb.steps.builtin.images import opencv
+from tensordb.steps.builtin.images.raw_pictures import decode_raw
+from tensordb.steps.builtin.images.resizing import Like, Method, Resize, resampler
+from tensordb.steps.builtin.images.sizes import pair, picture_shape
+from tensordb.steps.builtin.numbers import rescale
+from tensordb.steps.builtin.shapes import chw
 from tensordb.steps.chain import Chain
-from tensordb.steps.numbers import rescale
-from tensordb.steps.raw_pictures import decode_raw
 from tensordb.steps.registry import value_step
-from tensordb.steps.resizing import Like, Method, Resize, resampler
-from tensordb.steps.shapes import chw
-from tensordb.steps.sizes import pair, picture_shape
 
 
 @value_step

@@ -18,8 +18,8 @@ from tensordb.core.location import Location
 from tensordb.core.schema import Schema
 from tensordb.core.source import Source
 from tensordb.core.threads import map_ahead
+from tensordb.engine.skipping import ErrorBudget, SkippedRow
 from tensordb.steps.base import Transform
-from tensordb.steps.skipping import ErrorBudget, SkippedRow
 
 # A chunk should stay in the processor's cache, and be done soon enough to share work evenly.
 _CHUNK_BYTES = 4 << 20

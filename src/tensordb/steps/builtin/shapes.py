@@ -15,10 +15,10 @@ from tensordb.core.ragged import Ragged
 from tensordb.core.schema import VARIES
 from tensordb.core.text import counted
 from tensordb.steps.base import StepValueError
-from tensordb.steps.casting import as_element
+from tensordb.steps.builtin.casting import as_element
+from tensordb.steps.builtin.images.sizes import Shape, Size, Sizes, check_size
 from tensordb.steps.chain import Chain
 from tensordb.steps.registry import value_step
-from tensordb.steps.sizes import Shape, Size, Sizes, check_size
 
 
 def _listed(arguments: Sequence[Any]) -> list[Any]:

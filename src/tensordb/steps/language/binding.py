@@ -10,11 +10,11 @@ from typing import Any, TypeVar
 from tensordb.core.schema import Column, Schema
 from tensordb.core.text import spell_name
 from tensordb.steps import registry
-from tensordb.steps.arguments import read_arguments, signature_of
 from tensordb.steps.base import Context, Reorder, Transform
 from tensordb.steps.chain import Assignment, Chain
+from tensordb.steps.language.arguments import read_arguments, signature_of
+from tensordb.steps.language.syntax import FORMS, Call, StepText, links
 from tensordb.steps.registry import Definition
-from tensordb.steps.syntax import FORMS, Call, StepText, links
 
 _Result = TypeVar("_Result")
 

@@ -19,7 +19,7 @@ from tensordb.core.ragged import Ragged
 from tensordb.core.schema import VARIES, Column, Schema
 from tensordb.core.text import listed, spell_name
 from tensordb.steps.base import StepValueError
-from tensordb.steps.syntax import ARITHMETIC, StepText
+from tensordb.steps.language.syntax import ARITHMETIC, StepText
 
 CONDITION, WHOLE, REAL, TEXT, BYTES, NOTHING = (
     "a condition", "a whole number", "a number", "text", "bytes", "None",

@@ -14,17 +14,17 @@ import numpy as np
 from tensordb.core.arrays import digest
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, StepError, UsageError, notify
+from tensordb.core.randomness import Randomness
 from tensordb.core.schema import Schema
 from tensordb.core.source import Source
+from tensordb.engine.flow import Flow, Tally
+from tensordb.engine.row_counts import Counts, as_source, count_rows
+from tensordb.engine.skipping import ErrorBudget
 from tensordb.steps.base import Context, Reorder, Transform
-from tensordb.steps.counted import Counts, as_source, count_rows
-from tensordb.steps.flow import Flow, Tally
-from tensordb.steps.picked import Stamped, as_slice, parse_rows, pick
-from tensordb.steps.randomness import Randomness
-from tensordb.steps.skipping import ErrorBudget
+from tensordb.steps.row_views import Stamped, as_slice, parse_rows, pick
 
 if TYPE_CHECKING:
-    from tensordb.steps.buckets import Bucket
+    from tensordb.steps.builtin.buckets import Bucket
 
 _REMEMBERED_COUNTS = 16
 _MOST_BAD_FIRST_ROWS = 1000
@@ -118,7 +118,7 @@ class Recipe:
         """The step that sorts rows into buckets, if there is one."""
         if not self.steps:
             return None
-        from tensordb.steps.buckets import Bucket
+        from tensordb.steps.builtin.buckets import Bucket
 
         bucket = next((b.step for b in self._bound[::-1] if isinstance(b.step, Bucket)), None)
         if bucket is not None and bucket.length.name not in self.flow().available:
@@ -152,7 +152,7 @@ class Recipe:
 
     def _bind(self, text: str, before: Sequence[_Bound]) -> _Bound:
         """A plugin may be tried on the first row. If that is bad, the next takes its place."""
-        from tensordb.steps.binding import bind
+        from tensordb.steps.language.binding import bind
 
         schemas = (b.step.schema for b in before[::-1] if isinstance(b.step, Transform))
         schema = next(schemas, self.source.schema)

@@ -9,12 +9,12 @@ import numpy as np
 
 from tensordb.core.arrays import Array
 from tensordb.core.errors import UsageError
+from tensordb.core.randomness import fold
 from tensordb.core.source import Source
 from tensordb.steps.base import Context, Reorder
-from tensordb.steps.order import Upstream, spans_of
-from tensordb.steps.picked import pick, require_end
-from tensordb.steps.randomness import fold
+from tensordb.steps.builtin.order import Upstream, spans_of
 from tensordb.steps.registry import row_step
+from tensordb.steps.row_views import pick, require_end
 
 
 @row_step

@@ -12,10 +12,10 @@ import numpy as np
 from tensordb.core.arrays import Array
 from tensordb.core.batch import Batch
 from tensordb.core.ragged import Ragged
-from tensordb.steps.flow import Chunk, Flow, Tally
+from tensordb.engine.flow import Chunk, Flow, Tally
 
 if TYPE_CHECKING:
-    from tensordb.steps.buckets import Bucket
+    from tensordb.steps.builtin.buckets import Bucket
 
 Mark = tuple[int, int]
 """A row of a flow: its position, and which of that position's rows it is."""

@@ -13,9 +13,9 @@ from tensordb.core.errors import LimitError, RecordError, UsageError
 from tensordb.core.location import Location
 from tensordb.core.schema import Schema
 from tensordb.core.source import Source, View
+from tensordb.engine.flow import Chunk, Flow, Tally
 from tensordb.formats.base.streams import Block, StreamSource
-from tensordb.steps.flow import Chunk, Flow, Tally
-from tensordb.steps.picked import require_end
+from tensordb.steps.row_views import require_end
 
 
 @dataclass(frozen=True)

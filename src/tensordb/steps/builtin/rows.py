@@ -12,11 +12,11 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import StepError
 from tensordb.core.inference import infer_column
 from tensordb.core.ragged import Ragged
+from tensordb.core.randomness import subdivide
 from tensordb.core.schema import Column, Schema
 from tensordb.core.values import Values, to_cell
 from tensordb.steps.base import Context, StepValueError, Transform
-from tensordb.steps.formulas import CONDITION, Formula
-from tensordb.steps.randomness import subdivide
+from tensordb.steps.language.formulas import CONDITION, Formula
 from tensordb.steps.registry import row_step
 
 

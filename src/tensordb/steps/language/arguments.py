@@ -12,8 +12,8 @@ from typing import Any, Literal
 
 from tensordb.core.errors import did_you_mean
 from tensordb.core.schema import Schema
-from tensordb.steps.formulas import Formula, mentions_columns
-from tensordb.steps.syntax import Call, StepText
+from tensordb.steps.language.formulas import Formula, mentions_columns
+from tensordb.steps.language.syntax import Call, StepText
 
 _NOUNS: dict[Any, tuple[str, str]] = {
     bool: ("True or False", "True or False"),

@@ -14,8 +14,8 @@ from tensordb.core.errors import UsageError
 from tensordb.core.source import Source
 from tensordb.formats.base.views import read_in_runs
 from tensordb.steps.base import Context, Reorder
-from tensordb.steps.picked import Mapped, pick, require_end
 from tensordb.steps.registry import row_step
+from tensordb.steps.row_views import Mapped, pick, require_end
 
 Upstream = Callable[[int], Source]
 

@@ -1,0 +1,1 @@
+"""Running steps over a source: recipes, flows, row counts, batching and workers."""

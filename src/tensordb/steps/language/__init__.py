@@ -1,0 +1,1 @@
+"""The text of a step: its syntax, its arguments, and binding it to a schema."""
