@@ -17,7 +17,8 @@ import pytest
 import tensordb
 from tensordb.cli.main import COMMANDS, group
 from tensordb.codecs import pictures
-from tensordb.converters import cluster, local, run
+from tensordb.converters import run
+from tensordb.converters.executors import cluster, local
 from tensordb.core.errors import WorkerError
 from tensordb.engine import flow
 from tensordb.formats.mindrecord import page_sizes as layout

@@ -6,8 +6,8 @@ from skimage import metrics as pictures
 from sklearn import metrics as learn
 
 import tensordb
-from tests.reports.misread import CASES, follow_advice, leave_case, logits
-from tests.reports.runners import in_batches, leave_results
+from tests.evaluation.misread import CASES, follow_advice, leave_case, logits
+from tests.evaluation.runners import in_batches, leave_results
 
 pytestmark = pytest.mark.usefixtures("here")
 

@@ -14,8 +14,8 @@ from skimage import color
 from skimage import metrics as pictures
 from sklearn import metrics as learn
 
+from tests.evaluation.runners import leave_results
 from tests.examples.cards import CARDS, ERNIE_COLUMNS, PROJECT, prepare
-from tests.reports.runners import leave_results
 
 pytestmark = pytest.mark.usefixtures("here")
 

@@ -14,16 +14,16 @@ from tensordb.api import arguments
 from tensordb.api.arguments import PathText, Rows, SourceArgument, SourceOptions, Texts
 from tensordb.api.dataset import Dataset, report_losses
 from tensordb.converters.job import Selection
-from tensordb.converters.meter import OnProgress
+from tensordb.converters.progress import OnProgress
 from tensordb.core.errors import UsageError, notify
 from tensordb.core.text import listed
 from tensordb.engine.recipe import Recipe
-from tensordb.reports import diff as diffing
-from tensordb.reports import preview as previewing
-from tensordb.reports import stats as surveying
-from tensordb.reports import verify as verifying
+from tensordb.reports.diff import comparison as diffing
 from tensordb.reports.diff.sides import open_sides
 from tensordb.reports.diff.values import Tolerance
+from tensordb.reports.preview import cells as previewing
+from tensordb.reports.stats import summary as surveying
+from tensordb.reports.verify import verification as verifying
 from tensordb.sources.opening import Opened, Sources
 
 if TYPE_CHECKING:

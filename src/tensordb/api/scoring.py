@@ -13,12 +13,12 @@ from tensordb.converters.job import Execution
 from tensordb.converters.report import Report
 from tensordb.core.errors import UsageError
 from tensordb.core.source import Source
-from tensordb.reports import score as scoring
-from tensordb.reports import stitch as stitching
-from tensordb.reports.results.checking import check_dtype
-from tensordb.reports.results.inputs import Filing
-from tensordb.reports.results.pairing import Pairing, pair_up
-from tensordb.reports.score import Score
+from tensordb.evaluation import score as scoring
+from tensordb.evaluation.results.checking import check_dtype
+from tensordb.evaluation.results.inputs import Filing
+from tensordb.evaluation.results.pairing import Pairing, pair_up
+from tensordb.evaluation.score import Score
+from tensordb.evaluation.stitch import stitching as stitching
 from tensordb.sources.opening import Sources
 
 

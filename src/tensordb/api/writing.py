@@ -14,7 +14,7 @@ from tensordb.api.dataset import Dataset, report_losses
 from tensordb.api.pipeline import Pipeline
 from tensordb.converters import publish
 from tensordb.converters.job import Execution, Output, Selection
-from tensordb.converters.meter import OnProgress
+from tensordb.converters.progress import OnProgress
 from tensordb.converters.report import Report
 from tensordb.converters.run import run
 from tensordb.core.batch import Batch

@@ -10,7 +10,7 @@ from tensordb.cli.command import FOUND_FAULT, tensordb_command
 from tensordb.core.text import counted, listed
 
 if TYPE_CHECKING:
-    from tensordb.reports.diff import ColumnDiff, Diff
+    from tensordb.reports.diff.comparison import ColumnDiff, Diff
 
 
 @tensordb_command(
@@ -33,7 +33,7 @@ def command(a: str, b: str, atol: float, rtol: float, as_json: bool, **flags: An
     Rows are paired in order, or with --join key by their keys.
     """
     from tensordb.cli.reading import selection_of, sources_of
-    from tensordb.reports.diff import Join, diff
+    from tensordb.reports.diff.comparison import Join, diff
     from tensordb.reports.diff.sides import open_sides
     from tensordb.reports.diff.values import Tolerance
 

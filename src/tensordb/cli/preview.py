@@ -29,7 +29,7 @@ def command(output: Path, count: int, overwrite: bool, as_json: bool, **flags: A
     Shows encoded pictures, HWC, CHW, grey and flat squares, and says what it assumed.
     """
     from tensordb.cli.reading import recipe_of
-    from tensordb.reports.preview import preview
+    from tensordb.reports.preview.cells import preview
 
     with console.progress_bar() as progress:
         found = preview(recipe_of(flags), output, count, overwrite=overwrite, progress=progress)

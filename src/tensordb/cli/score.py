@@ -12,8 +12,8 @@ from tensordb.cli.command import FOUND_FAULT, tensordb_command
 from tensordb.core.text import counted
 
 if TYPE_CHECKING:
-    from tensordb.reports.results.inputs import Filing
-    from tensordb.reports.score import Score
+    from tensordb.evaluation.results.inputs import Filing
+    from tensordb.evaluation.score import Score
 
 filing = options.together(
     click.option(
@@ -46,7 +46,7 @@ filing = options.together(
 
 
 def filing_of(flags: Mapping[str, Any]) -> Filing:
-    from tensordb.reports.results.inputs import Filing
+    from tensordb.evaluation.results.inputs import Filing
 
     return Filing(
         flags["name"],
@@ -133,9 +133,9 @@ def command(results: Path, **flags: Any) -> None:
       psnr(peak=1), ssim(window="uniform", peak=1), mae, rmse
     """
     from tensordb.cli.reading import selection_of, sources_of
-    from tensordb.reports.metrics import parse_metrics
-    from tensordb.reports.results.pairing import pair_up
-    from tensordb.reports.score import score
+    from tensordb.evaluation.metrics.registry import parse_metrics
+    from tensordb.evaluation.results.pairing import pair_up
+    from tensordb.evaluation.score import score
 
     parse_metrics(flags["metrics"])  # A slip here should not wait for the sources to open.
     pairing = pair_up(

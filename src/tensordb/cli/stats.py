@@ -13,8 +13,8 @@ from tensordb.core.text import counted, listed, printable
 
 if TYPE_CHECKING:
     from tensordb.core.schema import Column
-    from tensordb.reports.stats import ColumnStats, Stats
     from tensordb.reports.stats.moments import Spread
+    from tensordb.reports.stats.summary import ColumnStats, Stats
 
 _MOST_LINES = 20
 _COMMONEST, _RAREST = 10, 3
@@ -42,7 +42,7 @@ _FIGURES = ("min", "max", "mean", "std")
 def command(per_channel: int | None, as_json: bool, **flags: Any) -> None:
     """Show each column's range, mean, spread, NaN and Inf, lengths and classes."""
     from tensordb.cli.reading import recipe_of
-    from tensordb.reports.stats import stats
+    from tensordb.reports.stats.summary import stats
 
     with console.progress_bar() as progress:
         found = stats(recipe_of(flags), per_channel, progress)
@@ -98,7 +98,7 @@ def _lengths(found: ColumnStats) -> Iterator[tuple[str, ...]]:
 
 
 def _histogram(column: Column, classes: dict[Any, int]) -> str:
-    from tensordb.reports.stats import class_name
+    from tensordb.reports.stats.summary import class_name
 
     total, most = sum(classes.values()), max(classes.values())
     block = "█" if (sys.stdout.encoding or "").lower().startswith("utf") else "#"

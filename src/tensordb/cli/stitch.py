@@ -53,7 +53,7 @@ def command(patches: str, like: str | None, **flags: Any) -> None:
     from tensordb.cli.reading import sources_of
     from tensordb.cli.writing import tell
     from tensordb.converters.job import Execution, Selection
-    from tensordb.reports.stitch import stitch
+    from tensordb.evaluation.stitch.stitching import stitch
 
     with console.progress_bar("picture") as progress:
         report = stitch(

@@ -13,7 +13,7 @@ from tensordb.core.location import Location
 from tensordb.core.text import counted, listed, printable
 
 if TYPE_CHECKING:
-    from tensordb.reports.verify import Damage, Verification
+    from tensordb.reports.verify.verification import Damage, Verification
 
 
 @tensordb_command(
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 def command(repair_index: bool, as_json: bool, **flags: Any) -> None:
     """Decode every row, check every checksum and index, and list all damage. Exit 1 on any."""
     from tensordb.cli.reading import selection_of, sources_of
-    from tensordb.reports.verify import verify
+    from tensordb.reports.verify.verification import verify
 
     with console.progress_bar() as progress:
         found = verify(

@@ -11,12 +11,12 @@ from itertools import chain
 from typing import Any
 
 from tensordb.converters import guards
+from tensordb.converters.executors.local import write_locally
 from tensordb.converters.fingerprint import identify
 from tensordb.converters.job import Execution, Output
-from tensordb.converters.local import write_locally
-from tensordb.converters.meter import Meter, OnProgress
 from tensordb.converters.parts import Receipt
 from tensordb.converters.plan import Plan, make_plan
+from tensordb.converters.progress import Meter, OnProgress
 from tensordb.converters.publish import publish
 from tensordb.converters.read_back import read_back
 from tensordb.converters.replacing import check_replaceable
@@ -153,7 +153,7 @@ def _write(
     if execution.cluster is None:
         write_locally(plan, staging, parts, execution.cores, meter)
         return
-    from tensordb.converters.cluster import connected, write_on_cluster
+    from tensordb.converters.executors.cluster import connected, write_on_cluster
 
     with connected(execution.cluster, execution.cores) as client:
         write_on_cluster(client, plan, staging, parts, meter)

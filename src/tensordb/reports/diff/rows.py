@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tensordb.converters.meter import OnProgress
+from tensordb.converters.progress import OnProgress
 from tensordb.core.arrays import Array, Indices
 from tensordb.core.batch import ORIGIN, Batch
 from tensordb.core.errors import UsageError

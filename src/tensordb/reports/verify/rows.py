@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from tensordb.codecs import pictures
-from tensordb.converters.meter import OnProgress
+from tensordb.converters.progress import OnProgress
 from tensordb.core.batch import Batch
 from tensordb.core.errors import FormatError, LimitError, MissingError, RecordError, TensorDBError
 from tensordb.engine.flow import Chunk, Flow, Tally

@@ -1,0 +1,1 @@
+"""Where a job's parts are written: on this machine, or on a Dask cluster."""

@@ -1,0 +1,40 @@
+"""Writing parts on this machine."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import closing
+from functools import partial
+
+from tensordb.converters.parts import encode_span, write_part
+from tensordb.converters.plan import Plan
+from tensordb.converters.progress import Meter
+from tensordb.converters.staging import Staging
+from tensordb.core.sink import Part
+from tensordb.engine.flow import Runner
+from tensordb.engine.pool import Pool, may_start_workers
+
+
+def write_locally(
+    plan: Plan, staging: Staging, parts: Sequence[Part], workers: int, meter: Meter
+) -> None:
+    """With enough parts, each worker writes its own. With few, workers feed this one writer."""
+
+    def write_in_turn(runner: Runner | None) -> None:
+        for part in parts:
+            write_part(plan, staging, part, runner, partial(meter.reach, part))
+
+    encode = partial(encode_span, plan)
+    if workers == 1:
+        write_in_turn(None)
+    elif len(parts) >= workers and may_start_workers():
+        with closing(Pool(partial(write_part, plan, staging), workers)) as pool:
+            for _ in pool.map(parts, meter.poll):
+                pass
+    elif plan.recipe.steps and may_start_workers():
+        with closing(Pool(encode, workers)) as pool:
+            write_in_turn(pool.map)
+    else:
+        # Reading and encoding alone cost less than sending their result through a pipe would.
+        threads = 0 if plan.sink.encodes_quickly else min(workers, 4)
+        write_in_turn(plan.flow.in_threads(threads, encode))

@@ -1,0 +1,1 @@
+"""Judging a model's results: pairing them with their rows, scoring and stitching."""

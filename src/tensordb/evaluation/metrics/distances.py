@@ -1,0 +1,86 @@
+"""Metrics of the difference between result and truth, worked out in float64."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from tensordb.core.arrays import Array
+from tensordb.core.errors import UsageError
+from tensordb.evaluation.metrics.aligning import alike
+from tensordb.evaluation.metrics.base import Mean, Measured, Metric, by_row
+
+
+def psnr(peak: float = 1) -> Metric:
+    return _Psnr(checked_peak(peak))
+
+
+def mae() -> Metric:
+    return _Mae()
+
+
+def rmse() -> Metric:
+    return _Rmse()
+
+
+def checked_peak(peak: float) -> float:
+    if not 1e-30 < peak < 1e30:
+        raise UsageError(f"the peak cannot be {peak}", cure="Give the range of values, such as 255")
+    return float(peak)
+
+
+def peak_doubt(peak: float, truth: Array) -> str | None:
+    if peak == 1 and truth.max() > 2:
+        return (
+            f"psnr and ssim take the range of values to be 1, and the truth reaches "
+            f"{truth.max():.4g}. Give the range, as in 'psnr(peak=255)'"
+        )
+    if peak >= 255 and truth.dtype.kind == "f" and 0 < truth.max() <= 1:
+        return (
+            f"psnr and ssim take the range of values to be {peak:g}, and the truth stays within 1, "
+            "which flatters the results. Leave out peak="
+        )
+    return None
+
+
+def _differences(result: Array, truth: Array) -> Array:
+    return by_row(np.subtract(*alike(result, truth), dtype=np.float64, order="C"))
+
+
+class _Psnr(Mean):
+    best = 100.0  # As in LLNet's script: one perfect row must not make the mean infinite.
+
+    def __init__(self, peak: float) -> None:
+        super().__init__()
+        self._peak = peak
+
+    def doubt(self, result: Array, truth: Array) -> str | None:
+        return peak_doubt(self._peak, truth)
+
+    def measure(self, result: Array, truth: Array) -> Measured:
+        errors = _differences(result, truth)
+        ratios = self._peak**2 / np.square(errors, out=errors).mean(axis=1)
+        decibels = np.minimum(10 * np.log10(ratios), self.best)
+        return Measured(decibels, self.part_of(decibels))
+
+
+class _Mae(Mean):
+    best = 0.0
+
+    def measure(self, result: Array, truth: Array) -> Measured:
+        errors = _differences(result, truth)
+        sums, count = np.abs(errors, out=errors).sum(axis=1), errors.shape[1]
+        return Measured(sums / count, self.part_of(sums, count))
+
+
+class _Rmse(Mean):
+    best = 0.0
+
+    def measure(self, result: Array, truth: Array) -> Measured:
+        errors = _differences(result, truth)
+        sums, count = np.square(errors, out=errors).sum(axis=1), errors.shape[1]
+        return Measured(np.sqrt(sums / count), self.part_of(sums, count))
+
+    def value(self) -> float:
+        return math.sqrt(super().value())

@@ -1,0 +1,94 @@
+"""Reading results and truths as classes. Every class metric does so here, so that they agree."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tensordb.core.arrays import Array
+from tensordb.evaluation.metrics.aligning import alike, class_scores, has_scores, mismatch
+from tensordb.evaluation.metrics.base import by_row
+
+WHITE = 255
+"""In a mask, either the foreground as pictures store it or the label to ignore."""
+
+NO_CLASS = np.iinfo(np.int64).min
+"""What a result of NaN predicts. It equals no label."""
+
+RECODING = {-1: "remap({-1: 0})", WHITE: "threshold(127)"}
+"""Labels that often stand for one of two classes, and the steps that make those 0 and 1."""
+
+
+class Labels(NamedTuple):
+    """The truth as ``[rows, labels]``."""
+
+    classes: Array
+    counted: Array
+    """False where a label is ignored."""
+
+    @classmethod
+    def of(cls, truth: Array, ignored: Sequence[int]) -> Labels:
+        values = by_row(truth)
+        classes = values.astype(np.int64)
+        if values.dtype.kind == "f" and (fractions := classes != values).any():
+            raise mismatch(
+                f"the truth holds {values[fractions][0]:g}, which is not a class number",
+                "Make it one, as with -s 'truth |= threshold(0.5)', or use a metric such as mae",
+            )
+        return cls(classes, ~np.isin(classes, ignored))
+
+    def require_below(self, count: int, reason: str) -> None:
+        """Each counted label must be one of `count` classes. `reason` says why."""
+        outside = self.classes[((self.classes < 0) | (self.classes >= count)) & self.counted]
+        if not len(outside):
+            return
+        label = int(outside[0])
+        raise mismatch(f"the label is {label}, and {reason}", _cure_for(label, count))
+
+
+def _cure_for(label: int, count: int) -> str:
+    otherwise = "check -b and the results' dtype, as in --schema result=float16"
+    if label < 0 or label == WHITE > count:
+        otherwise = f"give each metric ignore={label} to leave such labels out"
+    if label == count:
+        return f"If the labels count from 1, add -s 'truth |= sub(1)'; if not, {otherwise}"
+    if count == 2 and label in RECODING:
+        step = f"truth |= {RECODING[label]}"
+        return f"If it is one of the two classes, add -s '{step}'; if not, {otherwise}"
+    return otherwise[0].upper() + otherwise[1:]
+
+
+def scores_for(result: Array, truth: Array, labels: Labels) -> Array:
+    """Class scores as ``[rows, labels, classes]``, with a score for every counted label."""
+    scores = class_scores(result, truth)
+    labels.require_below(scores.shape[2], f"there are {scores.shape[2]:,} scores")
+    return scores
+
+
+def predicted_classes(result: Array, truth: Array, labels: Labels) -> Array:
+    """``[rows, labels]``, from class scores, class numbers, or probabilities of class 1."""
+    if has_scores(result, truth):
+        scores = scores_for(result, truth, labels)
+        best: Array = scores.argmax(axis=2)
+        if scores.dtype.kind == "f" and np.isnan(result.min()):
+            best[np.isnan(scores).any(axis=2)] = NO_CLASS
+        return best
+    values = by_row(alike(result, truth)[0])
+    classes = values.astype(np.int64)
+    if values.dtype.kind != "f":
+        return classes
+    missing = np.isnan(values)
+    if (fractions := (classes != values) & ~missing).any():
+        if (outside := fractions & ((values < 0) | (values > 1))).any():
+            raise mismatch(
+                f"the result holds {values[outside][0]:g}, "
+                "which is neither a class number nor a probability",
+                "If the results are logits, add -s 'result |= threshold(0)', and leave that out "
+                "for auc. Otherwise check their dtype, as in --schema result=float16",
+            )
+        labels.require_below(2, "the result is one probability, which tells two classes apart")
+        classes[fractions & (values > 0.5)] = 1
+    classes[missing] = NO_CLASS
+    return classes

@@ -1,0 +1,124 @@
+"""The area under the ROC curve."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tensordb.core.arrays import Array
+from tensordb.core.errors import UsageError
+from tensordb.evaluation.metrics.aligning import alike, class_scores, has_scores, mismatch
+from tensordb.evaluation.metrics.base import Measured, Metric, by_row
+from tensordb.evaluation.metrics.classes import ClassMetric, Ignore
+from tensordb.evaluation.metrics.labels import Labels
+
+_ROUNDING = 0.01
+"""How far from 1 two probabilities may sum, even in half precision."""
+
+
+def auc(ignore: Ignore = None) -> Metric:
+    return _Auc(ignore)
+
+
+def binary_scores(result: Array, truth: Array) -> Array:
+    """``[rows, labels, 1 or 2]``: the score of class 1, after that of class 0 if there is one."""
+    if not has_scores(result, truth):
+        return by_row(alike(result, truth)[0])[..., None]
+    scores = class_scores(result, truth)
+    if scores.shape[2] != 2:
+        raise mismatch(
+            f"auc takes one or two scores a label, and there are {scores.shape[2]:,}",
+            "Check -b and the results' dtype, or judge one class against the rest, as in "
+            "-s 'result |= take(1)' -s 'truth |= remap({1: 1}, default=0)'",
+        )
+    return scores
+
+
+def binary_labels(truth: Array, ignored: Sequence[int]) -> Labels:
+    """Class 1 is the positive one, and the other is 0 or -1."""
+    labels = Labels.of(truth, ignored)
+    outside = labels.classes[(np.abs(labels.classes) > 1) & labels.counted]
+    if len(outside):
+        label = outside.max()
+        cure = f"To leave such labels out, give each metric ignore={label}"
+        if label > 0:
+            step = f"truth |= remap({{{label}: 1}}, default=0)"
+            cure = f"If that is the positive class, add -s '{step}'. {cure}"
+        raise mismatch(f"auc takes the labels 0 and 1, not {label}", cure)
+    return labels
+
+
+def margins(scores: Array) -> Array:
+    """What `binary_scores` say for class 1. A logit only means something beside the other one."""
+    if scores.shape[-1] == 1:
+        return scores[..., 0]
+    differences: Array = np.subtract(scores[..., 1], scores[..., 0], dtype=np.float64)
+    return differences
+
+
+class _Auc(ClassMetric):
+    """Exact, and so the one metric whose memory grows: it keeps every score."""
+
+    row_figure = "error"
+    best = 0.0
+    cuts_scores = False
+
+    def __init__(self, ignore: Ignore) -> None:
+        super().__init__(ignore)
+        self._negative: list[Array] = []
+        self._positive: list[Array] = []
+        self._negative_labels: set[int] = set()
+
+    def doubt(self, result: Array, truth: Array) -> str | None:
+        if result.dtype.kind != "f" and result.size == truth.size and np.isin(result, (0, 1)).all():
+            return "auc is computed from class numbers. For the usual figure, give it uncut scores"
+        return None
+
+    def measure(self, result: Array, truth: Array) -> Measured:
+        scores = binary_scores(result, truth)
+        labels, counted = binary_labels(truth, self.ignored)
+        positive, negative = (labels == 1) & counted, (labels != 1) & counted
+        errors = np.where(counted, np.abs(scores[..., -1].astype(np.float64) - positive), 0)
+        part = scores[negative], scores[positive], np.unique(labels[negative]).tolist()
+        return Measured(errors.mean(axis=1), part)
+
+    def add(self, part: tuple[Array, Array, list[int]]) -> None:
+        self._negative.append(part[0])
+        self._positive.append(part[1])
+        self._negative_labels.update(part[2])
+
+    def value(self) -> float:
+        negatives, positives = sum(map(len, self._negative)), sum(map(len, self._positive))
+        if not (negatives and positives):
+            raise UsageError(
+                f"auc needs both classes, and every label is {min(self._negative_labels or {1})}",
+                cure="Score more rows",
+            )
+        if len(self._negative_labels) > 1:
+            raise UsageError(
+                "auc takes two classes, and the labels -1, 0 and 1 occur",
+                cure="To leave such labels out, give each metric ignore=-1",
+            )
+        parts = (*self._negative, *self._positive)
+        if any(np.isnan(scores).any() for scores in parts):
+            return float("nan")
+        # Subtracting probabilities would round the smallest ones into ties.
+        rank_by = _last if all(map(_sum_to_one, parts)) else margins
+        negative = np.concatenate([rank_by(scores) for scores in self._negative])
+        negative.sort()
+        # A positive beats the negatives below it, and half of those that equal it.
+        halves = sum(
+            int(negative.searchsorted(scores, "left").sum())
+            + int(negative.searchsorted(scores, "right").sum())
+            for scores in map(np.sort, map(rank_by, self._positive))
+        )
+        return halves / (2 * negatives * positives)
+
+
+def _last(scores: Array) -> Array:
+    return scores[:, -1]
+
+
+def _sum_to_one(scores: Array) -> bool:
+    return bool((np.abs(scores.sum(axis=1, dtype=np.float64) - 1) <= _ROUNDING).all())

@@ -1,0 +1,180 @@
+"""The one check, for all metrics, that the results' layout can be right for the truth.
+
+A `.bin` file says nothing of its dtype, axes or rows, and a wrong guess scores like a bad model.
+The difference is that a bad model is bad however its results are read. So where a sample agrees
+poorly with the truth, other readings are tried on it. Another layout that does far better is an
+error. Other values that do so get a note, since they would also improve a biased model.
+
+Only what cannot be scored at all is certain. ``--as-declared`` makes notes of the other errors.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+
+import numpy as np
+
+from tensordb.core.batch import Batch
+from tensordb.core.errors import RecordError, SchemaError, TensorDBError, notify
+from tensordb.core.location import Place
+from tensordb.core.ragged import Ragged
+from tensordb.engine.recipe import Recipe
+from tensordb.evaluation.metrics.agreement import Agreement, agreement
+from tensordb.evaluation.metrics.aligning import Stacks
+from tensordb.evaluation.metrics.base import Metric
+from tensordb.evaluation.metrics.classes import ClassMetric
+from tensordb.evaluation.results import readings
+from tensordb.evaluation.results.dtypes import is_ordinary, likelier_dtype
+from tensordb.evaluation.results.paired import TRUTH, Paired
+from tensordb.evaluation.results.pairing import Pairing
+from tensordb.evaluation.results.readings import Reading
+from tensordb.evaluation.results.result_layout import RESULT
+from tensordb.evaluation.results.sampling import elements, raw_sample, sample, stacks
+from tensordb.evaluation.results.trials import far_better
+from tensordb.steps.row_views import require_end
+
+
+def check_layout(pairing: Pairing, metrics: Sequence[Metric]) -> None:
+    """Raise if the results are misread, and give a note for each lesser doubt."""
+    with np.errstate(all="ignore"):
+        try:
+            check_dtype(pairing.paired)
+        except RecordError as error:  # The files' size does not fit the dtype.
+            raise _with_advice(error, pairing, readings.other_dtypes(pairing), metrics) from None
+        _check_columns(pairing)
+        rows = sample(pairing.recipe.flow())
+        found = stacks(rows)
+        others = _other_readings(pairing, found, metrics)
+        try:
+            current = agreement(found, metrics)
+        except RecordError as error:
+            error.at(_place_of(error, pairing, rows, metrics))
+            raise _with_advice(error, pairing, others, metrics) from None
+        _check_agreement(pairing, current, others, metrics)
+        doubts = (metric.doubt(*stack) for stack in found[:1] for metric in metrics)
+        for doubt in dict.fromkeys(filter(None, doubts)):
+            notify(doubt)
+
+
+def check_dtype(paired: Paired) -> None:
+    """Raise if the results' own values show that their dtype is another. This needs no metric."""
+    column = paired.schema[RESULT]
+    if paired.holds_npy or not len(batch := raw_sample(paired)):
+        return
+    results, truth = batch.columns[RESULT], paired.schema.get(TRUTH)
+    count = None if truth is None or truth.nbytes is None else math.prod(truth.shape)
+    row_size = np.gcd.reduce(results.sizes) if isinstance(results, Ragged) else results[0].size
+    row_bytes = int(row_size) * column.numpy.itemsize
+    with np.errstate(all="ignore"):
+        dtype = likelier_dtype(elements(batch), row_bytes, count, paired.declared)
+    if dtype is None:
+        return
+    like_truth = truth is not None and count and truth.dtype == column.dtype
+    if like_truth and not is_ordinary(elements(sample(Recipe(paired, columns=[TRUTH]).flow()))):
+        return  # The truth has such values too.
+    cause = f"the results look like {dtype}, but are read as {column.dtype}"
+    _report(paired, cause, f"Use --schema result={dtype}")
+
+
+def check_channel_order(paired: Paired) -> None:
+    """Raise if results that took the shape of a column of pictures resemble it in another order."""
+    column = paired.schema[RESULT]
+    if paired.shape_is_known or len(column.shape) != 3 or 1 in column.shape or column.varies:
+        return
+    with np.errstate(all="ignore"):
+        for result, truth in stacks(sample(Recipe(paired, columns=[RESULT, TRUTH]).flow())):
+            bar = agreement([(result, truth)], []).bar
+            for moved in (np.moveaxis(truth, 3, 1), np.moveaxis(truth, 1, 3)):
+                other = agreement([(result.reshape(moved.shape), moved)], [])
+                if other.significant and other.skill >= bar:
+                    _report(
+                        paired,
+                        "the results seem to have their channels on another axis than the inputs",
+                        f"Use --schema '{column.replace(shape=moved.shape[1:])}'",
+                    )
+                    return
+
+
+def _check_agreement(
+    pairing: Pairing, current: Agreement, others: Iterable[Reading], metrics: Sequence[Metric]
+) -> None:
+    objection, own = current.objection, None
+    if objection and objection.step:
+        # Its own cure competes, or a reading that is only half right could displace it.
+        own = readings.adding(pairing, objection.cause, objection.step)
+        others = chain([own], others)
+    better = far_better(current, others, metrics) if current.bar <= 1 else None
+    if objection and (better is None or (own and better.finding == own.finding)):
+        _report(pairing.paired, objection.cause, objection.cure, objection.stops)
+    elif better:
+        is_offset = better.changes == "numbering" and current.ranges_are_offset
+        stops = better.changes == "layout" or is_offset or bool(objection and objection.stops)
+        cause = f"as they are read now, the results agree poorly with the truth; {better.finding}"
+        _report(pairing.paired, cause, better.advice, stops)
+
+
+def _report(paired: Paired, cause: str, cure: str, stops: bool = True) -> None:
+    """Raise or note a finding that rests on statistics, and so may be wrong."""
+    if stops and not paired.as_declared:
+        cure += ". If the results are read as you intend, --as-declared goes on regardless"
+        raise SchemaError(cause, place=paired.results.folder, cure=cure)
+    notify(f"{cause}. {cure}, unless the results are read as you intend")
+
+
+def _with_advice(
+    error: RecordError, pairing: Pairing, others: Iterable[Reading], metrics: Sequence[Metric]
+) -> TensorDBError:
+    """For results that cannot be scored as they are: the error, with any reading that works."""
+    better = far_better(Agreement(), others, metrics)
+    if better is None:
+        return error
+    cause = f"{error.cause}; {better.finding}"
+    return SchemaError(cause, place=error.place or pairing.results, cure=better.advice)
+
+
+def _check_columns(pairing: Pairing) -> None:
+    flow = pairing.recipe.flow()
+    require_end(flow.base, "scoring")
+    for column in flow.schema:
+        if not column.numeric:
+            step = "decode" if column.dtype == "bytes" else 'remap({"cat": 0, "dog": 1})'
+            raise SchemaError(
+                f"the {column.name} is {column.layout}, and metrics take numbers",
+                cure=f"Convert it with a step, such as -s '{column.name} |= {step}'",
+            )
+
+
+def _place_of(
+    error: RecordError, pairing: Pairing, rows: Batch, metrics: Sequence[Metric]
+) -> Place:
+    """The first row that has this error by itself, or else the whole folder."""
+    assert rows.origin is not None
+    for at in np.argsort(rows.origin["row"]).tolist():
+        try:
+            for result, truth in stacks(rows.take(slice(at, at + 1))):
+                metrics[0].measure(result, truth)
+        except RecordError as own:
+            if own.cause == error.cause:
+                return pairing.paired.locate(int(rows.origin["row"][at]))
+    return pairing.results
+
+
+def _other_readings(
+    pairing: Pairing, found: Stacks, metrics: Sequence[Metric]
+) -> Iterator[Reading]:
+    """The simplest explanations first."""
+    if found:
+        result, truth = found[0]
+        by_class = [metric for metric in metrics if isinstance(metric, ClassMetric)]
+        if any(metric.cuts_scores for metric in by_class):
+            yield from readings.other_labels(pairing, result, truth)
+        if by_class:
+            yield from readings.other_class_axes(pairing, result, truth)
+        else:
+            yield from readings.other_scales(pairing, result, truth)
+        yield from readings.other_arrangements(pairing, truth)
+    yield from readings.other_filings(pairing)
+    if not pairing.paired.holds_npy:
+        yield from readings.other_dtypes(pairing)

@@ -1,0 +1,1 @@
+"""Averaging overlapping patches back into the pictures that they were cut from."""

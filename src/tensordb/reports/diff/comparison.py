@@ -1,0 +1,163 @@
+"""Whether two datasets hold the same, and where they do not."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from tensordb.converters.job import Selection
+from tensordb.converters.progress import OnProgress
+from tensordb.core.arrays import Array
+from tensordb.core.batch import Batch
+from tensordb.core.errors import UsageError, located, notify
+from tensordb.core.schema import KEY, Column
+from tensordb.core.text import counted
+from tensordb.engine.flow import Flow
+from tensordb.engine.recipe import Recipe
+from tensordb.formats.parquet.time_units import time_unit
+from tensordb.reports.diff.keys import Partners, key_comparison, pair_keys
+from tensordb.reports.diff.matching import Matching
+from tensordb.reports.diff.report import LISTED, ColumnDiff, Diff, Difference
+from tensordb.reports.diff.rows import Join, Reader, match_rows
+from tensordb.reports.diff.showing import show
+from tensordb.reports.diff.sides import pair_columns
+from tensordb.reports.diff.values import Mismatch, Tolerance, compare
+from tensordb.sources.opening import Opened
+from tensordb.steps.row_views import as_slice, parse_rows, pick, require_end
+
+__all__ = ["ColumnDiff", "Diff", "Difference", "Join", "diff"]
+
+_Shared = Sequence[tuple[ColumnDiff, Column, Column]]
+
+
+def diff(
+    sides: Sequence[Opened],
+    selection: Selection,
+    tolerance: Tolerance,
+    join: Join,
+    *,
+    by_position: bool = False,
+    plugins: Sequence[Path] = (),
+    workers: int | None = None,
+    progress: OnProgress | None = None,
+) -> Diff:
+    """Compare A and B, the two `sides`, each after `selection`."""
+    sources, partners = [side.source for side in sides], None
+    if join.by == "key":
+        sides, partners = _in_order_of_keys(sides, join, selection.rows)
+        selection = replace(selection, rows=None)
+    recipes = [replace(selection, columns=None).recipe(side, plugins, workers) for side in sides]
+    a, b = (_flow_of(recipe, name) for recipe, name in zip(recipes, "AB", strict=True))
+    if partners is not None:  # Keys have done their part, and may differ in extension or folder.
+        a, b = (replace(flow, columns=flow.schema.without([KEY.name]).names) for flow in (a, b))
+    pairs = pair_columns(a, b, selection.columns, by_position)
+    found = Diff([ColumnDiff(a.available.get(x or ""), b.available.get(y or "")) for x, y in pairs])
+    shared = [(c, c.a, c.b) for c in found.columns if c.a and c.b and c.compared]
+    for column, x, y in shared:
+        column.time_units = time_unit(sources[0], x.name), time_unit(sources[1], y.name)
+        column.max_error = 0.0 if x.numeric else None
+    if shared and tolerance != Tolerance() and not any(x.numeric or x.fields for _, x, _ in shared):
+        notify("--atol and --rtol have no effect: no compared column holds numbers")
+    a, b = a.selecting(x.name for _, x, _ in shared), b.selecting(y.name for _, _, y in shared)
+    matching = None
+    if partners is not None:
+        recipes = [replace(r, columns=f.columns) for r, f in zip(recipes, (a, b), strict=True)]
+        ours, theirs = match_rows([recipe.counted_flow() for recipe in recipes], partners)
+        a, b, found.only_in_a, found.only_in_b = ours.flow, theirs.flow, ours.lone, theirs.lone
+    elif not all(KEY.name in source.schema for source in sources):
+        matching = key_comparison(*sources)
+    for recipe in recipes:
+        found.tally.add(recipe.tally_of_counting())
+    threads = min(recipes[0].threads - 1, 1)
+    left, right = Reader(a, threads, found.tally, progress), Reader(b, threads, found.tally, None)
+    renamed: list[Difference] = []
+    while count := min(left.ready(), right.ready()):
+        batches = left.take(count), right.take(count)
+        assert batches[0].origin is not None
+        numbers = batches[0].origin["row"]
+        numbers = numbers if partners is None else partners.a[numbers]
+        _compare_values(found, shared, *batches, numbers, tolerance)
+        if matching is not None:
+            others = _other_keys(*batches, numbers, matching)
+            found.differing_keys += len(others)
+            renamed = [*renamed, *others][:LISTED]
+    found.rows_a = left.total() + len(found.only_in_a)
+    found.rows_b = right.total() + len(found.only_in_b)
+    _report_keys(found, renamed, counted_in=selection.columns is None)
+    if found.equal and not found.rows:
+        if any(map(len, sources)):
+            raise UsageError("no row is left to compare", cure="Check --rows and the steps")
+        notify("both datasets are empty, so only their columns were compared")
+    return found
+
+
+def _in_order_of_keys(
+    sides: Sequence[Opened], join: Join, rows: str | None
+) -> tuple[list[Opened], Partners]:
+    """Partners get the same row number before any step, so random steps treat them alike."""
+    a, b = (side.source for side in sides)
+    chosen = None if rows is None else as_slice(parse_rows(rows), a)
+    partners = pair_keys(a, b, join.key_replace, chosen)
+    return [Opened(pick(a, partners.a)), Opened(pick(b, partners.b))], partners
+
+
+def _flow_of(recipe: Recipe, name: str) -> Flow:
+    with located(name):
+        flow = recipe.flow()
+    require_end(flow.base, "diff")
+    return flow
+
+
+def _compare_values(
+    found: Diff, shared: _Shared, left: Batch, right: Batch, numbers: Array, tolerance: Tolerance
+) -> None:
+    differs = np.zeros(len(left), bool)
+    firsts: list[tuple[int, Column, Column, int]] = []
+    room = LISTED - len(found.differences)
+    for column, a, b in shared:
+        mismatch = compare(a, left.columns[a.name], b, right.columns[b.name], tolerance)
+        if mismatch is not None:
+            _count(column, mismatch, numbers)
+            rows = np.flatnonzero(mismatch.counts)
+            differs[rows] = True
+            firsts += [(row, a, b, int(mismatch.firsts[row])) for row in rows[:room].tolist()]
+    found.differing_rows += int(differs.sum())
+    for row, a, b, element in sorted(firsts, key=lambda first: first[0])[:room]:
+        x, y = left.columns[a.name][row], right.columns[b.name][row]
+        found.differences.append(Difference(int(numbers[row]), a.name, *show(a, x, b, y, element)))
+
+
+def _count(column: ColumnDiff, mismatch: Mismatch, numbers: Array) -> None:
+    column.rows += int(np.count_nonzero(mismatch.counts))
+    column.elements += int(mismatch.counts.sum())
+    worst = int(mismatch.errors.argmax())
+    if mismatch.errors[worst] > (column.max_error or 0):
+        column.max_error, column.max_error_row = float(mismatch.errors[worst]), int(numbers[worst])
+
+
+def _other_keys(left: Batch, right: Batch, numbers: Array, matching: Matching) -> list[Difference]:
+    assert left.row_keys is not None and right.row_keys is not None
+    ours, theirs = left.row_keys.tolist(), right.row_keys.tolist()
+    names = zip(*matching.names(ours, theirs), strict=True)
+    return [
+        Difference(int(numbers[at]), KEY.name, None, repr(ours[at]), repr(theirs[at]))
+        for at, (x, y) in enumerate(names)
+        if x != y
+    ]
+
+
+def _report_keys(found: Diff, renamed: list[Difference], counted_in: bool) -> None:
+    """Keys count as a column would: unless ``-c`` leaves them out."""
+    if not renamed:
+        return
+    if counted_in:
+        found.differences = sorted([*renamed, *found.differences], key=lambda d: d.row)[:LISTED]
+        return
+    notify(
+        f"the names of {counted(found.differing_keys, 'row')} differ, such as {renamed[0].a} and "
+        f"{renamed[0].b}. With -c that is not a difference; --join key pairs rows by name"
+    )
+    found.differing_keys = 0

@@ -1,0 +1,234 @@
+"""The first rows of a dataset as a labelled contact sheet."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tensordb.codecs.pictures import sniff
+from tensordb.converters.guards import already_exists, writing
+from tensordb.converters.job import local_path
+from tensordb.converters.progress import OnProgress
+from tensordb.core.arrays import Array
+from tensordb.core.batch import Batch
+from tensordb.core.errors import (
+    LimitError,
+    OutputError,
+    OutputExistsError,
+    RecordError,
+    TensorDBError,
+    UsageError,
+    reading,
+)
+from tensordb.core.schema import Column
+from tensordb.core.source import Source
+from tensordb.engine.flow import Flow
+from tensordb.engine.recipe import Recipe
+from tensordb.engine.skipping import SkippedRow
+from tensordb.io.files import replacing
+from tensordb.io.probe import Probe
+from tensordb.reports.preview.pixels import Picture, as_picture, assumed_range, misfit, to_rgb
+from tensordb.reports.readable import describe
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+MOST_ROWS = 1000
+_MOST_PICTURE_COLUMNS = 8
+_MOST_LABELS = 2
+_LONGEST_SEARCH = 256
+
+
+@dataclass(frozen=True)
+class Assumption:
+    """How a column was drawn."""
+
+    layout: str
+    range: tuple[float, float]
+    """The values of black and of white."""
+
+    def __str__(self) -> str:
+        return f"{self.layout}, {self.range[0]:.4g} to {self.range[1]:.4g}"
+
+
+@dataclass(frozen=True)
+class Preview:
+    image: Image
+    path: Path | None
+    rows: int
+    columns: dict[str, Assumption]
+    bad: list[str]
+    """A message for each row or picture that could not be shown."""
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "path": self.path and str(self.path),
+            "rows": self.rows,
+            "width": self.image.width,
+            "height": self.image.height,
+            "columns": {name: asdict(assumed) for name, assumed in self.columns.items()},
+            "bad": self.bad,
+        }
+
+
+@dataclass
+class _Row:
+    """What is kept of one row, which may be far less than it holds."""
+
+    title: str
+    place: str
+    error: TensorDBError | None = None
+    """Why nothing of it could be read."""
+    pictures: dict[str, Picture | RecordError] = field(default_factory=dict)
+    others: dict[str, RecordError] = field(default_factory=dict)
+    """For each value that does not look like a picture, what to say if it should have."""
+    labels: dict[str, str] = field(default_factory=dict)
+
+
+def preview(
+    recipe: Recipe,
+    path: Path | None,
+    count: int,
+    *,
+    overwrite: bool = False,
+    progress: OnProgress | None = None,
+) -> Preview:
+    """Draw the first `count` rows, and save the sheet at `path` if there is one."""
+    from tensordb.reports.preview.sheet import Cell, draw
+
+    if not 1 <= count <= MOST_ROWS:
+        raise UsageError(f"count cannot be {count}", cure=f"Give a number from 1 to {MOST_ROWS:,}")
+    if path is not None:
+        path = local_path(path)
+        _check_output(path, overwrite, recipe.source)
+    flow, rows = recipe.flow(), []
+    bad = recipe.tally_of_counting().skipped
+    for row in islice(_rows(flow, bad), count):
+        rows.append(row)
+        if progress is not None:
+            progress(len(rows), count)
+    columns = {name: _assume(name, rows) for name in _picture_columns(flow, rows)}
+    cells = []
+    for row in rows:
+        labels = [text for name, text in row.labels.items() if name not in columns]
+        tiles = [_tile(row, name, assumed, bad) for name, assumed in columns.items()]
+        cells.append(Cell(tiles, [row.title, *labels[:_MOST_LABELS]]))
+    heading = [f"{name}: {assumed}" for name, assumed in columns.items()]
+    image = draw(["  |  ".join(heading)] if len(heading) < 3 else heading, cells)
+    if path is not None:
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(path, path.parent) as temporary:
+                image.save(temporary, "PNG")
+                _check_output(path, overwrite, recipe.source)
+    return Preview(image, path, len(rows), columns, bad)
+
+
+def _check_output(path: Path, overwrite: bool, source: Source) -> None:
+    if path.suffix.lower() != ".png":
+        raise UsageError("a preview is a PNG file", place=path, cure="End its name with .png")
+    namesakes = (file for file in source.files() if file.name == path.name and file.exists())
+    if path.exists() and any(map(path.samefile, namesakes)):
+        raise OutputError("it is a source of this job", place=path, cure="Choose another output")
+    if not os.path.lexists(path):
+        return
+    if not _is_replaceable(path):
+        raise OutputExistsError(
+            "this exists and is not a PNG file", place=path, cure="Choose another output"
+        )
+    if not overwrite:
+        raise already_exists(path)
+
+
+def _is_replaceable(path: Path) -> bool:
+    with reading(path):
+        return path.is_file() and (not Probe(path).size or sniff(Probe(path).head) == "png")
+
+
+def _rows(flow: Flow, bad: list[str]) -> Iterator[_Row]:
+    """One position at a time, so none is read in vain, unless a filter lets few through."""
+    strict, start, size = replace(flow, skipping=False), 0, 1
+    earlier = len(bad)
+    while start < len(flow.base):
+        span = range(start, min(start + size, len(flow.base)))
+        try:
+            batch = strict.run(span).payload
+        except (RecordError, LimitError) as error:
+            size = 1
+            if len(span) > 1:
+                continue
+            bad.append(SkippedRow.of(error))
+            if not flow.skipping:
+                place = flow.base.locate(start)
+                yield _Row(f"row {start if place.row is None else place.row}", place, error)
+            elif flow.budget is not None:
+                flow.budget.check(len(bad) - earlier, bad, len(flow.base))
+        else:
+            size = 1 if len(batch) else min(2 * size, _LONGEST_SEARCH)
+            yield from (_row(flow, batch, index) for index in range(len(batch)))
+        start = span.stop
+
+
+def _row(flow: Flow, batch: Batch, index: int) -> _Row:
+    assert batch.origin is not None
+    number = int(batch.origin["row"][index])
+    row = _Row(f"row {number}", flow.locate(number))
+    for column in batch.schema:
+        value = batch.columns[column.name][index]
+        if value is None:
+            continue
+        if _is_label(column, value):
+            row.labels[column.name] = f"{column.name} {describe(column, value)[1]}"
+        try:
+            if picture := as_picture(value):
+                row.pictures[column.name] = picture
+            elif column.shape or column.dtype == "bytes":
+                row.others[column.name] = misfit(value)
+        except RecordError as error:
+            row.pictures[column.name] = RecordError(error.cause, kind=error.kind)
+    return row
+
+
+def _is_label(column: Column, value: Any) -> bool:
+    return (column.numeric or column.dtype == "string") and (not column.shape or value.size <= 4)
+
+
+def _picture_columns(flow: Flow, rows: Sequence[_Row]) -> list[str]:
+    """Those in which at least half of the values look like pictures."""
+    names = []
+    for name in flow.columns:
+        like = sum(name in row.pictures for row in rows)
+        if like and like >= sum(name in row.others for row in rows):
+            names.append(name)
+    if names:
+        return names[:_MOST_PICTURE_COLUMNS]
+    if not rows:
+        raise UsageError("there are no rows to show", place=flow.base.path, cure="Check the rows")
+    if rows[0].error is not None and all(row.error for row in rows):
+        raise rows[0].error
+    raise UsageError(
+        f"no column looks like pictures ({flow.schema})",
+        place=flow.base.path,
+        cure="Give one the shape HW, HWC or CHW, as in -s 'x |= reshape([28, 28])'",
+    )
+
+
+def _assume(name: str, rows: Sequence[_Row]) -> Assumption:
+    shown = [p for row in rows if isinstance(p := row.pictures.get(name), Picture)]
+    layouts = list(dict.fromkeys(picture.layout for picture in shown))
+    return Assumption(" or ".join(layouts[:3]) or "encoded", assumed_range(shown))
+
+
+def _tile(row: _Row, name: str, assumed: Assumption, bad: list[str]) -> Array | str:
+    found = row.error or row.pictures.get(name) or row.others.get(name)
+    if isinstance(found, Picture):
+        return to_rgb(found, *assumed.range)
+    if found is None:
+        return "null"
+    if found is not row.error:
+        bad.append(f"{row.place}, column {name!r}: {found.cause}")
+    return found.cause

@@ -1,0 +1,237 @@
+"""Everything that is wrong with a dataset, and what could not be checked."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from tensordb.converters.job import Selection
+from tensordb.converters.progress import OnProgress
+from tensordb.converters.publish import leftovers
+from tensordb.core.errors import (
+    MissingError,
+    TensorDBError,
+    UncheckableError,
+    UnsupportedError,
+    notify,
+    reading,
+)
+from tensordb.core.source import Source, stored_sources
+from tensordb.engine.flow import Flow
+from tensordb.engine.recipe import Recipe
+from tensordb.engine.skipping import SkippedRow
+from tensordb.formats.base.unrecognised import UnrecognisedError
+from tensordb.formats.mindrecord.format import detect as is_mindrecord
+from tensordb.formats.mindrecord.format import repair_index
+from tensordb.formats.mindrecord.shards import numbered, siblings_of
+from tensordb.formats.registry import format_named
+from tensordb.io.globs import expand_pattern
+from tensordb.io.probe import Probe
+from tensordb.reports.verify.findings import Damage as Damage
+from tensordb.reports.verify.findings import Verification as Verification
+from tensordb.reports.verify.rows import FILE_ERRORS, ROW_ERRORS, RowCheck
+from tensordb.sources.discovery import is_companion
+from tensordb.sources.opening import Argument, Opened, Sources
+from tensordb.steps.row_views import as_slice, parse_rows, require_end
+
+_DAMAGE = (*ROW_ERRORS, *FILE_ERRORS)
+_RowProblem = tuple[str, str | None, int | None]
+"""A cause, with the path and the row that it was found at."""
+
+
+def verify(
+    sources: Sources | Opened,
+    selection: Selection,
+    *,
+    repair: bool = False,
+    plugins: Sequence[Path] = (),
+    workers: int | None = None,
+    progress: OnProgress | None = None,
+) -> Verification:
+    """With `repair`, MindRecord indexes are rebuilt first where they need it."""
+    if selection.on_error == "skip":
+        notify("--on-error and --max-errors have no effect: verify always lists every bad row")
+    verifier = _Verifier(replace(selection, on_error="skip"), repair, plugins, workers, progress)
+    found = verifier.found
+    if isinstance(sources, Opened):
+        verifier.check(sources)
+        paths = [source.path for source in stored_sources(sources.source)]
+    else:
+        paths = list(_paths(sources))
+        if verifier.check(sources) is None and selection.rows is None:
+            verifier.check_each(sources, paths)
+        if not sources.checksums:
+            found.unchecked.append("stored checksums were passed over, as asked")
+    if selection.rows is not None or selection.columns is not None:
+        found.unchecked.append("only the chosen rows and columns were read")
+    found.unchecked = list(dict.fromkeys([*found.describe_declined(), *found.unchecked]))
+    stagings = (staging for path in paths for staging in leftovers(path))
+    found.leftovers = list(dict.fromkeys(str(staging.path) for staging in stagings))
+    return found
+
+
+@dataclass
+class _Verifier:
+    selection: Selection
+    repair: bool
+    plugins: Sequence[Path]
+    workers: int | None
+    progress: OnProgress | None
+    found: Verification = field(default_factory=Verification)
+    _listed: dict[tuple[str, str], tuple[TensorDBError, Damage]] = field(default_factory=dict)
+    _is_first: bool = True
+    """Only the first opening has the flags as the user gave them."""
+
+    def check(self, sources: Sources | Opened) -> Source | None:
+        """The source that was checked, or None if it is too damaged to be opened."""
+        opened = self._open(sources)
+        self._is_first = False
+        if opened is not None and self.repair and self._repair(opened.source):
+            opened = self._open(sources)
+        if opened is None:
+            return None
+        recipe = self.selection.recipe(opened, self.plugins, self.workers, may_skip_all=True)
+        before = len(self.found.damage)
+        try:
+            self._read(recipe, recipe.flow())
+        except _DAMAGE as error:
+            if _is_mistyped(error, self.plugins):
+                raise
+            self.found.opened &= self._list(error).kind == "damaged"
+            self.found.unchecked.append("the steps could not start, so the rows were not read")
+        self._audit(opened.source)
+        damage = self.found.damage
+        damage[before:] = sorted(damage[before:], key=lambda d: (d.row is None, d.row or 0))
+        return opened.source
+
+    def check_each(self, sources: Sources, paths: Sequence[Path]) -> None:
+        """So that one file that does not open cannot hide the damage in the others."""
+        covered: set[Path] = set()
+        for path in paths:
+            try:
+                if path in covered or is_companion(path):
+                    continue
+                alone = replace(sources, patterns=(str(path),), join="position")
+                if len(paths) > 1 and (source := self.check(alone)) is not None:
+                    covered.update(source.anchors())
+                    continue
+                for shard in (shard for shard in _shards_of(path) if shard not in covered):
+                    covered.add(shard)
+                    self.check(replace(alone, patterns=(str(shard),), only_shards=True))
+            except TensorDBError as error:
+                self.found.unchecked.append(f"{path} could not be read on its own: {error.cause}")
+
+    def _open(self, sources: Sources | Opened) -> Opened | None:
+        if isinstance(sources, Opened) or sources.format == "sample":
+            recipe = self.selection.recipe(sources, may_skip_all=True)
+            return Opened(recipe.source, recipe.source_starts)
+        try:
+            return sources.open(skipping=True, mention_unused=self._is_first)
+        except _DAMAGE as error:
+            patterns = [Argument.parse(text).pattern or "''" for text in sources.patterns]
+            if _is_mistyped(error, patterns) or _is_foreign(error):
+                raise
+            self.found.opened &= self._list(error).kind == "damaged"
+            self.found.unchecked.append("the rows of a dataset that does not open")
+            return None
+
+    def _repair(self, source: Source) -> bool:
+        stored = list(stored_sources(source))
+        before = len(self.found.repaired)
+        # With no MindRecord among them, the first one gets to hear why it cannot be repaired.
+        for member in [s for s in stored if s.format == "mindrecord"] or stored[:1]:
+            try:
+                with reading(member.path):
+                    self.found.repaired += map(str, repair_index(member))
+            except _DAMAGE as error:
+                self.found.unchecked.append(
+                    f"the index of {member.path} cannot be rebuilt: {error.cause}"
+                )
+        return len(self.found.repaired) > before
+
+    def _read(self, recipe: Recipe, flow: Flow) -> None:
+        require_end(flow.base, "verify")
+        numbers = _source_rows(recipe, flow)
+        # A picture folder decodes its own pictures, in its audit.
+        check = RowCheck(flow, decode_pictures=recipe.source.format != "images")
+        # Threads pay where Pillow or a step lets go of the interpreter, and cost elsewhere.
+        heavy = flow.steps or any(column.dtype == "bytes" for column in flow.schema)
+        for positions, error in check.run(recipe.threads if heavy else 0, self.progress):
+            damage = self._list(error)
+            if not damage.rows and numbers is not None:
+                damage.row = numbers[positions.start]
+            damage.rows += len(positions)
+        for skipped in recipe.tally_of_counting().skipped:
+            assert isinstance(skipped, SkippedRow)
+            problem = self._list(skipped.error)
+            problem.row, problem.rows = skipped.error.row, 1
+        self.found.rows += len(flow.base)
+
+    def _audit(self, source: Source) -> None:
+        bad_rows: set[_RowProblem] = set()
+        for error, problem in self._listed.values():
+            if problem.rows:
+                places = (error.path, error.row), (error.path, None), (None, None)
+                bad_rows.update((error.cause, *place) for place in places)
+        try:
+            with reading(source.path):
+                for error in source.audit():
+                    self._list_unless_known(error, bad_rows)
+                self.found.unchecked += source.unchecked()
+        except _DAMAGE as error:
+            self._list_unless_known(error, bad_rows)
+
+    def _list_unless_known(self, error: TensorDBError, bad_rows: set[_RowProblem]) -> None:
+        """An audit may meet again what reading the rows has already shown."""
+        place = (error.path, error.row) if isinstance(error, ROW_ERRORS) else (None, None)
+        if bad_rows and isinstance(error, UncheckableError):
+            self.found.unchecked.append(f"{error.place}: {error.cause}")
+        elif (error.cause, *place) not in bad_rows:
+            problem = self._list(error)
+            if error.row is not None:
+                problem.row, problem.rows = error.row, 1
+
+    def _list(self, error: TensorDBError) -> Damage:
+        key = error.place or "", error.cause
+        if key not in self._listed:
+            self._listed[key] = error, Damage.of(error)
+            self.found.add(self._listed[key][1])
+        return self._listed[key][1]
+
+
+def _is_mistyped(error: TensorDBError, arguments: Iterable[str | Path]) -> bool:
+    """Whether it is a path that the user gave that is missing, and not a part of a dataset."""
+    missing = (os.path.abspath(path) for path in arguments if not os.path.exists(path))
+    return isinstance(error, MissingError) and os.path.abspath(error.path or "") in missing
+
+
+def _is_foreign(error: TensorDBError) -> bool:
+    # A file that is named as a dataset or a shard was one once, even if its signature is gone.
+    path = Path(error.path or "")
+    defaced = isinstance(error, UnrecognisedError) and (format_named(path) or _shards_of(path))
+    denied = isinstance(error.__cause__, PermissionError)
+    return denied or (isinstance(error, UnsupportedError) and not defaced)
+
+
+def _source_rows(recipe: Recipe, flow: Flow) -> range | None:
+    """The source row at each position, unless a step has reordered them."""
+    if len(flow.steps) < len(recipe.steps):
+        return None
+    rows = range(len(recipe.source))
+    return rows if recipe.rows is None else rows[as_slice(parse_rows(recipe.rows), recipe.source)]
+
+
+def _shards_of(path: Path) -> list[Path]:
+    """Going by names alone, as the set does not open."""
+    if path.is_dir():
+        return sorted(file.parent for file in path.glob("shard-*/data.mdb"))
+    siblings = siblings_of(path) or numbered(path.parent, path.name)
+    return siblings if any(is_mindrecord(Probe(file)) for file in siblings) else []
+
+
+def _paths(sources: Sources) -> Iterator[Path]:
+    for text in sources.patterns:
+        pattern = Argument.parse(text).pattern
+        yield from expand_pattern(pattern) or [Path(pattern)]
