@@ -54,7 +54,7 @@ class Cli:
         outcome = self(*arguments, notes=notes)
         assert outcome.code == 2, outcome.err or outcome.out
         assert "Traceback" not in outcome.err
-        assert "fault in tensordb" not in outcome.err, outcome.err
+        assert "bug in tensordb" not in outcome.err, outcome.err
         return outcome.err
 
 

@@ -322,7 +322,7 @@ def observe(cli, here, monkeypatch):
             patch.setattr(registry, "_definitions", dict(built_in))
             patch.setattr(plugins, "_loaded", {})
             outcome = cli(*shlex.split(f"{plain} {flag}"), notes=...)
-        assert "fault in tensordb" not in outcome.err, f"{plain} {flag}"
+        assert "bug in tensordb" not in outcome.err, f"{plain} {flag}"
         notes = re.findall(r"^note: .*\n", outcome.err, re.MULTILINE)
         text = re.sub(r"[0-9.]+ s\b|\"seconds\": .*|note: .*\n", "", outcome.out + outcome.err)
         return outcome.code, (text, tree("."), list(events)), notes

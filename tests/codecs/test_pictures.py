@@ -102,7 +102,7 @@ def test_raw_gives_the_stored_values(name):
     assert pictures.dimensions(data) == values.shape[:2]
     if name.startswith("tif of"):
         assert error_of(data).kind == "unsupported"
-        assert 'decode("raw")' in error_of(data).cure
+        assert 'decode("raw")' in error_of(data).hint
     elif "palette" in name:
         identical(pictures.decode(data), samples.PALETTE[values])
     else:

@@ -103,7 +103,7 @@ def test_no_command_touches_files_that_are_not_ours(cli, old):
         for command in commands:
             outcome = cli(*command, notes=...)
             errors.append(outcome.err)
-            assert "fault in tensordb" not in outcome.err, command
+            assert "bug in tensordb" not in outcome.err, command
             for path in theirs:
                 assert path.read_text() == f"This is my {path}", command
         if "Add --overwrite" in errors[0]:

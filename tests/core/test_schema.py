@@ -27,10 +27,10 @@ def test_text_form(text, column):
 @pytest.mark.parametrize(
     "text", ["x", "=int32", "x=float", "x=int32[2x3]", "x=int32[-2]", "x=int32[1,,2]", "x=records"]
 )
-def test_bad_text_is_refused_with_a_cure(text):
+def test_bad_text_is_refused_with_a_hint(text):
     with pytest.raises(TensorDBError) as caught:
         Column.parse(text)
-    assert caught.value.cure
+    assert caught.value.hint
 
 
 def test_an_unknown_column_lists_the_real_ones_and_survives_pickling():

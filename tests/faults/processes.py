@@ -45,5 +45,5 @@ def assert_explained(ended):
     """It failed on purpose, with one message."""
     assert ended.code == 2, ended
     assert ended.err.count("error:") == 1, ended.err
-    assert "Traceback" not in ended.err and "fault in tensordb" not in ended.err, ended.err
+    assert "Traceback" not in ended.err and "bug in tensordb" not in ended.err, ended.err
     assert "out of memory" not in ended.err, ended.err

@@ -37,7 +37,7 @@ OTHERS = {
     "npz": ("npz", _NUMBERS),
     "images": ("images", _NUMBERS),
 }
-FOREIGN = ["tfrecord", "tfrecord.gz", "mnist", "mnist.gz", "cifar"]
+SIGNATURES = ["tfrecord", "tfrecord.gz", "mnist", "mnist.gz", "cifar"]
 
 
 def write(kind, folder):
@@ -132,7 +132,7 @@ def test_damage_to_our_output_is_never_read_as_other_data(kind, tmp_path, counts
         counts.update(["corruptions of LMDB and .bin", f"corruptions of LMDB and .bin {outcome}"])
 
 
-@pytest.mark.parametrize("kind", [*OTHERS, *FOREIGN])
+@pytest.mark.parametrize("kind", [*OTHERS, *SIGNATURES])
 @pytest.mark.filterwarnings("ignore:MindRecord has fewer types")
 def test_damage_to_other_formats_ends_in_a_result_or_a_message(kind, tmp_path, counts):
     if kind == "parquet":

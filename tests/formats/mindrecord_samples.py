@@ -9,7 +9,7 @@ import numpy as np
 
 from tensordb.core.batch import Batch
 from tensordb.core.schema import Column, Schema
-from tensordb.core.sink import Content, Progress, Stage, WriteOptions
+from tensordb.core.sink import Checkpoint, OutputSpec, Stage, WriteOptions
 from tensordb.core.source import ReadOptions
 from tensordb.formats.mindrecord import format as mindrecord
 from tests.fixtures.mindrecord import make
@@ -60,7 +60,7 @@ def sink_for(path, batch, shards=None):
     stage = Stage(path.parent / ".out", path.parent / ".scratch")
     stage.out.mkdir(parents=True, exist_ok=True)
     stage.scratch.mkdir(exist_ok=True)
-    content = Content(batch.schema, len(batch), fingerprint="job")
+    content = OutputSpec(batch.schema, len(batch), fingerprint="job")
     return mindrecord.SINK(path, content, WriteOptions(shards=shards)), stage
 
 
@@ -74,7 +74,7 @@ def write_parts(sink, stage, batch, step=1000, saved=None):
     for part in sink.plan():
         writer = sink.open_part(stage, part, saved)
         feed(sink, writer, batch[part.start + writer.rows : part.stop], step)
-        receipts.append(Progress(part.stop - part.start, json.loads(json.dumps(writer.finish()))))
+        receipts.append(Checkpoint(part.stop - part.start, json.loads(json.dumps(writer.finish()))))
         writer.close()
     return receipts
 

@@ -8,7 +8,7 @@ import tensordb
 from tensordb.codecs.json_values import json_rows
 from tensordb.core.batch import Batch
 from tensordb.core.errors import TensorDBError, TensorDBWarning
-from tensordb.core.sink import Content, Stage, WriteOptions
+from tensordb.core.sink import OutputSpec, Stage, WriteOptions
 from tensordb.formats.csv import format as csv_format
 from tensordb.io.probe import Probe
 from tests.formats.table_samples import AWKWARD_TEXT, random_batch, rows_or_errors
@@ -105,7 +105,7 @@ def test_doubt_is_named(table, content, message):
         table(content, format="csv")
 
 
-def test_the_cures_work(table):
+def test_the_hints_work(table):
     headless = "a.jpg,0\nb.jpg,1\n"
     assert table(headless, format="csv:no-header")[0] == {"column_0": "a.jpg", "column_1": 0}
     assert table(headless, format="csv:header")[0] == {"a": {"jpg": "b.jpg"}, "0": 1}
@@ -168,7 +168,7 @@ def test_no_cell_is_a_formula(tmp_path):
 
 
 def test_a_part_continues_from_its_checkpoint(tmp_path):
-    sink = csv_format.SINK(tmp_path / "t.csv", Content(ROWS.schema, 3), WriteOptions())
+    sink = csv_format.SINK(tmp_path / "t.csv", OutputSpec(ROWS.schema, 3), WriteOptions())
     stage, [part] = Stage(tmp_path, tmp_path), sink.plan()
     writer = sink.open_part(stage, part, None)
     writer.write(sink.encode(ROWS[:1]))

@@ -34,7 +34,7 @@ def answers(table, content, format=None):
     with pytest.raises(TensorDBError, match="this line may be") as caught:
         table(content, format)
     assert caught.value.kind == "unsupported"
-    return re.findall(r"--from (csv:\S+[^\s.])", caught.value.cure)
+    return re.findall(r"--from (csv:\S+[^\s.])", caught.value.hint)
 
 
 @pytest.mark.parametrize(
@@ -212,7 +212,7 @@ def test_no_row_is_lost_below_a_header_of_words(tmp_path):
                 dataset = tensordb.open(path)
                 read += 1
             except TensorDBError as error:
-                assert "csv:header" in error.cure
+                assert "csv:header" in error.hint
                 dataset = tensordb.open(path, format="csv:header")
         assert dataset.load()["a"].tolist() == [row[0] for row in rows], path.read_text()
     assert read > 300
@@ -237,7 +237,7 @@ def test_our_own_header_is_never_misread(tmp_path):
             dataset = tensordb.open(path)
         except TensorDBError as error:
             # With every cell of the first row quoted, other programs' rows look the same.
-            assert "csv:header" in error.cure
+            assert "csv:header" in error.hint
             assert not rows or all(needs_quotes(name) for name in names), path.read_text()
             dataset = tensordb.open(path, format="csv:header")
         assert (dataset.schema.names, len(dataset)) == (batch.schema.names, rows), path.read_text()

@@ -109,7 +109,7 @@ def test_well_known_formats_are_named(name, content, what, advice):
     error = refusal(name)
     assert (error.kind, Path(error.path).name) == ("unsupported", name)
     assert what in error.cause and "not supported" in error.cause
-    assert advice in error.cure
+    assert advice in error.hint
 
 
 @pytest.mark.parametrize("content", [zipped("archive/data.pkl"), safetensors(), wav()])

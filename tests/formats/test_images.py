@@ -7,7 +7,7 @@ import tensordb
 from tensordb.codecs import pictures
 from tensordb.core.batch import Batch
 from tensordb.core.errors import OutputError, RecordError, SchemaError, TensorDBWarning, UsageError
-from tensordb.core.sink import Content, Progress, Stage, WriteOptions
+from tensordb.core.sink import Checkpoint, OutputSpec, Stage, WriteOptions
 from tensordb.core.text import natural_order
 from tensordb.formats.images import format as images
 from tensordb.io.probe import Probe
@@ -31,7 +31,7 @@ def tree(root):
 
 def write(batch, folder, interrupted=False, **options):
     """Drive the sink as a job does; an interrupted part is redone from an old checkpoint."""
-    content = Content(batch.schema, len(batch), batch.row_keys is not None)
+    content = OutputSpec(batch.schema, len(batch), batch.row_keys is not None)
     sink = images.SINK(folder / "pictures", content, WriteOptions(**options))
     stage = Stage(folder / "out", folder / "scratch")
     stage.scratch.mkdir(parents=True)
@@ -45,7 +45,7 @@ def write(batch, folder, interrupted=False, **options):
             sink.open_part(stage, part, saved).write(rest)
             writer = sink.open_part(stage, part, saved)
         writer.write(rest)
-        done.append(Progress(writer.rows, writer.finish()))
+        done.append(Checkpoint(writer.rows, writer.finish()))
     sink.commit(stage, done)
     [name] = sink.commit(stage, done)
     return stage.out / name
@@ -163,15 +163,15 @@ def test_rows_of_different_parts_cannot_share_a_file(tmp_path, interrupted):
 
 
 @pytest.mark.parametrize(
-    ("columns", "cure"),
+    ("columns", "hint"),
     [
         ({"image": PIXELS[:1] / 255}, r"image \|= mul\(255\) \| round"),
         ({"image": [PNG], "label": [1], "score": [0.5]}, "-c image,label"),
         ({"image": [b"text"]}, "row 0.*not a picture"),
     ],
 )
-def test_what_a_folder_cannot_hold_is_refused(tmp_path, columns, cure):
-    with pytest.raises(SchemaError, match=cure):
+def test_what_a_folder_cannot_hold_is_refused(tmp_path, columns, hint):
+    with pytest.raises(SchemaError, match=hint):
         write(Batch(columns), tmp_path)
 
 

@@ -78,7 +78,7 @@ def test_a_classic_database_is_read_in_numeric_order(tmp_path, keys):
     )
 
 
-def test_a_shape_that_sampling_missed_has_a_cure_that_works(tmp_path, cli):
+def test_a_shape_that_sampling_missed_has_a_hint_that_works(tmp_path, cli):
     classic.put(tmp_path, {n: labelled(n, 2 + (n == 2001)) for n in range(9000)})
     message = cli.fails("dump", tmp_path, "--rows", "2000:2002")
     assert "key '2001'" in message

@@ -68,7 +68,7 @@ def faults(path):
     return "; ".join(found)
 
 
-def cure_of(path):
+def hint_of(path):
     with pytest.raises(RecordError) as caught:
         tensordb.open(path).load()
     return re.search(r"--schema '(.*)'", str(caught.value))[1]
@@ -166,7 +166,7 @@ class TestDatum:
     def test_a_row_beyond_the_sample(self, make, monkeypatch):
         monkeypatch.setattr("tensordb.formats.lmdb.dialects.common._SAMPLED_ROWS", 2)
         path = make([datum((1, 1, n), data=bytes(n)) for n in (2, 3, 2)])
-        assert tensordb.open(path, schema=[cure_of(path)])[1]["image"].shape == (1, 1, 3)
+        assert tensordb.open(path, schema=[hint_of(path)])[1]["image"].shape == (1, 1, 3)
 
     @pytest.mark.parametrize("image", [{"data": b"ab"}, {"data": picture(1), "encoded": True}])
     def test_float_data_beside_a_picture_is_a_column(self, make, cli, tmp_path, image):
@@ -193,7 +193,7 @@ class TestDatum:
         path = make([row, row + odd, row])
         assert load(path, "datum")[name][1].tolist() == value
         monkeypatch.setattr("tensordb.formats.lmdb.dialects.common._SAMPLED_ROWS", 2)
-        assert tensordb.open(path, schema=[cure_of(path)])[1][name].tolist() == value
+        assert tensordb.open(path, schema=[hint_of(path)])[1][name].tolist() == value
 
     def test_the_fields_of_a_fork_are_named(self, make):
         path = make([datum((1, 1, 1), data=b"a") + b"\x40\x07"] * 3)
@@ -222,7 +222,7 @@ class TestDatum:
         )
 
     @pytest.mark.parametrize(
-        ("row", "cure"),
+        ("row", "hint"),
         [
             ({"image": PIXELS.transpose(1, 2, 0)}, r"transpose\(2, 0, 1\)"),
             ({"image": PIXELS.astype("f8")}, "cast"),
@@ -232,8 +232,8 @@ class TestDatum:
             ({"image": b"text"}, "no picture"),
         ],
     )
-    def test_refusals(self, tmp_path, row, cure):
-        with pytest.raises(tensordb.TensorDBError, match=cure):
+    def test_refusals(self, tmp_path, row, hint):
+        with pytest.raises(tensordb.TensorDBError, match=hint):
             tensordb.write([row], tmp_path / "out", format="lmdb:datum")
 
 
@@ -262,7 +262,7 @@ class TestTensorProtos:
         monkeypatch.setattr("tensordb.formats.lmdb.dialects.tensorprotos._SAMPLED_ROWS", 2)
         lists = [[300], [1, 2], [3]]
         path = make([record({"data_type": 2, "int32_data": v}) for v in lists])
-        assert tensordb.open(path, schema=[cure_of(path)]).load()["tensor_0"].tolist() == lists
+        assert tensordb.open(path, schema=[hint_of(path)]).load()["tensor_0"].tolist() == lists
 
     def test_fields_that_are_not_read_are_named(self, make):
         value = record({"data_type": 2, "int32_data": [1], "float_data": [2]}) + b"\x10\x01"
@@ -394,12 +394,12 @@ class TestSerialized:
             ({"x": [1, 2], "y": 5}, "y", 5),
         ],
     )
-    def test_the_cure_for_a_row_beyond_the_sample(
+    def test_the_hint_for_a_row_beyond_the_sample(
         self, make, monkeypatch, dialect, dumps, odd, name, value
     ):
         monkeypatch.setattr("tensordb.formats.lmdb.dialects.common._SAMPLED_ROWS", 2)
         path = make([dumps(row) for row in ({"x": [1, 2]}, odd, {"x": [3, 4]})])
-        cured = tensordb.open(path, schema=[cure_of(path)]).load()[name][1]
+        cured = tensordb.open(path, schema=[hint_of(path)]).load()[name][1]
         assert np.asarray(cured).tolist() == value
 
 

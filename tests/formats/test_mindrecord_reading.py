@@ -236,4 +236,4 @@ def test_changed_bytes_raise_nothing_but_our_errors(tmp_path):
             open_source(path).read_row(int(random.integers(80)), TYPES.schema.names)
             load(path)
         except TensorDBError as error:
-            assert error.place and error.cure
+            assert error.place and error.hint

@@ -10,7 +10,7 @@ import pytest
 from tensordb.core.batch import Batch
 from tensordb.core.errors import FormatError, SchemaError, TensorDBWarning, UsageError
 from tensordb.core.schema import Schema
-from tensordb.core.sink import Progress
+from tensordb.core.sink import Checkpoint
 from tensordb.formats.mindrecord import page_sizes as layout
 from tensordb.formats.mindrecord.format import repair_index
 from tensordb.formats.mindrecord.pages import Geometry
@@ -112,7 +112,7 @@ def test_bytes_depend_on_neither_batching_nor_resuming(tmp_path, small_pages, ba
         assert stop - 70 < saved.rows <= stop
         feed(sink, writer, batch[stop : stop + 60], step)
         writer.close()
-        saved = Progress(saved.rows, json.loads(json.dumps(saved.state)))
+        saved = Checkpoint(saved.rows, json.loads(json.dumps(saved.state)))
         publish(sink, stage, write_parts(sink, stage, batch, step, saved))
         assert contents(tmp_path / str(stop)) == contents(tmp_path / "whole")
 
@@ -162,11 +162,11 @@ def test_empty_values_survive_with_a_notice(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("column", "cure"),
+    ("column", "hint"),
     [("a.b=int32", '"a_b"'), ("x=int32[-1,-1]", "resize"), ("x=string[2]", "--columns")],
 )
-def test_columns_that_do_not_fit_are_refused_at_once(tmp_path, column, cure):
-    with pytest.raises(SchemaError, match=cure):
+def test_columns_that_do_not_fit_are_refused_at_once(tmp_path, column, hint):
+    with pytest.raises(SchemaError, match=hint):
         sink_for(tmp_path / "a", Batch.empty(Schema([column])))
 
 

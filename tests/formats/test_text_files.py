@@ -9,7 +9,7 @@ import pytest
 import tensordb
 from tensordb.core.batch import Batch
 from tensordb.core.errors import FormatError, LimitError, OutputError, reading
-from tensordb.core.sink import Content, Stage, WriteOptions
+from tensordb.core.sink import OutputSpec, Stage, WriteOptions
 from tensordb.formats import jsonl
 from tensordb.formats.csv import format as csv
 from tensordb.io.files import opened
@@ -63,7 +63,7 @@ def test_a_gz_name_gets_the_same_text_gzipped(tmp_path, name, format):
 @pytest.mark.parametrize("format", [csv, jsonl])
 def test_an_interrupted_gzip_output_has_the_same_bytes(tmp_path, format):
     stage = Stage(tmp_path, tmp_path)
-    sink = format.SINK(tmp_path / "a.gz", Content(ROWS.schema, len(ROWS)), WriteOptions())
+    sink = format.SINK(tmp_path / "a.gz", OutputSpec(ROWS.schema, len(ROWS)), WriteOptions())
 
     def write(batch, saved):
         with closing(sink.open_part(stage, sink.plan()[0], saved)) as writer:

@@ -45,7 +45,7 @@ def test_the_first_picture_settles_what_is_not_given(names, arguments, layout):
 
 
 @pytest.mark.parametrize(
-    ("names", "cure"),
+    ("names", "hint"),
     [
         (["png grey 8", "png grey 16"], 'dtype="uint16"'),
         (["tif of int16", "png grey 16"], 'dtype="int32"'),
@@ -56,10 +56,10 @@ def test_the_first_picture_settles_what_is_not_given(names, arguments, layout):
         (["png RGB 8", "png RGBA 8"], "channels=-1"),
     ],
 )
-def test_a_later_picture_that_does_not_fit_is_an_error_with_a_fix(names, cure):
-    with pytest.raises(RecordError, match=cure):
+def test_a_later_picture_that_does_not_fit_is_an_error_with_a_fix(names, hint):
+    with pytest.raises(RecordError, match=hint):
         run(files(*names), "x |= decode('raw')")
-    assert len(run(files(*names), f"x |= decode('raw', {cure})")) == 2
+    assert len(run(files(*names), f"x |= decode('raw', {hint})")) == 2
 
 
 def test_nan_survives_widening():

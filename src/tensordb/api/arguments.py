@@ -8,9 +8,9 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any, TypedDict
 
-from tensordb.converters.job import Selection
 from tensordb.core.errors import UsageError, did_you_mean
 from tensordb.core.schema import Column, Schema
+from tensordb.engine.selection import Selection
 from tensordb.sources.opening import Sources
 from tensordb.steps.row_views import rows_text
 
@@ -48,7 +48,7 @@ def texts(value: Any) -> tuple[str, ...]:
 
 def _text(item: Any) -> str:
     if not isinstance(item, str | os.PathLike | Column):
-        raise UsageError(f"expected text or a path, not {item!r:.60}", cure="Check the arguments")
+        raise UsageError(f"expected text or a path, not {item!r:.60}", hint="Check the arguments")
     return os.fspath(item) if isinstance(item, os.PathLike) else str(item)
 
 
@@ -88,7 +88,7 @@ def selection_of(
         texts(steps),
         names,
         rows_text(rows),
-        whole(seed, "seed", -(2**63)) or 0,
+        check_int(seed, "seed", -(2**63)) or 0,
         on_error,
         max_errors,
     )
@@ -103,8 +103,8 @@ def refuse_unknown(given: Iterable[str], known: Iterable[str]) -> None:
             )
 
 
-def whole(number: Any, name: str, least: int = 0) -> int | None:
+def check_int(number: Any, name: str, least: int = 0) -> int | None:
     """A plain int from any kind of integer. None stays None."""
     if number is not None and (not isinstance(number, Integral) or int(number) < least):
-        raise UsageError(f"{name} cannot be {number!r}", cure=f"Give a whole number from {least}")
+        raise UsageError(f"{name} cannot be {number!r}", hint=f"Give a whole number from {least}")
     return None if number is None else int(number)

@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Any
 from tensordb.api import arguments
 from tensordb.api.arguments import PathText, Rows, SourceArgument, SourceOptions, Texts
 from tensordb.api.dataset import Dataset, report_losses
-from tensordb.converters.job import Selection
-from tensordb.converters.progress import OnProgress
 from tensordb.core.errors import UsageError, notify
 from tensordb.core.text import listed
+from tensordb.engine.flow import OnProgress
 from tensordb.engine.recipe import Recipe
+from tensordb.engine.selection import Selection
 from tensordb.reports.diff import comparison as diffing
 from tensordb.reports.diff.sides import open_sides
 from tensordb.reports.diff.values import Tolerance
@@ -55,7 +55,7 @@ def stats(
     """
     request = _Request.of(options)
     found = surveying.stats(request.recipe(data), per_channel, request.progress)
-    report_losses(found.tally)
+    report_losses(found.losses)
     return found
 
 
@@ -109,7 +109,7 @@ def diff(
         by_position=options.get("by_position", False),
         **request.running,
     )
-    report_losses(found.tally)
+    report_losses(found.losses)
     return found
 
 
@@ -126,7 +126,7 @@ class _Request:
     @classmethod
     def of(cls, options: Options) -> _Request:
         arguments.refuse_unknown(options, Options.__annotations__)
-        arguments.whole(options.get("workers"), "workers")
+        arguments.check_int(options.get("workers"), "workers")
         selection = arguments.selection_of(
             options.get("steps", ()),
             options.get("columns"),
@@ -149,7 +149,7 @@ class _Request:
         if late := [name for name in self.opening if name != "schema"]:
             raise UsageError(
                 f"the dataset is already open, so {listed(late)} cannot apply",
-                cure="Give that to tensordb.open",
+                hint="Give that to tensordb.open",
             )
         declared = arguments.texts(self.opening.get("schema"))
         return open_sides([Opened(data.source)], declared, skipping=False)[0]

@@ -15,9 +15,9 @@ from tensordb.core.location import Location
 from tensordb.core.rows import Record, nest
 from tensordb.core.schema import Schema
 from tensordb.core.source import Source, View
-from tensordb.core.text import counted
+from tensordb.core.text import pluralize
 from tensordb.engine.batching import Batcher
-from tensordb.engine.flow import Tally
+from tensordb.engine.flow import HasLosses, RowLosses
 from tensordb.engine.recipe import Recipe
 from tensordb.engine.row_counts import as_source
 from tensordb.steps.row_views import pick, require_end
@@ -51,10 +51,10 @@ def open(
     return Dataset.of(selection.recipe(sources, arguments.paths(plugins)))
 
 
-def report_losses(tally: Tally) -> None:
-    for reason, count in tally.dropped.items():
-        notify(f"dropped {counted(count, 'row')} {reason}")
-    for message in tally.skipped:
+def report_losses(losses: RowLosses) -> None:
+    for reason, count in losses.dropped.items():
+        notify(f"dropped {pluralize(count, 'row')} {reason}")
+    for message in losses.skipped:
         notify(f"skipped {message}")
 
 
@@ -86,23 +86,23 @@ class _Result(View):
     def read_row(self, row: int, columns: Sequence[str]) -> dict[str, Any]:
         return self._rows.read_row(row, columns)
 
-    def derivation(self) -> Any:
-        return self._recipe.derivation()
+    def cache_key(self) -> Any:
+        return self._recipe.cache_key()
 
     def locate(self, row: int) -> Location:
         return self._rows.locate(row)
 
 
-class Dataset:
+class Dataset(HasLosses):
     """Rows by number. Slices and index lists give lazy views; nothing is held in memory.
 
     A dataset can be pickled, forked, and read from several threads.
     """
 
-    def __init__(self, source: Source, tally: Tally | None = None) -> None:
+    def __init__(self, source: Source, tally: RowLosses | None = None) -> None:
         self.source = source
-        self.tally = tally or Tally()
-        self.skipped = self.tally.skipped
+        self.losses = tally or RowLosses()
+        self.skipped = self.losses.skipped
         """A message for each row that ``on_error="skip"`` left out."""
         self._length = len(source)
 
@@ -111,9 +111,9 @@ class Dataset:
         untouched = (recipe.rows, recipe.columns) == (None, None)
         if untouched and not (recipe.steps or recipe.skipping):
             return cls(recipe.source)
-        source, tally = _Result(recipe), recipe.tally_of_counting()
-        report_losses(tally)
-        return cls(source, tally)
+        source, losses = _Result(recipe), recipe.losses_of_counting()
+        report_losses(losses)
+        return cls(source, losses)
 
     @property
     def schema(self) -> Schema:
@@ -144,7 +144,7 @@ class Dataset:
 
     def batches(self, batch_size: int, *, drop_last: bool = False) -> Iterator[Batch]:
         """The rows in order, `batch_size` at a time."""
-        arguments.whole(batch_size, "batch_size", 1)
+        arguments.check_int(batch_size, "batch_size", 1)
         batches = Batcher(Recipe(self.source).flow(), batch_size).batches(threads=0)
         return (batch for batch in batches if len(batch) == batch_size or not drop_last)
 
@@ -165,4 +165,4 @@ class Dataset:
         return to_mindspore(self.source, options)
 
     def __repr__(self) -> str:
-        return f"<Dataset: {self.format}, {counted(self._length, 'row')}, {self.schema}>"
+        return f"<Dataset: {self.format}, {pluralize(self._length, 'row')}, {self.schema}>"

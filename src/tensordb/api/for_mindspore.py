@@ -20,7 +20,7 @@ def to_mindspore(source: Source, options: Mapping[str, Any]) -> Any:
             raise SchemaError(
                 f"a MindSpore dataset cannot hold {column.layout}",
                 place=column.place,
-                cure="Leave it out with columns=[…]",
+                hint="Leave it out with columns=[…]",
             )
     names = list(source.schema.names)
     return datasets.GeneratorDataset(_Rows(source), names, **{"shuffle": False, **options})

@@ -15,7 +15,7 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import UsageError, notify
 from tensordb.core.schema import Schema
 from tensordb.engine.batching import Batcher, Mark
-from tensordb.engine.flow import Tally
+from tensordb.engine.flow import RowLosses
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -53,8 +53,8 @@ class Pipeline:
 
     def _open(self, job: SavedJob, plugins: PathText | Sequence[PathText]) -> None:
         self._job = job = job.overridden(
-            arguments.whole(job.batch_size, "batch_size", 1),
-            arguments.whole(job.workers, "workers"),
+            arguments.check_int(job.batch_size, "batch_size", 1),
+            arguments.check_int(job.workers, "workers"),
         )
         sources = job.sources.absolute()
         self.recipe = job.selection.recipe(sources, arguments.paths(plugins), job.workers)
@@ -93,7 +93,7 @@ class Pipeline:
         else:
             raise UsageError(
                 "deserialize takes exactly one of serialized_pipeline and filename",
-                cure="Give the text, or filename=",
+                hint="Give the text, or filename=",
             )
         pipeline = cls.__new__(cls)
         pipeline._open(job.overridden(batch_size, workers), plugins)
@@ -104,7 +104,7 @@ class Pipeline:
 
     def epoch(self, number: int) -> PipelineIterator:
         """The batches of one epoch: every row once, with that epoch's order and random draws."""
-        return PipelineIterator(self, arguments.whole(number, "epoch") or 0)
+        return PipelineIterator(self, arguments.check_int(number, "epoch") or 0)
 
     def __repr__(self) -> str:
         sources, steps = list(self._job.sources.patterns), list(self.steps)
@@ -130,7 +130,7 @@ class PipelineIterator(Iterator[Batch]):
         except StopIteration:
             if not self._reported:
                 self._reported = True
-                report_losses(self._tally())
+                report_losses(self._losses())
             raise
         except BaseException:
             self._start(self._epoch, self._batcher.cursors)  # Else a retry would look like the end.
@@ -142,11 +142,11 @@ class PipelineIterator(Iterator[Batch]):
 
     @property
     def skipped(self) -> list[str]:
-        return self._tally().skipped
+        return self._losses().skipped
 
     @property
     def dropped(self) -> int:
-        return self._tally().dropped.total()
+        return self._losses().dropped.total()
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch given, as a few JSON values."""
@@ -162,15 +162,15 @@ class PipelineIterator(Iterator[Batch]):
         if (state.get("version"), state.get("pipeline")) != (_STATE_VERSION, self._identity()):
             raise UsageError(
                 "this state is not from this pipeline: its rows, steps or seed differ",
-                cure="Load it into a pipeline that is built as that one was",
+                hint="Load it into a pipeline that is built as that one was",
             )
         self.close()
         self._start(state["epoch"], [(position, row) for position, row in state["cursors"]])
 
-    def _tally(self) -> Tally:
-        tally = self._pipeline.recipe.tally_of_counting()
-        tally.add(self._batcher.tally)
-        return tally
+    def _losses(self) -> RowLosses:
+        losses = self._pipeline.recipe.losses_of_counting()
+        losses.add(self._batcher.losses)
+        return losses
 
     def _identity(self) -> str:
         recipe = self._pipeline.recipe

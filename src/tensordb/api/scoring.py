@@ -41,10 +41,10 @@ def score(
 
     >>> tensordb.score("result_Files", "val", "origin", ["psnr", "ssim"])["psnr"]  # doctest: +SKIP
     """
-    arguments.whole(worst, "worst")
+    arguments.check_int(worst, "worst")
     pairing = _pair_up(results, truth, column, **options)
     outcome = scoring.score(pairing, arguments.texts(metrics), minimum or {}, maximum or {}, worst)
-    report_losses(outcome.tally)
+    report_losses(outcome.losses)
     return outcome
 
 
@@ -62,10 +62,10 @@ def pairs(
     flow = recipe.flow()  # Here, so that mistakes show before the first pair is asked for.
 
     def rows() -> Iterator[tuple[Any, Any]]:
-        tally = recipe.tally_of_counting()
-        for batch in flow.batches(tally=tally):
+        losses = recipe.losses_of_counting()
+        for batch in flow.batches(losses=losses):
             yield from zip(*batch.columns.values(), strict=True)
-        report_losses(tally)
+        report_losses(losses)
 
     return rows()
 
@@ -94,7 +94,7 @@ def stitch(
 
     >>> tensordb.stitch("result_Files", "enhanced", like="inputs")  # doctest: +SKIP
     """
-    arguments.whole(workers, "workers")
+    arguments.check_int(workers, "workers")
     return stitching.stitch(
         _source(patches, {"schema": schema, "checksums": checksums}),
         None if like is None else _source(like, {"checksums": checksums}),
@@ -129,7 +129,7 @@ def _pair_up(
     workers: int | None = None,
     **options: Any,
 ) -> Pairing:
-    arguments.whole(workers, "workers")
+    arguments.check_int(workers, "workers")
     return pair_up(
         Path(results),
         _source(truth, options),
@@ -146,7 +146,7 @@ def _source(given: SourceArgument | Dataset, options: Mapping[str, Any]) -> Sour
     if not isinstance(given, Dataset):
         return arguments.sources_of(given, options)
     if arguments.sources_of((), options) != Sources(()):
-        raise UsageError("a dataset is already open", cure="Give its options to tensordb.open")
+        raise UsageError("a dataset is already open", hint="Give its options to tensordb.open")
     return given.source
 
 
@@ -157,7 +157,7 @@ def _filing(
     output_index: int,
     as_declared: bool,
 ) -> Filing:
-    arguments.whole(batch_size, "batch_size", 1)
-    arguments.whole(first_index, "first_index")
-    arguments.whole(output_index, "output_index")
+    arguments.check_int(batch_size, "batch_size", 1)
+    arguments.check_int(first_index, "first_index")
+    arguments.check_int(output_index, "output_index")
     return Filing(name, batch_size, first_index, output_index, as_declared)

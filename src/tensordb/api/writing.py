@@ -13,14 +13,15 @@ from tensordb.api.arguments import PathText, Rows, SchemaArgument, Texts
 from tensordb.api.dataset import Dataset, report_losses
 from tensordb.api.pipeline import Pipeline
 from tensordb.converters import publish
-from tensordb.converters.job import Execution, Output, Selection
-from tensordb.converters.progress import OnProgress
+from tensordb.converters.job import Execution, Output
 from tensordb.converters.report import Report
 from tensordb.converters.run import run
 from tensordb.core.batch import Batch
 from tensordb.core.errors import UsageError
 from tensordb.core.sink import WriteOptions
+from tensordb.engine.flow import OnProgress
 from tensordb.engine.recipe import Recipe
+from tensordb.engine.selection import Selection
 from tensordb.formats.base.conform import conform
 from tensordb.formats.base.views import keyed_by_column
 from tensordb.formats.memory import source_of
@@ -60,15 +61,15 @@ def write(
     recipe: Recipe
     if isinstance(data, Pipeline):
         if schema is not None or selection != type(selection)():
-            raise UsageError("a pipeline has its own steps and columns", cure="Give these to it")
+            raise UsageError("a pipeline has its own steps and columns", hint="Give these to it")
         recipe = data.recipe
     else:
         opened = _open(data, schema, Path(path), selection)
         recipe = selection.recipe(opened, arguments.paths(plugins), execution.workers)
     report = run(recipe, Output(Path(path), format, layout), execution, progress)
-    report_losses(report.tally)
+    report_losses(report.losses)
     if isinstance(data, Dataset):  # Opening it has already told of these.
-        report.tally.add(data.tally)
+        report.losses.add(data.losses)
     return report
 
 
@@ -79,10 +80,10 @@ def split_options(options: Mapping[str, Any]) -> tuple[Execution, WriteOptions]:
     if isinstance(layout.get("names"), str):
         layout["names"] = {"": layout["names"]}
     for name in layout.keys() & {"shards", "batch_size", "first_index"}:
-        layout[name] = arguments.whole(layout[name], name)
+        layout[name] = arguments.check_int(layout[name], name)
     layout["expect"] = arguments.texts(layout.get("expect"))
     execution = Execution(**{name: options[name] for name in running & options.keys()})
-    arguments.whole(execution.workers, "workers")
+    arguments.check_int(execution.workers, "workers")
     return execution, WriteOptions(**layout)
 
 
@@ -94,7 +95,7 @@ def _open(data: Any, schema: SchemaArgument | None, path: Path, selection: Selec
         return sources.open(skipping=skipping, wanted=selection.columns or (), open_all=True)
     declared = arguments.schema_of(schema)
     if isinstance(data, Dataset):
-        data.schema.select(declared.names)
+        data.schema.require(declared.names)
         return Opened(keyed_by_column(conform(data.source, declared)))
     # Beside the output, where there has to be room for these rows anyway.
     folder = next(
@@ -106,7 +107,7 @@ def _open(data: Any, schema: SchemaArgument | None, path: Path, selection: Selec
 
 def sample(kind: str, count: int | None = None, seed: int = 0) -> Dataset:
     """Seeded practice data: ``"classic"``, ``"llnet"`` or ``"sequences"``."""
-    arguments.whole(count, "count")
+    arguments.check_int(count, "count")
     return Dataset(Sample(kind, count, seed))
 
 

@@ -15,6 +15,7 @@ import click
 
 from tensordb.cli import console
 from tensordb.core.errors import TensorDBError, TensorDBWarning
+from tensordb.core.wording import for_command_line
 
 FOUND_FAULT, FAILED, INTERRUPTED = 1, 2, 130
 
@@ -30,6 +31,7 @@ class Command(click.Command):
         ]
 
     def invoke(self, ctx: click.Context) -> Any:
+        ctx.with_resource(for_command_line())
         debug = ctx.params.pop("debug") or ctx.find_root().params.get("debug")
         ctx.meta[console.QUIET] = ctx.params.pop("quiet")
         plugins = ctx.params.get("plugins", ())
@@ -70,7 +72,7 @@ def _explain(error: Exception) -> str:
         return "out of memory. Use fewer --workers, or a smaller batch."
     return (
         f"unexpected {type(error).__name__}: {error}. "
-        "This is a fault in tensordb; please report it, with what --debug prints."
+        "This is a bug in tensordb; please report it, with what --debug prints."
     )
 
 

@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any, TextIO, cast
 
 import click
 
-from tensordb.core.text import counted, printable
+from tensordb.core.text import pluralize, printable
 
 if TYPE_CHECKING:
-    from tensordb.engine.flow import Tally
+    from tensordb.engine.flow import RowLosses
 
 QUIET = "tensordb.quiet"
 
@@ -45,13 +45,13 @@ def complain(text: str) -> None:
     _write(sys.stderr, text)
 
 
-def tell_losses(tally: Tally) -> None:
-    for reason, count in tally.dropped.items():
-        complain(f"dropped {counted(count, 'row')} {reason}")
-    for message in tally.skipped:
+def tell_losses(losses: RowLosses) -> None:
+    for reason, count in losses.dropped.items():
+        complain(f"dropped {pluralize(count, 'row')} {reason}")
+    for message in losses.skipped:
         complain(f"skipped {message}")
-    if tally.skipped:
-        complain(f"{counted(len(tally.skipped), 'row')} skipped")
+    if losses.skipped:
+        complain(f"{pluralize(len(losses.skipped), 'row')} skipped")
 
 
 def table(rows: Sequence[Sequence[str]], indent: str = "", right: Sequence[int] = ()) -> str:

@@ -33,7 +33,7 @@ def command(**flags: Any) -> None:
     if not flags["patterns"]:
         raise UsageError(
             "create needs a SOURCE to pack",
-            cure=f"For practice data, run: tensordb sample classic -o {flags['output'] or 'DB'}",
+            hint=f"For practice data, run: tensordb sample classic -o {flags['output'] or 'DB'}",
         )
     if flags["output"] is None:
         raise click.UsageError("Missing option '-o' / '--output'.")

@@ -7,7 +7,7 @@ import click
 
 from tensordb.cli import console, options
 from tensordb.cli.command import FOUND_FAULT, tensordb_command
-from tensordb.core.text import counted, listed
+from tensordb.core.text import listed, pluralize
 
 if TYPE_CHECKING:
     from tensordb.reports.diff.comparison import ColumnDiff, Diff
@@ -50,11 +50,11 @@ def command(a: str, b: str, atol: float, rtol: float, as_json: bool, **flags: An
             workers=flags["workers"],
             progress=progress,
         )
-    console.tell_losses(found.tally)
+    console.tell_losses(found.losses)
     if as_json:
         console.say_json(found.to_json())
     else:
-        counts = counted(found.rows_a, "row"), counted(found.rows_b, "row")
+        counts = pluralize(found.rows_a, "row"), pluralize(found.rows_b, "row")
         title = console.table([("A", a, counts[0]), ("B", b, counts[1])], right=(2,))
         console.say("\n\n".join([title, *_sections(found), _verdict(found)]))
     if not found.equal:
@@ -90,16 +90,16 @@ def _line(column: ColumnDiff) -> tuple[str, ...]:
 def _verdict(found: Diff) -> str:
     if found.equal:
         within = " within the tolerance" * any(column.max_error for column in found.columns)
-        size = f"{counted(found.rows, 'row')}, {counted(len(found.columns), 'column')}"
+        size = f"{pluralize(found.rows, 'row')}, {pluralize(len(found.columns), 'column')}"
         return f"Equal{within}: {size}."
     reasons = []
     if unlike := sum(column.schema is not None for column in found.columns):
-        reasons.append(f"the schema in {counted(unlike, 'column')}")
+        reasons.append(f"the schema in {pluralize(unlike, 'column')}")
     for side, rows in (("A", found.rows_a), ("B", found.rows_b)):
         if extra := rows - found.rows:
-            reasons.append(f"{counted(extra, 'more row')} in {side}")
+            reasons.append(f"{pluralize(extra, 'more row')} in {side}")
     if found.differing_keys:
-        reasons.append(f"the names of {found.differing_keys:,} of {counted(found.rows, 'row')}")
+        reasons.append(f"the names of {found.differing_keys:,} of {pluralize(found.rows, 'row')}")
     if found.differing_rows:
-        reasons.append(f"values in {found.differing_rows:,} of {counted(found.rows, 'row')}")
+        reasons.append(f"values in {found.differing_rows:,} of {pluralize(found.rows, 'row')}")
     return f"Different: {'; '.join(reasons)}."

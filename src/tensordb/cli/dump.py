@@ -37,18 +37,18 @@ def command(as_json: bool, raw: bool, **flags: Any) -> None:
     if raw and (len(flow.schema) != 1 or flow.schema[0].fields is not None):
         raise UsageError(
             f"--raw writes one column of arrays, text or bytes, not {listed(flow.columns)}",
-            cure="Choose one with -c",
+            hint="Choose one with -c",
         )
     if raw and sys.stdout.isatty():
-        raise UsageError("--raw would write binary data to the terminal", cure="Add > FILE")
-    tally = recipe.tally_of_counting()
-    for batch in flow.batches(tally=tally):
+        raise UsageError("--raw would write binary data to the terminal", hint="Add > FILE")
+    losses = recipe.losses_of_counting()
+    for batch in flow.batches(losses=losses):
         if raw:
             _write_raw(batch)
         else:
             for text in _as_json(batch) if as_json else _as_text(batch):
                 console.say(text)
-    console.tell_losses(tally)
+    console.tell_losses(losses)
 
 
 def _write_raw(batch: Batch) -> None:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from tensordb.cli import console, options
 from tensordb.cli.command import tensordb_command
-from tensordb.core.text import counted, listed, size_text
+from tensordb.core.text import listed, pluralize, size_text
 
 if TYPE_CHECKING:
     from tensordb.reports.overview import Overview
@@ -21,7 +21,7 @@ def command(as_json: bool, **flags: Any) -> None:
 
     recipe = recipe_of(flags)
     found = overview(recipe)
-    console.tell_losses(recipe.tally_of_counting())
+    console.tell_losses(recipe.losses_of_counting())
     if as_json:
         console.say_json(found.to_json())
     else:
@@ -50,7 +50,7 @@ def _plain(value: Any) -> str:
 
 
 def _classes(names: tuple[str, ...]) -> str:
-    return f"{counted(len(names), 'class', 'classes')}: {listed(names, 10)}"
+    return f"{pluralize(len(names), 'class', 'classes')}: {listed(names, 10)}"
 
 
 def _columns(found: Overview) -> str:

@@ -7,7 +7,7 @@ import click
 
 from tensordb.cli import console, options
 from tensordb.cli.command import tensordb_command
-from tensordb.core.text import counted, printable
+from tensordb.core.text import pluralize, printable
 
 
 @tensordb_command(
@@ -43,6 +43,6 @@ def command(output: Path, count: int, overwrite: bool, as_json: bool, **flags: A
             for name, assumed in found.columns.items()
         ]
         size = f"{found.image.width} x {found.image.height} pixels"
-        console.say(f"Wrote {output}: {counted(found.rows, 'row')}, {size}\n")
+        console.say(f"Wrote {output}: {pluralize(found.rows, 'row')}, {size}\n")
         heading = ("column", "assumed layout", "black", "white")
         console.say(console.table([heading, *lines], "  ", right=(2, 3)))

@@ -6,8 +6,8 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tensordb.converters.job import Selection
 from tensordb.engine.recipe import Recipe
+from tensordb.engine.selection import Selection
 from tensordb.sources.opening import Sources
 
 Flags = Mapping[str, Any]

@@ -35,8 +35,9 @@ def command(kind: str, count: int | None, **flags: Any) -> None:
     --to, or the extension of PATH, chooses another format.
     """
     from tensordb.cli.writing import layout_of, run_job
-    from tensordb.converters.job import Output, Selection
+    from tensordb.converters.job import Output
     from tensordb.converters.pipeline_file import SavedJob
+    from tensordb.engine.selection import Selection
     from tensordb.formats.registry import format_for_output
     from tensordb.formats.sample import KINDS
     from tensordb.sources.opening import Sources

@@ -9,7 +9,7 @@ import click
 
 from tensordb.cli import console, options
 from tensordb.cli.command import FOUND_FAULT, tensordb_command
-from tensordb.core.text import counted
+from tensordb.core.text import pluralize
 
 if TYPE_CHECKING:
     from tensordb.evaluation.results.inputs import Filing
@@ -152,7 +152,7 @@ def command(results: Path, **flags: Any) -> None:
         outcome = score(
             pairing, flags["metrics"], flags["minimum"], flags["maximum"], flags["worst"], progress
         )
-    console.tell_losses(outcome.tally)
+    console.tell_losses(outcome.losses)
     if flags["as_json"]:
         console.say_json(outcome.to_json())
     else:
@@ -172,6 +172,6 @@ def _show(score: Score) -> None:
             (str(row), *(f"{value:.6g}" for value in values.values()), result.name)
             for row, result, values in score.worst
         ]
-        console.say(f"\nThe worst {counted(len(lines), 'row')}:")
+        console.say(f"\nThe worst {pluralize(len(lines), 'row')}:")
         header = ("row", *labels, "result")
         console.say(console.table([header, *lines], "  ", right=range(len(labels) + 1)))

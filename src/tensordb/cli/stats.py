@@ -9,7 +9,7 @@ import click
 
 from tensordb.cli import console, options
 from tensordb.cli.command import tensordb_command
-from tensordb.core.text import counted, listed, printable
+from tensordb.core.text import listed, pluralize, printable
 
 if TYPE_CHECKING:
     from tensordb.core.schema import Column
@@ -46,11 +46,11 @@ def command(per_channel: int | None, as_json: bool, **flags: Any) -> None:
 
     with console.progress_bar() as progress:
         found = stats(recipe_of(flags), per_channel, progress)
-    console.tell_losses(found.tally)
+    console.tell_losses(found.losses)
     if as_json:
         console.say_json(found.to_json())
     else:
-        title = f"{listed(flags['patterns'], 3)}: {counted(found.rows, 'row')}"
+        title = f"{listed(flags['patterns'], 3)}: {pluralize(found.rows, 'row')}"
         console.say("\n\n".join([title, *_sections(found)]))
 
 
@@ -65,7 +65,7 @@ def _sections(found: Stats) -> Iterator[str]:
         if column.classes and (column.column.classes or len(column.classes) < column.count):
             yield _histogram(column.column, column.classes)
         elif names := column.column.classes:
-            total = counted(len(names), "class", "classes")
+            total = pluralize(len(names), "class", "classes")
             yield printable(f"  {column.column.name}: {total}: {listed(names)}")
         if column.channels:
             yield _channels(column, column.channels)
@@ -78,7 +78,7 @@ def _overview(columns: list[ColumnStats]) -> str:
     lines = [("column", "layout", *_FIGURES, *counts)]
     for found in columns:
         column = found.column
-        applies = {"nan": column.numpy.kind == "f", "nulls": column.optional}
+        applies = {"nan": column.is_float, "nulls": column.optional}
         applies["inf"] = applies["nan"]
         odd = (f"{getattr(found, key):,}" if applies[key] else "-" for key in counts.values())
         layout = column.layout if column.fields is None else column.dtype
@@ -110,7 +110,7 @@ def _histogram(column: Column, classes: dict[Any, int]) -> str:
             return label, *figures
         return label, _shortened(column.class_name(value) or "(no name)"), *figures
 
-    title = f"  {printable(column.name)}: {counted(len(classes), 'class', 'classes')}"
+    title = f"  {printable(column.name)}: {pluralize(len(classes), 'class', 'classes')}"
     if len(classes) <= _MOST_LINES:
         lines = list(map(line, classes))
     else:
@@ -132,7 +132,7 @@ def _shortened(name: str) -> str:
 def _channels(found: ColumnStats, channels: list[Spread]) -> str:
     lines = [(str(number), *_figures(c)) for number, c in enumerate(channels[:_MOST_LINES])]
     text = [
-        f"  {printable(found.column.name)}: {counted(len(channels), 'channel')}",
+        f"  {printable(found.column.name)}: {pluralize(len(channels), 'channel')}",
         console.table([("channel", *_FIGURES), *lines], "    ", right=range(5)),
     ]
     if len(channels) > len(lines):

@@ -10,7 +10,7 @@ import click
 from tensordb.cli import console, options
 from tensordb.cli.command import FAILED, FOUND_FAULT, tensordb_command
 from tensordb.core.location import Location
-from tensordb.core.text import counted, listed, printable
+from tensordb.core.text import listed, pluralize, printable
 
 if TYPE_CHECKING:
     from tensordb.reports.verify.verification import Damage, Verification
@@ -57,10 +57,10 @@ def command(repair_index: bool, as_json: bool, **flags: Any) -> None:
 
 def _lines(found: Verification, name: str) -> Iterator[str]:
     yield from (f"Repaired {path}" for path in found.repaired)
-    for cure, faults in groupby(found.damage, lambda damage: damage.cure):
+    for hint, faults in groupby(found.damage, lambda damage: damage.cure):
         yield from (f"{_place(damage)}: {damage.cause}" for damage in faults)
-        if cure:
-            yield f"  {cure}{'' if cure.endswith('?') else '.'}"
+        if hint:
+            yield f"  {hint}{'' if hint.endswith('?') else '.'}"
     if found.damage or found.repaired:
         yield ""
     yield f"{name}: {_verdict(found)}"
@@ -73,18 +73,18 @@ def _verdict(found: Verification) -> str:
     if not (found.opened or found.damage or found.rows):
         return "not checked"
     verdict = (
-        f"damaged, {counted(len(found.damage), 'fault')}" if found.damage else "no damage found"
+        f"damaged, {pluralize(len(found.damage), 'fault')}" if found.damage else "no damage found"
     )
     declined = {(problem.path, problem.row): problem.rows for problem in found.declined}
     unread = min(sum(declined.values()), found.rows)
-    verdict += f"; {counted(found.rows - unread, 'row')} checked"
+    verdict += f"; {pluralize(found.rows - unread, 'row')} checked"
     return f"{verdict}, {unread:,} not checked" if unread else verdict
 
 
 def _place(damage: Damage) -> str:
     if damage.rows > 1:
         start = "" if damage.row is None else f" from row {damage.row}"
-        return f"{damage.place}, {counted(damage.rows, 'row')}{start}"
+        return f"{damage.place}, {pluralize(damage.rows, 'row')}{start}"
     if damage.row is None or (
         isinstance(damage.place, Location) and damage.place.row == damage.row
     ):

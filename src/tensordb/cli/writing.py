@@ -20,7 +20,7 @@ from tensordb.converters.report import Report
 from tensordb.converters.run import run
 from tensordb.converters.staging import Staging
 from tensordb.core.sink import WriteOptions
-from tensordb.core.text import counted, size_text
+from tensordb.core.text import pluralize, size_text
 from tensordb.engine.recipe import Recipe
 
 
@@ -88,7 +88,7 @@ def _execution(flags: Flags, workers: int | None) -> Execution:
 
 
 def tell(report: Report, as_json: bool) -> None:
-    console.tell_losses(report.tally)
+    console.tell_losses(report.losses)
     if as_json:
         console.say_json(report.to_json())
     elif not console.is_quiet():
@@ -100,7 +100,7 @@ def tell(report: Report, as_json: bool) -> None:
 
 
 def _summary(report: Report) -> str:
-    rows = "the rows" if report.rows is None else counted(report.rows, "row")
+    rows = "the rows" if report.rows is None else pluralize(report.rows, "row")
     where = f"{report.path} ({report.format})"
     if report.status == "planned":
         size = f", at least {size_text(report.bytes)}" if report.bytes else ""
@@ -108,12 +108,12 @@ def _summary(report: Report) -> str:
     if report.status == "finished before":
         return f"Nothing to do: this job has already written {rows} to {where}"
     if report.status == "slice written":
-        parts = f"{report.details['parts']} of {counted(report.details['planned_parts'], 'part')}"
+        parts = f"{report.details['parts']} of {pluralize(report.details['planned_parts'], 'part')}"
         return f"Wrote {parts} ({rows}). After all slices, run: tensordb finalize {report.path}"
-    facts = [counted(report.files, "file"), size_text(report.bytes), f"{report.seconds:.1f} s"]
+    facts = [pluralize(report.files, "file"), size_text(report.bytes), f"{report.seconds:.1f} s"]
     for key, verb in (("dropped_rows", "dropped from"), ("padded_rows", "of zeros pad")):
         if report.details.get(key):
-            facts.append(f"{counted(report.details[key], 'row')} {verb} the last batch")
+            facts.append(f"{pluralize(report.details[key], 'row')} {verb} the last batch")
     return f"Wrote {rows} to {where}: {', '.join(facts)}"
 
 
@@ -125,5 +125,5 @@ def _input_line(entry: dict[str, Any]) -> tuple[str, str, str, str]:
         entry["path"] + (os.sep if is_folder else ""),
         f"{entry['dtype']}[{','.join(map(str, entry['shape']))}]",
         f"{size} bytes a file",
-        counted(entry["files"], "file"),
+        pluralize(entry["files"], "file"),
     )

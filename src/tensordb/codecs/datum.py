@@ -118,6 +118,6 @@ def _take_floats(message: Any) -> Array:
 def _damaged(cause: str) -> RecordError:
     return RecordError(
         f"the value is not a valid Datum: {cause}",
-        cure="Write it again",
+        hint="Write it again",
         or_skip=True,
     )

@@ -32,12 +32,12 @@ def parse_json(text: str) -> Any:
         return _DECODER.decode(text)
     except json.JSONDecodeError as error:
         cause = f"{error.msg.removesuffix(' at').lower()} at character {error.pos + 1}"
-        raise RecordError(f"this is not JSON: {cause}", cure="Correct it") from None
+        raise RecordError(f"this is not JSON: {cause}", hint="Correct it") from None
     except RecursionError:
         cause = "the JSON is nested too deeply"
     except ValueError:
         cause = "a number has too many digits"
-    raise RecordError(cause, cure="Correct it", kind="over a limit")
+    raise RecordError(cause, hint="Correct it", kind="over a limit")
 
 
 def flat_record(record: dict[str, Any]) -> dict[str, Any]:
@@ -50,7 +50,7 @@ def misfit(column: Column, what: str) -> RecordError:
     return RecordError(
         f"{column.layout} cannot hold {what}",
         place=column.place,
-        cure="Correct the value, or declare a column that holds it with --schema "
+        hint="Correct the value, or declare a column that holds it with --schema "
         "(string keeps any value as text)",
         kind="unsupported",
     )
@@ -126,9 +126,9 @@ def _converted(column: Column, items: list[Any]) -> Array | None:
             return objects(items) if all(map(is_unicode, items)) else None
         if column.dtype == "bytes" and types <= {str}:
             return objects(b64decode(item, validate=True) for item in items)
-        if column.numpy.kind == "f" and types <= {int, float, str}:
+        if column.is_float and types <= {int, float, str}:
             return _floats(column, items, types)
-        if column.numpy.kind in "iu" and types <= {int, float}:
+        if column.is_integer and types <= {int, float}:
             return _integers(column, items, types)
         if column.dtype == "bool" and types <= {bool, int} and set(items) <= {0, 1}:
             return np.array(items, dtype=bool)

@@ -39,7 +39,7 @@ def load(data: bytes) -> Any:
     except (msgpack.UnpackException, ValueError, TypeError, OverflowError) as error:
         raise RecordError(
             f"the value is not valid msgpack ({str(error)[:80] or type(error).__name__})",
-            cure="Write it again",
+            hint="Write it again",
             or_skip=True,
         ) from None
 

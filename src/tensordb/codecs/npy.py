@@ -50,7 +50,7 @@ class Header:
 def read_header(file: IO[bytes]) -> Header:
     start = file.read(10)
     if not start.startswith(MAGIC):
-        raise FormatError("this is not a .npy array", cure="Check the path and that it is complete")
+        raise FormatError("this is not a .npy array", hint="Check the path and that it is complete")
     start += b"" if start[6:7] == b"\x01" else file.read(2)
     size = int.from_bytes(start[8:], "little")
     text = file.read(min(size, _HEADER_BYTES.value + 1))
@@ -80,12 +80,12 @@ def _parse_header(start: bytes, text: bytes) -> Header:
     except Exception as error:  # NumPy lets through whatever its tokenizer and parser raise.
         raise FormatError(
             f"the .npy header is truncated or damaged ({str(error)[:60]})",
-            cure="Copy or save the array again",
+            hint="Copy or save the array again",
         ) from None
     if dtype.hasobject:
         raise UnsupportedError(
             "this is an object array, a pickle that could run code when read",
-            cure="Save an array of numbers or text, or pass your rows to tensordb.write in Python",
+            hint="Save an array of numbers or text, or pass your rows to tensordb.write in Python",
         )
     limits.DECOMPRESSED_BYTES.check(dtype.itemsize)
     return Header(dtype, tuple(map(int, shape)), fortran_order, len(start) + len(text))
@@ -120,7 +120,7 @@ def columns_of(
             raise UnsupportedError(
                 f"no column can hold the dtype {stored.base}",
                 place=Location.of(column=field),
-                cure="Leave the field out with -c, or save it as integers, floats or text",
+                hint="Leave the field out with -c, or save it as integers, floats or text",
             )
     return Schema(columns)
 
@@ -144,7 +144,7 @@ def to_batch(schema: Schema, stored: Array) -> Batch:
 def _check_code_points(column: Column, text: Array) -> None:
     codes = np.frombuffer(text.tobytes(), np.dtype("u4").newbyteorder(text.dtype.byteorder))
     if codes.max(initial=0) > _LAST_CODE_POINT:
-        raise RecordError("the text is not Unicode", place=column.place, cure="Save it again")
+        raise RecordError("the text is not Unicode", place=column.place, hint="Save it again")
 
 
 def _is_supported(dtype: np.dtype[Any]) -> bool:
@@ -155,6 +155,6 @@ def _dtype_name(dtype: np.dtype[Any]) -> str:
     if not _is_supported(dtype):
         raise UnsupportedError(
             f"no column can hold the dtype {dtype}",
-            cure="Save it as integers, floats or text, with astype or view",
+            hint="Save it as integers, floats or text, with astype or view",
         )
     return {"U": "string", "S": "bytes"}.get(dtype.kind, dtype.name)

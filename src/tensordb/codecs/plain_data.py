@@ -45,7 +45,7 @@ def dict_of(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
     if len(fields) < len(named) and len(fields) < len({entry[:2] for entry in named}):
         raise RecordError(
             "two keys of a dict differ only in their type, as 'a' and b'a' do",
-            cure="Take the bytes as they are with --from lmdb:raw",
+            hint="Take the bytes as they are with --from lmdb:raw",
             kind="unsupported",
         )
     return fields

@@ -43,7 +43,7 @@ def encode_text(column: Column, value: str | bytes) -> bytes:
         raise RecordError(
             f"the text {value!a:.60} is not valid Unicode",
             place=column.place,
-            cure="Correct it, or store it as bytes",
+            hint="Correct it, or store it as bytes",
         ) from None
 
 
@@ -54,7 +54,7 @@ def decode_text(column: Column, data: Buffer) -> str | bytes:
         raise RecordError(
             f"byte {error.start} of the text is not UTF-8",
             place=column.place,
-            cure=f"If it is not text, read it with --schema '{column.replace(dtype='bytes')}'",
+            hint=f"If it is not text, read it with --schema '{column.replace(dtype='bytes')}'",
         ) from None
 
 
@@ -65,7 +65,7 @@ def decode_elements(dtype: Any, data: Buffer | Array) -> Array:
     if size % little.itemsize:
         raise RecordError(
             f"{size:,} bytes are no whole number of {little.name} values",
-            cure="Check the dtype, and that the data is whole",
+            hint="Check the dtype, and that the data is whole",
         )
     return np.frombuffer(data, little)
 
@@ -86,6 +86,6 @@ def fit_shape(column: Column, shape: Sequence[int], count: int) -> tuple[int, ..
         raise RecordError(
             f"{count:,} values do not make the shape {list(shape)}",
             place=column.place,
-            cure="Declare the dtype and shape that the data has",
+            hint="Declare the dtype and shape that the data has",
         )
     return fitted

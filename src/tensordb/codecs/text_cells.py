@@ -143,7 +143,7 @@ def _read_list(column: Column, cell: str) -> Any:
 def _plain_numbers(column: Column, cells: Sequence[str]) -> list[Any] | None:
     """The usual case, at the speed of `int` and `float`, whose laxer spellings are kept out."""
     with suppress(ValueError):
-        if column.numpy.kind != "f":
+        if not column.is_float:
             return list(map(int, cells)) if _PLAIN_INTEGERS.fullmatch("".join(cells)) else None
         if _PLAIN_FLOATS.fullmatch("".join(cells)):
             numbers = list(map(float, cells))
@@ -170,6 +170,6 @@ def _read_number(column: Column, cell: str, mark: str) -> Any:
         if match[1] is None and number:
             return int(text)
         # Beyond 2**53 a float is no longer the integer that its digits spell.
-        if abs(number) < (math.inf if column.numpy.kind == "f" else 2**53):
+        if abs(number) < (math.inf if column.is_float else 2**53):
             return number if number or column.dtype != "bool" else 0
     raise misfit(column, shown(cell))

@@ -91,4 +91,4 @@ def _decode_words(stream: Array) -> Array:
 
 
 def _damaged(cause: str) -> RecordError:
-    return RecordError(f"packed integers are damaged: {cause}", cure="Write the record again")
+    return RecordError(f"packed integers are damaged: {cause}", hint="Write the record again")

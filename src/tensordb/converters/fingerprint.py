@@ -51,9 +51,9 @@ class Identity:
 
 
 def identify(recipe: Recipe, format: str, options: WriteOptions) -> Identity:
-    chosen = [format, _VERSION_1_DEFAULTS | given_fields(options), recipe.derivation()]
+    chosen = [format, _VERSION_1_DEFAULTS | given_fields(options), recipe.cache_key()]
     contents, times, newest = hashlib.sha256(b"%d" % len(recipe.source)), hashlib.sha256(), 0
-    for number, path in enumerate(recipe.source.anchors()):
+    for number, path in enumerate(recipe.source.fingerprint_files()):
         with suppress(OSError):  # A file that is gone is a bad row, for the job to meet.
             status = os.stat(path)
             contents.update(b" %d" % status.st_size)

@@ -14,7 +14,7 @@ from tensordb.core.source import Source, stored_sources
 from tensordb.core.text import size_text
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-_CURES: dict[int | None, str] = {
+_HINTS: dict[int | None, str] = {
     **dict.fromkeys(
         (errno.EACCES, errno.EPERM, errno.EROFS),
         "Check that its folder is one that you may write to",
@@ -28,7 +28,7 @@ def already_exists(path: Path) -> OutputExistsError:
     return OutputExistsError(
         "this output already exists",
         place=path,
-        cure="Add --overwrite to replace it, or choose another output",
+        hint="Add --overwrite to replace it, or choose another output",
     )
 
 
@@ -45,7 +45,7 @@ def check_not_a_source(sink: Sink, files: Iterable[Path]) -> None:
             raise OutputError(
                 f"writing it would replace {file}, a source of this job",
                 place=sink.path,
-                cure="Choose another output",
+                hint="Choose another output",
             )
 
 
@@ -63,7 +63,7 @@ def check_outside(file: Path, sink: Sink) -> None:
     """Only an export shares its folder with other files."""
     if sink.root_of(sink.path) != sink.path and file.resolve().is_relative_to(sink.path.resolve()):
         raise OutputError(
-            f"this is in the way of the output {sink.path}", place=file, cure="Put it beside that"
+            f"this is in the way of the output {sink.path}", place=file, hint="Put it beside that"
         )
 
 
@@ -77,7 +77,7 @@ def check_room(sink: Sink) -> None:
         lack = f"{files:,} files, and the disk has inodes for {room.f_favail:,}"
     else:
         return
-    raise OutputError(f"it needs {lack}", place=sink.path, cure="Make room, or write elsewhere")
+    raise OutputError(f"it needs {lack}", place=sink.path, hint="Make room, or write elsewhere")
 
 
 @contextmanager
@@ -93,10 +93,10 @@ def writing(path: Path) -> Iterator[None]:
             raise OutputError(
                 f"the disk is full, or a quota or file size limit is reached ({reason})",
                 place=path,
-                cure="Make room, or write elsewhere",
+                hint="Make room, or write elsewhere",
             ) from error
-        cure = _CURES.get(error.errno, "Check the path and the disk")
-        raise OutputError(f"cannot be written: {reason.lower()}", place=path, cure=cure) from error
+        hint = _HINTS.get(error.errno, "Check the path and the disk")
+        raise OutputError(f"cannot be written: {reason.lower()}", place=path, hint=hint) from error
 
 
 def _room_at(path: Path) -> os.statvfs_result:

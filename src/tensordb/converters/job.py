@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
 from dataclasses import MISSING, dataclass, field, fields
 from pathlib import Path
 from typing import Any
@@ -12,70 +11,8 @@ from typing import Any
 from tensordb.core.errors import UsageError
 from tensordb.core.sink import WriteOptions
 from tensordb.core.threads import usable_cores
-from tensordb.engine.recipe import Recipe
-from tensordb.engine.skipping import allowed_errors
-from tensordb.io.globs import as_path
-from tensordb.sources.opening import Opened, Sources
 
 _URL_SCHEME = re.compile(r"[a-z][a-z0-9+]+:", re.IGNORECASE)
-
-
-@dataclass(frozen=True)
-class Selection:
-    """What is done to the sources' rows."""
-
-    steps: tuple[str, ...] = ()
-    columns: tuple[str, ...] | None = None
-    rows: str | None = None
-    seed: int = 0
-    on_error: str = "stop"
-    max_errors: int | str | None = None
-
-    def __post_init__(self) -> None:
-        if self.on_error not in ("stop", "skip"):
-            raise UsageError(f"on_error cannot be {self.on_error!r}", cure="Use stop or skip")
-        allowed_errors(self.max_errors, 0)
-        if self.max_errors is not None and self.on_error != "skip":
-            raise UsageError("it bounds --on-error skip", place="--max-errors", cure="Add that")
-        if self.columns is not None and not self.columns:
-            raise UsageError("no column is named", place="-c", cure="Name some, or leave it out")
-
-    def recipe(
-        self,
-        sources: Sources | Opened,
-        plugins: Sequence[Path] = (),
-        workers: int | None = None,
-        *,
-        may_skip_all: bool = False,
-    ) -> Recipe:
-        skipping = self.on_error == "skip"
-        if isinstance(sources, Opened):
-            opened = sources
-        elif sources.format == "sample":
-            from tensordb.formats.sample import Sample
-
-            opened = Opened(Sample.named(sources.patterns, self.seed))
-        else:
-            opened = sources.open(
-                skipping=skipping, wanted=self.columns or (), open_all=bool(self.steps)
-            )
-        recipe = Recipe(
-            opened.source,
-            self.steps,
-            self.columns,
-            self.rows,
-            self.seed,
-            skipping,
-            [plugin.absolute() for plugin in plugins],
-            opened.starts,
-            usable_cores() if workers is None else workers,
-            self.max_errors,
-            may_skip_all,
-            as_path(sources.classes) if isinstance(sources, Sources) and sources.classes else None,
-        )
-        if not may_skip_all:
-            recipe.mention_idle_steps()
-        return recipe
 
 
 @dataclass(frozen=True)
@@ -93,12 +30,12 @@ def local_path(path: Path) -> Path:
     """Where the user wants a file written, refusing what only looks like a local path."""
     first = path.parts[0] if path.parts else ""
     if path == Path("-"):
-        cause, cure = "writing to standard output is not supported", "Name a file, or use dump"
+        cause, hint = "writing to standard output is not supported", "Name a file, or use dump"
     elif _URL_SCHEME.fullmatch(first) and len(path.parts) > 1:
-        cause, cure = "writing to a URL is not supported", "Write to a local path, and upload that"
+        cause, hint = "writing to a URL is not supported", "Write to a local path, and upload that"
     else:
         return path.expanduser() if first == "~" else path
-    raise UsageError(cause, place=str(path).replace(":/", "://", 1), cure=cure, kind="unsupported")
+    raise UsageError(cause, place=str(path).replace(":/", "://", 1), hint=hint, kind="unsupported")
 
 
 def place_of_output(path: Path) -> Path:

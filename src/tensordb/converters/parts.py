@@ -14,8 +14,8 @@ from tensordb.converters.staging import Staging, read_json, write_json
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, SchemaError
 from tensordb.core.ragged import Ragged
-from tensordb.core.sink import Part, Progress, Writer
-from tensordb.engine.flow import Chunk, Runner, Tally
+from tensordb.core.sink import Checkpoint, Part, Writer
+from tensordb.engine.flow import Chunk, RowLosses, Runner
 
 _CHECKPOINT_SECONDS = 0.25
 # Encoders widen each element several times over, so a chunk of bytes must be a smaller one.
@@ -28,8 +28,8 @@ class Receipt:
 
     positions: int = 0
     rows: int = 0
-    tally: Tally = field(default_factory=Tally)
-    saved: Progress | None = None
+    losses: RowLosses = field(default_factory=RowLosses)
+    saved: Checkpoint | None = None
     done: bool = False
 
     @classmethod
@@ -37,20 +37,20 @@ class Receipt:
         fields = read_json(staging.receipts / f"{part.number}.json")
         if fields is None:
             return cls()
-        tally = Tally(fields["skipped"], Counter(fields["dropped"]))
-        saved = Progress(**fields["saved"])
-        return cls(fields["positions"], fields["rows"], tally, saved, fields["done"])
+        losses = RowLosses(fields["skipped"], Counter(fields["dropped"]))
+        saved = Checkpoint(**fields["saved"])
+        return cls(fields["positions"], fields["rows"], losses, saved, fields["done"])
 
     def store(self, staging: Staging, part: Part) -> None:
         assert self.saved is not None
         counts = {"positions": self.positions, "rows": self.rows, "done": self.done}
-        fields = {**counts, "saved": asdict(self.saved), **vars(self.tally)}
+        fields = {**counts, "saved": asdict(self.saved), **vars(self.losses)}
         write_json(staging.receipts / f"{part.number}.json", fields)
 
     def count(self, chunk: Chunk) -> None:
         self.positions += len(chunk.span)
         self.rows += chunk.rows
-        self.tally.add(chunk.tally)
+        self.losses.add(chunk.losses)
 
 
 def encode_span(plan: Plan, span: range, held: int = 0) -> Chunk:
@@ -96,7 +96,7 @@ def write_part(
                     due = time.monotonic() + _CHECKPOINT_SECONDS
             for chunk in unsaved:
                 receipt.count(chunk)
-            receipt.saved, receipt.done = Progress(receipt.rows, writer.finish()), True
+            receipt.saved, receipt.done = Checkpoint(receipt.rows, writer.finish()), True
         receipt.store(staging, part)
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from tensordb.converters import guards
-from tensordb.converters.job import Output, Selection, given_fields, local_path
+from tensordb.converters.job import Output, given_fields, local_path
 from tensordb.core.errors import (
     FormatError,
     OutputExistsError,
@@ -24,8 +24,10 @@ from tensordb.core.errors import (
     reading,
 )
 from tensordb.core.sink import WriteOptions
+from tensordb.engine.selection import Selection
 from tensordb.formats.registry import format_for_output, format_named, parse_format
-from tensordb.io.files import read_header_file, replacing
+from tensordb.io.files import replacing
+from tensordb.io.storage import read_header_file
 from tensordb.sources.opening import Sources, inside, seen_from
 
 VERSION = 1
@@ -61,7 +63,7 @@ class SavedJob:
         """The saved output, or another place or format for it."""
         saved = self.output or (None if path is None else Output(path))
         if saved is None:
-            raise UsageError("this pipeline names no output", place=file, cure="Give one with -o")
+            raise UsageError("this pipeline names no output", place=file, hint="Give one with -o")
         named = format_named(path) if path else None
         if saved.format and named in (None, parse_format(saved.format)[0]):
             format = format or saved.format
@@ -99,7 +101,7 @@ class SavedJob:
         with guards.writing(path):
             if path.exists() and path.stat().st_size and not _is_pipeline(path):
                 raise OutputExistsError(
-                    "this exists and is no pipeline file", place=path, cure="Choose another name"
+                    "this exists and is no pipeline file", place=path, hint="Choose another name"
                 )
             path.parent.mkdir(parents=True, exist_ok=True)
             with replacing(path, path.parent) as draft:
@@ -146,7 +148,7 @@ def _parse(text: str | bytes) -> dict[str, Any]:
         fields: dict[str, Any] = {}
         for key, value in pairs:
             if key in fields:
-                raise FormatError(f"the key {key!r} is given twice", cure="Keep one")
+                raise FormatError(f"the key {key!r} is given twice", hint="Keep one")
             fields[key] = value
         return fields
 
@@ -159,19 +161,19 @@ def _parse(text: str | bytes) -> dict[str, Any]:
         raise FormatError(
             f"this is not valid JSON: {error.msg}",
             place=f"line {error.lineno}, column {error.colno}",
-            cure="Write paths with / or with \\\\" if backslash else "Correct it there",
+            hint="Write paths with / or with \\\\" if backslash else "Correct it there",
         ) from None
     except (ValueError, RecursionError) as error:
-        raise FormatError(f"this is not JSON text ({error})", cure="Save it as UTF-8") from None
+        raise FormatError(f"this is not JSON text ({error})", hint="Save it as UTF-8") from None
     if not isinstance(fields, dict) or "version" not in fields:
         raise FormatError(
-            'this is no pipeline file: it has no "version"', cure="Make one with --save-pipeline"
+            'this is no pipeline file: it has no "version"', hint="Make one with --save-pipeline"
         )
     version = _checked("version", fields.pop("version"), int)
     if not 1 <= version <= VERSION:
         raise FormatError(
             f"it is a pipeline of version {version}, and this tensordb reads up to {VERSION}",
-            cure="Upgrade tensordb",
+            hint="Upgrade tensordb",
         )
     return fields
 
@@ -223,11 +225,11 @@ def _checked(key: str, value: Any, hint: Any) -> Any:
     wanted = words.get(options[0]) or (
         "an object" if issubclass(container, Mapping) else "a list of text"
     )
-    raise FormatError(f"{key!r} cannot be {json.dumps(value)[:60]}", cure=f"Give it {wanted}")
+    raise FormatError(f"{key!r} cannot be {json.dumps(value)[:60]}", hint=f"Give it {wanted}")
 
 
 def _refuse_unknown(fields: Mapping[str, Any], known: list[str]) -> None:
     for key in fields:
         raise FormatError(
-            f"there is no key {key!r}", cure=did_you_mean(key, known) or f"Use: {', '.join(known)}"
+            f"there is no key {key!r}", hint=did_you_mean(key, known) or f"Use: {', '.join(known)}"
         )

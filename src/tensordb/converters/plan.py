@@ -16,7 +16,7 @@ from tensordb.converters.target import Target, check_options
 from tensordb.core.arrays import Indices
 from tensordb.core.errors import SchemaError, UsageError, notify
 from tensordb.core.schema import KEY
-from tensordb.core.sink import Content, Part, Sink
+from tensordb.core.sink import OutputSpec, Part, Sink
 from tensordb.engine.flow import Flow
 from tensordb.engine.recipe import Recipe
 from tensordb.formats.registry import (
@@ -56,8 +56,8 @@ class Plan:
         flow = self.recipe.counted_flow() if self.counted else self.recipe.flow()
         if self.order is not None:
             flow = replace(flow, base=pick(flow.base, self.order))
-        content = self.target.content
-        return flow.selecting([*content.schema.names, *content.carried.names])
+        spec = self.target.spec
+        return flow.selecting([*spec.schema.names, *spec.hidden.names])
 
     def new_files(self) -> Iterable[str | Path]:
         """The files that the job may write, where their names come from the rows' keys."""
@@ -90,7 +90,7 @@ def make_plan(recipe: Recipe, output: Output, execution: Execution) -> Plan:
     flow = recipe.flow()
     require_end(flow.base, "writing")
     if not len(flow.schema):
-        raise SchemaError("there is no column to write", place=recipe.source.path, cure="Keep one")
+        raise SchemaError("there is no column to write", place=recipe.source.path, hint="Keep one")
     if not format.keeps_classes or options.dialect == "datum":
         for column in (column for column in flow.schema if column.classes):
             notify(
@@ -102,20 +102,20 @@ def make_plan(recipe: Recipe, output: Output, execution: Execution) -> Plan:
         raise UsageError(
             "an LMDB has one writer, so it cannot be spread over machines",
             place=path,
-            cure="Add --shards N, for a folder of N databases that opens as one",
+            hint="Add --shards N, for a folder of N databases that opens as one",
         )
     bucket = recipe.bucket if format.name == "bin" else None
     counted = spread or options.shards is not None or bucket is not None
     identity = identify(recipe, format.name, options)
-    carried = (n for n in sink.carries if n in flow.available and n not in flow.columns)
-    content = Content(
+    hidden = (n for n in sink.hidden_columns if n in flow.available and n not in flow.columns)
+    spec = OutputSpec(
         flow.schema,
         recipe.counted_flow().length if counted else flow.length,
         flow.base.has_keys,
         identity.fingerprint,
-        flow.available.select(carried),
+        flow.available.select(hidden),
     )
-    plan = Plan(recipe, path, Target(format.name, content, options), identity, counted)
+    plan = Plan(recipe, path, Target(format.name, spec, options), identity, counted)
     if bucket is not None:
         lengths = recipe.counted_flow().selecting([bucket.length.name]).batches(recipe.threads)
         buckets = np.concatenate([np.empty(0, np.int64), *map(bucket.buckets_of, lengths)])
@@ -127,6 +127,6 @@ def make_plan(recipe: Recipe, output: Output, execution: Execution) -> Plan:
         raise UsageError(
             f"this {format.name} output does not open as the rows that went in",
             place="--read-back",
-            cure="Leave it out",
+            hint="Leave it out",
         )
     return plan

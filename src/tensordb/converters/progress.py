@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from tensordb.converters.parts import Receipt
 from tensordb.converters.plan import Plan
 from tensordb.converters.staging import Staging
 from tensordb.core.sink import Part
-
-OnProgress = Callable[[int, int], None]
-"""Called with how many source rows are done, and how many there are."""
+from tensordb.engine.flow import OnProgress
 
 _POLL_SECONDS = 0.2
 
 
-class Meter:
+class ProgressTracker:
     def __init__(
         self, plan: Plan, staging: Staging, parts: Sequence[Part], report: OnProgress | None
     ) -> None:

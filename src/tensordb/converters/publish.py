@@ -26,12 +26,12 @@ from tensordb.core.errors import (
     notify,
     without_notes,
 )
-from tensordb.core.sink import Progress, Sink
+from tensordb.core.sink import Checkpoint, Sink
 from tensordb.core.source import Source
 from tensordb.core.text import listed
-from tensordb.engine.flow import Tally
+from tensordb.engine.flow import RowLosses
 from tensordb.engine.skipping import ErrorBudget
-from tensordb.io.files import no_longer_whole, usage_below
+from tensordb.io.files import no_longer_complete, usage_below
 from tensordb.sources.discovery import STAGE_SUFFIX
 
 
@@ -54,7 +54,7 @@ def publish(
     parts = [receipt.saved for receipt in receipts if receipt.saved is not None]
     if job.get("budget"):  # Each run of a resumed job has only seen its own bad rows.
         budget = ErrorBudget(**job["budget"])
-        skipped = [message for receipt in receipts for message in receipt.tally.skipped]
+        skipped = [message for receipt in receipts for message in receipt.losses.skipped]
         budget.check(len(skipped), skipped, sum(receipt.positions for receipt in receipts))
         budget.check_something_is_left(sum(part.rows for part in parts), len(skipped), skipped)
     names = sink.commit(staging.stage, parts)
@@ -66,18 +66,18 @@ def publish(
             _check_last_rows(target, staged, parts, details["rows"])
     if check is not None:
         check(target.open(staged))
-    tally = Tally(job["tally"]["skipped"], Counter(job["tally"]["dropped"]))
+    losses = RowLosses(job["tally"]["skipped"], Counter(job["tally"]["dropped"]))
     for receipt in receipts:
-        tally.add(receipt.tally)
+        losses.add(receipt.losses)
     if not {"files", "bytes"} <= details.keys():
         files, size = usage_below(staging.stage.out)
         details = {"files": files, "bytes": size, **details}
     old = check_replaceable(sink, target.format, job["overwrite"], staging.new_files)
     staging.publish(old, names, sync=job["sync"] or sink.synced)
     counts = {key: details.pop(key) for key in ("rows", "files", "bytes")}
-    schema = target.content.schema
+    schema = target.spec.schema
     return Report(
-        sink.path, target.format, schema, "written", **counts, tally=tally, details=details
+        sink.path, target.format, schema, "written", **counts, losses=losses, details=details
     )
 
 
@@ -155,7 +155,7 @@ def _discard(staging: Staging) -> None:
         staging.root.rmdir()
 
 
-def _check_last_rows(target: Target, staged: Path, parts: Sequence[Progress], rows: int) -> None:
+def _check_last_rows(target: Target, staged: Path, parts: Sequence[Checkpoint], rows: int) -> None:
     """Find lost and cut files, at far less than the cost of reading everything."""
     try:
         written = target.open(staged)
@@ -166,17 +166,17 @@ def _check_last_rows(target: Target, staged: Path, parts: Sequence[Progress], ro
         for last in (ends - 1).tolist():
             written.read_row(last, written.schema.names)
     except (FormatError, MissingError, RecordError) as error:
-        raise no_longer_whole(error.place or staged, error.cause) from error
+        raise no_longer_complete(error.place or staged, error.cause) from error
 
 
 def _unfinished(path: Path, missing: list[int], slices: int | None) -> OutputError:
     if slices is None:
-        return OutputError("its job did not end", place=path, cure="Run it again with --resume")
+        return OutputError("its job did not end", place=path, hint="Run it again with --resume")
     wanted = [f"{index}/{slices}" for index in sorted({number % slices for number in missing})]
     return OutputError(
         f"these parts are missing: {listed(wanted, 100)}",
         place=path,
-        cure=f"Run the job with --part {wanted[0]}{' and so on' if wanted[1:] else ''} first",
+        hint=f"Run the job with --part {wanted[0]}{' and so on' if wanted[1:] else ''} first",
     )
 
 
@@ -185,5 +185,5 @@ def _nothing_staged(path: Path) -> OutputError:
         "there is no unfinished output to finalize"
         + (": it is published" if path.exists() else ""),
         place=path,
-        cure="Give the path that the --part jobs had as their -o",
+        hint="Give the path that the --part jobs had as their -o",
     )

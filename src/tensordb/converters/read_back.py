@@ -13,7 +13,7 @@ from tensordb.core.source import Source
 
 
 def read_back(plan: Plan, threads: int, written: Source) -> None:
-    schema = plan.target.content.schema
+    schema = plan.target.spec.schema
     by_name = all(name in written.schema for name in schema.names)
     names = schema.names if by_name else written.schema.names[: len(schema)]
     seen = compared = 0
@@ -51,5 +51,5 @@ def _mismatch(plan: Plan, what: str) -> OutputError:
     return OutputError(
         f"what was written does not read back as the source: {what}",
         place=plan.path,
-        cure="Check the disk, and that sources and plugins do not change; then write it again",
+        hint="Check the disk, and that sources and plugins do not change; then write it again",
     )

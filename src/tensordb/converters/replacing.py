@@ -29,7 +29,7 @@ def check_replaceable(sink: Sink, format: str, overwrite: bool, new_files: NewFi
             raise OutputError(
                 "this is a mount point or the current folder, which an output cannot replace",
                 place=path,
-                cure="Name a new folder inside it",
+                hint="Name a new folder inside it",
             )
     occupied = [path for path in existing if not _is_empty_folder(path)]
     if not occupied:
@@ -40,13 +40,13 @@ def check_replaceable(sink: Sink, format: str, overwrite: bool, new_files: NewFi
         raise OutputError(
             "this already exists, and is write-protected",
             place=folder,
-            cure="Choose another output, or make it writable",
+            hint="Choose another output, or make it writable",
         )
     for database in databases_in_use(sink.path):
         raise OutputError(
             "a program has this database open, and what it writes would be lost",
             place=database,
-            cure="Let it close the database first, or choose another output",
+            hint="Let it close the database first, or choose another output",
         )
     if not overwrite:
         raise already_exists(occupied[0])
@@ -80,7 +80,7 @@ def _not_ours(output: Path, unexpected: Sequence[str]) -> OutputExistsError:
         cause = f"this already exists, and replacing it would delete {names}, "
         cause += "which tensordb cannot show to be part of an old output"
     return OutputExistsError(
-        cause, place=output, cure="Choose another output, or move that away yourself"
+        cause, place=output, hint="Choose another output, or move that away yourself"
     )
 
 

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from tensordb.core.schema import Schema
-from tensordb.engine.flow import Tally
+from tensordb.engine.flow import HasLosses, RowLosses
 
 
 @dataclass
-class Report:
+class Report(HasLosses):
     path: Path
     format: str
     schema: Schema
@@ -22,13 +22,13 @@ class Report:
     files: int = 0
     bytes: int = 0
     seconds: float = 0.0
-    tally: Tally = field(default_factory=Tally)
+    losses: RowLosses = field(default_factory=RowLosses)
     details: dict[str, Any] = field(default_factory=dict)
     """What only this format or status has, such as an export's ``inputs``."""
 
     @property
     def skipped(self) -> list[str]:
-        return self.tally.skipped
+        return self.losses.skipped
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -42,6 +42,6 @@ class Report:
             "columns": self.schema.to_json(),
             "skipped": len(self.skipped),
             "skipped_rows": self.skipped,
-            "dropped": dict(self.tally.dropped),
+            "dropped": dict(self.losses.dropped),
             **self.details,
         }

@@ -22,15 +22,15 @@ from tensordb.core.source import Source
 
 def check_same_job(plan: Plan, earlier: dict[str, Any]) -> None:
     now, then = asdict(plan.identity), earlier["identity"]
-    content = Target.from_json(earlier["target"]).content
-    same_classes = _has_same_classes(plan, content.schema)
-    if now != then or content.rows != plan.target.content.rows or not same_classes:
+    spec = Target.from_json(earlier["target"]).spec
+    same_classes = _has_same_classes(plan, spec.schema)
+    if now != then or spec.rows != plan.target.spec.rows or not same_classes:
         same_sources = same_classes and all(now[key] == then[key] for key in ("contents", "times"))
         raise OutputError(
             f"cannot carry on: the {'options' if same_sources else 'sources'} have changed "
             "since the unfinished job began",
             place=plan.path,
-            cure=f"Run it as it was, or start again after: tensordb clean {plan.path}",
+            hint=f"Run it as it was, or start again after: tensordb clean {plan.path}",
         )
 
 
@@ -49,8 +49,8 @@ def not_finished(plan: Plan) -> OutputError:
     why = "it was finished by another job: the sources or the options have changed since"
     if plan.sink.stored_fingerprint() == plan.identity.fingerprint and (loss := _loss(plan)):
         why = f"this job finished it, but it is no longer complete ({loss.place}: {loss.cause})"
-    cure = "Add --overwrite to replace it, or choose another output"
-    return OutputError(why, place=plan.path, cure=cure)
+    hint = "Add --overwrite to replace it, or choose another output"
+    return OutputError(why, place=plan.path, hint=hint)
 
 
 def open_finished(plan: Plan) -> Source:
@@ -59,7 +59,7 @@ def open_finished(plan: Plan) -> Source:
 
 def _has_same_classes(plan: Plan, stored: Schema) -> bool:
     """A fingerprint has no folder names, so it misses a renamed class. Version 1 stored none."""
-    schema = plan.target.content.schema
+    schema = plan.target.spec.schema
     return all(c.classes in (None, schema[c.name].classes) for c in stored if c.name in schema)
 
 

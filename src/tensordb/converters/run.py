@@ -16,7 +16,7 @@ from tensordb.converters.fingerprint import identify
 from tensordb.converters.job import Execution, Output
 from tensordb.converters.parts import Receipt
 from tensordb.converters.plan import Plan, make_plan
-from tensordb.converters.progress import Meter, OnProgress
+from tensordb.converters.progress import ProgressTracker
 from tensordb.converters.publish import publish
 from tensordb.converters.read_back import read_back
 from tensordb.converters.replacing import check_replaceable
@@ -30,6 +30,7 @@ from tensordb.core.errors import (
     notify,
 )
 from tensordb.core.sink import Part
+from tensordb.engine.flow import OnProgress
 from tensordb.engine.recipe import Recipe
 
 
@@ -52,16 +53,16 @@ def _check(recipe: Recipe, execution: Execution) -> None:
     if execution.part is not None:
         index, count = execution.part
         if not 0 <= index < count:
-            raise UsageError(f"there is no part {index} of {count}", cure="Count from 0, as in 0/4")
+            raise UsageError(f"there is no part {index} of {count}", hint="Count from 0, as in 0/4")
         if execution.cluster is not None or execution.read_back:
             raise UsageError(
                 "--part goes with neither --cluster nor --read-back",
-                cure="Leave one out. After finalize, --resume --read-back checks the whole output",
+                hint="Leave one out. After finalize, --resume --read-back checks the whole output",
             )
     if recipe.source.format == "python" and (execution.resume or execution.part):
         raise UsageError(
             "data in memory cannot be told from other data, so its job cannot be continued",
-            cure="Leave out resume and part, or write from files",
+            hint="Leave out resume and part, or write from files",
         )
 
 
@@ -71,7 +72,7 @@ def _dry_run(plan: Plan, execution: Execution) -> Report:
     _check_output(plan, execution)
     guards.check_room(plan.sink)
     size, files = plan.sink.footprint()
-    return _report(plan, "planned", plan.target.content.rows, files=files, bytes=size)
+    return _report(plan, "planned", plan.target.spec.rows, files=files, bytes=size)
 
 
 def _run(plan: Plan, execution: Execution, progress: OnProgress | None) -> Report:
@@ -129,7 +130,7 @@ def _set_up(plan: Plan, staging: Staging, execution: Execution) -> bool:
                 "sync": execution.sync,
                 "slices": execution.part[1] if execution.part else None,
                 "budget": budget,
-                "tally": vars(plan.recipe.tally_of_counting()),
+                "tally": vars(plan.recipe.losses_of_counting()),
             }
         )
         with _tidying(staging, keep=lambda _: False):
@@ -147,16 +148,16 @@ def _write(
     execution: Execution,
     progress: OnProgress | None,
 ) -> None:
-    meter = Meter(plan, staging, parts, progress)
-    meter.poll()
+    tracker = ProgressTracker(plan, staging, parts, progress)
+    tracker.poll()
     parts = [part for part in parts if not Receipt.load(staging, part).done]
     if execution.cluster is None:
-        write_locally(plan, staging, parts, execution.cores, meter)
+        write_locally(plan, staging, parts, execution.cores, tracker)
         return
     from tensordb.converters.executors.cluster import connected, write_on_cluster
 
     with connected(execution.cluster, execution.cores) as client:
-        write_on_cluster(client, plan, staging, parts, meter)
+        write_on_cluster(client, plan, staging, parts, tracker)
 
 
 @contextmanager
@@ -190,7 +191,7 @@ def _check_sources_unchanged(plan: Plan) -> None:
         raise FormatError(
             "it changed while it was being read, so the output could mix old rows and new",
             place=plan.recipe.source.path,
-            cure="Run the job again once nothing else writes to it",
+            hint="Run the job again once nothing else writes to it",
             kind="environment",
         )
 
@@ -200,7 +201,7 @@ def _finished_before(plan: Plan, execution: Execution) -> Report:
     if execution.read_back and not execution.dry_run:
         read_back(plan, execution.cores, written)
         notify(f"{plan.path}: it reads back as its source")
-    files, size = written.usage()
+    files, size = written.disk_usage()
     return _report(plan, "finished before", len(written), files=files, bytes=size)
 
 
@@ -211,4 +212,4 @@ def _slice_report(plan: Plan, staging: Staging, parts: Sequence[Part]) -> Report
 
 
 def _report(plan: Plan, status: str, rows: int | None, **fields: Any) -> Report:
-    return Report(plan.path, plan.target.format, plan.target.content.schema, status, rows, **fields)
+    return Report(plan.path, plan.target.format, plan.target.spec.schema, status, rows, **fields)

@@ -75,7 +75,7 @@ class Staging:
             raise OutputExistsError(
                 "the output is built in this folder, and it holds files that are not tensordb's",
                 place=self.home,
-                cure="Move it away yourself (tensordb clean will not), or choose another output",
+                hint="Move it away yourself (tensordb clean will not), or choose another output",
             )
         deadline = time.monotonic() + _LOCK_PATIENCE
         while True:
@@ -104,7 +104,7 @@ class Staging:
                 f"its file system does not support locks (flock: {error.strerror}), "
                 "which keep two jobs from mixing their files",
                 place=self.path,
-                cure="Write to another disk, or mount this one with locks (on Lustre: -o flock)",
+                hint="Write to another disk, or mount this one with locks (on Lustre: -o flock)",
             ) from error
 
     def is_busy(self) -> bool:
@@ -123,7 +123,7 @@ class Staging:
         return OutputError(
             "another job is writing this output right now",
             place=self.path,
-            cure="Wait for it to end, or choose another output",
+            hint="Wait for it to end, or choose another output",
         )
 
     @contextmanager
@@ -181,7 +181,7 @@ class Staging:
                 raise OutputExistsError(
                     "a job was stopped just before it replaced this, and it has changed since",
                     place=self.root / name,
-                    cure=f"Move it away, and then run: tensordb finalize {self.path}",
+                    hint=f"Move it away, and then run: tensordb finalize {self.path}",
                 )
         self._rename(renames)
 

@@ -10,7 +10,7 @@ from typing import Any
 from tensordb.converters.job import given_fields
 from tensordb.core.errors import UsageError, without_notes
 from tensordb.core.schema import Schema
-from tensordb.core.sink import Content, Sink, WriteOptions
+from tensordb.core.sink import OutputSpec, Sink, WriteOptions
 from tensordb.core.source import ReadOptions, Source
 from tensordb.formats.registry import parse_format
 from tensordb.sources.discovery import Finder
@@ -22,7 +22,7 @@ _LEAST = {"shards": 1, "batch_size": 1, "first_index": 0}
 @dataclass(frozen=True)
 class Target:
     format: str
-    content: Content
+    spec: OutputSpec
     options: WriteOptions
     buckets: tuple[tuple[int, int, int], ...] = ()
     """The bound, batch size and row count of each bucket of an export."""
@@ -31,33 +31,39 @@ class Target:
         if self.buckets:
             from tensordb.formats.bin.buckets import BucketSink
 
-            return BucketSink(path, self.content, self.options, self.buckets)
+            return BucketSink(path, self.spec, self.options, self.buckets)
         sink = parse_format(self.format)[0].sink(self.options.dialect)
-        return sink(path, self.content, self.options)
+        return sink(path, self.spec, self.options)
 
     def open(self, path: Path) -> Source:
         """The written output, wherever it is now, without the notes that opening it would give."""
         format = ":".join(filter(None, (self.format, self.options.dialect)))
         with without_notes():
-            [written] = Finder(format, ReadOptions(schema=self.content.schema)).open(str(path))
+            [written] = Finder(format, ReadOptions(schema=self.spec.schema)).open(str(path))
         return written
 
     def to_json(self) -> dict[str, Any]:
-        content = self.content
-        schemas = {"schema": content.schema.to_json(), "carried": content.carried.to_json()}
+        spec = self.spec
         return {
             "format": self.format,
-            "content": vars(content) | schemas,
+            "content": {
+                "schema": spec.schema.to_json(),
+                "rows": spec.rows,
+                "has_keys": spec.has_keys,
+                "fingerprint": spec.fingerprint,
+                "carried": spec.hidden.to_json(),
+            },
             "options": dataclasses.asdict(self.options),
             "buckets": self.buckets,
         }
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Target:
-        content = fields["content"]
-        schemas = {name: Schema.from_json(content[name]) for name in ("schema", "carried")}
+        stored = fields["content"]
+        schema, hidden = Schema.from_json(stored["schema"]), Schema.from_json(stored["carried"])
+        spec = OutputSpec(schema, stored["rows"], stored["has_keys"], stored["fingerprint"], hidden)
         options, buckets = WriteOptions(**fields["options"]), tuple(map(tuple, fields["buckets"]))
-        return cls(fields["format"], Content(**content | schemas), options, buckets)
+        return cls(fields["format"], spec, options, buckets)
 
 
 def check_options(format: str, sink: type[Sink], options: WriteOptions) -> None:
@@ -65,6 +71,6 @@ def check_options(format: str, sink: type[Sink], options: WriteOptions) -> None:
     for name, value in given_fields(options).items():
         flag = _FLAGS.get(name, f"--{name.replace('_', '-')}")
         if name not in sink.accepts:
-            raise UsageError(f"{flag} does not apply to {format} output", cure="Leave it out")
+            raise UsageError(f"{flag} does not apply to {format} output", hint="Leave it out")
         if name in _LEAST and value < _LEAST[name]:
-            raise UsageError(f"{flag} cannot be {value}", cure=f"Give {_LEAST[name]} or more")
+            raise UsageError(f"{flag} cannot be {value}", hint=f"Give {_LEAST[name]} or more")

@@ -100,11 +100,11 @@ def to_numpy(value: Any) -> Array:
     if hasattr(value, "detach") and hasattr(value, "cpu") and not hasattr(value, "asnumpy"):
         value = value.detach().cpu()
     if isinstance(value, np.ndarray) and hasattr(value, "filled") and np.ma.is_masked(value):
-        raise RecordError("it has masked elements", cure="Give them a value with .filled(…)")
+        raise RecordError("it has masked elements", hint="Give them a value with .filled(…)")
     try:
         array = np.asarray(value)
     except (TypeError, RuntimeError) as error:
         raise RecordError(
-            f"NumPy cannot hold this value ({error})", cure="Convert it first, as to float32"
+            f"NumPy cannot hold this value ({error})", hint="Convert it first, as to float32"
         ) from error
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))

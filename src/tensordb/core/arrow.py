@@ -94,7 +94,7 @@ def column_of(name: str, array: Any, depth: int = 0) -> Column:
         raise SchemaError(
             f"no column can hold {what}",
             place=Location.of(column=name),
-            cure="Leave it out with --columns, or flatten it with pyarrow",
+            hint="Leave it out with --columns, or flatten it with pyarrow",
             kind="unsupported",
         )
     return Column(name, dtype, tuple(shape), optional)
@@ -211,7 +211,7 @@ def _misfit(column: Column, what: str, kind: Kind = "unsupported") -> RecordErro
     return RecordError(
         f"{column.layout} cannot hold {what}",
         place=column.place,
-        cure="Leave the column out with --columns",
+        hint="Leave the column out with --columns",
         kind=kind,
         or_skip=True,
     )

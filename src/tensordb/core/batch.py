@@ -18,7 +18,7 @@ from tensordb.core.location import Location
 from tensordb.core.rows import Record, Row, nest
 from tensordb.core.schema import Column, Schema
 from tensordb.core.tables import Table
-from tensordb.core.text import counted
+from tensordb.core.text import pluralize
 from tensordb.core.values import (
     Values,
     concatenate,
@@ -69,7 +69,7 @@ class Batch:
             if set(schema.names) != set(declared.names):
                 raise SchemaError(
                     f"the columns {sorted(schema.names)} are not those of the schema ({declared})",
-                    cure="Give exactly the schema's columns",
+                    hint="Give exactly the schema's columns",
                 )
             schema = declared
         by_name = {column.name: values for column, values in found}
@@ -125,7 +125,7 @@ class Batch:
                 flat = flat_row(row)
                 for column in schema:
                     cells[column.name].append(to_cell(column, flat.pop(column.name, None)))
-                schema.select(name for name, value in flat.items() if value is not None)
+                schema.require(name for name, value in flat.items() if value is not None)
         columns = {column.name: stack(column, cells[column.name]) for column in schema}
         return cls.of(schema, columns, len(rows))
 
@@ -274,7 +274,7 @@ class Batch:
         self.columns = {new: parent.columns[name] for name, new in inner.items()}
 
     def __repr__(self) -> str:
-        return f"Batch({counted(self._length, 'row')}: {self.schema})"
+        return f"Batch({pluralize(self._length, 'row')}: {self.schema})"
 
 
 def pick_rows(index: Any, length: int) -> int | Array:
@@ -288,15 +288,15 @@ def pick_rows(index: Any, length: int) -> int | Array:
         )
     outside = rows[(rows < -length) | (rows >= length)]
     if outside.size:
-        raise IndexError(f"there is no row {outside.flat[0]} in {counted(length, 'row')}")
+        raise IndexError(f"there is no row {outside.flat[0]} in {pluralize(length, 'row')}")
     rows = rows.astype(np.int64) % max(length, 1)
     return rows if rows.ndim else int(rows)
 
 
 def unequal_lengths(lengths: Mapping[str, int]) -> SchemaError:
-    sizes = ", ".join(f"{name} has {counted(length, 'row')}" for name, length in lengths.items())
+    sizes = ", ".join(f"{name} has {pluralize(length, 'row')}" for name, length in lengths.items())
     return SchemaError(
-        f"the columns differ in length: {sizes}", cure="Give every column the same number of rows"
+        f"the columns differ in length: {sizes}", hint="Give every column the same number of rows"
     )
 
 

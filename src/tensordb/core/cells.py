@@ -37,7 +37,7 @@ def _check(value: Any) -> None:
     elif _has_missing(value):
         raise RecordError(
             "the value has missing or masked elements",
-            cure="Fill them in, as with fillna(…) or filled(…)",
+            hint="Fill them in, as with fillna(…) or filled(…)",
             kind="unsupported",
         )
 
@@ -49,7 +49,7 @@ def _check_table(table: Any) -> None:
         if becomes_float and array.dtype.kind in "iu" and (np.abs(array * 1.0) >= 2**53).any():
             raise RecordError(
                 f"as one array of floats, the table would round its column {name!r}",
-                cure="Give its columns one by one, as dict(frame) does",
+                hint="Give its columns one by one, as dict(frame) does",
                 kind="unsupported",
             )
 

@@ -72,7 +72,7 @@ def _columns(name: str, values: Any, declared: Schema) -> Iterator[Checked]:
         raise SchemaError(
             f"{values!r:.40} is a single value",
             place=Location.of(column=name),
-            cure="Give a list or an array, with a value for each row",
+            hint="Give a list or an array, with a value for each row",
         )
     elif tables.is_frame(values) or is_from(values, "pyarrow", "Table", "RecordBatch"):
         yield _from_array(name, _matrix(name, values), declared)
@@ -202,7 +202,7 @@ def _matrix(name: str, frame: Any) -> Array:
         raise SchemaError(
             "the DataFrame's columns do not fit in one array",
             place=Location.of(column=name),
-            cure="Give its columns one by one, as dict(frame) does",
+            hint="Give its columns one by one, as dict(frame) does",
         )
     dtype = "string" if "string" in layouts else np.result_type(*layouts).name
     exact = [to_values(column.replace(dtype=dtype), held) for column, held in members]

@@ -1,4 +1,4 @@
-"""What can go wrong, always said the same way: the place, the cause and the cure."""
+"""What can go wrong, always said the same way: the place, the cause and the hint."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from typing import Any, Literal, TypeVar
 
 from tensordb.core.location import Location, as_location
 from tensordb.core.location import Place as Place
+from tensordb.core.wording import option
 
 Kind = Literal["damaged", "unsupported", "over a limit", "environment", "usage"]
 _collected_notes: ContextVar[list[str] | None] = ContextVar("notes", default=None)
@@ -19,7 +20,7 @@ _Error = TypeVar("_Error", bound="TensorDBError")
 class TensorDBError(Exception):
     """The base of every error that tensordb raises on purpose.
 
-    Reads as ``place: cause. Cure.``; both texts are given without their full stop. Programs should
+    Reads as ``place: cause. Hint.``; both texts are given without their full stop. Programs should
     use the fields: `kind`, and `path`, `row`, `key` and `column`, each None where it is not known.
     """
 
@@ -32,15 +33,16 @@ class TensorDBError(Exception):
         cause: str,
         *,
         place: Place | None = None,
-        cure: str | None = None,
+        hint: str | None = None,
         kind: Kind | None = None,
         or_skip: bool = False,
+        cure: str | None = None,
     ) -> None:
-        """With `or_skip`, the message offers ``--on-error skip`` as an alternative to the cure."""
+        """With `or_skip`, the message also offers to skip the row. `cure` is an alias of `hint`."""
         super().__init__(cause)
         self.cause = cause
         self.place = None if place is None else as_location(place)
-        self.cure = cure
+        self.hint = hint or cure
         self.kind = kind or self.kind
         self.or_skip = or_skip
 
@@ -49,8 +51,17 @@ class TensorDBError(Exception):
         """The same problem as another class of error, such as a bad file that is one bad row."""
         or_skip = error.or_skip and issubclass(cls, RecordError)
         return cls(
-            error.cause, place=error.place, cure=error.cure, kind=error.kind, or_skip=or_skip
+            error.cause, place=error.place, hint=error.hint, kind=error.kind, or_skip=or_skip
         )
+
+    @property
+    def cure(self) -> str | None:
+        """An alias of `hint`."""
+        return self.hint
+
+    @cure.setter
+    def cure(self, hint: str | None) -> None:
+        self.hint = hint
 
     @property
     def path(self) -> str | None:
@@ -70,13 +81,13 @@ class TensorDBError(Exception):
 
     def __str__(self) -> str:
         text = f"{self.place}: {self.cause}" if self.place else self.cause
-        cure = self.cure
+        hint = self.hint
         if self.or_skip:
-            cure = f"{cure}, or skip" if cure else "Skip"
-            cure += " such rows with --on-error skip"
-        if not cure:
+            hint = f"{hint}, or skip" if hint else "Skip"
+            hint += f" such rows with {option('--on-error', 'skip')}"
+        if not hint:
             return text
-        return f"{text}. {cure}{'' if cure.endswith('?') else '.'}"
+        return f"{text}. {hint}{'' if hint.endswith('?') else '.'}"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.cause,), self.__dict__
@@ -110,7 +121,7 @@ class UnsupportedError(FormatError):
 
 
 class UncheckableError(FormatError):
-    """A check that other damage prevents, and so no fault of its own."""
+    """A check that other damage prevents, and so is no damage of its own."""
 
 
 class RecordError(TensorDBError, ValueError):
@@ -227,7 +238,7 @@ def reading(place: Place) -> Iterator[None]:
             f"cannot be read: {(error.strerror or str(error)).lower()}",
             place=Location.of(error.filename if isinstance(error.filename, str) else place),
             kind="environment",
-            cure="Check the path" if missing else "Check the file and its permissions",
+            hint="Check the path" if missing else "Check the file and its permissions",
         ) from error
 
 

@@ -15,5 +15,5 @@ def require(module: str, *, extra: str, purpose: str) -> Any:
     except ImportError as error:
         raise MissingExtraError(
             f"{purpose} needs the {extra} extra ({error})",
-            cure=f"Install it from the tensordb checkout: pip install '.[{extra}]'",
+            hint=f"Install it from the tensordb checkout: pip install '.[{extra}]'",
         ) from error

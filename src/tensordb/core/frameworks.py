@@ -55,7 +55,7 @@ def as_torch(column: Column, array: Array) -> Any:
         raise SchemaError(
             f"this release of torch has no {column.dtype}",
             place=column.place,
-            cure=f"Add the step '{column.in_steps} |= cast(\"int64\")'",
+            hint=f"Add the step '{column.in_steps} |= cast(\"int64\")'",
         ) from error
 
 
@@ -68,7 +68,7 @@ def as_jax(column: Column, array: Array) -> Any:
         raise SchemaError(
             f"JAX would narrow {column.dtype} to {narrowed}",
             place=column.place,
-            cure=f"Add the step '{column.in_steps} |= cast(\"{narrowed}\")', "
+            hint=f"Add the step '{column.in_steps} |= cast(\"{narrowed}\")', "
             "or call jax.config.update('jax_enable_x64', True)",
         )
     return jax.device_put(array)

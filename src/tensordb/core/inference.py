@@ -47,7 +47,7 @@ def flat_row(row: Mapping[str, Any]) -> dict[str, Any]:
         raise RecordError(
             "two keys give this name",
             place=Location.of(column=name),
-            cure="Rename one of them",
+            hint="Rename one of them",
             kind="unsupported",
         )
     return flat
@@ -71,7 +71,7 @@ class SchemaGuess:
         if not isinstance(row, Mapping):
             raise RecordError(
                 f"a row is a mapping of column names to values, not a {type(row).__name__}",
-                cure="Give rows like {'image': array, 'label': 3}",
+                hint="Give rows like {'image': array, 'label': 3}",
             )
         for name, value in flatten(row):
             if name not in self._columns:
@@ -182,7 +182,7 @@ class ColumnGuess:
         return RecordError(
             f"earlier rows have {earlier}, but this one has {here}",
             place=Location.of(column=self._name),
-            cure="Give the column one type and one number of axes throughout",
+            hint="Give the column one type and one number of axes throughout",
             kind="unsupported",
         )
 
@@ -190,7 +190,7 @@ class ColumnGuess:
         return RecordError(
             f"no column can hold {what}",
             place=Location.of(column=self._name),
-            cure="Use numbers, text, bytes, rectangular arrays of those, or lists of records",
+            hint="Use numbers, text, bytes, rectangular arrays of those, or lists of records",
             kind="unsupported",
         )
 
@@ -218,7 +218,7 @@ def infer_column(name: str, values: Any) -> Column:
         raise SchemaError(
             "a single value is not a column",
             place=Location.of(column=name),
-            cure="Give an array or a list with one entry a row",
+            hint="Give an array or a list with one entry a row",
         )
     for value in values:
         guess.add(value)

@@ -24,7 +24,7 @@ class Limit:
             return self.default
         if not text.isdecimal():
             raise UsageError(
-                f"{text!r} is not a whole number", place=self.variable, cure="Set it to one"
+                f"{text!r} is not a whole number", place=self.variable, hint="Set it to one"
             )
         return int(text)
 
@@ -33,7 +33,7 @@ class Limit:
             raise LimitError(
                 f"{amount:,} {self.unit} is beyond the limit of {self.value:,}",
                 place=place,
-                cure=f"If the input is valid, raise the limit: {self.variable}={amount}",
+                hint=f"If the input is valid, raise the limit: {self.variable}={amount}",
             )
 
 

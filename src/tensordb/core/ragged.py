@@ -102,7 +102,7 @@ class Ragged:
             raise SchemaError(
                 f"rows of shapes {self.shapes[0].tolist()} and {self.shapes[other].tolist()} "
                 "cannot be stacked",
-                cure="Give them one shape with pad(…), resize(…) or bucket(…)",
+                hint="Give them one shape with pad(…), resize(…) or bucket(…)",
             )
         shape = self.shapes[0] if len(self) else np.zeros(self.shapes.shape[1], dtype=np.int64)
         stacked = self.values.reshape(len(self), *shape)

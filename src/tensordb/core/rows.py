@@ -56,7 +56,7 @@ class Row(MutableMapping[str, Any]):
         self._batch.set_cell(self._index, name, value)
 
     def __delitem__(self, name: str) -> None:
-        raise UsageError("one row cannot lose a column", cure="Set it to None, or select columns")
+        raise UsageError("one row cannot lose a column", hint="Set it to None, or select columns")
 
     def __iter__(self) -> Iterator[str]:
         names = self._batch.schema.names

@@ -14,15 +14,13 @@ from typing import Any
 import numpy as np
 
 from tensordb.core import limits
-from tensordb.core.errors import SchemaError, UnknownColumnError, did_you_mean
+from tensordb.core.errors import ColumnError, SchemaError, UnknownColumnError, did_you_mean
 from tensordb.core.location import Location
-from tensordb.core.text import listed, spell_name
+from tensordb.core.text import listed, name_in_steps
 
-NUMERIC_DTYPES = (
-    "bool",
-    *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
-    *(f"float{bits}" for bits in (16, 32, 64)),
-)
+INTEGER_DTYPES = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
+FLOAT_DTYPES = ("float16", "float32", "float64")
+NUMERIC_DTYPES = ("bool", *INTEGER_DTYPES, *FLOAT_DTYPES)
 DTYPES = (*NUMERIC_DTYPES, "string", "bytes")
 RECORDS = "records"
 VARIES = -1
@@ -74,12 +72,12 @@ class Column:
     def __post_init__(self) -> None:
         object.__setattr__(self, "shape", tuple(int(size) for size in self.shape))
         if not isinstance(self.name, str) or not self.name:
-            raise SchemaError(f"{self.name!r} is no name for a column", cure="Use non-empty text")
+            raise SchemaError(f"{self.name!r} is no name for a column", hint="Use non-empty text")
         if self.dtype not in (DTYPES if self.fields is None else (RECORDS,)):
             raise SchemaError(
                 f"there is no dtype {self.dtype!r}",
                 place=self.place,
-                cure=f"Use one of {', '.join(DTYPES)}",
+                hint=f"Use one of {', '.join(DTYPES)}",
             )
         if self.classes is not None:
             # Only numbers can be labels, so a column that stops being numeric loses its names.
@@ -89,7 +87,7 @@ class Column:
                 raise SchemaError(
                     f"its classes must be a list of names, not {self.classes!r:.60}",
                     place=self.place,
-                    cure="Give text, as in classes=[str(name) for name in names]",
+                    hint="Give text, as in classes=[str(name) for name in names]",
                 )
             plain = names if kinds <= {str} else tuple(map(str, names))  # NumPy has its own str.
             object.__setattr__(self, "classes", plain or None)
@@ -98,7 +96,7 @@ class Column:
                 raise SchemaError(
                     f"{list(self.shape)} is not a shape",
                     place=self.place,
-                    cure="Give each axis its size, or -1 where it varies",
+                    hint="Give each axis its size, or -1 where it varies",
                 )
             limits.RANK.check(len(self.shape), self.place)
             limits.ELEMENTS.check(math.prod(size for size in self.shape if size > 0), self.place)
@@ -118,7 +116,7 @@ class Column:
         if not (name.strip() and match and all(re.fullmatch(r" *-?\d{1,18} *", s) for s in sizes)):
             raise SchemaError(
                 f"cannot read {text!r} as a column",
-                cure="Write NAME=DTYPE[SHAPE], as in image=float32[3,224,224] or label=int64",
+                hint="Write NAME=DTYPE[SHAPE], as in image=float32[3,224,224] or label=int64",
             )
         return cls(name.strip(), match[1].lower(), tuple(map(int, sizes)), bool(match[3]))
 
@@ -129,11 +127,20 @@ class Column:
     @property
     def in_steps(self) -> str:
         """The name as a step has to write it."""
-        return spell_name(self.name)
+        return name_in_steps(self.name)
 
     @cached_property
     def numeric(self) -> bool:
         return self.dtype in NUMERIC_DTYPES
+
+    @cached_property
+    def is_float(self) -> bool:
+        return self.dtype in FLOAT_DTYPES
+
+    @cached_property
+    def is_integer(self) -> bool:
+        """Whether the dtype is a signed or an unsigned integer. ``bool`` is neither."""
+        return self.dtype in INTEGER_DTYPES
 
     @cached_property
     def varies(self) -> bool:
@@ -154,7 +161,7 @@ class Column:
     @property
     def largest_label(self) -> int:
         """The whole number up to which a numeric column holds every one exactly."""
-        if self.numpy.kind == "f":
+        if self.is_float:
             return 1 << (np.finfo(self.numpy).nmant + 1)
         return 1 if self.dtype == "bool" else int(np.iinfo(self.numpy).max)
 
@@ -215,7 +222,7 @@ class Schema:
         self._by_name = {column.name: column for column in parsed}
         if len(self._by_name) < len(parsed):
             [(name, _)] = Counter(column.name for column in parsed).most_common(1)
-            raise SchemaError(f"column {name!r} is named twice", cure="Name each column once")
+            raise SchemaError(f"column {name!r} is named twice", hint="Name each column once")
         self.columns = tuple(parsed)
         self.names = tuple(self._by_name)
 
@@ -232,11 +239,7 @@ class Schema:
         if not isinstance(name, str):
             return self.columns[name]
         if name not in self._by_name:
-            known = f"The columns are: {listed(self.names, 40) or 'none'}"
-            guess = did_you_mean(name, self.names)
-            raise UnknownColumnError(
-                f"there is no column {name!r}", cure=f"{known}. {guess}" if guess else known
-            ).about(name)
+            raise self._unknown(name)
         return self._by_name[name]
 
     def __eq__(self, other: object) -> bool:
@@ -258,6 +261,19 @@ class Schema:
         """These columns, in this order."""
         names = tuple(names)
         return self if names == self.names else Schema(self[name] for name in names)
+
+    def require(self, names: Iterable[str]) -> None:
+        """Raise `UnknownColumnError` for the first of `names` that is not a column."""
+        for name in names:
+            if name not in self._by_name:
+                raise self._unknown(name)
+
+    def _unknown(self, name: str) -> ColumnError:
+        known = f"The columns are: {listed(self.names, 40) or 'none'}"
+        guess = did_you_mean(name, self.names)
+        return UnknownColumnError(
+            f"there is no column {name!r}", hint=f"{known}. {guess}" if guess else known
+        ).about(name)
 
     def with_column(self, column: Column) -> Schema:
         """Replace the column of that name where it stands, or add it at the end."""

@@ -39,7 +39,7 @@ class WriteOptions:
 
 
 @dataclass(frozen=True)
-class Content:
+class OutputSpec:
     """What a sink knows of its rows before the first arrives."""
 
     schema: Schema
@@ -48,8 +48,8 @@ class Content:
     has_keys: bool = False
     fingerprint: str = ""
     """Identifies the job. A format with room for it stores it, for `stored_fingerprint`."""
-    carried: Schema = field(default_factory=Schema)
-    """Columns that batches hold beyond `schema`, because the sink `carries` them."""
+    hidden: Schema = field(default_factory=Schema)
+    """Columns that batches hold beyond `schema`, because they are the sink's `hidden_columns`."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Progress:
+class Checkpoint:
     """How many of a part's rows are written, and the writer's state at that point."""
 
     rows: int
@@ -88,7 +88,7 @@ class Writer(ABC):
     def write(self, encoded: Any) -> None:
         """Append what `Sink.encode` made of a batch."""
 
-    def checkpoint(self) -> Progress | None:
+    def checkpoint(self) -> Checkpoint | None:
         """The rows that would survive a kill now, or None if the part would start again."""
         return None
 
@@ -106,7 +106,7 @@ class Sink(ABC):
 
     accepts: ClassVar[frozenset[str]] = frozenset()
     """The fields of `WriteOptions` that mean something here; any other is refused."""
-    carries: ClassVar[tuple[str, ...]] = ()
+    hidden_columns: ClassVar[tuple[str, ...]] = ()
     """Columns to receive, where the rows have them, even when the user leaves them out."""
     synced: ClassVar[bool] = True
     """Whether the output is flushed to the disk before publishing even without ``--sync``."""
@@ -117,9 +117,9 @@ class Sink(ABC):
     reads_back = True
     """Whether the output opens as the same rows in the same order, as ``--read-back`` needs."""
 
-    def __init__(self, path: Path, content: Content, options: WriteOptions) -> None:
+    def __init__(self, path: Path, spec: OutputSpec, options: WriteOptions) -> None:
         self.path = path
-        self.content = content
+        self.spec = spec
         self.options = options
 
     @classmethod
@@ -149,12 +149,12 @@ class Sink(ABC):
 
     def footprint(self) -> tuple[int, int]:
         """The least bytes and files that the output will take, as far as is known."""
-        row_bytes = sum(column.nbytes or 0 for column in self.content.schema)
-        return row_bytes * (self.content.rows or 0), 1
+        row_bytes = sum(column.nbytes or 0 for column in self.spec.schema)
+        return row_bytes * (self.spec.rows or 0), 1
 
     def plan(self) -> list[Part]:
         """Cut the rows into parts. With ``shards`` set, the count is always known."""
-        rows, shards = self.content.rows, self.options.shards
+        rows, shards = self.spec.rows, self.options.shards
         if rows is None or shards is None:
             return [Part(0, 0, rows)]
         cuts = [-(-rows * number // shards) for number in range(shards + 1)]
@@ -172,19 +172,19 @@ class Sink(ABC):
         return batch
 
     @abstractmethod
-    def open_part(self, stage: Stage, part: Part, saved: Progress | None) -> Writer:
+    def open_part(self, stage: Stage, part: Part, saved: Checkpoint | None) -> Writer:
         """Continue a part from its last checkpoint, or without one start it afresh."""
 
-    def commit(self, stage: Stage, parts: Sequence[Progress]) -> list[str]:
+    def commit(self, stage: Stage, parts: Sequence[Checkpoint]) -> list[str]:
         """Make the output whole; after a kill it runs again.
 
         Returns the names in `stage.out` to publish, with whatever makes them a dataset last.
         """
         return [self.path.name]
 
-    def check_staged(self, stage: Stage, parts: Sequence[Progress]) -> None:  # noqa: B027
+    def check_staged(self, stage: Stage, parts: Sequence[Checkpoint]) -> None:  # noqa: B027
         """After committing parts of an earlier run: refuse a loss that opening would not show."""
 
-    def summary(self, parts: Sequence[Progress]) -> dict[str, Any]:
+    def summary(self, parts: Sequence[Checkpoint]) -> dict[str, Any]:
         """JSON values for the job's report. ``rows``, ``files`` or ``bytes`` spare a count."""
         return {}

@@ -78,11 +78,11 @@ class Source(ABC):
         """Every file that the data lives in."""
         yield self.path
 
-    def anchors(self) -> Iterator[Path]:
+    def fingerprint_files(self) -> Iterator[Path]:
         """The files that show whether the data has changed; a manifest may stand for the rest."""
         return self.files()
 
-    def derivation(self) -> Any:
+    def cache_key(self) -> Any:
         """JSON values that tell these rows from other rows that the same files could give."""
         return None
 
@@ -90,7 +90,7 @@ class Source(ABC):
         """Files that are named as if they were of the same set, whether or not they are."""
         return []
 
-    def usage(self) -> tuple[int, int]:
+    def disk_usage(self) -> tuple[int, int]:
         """How many files there are, and their bytes."""
         sizes = [path.stat().st_size for path in self.files() if os.path.exists(path)]
         return len(sizes), sum(sizes)
@@ -132,14 +132,14 @@ class View(Source):
     def files(self) -> Iterator[Path]:
         return chain.from_iterable(source.files() for source in self.inner)
 
-    def anchors(self) -> Iterator[Path]:
-        return chain.from_iterable(source.anchors() for source in self.inner)
+    def fingerprint_files(self) -> Iterator[Path]:
+        return chain.from_iterable(source.fingerprint_files() for source in self.inner)
 
-    def derivation(self) -> Any:
-        return [source.derivation() for source in self.inner]
+    def cache_key(self) -> Any:
+        return [source.cache_key() for source in self.inner]
 
-    def usage(self) -> tuple[int, int]:
-        counts, sizes = zip(*(source.usage() for source in self.inner), strict=True)
+    def disk_usage(self) -> tuple[int, int]:
+        counts, sizes = zip(*(source.disk_usage() for source in self.inner), strict=True)
         return sum(counts), sum(sizes)
 
     def locate(self, row: int) -> Location:

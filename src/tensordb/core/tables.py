@@ -82,7 +82,7 @@ def arrow_reader(table: Any) -> Any:
     except pa.ArrowException as error:
         raise SchemaError(
             f"this {type(table).__name__} is not an Arrow table ({error})",
-            cure="If it is one column, give it a name, as in {'x': column}",
+            hint="If it is one column, give it a name, as in {'x': column}",
         ) from error
     return pa.RecordBatchReader.from_batches(batch.schema, [batch])
 
@@ -104,7 +104,7 @@ def table_columns(table: Table, with_index: bool = True) -> dict[str, Any]:
     columns = {}
     for name, values in pairs:
         if name in columns:
-            raise SchemaError(f"column {name!r} is named twice", cure="Name each column once")
+            raise SchemaError(f"column {name!r} is named twice", hint="Name each column once")
         columns[name] = values
     return columns
 
@@ -137,7 +137,7 @@ def check_indexes(columns: Iterable[tuple[str, Any]]) -> None:
         if set(index) == set(first):
             raise SchemaError(
                 f"{pair} have the same pandas index in different orders",
-                cure="Put them in a DataFrame to pair rows by index, or call "
+                hint="Put them in a DataFrame to pair rows by index, or call "
                 "reset_index(drop=True) on each to pair them by position",
             )
         notify(f"{pair} have different pandas indexes; their rows are paired by position")

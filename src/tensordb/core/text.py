@@ -10,7 +10,7 @@ from collections.abc import Iterable
 _DIGITS = re.compile(r"[0-9]+")
 
 
-def counted(number: int, noun: str, plural: str | None = None) -> str:
+def pluralize(number: int, noun: str, plural: str | None = None) -> str:
     """``1 row``, ``1,024 rows``."""
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
@@ -43,7 +43,7 @@ def is_plain_word(name: str) -> bool:
     return all(word.isidentifier() and not keyword.iskeyword(word) for word in name.split("."))
 
 
-def spell_name(name: str) -> str:
+def name_in_steps(name: str) -> str:
     """A column's name in a step, fit to stand between a shell's single quotes."""
     if is_plain_word(name):
         return name

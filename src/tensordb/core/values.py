@@ -115,11 +115,11 @@ def to_elements(column: Column, value: Any) -> Array:
     except (ValueError, TypeError):
         raise _misfit(column, "lists of uneven length or mixed content") from None
     loose = not hasattr(value, "dtype")
-    if loose and array.ndim and array.dtype.kind == column.numpy.kind == "f":
+    if loose and array.ndim and array.dtype.kind == "f" and column.is_float:
         _check_integers(column, value, array)
     if array.dtype == column.numpy:
         return array
-    if loose and column.numpy.kind in "iu" and array.dtype.kind in "fO":
+    if loose and column.is_integer and array.dtype.kind in "fO":
         # NumPy turns a list that mixes huge and small integers into floats.
         array = _python_numbers(value)
     elif array.dtype.kind not in "biuf":
@@ -128,7 +128,7 @@ def to_elements(column: Column, value: Any) -> Array:
         with np.errstate(all="ignore"):
             converted = array.astype(column.numpy)
             # A Python float has no width of its own: 0.1 is a fair way to spell a float32.
-            if loose and array.dtype.kind == column.numpy.kind == "f":
+            if loose and array.dtype.kind == "f" and column.is_float:
                 kept = np.isinf(converted) == np.isinf(array)
             else:
                 kept = (converted.astype(array.dtype) == array) & ((converted < 0) == (array < 0))
@@ -174,6 +174,6 @@ def _misfit(column: Column, what: str) -> RecordError:
     return RecordError(
         f"{column.layout} cannot hold {what}",
         place=column.place,
-        cure="Correct the value, or declare a schema that fits it",
+        hint="Correct the value, or declare a schema that fits it",
         kind="unsupported",
     )

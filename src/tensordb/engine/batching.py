@@ -12,7 +12,7 @@ import numpy as np
 from tensordb.core.arrays import Array
 from tensordb.core.batch import Batch
 from tensordb.core.ragged import Ragged
-from tensordb.engine.flow import Chunk, Flow, Tally
+from tensordb.engine.flow import Chunk, Flow, RowLosses
 
 if TYPE_CHECKING:
     from tensordb.steps.builtin.buckets import Bucket
@@ -73,14 +73,14 @@ class Batcher:
         self._flow = flow.selecting(dict.fromkeys([*flow.columns, *needed]))
         self._queues = [_Queue(size) for size in (bucket.batch_sizes if bucket else [batch_size])]
         self.cursors = list(cursors or [(0, 0)] * len(self._queues))
-        self.tally = Tally()
+        self.losses = RowLosses()
 
     def batches(self, threads: int) -> Generator[Batch, None, None]:
         flow, queues = self._flow, self._queues
         positions = range(min(self.cursors)[0], len(flow.base))
         with closing(flow.chunks(positions, flow.in_threads(threads))) as chunks:
             for chunk in chunks:
-                self.tally.add(chunk.tally)
+                self.losses.add(chunk.losses)
                 if chunk.rows:
                     self._deal(chunk)
                 while full := [queue for queue in queues if queue.waiting >= queue.size]:

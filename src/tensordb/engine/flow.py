@@ -29,7 +29,7 @@ _BYTES_A_ROW_AT_LEAST = 64
 
 
 @dataclass
-class Tally:
+class RowLosses:
     """The rows that did not come through."""
 
     skipped: list[str] = field(default_factory=list)
@@ -37,9 +37,20 @@ class Tally:
     dropped: Counter[str] = field(default_factory=Counter)
     """How many rows steps dropped, by the reason."""
 
-    def add(self, other: Tally) -> None:
+    def add(self, other: RowLosses) -> None:
         self.skipped += other.skipped
         self.dropped.update(other.dropped)
+
+
+class HasLosses:
+    """A result that tells which rows were skipped or dropped on the way to it."""
+
+    losses: RowLosses
+
+    @property
+    def tally(self) -> RowLosses:
+        """An alias of `losses`."""
+        return self.losses
 
 
 @dataclass
@@ -50,11 +61,13 @@ class Chunk:
     rows: int
     payload: Any
     """The batch, or whatever was made of it."""
-    tally: Tally
+    losses: RowLosses
     load: float
     """Its cost in memory or time, as a share of what a chunk should cost."""
 
 
+OnProgress = Callable[[int, int], None]
+"""Called with how many source rows are done, and how many there are."""
 Runner = Callable[[Iterable[range]], Iterator[Chunk]]
 
 
@@ -92,13 +105,13 @@ class Flow:
     def batches(
         self,
         threads: int = 0,
-        tally: Tally | None = None,
-        progress: Callable[[int, int], None] | None = None,
+        losses: RowLosses | None = None,
+        progress: OnProgress | None = None,
     ) -> Iterator[Batch]:
         """All rows in order, in batches of a few megabytes, none of them empty."""
         for chunk in self.chunks(range(len(self.base)), self.in_threads(threads)):
-            if tally is not None:
-                tally.add(chunk.tally)
+            if losses is not None:
+                losses.add(chunk.losses)
             if chunk.rows:
                 yield chunk.payload
             if progress is not None:
@@ -125,40 +138,40 @@ class Flow:
         for chunk in runner(spans()):
             size = max(int(len(chunk.span) / max(chunk.load, 1 / _GROWTH)), 1)
             rows, reached = rows + chunk.rows, reached + len(chunk.span)
-            if chunk.tally.skipped and self.budget is not None:
-                skipped += len(chunk.tally.skipped)
-                first_skipped = first_skipped or chunk.tally.skipped[:1]
+            if chunk.losses.skipped and self.budget is not None:
+                skipped += len(chunk.losses.skipped)
+                first_skipped = first_skipped or chunk.losses.skipped[:1]
                 self.budget.check(skipped, first_skipped, len(self.base))
             yield chunk
         if self.budget is not None and reached == len(self.base):
             self.budget.check_something_is_left(rows, skipped, first_skipped)
 
     def run(self, span: range) -> Chunk:
-        began, tally, sizes = time.perf_counter(), Tally(), [len(span) * _BYTES_A_ROW_AT_LEAST]
-        batch = self._run_or_bisect(np.arange(span.start, span.stop), tally, sizes)
+        began, losses, sizes = time.perf_counter(), RowLosses(), [len(span) * _BYTES_A_ROW_AT_LEAST]
+        batch = self._run_or_bisect(np.arange(span.start, span.stop), losses, sizes)
         load = max(max(sizes) / _CHUNK_BYTES, (time.perf_counter() - began) / _CHUNK_SECONDS)
-        return Chunk(span, len(batch), batch, tally, load)
+        return Chunk(span, len(batch), batch, losses, load)
 
     def read(self, positions: Indices) -> Batch:
         """What becomes of the rows at any positions."""
-        return self._run_or_bisect(positions, Tally(), [])
+        return self._run_or_bisect(positions, RowLosses(), [])
 
-    def _run_or_bisect(self, positions: Indices, tally: Tally, sizes: list[int]) -> Batch:
+    def _run_or_bisect(self, positions: Indices, losses: RowLosses, sizes: list[int]) -> Batch:
         """Halving a failed batch finds its bad rows, so no format or step has to."""
         try:
-            return self._run(positions, tally, sizes)
+            return self._run(positions, losses, sizes)
         except (RecordError, LimitError) as error:
             if len(positions) == 1:
                 if not self.skipping:
                     raise
-                tally.skipped.append(SkippedRow.of(error))
+                losses.skipped.append(SkippedRow.of(error))
                 return Batch.empty(self.schema)
         halves = np.array_split(positions, 2)
-        batch = Batch.concat([self._run_or_bisect(half, tally, sizes) for half in halves])
+        batch = Batch.concat([self._run_or_bisect(half, losses, sizes) for half in halves])
         sizes.append(batch.nbytes)
         return batch
 
-    def _run(self, positions: Indices, tally: Tally, sizes: list[int]) -> Batch:
+    def _run(self, positions: Indices, losses: RowLosses, sizes: list[int]) -> Batch:
         inputs, stages = self._route
         with reading(self.base.path):
             batch = self.base.read(positions, inputs)
@@ -181,7 +194,7 @@ class Flow:
                 break
             batch = changed.select(kept)
             sizes.append(batch.nbytes)
-        tally.dropped.update(dropped)
+        losses.dropped.update(dropped)
         return batch.select(self.columns)
 
     @cached_property

@@ -122,7 +122,7 @@ class Pool:
             )
             raise WorkerError(
                 f"a worker died: it {how}",
-                cure="If memory ran out, use fewer --workers; --resume carries on from here",
+                hint="If memory ran out, use fewer --workers; --resume carries on from here",
             ) from None
 
 

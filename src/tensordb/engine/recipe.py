@@ -17,7 +17,7 @@ from tensordb.core.errors import RecordError, StepError, UsageError, notify
 from tensordb.core.randomness import Randomness
 from tensordb.core.schema import Schema
 from tensordb.core.source import Source
-from tensordb.engine.flow import Flow, Tally
+from tensordb.engine.flow import Flow, RowLosses
 from tensordb.engine.row_counts import Counts, as_source, count_rows
 from tensordb.engine.skipping import ErrorBudget
 from tensordb.steps.base import Context, Reorder, Transform
@@ -96,22 +96,22 @@ class Recipe:
         source = self._numbered(self._bound, epoch, flow.columns if self.skipping else None)
         return replace(flow, base=source, steps=(), skipping=False)
 
-    def derivation(self) -> Any:
+    def cache_key(self) -> Any:
         """JSON values for all that decides the rows, besides the content of the source's files."""
         source = self.source
         return [
-            [source.schema.layouts(), source.details().get("dialect"), source.derivation()],
+            [source.schema.layouts(), source.details().get("dialect"), source.cache_key()],
             [list(self.steps), self.columns, self.rows, self.seed, self.skipping],
             [digest(np.frombuffer(code, np.uint8)) for code in self._user_code()],
             self.source_starts,
         ]
 
-    def tally_of_counting(self) -> Tally:
+    def losses_of_counting(self) -> RowLosses:
         """The rows that were lost in counting passes, and so will not be met again."""
-        tally = Tally()
+        losses = RowLosses()
         for counts in {steps: counts for (steps, _, _), counts in self._counts.items()}.values():
-            tally.add(counts.tally)
-        return tally
+            losses.add(counts.losses)
+        return losses
 
     @property
     def bucket(self) -> Bucket | None:
@@ -124,7 +124,7 @@ class Recipe:
         if bucket is not None and bucket.length.name not in self.flow().available:
             raise UsageError(
                 f"batches are formed by {bucket.length.name!r}, which a later step removes",
-                cure="Leave it out with -c or columns= instead",
+                hint="Leave it out with -c or columns= instead",
             )
         return bucket
 
@@ -138,7 +138,7 @@ class Recipe:
     @cached_property
     def _bound(self) -> list[_Bound]:
         if isinstance(self.steps, str) or isinstance(self.columns, str):
-            raise UsageError("steps and columns are lists of text", cure="Put the text in a list")
+            raise UsageError("steps and columns are lists of text", hint="Put the text in a list")
         if not (self.steps or self.plugins):
             return []
         from tensordb.steps.plugins import load_plugin
@@ -207,7 +207,7 @@ class Recipe:
         if self.rows is not None:
             rows = rows[as_slice(parse_rows(self.rows), self.source)]
         passes = {steps: c for (steps, _, _), c in self._counts.items() if steps < earlier_steps}
-        spent = sum(len(counts.tally.skipped) for counts in passes.values())
+        spent = sum(len(counts.losses.skipped) for counts in passes.values())
         return ErrorBudget(self.max_errors, len(rows), spent)
 
     def _numbered(

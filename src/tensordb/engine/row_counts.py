@@ -13,7 +13,7 @@ from tensordb.core.errors import LimitError, RecordError, UsageError
 from tensordb.core.location import Location
 from tensordb.core.schema import Schema
 from tensordb.core.source import Source, View
-from tensordb.engine.flow import Chunk, Flow, Tally
+from tensordb.engine.flow import Chunk, Flow, RowLosses
 from tensordb.formats.base.streams import Block, StreamSource
 from tensordb.steps.row_views import require_end
 
@@ -22,7 +22,7 @@ from tensordb.steps.row_views import require_end
 class Counts:
     ends: Array
     """For each position, how many rows the flow has given up to and with it."""
-    tally: Tally
+    losses: RowLosses
 
     @property
     def total(self) -> int:
@@ -38,12 +38,12 @@ class Counts:
 def count_rows(flow: Flow, threads: int) -> Counts:
     """Run `flow` once. Only steps and columns that decide the count, or its columns, cost time."""
     require_end(flow.base, "a step after a filter")
-    counts, tally = np.zeros(len(flow.base), np.uint32), Tally()
+    counts, losses = np.zeros(len(flow.base), np.uint32), RowLosses()
     for chunk in flow.chunks(range(len(counts)), flow.in_threads(threads)):
-        tally.add(chunk.tally)
+        losses.add(chunk.losses)
         counts[chunk.span.start : chunk.span.stop] = _rows_by_position(chunk)
     fits = counts.sum(dtype=np.int64) < 2**32
-    return Counts(np.cumsum(counts, dtype=np.uint32 if fits else np.int64), tally)
+    return Counts(np.cumsum(counts, dtype=np.uint32 if fits else np.int64), losses)
 
 
 def _rows_by_position(chunk: Chunk) -> Array:
@@ -92,7 +92,7 @@ class _Stepped(View):
             raise UsageError(
                 f"the steps gave {len(batch)} rows here, and {expected} when they were counted",
                 place=self._flow.base.locate(int(positions[0])),
-                cure="A plugin must give the same rows for the same input every time",
+                hint="A plugin must give the same rows for the same input every time",
             )
         return batch
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from tensordb.core.errors import SkipLimitError, TensorDBError, UsageError
-from tensordb.core.text import counted
+from tensordb.core.text import pluralize
 
 _LIMIT = re.compile(r"(?P<rows>[0-9]{1,18})|(?P<percent>[0-9]{0,3}\.?[0-9]{1,18}) *%")
 
@@ -45,7 +45,7 @@ class ErrorBudget:
     def check_something_is_left(self, rows: int, skipped: int, example: Sequence[str]) -> None:
         if skipped and not rows:
             others = " or was filtered out" if self.spent + skipped < self.source_rows else ""
-            failed = counted(skipped, "failure")
+            failed = pluralize(skipped, "failure")
             raise _too_many(f"every row failed{others} ({failed})", example)
 
 
@@ -58,7 +58,7 @@ def allowed_errors(limit: int | str | None, rows: int) -> Fraction | float:
         raise UsageError(
             f"invalid value {limit!r}",
             place="--max-errors",
-            cure="Give a number of rows, such as 10, or a percentage, such as 0.5%",
+            hint="Give a number of rows, such as 10, or a percentage, such as 0.5%",
         )
     return Fraction(match["rows"]) if match["rows"] else Fraction(match["percent"]) * rows / 100
 

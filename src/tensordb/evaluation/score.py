@@ -15,8 +15,8 @@ from tensordb.codecs.json_values import json_number
 from tensordb.core.arrays import Array
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, UsageError, did_you_mean, notify
-from tensordb.core.text import counted, listed
-from tensordb.engine.flow import Chunk, Runner, Tally
+from tensordb.core.text import listed, pluralize
+from tensordb.engine.flow import Chunk, HasLosses, RowLosses, Runner
 from tensordb.engine.pool import Pool, may_start_workers
 from tensordb.engine.recipe import Recipe
 from tensordb.evaluation.metrics.base import Measured, Metric, by_row
@@ -38,7 +38,7 @@ class WorstRow(NamedTuple):
 
 
 @dataclass
-class Score:
+class Score(HasLosses):
     """``score["psnr"]`` is a metric's value."""
 
     rows: int
@@ -46,7 +46,7 @@ class Score:
     worst: list[WorstRow]
     missed: list[str]
     """A sentence for each threshold that was missed."""
-    tally: Tally = field(default_factory=Tally)
+    losses: RowLosses = field(default_factory=RowLosses)
 
     def __getitem__(self, name: str) -> float:
         return self.metrics[name]
@@ -61,7 +61,7 @@ class Score:
             **_spelled(self.metrics),
             "worst": worst,
             "missed": self.missed,
-            "skipped": len(self.tally.skipped),
+            "skipped": len(self.losses.skipped),
         }
 
 
@@ -81,7 +81,7 @@ def score(
     recipe = pairing.recipe
     flow = recipe.flow()
     ranking = _Ranking(metrics, worst)
-    rows, rows_with_nan, tally = 0, 0, recipe.tally_of_counting()
+    rows, rows_with_nan, losses = 0, 0, recipe.losses_of_counting()
     with ExitStack() as stack:
         stack.enter_context(np.errstate(all="ignore"))
         measure = _Measurer(recipe, texts)
@@ -91,7 +91,7 @@ def score(
             runner = stack.enter_context(closing(Pool(measure, recipe.threads))).map
         for chunk in flow.chunks(range(len(flow.base)), runner):
             rows += chunk.rows
-            tally.add(chunk.tally)
+            losses.add(chunk.losses)
             for numbers, measures, nans in chunk.payload:
                 rows_with_nan += nans
                 ranking.add(numbers, measures)
@@ -100,15 +100,15 @@ def score(
             if progress:
                 progress(chunk.span.stop, len(flow.base))
         if not rows:
-            raise UsageError("no row is left to score", cure="Check --rows and the steps")
+            raise UsageError("no row is left to score", hint="Check --rows and the steps")
         values = {name: metric.value() for name, metric in metrics.items()}
     if rows_with_nan:
         notify(
-            f"the result or the truth holds NaN in {counted(rows_with_nan, 'row')}. "
+            f"the result or the truth holds NaN in {pluralize(rows_with_nan, 'row')}. "
             "That counts as a wrong class, and makes auc and the distances NaN"
         )
     worst_rows = ranking.rows(pairing.paired.result_path)
-    return Score(rows, values, worst_rows, list(_missed(values, minimum, maximum)), tally)
+    return Score(rows, values, worst_rows, list(_missed(values, minimum, maximum)), losses)
 
 
 class _Part(NamedTuple):
@@ -153,7 +153,7 @@ class _Measurer:
         for side, values in ((RESULT, result), (TRUTH, truth)):
             if values.dtype == object or not values.size:
                 raise RecordError(
-                    f"the {side} is empty", cure="Restore it, or leave the row out with where(…)"
+                    f"the {side} is empty", hint="Restore it, or leave the row out with where(…)"
                 )
         measures = [metric.measure(result, truth) for metric in self._metrics]
         nans = np.isnan(by_row(result)).any(axis=1) | np.isnan(by_row(truth)).any(axis=1)
@@ -188,7 +188,7 @@ def _check_thresholds(metrics: Mapping[str, Metric], bounded: Sequence[str]) -> 
         if name not in metrics:
             raise UsageError(
                 f"there is a threshold for {name!r}, and the metrics are {listed(metrics)}",
-                cure=did_you_mean(name, metrics) or f"Add --metric {name}",
+                hint=did_you_mean(name, metrics) or f"Add --metric {name}",
             )
 
 

@@ -37,25 +37,25 @@ def open_source(path: Path, options: ReadOptions) -> Source:
     probe = Probe(path)
     asked = next((variant for variant in VARIANTS if variant.name == options.dialect), None)
     if options.dialect is not None and asked is None:
-        raise UsageError(f"there is no cifar:{options.dialect}", cure="Use cifar:10 or cifar:100")
+        raise UsageError(f"there is no cifar:{options.dialect}", hint="Use cifar:10 or cifar:100")
     if _is_archive(probe):
         if b"-bin" not in probe.unzipped_head[:32]:
-            raise UnsupportedError(_PYTHON_VERSION, place=path, cure=_USE_BINARY)
-        raise UnsupportedError("it is CIFAR's archive", place=path, cure="Unpack it with tar -xf")
+            raise UnsupportedError(_PYTHON_VERSION, place=path, hint=_USE_BINARY)
+        raise UnsupportedError("it is CIFAR's archive", place=path, hint="Unpack it with tar -xf")
     files = _files_in(probe) if probe.is_dir else [probe]
     if not files:
         raise UnsupportedError(
-            "it holds no CIFAR batches", place=path, cure="Name the files themselves"
+            "it holds no CIFAR batches", place=path, hint="Name the files themselves"
         )
     if any(map(_is_pickled, files)):
-        raise UnsupportedError(_PYTHON_VERSION, place=path, cure=_USE_BINARY)
+        raise UnsupportedError(_PYTHON_VERSION, place=path, hint=_USE_BINARY)
     variant = asked or _variant_of(files[0]) or _variant_by_size(files[0])
     if len({file.path.name.startswith("test") for file in files}) > 1:
         training, test = ("data_batch_*", "test_*") if variant is CIFAR_10 else ("train*", "test*")
         raise UsageError(
             "it holds both a training and a test split",
             place=path,
-            cure=f"Pick one with a glob: '{path / training}.bin' or '{path / test}.bin'",
+            hint=f"Pick one with a glob: '{path / training}.bin' or '{path / test}.bin'",
         )
     if probe.is_dir:
         _check_batches(probe, files)
@@ -72,7 +72,7 @@ class CifarSource(Source):
                     f"the file is truncated: {file.size:,} bytes are no whole number of "
                     f"CIFAR-{variant.name} records of {variant.record_bytes:,}",
                     place=file.path,
-                    cure="Copy or download it again",
+                    hint="Copy or download it again",
                 )
         self.path, self.schema, self._variant = path, variant.schema, variant
         self._paths = [file.path for file in files]
@@ -105,7 +105,7 @@ class CifarSource(Source):
             raise RecordError(
                 f"its label is not a class of CIFAR-{self._variant.name}",
                 place=self.locate(int(rows[wrong][0])),
-                cure="Copy or download it again",
+                hint="Copy or download it again",
             )
         values = {name: self._variant.decode(records, name) for name in columns}
         return Batch.of(self.schema.select(columns), values, len(rows))

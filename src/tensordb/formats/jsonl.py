@@ -17,7 +17,7 @@ from tensordb.formats.base.json_guess import RecordGuess
 from tensordb.formats.base.text_tables import Entry, TextSink, TextSource
 from tensordb.io.probe import Probe
 from tensordb.io.text_files import (
-    NOT_TEXT_CURE,
+    NOT_TEXT_HINT,
     head_text,
     is_binary,
     is_undecoded,
@@ -25,7 +25,7 @@ from tensordb.io.text_files import (
     suffix_of,
 )
 
-_SHAPE_CURE = 'Write one whole object on each line, as in {"text": "a", "label": 3}'
+_SHAPE_HINT = 'Write one whole object on each line, as in {"text": "a", "label": 3}'
 
 
 def detect(probe: Probe) -> bool:
@@ -87,16 +87,16 @@ class JsonLinesSource(TextSource):
     def _parse(self, line: str) -> dict[str, Any]:
         if is_undecoded(line):
             raise RecordError(
-                "the text is not UTF-8 or UTF-16", cure=NOT_TEXT_CURE, kind="unsupported"
+                "the text is not UTF-8 or UTF-16", hint=NOT_TEXT_HINT, kind="unsupported"
             )
         try:
             # Files that were joined end to end each bring their BOM.
             record = parse_json(line.removeprefix("\ufeff"))
         except RecordError as error:
-            raise RecordError(error.cause, cure=_SHAPE_CURE, kind=error.kind) from None
+            raise RecordError(error.cause, hint=_SHAPE_HINT, kind=error.kind) from None
         if type(record) is not dict:
             raise RecordError(
-                "the line is JSON, but not an object", cure=_SHAPE_CURE, kind="unsupported"
+                "the line is JSON, but not an object", hint=_SHAPE_HINT, kind="unsupported"
             )
         return self._with_text(flat_record(self._with_text(record)))
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from tensordb.core.errors import FormatError, Place, SchemaError, UnsupportedError, UsageError
 from tensordb.core.text import listed
-from tensordb.io.files import read_header_file
+from tensordb.io.storage import read_header_file
 
 FILE_NAME = "tensordb.json"
 VERSION = 1
@@ -30,7 +30,7 @@ def dump_manifest(
 
 def load_manifest(data: bytes, place: Place, features: Collection[str], check: bool) -> Manifest:
     """Parse a manifest, provided that this release has every feature that it requires."""
-    with understood(place):
+    with manifest_errors(place):
         manifest: Manifest = json.loads(data)
         if manifest["version"] > VERSION:
             raise _too_new(place, f"manifest version {manifest['version']}")
@@ -40,7 +40,7 @@ def load_manifest(data: bytes, place: Place, features: Collection[str], check: b
             raise FormatError(
                 "the manifest does not match its checksum, so it is damaged or was edited",
                 place=place,
-                cure="Restore it, or trust it as it is with --no-checksums",
+                hint="Restore it, or trust it as it is with --no-checksums",
             )
     return manifest
 
@@ -55,7 +55,7 @@ def peek_manifest(path: Path) -> Manifest:
 
 
 @contextmanager
-def understood(place: Place) -> Iterator[None]:
+def manifest_errors(place: Place) -> Iterator[None]:
     """For code that takes a manifest apart: a missing or mistyped field means damage."""
     try:
         yield
@@ -64,7 +64,7 @@ def understood(place: Place) -> Iterator[None]:
         raise FormatError(
             f"the manifest is damaged ({type(error).__name__}: {detail})",
             place=place,
-            cure="Restore it from a copy, or write the dataset again",
+            hint="Restore it from a copy, or write the dataset again",
         ) from error
 
 
@@ -83,5 +83,5 @@ def _checksum(manifest: Manifest) -> str:
 
 def _too_new(place: Place, need: str) -> FormatError:
     return UnsupportedError(
-        f"it was written by a newer tensordb and needs {need}", place=place, cure="Upgrade tensordb"
+        f"it was written by a newer tensordb and needs {need}", place=place, hint="Upgrade tensordb"
     )

@@ -50,7 +50,7 @@ def source_of(
         tables.mention_unused_index(data)
     else:
         return RowsSource(data, declared, folder, wanted)
-    source.schema.select(declared.names)
+    source.schema.require(declared.names)
     return conform(source, declared)
 
 
@@ -164,7 +164,7 @@ class RowsSource(InMemory):
                 raise SchemaError(
                     f"its times count in {unit}, and those of earlier tables in {earlier}",
                     place=Location.of(self.path, row=len(self._spool), column=name),
-                    cure="Cast every table to one unit, in pandas with dt.as_unit()",
+                    hint="Cast every table to one unit, in pandas with dt.as_unit()",
                     kind="unsupported",
                 )
         return batch
@@ -180,7 +180,7 @@ def _named_cells(row: Any, declared: Schema) -> dict[str, Any]:
     if not isinstance(row, Mapping):
         raise RecordError(
             f"a row is a dict or a tuple, not a {type(row).__name__}",
-            cure="Give rows like {'image': array, 'label': 3}",
+            hint="Give rows like {'image': array, 'label': 3}",
         )
     return {name: _plain_cell(value) for name, value in flat_row(row).items()}
 

@@ -15,13 +15,13 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import FormatError, UnsupportedError, UsageError, located, notify
 from tensordb.core.schema import Column, Schema
 from tensordb.core.source import ReadOptions, Source
-from tensordb.core.text import counted, listed
+from tensordb.core.text import listed, pluralize
 from tensordb.formats.base.streams import Block, StreamSource
-from tensordb.io.files import truncated
 from tensordb.io.fixed_records import read_records
 from tensordb.io.globs import require_target
 from tensordb.io.gzipped import GZIP_MAGIC, ForwardReader
 from tensordb.io.probe import Probe
+from tensordb.io.storage import truncated
 
 _USUAL_NAME = re.compile(
     r"(?P<prefix>.*)(?P<kind>image|label)s[-._]idx\d(?:[-._](?:u?byte|short|int|float|double))?"
@@ -60,12 +60,12 @@ def open_source(path: Path, options: ReadOptions) -> Source:
         return MnistSource(path)
     sets = _sets_in(probe)
     if not sets:
-        raise UnsupportedError("it holds no IDX files", place=path, cure="Name the file itself")
+        raise UnsupportedError("it holds no IDX files", place=path, hint="Name the file itself")
     if len(sets) > 1:
         raise UsageError(
             f"it holds more than one split ({listed(f'{prefix}*' for prefix in sets)})",
             place=path,
-            cure=f"Pick one with a glob, such as '{path / max(sets)}*'",
+            hint=f"Pick one with a glob, such as '{path / max(sets)}*'",
         )
     [file] = sets.values()
     return MnistSource(file)
@@ -90,9 +90,9 @@ class MnistSource(Source):
             if len(self._files) == 1:
                 notify(f"{path}: its partner is not beside it, so it gives {named.column} alone")
         if len({len(file) for file in self._files.values()}) > 1:
-            sizes = (f"{f.path.name} has {counted(len(f), 'row')}" for f in self._files.values())
+            sizes = (f"{f.path.name} has {pluralize(len(f), 'row')}" for f in self._files.values())
             raise FormatError(
-                f"the pair disagrees: {listed(sizes)}", place=path, cure="Download both again"
+                f"the pair disagrees: {listed(sizes)}", place=path, hint="Download both again"
             )
         self.schema = Schema(self._files[name].column for name in sorted(self._files))
         label = self.schema.get("label")
@@ -133,7 +133,7 @@ class _IdxFile(StreamSource):
         probe = Probe(path)
         header = Header.parse(probe.unzipped_head)
         if header is None:
-            raise FormatError("it has no IDX header", place=path, cure="Copy or download it again")
+            raise FormatError("it has no IDX header", place=path, hint="Copy or download it again")
         self.path, self._header = path, header
         self.zipped = probe.head.startswith(GZIP_MAGIC)
         if header.file_bytes > probe.size * (_GREATEST_DEFLATE_RATIO if self.zipped else 1):
@@ -174,9 +174,9 @@ class _IdxFile(StreamSource):
 
     def _too_long(self) -> FormatError:
         return FormatError(
-            f"it goes on after the {counted(len(self), 'row')} that its header counts",
+            f"it goes on after the {pluralize(len(self), 'row')} that its header counts",
             place=self.path,
-            cure="Copy or download it again",
+            hint="Copy or download it again",
         )
 
 

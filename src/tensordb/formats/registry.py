@@ -50,7 +50,7 @@ class Format:
         if sink is None:
             writable = [entry.name for entry in FORMATS if hasattr(entry.module, "SINK")]
             raise UsageError(
-                f"{self.name} can be read but not written", cure=f"Use one of {', '.join(writable)}"
+                f"{self.name} can be read but not written", hint=f"Use one of {', '.join(writable)}"
             )
         return sink
 
@@ -83,12 +83,12 @@ def parse_format(text: str) -> tuple[Format, str | None]:
     for entry in FORMATS:
         if entry.name == name:
             if dialect and not entry.dialects:
-                raise UsageError(f"{name} has no dialects", cure=f"Leave out ':{dialect}'")
+                raise UsageError(f"{name} has no dialects", hint=f"Leave out ':{dialect}'")
             return entry, dialect or None
     names = [entry.name for entry in FORMATS]
     raise UsageError(
         f"there is no format {name!r}",
-        cure=did_you_mean(name, names) or f"Use one of {', '.join(names)}",
+        hint=did_you_mean(name, names) or f"Use one of {', '.join(names)}",
     )
 
 
@@ -112,7 +112,7 @@ def check_not_packed(path: Path, format: Format) -> None:
         raise UsageError(
             f"{format.name} cannot be written as {suffix}",
             place=path,
-            cure="Use .gz"
+            hint="Use .gz"
             if format.gzips
             else f"Leave {suffix} out, and pack the output afterwards",
         )
@@ -126,5 +126,5 @@ def format_for_output(path: Path, default: str | None = None) -> Format:
     raise UsageError(
         "the name does not say which format to write",
         place=path,
-        cure="Add --to FORMAT (format= in Python), or an extension such as .mindrecord or .lmdb",
+        hint="Add --to FORMAT (format= in Python), or an extension such as .mindrecord or .lmdb",
     )

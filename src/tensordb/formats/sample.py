@@ -79,7 +79,7 @@ class Sample(Source):
 
     def __init__(self, kind: str, count: int | None = None, seed: int = 0) -> None:
         if kind not in KINDS:
-            raise UsageError(f"there is no sample {kind!r}", cure=f"Use one of {', '.join(KINDS)}")
+            raise UsageError(f"there is no sample {kind!r}", hint=f"Use one of {', '.join(KINDS)}")
         self.kind = KINDS[kind]
         self.path = Path(f"<sample {kind}>")
         self.schema = Schema(self.kind.columns)
@@ -91,7 +91,7 @@ class Sample(Source):
         """``KIND`` or ``KIND:COUNT``, as a saved job spells its one source."""
         kind, _, count = " ".join(patterns).partition(":")
         if count and not count.isdecimal():
-            raise UsageError(f"{count!r} is no row count", cure="Write KIND or KIND:COUNT")
+            raise UsageError(f"{count!r} is no row count", hint="Write KIND or KIND:COUNT")
         return cls(kind, int(count) if count else None, seed)
 
     def __len__(self) -> int:
@@ -104,7 +104,7 @@ class Sample(Source):
             columns
         )
 
-    def derivation(self) -> Any:
+    def cache_key(self) -> Any:
         return self._random.seed
 
     def files(self) -> Iterator[Path]:

@@ -14,9 +14,9 @@ from pathlib import Path
 
 import numpy as np
 
-from tensordb.core import limits
 from tensordb.core.arrays import Array, Buffer
-from tensordb.core.errors import FormatError, OutputError, Place
+from tensordb.core.errors import OutputError, Place
+from tensordb.io.storage import truncated
 
 
 @contextmanager
@@ -40,12 +40,6 @@ def replacing(target: Path, folder: Path) -> Iterator[Path]:
         os.replace(temporary, target)
     finally:
         temporary.unlink(missing_ok=True)
-
-
-def read_header_file(path: Path) -> bytes:
-    """All of a file that only describes data, such as a manifest, within the limit on headers."""
-    limits.HEADER_BYTES.check(path.stat().st_size, path)
-    return path.read_bytes()
 
 
 def read_into(descriptor: int, target: Array, offset: int, place: Place) -> None:
@@ -108,26 +102,18 @@ def entries_below(top: str | Path) -> Iterator[tuple[str, bool]]:
 def require_kept(path: Path | str, size: int) -> None:
     """Writing on past the end of a staged file that was cut would fill the gap with zeros."""
     if size and (not os.path.exists(path) or os.path.getsize(path) < size):
-        raise no_longer_whole(Path(path), "this file is missing or cut short")
+        raise no_longer_complete(Path(path), "this file is missing or cut short")
 
 
 def require_all_kept(folder: Path, files: int, size: int) -> None:
     found_files, found_size = usage_below(folder)
     if found_files < files or found_size < size:
-        raise no_longer_whole(folder, "some of its files are missing or cut short")
+        raise no_longer_complete(folder, "some of its files are missing or cut short")
 
 
-def no_longer_whole(place: Place, cause: str) -> OutputError:
+def no_longer_complete(place: Place, cause: str) -> OutputError:
     return OutputError(
         f"what was written earlier is no longer whole: {cause}",
         place=place,
-        cure="Run 'tensordb clean' on the output, and start again",
-    )
-
-
-def truncated(place: Place, size: int, needed: int) -> FormatError:
-    return FormatError(
-        f"the file is truncated: it has {size:,} bytes and needs {needed:,}",
-        place=place,
-        cure="Copy or download it again",
+        hint="Run 'tensordb clean' on the output, and start again",
     )

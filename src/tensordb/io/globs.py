@@ -57,7 +57,7 @@ def require_target(path: Path | str) -> None:
         raise MissingError(
             f"this is a link to {os.readlink(path)}, which cannot be reached",
             place=Path(path),
-            cure="Restore what it points to, or remove the link",
+            hint="Restore what it points to, or remove the link",
         )
 
 

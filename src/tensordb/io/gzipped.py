@@ -50,7 +50,7 @@ class ForwardReader:
             self.damage = FormatError(
                 f"the compressed stream is damaged or truncated ({error})",
                 place=path,
-                cure="Copy or download it again",
+                hint="Copy or download it again",
             )
 
 

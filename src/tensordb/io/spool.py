@@ -49,5 +49,5 @@ class Spool:
         return OutputError(
             f"cannot write a temporary copy of the rows: {error.strerror or error}",
             place=self._folder,
-            cure=f"Make room there, or {elsewhere}",
+            hint=f"Make room there, or {elsewhere}",
         )

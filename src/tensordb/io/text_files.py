@@ -14,7 +14,7 @@ from tensordb.core.location import Location
 from tensordb.io.probe import Probe
 from tensordb.io.reopening import ReopeningFile
 
-NOT_TEXT_CURE = "Save the file as UTF-8"
+NOT_TEXT_HINT = "Save the file as UTF-8"
 
 # UTF-32 comes first because its little-endian mark begins with that of UTF-16.
 _MARKS = (
@@ -78,7 +78,7 @@ def raw_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
     probe = Probe(path)
     if probe.is_dir:
         raise UnsupportedError(
-            "it is a folder, not a text file", place=path, cure="Name a file in it"
+            "it is a folder, not a text file", place=path, hint="Name a file in it"
         )
     encoding = encoding or encoding_of(probe.unzipped_head)
     longest = limits.DECOMPRESSED_BYTES.value
@@ -98,7 +98,7 @@ def raw_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
             raise FormatError(
                 f"the gzip stream is damaged ({error})",
                 place=path,
-                cure="Copy or download it again",
+                hint="Copy or download it again",
             ) from None
 
 
@@ -109,6 +109,6 @@ def read_lines(path: Path) -> Iterator[str]:
             raise UnsupportedError(
                 "the text is not UTF-8 or UTF-16",
                 place=Location.of(path, line=number),
-                cure=NOT_TEXT_CURE,
+                hint=NOT_TEXT_HINT,
             )
         yield line.rstrip("\r\n")

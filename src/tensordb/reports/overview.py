@@ -55,7 +55,7 @@ def overview(recipe: Recipe) -> Overview:
         return Overview(
             source.format,
             None if is_endless(flow.base) else len(flow.base),
-            *source.usage(),
+            *source.disk_usage(),
             [os.fspath(path) for path in islice(source.files(), _LISTED_FILES)],
             flow.schema,
             shapes,

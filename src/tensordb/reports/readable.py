@@ -11,7 +11,7 @@ from tensordb.codecs import pictures
 from tensordb.core.arrays import Array
 from tensordb.core.errors import TensorDBError
 from tensordb.core.schema import Column
-from tensordb.core.text import counted, printable
+from tensordb.core.text import pluralize, printable
 
 _WHOLE_ARRAY = 16
 _EDGE = 3
@@ -90,7 +90,7 @@ def _item(value: Any) -> str:
 
 
 def _bytes(data: bytes) -> str:
-    size = counted(len(data), "byte")
+    size = pluralize(len(data), "byte")
     if kind := pictures.sniff(data):
         with suppress(TensorDBError):
             height, width = pictures.dimensions(data)

@@ -45,7 +45,7 @@ class ClassList:
             raise UsageError(
                 "this dataset has no column of labels with class names",
                 place=path,
-                cure="Give --classes a folder of classes, a dataset made from one, or a text file",
+                hint="Give --classes a folder of classes, a dataset made from one, or a text file",
             )
         return cls(column.classes, origin)
 
@@ -88,9 +88,9 @@ def _read_names(path: Path) -> Names:
     while lines and not lines[-1]:
         lines.pop()
     if not lines:
-        raise UsageError("it lists no classes", place=path, cure=_ONE_A_LINE)
+        raise UsageError("it lists no classes", place=path, hint=_ONE_A_LINE)
     if lines[0][:1] in ("[", "{") and lines[-1][-1] in "]}":
-        raise UsageError("it looks like JSON, not a list of lines", place=path, cure=_ONE_A_LINE)
+        raise UsageError("it looks like JSON, not a list of lines", place=path, hint=_ONE_A_LINE)
     first_seen: dict[str, int] = {}
     for number, name in enumerate(lines, 1):
         place = Location.of(path, line=number)
@@ -98,13 +98,13 @@ def _read_names(path: Path) -> Names:
             raise UsageError(
                 "the line is blank, so the numbers of the classes after it are not clear",
                 place=place,
-                cure="Remove the line, or write a name on it",
+                hint="Remove the line, or write a name on it",
             )
         if first_seen.setdefault(name, number) != number:
             raise UsageError(
                 f"{name!r} is also on line {first_seen[name]}",
                 place=place,
-                cure="Give each class a name of its own",
+                hint="Give each class a name of its own",
             )
     if _looks_like_a_heading(lines):
         notify(f"{path}: {lines[0]!r} is taken as class 0. If it is a heading, remove that line")
@@ -116,9 +116,9 @@ def _only_cell(line: str, place: Location) -> str:
     try:
         first, *others = next(csv.reader([line])) or [""]
     except csv.Error as error:
-        raise UsageError(f"cannot read the line ({error})", place=place, cure=_ONE_A_LINE) from None
+        raise UsageError(f"cannot read the line ({error})", place=place, hint=_ONE_A_LINE) from None
     if any(others):
-        raise UsageError("the line has several columns", place=place, cure=_ONE_A_LINE)
+        raise UsageError("the line has several columns", place=place, hint=_ONE_A_LINE)
     return first.strip()
 
 

@@ -11,7 +11,7 @@ from tensordb.core.errors import located, notify
 from tensordb.core.location import Location
 from tensordb.core.schema import Column
 from tensordb.core.source import Source
-from tensordb.core.text import counted, listed
+from tensordb.core.text import listed, pluralize
 from tensordb.formats.base.labels import Names, extended, named, renumbered
 
 
@@ -41,7 +41,7 @@ def with_room_for(column: Column, classes: Names) -> Column:
     """`column` with these classes, in a wider dtype if its own cannot count them."""
     dtype = column.dtype
     if len(classes) - 1 > column.largest_label:
-        dtype = "float32" if column.numpy.kind == "f" else "int32"
+        dtype = "float32" if column.is_float else "int32"
     return column.replace(dtype=dtype, classes=classes)
 
 
@@ -95,7 +95,7 @@ def _common_column(sources: Sequence[Source], name: str, notes: list[str]) -> Co
     if common.dtype != first.dtype:
         notes.append(
             f"{first.place} is {first.dtype} in {leader.path}, and becomes {common.dtype} to hold "
-            f"the labels of all sources ({counted(len(classes), 'class', 'classes')})"
+            f"the labels of all sources ({pluralize(len(classes), 'class', 'classes')})"
         )
     return common
 

@@ -18,7 +18,7 @@ from tensordb.formats.base.views import Renamed
 from tensordb.sources.class_matching import match_classes
 
 
-class EndToEnd(View):
+class Concatenation(View):
     def __init__(self, sources: Sequence[Source]) -> None:
         super().__init__(*sources)
         self._starts = offsets_of(np.array([len(source) for source in sources]))
@@ -40,7 +40,7 @@ class EndToEnd(View):
         return self.inner[number].locate(inner)
 
 
-def end_to_end(
+def concatenate(
     sources: Sequence[Source], by_position: bool = False, wanted: Sequence[str] = ()
 ) -> Source:
     """Match columns by name or in order. Where one source varies or is optional, all become so.
@@ -62,13 +62,13 @@ def end_to_end(
         widened = [_widen(column, source.schema.get(column.name)) for column in schema]
         if None in widened or len(source.schema) != len(names):
             if wanted and all(name in each.schema for each in sources for name in wanted):
-                return end_to_end([Renamed(s, {name: name for name in wanted}) for s in sources])
+                return concatenate([Renamed(s, {name: name for name in wanted}) for s in sources])
             with_rows = [each for each in sources if len(each)]
             if 0 < len(with_rows) < len(sources):  # An empty file's columns may be a mere guess.
-                return end_to_end(with_rows, by_position, wanted)
+                return concatenate(with_rows, by_position, wanted)
             raise _disagreement(sources[0], source)
         schema = Schema(filter(None, widened))
-    return EndToEnd([conform(source, schema) for source in sources])
+    return Concatenation([conform(source, schema) for source in sources])
 
 
 def _with_names(source: Source, names: Sequence[str]) -> Source:

@@ -20,9 +20,9 @@ from tensordb.core.errors import (
 )
 from tensordb.core.location import Location
 from tensordb.core.source import ReadOptions, Source
-from tensordb.core.text import counted, listed, natural_order
+from tensordb.core.text import listed, natural_order, pluralize
 from tensordb.formats import manifest
-from tensordb.formats.base.unrecognised import empty_file, stand_in, unrecognised
+from tensordb.formats.base.unrecognised import empty_file, placeholder_error, unrecognised
 from tensordb.formats.registry import FORMATS, Format, format_named, parse_format
 from tensordb.io.globs import as_path, expand_pattern
 from tensordb.io.probe import Probe, is_clutter
@@ -37,7 +37,7 @@ _MAY_BE_EMPTY = {"tfrecord", "jsonl", "csv"}
 
 
 def detect_format(probe: Probe) -> Format | None:
-    if not probe.is_dir and stand_in(probe.head):
+    if not probe.is_dir and placeholder_error(probe.head):
         return None
     described = probe.path / manifest.FILE_NAME
     if probe.is_dir and described.exists():
@@ -116,7 +116,7 @@ class Finder:
                 raise empty_file().at(path)
         if self._empty_files:
             names = listed(self._empty_files, 5)
-            notify(f"no rows come from {counted(len(self._empty_files), 'empty file')}: {names}")
+            notify(f"no rows come from {pluralize(len(self._empty_files), 'empty file')}: {names}")
 
     def _open_each(self, paths: Sequence[Path]) -> Iterator[Source]:
         for path in paths:
@@ -149,7 +149,7 @@ class Finder:
         folder_checks.refuse_lone_lock(probe.path)
         if self._format is not None and not probe.size:
             return self._format  # Some formats write no rows as no bytes.
-        entry = None if stand_in(probe.head) else self._format or detect_format(probe)
+        entry = None if placeholder_error(probe.head) else self._format or detect_format(probe)
         if entry is None:
             raise unrecognised(probe)
         return entry
@@ -171,7 +171,7 @@ class Finder:
             raise UnsupportedError(
                 f"the folder holds several datasets: {listed(path.name for path in found)}",
                 place=folder.path,
-                cure="Name one of them, or join some with a glob",
+                hint="Name one of them, or join some with a glob",
             )
         if not found:
             raise folder_checks.no_dataset(folder, detect_format)
@@ -204,7 +204,7 @@ def _probe(path: Path) -> Probe:
         raise UnsupportedError(
             "this is not a regular file, and sources are read more than once",
             place=path,
-            cure="Save the data to a file first",
+            hint="Save the data to a file first",
         )
     return Probe(path)
 
@@ -227,13 +227,13 @@ def _refuse_if_not_local(pattern: str) -> None:
         raise UnsupportedError(
             "a URL is not supported as a source",
             place=Location.of(url[0]),
-            cure="Download or mount the data, and give its path",
+            hint="Download or mount the data, and give its path",
         )
     if os.path.basename(pattern) == "-":
         raise UnsupportedError(
             "standard input is not supported, because sources are read more than once",
             place=Location.of("-"),
-            cure="Save the data to a file first",
+            hint="Save the data to a file first",
         )
 
 
@@ -251,7 +251,7 @@ def _missing(path: Path, pattern: str) -> MissingError:
     place = Location.of(pattern or "''")
     if glob.has_magic(path.name if os.path.isdir(path.parent) else pattern):
         return MissingError(
-            "no file matches this pattern", place=place, cure="Check it, and the current folder"
+            "no file matches this pattern", place=place, hint="Check it, and the current folder"
         )
     _refuse_if_unfinished(path)
     siblings = (
@@ -259,7 +259,7 @@ def _missing(path: Path, pattern: str) -> MissingError:
     )
     guess = did_you_mean(path.name, siblings[:10_000])
     return MissingError(
-        "there is no such file or folder", place=place, cure=guess or "Check the path"
+        "there is no such file or folder", place=place, hint=guess or "Check the path"
     )
 
 
@@ -273,5 +273,5 @@ def _refuse_if_unfinished(path: Path) -> None:
         raise FormatError(
             "this output is unfinished: its job is still running, or was stopped",
             place=path,
-            cure="Wait for it, or run it again with --resume (after --part: tensordb finalize)",
+            hint="Wait for it, or run it again with --resume (after --part: tensordb finalize)",
         )

@@ -48,7 +48,7 @@ def refuse_foreign_folder(folder: Path) -> None:
     for markers, what, advice in _FOREIGN_FOLDERS:
         if all(os.path.exists(folder / marker) for marker in markers):
             raise UnsupportedError(
-                f"this is {what}, which is not supported", place=folder, cure=advice
+                f"this is {what}, which is not supported", place=folder, hint=advice
             )
 
 
@@ -64,7 +64,7 @@ def refuse_lone_lock(path: Path) -> None:
         raise FormatError(
             f"{data.name} is missing: {path.name} is only the lock file of an LMDB",
             place=path.parent,
-            cure=f"Copy or download {data.name} too",
+            hint=f"Copy or download {data.name} too",
         )
 
 
@@ -83,7 +83,7 @@ def refuse_incomplete_folder(folder: Probe) -> None:
             raise FormatError(
                 f"{manifest.FILE_NAME} is missing, and {entry.name} shows that this is {what}",
                 place=folder.path,
-                cure="Restore it from a copy, or read the parts as they are with a glob",
+                hint="Restore it from a copy, or read the parts as they are with a glob",
             )
 
 
@@ -136,7 +136,7 @@ def check_rest_of_folder(
         raise UnsupportedError(
             f"{chosen.name} may only describe the data beside it, such as {beside}",
             place=folder.path,
-            cure=f"Name the files to read, or {chosen} if that is the dataset",
+            hint=f"Name the files to read, or {chosen} if that is the dataset",
         )
     if certain:
         notify(f"{folder.path}: only {chosen.name} is read, and not {beside}")
@@ -145,14 +145,14 @@ def check_rest_of_folder(
 def no_dataset(folder: Probe, detect: Detect) -> UnsupportedError:
     """The error for a folder in which nothing can be read, with what it does hold."""
     if not folder.entries:
-        return UnsupportedError("the folder is empty", place=folder.path, cure="Check the path")
+        return UnsupportedError("the folder is empty", place=folder.path, hint="Check the path")
     cause = "the folder holds no dataset that tensordb reads"
-    cure = "Check the path, or name a file inside it to hear what is wrong with that"
+    hint = "Check the path, or name a file inside it to hear what is wrong with that"
     if unread := [file for file in _unread_data(folder, (), detect) if file.certain]:
         examples = listed((f"{file.name} ({file.what})" for file in unread[:2]), 2)
         cause = f"the folder is no dataset that tensordb reads. It holds files such as {examples}"
-        cure = "Name the files, or give a glob"
-    return UnsupportedError(cause, place=folder.path, cure=cure)
+        hint = "Name the files, or give a glob"
+    return UnsupportedError(cause, place=folder.path, hint=hint)
 
 
 def _unread_data(

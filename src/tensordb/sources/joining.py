@@ -13,7 +13,7 @@ from tensordb.core.errors import RecordError, SchemaError, UsageError, notify
 from tensordb.core.location import Location
 from tensordb.core.schema import Schema
 from tensordb.core.source import Source, View
-from tensordb.core.text import counted, listed
+from tensordb.core.text import listed, pluralize
 from tensordb.formats.base.naming import stem_of
 from tensordb.formats.base.views import read_in_runs
 from tensordb.sources.key_replace import replace_in_keys
@@ -22,7 +22,7 @@ _NO_PARTNER = -1
 _COMPARED_KEYS = 128
 
 
-class SideBySide(View):
+class JoinedColumns(View):
     """The columns of several sources. `pairing` has each source's row for every joined row."""
 
     def __init__(self, sources: Sequence[Source], pairing: Sequence[Indices] | None = None) -> None:
@@ -57,14 +57,14 @@ class SideBySide(View):
         sides = zip(self.inner, self._pairing, strict=True)
         return _together([s.locate(int(rows[row])) for s, rows in sides if rows[row] >= 0])
 
-    def derivation(self) -> Any:
-        return [*map(digest, self._pairing or ()), *super().derivation()]
+    def cache_key(self) -> Any:
+        return [*map(digest, self._pairing or ()), *super().cache_key()]
 
     def lone_row(self, row: int, lacking: Source) -> RecordError:
         return RecordError(
             f"it has no partner in {lacking.path}",
             place=self.locate(row),
-            cure="Match the names with --key-replace OLD=NEW",
+            hint="Match the names with --key-replace OLD=NEW",
             kind="usage",
             or_skip=True,
         )
@@ -100,7 +100,7 @@ def _together(places: Sequence[Location]) -> Location:
 def pair_by_key(sources: Sequence[Source], replacements: Sequence[str], skipping: bool) -> Source:
     """Join rows whose keys have the same stem, in the order of the first source."""
     if len(sources) == 1:
-        return SideBySide(sources, [np.arange(len(sources[0]), dtype=np.int64)])
+        return JoinedColumns(sources, [np.arange(len(sources[0]), dtype=np.int64)])
     keys = [_keys_of(source, replacements) for source in sources]
     stems = [[stem_of(key) for key in side] for side in keys]
     if any(len(set(side)) < len(side) for side in stems):
@@ -112,14 +112,14 @@ def pair_by_key(sources: Sequence[Source], replacements: Sequence[str], skipping
         np.array([rows.get(stem, _NO_PARTNER) for stem in order], dtype=np.int64)
         for rows in rows_by_stem
     ]
-    joined = SideBySide(sources, pairing)
+    joined = JoinedColumns(sources, pairing)
     for source, rows in zip(sources[::-1], pairing[::-1], strict=True):
         lone = np.flatnonzero(rows == _NO_PARTNER)
         if len(lone) and not skipping:
             error = joined.lone_row(int(lone[0]), source)
             error.cause = f"{list(order)[lone[0]].lstrip('/')!r} has no partner in {source.path}"
             if len(lone) > 1:
-                error.cause += f", nor have {counted(len(lone) - 1, 'other')}"
+                error.cause += f", nor have {pluralize(len(lone) - 1, 'other')}"
             raise error
     return joined
 
@@ -129,7 +129,7 @@ def _keys_of(source: Source, replacements: Sequence[str]) -> list[str]:
         raise UsageError(
             "its rows have no keys to join by",
             place=source.path,
-            cure="Give it a text column named key, or join by position",
+            hint="Give it a text column named key, or join by position",
         )
     batches = read_in_runs(source, ())
     keys = [key for batch in batches if batch.row_keys is not None for key in batch.row_keys]
@@ -143,6 +143,6 @@ def _rows_by_stem(source: Source, stems: Sequence[str]) -> dict[str, int]:
             raise SchemaError(
                 f"it has the stem {stem.lstrip('/')!r}, and so has {source.locate(rows[stem])}",
                 place=source.locate(row),
-                cure="Narrow the source with a glob, so that each stem occurs once",
+                hint="Narrow the source with a glob, so that each stem occurs once",
             )
     return rows

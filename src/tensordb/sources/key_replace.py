@@ -12,7 +12,7 @@ def replace_in_keys(keys: list[str], replacements: Sequence[str]) -> list[str]:
         old, equals, new = replacement.partition("=")
         if not (old and equals):
             raise UsageError(
-                f"cannot read {replacement!r}", place="--key-replace", cure="Write OLD=NEW"
+                f"cannot read {replacement!r}", place="--key-replace", hint="Write OLD=NEW"
             )
         keys = [key.replace(old, new) for key in keys]
     return keys

@@ -22,10 +22,10 @@ from tensordb.formats.base.conform import conform
 from tensordb.formats.base.views import Renamed, WithFiles, keyed_by_column
 from tensordb.sources.adapting import adapted
 from tensordb.sources.class_list import LABEL, ClassList
-from tensordb.sources.concatenation import end_to_end
+from tensordb.sources.concatenation import concatenate
 from tensordb.sources.discovery import Finder
 from tensordb.sources.guessed_schemas import common_guesses
-from tensordb.sources.joining import SideBySide, mention_crossed_keys, pair_by_key
+from tensordb.sources.joining import JoinedColumns, mention_crossed_keys, pair_by_key
 
 
 class Opened(NamedTuple):
@@ -124,14 +124,14 @@ class Sources:
         elif any(argument.name for argument in arguments):
             sides = [opener.side(argument, declared) for argument in arguments]
             mention_crossed_keys(sides)
-            opened = Opened(SideBySide(sides) if len(sides) > 1 else sides[0])
+            opened = Opened(JoinedColumns(sides) if len(sides) > 1 else sides[0])
         else:
             _mention_odd_order(self.patterns)
             hint = () if open_all or self.by_position or len(declared) else wanted
             opened = opener.concatenation(self.patterns, declared, declared, hint)
         for flag, names in (("--schema", declared.names), ("--files", self.files)):
             with located(flag):
-                opened.source.schema.select(names)
+                opened.source.schema.require(names)
         opened = opened._replace(unused=dict(opener.unused_flags(opened.source)))
         if mention_unused:
             mention_unused_flags(opened)
@@ -139,17 +139,17 @@ class Sources:
 
     def _check(self) -> None:
         if not self.patterns:
-            raise UsageError("no source is given", cure="Name a file, a folder or a glob")
+            raise UsageError("no source is given", hint="Name a file, a folder or a glob")
         for flag, value, choices in (
             ("--join", self.join, ("position", "key")),
             ("--engine", self.engine, ("native", "mindspore")),
         ):
             if value not in choices:
                 raise UsageError(
-                    f"{value!r} is no choice", place=flag, cure=f"Use one of {choices}"
+                    f"{value!r} is no choice", place=flag, hint=f"Use one of {choices}"
                 )
         if self.key_replace and self.join != "key":
-            raise UsageError("it only serves --join key", place="--key-replace", cure="Add that")
+            raise UsageError("it only serves --join key", place="--key-replace", hint="Add that")
 
 
 class _Opener:
@@ -204,7 +204,7 @@ class _Opener:
             found = list(map(self._classes.apply, found))
         sources = [self._prepared(source, declared) for source in adapted(found, declared)]
         # Matching classes may have widened a label beyond its declared dtype, which is an error.
-        return Opened(conform(end_to_end(sources, flags.by_position, wanted), declared), starts)
+        return Opened(conform(concatenate(sources, flags.by_position, wanted), declared), starts)
 
     def side(self, argument: Argument, declared: Schema) -> Source:
         """One of the sources whose columns are joined."""
@@ -285,5 +285,5 @@ def _main_column(source: Source, argument: Argument) -> str:
         return "image"
     raise SchemaError(
         f"it has {len(names)} columns ({', '.join(names)}), and {argument.name}= takes one",
-        cure=f"Choose it, as in {argument}::{names[0] if names else 'COLUMN'}",
+        hint=f"Choose it, as in {argument}::{names[0] if names else 'COLUMN'}",
     )

@@ -101,8 +101,8 @@ class Chain:
             classes=classes,
         )
 
-    def refuse(self, wanted: str, cure: str | None = None) -> StepError:
-        return refusal(self.column, wanted, cure)
+    def refuse(self, wanted: str, hint: str | None = None) -> StepError:
+        return refusal(self.column, wanted, hint)
 
     def numbers(self) -> np.dtype[Any]:
         """The dtype, for a step that takes only numbers."""
@@ -117,8 +117,8 @@ class Chain:
         if not rank:
             raise self.refuse("arrays")
         if not -rank <= axis < rank:
-            cure = f"Axes are those of one row: 0 to {rank - 1}"
-            raise StepError(f"{self.column.layout} has no axis {axis}", cure=cure)
+            hint = f"Axes are those of one row: 0 to {rank - 1}"
+            raise StepError(f"{self.column.layout} has no axis {axis}", hint=hint)
         return axis % rank
 
     def run(self, batch: Batch) -> Values:
@@ -185,11 +185,11 @@ def _count_not_finite(values: Values) -> int:
     return int(np.count_nonzero(~np.isfinite(elements))) if elements.dtype.kind == "f" else 0
 
 
-def refusal(column: Column, wanted: str, cure: str | None = None) -> StepError:
+def refusal(column: Column, wanted: str, hint: str | None = None) -> StepError:
     """The error for a step that cannot take what reaches it."""
-    if column.dtype == "bytes" and cure is None:
-        cure = "If these are encoded pictures, put decode first"
-    return StepError(f"this step takes {wanted}, but gets {column.layout}", cure=cure)
+    if column.dtype == "bytes" and hint is None:
+        hint = "If these are encoded pictures, put decode first"
+    return StepError(f"this step takes {wanted}, but gets {column.layout}", hint=hint)
 
 
 def _densify(column: Column, cells: Array) -> Values:

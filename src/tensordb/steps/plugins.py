@@ -43,16 +43,16 @@ def step(function: Any = None, /, *, returns: Returns | None = None) -> Any:
     if not inspect.isfunction(function) or not function.__name__.isidentifier():
         raise UsageError(
             f"@tensordb.step goes on a named function, not on {function!r:.60}",
-            cure="Write @tensordb.step or @tensordb.step(returns=…) above a def",
+            hint="Write @tensordb.step or @tensordb.step(returns=…) above a def",
         )
     user = UserFunction(function, returns)
     definition = Definition(function, PLUGINS, user.on_rows, user.on_values)
     existing = registry.find(definition.name)
     if existing is not None and existing.group != PLUGINS:
-        raise UsageError(f"{definition.name} is a built-in step", cure="Give yours another name")
+        raise UsageError(f"{definition.name} is a built-in step", hint="Give yours another name")
     if not inspect.signature(function).parameters:
         raise UsageError(
-            f"{definition.name} has no parameter", cure="Let its first one take the value or row"
+            f"{definition.name} has no parameter", hint="Let its first one take the value or row"
         )
     registry.register(definition)
     return function
@@ -65,7 +65,7 @@ def load_plugin(path: Path | str) -> None:
         source = file.read_bytes()
     except OSError as error:
         raise MissingError(
-            f"cannot read the plugin ({error.strerror})", place=path, cure="Name a Python file"
+            f"cannot read the plugin ({error.strerror})", place=path, hint="Name a Python file"
         ) from None
     name = f"tensordb_plugin_{hashlib.sha256(bytes(file) + source).hexdigest()[:16]}"
     if name not in _loaded:
@@ -100,8 +100,8 @@ def _run(name: str, file: Path, source: bytes) -> list[Definition]:
         del sys.modules[name]
         place, what = explain(error, str(file))
         if isinstance(error, TensorDBError):
-            raise UsageError(error.cause, place=place, cure=error.cure) from error
+            raise UsageError(error.cause, place=place, hint=error.hint) from error
         raise UsageError(
-            f"the plugin failed to load: {what}", place=place, cure="Correct the plugin"
+            f"the plugin failed to load: {what}", place=place, hint="Correct the plugin"
         ) from error
     return [definition for definition in registry.definitions() if definition not in before]

@@ -112,9 +112,9 @@ def find(name: str) -> Definition | None:
 def named(name: str) -> Definition:
     definition = find(name)
     if definition is None:
-        cure = "'tensordb steps' lists them, and your own need --plugin FILE.py"
+        hint = "'tensordb steps' lists them, and your own need --plugin FILE.py"
         guess = did_you_mean(name, _definitions)
-        raise StepError(f"there is no step {name!r}", cure=f"{cure}. {guess}" if guess else cure)
+        raise StepError(f"there is no step {name!r}", hint=f"{hint}. {guess}" if guess else hint)
     return definition
 
 

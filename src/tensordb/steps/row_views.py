@@ -12,7 +12,7 @@ from tensordb.core.batch import ORIGIN, Batch
 from tensordb.core.errors import UsageError
 from tensordb.core.location import Location
 from tensordb.core.source import Source, View
-from tensordb.core.text import counted
+from tensordb.core.text import pluralize
 
 ENDLESS = 1 << 62
 """The length of a stream that repeats for ever."""
@@ -26,7 +26,7 @@ def require_end(source: Source, who: str) -> None:
     if is_endless(source):
         raise UsageError(
             f"{who} needs all the rows, and after repeat() they never end",
-            cure="Give repeat a count, or move it to the end and iterate over a Pipeline",
+            hint="Give repeat a count, or move it to the end and iterate over a Pipeline",
         )
 
 
@@ -56,8 +56,8 @@ class Mapped(View):
         super().__init__(source)
         self._length, self._find, self._spelled = length, find, spelled
 
-    def derivation(self) -> Any:
-        return [self._spelled, *super().derivation()]
+    def cache_key(self) -> Any:
+        return [self._spelled, *super().cache_key()]
 
     def __len__(self) -> int:
         return self._length
@@ -102,7 +102,7 @@ def parse_rows(text: str) -> int | slice:
     raise UsageError(
         f"cannot read {text!r}",
         place="--rows",
-        cure="Give a row such as 7, or a slice such as 100:200:2",
+        hint="Give a row such as 7, or a slice such as 100:200:2",
     )
 
 
@@ -119,8 +119,8 @@ def as_slice(rows: int | slice, source: Source) -> slice:
         return rows
     if not -len(source) <= rows < len(source):
         raise UsageError(
-            f"there is no row {rows}: it has {counted(len(source), 'row')}",
+            f"there is no row {rows}: it has {pluralize(len(source), 'row')}",
             place=source.path,
-            cure="Rows count from 0",
+            hint="Rows count from 0",
         )
     return slice(rows, rows + 1 or None)

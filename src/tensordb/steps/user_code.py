@@ -52,7 +52,7 @@ class UserFunction:
             if result is None or isinstance(result, Mapping | Iterator):
                 raise StepValueError(
                     f"{self._name} gave {'None' if result is None else 'rows'}, not a value",
-                    cure=f"Return an array, a number or text; for rows, call {self._name}() bare",
+                    hint=f"Return an array, a number or text; for rows, call {self._name}() bare",
                 )
             return result
 
@@ -65,7 +65,7 @@ class UserFunction:
         elif len(self._declared) == 1:
             column = self._declared[0].replace(name=chain.source.name, optional=False)
         else:
-            raise StepError(f"{self._name} returns rows", cure=f"Call it bare: {self._name}()")
+            raise StepError(f"{self._name} returns rows", hint=f"Call it bare: {self._name}()")
 
         def apply(values: Array, rows: Batch) -> Array:
             result = call(values[0])
@@ -89,7 +89,7 @@ class UserFunction:
                 if not isinstance(given, dict):
                     raise StepValueError(
                         f"{self._name} gave a value of type {type(given).__name__}, not a row",
-                        cure=f"Return a dict, or use it in a chain: 'COLUMN |= {self._name}'",
+                        hint=f"Return a dict, or use it in a chain: 'COLUMN |= {self._name}'",
                     )
             return [dict(flatten(given)) for given in rows]
 
@@ -98,7 +98,7 @@ class UserFunction:
         elif _UNNAMED in self._declared:
             raise StepError(
                 f"the returns= of {self._name} names no column",
-                cure=f"Use it in a chain, 'COLUMN |= {self._name}', or declare NAME=DTYPE[SHAPE]",
+                hint=f"Use it in a chain, 'COLUMN |= {self._name}', or declare NAME=DTYPE[SHAPE]",
             )
         else:
             schema = self._declared
@@ -119,7 +119,7 @@ class UserFunction:
     def _undeclared(self, reason: str) -> StepError:
         return StepError(
             f"cannot tell what {self._name} returns, because {reason}",
-            cure="Declare it with @tensordb.step(returns=…)",
+            hint="Declare it with @tensordb.step(returns=…)",
         )
 
     @contextmanager
@@ -129,7 +129,7 @@ class UserFunction:
         except (Exception, SystemExit) as error:
             place, what = explain(error, self._function.__code__.co_filename)
             raise StepValueError(
-                f"{self._name} raised {what}", place=place, cure="Correct the plugin or the row"
+                f"{self._name} raised {what}", place=place, hint="Correct the plugin or the row"
             ) from error
 
     @contextmanager
@@ -140,12 +140,12 @@ class UserFunction:
             place = None if in_chain else error.place  # A chain names its column itself.
             if self._declared is not None:
                 cause = f"the result of {self._name} is not as its returns= says: {error.cause}"
-                raise StepValueError(cause, place=place, cure="Correct one of them") from None
+                raise StepValueError(cause, place=place, hint="Correct one of them") from None
             # The guess is at fault, not the row, so this is no error to skip.
             raise SchemaError(
                 f"the result of {self._name} is unlike that for the first row: {error.cause}",
                 place=place,
-                cure="Declare it with @tensordb.step(returns=…), with -1 for an axis that varies",
+                hint="Declare it with @tensordb.step(returns=…), with -1 for an axis that varies",
             ).at(batch.place_of(index)) from None
 
 
@@ -180,7 +180,7 @@ def _declared(returns: Returns) -> Schema:
     if not columns or not all(isinstance(column, str | Column) for column in columns):
         raise SchemaError(
             f"returns={returns!r} is no schema",
-            cure='Write "float32[-1,4]" for a value, or ["box=float32[4]", "label=int32"] for rows',
+            hint='Write "float32[-1,4]" for a value, or ["box=float32[4]", "label=int32"] for rows',
         )
     return Schema(columns)
 
@@ -202,7 +202,7 @@ def _guess(rows: list[dict[str, Any]], incoming: Schema) -> Schema:
 
 
 def _cells(schema: Schema, row: dict[str, Any]) -> list[Any]:
-    schema.select(name for name, value in row.items() if value is not None)
+    schema.require(name for name, value in row.items() if value is not None)
     return [to_cell(column, row.get(column.name)) for column in schema]
 
 

@@ -59,7 +59,7 @@ def decode_one(
         stop = start + size
         if field.name in wanted:
             payload = record[start:stop].copy()
-            if packed and field.numpy.kind == "i":
+            if packed and field.is_integer:
                 values[field.name] = _decode_field(field, Spans.one(payload), packed)[0]
             else:
                 values[field.name] = raw.decode_value(field, payload)
@@ -69,7 +69,7 @@ def decode_one(
 
 
 def _encode_field(field: Column, values: Values) -> Spans:
-    if field.numpy.kind != "i":
+    if not field.is_integer:
         return Spans.between(*raw.encode(field, values))
     if isinstance(values, Ragged):
         return integers.pack(values.values, values.sizes)
@@ -98,7 +98,7 @@ def _split(records: Spans, count: int) -> list[Spans]:
 def _decode_field(field: Column, payloads: Spans, packed: bool) -> Values:
     if not field.numeric:
         return objects(map(bytes, payloads.views()))
-    if packed and field.numpy.kind == "i":
+    if packed and field.is_integer:
         limits.ELEMENTS.check(int(payloads.sizes.max()) * 4 // 5)
         return _shaped(field, *integers.unpack(payloads, field.numpy))
     counts, spare = np.divmod(payloads.sizes, field.numpy.itemsize)

@@ -114,7 +114,7 @@ def _tagged_numbers(rest: Spans, field: Column) -> tuple[Array, Spans]:
     if field.numeric:
         numbers = tags.view(np.int8).astype(field.numpy)
         within_tag = tags.view(np.int8) >= -32
-        allowed = _INTEGERS if field.numpy.kind == "i" else {**_INTEGERS, **_FLOATS}
+        allowed = _INTEGERS if field.is_integer else {**_INTEGERS, **_FLOATS}
     else:
         numbers, within_tag, allowed = (tags & 0x1F).astype(np.int64), tags >> 5 == 0b101, _STRINGS
     taken = np.ones(len(tags), np.int64)

@@ -157,7 +157,7 @@ def record_ends(window: Array, most: int, room: int) -> Indices:
 def damaged(cause: str) -> RecordError:
     return RecordError(
         f"the record is damaged: {cause}",
-        cure="Restore the file from a copy",
+        hint="Restore the file from a copy",
         or_skip=True,
     )
 

@@ -42,7 +42,7 @@ def load(data: bytes) -> Any:
         if parser.names.keys() <= ALLOWED or not data.endswith(b"."):
             raise RecordError(
                 f"the value is not a valid pickle ({printable(str(error)[:80])})",
-                cure="Write it again",
+                hint="Write it again",
                 or_skip=True,
             ) from None
     refused = (printable(name[:100]) for name in parser.names if name not in ALLOWED)
@@ -53,6 +53,6 @@ def _declined(what: str) -> RecordError:
     return RecordError(
         f"the pickle {what}, which is refused: "
         "only plain data and NumPy arrays are loaded, and no code is run",
-        cure="Store NumPy arrays instead, or take the bytes as they are with --from lmdb:raw",
+        hint="Store NumPy arrays instead, or take the bytes as they are with --from lmdb:raw",
         kind="unsupported",
     )

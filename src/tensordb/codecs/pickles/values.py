@@ -134,7 +134,7 @@ class Builder:
         if weight > self._allowance:
             raise RecordError(
                 "the pickle repeats its parts so often that it would fill the memory",
-                cure="Store such data as a NumPy array",
+                hint="Store such data as a NumPy array",
                 kind="over a limit",
             )
         return _Built(values if isinstance(nodes, list) else tuple(values), weight, height + 1)

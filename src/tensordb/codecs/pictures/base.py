@@ -135,6 +135,6 @@ def unpack_bits(rows: Array, count: int, bits: int) -> Array:
     return values
 
 
-def unsupported(subject: str, cure: str = "Convert it to PNG with another tool") -> RecordError:
+def unsupported(subject: str, hint: str = "Convert it to PNG with another tool") -> RecordError:
     """The error for a valid picture that cannot be read. `subject` ends in "is" or "are"."""
-    return RecordError(f"{subject} not supported", cure=cure, kind="unsupported", or_skip=True)
+    return RecordError(f"{subject} not supported", hint=hint, kind="unsupported", or_skip=True)

@@ -59,7 +59,7 @@ def decode(data: Buffer, mode: str = "rgb", notify: Notify | None = None) -> Arr
     `notify` is told about stored values that the result does not keep.
     """
     if mode not in MODES:
-        raise UsageError(f"there is no mode {mode!r}", cure=f"Use one of {', '.join(MODES)}")
+        raise UsageError(f"there is no mode {mode!r}", hint=f"Use one of {', '.join(MODES)}")
     wanted, packing, channels = ("L", "L", ()) if mode == "gray" else ("RGB", mode.upper(), (3,))
     with _opened(data) as picture:
         check_size(*picture.size, 3)
@@ -122,19 +122,19 @@ def _opened(data: Buffer) -> Iterator[Picture]:
         yield _READERS[kind](bytes(data))
     except LimitError as error:
         raise RecordError(
-            f"the picture is too large: {error.cause}", cure=error.cure, kind=error.kind
+            f"the picture is too large: {error.cause}", hint=error.hint, kind=error.kind
         ) from None
     except DecompressionBombError:
-        cure = "Make it smaller with another tool"
+        hint = "Make it smaller with another tool"
         raise RecordError(
-            "the picture is too large for Pillow", cure=cure, kind="over a limit"
+            "the picture is too large for Pillow", hint=hint, kind="over a limit"
         ) from None
     except (TensorDBError, MemoryError):
         raise
     except Exception as error:  # Pillow's parsers let a dozen kinds of exception through.
         raise RecordError(
             f"the {kind} picture is damaged or truncated ({error})",
-            cure="Replace it",
+            hint="Replace it",
             or_skip=True,
         ) from None
 
@@ -144,6 +144,6 @@ def _unrecognised(data: Buffer) -> RecordError:
         return unsupported(f"{name} pictures are")
     return RecordError(
         f"it is not a picture: it begins {bytes(data[:12])!r}" if len(data) else "it is empty",
-        cure="Replace it",
+        hint="Replace it",
         or_skip=True,
     )

@@ -39,7 +39,7 @@ def encode(array: Array, format: str) -> bytes:
     kind = EXTENSIONS.get(format.lower().lstrip("."))
     if kind is None or kind not in _WRITERS:
         raise UsageError(
-            f"cannot write pictures as {format!r}", cure=f"Use one of {', '.join(WRITABLE)}"
+            f"cannot write pictures as {format!r}", hint=f"Use one of {', '.join(WRITABLE)}"
         )
     writer = _WRITERS[kind]
     channels = 1 if array.ndim == 2 else array.shape[2] if array.ndim == 3 else 0
@@ -47,21 +47,21 @@ def encode(array: Array, format: str) -> bytes:
         raise _wrong_dtype(array, kind, channels)
     cause = f"an array of shape {list(array.shape)} cannot be a {kind} picture"
     if not array.size or channels not in writer.channels:
-        cure = f"Give it the shape HW, or HWC with C one of {list(writer.channels)}"
-        raise RecordError(cause, cure=cure, kind="unsupported")
+        hint = f"Give it the shape HW, or HWC with C one of {list(writer.channels)}"
+        raise RecordError(cause, hint=hint, kind="unsupported")
     image = Image.fromarray(array.reshape(array.shape[:2]) if channels == 1 else array)
     file = io.BytesIO()
     try:
         image.save(file, writer.format, **writer.options)
     except (OSError, ValueError) as error:
         cause = f"{cause} ({error})"
-        raise RecordError(cause, cure="Write it as png", kind="unsupported") from None
+        raise RecordError(cause, hint="Write it as png", kind="unsupported") from None
     return file.getvalue()
 
 
 def _wrong_dtype(array: Array, kind: str, channels: int) -> RecordError:
-    cure = 'Bring it to 0..255, then add round | clip(0, 255) | cast("uint8")'
+    hint = 'Bring it to 0..255, then add round | clip(0, 255) | cast("uint8")'
     exact = [name for name, writer in _WRITERS.items() if array.dtype.name in writer.grey_dtypes]
     if exact and channels == 1:
-        cure += f', or keep its values with encode("{exact[0]}")'
-    return RecordError(f"a picture is uint8, not {array.dtype}", cure=cure, kind="unsupported")
+        hint += f', or keep its values with encode("{exact[0]}")'
+    return RecordError(f"a picture is uint8, not {array.dtype}", hint=hint, kind="unsupported")

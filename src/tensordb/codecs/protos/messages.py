@@ -26,7 +26,7 @@ def check_length(size: int) -> None:
     if size > LONGEST_MESSAGE:
         raise LimitError(
             f"the value has {size:,} bytes, and protobuf parses at most 2 GiB",
-            cure="Take its bytes as they are with --from lmdb:raw",
+            hint="Take its bytes as they are with --from lmdb:raw",
         )
 
 

@@ -43,7 +43,7 @@ def strip(key: bytes, record: bytes, check: bool) -> memoryview:
     if check and not is_stamped(key, record):
         raise RecordError(
             "the record does not match its checksum, so it is damaged or was moved to another key",
-            cure="Restore the database from a copy, or read it as it is with --no-checksums",
+            hint="Restore the database from a copy, or read it as it is with --no-checksums",
         )
     return memoryview(record)[_BODY if check or record[-6:-4] == _TAG else slice(None)]
 

@@ -58,7 +58,7 @@ class Decoder:
         if len(tensors) != len(self._positions):
             raise RecordError(
                 f"the record has {len(tensors)} tensors where {len(self.schema)} are expected",
-                cure="Write the record again",
+                hint="Write the record again",
                 or_skip=True,
             )
         return tensors
@@ -111,7 +111,7 @@ class Decoder:
                 f"dims {list(dims)} call for {math.prod(dims):,} values, "
                 f"but the tensor has {len(elements):,}",
                 place=column.place,
-                cure="Write the record again",
+                hint="Write the record again",
                 or_skip=True,
             )
         return elements.reshape(dims) if dims else elements[0]
@@ -215,7 +215,7 @@ def _unexpected(column: Column, what: str, wider: Column | None) -> RecordError:
     return RecordError(
         f"the record has {what} where {column.layout} is expected",
         place=column.place,
-        cure=f"If that is right, add --schema '{wider}'" if wider else "Write the record again",
+        hint=f"If that is right, add --schema '{wider}'" if wider else "Write the record again",
         kind="unsupported" if wider else "damaged",
         or_skip=not wider,
     )

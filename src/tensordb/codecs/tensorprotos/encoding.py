@@ -102,6 +102,6 @@ def _check_size(column: Column | None, size: int) -> None:
         raise RecordError(
             f"a value of {size:,} bytes is more than a protobuf message can hold",
             place=column.place if column else None,
-            cure="Cut it into several rows, with unbatch or patches(…)",
+            hint="Cut it into several rows, with unbatch or patches(…)",
             kind="over a limit",
         )

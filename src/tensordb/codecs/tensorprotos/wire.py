@@ -160,7 +160,7 @@ def parse(record: Buffer) -> list[Tensor]:
     except DecodeError:
         raise RecordError(
             "the value is not a TensorProtos message",
-            cure="If the database is of another kind, name it with --from lmdb:DIALECT",
+            hint="If the database is of another kind, name it with --from lmdb:DIALECT",
         ) from None
 
 
@@ -183,7 +183,7 @@ def _read(tensor: Any) -> Tensor:
     if kind is None or min(dims, default=0) < 0:
         raise RecordError(
             f"a tensor has data type {tensor.data_type} and dims {list(dims[:8])}",
-            cure="If the database is of another kind, name it with --from lmdb:DIALECT",
+            hint="If the database is of another kind, name it with --from lmdb:DIALECT",
         )
     if len(dims) > 4:
         limits.RANK.check(len(dims))

@@ -15,7 +15,7 @@ from typing import Any
 
 from tensordb.converters.parts import write_part
 from tensordb.converters.plan import Plan
-from tensordb.converters.progress import Meter
+from tensordb.converters.progress import ProgressTracker
 from tensordb.converters.staging import Staging
 from tensordb.core.errors import TensorDBError, UsageError, WorkerError, notify, without_notes
 from tensordb.core.extras import require
@@ -51,7 +51,7 @@ def connected(address: str, workers: int) -> Iterator[Any]:
             raise WorkerError(
                 f"no Dask scheduler answers ({error})",
                 place=address,
-                cure="Start one with 'dask scheduler' and give its address, or use --cluster local",
+                hint="Start one with 'dask scheduler' and give its address, or use --cluster local",
             ) from error
         yield stack.enter_context(client)
 
@@ -69,7 +69,7 @@ def _silenced(name: str) -> Iterator[None]:
 
 
 def write_on_cluster(
-    client: Any, plan: Plan, staging: Staging, parts: Sequence[Part], meter: Meter
+    client: Any, plan: Plan, staging: Staging, parts: Sequence[Part], tracker: ProgressTracker
 ) -> None:
     """The scheduler reruns the parts of a worker that dies, and receipts make that harmless."""
     import distributed
@@ -80,7 +80,7 @@ def write_on_cluster(
         raise UsageError(
             "these rows exist only in this process",
             place="--cluster",
-            cure="Write them to a file first",
+            hint="Write them to a file first",
         ) from error
     if not client.nthreads():
         notify("the cluster has no workers yet; waiting for one")
@@ -101,7 +101,7 @@ def write_on_cluster(
                 waiting.remove(future)
                 _raise_failure(future)
                 notes.pass_on(future.result())
-            meter.poll()
+            tracker.poll()
     finally:
         with suppress(Exception):
             client.cancel(list(waiting))
@@ -117,7 +117,7 @@ def _raise_failure(future: Any) -> None:
         raise error
     raise WorkerError(
         f"a part failed on the cluster: {error}",
-        cure="Check that every worker has this release of tensordb; --resume carries on from here",
+        hint="Check that every worker has this release of tensordb; --resume carries on from here",
     )
 
 
@@ -125,7 +125,7 @@ def _lost() -> WorkerError:
     return WorkerError(
         "the scheduler was lost",
         place="--cluster",
-        cure="Start it again; --resume carries on from here",
+        hint="Start it again; --resume carries on from here",
     )
 
 
@@ -153,14 +153,14 @@ def _write_remotely(part: Part, payload: bytes, release: str) -> list[str]:
             f"a worker has tensordb {_release()} and this job has {release}, "
             "so the parts might not agree",
             place="--cluster",
-            cure="Install the same release on every worker, and restart them",
+            hint="Install the same release on every worker, and restart them",
         )
     plan, staging = _unpack(payload)
     if not staging.home.is_dir():
         raise WorkerError(
             "a worker cannot see the output's folder",
             place=staging.root,
-            cure="Put sources and output on a file system that all workers mount at the same path",
+            hint="Put sources and output on a file system that all workers mount at the same path",
         )
     with without_notes() as notes:
         write_part(plan, staging, part)

@@ -8,7 +8,7 @@ from functools import partial
 
 from tensordb.converters.parts import encode_span, write_part
 from tensordb.converters.plan import Plan
-from tensordb.converters.progress import Meter
+from tensordb.converters.progress import ProgressTracker
 from tensordb.converters.staging import Staging
 from tensordb.core.sink import Part
 from tensordb.engine.flow import Runner
@@ -16,20 +16,20 @@ from tensordb.engine.pool import Pool, may_start_workers
 
 
 def write_locally(
-    plan: Plan, staging: Staging, parts: Sequence[Part], workers: int, meter: Meter
+    plan: Plan, staging: Staging, parts: Sequence[Part], workers: int, tracker: ProgressTracker
 ) -> None:
     """With enough parts, each worker writes its own. With few, workers feed this one writer."""
 
     def write_in_turn(runner: Runner | None) -> None:
         for part in parts:
-            write_part(plan, staging, part, runner, partial(meter.reach, part))
+            write_part(plan, staging, part, runner, partial(tracker.reach, part))
 
     encode = partial(encode_span, plan)
     if workers == 1:
         write_in_turn(None)
     elif len(parts) >= workers and may_start_workers():
         with closing(Pool(partial(write_part, plan, staging), workers)) as pool:
-            for _ in pool.map(parts, meter.poll):
+            for _ in pool.map(parts, tracker.poll):
                 pass
     elif plan.recipe.steps and may_start_workers():
         with closing(Pool(encode, workers)) as pool:

@@ -15,9 +15,9 @@ Stacks = Sequence[tuple[Array, Array]]
 """Results and truths, in groups of rows that have one shape."""
 
 
-def mismatch(cause: str, cure: str) -> RecordError:
+def mismatch(cause: str, hint: str) -> RecordError:
     """A result and a truth that may both be valid, but cannot be compared as they are."""
-    return RecordError(cause, cure=cure, kind="usage")
+    return RecordError(cause, hint=hint, kind="usage")
 
 
 def alike(result: Array, truth: Array) -> tuple[Array, Array]:

@@ -65,7 +65,7 @@ class Mean(Metric):
 
 
 def nothing_counted() -> UsageError:
-    return UsageError("every label is ignored, so there is nothing to score", cure="Check ignore=")
+    return UsageError("every label is ignored, so there is nothing to score", hint="Check ignore=")
 
 
 def by_row(values: Array) -> Array:

@@ -38,7 +38,7 @@ def f1(
 
 def miou(classes: int, ignore: Ignore = None) -> Metric:
     if not 1 <= classes <= _MOST_CLASSES:
-        raise UsageError(f"there cannot be {classes} classes", cure="Give their number, such as 19")
+        raise UsageError(f"there cannot be {classes} classes", hint="Give their number, such as 19")
     return _MeanIou(classes, ignore)
 
 
@@ -133,7 +133,7 @@ class _F1(ClassMetric):
             found = f"{len(scores):,} classes occur" if 1 in scores else "class 1 does not occur"
             raise UsageError(
                 f"f1 is that of class 1 against one other, and {found}",
-                cure='Write f1(average="macro"), or "micro" or "weighted"',
+                hint='Write f1(average="macro"), or "micro" or "weighted"',
             )
         return scores[1]
 

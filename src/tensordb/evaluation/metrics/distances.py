@@ -26,7 +26,7 @@ def rmse() -> Metric:
 
 def checked_peak(peak: float) -> float:
     if not 1e-30 < peak < 1e30:
-        raise UsageError(f"the peak cannot be {peak}", cure="Give the range of values, such as 255")
+        raise UsageError(f"the peak cannot be {peak}", hint="Give the range of values, such as 255")
     return float(peak)
 
 

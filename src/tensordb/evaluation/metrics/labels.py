@@ -45,10 +45,10 @@ class Labels(NamedTuple):
         if not len(outside):
             return
         label = int(outside[0])
-        raise mismatch(f"the label is {label}, and {reason}", _cure_for(label, count))
+        raise mismatch(f"the label is {label}, and {reason}", _hint_for(label, count))
 
 
-def _cure_for(label: int, count: int) -> str:
+def _hint_for(label: int, count: int) -> str:
     otherwise = "check -b and the results' dtype, as in --schema result=float16"
     if label < 0 or label == WHITE > count:
         otherwise = f"give each metric ignore={label} to leave such labels out"

@@ -41,11 +41,11 @@ def binary_labels(truth: Array, ignored: Sequence[int]) -> Labels:
     outside = labels.classes[(np.abs(labels.classes) > 1) & labels.counted]
     if len(outside):
         label = outside.max()
-        cure = f"To leave such labels out, give each metric ignore={label}"
+        hint = f"To leave such labels out, give each metric ignore={label}"
         if label > 0:
             step = f"truth |= remap({{{label}: 1}}, default=0)"
-            cure = f"If that is the positive class, add -s '{step}'. {cure}"
-        raise mismatch(f"auc takes the labels 0 and 1, not {label}", cure)
+            hint = f"If that is the positive class, add -s '{step}'. {hint}"
+        raise mismatch(f"auc takes the labels 0 and 1, not {label}", hint)
     return labels
 
 
@@ -93,12 +93,12 @@ class _Auc(ClassMetric):
         if not (negatives and positives):
             raise UsageError(
                 f"auc needs both classes, and every label is {min(self._negative_labels or {1})}",
-                cure="Score more rows",
+                hint="Score more rows",
             )
         if len(self._negative_labels) > 1:
             raise UsageError(
                 "auc takes two classes, and the labels -1, 0 and 1 occur",
-                cure="To leave such labels out, give each metric ignore=-1",
+                hint="To leave such labels out, give each metric ignore=-1",
             )
         parts = (*self._negative, *self._positive)
         if any(np.isnan(scores).any() for scores in parts):

@@ -32,11 +32,11 @@ def parse_metrics(texts: Iterable[str]) -> dict[str, Metric]:
         name, _, _ = parse_call(text)
         if name not in METRICS:
             raise UsageError(
-                f"there is no metric {name!r}", cure=did_you_mean(name, METRICS) or choices
+                f"there is no metric {name!r}", hint=did_you_mean(name, METRICS) or choices
             )
         if name in metrics and text == name:
             text = f"{name}()"
         metrics[text if name in metrics else name] = call_with(METRICS[name], text)
     if not metrics:
-        raise UsageError("no metric is named", cure=choices)
+        raise UsageError("no metric is named", hint=choices)
     return metrics

@@ -18,14 +18,14 @@ _MOST_MASK_CLASSES = 200
 
 class Objection(NamedTuple):
     cause: str
-    cure: str
+    hint: str
     step: str | None = None
-    """The step that the cure asks for, if it does."""
+    """The step that the hint asks for, if it does."""
     stops: bool = True
     """False where valid data often looks the same, so that a note has to do."""
 
 
-def _cured_by(step: str, cause: str, opening: str = "Add") -> Objection:
+def _with_hint(step: str, cause: str, opening: str = "Add") -> Objection:
     return Objection(cause, f"{opening} -s '{step}'", step)
 
 
@@ -37,12 +37,12 @@ def to_codes(predicted: set[int], true: set[int]) -> Objection | None:
         for odd, usual, other in ((WHITE, 1, 0), (-1, 0, 1)):
             if ours - {other} == {odd} and theirs - {other} == {usual}:
                 cause = f"the {side} has {odd} for the class that the other side calls {usual}"
-                return _cured_by(f"{side} |= {RECODING[odd]}", cause)
+                return _with_hint(f"{side} |= {RECODING[odd]}", cause)
     if true <= {-1, 0, 1} and min(predicted) < -1:
         cause = f"the result holds {min(predicted)}, which is neither a class nor a probability"
-        return _cured_by("result |= threshold(0)", cause, "If the results are logits, add")
+        return _with_hint("result |= threshold(0)", cause, "If the results are logits, add")
     if true == {0, 1} and WHITE // 2 < max(predicted) <= WHITE:
-        return _cured_by(
+        return _with_hint(
             f"result |= {RECODING[WHITE]}",
             f"the results reach {max(predicted)}, and the truth has only the classes 0 and 1",
             "If they are probabilities times 255, add",
@@ -68,19 +68,19 @@ def to_one_hot(stacks: Stacks, metrics: Sequence[ClassMetric]) -> Objection | No
     if axis is None:
         return None
     step = "truth |= argmax" if axis == truth.ndim - 1 else f"truth |= argmax({axis - 1})"
-    objection = _cured_by(step, "the truth is one-hot, and the metrics take class numbers")
+    objection = _with_hint(step, "the truth is one-hot, and the metrics take class numbers")
     try:
         for metric in metrics:
             metric.measure(result, truth)
     except RecordError:
-        raise mismatch(objection.cause, objection.cure) from None
+        raise mismatch(objection.cause, objection.hint) from None
     if not any(metric.cuts_scores for metric in metrics):
         return None  # Ranking the scores of all classes together is the usual micro average.
     are_probabilities = result.size == truth.size and (result % 1).any()
     if are_probabilities and _sums_to_one(result.reshape(truth.shape), axis):
         return objection
     cause = "the truth looks one-hot, and is compared element by element"
-    return _cured_by(step, cause, "To compare classes, add")._replace(stops=False)
+    return _with_hint(step, cause, "To compare classes, add")._replace(stops=False)
 
 
 def _one_hot_axis(truths: Sequence[Array]) -> int | None:

@@ -102,12 +102,12 @@ def _check_agreement(
 ) -> None:
     objection, own = current.objection, None
     if objection and objection.step:
-        # Its own cure competes, or a reading that is only half right could displace it.
+        # Its own hint competes, or a reading that is only half right could displace it.
         own = readings.adding(pairing, objection.cause, objection.step)
         others = chain([own], others)
     better = far_better(current, others, metrics) if current.bar <= 1 else None
     if objection and (better is None or (own and better.finding == own.finding)):
-        _report(pairing.paired, objection.cause, objection.cure, objection.stops)
+        _report(pairing.paired, objection.cause, objection.hint, objection.stops)
     elif better:
         is_offset = better.changes == "numbering" and current.ranges_are_offset
         stops = better.changes == "layout" or is_offset or bool(objection and objection.stops)
@@ -115,12 +115,12 @@ def _check_agreement(
         _report(pairing.paired, cause, better.advice, stops)
 
 
-def _report(paired: Paired, cause: str, cure: str, stops: bool = True) -> None:
+def _report(paired: Paired, cause: str, hint: str, stops: bool = True) -> None:
     """Raise or note a finding that rests on statistics, and so may be wrong."""
     if stops and not paired.as_declared:
-        cure += ". If the results are read as you intend, --as-declared goes on regardless"
-        raise SchemaError(cause, place=paired.results.folder, cure=cure)
-    notify(f"{cause}. {cure}, unless the results are read as you intend")
+        hint += ". If the results are read as you intend, --as-declared goes on regardless"
+        raise SchemaError(cause, place=paired.results.folder, hint=hint)
+    notify(f"{cause}. {hint}, unless the results are read as you intend")
 
 
 def _with_advice(
@@ -131,7 +131,7 @@ def _with_advice(
     if better is None:
         return error
     cause = f"{error.cause}; {better.finding}"
-    return SchemaError(cause, place=error.place or pairing.results, cure=better.advice)
+    return SchemaError(cause, place=error.place or pairing.results, hint=better.advice)
 
 
 def _check_columns(pairing: Pairing) -> None:
@@ -142,7 +142,7 @@ def _check_columns(pairing: Pairing) -> None:
             step = "decode" if column.dtype == "bytes" else 'remap({"cat": 0, "dog": 1})'
             raise SchemaError(
                 f"the {column.name} is {column.layout}, and metrics take numbers",
-                cure=f"Convert it with a step, such as -s '{column.name} |= {step}'",
+                hint=f"Convert it with a step, such as -s '{column.name} |= {step}'",
             )
 
 

@@ -70,7 +70,7 @@ def find_results(path: Path, inputs: Inputs, output_index: int) -> ResultFiles:
             raise UsageError(
                 f"it holds several sets of results: {listed(run.folder.name for run in runs)}",
                 place=path,
-                cure=f"Name one, as in {runs[-1].folder}",
+                hint=f"Name one, as in {runs[-1].folder}",
             )
         if not runs:
             raise _none_found(path, inputs, output_index, [entry.name for entry in seen])
@@ -101,7 +101,7 @@ def _best_naming(folder: Path, inputs: Inputs, output_index: int) -> ResultFiles
                 raise UsageError(
                     f"it holds two sets of results, named like {first[0]} and {others[0][0]}",
                     place=folder,
-                    cure="Remove those of the earlier run",
+                    hint="Remove those of the earlier run",
                 )
             best, most = ResultFiles(folder, inputs, rivals[first]), len(first)
     return best
@@ -120,7 +120,7 @@ def _check_distinct(results: ResultFiles) -> None:
                     f"this is the result of {name} and of an earlier input: "
                     "their stems collide, so one has overwritten the other",
                     place=results.folder / result,
-                    cure="Export with --name '{index:07d}.bin', and run the model again",
+                    hint="Export with --name '{index:07d}.bin', and run the model again",
                 )
             taken.add(result)
 
@@ -130,13 +130,13 @@ def _none_found(path: Path, inputs: Inputs, output_index: int, seen: list[str]) 
     first = inputs.names(pattern, np.array([0]))
     namings = (naming for naming in _namings(pattern, output_index) if ".bin" in naming.ending)
     tried = dict.fromkeys(naming.of(first)[0] for naming in namings)
-    cure = "Say how the inputs were named with --name and --first-index, and check --output-index"
+    hint = "Say how the inputs were named with --name and --first-index, and check --output-index"
     if any(name.endswith(".txt") for name in seen):
-        cure = "Results as text cannot be read; have the runner write .bin"
+        hint = "Results as text cannot be read; have the runner write .bin"
     held = f"names such as {', '.join(seen[:3])}" if seen else "nothing"
     return MissingError(
         f"the result of {first[0]} is missing, as are the next: it would be {' or '.join(tried)}, "
         f"and the folder holds {held}",
         place=path,
-        cure=cure,
+        hint=hint,
     )

@@ -97,7 +97,7 @@ def _export_in(source: Source, insist: bool) -> Export | None:
     raise UsageError(
         "these are not the rows of one export, in its order, so it cannot name their results",
         place=source.path,
-        cure="Give one export or one bucket's folder, and pick rows with --rows; or give --name",
+        hint="Give one export or one bucket's folder, and pick rows with --rows; or give --name",
     )
 
 

@@ -28,7 +28,8 @@ from tensordb.evaluation.results.result_layout import (
     wrong_size,
 )
 from tensordb.formats.bin.folder import read_file
-from tensordb.io.files import opened, truncated
+from tensordb.io.files import opened
+from tensordb.io.storage import truncated
 
 TRUTH = "truth"
 
@@ -49,7 +50,7 @@ class Paired(View):
     ) -> None:
         super().__init__(source)
         if not len(source):
-            raise SchemaError("it has no rows", place=source.path, cure="Check the path")
+            raise SchemaError("it has no rows", place=source.path, hint="Check the path")
         self._origins = {name: name for name in (*source.schema.names, *source.hidden.names)}
         self.schema, self.hidden = Schema([*source.schema, *source.hidden]), Schema()
         model = None
@@ -144,7 +145,7 @@ class Paired(View):
                 error = wrong_size(int(sizes[at]), 1, column.replace(shape=shapes[at]))
             else:
                 cause = f"its {sizes[at]:,} bytes do not make {column.layout}"
-                error = RecordError(cause, cure=DECLARE)
+                error = RecordError(cause, hint=DECLARE)
             raise error.at(self.result_path(int(rows[at])))
         return Ragged(raw.decode_elements(column.numpy, bytearray().join(contents)), shapes)
 
@@ -166,7 +167,7 @@ class Paired(View):
             raise RecordError(
                 "this result is missing",
                 place=path / name,
-                cure="Run the model on its input again, check -b, or leave rows out with --rows",
+                hint="Run the model on its input again, check -b, or leave rows out with --rows",
                 kind="environment",
             )
         return read_file(folder, path, name, None, column)
@@ -184,7 +185,7 @@ class Paired(View):
             raise RecordError(
                 f"it holds {header.dtype}, and the results are {self._result.dtype}",
                 place=path,
-                cure="Correct --schema, or run the model on its input again",
+                hint="Correct --schema, or run the model on its input again",
                 kind="usage",
             )
         return header.view(memoryview(content)[header.size :], header.shape)

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from tensordb.converters.job import Selection
 from tensordb.core.errors import UsageError
 from tensordb.core.schema import Column
 from tensordb.core.source import Source
 from tensordb.core.text import listed
 from tensordb.engine.recipe import Recipe
+from tensordb.engine.selection import Selection
 from tensordb.evaluation.results.inputs import Filing
 from tensordb.evaluation.results.paired import TRUTH, Paired
 from tensordb.evaluation.results.result_layout import RESULT, split_declared
@@ -74,7 +74,7 @@ def pair_up(
         truth = replace(truth, schema=tuple(map(str, named)))
         truth = truth.open(skipping=selection.on_error == "skip").source
     elif len(others):
-        raise UsageError(f"cannot declare {others[0]} here", cure="Give it to tensordb.open")
+        raise UsageError(f"cannot declare {others[0]} here", hint="Give it to tensordb.open")
     _refuse_part_of_export(truth.path)
     column = column or _only_column(truth)
     return Pairing(results, truth, column, declared, filing, selection, plugins, workers)
@@ -89,7 +89,7 @@ def _refuse_part_of_export(path: Path) -> None:
                 raise UsageError(
                     "it is part of an export, which alone knows its batches and padding",
                     place=path,
-                    cure=f"Use --truth {path.parent} --column {name}",
+                    hint=f"Use --truth {path.parent} --column {name}",
                 )
 
 
@@ -99,6 +99,6 @@ def _only_column(source: Source) -> str:
         raise UsageError(
             f"it has the columns {listed(source.schema.names)}",
             place=source.path,
-            cure="Say which is the truth with --column",
+            hint="Say which is the truth with --column",
         )
     return names[0]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from tensordb.codecs import npy
 from tensordb.core.errors import RecordError, UsageError, located, reading
 from tensordb.core.schema import VARIES, Column, Schema
-from tensordb.core.text import counted
+from tensordb.core.text import pluralize
 from tensordb.evaluation.results.finding import ResultFiles
 from tensordb.formats.bin.sizes import likely_cause
 
@@ -51,7 +51,7 @@ def split_declared(texts: Sequence[str]) -> tuple[Column | None, Schema]:
     result = declared.get(RESULT)
     if result is not None and (not result.numeric or result.optional):
         raise UsageError(
-            f"a result cannot be {result.layout}", place="--schema", cure="Give a numeric dtype"
+            f"a result cannot be {result.layout}", place="--schema", hint="Give a numeric dtype"
         )
     return result, declared.without([RESULT])
 
@@ -90,9 +90,9 @@ def result_layout(results: ResultFiles, declared: Column | None, model: Model | 
 def wrong_size(size: int, rows: int, column: Column) -> RecordError:
     wanted = rows * (column.nbytes or 0)
     return RecordError(
-        f"it has {size:,} bytes where {counted(rows, 'row')} of {column.layout} would have "
+        f"it has {size:,} bytes where {pluralize(rows, 'row')} of {column.layout} would have "
         f"{wanted:,}{likely_cause(size, wanted, column)}",
-        cure=DECLARE,
+        hint=DECLARE,
     )
 
 
@@ -108,7 +108,7 @@ def _without_batch(shape: Shape, count: int) -> Shape:
 def _dtype_of(header: npy.Header) -> str:
     if header.dtype.kind not in "biuf":
         raise RecordError(
-            f"it holds {header.dtype}, not numbers", cure="Save a plain array", kind="unsupported"
+            f"it holds {header.dtype}, not numbers", hint="Save a plain array", kind="unsupported"
         )
     return npy.columns_of(RESULT, header.dtype, ())[0].dtype
 
@@ -143,15 +143,15 @@ def _values_a_row(results: ResultFiles, sample: _Sample, column: Column, count: 
         return fits[0]
     if sample.size and fits:
         error = RecordError(
-            f"it may hold {short} rows or, with padding, {full}", cure=DECLARE, kind="usage"
+            f"it may hold {short} rows or, with padding, {full}", hint=DECLARE, kind="usage"
         )
     elif count and count > 1:
         error = wrong_size(sample.size, max(choices), column.replace(shape=[count]))
     else:
-        rows = counted(max(choices), "row")
+        rows = pluralize(max(choices), "row")
         narrow = {max(choices): "uint8", 2 * max(choices): "float16"}.get(sample.size)
-        cure = (
+        hint = (
             f"If they are {narrow}, add --schema result={narrow}. {DECLARE}" if narrow else DECLARE
         )
-        error = RecordError(f"{sample.size:,} bytes are not {rows} of {column.dtype}", cure=cure)
+        error = RecordError(f"{sample.size:,} bytes are not {rows} of {column.dtype}", hint=hint)
     raise error.at(results.path(sample.file))

@@ -13,7 +13,7 @@ from tensordb.core.errors import SchemaError, UsageError, notify
 from tensordb.core.location import Location
 from tensordb.core.schema import Schema
 from tensordb.core.source import Source, View
-from tensordb.core.text import counted, listed
+from tensordb.core.text import listed, pluralize
 from tensordb.evaluation.results.checking import check_channel_order, check_dtype
 from tensordb.evaluation.results.inputs import Filing
 from tensordb.evaluation.results.paired import Paired
@@ -41,7 +41,7 @@ class Patches:
             raise UsageError(
                 f"the columns of arrays are: {listed(arrays) or 'none'}",
                 place=self.source.path,
-                cure="Say which holds the patches with --column; decode encoded ones with a step",
+                hint="Say which holds the patches with --column; decode encoded ones with a step",
             )
         return arrays[0]
 
@@ -75,9 +75,9 @@ def open_patches(
     _check_places(like)
     if len(patches) != len(like):
         raise SchemaError(
-            f"it has {counted(len(patches), 'row')}, and {like.path} has {len(like):,}",
+            f"it has {pluralize(len(patches), 'row')}, and {like.path} has {len(like):,}",
             place=patches.path,
-            cure="Give --like the rows that these patches came from",
+            hint="Give --like the rows that these patches came from",
         )
     return Patches(_Placed(like, patches), False, like)
 
@@ -98,7 +98,7 @@ def _check_places(like: Source) -> None:
             raise SchemaError(
                 f"it does not say where patches belong: there is no integer column {name!r}",
                 place=like.path,
-                cure="Give --like what the patches(…) step wrote; only a .bin export keeps "
+                hint="Give --like what the patches(…) step wrote; only a .bin export keeps "
                 "these columns when -c leaves them out",
             )
 

@@ -55,7 +55,7 @@ class Stitched(View):
         require_end(self._flow.base, "stitching")
         patch = self._flow.schema[column]
         if not patch.numeric or patch.optional:
-            raise SchemaError(f"{patch} holds no patches", cure="Choose another, or decode it")
+            raise SchemaError(f"{patch} holds no patches", hint="Choose another, or decode it")
         self._pictures, self.patches = _index(self._flow.selecting(PATCH_COLUMNS.names))
         first = self._flow.read(self._pictures[0].positions()[:1])
         self._stored_shape = first.columns[column][0].shape
@@ -108,7 +108,7 @@ class Stitched(View):
                     f"one array cannot hold pictures of different sizes: {self.names[0]} is "
                     f"{first.height}x{first.width}, and {name} is {other.height}x{other.width}",
                     place=output,
-                    cure="Write a file for each with --to npy -o DIR",
+                    hint="Write a file for each with --to npy -o DIR",
                 )
 
     def note_clipping(self) -> None:
@@ -195,7 +195,7 @@ class Stitched(View):
                     raise RecordError(
                         f"this patch has shape {list(shape)}, the first {list(self._stored_shape)}",
                         place=batch.place_of(at).within(self.path),
-                        cure="Stitch patches of one size at a time",
+                        hint="Stitch patches of one size at a time",
                         kind="unsupported",
                     )
         return np.asarray(values)
@@ -227,7 +227,7 @@ def _index(flow: Flow) -> tuple[list[_Picture], int]:
             else:
                 picture.runs.append([position, position + 1])
     if not pictures:
-        raise SchemaError("there is no patch", place=flow.base.path, cure="Check the steps")
+        raise SchemaError("there is no patch", place=flow.base.path, hint="Check the steps")
     if min(pictures) < 0:  # Hashes, which are in no order and make poor names.
         return [replace(p, number=number) for number, p in enumerate(pictures.values())], patches
     return [pictures[number] for number in sorted(pictures)], patches
@@ -238,7 +238,7 @@ def _misplaced(flow: Flow, batch: Batch, at: int, how: str) -> RecordError:
     return RecordError(
         f"this patch {how}",
         place=flow.locate(int(batch.origin["row"][at])),
-        cure="Give --like what one run of the patches(…) step wrote",
+        hint="Give --like what one run of the patches(…) step wrote",
         kind="usage",
     )
 

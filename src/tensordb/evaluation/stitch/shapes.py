@@ -40,7 +40,7 @@ class PatchShape:
                 return cls(height, width, channels, channels_first=True)
         raise SchemaError(
             f"a patch of shape {list(stored)} is neither HW, HWC, CHW nor a flat square",
-            cure="Give its dtype and shape, as in --schema 'result=float32[17,17,3]'",
+            hint="Give its dtype and shape, as in --schema 'result=float32[17,17,3]'",
         )
 
     @property
@@ -76,7 +76,7 @@ def check_size(patch: PatchShape, before_steps: Column | None, like: Source) -> 
     raise SchemaError(
         cause,
         place=like.path,
-        cure=f"Bring them to the size that was cut, as in -s '{name} |= resize([{height},{width}])'"
+        hint=f"Bring them to the size that was cut, as in -s '{name} |= resize([{height},{width}])'"
         ", or give --like the patches as they were cut",
     )
 

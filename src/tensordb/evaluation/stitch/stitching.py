@@ -6,14 +6,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from tensordb.converters.job import Execution, Output, Selection
-from tensordb.converters.progress import OnProgress
+from tensordb.converters.job import Execution, Output
 from tensordb.converters.report import Report
 from tensordb.converters.run import run
 from tensordb.core.errors import UsageError, notify
 from tensordb.core.source import Source
-from tensordb.core.text import counted
+from tensordb.core.text import pluralize
+from tensordb.engine.flow import OnProgress
 from tensordb.engine.recipe import Recipe
+from tensordb.engine.selection import Selection
 from tensordb.evaluation.results.inputs import Filing
 from tensordb.evaluation.stitch.patches import open_patches
 from tensordb.evaluation.stitch.pictures import Stitched
@@ -40,7 +41,7 @@ def stitch(
     one_array = output.suffix.lower() == ".npy"
     to = to or ("npy" if one_array else "png")
     if to not in FORMATS:
-        raise UsageError(f"cannot stitch into {to!r}", cure=f"Use {' or '.join(FORMATS)}")
+        raise UsageError(f"cannot stitch into {to!r}", hint=f"Use {' or '.join(FORMATS)}")
     if output.suffix.lower() == ".png" or (one_array and to != "npy"):
         notify(f"{output} will be a folder, with a .{to} file for each picture")
     if peak is not None and (to != "png" or not 0 < peak < float("inf")):
@@ -60,7 +61,8 @@ def stitch(
         pictures.note_clipping()
     if pixels:
         notify(
-            f"no patch covers {counted(pixels, 'pixel')} of {counted(bare, 'picture')}, left at 0. "
+            f"no patch covers {pluralize(pixels, 'pixel')} of {pluralize(bare, 'picture')}, "
+            "left at 0. "
             'A grid with edge="pad", and a stride no larger than the size, covers them all'
         )
     return report

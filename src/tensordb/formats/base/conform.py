@@ -75,7 +75,7 @@ def _check(have: Column, wanted: Column) -> None:
     if have.dtype != wanted.dtype and not reinterprets:
         raise ColumnError(
             f"{have.place} is stored as {have.layout}, and --schema cannot make it {wanted.dtype}",
-            cure=f"Convert it with a step: -s '{have.in_steps} |= cast(\"{wanted.dtype}\")'",
+            hint=f"Convert it with a step: -s '{have.in_steps} |= cast(\"{wanted.dtype}\")'",
         ).about(have.name)
     if have.dtype == wanted.dtype and not have.varies and not wanted.admits(have.shape):
         try:
@@ -83,7 +83,7 @@ def _check(have: Column, wanted: Column) -> None:
         except RecordError:
             raise ColumnError(
                 f"{have.place} is stored as {have.layout}, which does not fit {wanted.layout}",
-                cure="Correct --schema, or change the shape with a step such as reshape or pad",
+                hint="Correct --schema, or change the shape with a step such as reshape or pad",
             ).about(have.name) from None
 
 
@@ -104,7 +104,7 @@ def _fit(wanted: Column, shape: tuple[int, ...]) -> tuple[int, ...]:
         raise RecordError(
             f"the value has shape {list(shape)}, not {list(wanted.shape)}",
             place=wanted.place,
-            cure="Correct --schema, or give all rows one shape with a step such as pad",
+            hint="Correct --schema, or give all rows one shape with a step such as pad",
             kind="usage",
         )
     return raw.fit_shape(wanted, wanted.shape, math.prod(shape))

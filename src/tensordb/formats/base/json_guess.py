@@ -53,7 +53,7 @@ class RecordGuess:
         groups = {group for name in self._columns for group in groups_above(name)}
         for name in self._columns:
             if not is_unicode(name):
-                raise RecordError(f"the key {name!r} is not valid Unicode", cure="Rename it")
+                raise RecordError(f"the key {name!r} is not valid Unicode", hint="Rename it")
         return Schema(
             guess.column(name, optional=guess.present < self._rows)
             for name, guess in self._columns.items()

@@ -34,7 +34,7 @@ def numbers_of(names: Names, numbering: Names) -> Indices:
             [(name, _)] = Counter(each).most_common(1)
             raise SchemaError(
                 f"two classes are named {name!r}, so labels cannot be matched by name",
-                cure="Give each class a name of its own",
+                hint="Give each class a name of its own",
             )
     exact = {name: number for number, name in enumerate(numbering)}
     # macOS stores the accents of a folder's name apart from their letters.
@@ -93,12 +93,12 @@ def _require_unused(source: Source, column: Column, labels: Indices, numbering: 
             used |= np.isin(labels, elements)
     if used.any():
         names = [(column.classes or ())[label] for label in labels[used]]
-        cure = "Add the missing names to the end of the list, or correct their spelling"
+        hint = "Add the missing names to the end of the list, or correct their spelling"
         guess = did_you_mean(names[0], numbering)
         raise SchemaError(
             f"the list of classes lacks {listed(map(repr, names))}",
             place=Location.of(source.path, column=column.name),
-            cure=f"{cure}. {guess}" if guess else cure,
+            hint=f"{hint}. {guess}" if guess else hint,
         )
 
 
@@ -127,8 +127,8 @@ class _Named(View):
     def _values(self, values: Values) -> Values:
         return values
 
-    def derivation(self) -> Any:
-        inner = self.inner[0].derivation()
+    def cache_key(self) -> Any:
+        inner = self.inner[0].cache_key()
         return [self._column.name, self._column.classes, inner] if self._fingerprinted else inner
 
     def details(self) -> dict[str, Any]:
@@ -166,7 +166,7 @@ class _Renumbered(_Named):
             raise RecordError(
                 f"the label {label} has no class name here, and would become {classes[label]!r}",
                 place=self._column.place,
-                cure="Give such rows a label that no class has, such as -1",
+                hint="Give such rows a label that no class has, such as -1",
                 kind="unsupported",
                 or_skip=True,
             )

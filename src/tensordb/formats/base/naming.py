@@ -39,7 +39,7 @@ class Pattern:
 
     def __init__(self, text: str, flag: str, fields: Collection[str]) -> None:
         self.text = text
-        cure = f"Use {', '.join(f'{{{name}}}' for name in fields)}, as in '{{index:07d}}'"
+        hint = f"Use {', '.join(f'{{{name}}}' for name in fields)}, as in '{{index:07d}}'"
         try:
             pieces = list(Formatter().parse(text))
             self.fields = {name for _, name, _, _ in pieces if name is not None}
@@ -51,7 +51,7 @@ class Pattern:
             text.format(**{name: 2**63 if name == "index" else name for name in fields}).encode()
         except (ValueError, OverflowError) as error:
             raise UsageError(
-                f"cannot use the pattern {text!r}: {error}", place=flag, cure=cure
+                f"cannot use the pattern {text!r}: {error}", place=flag, hint=hint
             ) from None
 
 
@@ -82,7 +82,7 @@ class FileNames(Pattern):
             raise UsageError(
                 f"the pattern {text!r} does not give plain file names",
                 place="--name",
-                cure="Leave out slashes, control codes and a leading dot",
+                hint="Leave out slashes, control codes and a leading dot",
             )
 
     def check_keys(self, has_keys: bool) -> None:
@@ -90,7 +90,7 @@ class FileNames(Pattern):
             raise UsageError(
                 "these rows have no keys to take a {stem} from",
                 place="--name",
-                cure="Use {index}, or a source with keys, such as a folder of pictures",
+                hint="Use {index}, or a source with keys, such as a folder of pictures",
             )
 
     def check_count(self, files: int) -> None:
@@ -98,7 +98,7 @@ class FileNames(Pattern):
             raise UsageError(
                 f"the pattern {self.text!r} gives every file the same name",
                 place="--name",
-                cure="Put {index} or {stem} in it",
+                hint="Put {index} or {stem} in it",
             )
 
     def numbered_files(self, folder: Path, known: Container[object] = ()) -> Iterator[str]:
@@ -126,7 +126,7 @@ class FileNames(Pattern):
             if not is_plain_name(name):
                 raise SchemaError(
                     f"the key {key!r} gives {name!r}, which is not a plain file name",
-                    cure="Name the files by {index} instead",
+                    hint="Name the files by {index} instead",
                 )
         return names
 

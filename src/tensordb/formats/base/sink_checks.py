@@ -22,7 +22,7 @@ def required_values(batch: Batch, column: Column, target: str) -> Values:
             raise SchemaError(
                 f"{target} cannot hold a missing value",
                 place=column.place.within(batch.place_of(index)),
-                cure=f"Drop such rows with -s 'where({column.in_steps} is not None)', "
+                hint=f"Drop such rows with -s 'where({column.in_steps} is not None)', "
                 "or leave the column out with --columns",
             )
     return stack(column.replace(optional=False), list(values))
@@ -49,5 +49,5 @@ def shapes_differ(
         f"it has shape {list(shape)} where earlier rows have {list(earlier)}, "
         f"and {target} needs one shape",
         place=column.place.within(row),
-        cure=f"Add a step such as '{column.in_steps} |= pad(…)', resize(…) or bucket(…)",
+        hint=f"Add a step such as '{column.in_steps} |= pad(…)', resize(…) or bucket(…)",
     )

@@ -139,7 +139,7 @@ class StreamSource(Source):
                 raise FormatError(
                     "it has fewer rows than when it was opened",
                     place=self.path,
-                    cure="Run again once nothing is changing it",
+                    hint="Run again once nothing is changing it",
                 ) from None
             raise
         size = block.nbytes if isinstance(block, Batch) else 0

@@ -14,7 +14,7 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import SchemaError
 from tensordb.core.location import Location
 from tensordb.core.schema import Schema
-from tensordb.core.sink import Part, Progress, Sink, Stage, State, Writer
+from tensordb.core.sink import Checkpoint, Part, Sink, Stage, State, Writer
 from tensordb.formats.base.json_guess import ColumnPath
 from tensordb.formats.base.streams import Block, StreamSource, all_good, sifted
 from tensordb.io.files import require_kept, write_all
@@ -94,7 +94,7 @@ class TextSink(Sink):
         """Each row's text, without a line ending."""
 
     def footprint(self) -> tuple[int, int]:
-        return (self.content.rows or 0) * len(self.content.schema), 1
+        return (self.spec.rows or 0) * len(self.spec.schema), 1
 
     def encode(self, batch: Batch) -> tuple[int, bytes, bytearray]:
         data = bytearray()
@@ -105,18 +105,18 @@ class TextSink(Sink):
                 raise SchemaError(
                     f"the text holds {record[error.start]!r}, which is not valid Unicode",
                     place=batch.place_of(index),
-                    cure="Keep such values in a bytes column",
+                    hint="Keep such values in a bytes column",
                 ) from None
         return len(batch), self.header(batch[:1]), data
 
-    def open_part(self, stage: Stage, part: Part, saved: Progress | None) -> Writer:
+    def open_part(self, stage: Stage, part: Part, saved: Checkpoint | None) -> Writer:
         path = self._text_file(stage)
         if saved is None:
-            header = self.header(Batch.empty(self.content.schema))
-            saved = Progress(0, {"bytes": path.write_bytes(header)})
+            header = self.header(Batch.empty(self.spec.schema))
+            saved = Checkpoint(0, {"bytes": path.write_bytes(header)})
         return _Appender(path, saved)
 
-    def commit(self, stage: Stage, parts: Sequence[Progress]) -> list[str]:
+    def commit(self, stage: Stage, parts: Sequence[Checkpoint]) -> list[str]:
         text, output = self._text_file(stage), stage.out / self.path.name
         require_kept(text, parts[0].state["bytes"])
         if text != output:
@@ -141,7 +141,7 @@ def _compress(text: Path, output: Path) -> None:
 
 
 class _Appender(Writer):
-    def __init__(self, path: Path, saved: Progress) -> None:
+    def __init__(self, path: Path, saved: Checkpoint) -> None:
         self.rows = self._written = saved.rows
         self._size: int = saved.state["bytes"]
         require_kept(path, self._size)
@@ -158,8 +158,8 @@ class _Appender(Writer):
         self._size += len(data)
         self._written += rows
 
-    def checkpoint(self) -> Progress:
-        return Progress(self._written, self.finish())
+    def checkpoint(self) -> Checkpoint:
+        return Checkpoint(self._written, self.finish())
 
     def finish(self) -> State:
         return {"bytes": self._size}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from tensordb.core.errors import FormatError, UnsupportedError
-from tensordb.formats.base.signatures import FOREIGN, Foreign
+from tensordb.formats.base.signatures import SIGNATURES, Signature
 from tensordb.io.probe import Probe
 
 _PLACEHOLDERS = (
@@ -38,47 +38,47 @@ class UnrecognisedError(UnsupportedError):
 
 def empty_file() -> FormatError:
     return UnrecognisedError(
-        "the file is empty", cure="Write, copy or download it again", kind="damaged"
+        "the file is empty", hint="Write, copy or download it again", kind="damaged"
     )
 
 
-def stand_in(head: bytes) -> FormatError | None:
+def placeholder_error(head: bytes) -> FormatError | None:
     """The error for what a failed download leaves, whatever its name promises."""
     if not head:
         return empty_file()
     start = head[:32].lower()
-    for magic, what, cure in _PLACEHOLDERS:
+    for magic, what, hint in _PLACEHOLDERS:
         if start.startswith(magic):
-            return UnsupportedError(f"this is {what}", cure=cure, kind="damaged")
+            return UnsupportedError(f"this is {what}", hint=hint, kind="damaged")
     return None
 
 
-def identify(probe: Probe) -> Foreign | None:
+def identify(probe: Probe) -> Signature | None:
     """The well-known format of a file that tensordb does not read, looking through gzip."""
     name = probe.path.name
     for known_as, head in ((name.removesuffix(".gz"), probe.unzipped_head), (name, probe.head)):
-        for foreign in FOREIGN:
+        for foreign in SIGNATURES:
             if foreign.matches(known_as, head):
                 return foreign
     return None
 
 
-def not_supported(foreign: Foreign) -> UnsupportedError:
-    return UnsupportedError(f"this is {foreign.what}, which is not supported", cure=foreign.advice)
+def not_supported(foreign: Signature) -> UnsupportedError:
+    return UnsupportedError(f"this is {foreign.what}, which is not supported", hint=foreign.advice)
 
 
 def unrecognised(
     probe: Probe, wanted: str = "a dataset in a format that tensordb reads"
 ) -> FormatError:
-    if error := stand_in(probe.head):
+    if error := placeholder_error(probe.head):
         return error.at(probe.path)
     if foreign := identify(probe):
         return not_supported(foreign).at(probe.path)
-    for pattern, what, cure in _NEAR_MISSES:
+    for pattern, what, hint in _NEAR_MISSES:
         if pattern.match(probe.head[:512]):
-            return UnsupportedError(f"this is {what}", place=probe.path, cure=cure)
+            return UnsupportedError(f"this is {what}", place=probe.path, hint=hint)
     return UnrecognisedError(
         f"this is not {wanted} (it starts with {probe.head[:12]!r})",
         place=probe.path,
-        cure="Check the path and that the file is complete, or name its format with --from",
+        hint="Check the path and that the file is complete, or name its format with --from",
     )

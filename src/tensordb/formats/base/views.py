@@ -27,8 +27,8 @@ class Renamed(View):
         self.schema = Schema(source.schema[old].replace(name=new) for new, old in old_names.items())
         self.hidden = Schema()
 
-    def derivation(self) -> Any:
-        return [dict(self.old_names), *super().derivation()]
+    def cache_key(self) -> Any:
+        return [dict(self.old_names), *super().cache_key()]
 
     def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
         batch = self.inner[0].read(rows, [self.old_names[name] for name in columns])
@@ -66,7 +66,7 @@ class WithFiles(View):
                 raise SchemaError(
                     f"{column} does not hold paths",
                     place=source.path,
-                    cure="Give --files a column of text",
+                    hint="Give --files a column of text",
                 )
             self.schema = self.schema.with_column(column.replace(dtype="bytes"))
 
@@ -87,7 +87,7 @@ class WithFiles(View):
         except RecordError:
             return  # Reading the rows will report it.
 
-    def anchors(self) -> Iterator[Path]:
+    def fingerprint_files(self) -> Iterator[Path]:
         return self.files()
 
     def _resolve(self, path: str) -> Path:
@@ -108,7 +108,7 @@ class WithFiles(View):
                 raise RecordError(
                     f"cannot load {path!r}: {error.strerror}",
                     place=self.locate(row),
-                    cure=f"Correct the path, which counts from the folder of {self.path.name}",
+                    hint=f"Correct the path, which counts from the folder of {self.path.name}",
                     kind="damaged" if isinstance(error, FileNotFoundError) else "environment",
                 ) from error
         return objects(contents)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tensordb.core.errors import UsageError, located
-from tensordb.core.sink import Content, Part, Progress, Stage, WriteOptions, Writer
+from tensordb.core.sink import Checkpoint, OutputSpec, Part, Stage, WriteOptions, Writer
 from tensordb.formats import manifest
 from tensordb.formats.bin.owned import ExportFolder
 from tensordb.formats.bin.sink import BinSink
@@ -20,17 +20,17 @@ class BucketSink(ExportFolder):
     def __init__(
         self,
         path: Path,
-        content: Content,
+        spec: OutputSpec,
         options: WriteOptions,
         buckets: Sequence[tuple[int, int, int]],
     ) -> None:
-        super().__init__(path, content, options)
+        super().__init__(path, spec, options)
         if options.batch_size is not None:
-            raise UsageError("bucket(…) sets the batch sizes", place="-b", cure="Leave it out")
+            raise UsageError("bucket(…) sets the batch sizes", place="-b", hint="Leave it out")
         self._sinks = []
         for bound, batch_size, rows in buckets:
             with located(f"bucket {bound}"):
-                own = replace(content, rows=rows), replace(options, batch_size=batch_size)
+                own = replace(spec, rows=rows), replace(options, batch_size=batch_size)
                 self._sinks.append(BinSink(path / f"bucket_{bound}", *own))
         self.entries = [sink.path.name for sink in self._sinks]
         self._parts = [(sink, part) for sink in self._sinks for part in sink.plan()]
@@ -52,32 +52,32 @@ class BucketSink(ExportFolder):
             own.scratch.mkdir(exist_ok=True)
             sink.prepare(own)
 
-    def open_part(self, stage: Stage, part: Part, saved: Progress | None) -> Writer:
+    def open_part(self, stage: Stage, part: Part, saved: Checkpoint | None) -> Writer:
         sink, own = self._parts[part.number]
         return sink.open_part(_stage_of(sink, stage), own, saved)
 
-    def commit(self, stage: Stage, parts: Sequence[Progress]) -> list[str]:
+    def commit(self, stage: Stage, parts: Sequence[Checkpoint]) -> list[str]:
         for sink, own in self._by_bucket(parts):
             sink.commit(_stage_of(sink, stage), own)
         fields = {
-            "fingerprint": self.content.fingerprint,
+            "fingerprint": self.spec.fingerprint,
             "rows": self.summary(parts)["rows"],
-            "columns": self.content.schema.to_json(),
+            "columns": self.spec.schema.to_json(),
             "buckets": self.entries,
         }
         described = manifest.dump_manifest("bin", {"buckets"}, fields, indent=1)
         (stage.out / manifest.FILE_NAME).write_bytes(described + b"\n")
         return [*self.entries, manifest.FILE_NAME]
 
-    def check_staged(self, stage: Stage, parts: Sequence[Progress]) -> None:
+    def check_staged(self, stage: Stage, parts: Sequence[Checkpoint]) -> None:
         for sink, own in self._by_bucket(parts):
             sink.check_staged(_stage_of(sink, stage), own)
 
-    def summary(self, parts: Sequence[Progress]) -> dict[str, Any]:
+    def summary(self, parts: Sequence[Checkpoint]) -> dict[str, Any]:
         first, *others = (sink.summary(own) for sink, own in self._by_bucket(parts))
         return {key: sum((other[key] for other in others), value) for key, value in first.items()}
 
-    def _by_bucket(self, parts: Sequence[Progress]) -> Iterator[tuple[BinSink, list[Progress]]]:
+    def _by_bucket(self, parts: Sequence[Checkpoint]) -> Iterator[tuple[BinSink, list[Checkpoint]]]:
         for sink in self._sinks:
             pairs = zip(self._parts, parts, strict=True)
             yield sink, [done for (owner, _), done in pairs if owner is sink]

@@ -35,17 +35,18 @@ from tensordb.formats.base.naming import is_plain_name
 from tensordb.formats.bin import side_file
 from tensordb.formats.bin.folder import audit_entry, read_file
 from tensordb.formats.bin.placements import FEATURES, SIDE_FILE, Layout, Placement
-from tensordb.io.files import opened, read_header_file, read_span
-from tensordb.sources.concatenation import EndToEnd
+from tensordb.io.files import opened, read_span
+from tensordb.io.storage import read_header_file
+from tensordb.sources.concatenation import Concatenation
 
-_CURE = "Restore it, or export again"
+_HINT = "Restore it, or export again"
 
 
 def open_export(path: Path, options: ReadOptions) -> Source:
     place = path / manifest.FILE_NAME
     data = read_header_file(place)
     described = manifest.load_manifest(data, place, FEATURES, options.checksums)
-    with manifest.understood(place):
+    with manifest.manifest_errors(place):
         if "buckets" not in described["requires"]:
             return Export(path, described, options.checksums)
         names = [name for name in described["buckets"] if is_plain_name(name)]
@@ -67,10 +68,10 @@ def _read_npy_file(folder: int, path: Path, name: str, size: int, column: Column
         found = header.dtype, header.fortran_order, math.prod(header.shape) * header.dtype.itemsize
         if found == (column.numpy, False, size) and len(data) == size:
             return data
-    raise RecordError("this is not the array that was exported", place=path / name, cure=_CURE)
+    raise RecordError("this is not the array that was exported", place=path / name, hint=_HINT)
 
 
-class _Buckets(EndToEnd):
+class _Buckets(Concatenation):
     def __init__(self, path: Path, buckets: Sequence[Source]) -> None:
         super().__init__(buckets)
         self.path = path
@@ -85,7 +86,7 @@ class Export(Source):
     def __init__(self, path: Path, described: manifest.Manifest, checksums: bool) -> None:
         self.path = path
         self.layout = Layout.from_json(described)
-        self.schema, self.hidden = self.layout.schema, self.layout.carried
+        self.schema, self.hidden = self.layout.schema, self.layout.hidden
         self.has_keys = self.layout.has_keys
         self.padded_rows = manifest.whole_number(described["padded_rows"])
         self._rows = manifest.whole_number(described["rows"])
@@ -100,7 +101,7 @@ class Export(Source):
                 raise FormatError(
                     f"{placement.column.place} of the export is missing",
                     place=path / placement.entry,
-                    cure=_CURE,
+                    hint=_HINT,
                 )
 
     def __len__(self) -> int:
@@ -116,17 +117,17 @@ class Export(Source):
         return self.layout.file_names(placement, files.tolist(), keys)
 
     def files(self) -> Iterator[Path]:
-        yield from self.anchors()
+        yield from self.fingerprint_files()
         for placement in self.layout.placements:
             entry = self.path / placement.entry
             yield from (
                 map(entry.joinpath, self._all_names(placement)) if placement.pattern else [entry]
             )
 
-    def anchors(self) -> Iterator[Path]:
+    def fingerprint_files(self) -> Iterator[Path]:
         return iter((self.path / manifest.FILE_NAME, self._side.path))
 
-    def usage(self) -> tuple[int, int]:
+    def disk_usage(self) -> tuple[int, int]:
         files = sum(self.batches if p.pattern else 1 for p in self.layout.placements)
         return files, self._bytes
 
@@ -144,7 +145,7 @@ class Export(Source):
     def check_complete(self) -> None:
         with reading(self.path):
             size = sum(map(os.path.getsize, self.files())) - sum(
-                map(os.path.getsize, self.anchors())
+                map(os.path.getsize, self.fingerprint_files())
             )
             for placement in self.layout.placements:
                 size -= self._header_bytes(placement)
@@ -152,7 +153,7 @@ class Export(Source):
             raise FormatError(
                 f"its files hold {size:,} bytes, and the manifest says {self._bytes:,}",
                 place=self.path,
-                cure=_CURE,
+                hint=_HINT,
             )
 
     def _header_bytes(self, placement: Placement) -> int:
@@ -173,7 +174,7 @@ class Export(Source):
         columns: dict[str, Any] = {}
         for column in schema:
             if column.name in self.hidden:
-                section = side_file.carried_section(self.hidden.names.index(column.name))
+                section = side_file.hidden_section(self.hidden.names.index(column.name))
                 entries = self._side.entries(section, column.numpy, math.prod(column.shape), rows)
                 columns[column.name] = entries.reshape(len(rows), *column.shape)
             else:
@@ -239,7 +240,7 @@ class Export(Source):
                     place=entry / places[wrong[0]]
                     if placement.pattern
                     else Location(places[wrong[0]]).within(entry),
-                    cure=f"{_CURE}, or read it as it is with --no-checksums",
+                    hint=f"{_HINT}, or read it as it is with --no-checksums",
                 )
         return np.frombuffer(bytearray().join(contents), np.uint8)
 
@@ -248,7 +249,7 @@ class Export(Source):
         header = _npy_header(path)
         found = header.dtype, header.shape[:2], header.row_bytes, header.fortran_order
         if found != (placement.column.numpy, (self.batches, self.layout.batch_size), size, False):
-            raise FormatError("this is not the array that was exported", place=path, cure=_CURE)
+            raise FormatError("this is not the array that was exported", place=path, hint=_HINT)
         with opened(path) as descriptor:
             offsets = (header.size + file * size for file in files.tolist())
             return [read_span(descriptor, offset, size, path).tobytes() for offset in offsets]

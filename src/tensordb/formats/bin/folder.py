@@ -39,14 +39,14 @@ def read_file(folder: int, path: Path, name: str, size: int | None, column: Colu
         raise RecordError(
             "the file is missing" if missing else f"the file cannot be read: {error.strerror}",
             place=path / name,
-            cure="Restore it, or write the folder again",
+            hint="Restore it, or write the folder again",
         ) from error
     assert size is not None
     guess = likely_cause(found, size, column) if column.numeric else ""
     raise RecordError(
         f"it has {found:,} bytes where {column} calls for {size:,}{guess}",
         place=path / name,
-        cure="Check the dtype and shape, or write the file again",
+        hint="Check the dtype and shape, or write the file again",
     )
 
 
@@ -55,11 +55,11 @@ def audit_entry(entry: os.DirEntry[str], expected: bool) -> Iterator[TensorDBErr
         yield FormatError(
             "a stray in an input folder, which a runner would take for an input",
             place=Path(entry.path),
-            cure="Move it out",
+            hint="Move it out",
         )
     elif entry.is_symlink():
         yield FormatError(
             "a symlink, which the zoo's main passes over",
             place=Path(entry.path),
-            cure="Replace it with the file itself",
+            hint="Replace it with the file itself",
         )

@@ -33,7 +33,7 @@ class ExportFolder(Sink):
             raise OutputError(
                 "a file or another kind of dataset is there, and an export needs a folder",
                 place=self.path,
-                cure="Choose another output, or remove this one",
+                hint="Choose another output, or remove this one",
             )
         names = [manifest.FILE_NAME, *_entries_of(_manifest_of(self.path)), *self.entries]
         paths = (self.path / name for name in dict.fromkeys(names))
@@ -57,7 +57,7 @@ def export_files(export: Path) -> Iterator[str | Path]:
     yield export / manifest.FILE_NAME
     yield from (export / name for name in _entries_of(described))
     # A damaged manifest accounts for nothing more.
-    with suppress(TensorDBError, OSError), manifest.understood(export):
+    with suppress(TensorDBError, OSError), manifest.manifest_errors(export):
         for name in filter(is_plain_name, described.get("buckets", ())):
             if not (export / name).is_symlink():
                 yield from export_files(export / name)

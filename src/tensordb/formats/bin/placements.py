@@ -14,7 +14,7 @@ from typing import Any
 from tensordb.codecs import pictures
 from tensordb.core.errors import SchemaError, UsageError, located
 from tensordb.core.schema import Column, Schema
-from tensordb.core.sink import Content, WriteOptions
+from tensordb.core.sink import OutputSpec, WriteOptions
 from tensordb.formats import manifest
 from tensordb.formats.base.naming import FileNames, is_plain_name
 from tensordb.formats.registry import PACKED_SUFFIXES, format_named
@@ -54,7 +54,7 @@ class Layout:
     batch_size: int
     first_index: int
     has_keys: bool
-    carried: Schema
+    hidden: Schema
 
     @cached_property
     def schema(self) -> Schema:
@@ -86,7 +86,7 @@ class Layout:
                 for p in self.placements
             ],
             "keys": self.has_keys,
-            "carried": self.carried.to_json(),
+            "carried": self.hidden.to_json(),
         }
 
     @classmethod
@@ -110,12 +110,12 @@ class Layout:
         return layout
 
     @classmethod
-    def choose(cls, content: Content, options: WriteOptions) -> Layout:
-        schema = content.schema
+    def choose(cls, spec: OutputSpec, options: WriteOptions) -> Layout:
+        schema = spec.schema
         by_flag = {"--name": options.names, "--folder": options.folders, "--npy": options.npy}
         for flag, chosen in by_flag.items():
             with located(flag):
-                schema.select(filter(None, chosen))
+                schema.require(filter(None, chosen))
         placements = []
         for column in schema:
             name = column.name
@@ -128,9 +128,9 @@ class Layout:
                 placements.append(
                     Placement(column, folder, pattern, _asks_for_npy(column, pattern))
                 )
-        carried = Schema(column for column in content.carried if column.nbytes)
+        hidden = Schema(column for column in spec.hidden if column.nbytes)
         batch_size, first_index = options.batch_size or 1, options.first_index or 0
-        layout = cls(tuple(placements), batch_size, first_index, content.has_keys, carried)
+        layout = cls(tuple(placements), batch_size, first_index, spec.has_keys, hidden)
         layout.check()
         return layout
 
@@ -150,7 +150,7 @@ class Layout:
                 raise SchemaError(
                     f"{'.bin' if placement.pattern else '--npy'} cannot hold {column.layout}",
                     place=column.place,
-                    cure="Leave it out with -c",
+                    hint="Leave it out with -c",
                 )
             # Some file systems take names that differ in case for the same.
             entries[placement.entry.lower()] += 1
@@ -158,12 +158,12 @@ class Layout:
                 raise UsageError(
                     f"{placement.entry!r} is taken, or is no plain name inside the output",
                     place=column.place,
-                    cure=f"Choose another, as in --folder {safe_name(column.name)}=input_0",
+                    hint=f"Choose another, as in --folder {safe_name(column.name)}=input_0",
                 )
             if placement.pattern is not None:
                 placement.names.check_keys(self.has_keys)
-        if any(not column.nbytes for column in self.carried) or not len(self.schema):
-            raise SchemaError("there is no column to export", cure="Name some with -c")
+        if any(not column.nbytes for column in self.hidden) or not len(self.schema):
+            raise SchemaError("there is no column to export", hint="Name some with -c")
 
 
 def _asks_for_npy(column: Column, pattern: str) -> bool:
@@ -176,7 +176,7 @@ def _asks_for_npy(column: Column, pattern: str) -> bool:
         raise UsageError(
             f"these files would hold raw numbers, which is not what {suffix} means",
             place="--name",
-            cure="Use convert --to images" if is_picture else "End the names in .bin or .npy",
+            hint="Use convert --to images" if is_picture else "End the names in .bin or .npy",
         )
     return False
 

@@ -30,7 +30,7 @@ from tensordb.core.text import listed, natural_order
 from tensordb.core.values import Values, from_stacked, stack
 from tensordb.formats import manifest
 from tensordb.formats.base.signatures import UNMISTAKABLE
-from tensordb.formats.base.unrecognised import not_supported, stand_in
+from tensordb.formats.base.unrecognised import not_supported, placeholder_error
 from tensordb.formats.base.views import Renamed
 from tensordb.formats.bin.export import open_export
 from tensordb.formats.bin.folder import audit_entry, is_bin_name, read_file
@@ -75,7 +75,7 @@ def open_plain(path: Path, options: ReadOptions) -> Source:
     folders = bin_folders_in(Probe(path)) or [path]
     names = [_bin_names(folder) for folder in folders]
     if not names[0]:
-        raise UnsupportedError("the folder holds no .bin file", place=path, cure="Check the path")
+        raise UnsupportedError("the folder holds no .bin file", place=path, hint="Check the path")
     # msame and ais_bench put a run's results in a subfolder that is named after the time.
     if folders == [path] or len(folders) == len(declared) == 1:
         [folder] = folders
@@ -152,7 +152,7 @@ class PlainFiles(Source):
                     f"its names differ from another folder's ({self._names[column][0]} against "
                     f"{self._keys[0]}), and msame opens the same names in every folder",
                     place=folder,
-                    cure="Name the files alike in all folders",
+                    hint="Name the files alike in all folders",
                 )
 
     def unchecked(self) -> list[str]:
@@ -167,7 +167,7 @@ class PlainFiles(Source):
             raise RecordError(
                 f"it has {len(names):,} files where another folder has {len(self):,}",
                 place=folder,
-                cure="Restore the missing files, or write the folders again",
+                hint="Restore the missing files, or write the folders again",
             )
         with opened(folder) as descriptor:
             contents = [
@@ -191,20 +191,20 @@ class PlainFiles(Source):
 def _not_raw(content: bytes, column: Column | None) -> TensorDBError | None:
     """The error for a file whose header would otherwise be read as values of `column`."""
     if content.startswith(_LFS_POINTER):
-        return stand_in(content)
+        return placeholder_error(content)
     if column is not None and not column.numeric:
         return None
     if content.startswith(npy.MAGIC):
         return UnsupportedError(
             "this is a .npy file, and its header would be read as values",
-            cure="Rename such files to .npy, and leave out --schema",
+            hint="Rename such files to .npy, and leave out --schema",
         )
     if column is not None and column.dtype == "uint8":
         return None  # Some models take an encoded file, such as a JPEG, as their input.
     if re.match(_PNG_OR_JPEG, content, re.DOTALL):
         return UnsupportedError(
             "this is an encoded picture, not raw values",
-            cure="Declare it as bytes, and add a decode step",
+            hint="Declare it as bytes, and add a decode step",
         )
     return next((not_supported(k) for k in UNMISTAKABLE if k.matches("", content)), None)
 
@@ -229,7 +229,7 @@ def _only_column(declared: Schema, path: Path, example: Path) -> Column:
         raise _needs_schema(path, _suggestion("data", example))
     if not column.numeric and column.shape:
         raise UsageError(
-            f"a .bin file cannot hold {column}", place=path, cure="Leave out the shape"
+            f"a .bin file cannot hold {column}", place=path, hint="Leave out the shape"
         )
     return column
 
@@ -244,7 +244,7 @@ def _needs_schema(path: Path, flags: str) -> UsageError:
     return UsageError(
         f".bin files store no dtype or shape, and there is no {manifest.FILE_NAME}",
         place=path,
-        cure=f"Declare them; by the size of the first file, perhaps {flags}",
+        hint=f"Declare them; by the size of the first file, perhaps {flags}",
     )
 
 
@@ -263,5 +263,5 @@ def _gaps(folder: Path, names: Sequence[str]) -> Iterator[TensorDBError]:
             yield FormatError(
                 f"a gap in the numbering: {missing} is missing between {before} and {after}",
                 place=folder,
-                cure="Restore the missing files, or write the folder again",
+                hint="Restore the missing files, or write the folder again",
             )

@@ -32,7 +32,7 @@ def check_names(layout: Layout, placement: Placement, stretches: Stretches) -> I
                 raise SchemaError(
                     f"the keys {seen[name]!r} and {keys[at]!r} both give the file name {name!r}",
                     place="--name",
-                    cure="Put {index} in the pattern too",
+                    hint="Put {index} in the pattern too",
                 )
             seen[name] = keys[at] if keys else name
             if (twin := results.setdefault(name.partition(".")[0], name)) != name:

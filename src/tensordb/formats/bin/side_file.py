@@ -32,7 +32,7 @@ def shapes_section(position: int) -> str:
     return f"shapes.{position}"
 
 
-def carried_section(position: int) -> str:
+def hidden_section(position: int) -> str:
     return f"carried.{position}"
 
 
@@ -105,7 +105,7 @@ class SideFile:
         return FormatError(
             cause,
             place=self.path,
-            cure="Restore it, export again, or read one column's folder with --schema",
+            hint="Restore it, export again, or read one column's folder with --schema",
         )
 
 

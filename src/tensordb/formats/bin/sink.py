@@ -13,7 +13,7 @@ import numpy as np
 from tensordb.codecs import npy, raw
 from tensordb.core.errors import UsageError, notify
 from tensordb.core.location import Location
-from tensordb.core.sink import Content, Part, Progress, Stage, WriteOptions, Writer
+from tensordb.core.sink import Checkpoint, OutputSpec, Part, Stage, WriteOptions, Writer
 from tensordb.formats import manifest
 from tensordb.formats.base.sink_checks import shapes_differ
 from tensordb.formats.bin import runners, side_file
@@ -23,7 +23,7 @@ from tensordb.formats.bin.placements import SIDE_FILE, Layout, Placement
 from tensordb.formats.bin.sizes import check_expected, expectations
 from tensordb.formats.bin.writer import BinWriter, check_last_batch
 from tensordb.io.append_log import Tapes, npy_tape
-from tensordb.io.files import no_longer_whole, require_all_kept
+from tensordb.io.files import no_longer_complete, require_all_kept
 from tensordb.io.probe import Probe
 
 # A part is worth its overhead from this many files or bytes, and a job needs no more than so many.
@@ -37,30 +37,30 @@ class BinSink(ExportFolder):
     accepts = frozenset(
         {"batch_size", "last_batch", "names", "first_index", "folders", "npy", "expect"}
     )
-    carries = ("patch_source", "patch_top", "patch_left", "source_height", "source_width")
+    hidden_columns = ("patch_source", "patch_top", "patch_left", "source_height", "source_width")
 
-    def __init__(self, path: Path, content: Content, options: WriteOptions) -> None:
-        super().__init__(path, content, options)
+    def __init__(self, path: Path, spec: OutputSpec, options: WriteOptions) -> None:
+        super().__init__(path, spec, options)
         if options.last_batch not in (None, "keep", "drop", "pad"):
             raise UsageError(
                 f"{options.last_batch!r} is no choice",
                 place="--last-batch",
-                cure="Use keep, drop or pad",
+                hint="Use keep, drop or pad",
             )
-        self.layout = Layout.choose(content, options)
+        self.layout = Layout.choose(spec, options)
         self.entries = [SIDE_FILE, *(placement.entry for placement in self.layout.placements)]
         self.replaces_namesakes = any(
             p.names.by_stem or p.names.is_fixed for p in self.layout.folders()
         )
-        self._expected = expectations(options.expect, content.schema)
+        self._expected = expectations(options.expect, spec.schema)
         for expected in self._expected:
-            column = content.schema[expected.name]
+            column = spec.schema[expected.name]
             shape = None if column.varies else column.shape
             check_expected(expected, column, shape, self.layout.batch_size)
-        if content.rows is not None:
-            check_last_batch(self.layout, self._expected, options.last_batch, content.rows)
+        if spec.rows is not None:
+            check_last_batch(self.layout, self._expected, options.last_batch, spec.rows)
             for placement in self.layout.folders():
-                placement.names.check_count(content.rows // self.layout.batch_size)
+                placement.names.check_count(spec.rows // self.layout.batch_size)
 
     def owned_files(self) -> Iterator[str | Path]:
         """Without a manifest, that is what the model zoo's script for this job would have left."""
@@ -87,7 +87,7 @@ class BinSink(ExportFolder):
 
     def footprint(self) -> tuple[int, int]:
         size = self.layout.batch_size
-        files = (self.content.rows or 0) // size
+        files = (self.spec.rows or 0) // size
         total = 0
         for placement in self.layout.placements:
             file_bytes = (placement.column.nbytes or 0) * size
@@ -96,10 +96,10 @@ class BinSink(ExportFolder):
         return total, files * len(list(self.layout.folders())) + 2
 
     def plan(self) -> list[Part]:
-        rows, size = self.content.rows, self.layout.batch_size
+        rows, size = self.spec.rows, self.layout.batch_size
         if not rows:
             return super().plan()
-        file_bytes = size * sum(column.nbytes or 1 for column in self.content.schema)
+        file_bytes = size * sum(column.nbytes or 1 for column in self.spec.schema)
         files = max(min(_PART_FILES, _PART_BYTES // file_bytes), rows // size // _MOST_PARTS + 1)
         starts = range(0, rows, files * size)
         return [Part(n, start, min(start + starts.step, rows)) for n, start in enumerate(starts)]
@@ -108,13 +108,13 @@ class BinSink(ExportFolder):
         for placement in self.layout.folders():
             (stage.out / placement.entry).mkdir(exist_ok=True)
 
-    def open_part(self, stage: Stage, part: Part, saved: Progress | None) -> Writer:
+    def open_part(self, stage: Stage, part: Part, saved: Checkpoint | None) -> Writer:
         return BinWriter(self.layout, self._expected, self.options.last_batch, stage, part, saved)
 
-    def commit(self, stage: Stage, parts: Sequence[Progress]) -> list[str]:
+    def commit(self, stage: Stage, parts: Sequence[Checkpoint]) -> list[str]:
         layout = self.layout
         if layout.requires() and not all(part.state.get("npy_files") for part in parts):
-            raise no_longer_whole(
+            raise no_longer_complete(
                 self.path, "an older release began its .npy files without headers"
             )
         tapes = [Tapes(stage.scratch, n, part.state["tapes"]) for n, part in enumerate(parts)]
@@ -130,7 +130,7 @@ class BinSink(ExportFolder):
         self._check_names(side_file.SideFile(stage.out / SIDE_FILE, sections, True), files)
         summary = self.summary(parts)
         fields = {
-            "fingerprint": self.content.fingerprint,
+            "fingerprint": self.spec.fingerprint,
             "rows": rows,
             "padded_rows": summary["padded_rows"],
             "batches": files,
@@ -142,12 +142,12 @@ class BinSink(ExportFolder):
         (stage.out / manifest.FILE_NAME).write_bytes(described + b"\n")
         return [*self.entries, manifest.FILE_NAME]
 
-    def check_staged(self, stage: Stage, parts: Sequence[Progress]) -> None:
+    def check_staged(self, stage: Stage, parts: Sequence[Checkpoint]) -> None:
         _, files = self._counts(parts)
         for placement in self.layout.folders():
             require_all_kept(stage.out / placement.entry, files, _sizes(placement, parts)[2])
 
-    def summary(self, parts: Sequence[Progress]) -> dict[str, Any]:
+    def summary(self, parts: Sequence[Checkpoint]) -> dict[str, Any]:
         rows, files = self._counts(parts)
         size = self.layout.batch_size
         inputs = []
@@ -176,7 +176,7 @@ class BinSink(ExportFolder):
             "inputs": inputs,
         }
 
-    def _counts(self, parts: Sequence[Progress]) -> tuple[int, int]:
+    def _counts(self, parts: Sequence[Checkpoint]) -> tuple[int, int]:
         rows = sum(part.state["written"] for part in parts)
         return rows, -(-rows // self.layout.batch_size)
 
@@ -185,7 +185,7 @@ class BinSink(ExportFolder):
         for position, placement in enumerate(self.layout.placements):
             names.append(side_file.checksums_section(position))
             names += [side_file.shapes_section(position)] if placement.axes else []
-        names += map(side_file.carried_section, range(len(self.layout.carried)))
+        names += map(side_file.hidden_section, range(len(self.layout.hidden)))
         sections: dict[str, Iterable[bytes]] = {name: _joined(tapes, name) for name in names}
         if self.layout.has_keys:
             sections[side_file.KEY_ENDS] = _running_totals(_joined(tapes, side_file.KEY_ENDS))
@@ -224,7 +224,7 @@ def _running_totals(pieces: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def _agreed_shape(
-    placement: Placement, parts: Sequence[Progress], unknown: Sequence[int] | None = None
+    placement: Placement, parts: Sequence[Checkpoint], unknown: Sequence[int] | None = None
 ) -> list[int]:
     """Each part has held its own rows to one shape, where that is needed; so must they all."""
     column, agreed, start = placement.column, None, 0
@@ -236,7 +236,7 @@ def _agreed_shape(
     return list(agreed or unknown or (max(size, 0) for size in column.shape))
 
 
-def _sizes(placement: Placement, parts: Sequence[Progress]) -> tuple[int, int, int]:
+def _sizes(placement: Placement, parts: Sequence[Checkpoint]) -> tuple[int, int, int]:
     """The bytes of a column's smallest file, of its largest, and of all."""
     noted = [part.state["sizes"].get(placement.column.name) for part in parts]
     least, most, total = zip(*([sizes for sizes in noted if sizes] or [(0, 0, 0)]), strict=True)

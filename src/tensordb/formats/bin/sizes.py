@@ -9,7 +9,7 @@ from itertools import accumulate
 
 from tensordb.core.errors import SchemaError, UsageError, located, notify
 from tensordb.core.schema import Column, Schema
-from tensordb.core.text import counted
+from tensordb.core.text import pluralize
 
 
 def likely_cause(size: int, wanted: int, column: Column) -> str:
@@ -23,7 +23,7 @@ def likely_cause(size: int, wanted: int, column: Column) -> str:
     bits = column.numpy.itemsize * 8 * size / wanted
     guesses = []
     if bits in (8, 16, 32, 64):
-        floats = column.numpy.kind == "f"
+        floats = column.is_float
         guesses.append("uint8" if bits == 8 else f"{'float' if floats else 'int'}{bits:.0f}")
     if factor == 3:
         guesses.append("colour for grey" if larger else "grey for colour")
@@ -35,11 +35,11 @@ def likely_cause(size: int, wanted: int, column: Column) -> str:
 def expectations(texts: Sequence[str], schema: Schema) -> Schema:
     with located("--expect"):
         expected = Schema(texts)
-        schema.select(expected.names)
+        schema.require(expected.names)
     for column in expected:
         if column.nbytes is None:
             raise UsageError(
-                f"{column} has no fixed size", place="--expect", cure="Give a number for each axis"
+                f"{column} has no fixed size", place="--expect", hint="Give a number for each axis"
             )
     return expected
 
@@ -60,18 +60,18 @@ def check_expected(
     else:
         size = rows * math.prod(row_shape) * column.numpy.itemsize
         cause += (
-            f"{counted(rows, 'row')} of {column.replace(shape=row_shape).layout}, {size:,} bytes"
+            f"{pluralize(rows, 'row')} of {column.replace(shape=row_shape).layout}, {size:,} bytes"
         )
         if size != expected.nbytes:
             cause += likely_cause(size, expected.nbytes or 0, expected)
     if column.dtype != expected.dtype:
         step = "decode" if column.dtype == "bytes" else f'cast("{expected.dtype}")'
-        cure = f"Add -s '{column.in_steps} |= {step}'"
+        hint = f"Add -s '{column.in_steps} |= {step}'"
     elif count and wanted * rows % count == 0:
-        cure = f"If the shape of a row is right, add -b {wanted * rows // count}"
+        hint = f"If the shape of a row is right, add -b {wanted * rows // count}"
     else:
-        cure = "Bring it to that shape with a step such as resize, pad or crop"
-    raise SchemaError(cause, place=column.place, cure=cure)
+        hint = "Bring it to that shape with a step such as resize, pad or crop"
+    raise SchemaError(cause, place=column.place, hint=hint)
 
 
 def _check_order_of_axes(expected: Column, row: Column, rows: int) -> None:
@@ -83,7 +83,7 @@ def _check_order_of_axes(expected: Column, row: Column, rows: int) -> None:
         raise SchemaError(
             f"{shapes}: the same axes in another order",
             place=row.place,
-            cure=_reordering(row, held, wanted),
+            hint=_reordering(row, held, wanted),
         )
     # Merging or splitting neighbouring axes leaves every element where it belongs.
     ours, theirs = (set(accumulate(sizes, operator.mul)) for sizes in (held, wanted))

@@ -19,8 +19,8 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import SchemaError, UsageError, located
 from tensordb.core.ragged import Ragged
 from tensordb.core.schema import Column, Schema
-from tensordb.core.sink import Part, Progress, Stage, State, Writer
-from tensordb.core.text import counted
+from tensordb.core.sink import Checkpoint, Part, Stage, State, Writer
+from tensordb.core.text import pluralize
 from tensordb.core.values import Values, concatenate, stack
 from tensordb.formats.base.sink_checks import common_shape, required_values
 from tensordb.formats.bin import side_file
@@ -46,7 +46,7 @@ class BinWriter(Writer):
         last_batch: str | None,
         stage: Stage,
         part: Part,
-        saved: Progress | None,
+        saved: Checkpoint | None,
     ) -> None:
         self._layout, self._expected, self._last_batch = layout, expected, last_batch
         self._start = part.start
@@ -69,8 +69,8 @@ class BinWriter(Writer):
             self._waiting_rows -= whole
             self._waiting = [batch.take(slice(whole, None))] if self._waiting_rows else []
 
-    def checkpoint(self) -> Progress:
-        return Progress(self._written, self._state())
+    def checkpoint(self) -> Checkpoint:
+        return Checkpoint(self._written, self._state())
 
     def finish(self) -> State:
         if self._waiting_rows:
@@ -103,8 +103,8 @@ class BinWriter(Writer):
             text, offsets = raw.encode(Column("key", "bytes"), keys)
             self._tapes.append(side_file.KEY_ENDS, np.diff(offsets))
             self._tapes.append(side_file.KEY_TEXT, text)
-        for position, name in enumerate(self._layout.carried.names):
-            self._tapes.append(side_file.carried_section(position), batch.columns[name])
+        for position, name in enumerate(self._layout.hidden.names):
+            self._tapes.append(side_file.hidden_section(position), batch.columns[name])
         self._written += len(batch)
 
     def _place(
@@ -149,7 +149,7 @@ class BinWriter(Writer):
             known = self._shapes.get(column.name)
             self._shapes[column.name] = common_shape(batch, column, rows, known, why)
         if rows.shapes.max(initial=0) >> 32:
-            raise SchemaError("an axis is longer than 2³²", place=column.place, cure="Reshape it")
+            raise SchemaError("an axis is longer than 2³²", place=column.place, hint="Reshape it")
 
     def _note_sizes(self, column: Column, sizes: list[int]) -> None:
         least, most, total = self._sizes.get(column.name, (sizes[0], 0, 0))
@@ -163,9 +163,9 @@ def check_last_batch(layout: Layout, expected: Schema, last_batch: str | None, r
     if rest and (last_batch is None or (last_batch == "keep" and needs_whole)):
         keep = "" if needs_whole else "keep (a short file), "
         raise UsageError(
-            f"batches of {size} leave {counted(rest, 'row')} of {rows:,} over"
+            f"batches of {size} leave {pluralize(rest, 'row')} of {rows:,} over"
             + (", and --npy and --expect need whole batches" if last_batch else ""),
-            cure=f"Say what to do with --last-batch: {keep}drop, or pad (with zeros)",
+            hint=f"Say what to do with --last-batch: {keep}drop, or pad (with zeros)",
         )
 
 

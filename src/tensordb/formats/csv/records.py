@@ -14,7 +14,7 @@ from tensordb.codecs.text_cells import Quoted
 from tensordb.core import limits
 from tensordb.core.errors import RecordError
 from tensordb.formats.base.text_tables import Entry
-from tensordb.io.text_files import NOT_TEXT_CURE, is_undecoded
+from tensordb.io.text_files import NOT_TEXT_HINT, is_undecoded
 
 _QUOTE_RUN = re.compile('"+')
 _OPENING = re.compile(' *"')
@@ -63,19 +63,19 @@ def _one_by_one(lines: list[str], start: int, delimiter: str) -> Iterator[Entry]
     for number, line in enumerate(lines, start):
         splitter.begin(line)
         if splitter.is_open:
-            cure = "Close it, or quote the whole cell and double the quotes inside"
-            yield Entry(number, len(line), RecordError("a quote is never closed", cure=cure))
+            hint = "Close it, or quote the whole cell and double the quotes inside"
+            yield Entry(number, len(line), RecordError("a quote is never closed", hint=hint))
         else:
             yield _entry(number, line, splitter.cells)
 
 
 def _entry(number: int, text: str, cells: list[str]) -> Entry:
     if is_undecoded(text):
-        cure = f"{NOT_TEXT_CURE}, or name its encoding, as in --from csv:cp1252"
+        hint = f"{NOT_TEXT_HINT}, or name its encoding, as in --from csv:cp1252"
         return Entry(
             number,
             len(text),
-            RecordError("the text is not UTF-8 or UTF-16", cure=cure, kind="unsupported"),
+            RecordError("the text is not UTF-8 or UTF-16", hint=hint, kind="unsupported"),
         )
     return Entry(number, len(text), cells)
 

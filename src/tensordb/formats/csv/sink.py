@@ -10,7 +10,7 @@ from tensordb.codecs.text_cells import NULL, quoted, spell_cells, spell_text
 from tensordb.core.batch import Batch
 from tensordb.core.errors import SchemaError, UsageError
 from tensordb.core.schema import Column, Schema
-from tensordb.core.sink import Content, WriteOptions
+from tensordb.core.sink import OutputSpec, WriteOptions
 from tensordb.formats.base.text_tables import TextSink
 from tensordb.formats.csv.header import data_kind
 from tensordb.formats.csv.table_finder import DELIMITERS
@@ -20,32 +20,32 @@ from tensordb.io.text_files import suffix_of
 class CsvSink(TextSink):
     accepts = frozenset({"dialect"})
 
-    def __init__(self, path: Path, content: Content, options: WriteOptions) -> None:
-        super().__init__(path, content, options)
+    def __init__(self, path: Path, spec: OutputSpec, options: WriteOptions) -> None:
+        super().__init__(path, spec, options)
         dialect = options.dialect or ("tsv" if suffix_of(path) == ".tsv" else "comma")
         if dialect not in DELIMITERS:
             raise UsageError(
                 f"csv cannot be written in the dialect {dialect!r}",
                 place="--to",
-                cure=f"Use one of {', '.join(DELIMITERS)}",
+                hint=f"Use one of {', '.join(DELIMITERS)}",
             )
-        if not content.schema:
-            raise SchemaError("a table needs a column", place=path, cure="Keep at least one")
+        if not spec.schema:
+            raise SchemaError("a table needs a column", place=path, hint="Keep at least one")
         self._delimiter = DELIMITERS[dialect]
-        self._plain_header = self._line(map(spell_text, content.schema.names))
-        self._marked_header = self._line(map(_header_cell, content.schema))
+        self._plain_header = self._line(map(spell_text, spec.schema.names))
+        self._marked_header = self._line(map(_header_cell, spec.schema))
 
     def header(self, first_row: Batch) -> bytes:
         """Extra quotes need a cell without any below them, or "1" would be read as a number."""
         if self._marked_header != self._plain_header and _has_bare_cell(
-            self.content.schema, first_row
+            self.spec.schema, first_row
         ):
             return self._marked_header
         return self._plain_header
 
     def records(self, batch: Batch) -> Iterator[str]:
         for piece in small_pieces(batch):
-            columns = [spell_cells(c, piece.columns[c.name]) for c in self.content.schema]
+            columns = [spell_cells(c, piece.columns[c.name]) for c in self.spec.schema]
             for cells in zip(*columns, strict=True):
                 record = self._delimiter.join(cells)
                 yield record if any(cells) else NULL + record

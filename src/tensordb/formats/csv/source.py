@@ -21,7 +21,7 @@ from tensordb.core.errors import RecordError, SchemaError, located, notify
 from tensordb.core.location import Location
 from tensordb.core.schema import Column, Schema
 from tensordb.core.source import ReadOptions
-from tensordb.core.text import counted
+from tensordb.core.text import pluralize
 from tensordb.formats.base.text_tables import Entry, TextSource, in_blocks
 from tensordb.formats.csv.cell_guess import CellGuess
 from tensordb.formats.csv.header import is_number
@@ -39,7 +39,7 @@ class CsvSource(TextSource):
         self._layout = layout = find_layout(path, self._dialect, options.schema)
         if layout.titles:
             notify(
-                f"{path}: skipped {counted(layout.titles, 'line')} of title; "
+                f"{path}: skipped {pluralize(layout.titles, 'line')} of title; "
                 f"the table starts on line {layout.first_line}"
             )
         guesses = self._survey()
@@ -101,8 +101,8 @@ class CsvSource(TextSource):
             return cells[:width] + [""] * (width - len(cells))
         delimiter = layout.syntax.delimiter
         return RecordError(
-            f"the row has {counted(len(cells), 'cell')} where the table has {width:,}",
-            cure=f"Give every row all its cells, and quote any that holds {delimiter!r}",
+            f"the row has {pluralize(len(cells), 'cell')} where the table has {width:,}",
+            hint=f"Give every row all its cells, and quote any that holds {delimiter!r}",
         )
 
     def _survey(self) -> list[CellGuess]:
@@ -172,6 +172,6 @@ class CsvSource(TextSource):
         raise SchemaError(
             f"{shown(cell)} {cause}",
             place=Location.of(line=line, column=column.name),
-            cure=f"Add --schema {str(column)!r} if it is a fraction; "
+            hint=f"Add --schema {str(column)!r} if it is a fraction; "
             "otherwise save the file without thousands separators",
         )

@@ -64,7 +64,7 @@ class Dialect:
                 raise UsageError(
                     f"csv has no dialect {word!r}",
                     place="--from",
-                    cure=f"Use {', '.join(_READ_DELIMITERS)}, header, no-header, no-quotes, "
+                    hint=f"Use {', '.join(_READ_DELIMITERS)}, header, no-header, no-quotes, "
                     "skip=N or an encoding",
                 )
         return cls(**given)
@@ -101,7 +101,7 @@ def find_layout(path: Path, dialect: Dialect, declared: Schema) -> Layout:
     entries = sample_entries(lines, syntax, first_line)
     if not entries:
         raise UnsupportedError(
-            "the file is empty", place=path, cure="A table needs at least a header"
+            "the file is empty", place=path, hint="A table needs at least a header"
         )
     titles = _count_titles(path, entries, dialect, syntax.delimiter)
     (line, _, cells), *rows = entries[titles:]
@@ -116,7 +116,7 @@ def find_layout(path: Path, dialect: Dialect, declared: Schema) -> Layout:
             raise UnsupportedError(
                 "these look like numbers that are separated by spaces",
                 place=Location.of(path, line=line),
-                cure="Read them with --from csv:space,no-header",
+                hint="Read them with --from csv:space,no-header",
             )
         has_header = _has_header(cells, body, declared, Location.of(path, line=line))
         if has_header and looks_like_second_header(body):
@@ -130,7 +130,7 @@ def find_layout(path: Path, dialect: Dialect, declared: Schema) -> Layout:
         raise UnsupportedError(
             f"the header names the column {repeated[0]!r} twice",
             place=Location.of(path, line=line),
-            cure="Rename one, or add --from csv:no-header if this line is data",
+            hint="Rename one, or add --from csv:no-header if this line is data",
         )
     padded = any(type(cell) is str and cell[:1] == " " for cell in cells[1:])
     return Layout(
@@ -195,7 +195,7 @@ def _title_question(place: Location, other: str, if_title: str, if_other: str) -
     return UnsupportedError(
         f"this line may be a title, or {other}",
         place=place,
-        cure=f"Add --from csv:{if_title} if it is a title, or --from csv:{if_other} if it is not",
+        hint=f"Add --from csv:{if_title} if it is a title, or --from csv:{if_other} if it is not",
     )
 
 
@@ -207,7 +207,7 @@ def _has_header(cells: list[str], body: list[list[str]], declared: Schema, place
         raise UnsupportedError(
             f"this line may be a header or data, since it holds {doubt}",
             place=place,
-            cure="Say which with --from csv:header or --from csv:no-header",
+            hint="Say which with --from csv:header or --from csv:no-header",
         )
     return not doubt
 

@@ -12,7 +12,7 @@ import numpy as np
 from tensordb.codecs import pictures
 from tensordb.core import limits
 from tensordb.core.errors import UsageError, notify
-from tensordb.core.text import counted, listed, natural_order
+from tensordb.core.text import listed, natural_order, pluralize
 from tensordb.formats.images.source import PathList, PictureSource
 from tensordb.formats.images.subfolders import refuse_false_classes
 from tensordb.formats.registry import FORMATS
@@ -57,7 +57,7 @@ def open_folder(path: Path, known_classes: Sequence[str] = ()) -> PictureSource:
         raise UsageError(
             f"it holds both a training and a test split ({listed(splits)})",
             place=path,
-            cure=f"Name one, as in {path / splits[0]}, or give a glob such as '{path}/*'",
+            hint=f"Name one, as in {path / splits[0]}, or give a glob such as '{path}/*'",
         )
     # MindSpore and torchvision number the folders in code point order, the empty ones too.
     classes = sorted(top.folders, key=os.fsencode)
@@ -87,7 +87,7 @@ def open_folder(path: Path, known_classes: Sequence[str] = ()) -> PictureSource:
         skipped.add("", paths)
         paths, labels, facts = PathList(top.pictures), None, {"layout": "flat folder"}
     if skipped.count:
-        notify(f"{path}: skipped {counted(skipped.count, 'file')}, such as {skipped.example!r}")
+        notify(f"{path}: skipped {pluralize(skipped.count, 'file')}, such as {skipped.example!r}")
     return PictureSource(path, path, paths, labels, {**facts, "skipped_files": skipped.count})
 
 

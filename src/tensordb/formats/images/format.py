@@ -9,12 +9,12 @@ from pathlib import Path
 from tensordb.codecs import pictures
 from tensordb.core.errors import notify
 from tensordb.core.source import ReadOptions, Source
-from tensordb.core.text import counted
+from tensordb.core.text import pluralize
 from tensordb.formats.images import folders, lists
 from tensordb.formats.images.sink import PictureSink
 from tensordb.formats.images.source import PathList, PictureSource
 from tensordb.io.probe import Probe
-from tensordb.sources.concatenation import end_to_end
+from tensordb.sources.concatenation import concatenate
 
 SINK = PictureSink
 
@@ -37,13 +37,13 @@ def open_source(path: Path, options: ReadOptions) -> Source:
 def open_files(paths: Sequence[Path], options: ReadOptions) -> Source:
     """Many picture files as one source, in the order given, without opening any."""
     if not _is_picture_file(paths[0]) and lists.is_list(Probe(paths[0])):
-        return end_to_end([open_source(path, options) for path in paths])
+        return concatenate([open_source(path, options) for path in paths])
     # A glob also catches notes and the like; only files without a picture's name are looked into.
     names = [os.path.abspath(path) for path in paths if _is_picture_file(path)]
     root = os.path.commonpath(list({os.path.dirname(name) for name in names} or {os.getcwd()}))
     shown = Path(root if paths[0].is_absolute() else os.path.relpath(root))
     if skipped := len(paths) - len(names):
-        notify(f"{shown}: skipped {counted(skipped, 'file')} of another kind than pictures")
+        notify(f"{shown}: skipped {pluralize(skipped, 'file')} of another kind than pictures")
     start = len(os.path.join(root, ""))
     relative = PathList(name[start:] for name in names)
     return PictureSource(

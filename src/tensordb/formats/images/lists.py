@@ -22,7 +22,7 @@ from tensordb.io.probe import Probe
 
 _LABEL = re.compile(r"[-+]?[0-9]{1,10}")
 _MOST_TITLE_LINES = 3
-_LINE_CURE = "Write each line as a path, a space and a whole number"
+_LINE_HINT = "Write each line as a path, a space and a whole number"
 
 
 def is_list(probe: Probe) -> bool:
@@ -63,7 +63,7 @@ class ListSource(PictureSource):
             self._lines.append(number)
         if len(self._bad_rows) == len(labels) and (labels or titles):
             raise UnsupportedError(
-                "it is no picture and no list of them", place=path, cure=_LINE_CURE
+                "it is no picture and no list of them", place=path, hint=_LINE_HINT
             )
         super().__init__(path, path.parent, paths, np.array(labels, np.int32), {"layout": "list"})
 
@@ -72,7 +72,7 @@ class ListSource(PictureSource):
             raise RecordError(
                 f"cannot read {self._paths.key(min(bad))!r} as a path and a label",
                 place=Location.of(self.path, line=self._lines[min(bad)]),
-                cure=_LINE_CURE,
+                hint=_LINE_HINT,
             )
         return super().read(rows, columns)
 

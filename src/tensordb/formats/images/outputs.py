@@ -34,7 +34,7 @@ class PictureColumn:
             raise UsageError(
                 f"{self.folder!r} is not a plain name for a folder",
                 place=column.place,
-                cure="Choose one with --folder COLUMN=NAME",
+                hint="Choose one with --folder COLUMN=NAME",
             )
         pattern = options.names.get(column.name, options.names.get(""))
         if pattern is None and not (keyed and options.first_index is None):
@@ -48,7 +48,7 @@ class PictureColumn:
             raise UsageError(
                 f"cannot write pictures as {self.kind}",
                 place="--name",
-                cure=f"Use one of {', '.join(pictures.WRITABLE)}",
+                hint=f"Use one of {', '.join(pictures.WRITABLE)}",
             )
 
     @staticmethod
@@ -91,15 +91,15 @@ class PictureColumn:
 
     def _picture(self, value: Any, key: str | None) -> Picture:
         if value is None:
-            cure = "Leave out such rows with where(…)"
-            raise RecordError("the picture is missing", cure=cure, kind="usage")
+            hint = "Leave out such rows with where(…)"
+            raise RecordError("the picture is missing", hint=hint, kind="usage")
         if isinstance(value, bytes):
             # A damaged file that was named as a picture is copied as it was.
             extension = pictures.sniff(value) or _kind_named(key or "")
             if extension is None:
                 raise RecordError(
                     f"the bytes are not a picture: they begin {value[:12]!r}",
-                    cure="Leave the column out with -c, or write it with export-bin",
+                    hint="Leave the column out with -c, or write it with export-bin",
                     kind="usage",
                 )
             return Picture(extension, value)
@@ -132,6 +132,6 @@ def _short_enough(name: str, key: str | None) -> str:
     if len(os.fsencode(name)) > LONGEST_NAME:
         raise SchemaError(
             f"the key {key!r:.60} is too long for a file name",
-            cure="Name the files by number: --name '{index:07d}'",
+            hint="Name the files by number: --name '{index:07d}'",
         )
     return name

@@ -13,12 +13,21 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import OutputError, SchemaError, UsageError, notify
 from tensordb.core.location import Location
 from tensordb.core.schema import KEY, Schema
-from tensordb.core.sink import Content, Part, Progress, Sink, Stage, State, WriteOptions, Writer
-from tensordb.core.text import counted, listed
+from tensordb.core.sink import (
+    Checkpoint,
+    OutputSpec,
+    Part,
+    Sink,
+    Stage,
+    State,
+    WriteOptions,
+    Writer,
+)
+from tensordb.core.text import listed, pluralize
 from tensordb.formats.images import labels
 from tensordb.formats.images.outputs import Picture, PictureColumn
 from tensordb.formats.images.owned import picture_files
-from tensordb.io.files import no_longer_whole, opened, require_kept, usage_below, write_all
+from tensordb.io.files import no_longer_complete, opened, require_kept, usage_below, write_all
 
 _LEAST_PART_ROWS = 256
 _MOST_PARTS = 64
@@ -39,21 +48,21 @@ class PictureSink(Sink):
     replaces_namesakes = True
     reads_back = False  # Arrays come back encoded, and rows in the order of their new names.
 
-    def __init__(self, path: Path, content: Content, options: WriteOptions) -> None:
-        super().__init__(path, content, options)
-        schema = content.schema
+    def __init__(self, path: Path, spec: OutputSpec, options: WriteOptions) -> None:
+        super().__init__(path, spec, options)
+        schema = spec.schema
         self._key_column = schema.get(KEY.name) == KEY
         label = schema.get("label")
         self.labelled = label is not None and "int" in label.dtype and label.layout == label.dtype
         self.class_folders = labels.class_folders(label.classes if label else None)
         held = schema.without(["key"] * self._key_column + ["label"] * self.labelled)
         _check_columns(held, schema)
-        held.select(name for name in {**options.names, **options.folders} if name)
-        keyed = self._key_column or content.has_keys
+        held.require(name for name in {**options.names, **options.folders} if name)
+        keyed = self._key_column or spec.has_keys
         self.columns = [PictureColumn(column, options, keyed, len(held) > 1) for column in held]
         if len({column.folder.lower() for column in self.columns}) < len(held):
             raise UsageError(
-                "two columns would share a folder", place="--folder", cure="Give each its own"
+                "two columns would share a folder", place="--folder", hint="Give each its own"
             )
 
     def owned_files(self) -> Iterator[Path]:
@@ -69,10 +78,10 @@ class PictureSink(Sink):
                 yield from (folder / column.file_name(index, key, kind) for kind in extensions)
 
     def footprint(self) -> tuple[int, int]:
-        return 0, (self.content.rows or 0) * len(self.columns) + 1
+        return 0, (self.spec.rows or 0) * len(self.columns) + 1
 
     def plan(self) -> list[Part]:
-        rows = self.content.rows
+        rows = self.spec.rows
         if rows is None:
             return super().plan()
         count = min(max(rows // _LEAST_PART_ROWS, 1), _MOST_PARTS)
@@ -92,7 +101,7 @@ class PictureSink(Sink):
                 raise SchemaError(
                     f"a picture's label is an int32, which cannot hold {label}",
                     place=Location.of(column="label").within(batch.place_of(index)),
-                    cure="Number the classes with remap(…), or leave the column out with -c",
+                    hint="Number the classes with remap(…), or leave the column out with -c",
                 )
         row_keys: Sequence[str | None] = absent if keys is None else keys.tolist()
         return _Encoded(
@@ -101,10 +110,10 @@ class PictureSink(Sink):
             row_labels,
         )
 
-    def open_part(self, stage: Stage, part: Part, saved: Progress | None) -> Writer:
+    def open_part(self, stage: Stage, part: Part, saved: Checkpoint | None) -> Writer:
         return _PictureWriter(self, stage, part, saved)
 
-    def commit(self, stage: Stage, parts: Sequence[Progress]) -> list[str]:
+    def commit(self, stage: Stage, parts: Sequence[Checkpoint]) -> list[str]:
         for position, column in enumerate(self.columns):
             folder = self.folder_of(stage, column)
             (folder / labels.LIST_NAME).unlink(missing_ok=True)
@@ -119,7 +128,7 @@ class PictureSink(Sink):
                 )
         if renamed := sum(part.state["renamed"] for part in parts):
             notify(
-                f"{self.path}: {counted(renamed, 'picture')} came already encoded and got the "
+                f"{self.path}: {pluralize(renamed, 'picture')} came already encoded and got the "
                 "extension of the content, not that of --name; add a decode step to convert them"
             )
         return [self.path.name]
@@ -127,23 +136,25 @@ class PictureSink(Sink):
     def folder_of(self, stage: Stage, column: PictureColumn) -> Path:
         return stage.out / self.path.name / column.folder
 
-    def _check_files(self, folder: Path, position: int, parts: Sequence[Progress]) -> None:
+    def _check_files(self, folder: Path, position: int, parts: Sequence[Checkpoint]) -> None:
         rows, (files, size) = sum(part.rows for part in parts), usage_below(folder)
         if files != rows and any(part.state["reopened"] for part in parts):
             raise OutputError(
-                f"{counted(rows, 'row')} gave {counted(files, 'file')}: rows share names, "
+                f"{pluralize(rows, 'row')} gave {pluralize(files, 'file')}: rows share names, "
                 "or what was written earlier is no longer whole",
                 place=self.path,
-                cure=_NAME_BY_INDEX,
+                hint=_NAME_BY_INDEX,
             )
         if (files, size) != (rows, sum(part.state["bytes"][position] for part in parts)):
-            raise no_longer_whole(self.path, "some of its pictures are missing or cut short")
+            raise no_longer_complete(self.path, "some of its pictures are missing or cut short")
 
 
 class _PictureWriter(Writer):
     """Makes a part's files, and notes each label in a journal for `labels.settle`."""
 
-    def __init__(self, sink: PictureSink, stage: Stage, part: Part, saved: Progress | None) -> None:
+    def __init__(
+        self, sink: PictureSink, stage: Stage, part: Part, saved: Checkpoint | None
+    ) -> None:
         self._sink = sink
         self._first_index = (sink.options.first_index or 0) + part.start
         self._roots = [sink.folder_of(stage, column) for column in sink.columns]
@@ -181,8 +192,8 @@ class _PictureWriter(Writer):
             self._bytes[position] += sum(len(picture.content) for picture in pictures)
         self.rows += len(encoded.keys)
 
-    def checkpoint(self) -> Progress:
-        return Progress(self.rows, self.finish())
+    def checkpoint(self) -> Checkpoint:
+        return Checkpoint(self.rows, self.finish())
 
     def finish(self) -> State:
         return {
@@ -207,7 +218,7 @@ class _PictureWriter(Writer):
             raise OutputError(
                 f"two rows would both be written to {relative!r}",
                 place=self._sink.path,
-                cure=_NAME_BY_INDEX,
+                hint=_NAME_BY_INDEX,
             ) from None
 
 
@@ -220,21 +231,21 @@ def _check_columns(columns: Schema, everything: Schema) -> None:
     misfits = [column for column in columns if not PictureColumn.holds(column)]
     if len(columns) and not misfits:
         return
-    cures = []
+    hints = []
     for column in misfits:
         if column.numeric and column.dtype != "uint8" and len(column.shape) in (2, 3):
             scaling = "mul(255) | round | " if column.dtype.startswith("float") else ""
             when = " (without mul if it is 0..255 already)" if scaling else ""
             step = f'{column.in_steps} |= {scaling}clip(0, 255) | cast("uint8")'
-            cures = [f"add -s '{step}'{when}"]
+            hints = [f"add -s '{step}'{when}"]
             if column.dtype == "uint16" and len(column.shape) == 2:
-                cures = [f"add -s '{column.in_steps} |= encode(\"png\")', which keeps all 16 bits"]
+                hints = [f"add -s '{column.in_steps} |= encode(\"png\")', which keeps all 16 bits"]
             break
     if len(misfits) < len(columns):
         kept = everything.without(column.name for column in misfits).names
-        cures.append(f"keep the others with -c {','.join(kept)}")
-    cure = ", or ".join(cures) or 'make one uint8 HW, HWC or CHW with reshape(…) and cast("uint8")'
+        hints.append(f"keep the others with -c {','.join(kept)}")
+    hint = ", or ".join(hints) or 'make one uint8 HW, HWC or CHW with reshape(…) and cast("uint8")'
     raise SchemaError(
         f"a picture folder cannot hold {listed(misfits)}" if misfits else "no column is a picture",
-        cure=cure[0].upper() + cure[1:],
+        hint=hint[0].upper() + hint[1:],
     )

@@ -16,7 +16,7 @@ from tensordb.core.errors import RecordError, TensorDBError
 from tensordb.core.location import Location
 from tensordb.core.schema import Schema
 from tensordb.core.source import Source
-from tensordb.formats.base.unrecognised import stand_in
+from tensordb.formats.base.unrecognised import placeholder_error
 
 
 class PathList:
@@ -118,10 +118,10 @@ class PictureSource(Source):
             if stat.S_ISREG(os.stat(path).st_mode):
                 with open(path, "rb", buffering=0) as file:
                     content = file.readall()
-                if (error := stand_in(content)) is None:
+                if (error := placeholder_error(content)) is None:
                     return content
                 raise RecordError(
-                    error.cause, place=self.locate(row), cure=error.cure, kind=error.kind
+                    error.cause, place=self.locate(row), hint=error.hint, kind=error.kind
                 )
             reason = "it is not a file"
         except (FileNotFoundError, NotADirectoryError) as failure:
@@ -130,13 +130,13 @@ class PictureSource(Source):
             raise RecordError(
                 f"cannot read the picture: {str(failure.strerror).lower()}",
                 place=self.locate(row),
-                cure="Check the file and its permissions",
+                hint="Check the file and its permissions",
                 kind="environment",
                 or_skip=True,
             ) from failure
         raise RecordError(
             f"cannot read the picture: {reason}",
             place=self.locate(row),
-            cure="Put it there",
+            hint="Put it there",
             or_skip=True,
         )

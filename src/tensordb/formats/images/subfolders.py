@@ -45,7 +45,7 @@ def refuse_false_classes(
         raise UnsupportedError(
             f"its subfolders are splits, not classes ({listed(filled)})",
             place=path,
-            cure=f"Name one, as in {path / filled[0]}. {_IF_CLASSES}",
+            hint=f"Name one, as in {path / filled[0]}. {_IF_CLASSES}",
         )
     if inputs and annotations and len(others) < 2:
         raise _not_classes(path, folders, inputs[0], [n for n in annotations if n in filled])
@@ -57,7 +57,7 @@ def refuse_false_classes(
             raise UnsupportedError(
                 f"its subfolder {name!r} holds annotations, and would be numbered as a class",
                 place=path,
-                cure="Move it out, or list the classes in a file and add --classes FILE",
+                hint="Move it out, or list the classes in a file and add --classes FILE",
             )
     if inputs and len(folders) == 1:
         notify(
@@ -82,14 +82,14 @@ def _pair_up(folders: Sequence[str], pictures_in: Callable[[str], Iterator[str]]
 def _not_classes(
     path: Path, folders: Sequence[str], pictures: str, partners: Sequence[str]
 ) -> UnsupportedError:
-    cure = f"Name the folder of pictures, as in {path / pictures}"
+    hint = f"Name the folder of pictures, as in {path / pictures}"
     if partners:
-        cure += f", or pair two: image={path / pictures} target={path / partners[0]} --join key"
+        hint += f", or pair two: image={path / pictures} target={path / partners[0]} --join key"
     return UnsupportedError(
         f"it is laid out as {_layout_name(folders)}, so its subfolders are not classes "
         f"({listed(folders)})",
         place=path,
-        cure=f"{cure}. {_IF_CLASSES}",
+        hint=f"{hint}. {_IF_CLASSES}",
     )
 
 

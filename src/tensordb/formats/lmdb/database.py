@@ -16,7 +16,7 @@ import numpy as np
 from tensordb.core.arrays import Indices, offsets_of
 from tensordb.core.errors import FormatError, RecordError, TensorDBError
 from tensordb.formats.lmdb.pages import BRANCH, DATA_FILE, DEEPEST, LEAF, Page, PageFile
-from tensordb.io.files import truncated
+from tensordb.io.storage import truncated
 
 _CACHED_LEAVES = 1024
 _CACHED_BRANCHES = 512
@@ -256,7 +256,7 @@ class Database:
         return leaf
 
     def _damaged(self, cause: str) -> FormatError:
-        return FormatError(cause, place=self.file.path, cure="Copy or download it again")
+        return FormatError(cause, place=self.file.path, hint="Copy or download it again")
 
 
 def _common_prefix(first: bytes, second: bytes) -> bytes:

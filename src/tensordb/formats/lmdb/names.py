@@ -44,7 +44,7 @@ class KeyFormat(Pattern):
                 f"the first field of {text!r} must be {{index}}, "
                 "zero-padded if {key} or {stem} follows",
                 place="--key-format",
-                cure="Use a format like '{index}', 'row-{index:08d}' or '{index:08d}_{key}'",
+                hint="Use a format like '{index}', 'row-{index:08d}' or '{index:08d}_{key}'",
             )
         self._ordered_below = 10 ** int(match[1] or 0)
 
@@ -56,7 +56,7 @@ class KeyFormat(Pattern):
             raise UsageError(
                 f"the index in {self.text!r} is too narrow for row {self._ordered_below:,}",
                 place="--key-format",
-                cure="Pad it to more digits",
+                hint="Pad it to more digits",
             )
         else:
             assert row_keys is not None
@@ -67,6 +67,6 @@ class KeyFormat(Pattern):
         if len(longest := max(keys, key=len, default=b"")) > _LONGEST_KEY:
             raise SchemaError(
                 f"the key {longest[:40]!r}… has {len(longest)} bytes; LMDB holds {_LONGEST_KEY}",
-                cure="Use a shorter --key-format",
+                hint="Use a shorter --key-format",
             )
         return keys

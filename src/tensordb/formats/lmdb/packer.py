@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from tensordb.core.arrays import Array
 from tensordb.core.batch import Batch
-from tensordb.core.sink import Content, WriteOptions
+from tensordb.core.sink import OutputSpec, WriteOptions
 
 
 class Packer(ABC):
@@ -18,10 +18,10 @@ class Packer(ABC):
     reads_back = True
     """Whether the database opens as the rows that went in."""
 
-    def __init__(self, content: Content, options: WriteOptions) -> None:
-        self.content = content
+    def __init__(self, spec: OutputSpec, options: WriteOptions) -> None:
+        self.spec = spec
         self.options = options
-        self.has_keys = content.has_keys
+        self.has_keys = spec.has_keys
 
     @property
     def key_format(self) -> str:

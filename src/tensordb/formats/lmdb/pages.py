@@ -22,8 +22,9 @@ from typing import Any, NamedTuple
 from tensordb.core.errors import FormatError, RecordError, UnsupportedError
 from tensordb.formats.base.unrecognised import unrecognised
 from tensordb.formats.lmdb.stamp import Stamp, changed
-from tensordb.io.files import opened, truncated
+from tensordb.io.files import opened
 from tensordb.io.probe import Probe
+from tensordb.io.storage import truncated
 
 DATA_FILE = "data.mdb"
 BRANCH, LEAF, _OVERFLOW = 1, 2, 4
@@ -226,7 +227,7 @@ class PageFile:
             raise UnsupportedError(
                 "this LMDB was written on a 32-bit machine",
                 place=self.path,
-                cure="Move it with mdb_dump there and mdb_load here",
+                hint="Move it with mdb_dump there and mdb_load here",
             )
         start = next((at for at in _HEADER_SIZES.values() if head.startswith(_MAGIC, at)), None)
         if start is None:
@@ -241,7 +242,7 @@ class PageFile:
             raise UnsupportedError(
                 f"this LMDB has {' and '.join(features) or f'the flags {meta.flags:#x}'}",
                 place=self.path,
-                cure="Read it with py-lmdb, and pass its rows to tensordb.write",
+                hint="Read it with py-lmdb, and pass its rows to tensordb.write",
             )
         # Commits use the two headers in turn.
         slot = (meta.transaction + 1) % 2
@@ -264,7 +265,7 @@ class PageFile:
 
     def _damaged_header(self) -> FormatError:
         return FormatError(
-            "the header is damaged", place=self.path, cure="Copy or download it again"
+            "the header is damaged", place=self.path, hint="Copy or download it again"
         )
 
 
@@ -274,4 +275,4 @@ def _open_and_read(path: Path, size: int, offset: int) -> bytes:
 
 
 def _damaged(page: int, how: str = "is damaged") -> RecordError:
-    return RecordError(f"page {page} of the database {how}", cure="Copy or download it again")
+    return RecordError(f"page {page} of the database {how}", hint="Copy or download it again")

@@ -30,7 +30,7 @@ class RowOrder(ABC):
         key = self.key(row)
         value = self.database.get(key)
         if value is None:
-            raise RecordError("the database has no such key", cure="Restore it from a copy")
+            raise RecordError("the database has no such key", hint="Restore it from a copy")
         return key, value
 
 

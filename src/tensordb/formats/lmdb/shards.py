@@ -14,13 +14,13 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import FormatError, TensorDBError
 from tensordb.core.location import Location
 from tensordb.core.source import ReadOptions, Source, read_across
-from tensordb.core.text import counted, listed
+from tensordb.core.text import listed, pluralize
 from tensordb.formats import manifest
 from tensordb.formats.lmdb.dialects.registry import open_database
 from tensordb.formats.lmdb.names import FEATURES, shard_name
 from tensordb.formats.lmdb.pages import DATA_FILE
 from tensordb.formats.lmdb.stamp import Stamp
-from tensordb.io.files import read_header_file
+from tensordb.io.storage import read_header_file
 
 # Each holds a descriptor and its own cache of pages.
 _OPEN_SHARDS = 32
@@ -36,7 +36,7 @@ class ShardSet(Source):
         self._manifest_path = path / manifest.FILE_NAME
         data = read_header_file(self._manifest_path)
         described = manifest.load_manifest(data, self._manifest_path, FEATURES, options.checksums)
-        with manifest.understood(self._manifest_path):
+        with manifest.manifest_errors(self._manifest_path):
             self._counts = [manifest.whole_number(rows) for rows in described["shards"]]
             self._fingerprint = described["fingerprint"]
             self._options = dataclasses.replace(options, dialect=str(described["dialect"]))
@@ -44,9 +44,9 @@ class ShardSet(Source):
             manifest.whole_number(len(self._counts), least=1)
         if missing := [file.parent.name for file in self.files() if not file.exists()]:
             raise FormatError(
-                f"the set is missing {counted(len(missing), 'shard')}: {listed(missing)}",
+                f"the set is missing {pluralize(len(missing), 'shard')}: {listed(missing)}",
                 place=path,
-                cure="Restore the set from a copy",
+                hint="Restore the set from a copy",
             )
         # A shard that is opened later, or again, must be the one that was there now.
         self._stamps = [Stamp(self._data_file(number)) for number in range(len(self._counts))]
@@ -120,5 +120,5 @@ class ShardSet(Source):
             raise FormatError(
                 f"this is not the shard {number} that {self._manifest_path} describes",
                 place=shard.path,
-                cure="Restore the set from a copy, or open this shard on its own",
+                hint="Restore the set from a copy, or open this shard on its own",
             )

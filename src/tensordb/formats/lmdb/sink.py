@@ -11,7 +11,7 @@ from typing import Any
 
 from tensordb.core.batch import Batch
 from tensordb.core.errors import UsageError
-from tensordb.core.sink import Content, Part, Progress, Sink, Stage, WriteOptions, Writer
+from tensordb.core.sink import Checkpoint, OutputSpec, Part, Sink, Stage, WriteOptions, Writer
 from tensordb.formats import manifest
 from tensordb.formats.lmdb.names import KeyFormat, shard_name, side_file_of
 from tensordb.formats.lmdb.packer import Packer
@@ -22,27 +22,27 @@ class LmdbSink(Sink):
 
     accepts = frozenset({"dialect", "shards", "key_format", "compact"})
 
-    def __init__(self, path: Path, content: Content, options: WriteOptions) -> None:
+    def __init__(self, path: Path, spec: OutputSpec, options: WriteOptions) -> None:
         from tensordb.formats.lmdb.dialects.registry import dialect_module
 
-        super().__init__(path, content, options)
+        super().__init__(path, spec, options)
         packer = getattr(dialect_module(options.dialect or "tensorprotos"), "PACKER", None)
         if packer is None:
             raise UsageError(
                 f"the {options.dialect} dialect can be read but not written",
-                cure="Use --to lmdb, or --to lmdb:datum for Caffe",
+                hint="Use --to lmdb, or --to lmdb:datum for Caffe",
             )
-        self._packer: Packer = packer(content, options)
+        self._packer: Packer = packer(spec, options)
         self.reads_back = self._packer.reads_back
         self._keys = KeyFormat(options.key_format or self._packer.key_format)
         # Arrays of anything but these are stored as varints.
         as_bytes = {"float32", "float64", "string", "bytes"}
-        arrays = {column.dtype for column in content.schema if column.shape}
+        arrays = {column.dtype for column in spec.schema if column.shape}
         self.encodes_quickly = options.compact or arrays <= as_bytes
         self._single_file = path.suffix == ".mdb" and options.shards is None
         if self._keys.uses_row_key and not self._packer.has_keys:
             raise UsageError(
-                "these rows have no keys", place="--key-format", cure="Use {index} alone"
+                "these rows have no keys", place="--key-format", hint="Use {index} alone"
             )
 
     def existing(self) -> list[Path]:
@@ -67,7 +67,7 @@ class LmdbSink(Sink):
         row_keys = self._packer.row_keys(batch) if self._keys.uses_row_key else None
         return self._packer.pack(batch), row_keys
 
-    def open_part(self, stage: Stage, part: Part, saved: Progress | None) -> Writer:
+    def open_part(self, stage: Stage, part: Part, saved: Checkpoint | None) -> Writer:
         from tensordb.formats.lmdb.writer import LmdbWriter
 
         path = stage.out / self.path.name
@@ -81,11 +81,11 @@ class LmdbSink(Sink):
         describe = partial(self._describe, part.number) if self._packer.sealed else None
         return LmdbWriter(path, self._keys, describe, saved)
 
-    def commit(self, stage: Stage, parts: Sequence[Progress]) -> list[str]:
+    def commit(self, stage: Stage, parts: Sequence[Checkpoint]) -> list[str]:
         path = stage.out / self.path.name
         if self.options.shards is not None:
             fields = {
-                "fingerprint": self.content.fingerprint,
+                "fingerprint": self.spec.fingerprint,
                 "dialect": self.options.dialect or "tensorprotos",
                 "rows": sum(part.rows for part in parts),
                 "shards": [part.rows for part in parts],
@@ -97,18 +97,18 @@ class LmdbSink(Sink):
         return [path.name]
 
     def _requires(self) -> set[str]:
-        has_records = any(column.fields is not None for column in self.content.schema)
+        has_records = any(column.fields is not None for column in self.spec.schema)
         wanted = {"compact": self.options.compact, "records": has_records}
         return {feature for feature, used in wanted.items() if used}
 
     def _describe(self, shard: int, rows: int | None) -> bytes:
         fields = {
-            "fingerprint": self.content.fingerprint,
+            "fingerprint": self.spec.fingerprint,
             "finished": rows is not None,
             "rows": rows,
             "shard": shard,
             "key_format": self._keys.text,
             "checksums": True,
-            "columns": self.content.schema.to_json(),
+            "columns": self.spec.schema.to_json(),
         }
         return manifest.dump_manifest("lmdb", self._requires(), fields)

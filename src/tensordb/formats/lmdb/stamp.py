@@ -43,6 +43,6 @@ def changed(path: Path) -> FormatError:
     return FormatError(
         "the database was changed, replaced or removed after it was opened",
         place=path,
-        cure="Open it again when nothing is writing to it, or read a copy",
+        hint="Open it again when nothing is writing to it, or read a copy",
         kind="environment",
     )

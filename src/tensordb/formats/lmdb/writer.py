@@ -14,7 +14,7 @@ from typing import Any
 import lmdb
 
 from tensordb.codecs.tensorprotos import checksum as seal
-from tensordb.core.sink import Progress, State, Writer
+from tensordb.core.sink import Checkpoint, State, Writer
 from tensordb.formats.lmdb.database import Item
 from tensordb.formats.lmdb.names import KeyFormat, side_file_of
 from tensordb.formats.lmdb.pages import DATA_FILE
@@ -33,7 +33,7 @@ class LmdbWriter(Writer):
     """Transactions are cut by the records' sizes alone, so the file is the same on every run."""
 
     def __init__(
-        self, path: Path, keys: KeyFormat, describe: Describe | None, saved: Progress | None
+        self, path: Path, keys: KeyFormat, describe: Describe | None, saved: Checkpoint | None
     ) -> None:
         self._path, self._keys, self._describe = path, keys, describe
         self._file = path / DATA_FILE if path.is_dir() else path
@@ -71,8 +71,8 @@ class LmdbWriter(Writer):
             if self._pending_bytes >= _TRANSACTION_BYTES:
                 self._flush()
 
-    def checkpoint(self) -> Progress:
-        return Progress(self._committed, {"bytes": self._file.stat().st_size})
+    def checkpoint(self) -> Checkpoint:
+        return Checkpoint(self._committed, {"bytes": self._file.stat().st_size})
 
     def finish(self) -> State:
         self._flush()

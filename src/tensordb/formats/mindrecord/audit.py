@@ -13,7 +13,7 @@ import numpy as np
 
 from tensordb.core.arrays import Array
 from tensordb.core.errors import FormatError, RecordError, TensorDBError, UncheckableError
-from tensordb.core.text import counted
+from tensordb.core.text import pluralize
 from tensordb.formats.mindrecord.detection import index_of
 from tensordb.formats.mindrecord.hashes import hash_faults, index_trailer
 from tensordb.formats.mindrecord.header import SetHeader, read_header
@@ -27,7 +27,7 @@ from tensordb.formats.mindrecord.index import (
 )
 from tensordb.formats.mindrecord.shards import Shard, member_paths
 
-_CURE = "Rebuild it with: tensordb verify --repair-index"
+_HINT = "Rebuild it with: tensordb verify --repair-index"
 
 
 class DisagreementError(FormatError):
@@ -44,7 +44,7 @@ def audit(common: SetHeader, shards: Sequence[Shard]) -> Iterator[TensorDBError]
             yield FormatError(
                 f"its header lists the file {new!r} as {old!r}, so MindSpore will not find it",
                 place=shard.path,
-                cure="Correct it with: tensordb verify --repair-index",
+                hint="Correct it with: tensordb verify --repair-index",
             )
         yield from hash_faults(shard)
         yield from index_faults(common, shard)
@@ -61,38 +61,38 @@ def wanted_addresses(shards: Sequence[Shard]) -> list[list[str]]:
 def index_faults(common: SetHeader, shard: Shard) -> Iterator[TensorDBError]:
     path = index_of(shard.path)
     if not path.is_file():
-        yield FormatError("the index is missing, and MindSpore needs it", place=path, cure=_CURE)
+        yield FormatError("the index is missing, and MindSpore needs it", place=path, hint=_HINT)
         return
     try:
         if (trailer := index_trailer(path)) and trailer.checkable:
             trailer.verify()
     except FormatError as error:
-        yield FormatError(error.cause, place=path, cure=_CURE)
+        yield FormatError(error.cause, place=path, hint=_HINT)
     try:
         with closing(open_index(path)) as database:
             for fault in _faults(database, common, shard):
                 yield fault.at(path)
     except (sqlite3.Error, UnicodeDecodeError) as error:
-        yield FormatError(f"the index cannot be read: {error}", place=path, cure=_CURE)
+        yield FormatError(f"the index cannot be read: {error}", place=path, hint=_HINT)
     except RecordError as error:
         yield UncheckableError(
             f"the index cannot be checked against damaged data ({error.place})",
             place=path,
-            cure="Restore the data file from a copy",
+            hint="Restore the data file from a copy",
         )
 
 
 def _faults(database: sqlite3.Connection, common: SetHeader, shard: Shard) -> Iterator[FormatError]:
     if not table_names(database) >= TABLES:
-        yield FormatError("the index lacks its tables", cure=_CURE)
+        yield FormatError("the index lacks its tables", hint=_HINT)
         return
     [name] = database.execute("SELECT NAME FROM SHARD_NAME").fetchone() or [None]
     if name != shard.path.name:
-        yield FormatError(f"the index was made for a file called {name!r:.80}", cure=_CURE)
+        yield FormatError(f"the index was made for a file called {name!r:.80}", hint=_HINT)
     [count] = database.execute("SELECT count(*) FROM INDEXES").fetchone()
     if count != shard.rows:
-        cause = f"the index is stale: it has {counted(count, 'row')}, and the data {shard.rows:,}"
-        yield FormatError(cause, cure=_CURE)
+        cause = f"the index is stale: it has {pluralize(count, 'row')}, and the data {shard.rows:,}"
+        yield FormatError(cause, hint=_HINT)
         return
     first, wrong = "", 0
     for expected, stored in _side_by_side(database, common, shard):
@@ -110,8 +110,8 @@ def _faults(database: sqlite3.Connection, common: SetHeader, shard: Shard) -> It
         wrong += int(differs.sum())
     if wrong:
         yield DisagreementError(
-            f"the index disagrees with the data in {counted(wrong, 'row')}: {first}",
-            cure="Either may be the damaged one, so compare with a copy. If the data is right, "
+            f"the index disagrees with the data in {pluralize(wrong, 'row')}: {first}",
+            hint="Either may be the damaged one, so compare with a copy. If the data is right, "
             "rebuild the index with: tensordb verify --repair-index",
         )
 

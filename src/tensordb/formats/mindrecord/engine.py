@@ -54,7 +54,7 @@ class MindSporeSource(StreamSource):
                 raise MissingError(
                     "the index is missing, and MindSpore needs it",
                     place=index_of(shard.path),
-                    cure="Read without --engine mindspore, or run tensordb verify --repair-index",
+                    hint="Read without --engine mindspore, or run tensordb verify --repair-index",
                 )
 
     def __len__(self) -> int:
@@ -107,7 +107,7 @@ def _ask(place: Path, task: str, *arguments: Any) -> Iterator[Any]:
             raise FormatError(
                 f"MindSpore stopped with status {status}: {printable(last_words[:200])}",
                 place=place,
-                cure="Look for damage with tensordb verify",
+                hint="Look for damage with tensordb verify",
             ) from None
         finally:
             helper.stdout.close()

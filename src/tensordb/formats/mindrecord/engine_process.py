@@ -107,7 +107,7 @@ def _in_the_clear(path: Path, scratch: Path) -> Iterator[Path]:
         raise UsageError(
             f"a key has 16, 24 or 32 characters, not {len(key)}",
             place=KEY_VARIABLE,
-            cure="Set it to the key that the file was written with",
+            hint="Set it to the key that the file was written with",
         )
     config.set_enc_key(key)
     try:
@@ -119,7 +119,7 @@ def _in_the_clear(path: Path, scratch: Path) -> Iterator[Path]:
             "MindSpore cannot decrypt it: the key is wrong, the cipher is not AES-GCM, "
             "or the file is damaged",
             place=path,
-            cure=f"Check {KEY_VARIABLE}",
+            hint=f"Check {KEY_VARIABLE}",
         ) from None
     config.set_enc_key(None)
     yield scratch / path.name
@@ -137,7 +137,7 @@ def _refusals(path: Path) -> Iterator[None]:
         raise FormatError(
             f"MindSpore cannot read it: {printable(said[:300]).rstrip('.')}",
             place=path,
-            cure="Look for damage with tensordb verify",
+            hint="Look for damage with tensordb verify",
         ) from None
 
 

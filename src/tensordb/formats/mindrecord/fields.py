@@ -52,7 +52,7 @@ def _from_json(name: str, entry: dict[str, Any]) -> Column:
         raise UnsupportedError(
             f"field {name!r} has the type {dtype!r} of the schema from before MindRecord 2.0, "
             "which MindSpore no longer reads either",
-            cure="Write the dataset again from its original data",
+            hint="Write the dataset again from its original data",
         )
     if not name or not name.isprintable():
         raise ValueError(f"{name!a:.40} is no name for a field")

@@ -40,7 +40,7 @@ class Trailer(NamedTuple):
             raise UnsupportedError(
                 f"its {self.digest_bytes}-byte hash comes from a custom function",
                 place=self.path,
-                cure="Write the set again with tensordb convert, which leaves the hash out",
+                hint="Write the set again with tensordb convert, which leaves the hash out",
             )
         with opened(self.path) as descriptor:
             stored = os.pread(descriptor, self.digest_bytes, self.start)
@@ -112,5 +112,5 @@ def _mismatch(path: Path) -> FormatError:
     return FormatError(
         "the file does not match the SHA-2 or SHA-3 hash at its end",
         place=path,
-        cure="Restore it from a copy, unless it was written with a custom hash function",
+        hint="Restore it from a copy, unless it was written with a custom hash function",
     )

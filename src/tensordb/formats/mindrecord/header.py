@@ -23,8 +23,9 @@ from tensordb.formats.mindrecord.pages import (
     groups_to_json,
     whole,
 )
-from tensordb.io.files import opened, read_span, truncated
+from tensordb.io.files import opened, read_span
 from tensordb.io.probe import Probe
+from tensordb.io.storage import truncated
 
 KEY_VARIABLE = "TENSORDB_MINDRECORD_KEY"
 PACKED_VERSION = "3.0"
@@ -138,7 +139,7 @@ def read_document(path: Path) -> tuple[dict[str, Any], int]:
     """The header's JSON, and the length of the file."""
     if path.is_dir():
         raise UnsupportedError(
-            "a folder is not a MindRecord", place=path, cure="Name one of its files"
+            "a folder is not a MindRecord", place=path, hint="Name one of its files"
         )
     with opened(path) as descriptor:
         size = os.fstat(descriptor).st_size
@@ -165,7 +166,7 @@ def _parse(document: dict[str, Any]) -> Header:
     if document["version"] not in _VERSIONS:
         raise UnsupportedError(
             f"its MindRecord version is {document['version']!r:.40}, not 2.0 or 3.0",
-            cure="Upgrade tensordb, or check that the file is intact",
+            hint="Upgrade tensordb, or check that the file is intact",
         )
     geometry = Geometry(*(whole(document[key], key) for key in Geometry._fields))
     if len(document["schema"]) != 1 or not document["schema"][0]["schema"]:
@@ -193,7 +194,7 @@ def _headless(probe: Probe) -> FormatError:
         return UnsupportedError(
             f"the MindRecord is encrypted ({cipher})",
             place=probe.path,
-            cure=f"Put its key in {KEY_VARIABLE} and add --engine mindspore",
+            hint=f"Put its key in {KEY_VARIABLE} and add --engine mindspore",
         )
     if holds_index(probe) and probe.path.suffix == INDEX_SUFFIX:
         data = probe.path.with_suffix("")
@@ -201,26 +202,26 @@ def _headless(probe: Probe) -> FormatError:
             return FormatError(
                 f"{data.name} is missing: this is only the index of a MindRecord",
                 place=probe.path,
-                cure=f"Copy or download {data.name} too",
+                hint=f"Copy or download {data.name} too",
             )
     if holds_index(probe):
         return UnsupportedError(
             "this is the index of a MindRecord, and holds none of its data",
             place=probe.path,
-            cure=f"Name the data file, {probe.path.stem}",
+            hint=f"Name the data file, {probe.path.stem}",
         )
     if not any(probe.head[:PREFIX]):
         cause = "the MindRecord is unfinished: it has no header, which is written at commit()"
-        cure = "Wait for its writer to finish, or write it again"
+        hint = "Wait for its writer to finish, or write it again"
     elif probe.size <= PREFIX:
         return truncated(probe.path, probe.size, PREFIX + int.from_bytes(probe.head, "little"))
     else:
         cause = "it does not begin with a MindRecord header"
-        cure = "Check the path and the format, or restore the file from a copy"
-    return FormatError(cause, place=probe.path, cure=cure)
+        hint = "Check the path and the format, or restore the file from a copy"
+    return FormatError(cause, place=probe.path, hint=hint)
 
 
 def _damaged(cause: str) -> FormatError:
     return FormatError(
-        f"the MindRecord header is damaged: {cause}", cure="Restore the file from a copy"
+        f"the MindRecord header is damaged: {cause}", hint="Restore the file from a copy"
     )

@@ -20,7 +20,8 @@ from tensordb.formats.mindrecord.fields import Fields
 from tensordb.formats.mindrecord.pages import Group
 from tensordb.formats.mindrecord.records import Records
 from tensordb.formats.mindrecord.shards import Shard
-from tensordb.io.files import opened, read_span, truncated
+from tensordb.io.files import opened, read_span
+from tensordb.io.storage import truncated
 
 TABLES = frozenset({"SHARD_NAME", "INDEXES"})
 PLACE_COLUMNS = (
@@ -48,7 +49,7 @@ def choose_fields(fields: Fields) -> tuple[str, ...]:
     MindSpore serves indexed fields from the index when it can, which would change floats and
     strings. SQLite ignores case, and has no use for names that begin with a digit.
     """
-    integers = [field.name for field in fields.scalars if field.numpy.kind == "i"]
+    integers = [field.name for field in fields.scalars if field.is_integer]
     chosen: dict[str, str] = {}
     for name in sorted(integers, key=lambda name: name != "label"):
         if not name[0].isdigit() and name.upper() != "INC":
@@ -120,7 +121,7 @@ def write_index(
         raise OutputError(
             f"cannot write the index: {error}",
             place=Path(name),
-            cure="Check that the disk has room, and that its file system can lock files",
+            hint="Check that the disk has room, and that its file system can lock files",
         ) from error
 
 

@@ -26,7 +26,7 @@ def repair(source: Source) -> list[Path]:
         raise UsageError(
             "there is no index here that can be rebuilt",
             place=source.path,
-            cure="Use --repair-index on an unencrypted MindRecord, with the native engine",
+            hint="Use --repair-index on an unencrypted MindRecord, with the native engine",
         )
     for shard in source.shards:
         require_utf8_name(shard.path)
@@ -38,7 +38,7 @@ def repair(source: Source) -> list[Path]:
         raise OutputError(
             f"cannot repair it: {error.strerror}",
             place=source.path,
-            cure="Copy the set to a folder that you may write to",
+            hint="Copy the set to a folder that you may write to",
         ) from error
     return changed
 
@@ -71,7 +71,7 @@ def _rebuild_index(common: SetHeader, shard: Shard, algorithm: str | None) -> Pa
     index = index_of(shard.path)
     if index.is_dir() or _is_another_database(index):
         raise OutputExistsError(
-            "the index belongs here, but this is not one", place=index, cure="Move it away first"
+            "the index belongs here, but this is not one", place=index, hint="Move it away first"
         )
     with replacing(index, index.parent) as new:
         write_index(new, shard.path.name, shard, common.fields, common.index_fields)
@@ -97,7 +97,7 @@ def _readdress(
         raise OutputError(
             "its header has no room for the new names of the shards",
             place=shard.path,
-            cure="Give the files shorter names, or write the set anew with tensordb convert",
+            hint="Give the files shorter names, or write the set anew with tensordb convert",
         )
     with replacing(shard.path, shard.path.parent) as new:
         layout.copy_pages(shard.path, shard.groups, new, common.geometry)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tensordb.core.errors import FormatError, MissingError, UsageError
-from tensordb.core.text import counted, listed, natural_order, printable
+from tensordb.core.text import listed, natural_order, pluralize, printable
 from tensordb.formats.mindrecord.detection import index_of
 from tensordb.formats.mindrecord.header import Header, SetHeader, read_header
 from tensordb.formats.mindrecord.pages import Group
@@ -42,7 +42,7 @@ def require_utf8_name(path: Path) -> None:
         raise UsageError(
             "MindSpore needs a file name that is valid UTF-8",
             place=path,
-            cure="Give the file another name",
+            hint="Give the file another name",
         ) from None
 
 
@@ -65,7 +65,7 @@ def open_set(
             raise FormatError(
                 f"this is not shard {number} of the set that {path.name} belongs to",
                 place=member,
-                cure="Put the right file back, or read single files with --only-shards",
+                hint="Put the right file back, or read single files with --only-shards",
             )
         shards.append(Shard(member, header.groups))
     return named.common, shards
@@ -78,10 +78,10 @@ def find_members(path: Path, header: Header) -> list[Path]:
         return find_members(path.resolve(), header)
     if missing:
         raise MissingError(
-            f"its set of {len(members):,} lacks {counted(len(missing), 'shard')}: "
+            f"its set of {len(members):,} lacks {pluralize(len(missing), 'shard')}: "
             f"{printable(listed(missing, 5))}",
             place=path,
-            cure="Put all shards in one folder, or read just the named ones with --only-shards",
+            hint="Put all shards in one folder, or read just the named ones with --only-shards",
         )
     return members
 

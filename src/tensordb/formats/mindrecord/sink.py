@@ -12,7 +12,7 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import TensorDBError, UsageError, notify
 from tensordb.core.ragged import Ragged
 from tensordb.core.schema import Column
-from tensordb.core.sink import Content, Part, Progress, Sink, Stage, WriteOptions
+from tensordb.core.sink import Checkpoint, OutputSpec, Part, Sink, Stage, WriteOptions
 from tensordb.core.text import listed
 from tensordb.core.values import Values
 from tensordb.formats.mindrecord import index, owned, widening
@@ -42,19 +42,19 @@ _LEAST_ROW_BYTES = 40  # Two framed records and a line of the index.
 class MindRecordSink(Sink):
     accepts = frozenset({"shards"})
 
-    def __init__(self, path: Path, content: Content, options: WriteOptions) -> None:
-        super().__init__(path, content, options)
+    def __init__(self, path: Path, spec: OutputSpec, options: WriteOptions) -> None:
+        super().__init__(path, spec, options)
         require_utf8_name(path)
         name = path.name
         if set(name) & set(_NOT_IN_A_FILE_NAME) or name != name.strip() or not name.isprintable():
             raise UsageError(
                 "MindSpore does not accept this file name",
                 place=path,
-                cure=f"Choose one without {' '.join(_NOT_IN_A_FILE_NAME)} or a space at either end",
+                hint=f"Choose one without {' '.join(_NOT_IN_A_FILE_NAME)} or a space at either end",
             )
         self._names = shard_names(name, options.shards or 1)
-        self._schema = widening.stored_schema(content.schema)
-        widening.announce(content.schema, self._schema)
+        self._schema = widening.stored_schema(spec.schema)
+        widening.announce(spec.schema, self._schema)
         fields, classes = Fields.of(self._schema), classes_to_text(self._schema)
         self._header = SetHeader(
             PACKED_VERSION,
@@ -62,7 +62,7 @@ class MindRecordSink(Sink):
             fields,
             index.choose_fields(fields),
             self._schema.names,
-            content.fingerprint,
+            spec.fingerprint,
             classes,
         )
 
@@ -82,7 +82,7 @@ class MindRecordSink(Sink):
 
     def footprint(self) -> tuple[int, int]:
         row_bytes = _LEAST_ROW_BYTES + sum(map(_least_bytes, self._schema))
-        return row_bytes * (self.content.rows or 0), 2 * len(self._names)
+        return row_bytes * (self.spec.rows or 0), 2 * len(self._names)
 
     def encode(self, batch: Batch) -> Encoded:
         values = {column.name: widening.stored_values(batch, column) for column in self._schema}
@@ -93,7 +93,7 @@ class MindRecordSink(Sink):
             {field.name for field in fields.blobs if _has_empty(field, values[field.name])},
         )
 
-    def open_part(self, stage: Stage, part: Part, saved: Progress | None) -> ShardWriter:
+    def open_part(self, stage: Stage, part: Part, saved: Checkpoint | None) -> ShardWriter:
         name, header = self._names[part.number], self._header
 
         def write_index(shard: Shard) -> int:
@@ -103,7 +103,7 @@ class MindRecordSink(Sink):
 
         return ShardWriter(_pages_file(stage, part.number), header.geometry, saved, write_index)
 
-    def commit(self, stage: Stage, parts: Sequence[Progress]) -> list[str]:
+    def commit(self, stage: Stage, parts: Sequence[Checkpoint]) -> list[str]:
         headers = [
             Header(self._header, self._names, number, groups_in(part.state))
             for number, part in enumerate(parts)
@@ -145,7 +145,7 @@ def _seal(pages: Path, written: Header, geometry: Geometry, target: Path) -> Non
 def _least_bytes(column: Column) -> int:
     if column.nbytes is None:
         return 0
-    return math.prod(column.shape) if column.numpy.kind == "i" else column.nbytes
+    return math.prod(column.shape) if column.is_integer else column.nbytes
 
 
 def _has_empty(field: Column, values: Values) -> bool:

@@ -27,13 +27,13 @@ _NOT_IN_A_NAME = re.compile(r"[^0-9A-Za-z_]")
 
 def stored_schema(schema: Schema) -> Schema:
     if not len(schema):
-        raise SchemaError("a MindRecord needs at least one column", cure="Keep one with --columns")
+        raise SchemaError("a MindRecord needs at least one column", hint="Keep one with --columns")
     if unfit := [name for name in schema.names if _NOT_IN_A_NAME.search(name)]:
         plain = {name: _NOT_IN_A_NAME.sub("_", name) for name in unfit}
         raise SchemaError(
             "MindRecord allows only ASCII letters, digits and _ in a name",
             place=schema[unfit[0]].place,
-            cure=f"Rename it with -s {shlex.quote(f'rename({json.dumps(plain)})')}",
+            hint=f"Rename it with -s {shlex.quote(f'rename({json.dumps(plain)})')}",
         )
     return Schema(map(_stored_column, schema))
 
@@ -64,14 +64,14 @@ def _stored_column(column: Column) -> Column:
     shape = tuple(size or VARIES for size in column.shape)
     if column.fields is not None or (shape and not column.numeric):
         cause = f"MindRecord has arrays of numbers only, and cannot hold {column.layout}"
-        cure = "Leave the column out with --columns, or write Parquet"
+        hint = "Leave the column out with --columns, or write Parquet"
     elif shape.count(VARIES) > 1:
         cause = f"MindRecord allows one varying axis, and cannot hold {column.layout}"
-        cure = "Fix the others with --schema, resize(…) or pad(…), or store pictures encoded"
+        hint = "Fix the others with --schema, resize(…) or pad(…), or store pictures encoded"
     else:
         dtype = _WIDER.get(column.dtype, column.dtype)
         return Column(column.name, dtype, shape, classes=column.classes)
-    raise SchemaError(cause, place=column.place, cure=cure)
+    raise SchemaError(cause, place=column.place, hint=hint)
 
 
 def _check_signed_range(batch: Batch, column: Column, values: Values) -> None:
@@ -85,5 +85,5 @@ def _check_signed_range(batch: Batch, column: Column, values: Values) -> None:
         raise SchemaError(
             f"{flat[at]} is beyond int64, the widest integer of MindRecord",
             place=column.place.within(batch.place_of(row)),
-            cure=f"If it may be rounded, add -s '{column.in_steps} |= cast(\"float64\")'",
+            hint=f"If it may be rounded, add -s '{column.in_steps} |= cast(\"float64\")'",
         )

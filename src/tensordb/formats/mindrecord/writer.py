@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensordb.codecs.mindrecord.spans import Spans
-from tensordb.core.sink import Progress, State, Writer
+from tensordb.core.sink import Checkpoint, State, Writer
 from tensordb.formats.mindrecord.pages import Extent, Geometry, Group, end_of
 from tensordb.formats.mindrecord.shards import Shard
 from tensordb.io.files import require_kept, write_all
@@ -44,7 +44,7 @@ class ShardWriter(Writer):
         self,
         path: Path,
         geometry: Geometry,
-        saved: Progress | None,
+        saved: Checkpoint | None,
         write_index: Callable[[Shard], int],
     ) -> None:
         self._path, self._geometry, self._write_index = path, geometry, write_index
@@ -80,8 +80,8 @@ class ShardWriter(Writer):
             self._open_rows += stop - done
             done = stop
 
-    def checkpoint(self) -> Progress:
-        return Progress(self._closed_rows, self._state())
+    def checkpoint(self) -> Checkpoint:
+        return Checkpoint(self._closed_rows, self._state())
 
     def finish(self) -> State:
         if self._open_rows:

@@ -13,7 +13,16 @@ from tensordb.core.arrays import raw_bytes
 from tensordb.core.batch import Batch
 from tensordb.core.errors import OutputError, SchemaError
 from tensordb.core.schema import Column
-from tensordb.core.sink import Content, Part, Progress, Sink, Stage, State, WriteOptions, Writer
+from tensordb.core.sink import (
+    Checkpoint,
+    OutputSpec,
+    Part,
+    Sink,
+    Stage,
+    State,
+    WriteOptions,
+    Writer,
+)
 from tensordb.formats.base.naming import FileNames
 from tensordb.formats.base.sink_checks import required_values
 from tensordb.io.files import require_all_kept
@@ -25,19 +34,19 @@ class SampleFolderSink(Sink):
     accepts = frozenset({"dialect"})
     synced = False
 
-    def __init__(self, path: Path, content: Content, options: WriteOptions) -> None:
-        super().__init__(path, content, options)
-        columns = content.schema.without(["key"] if content.has_keys else [])
+    def __init__(self, path: Path, spec: OutputSpec, options: WriteOptions) -> None:
+        super().__init__(path, spec, options)
+        columns = spec.schema.without(["key"] if spec.has_keys else [])
         if len(columns) != 1 or not columns[0].numeric:
             raise SchemaError(
                 f"a folder of .npy files holds one numeric column, not {columns}",
                 place=path,
-                cure="Choose one with -c",
+                hint="Choose one with -c",
             )
         self._column = columns[0]
-        self._names = FileNames("{stem}.npy" if content.has_keys else "{index:07d}.npy", "")
-        self.reads_back = not content.has_keys  # Files are read in the order of their names.
-        self.replaces_namesakes = content.has_keys
+        self._names = FileNames("{stem}.npy" if spec.has_keys else "{index:07d}.npy", "")
+        self.reads_back = not spec.has_keys  # Files are read in the order of their names.
+        self.replaces_namesakes = spec.has_keys
 
     def owned_files(self) -> Iterator[str]:
         return self._names.numbered_files(self.path)
@@ -45,10 +54,10 @@ class SampleFolderSink(Sink):
     def planned_files(self, keys: Iterable[str | None]) -> Iterator[Path]:
         return (self.path / self._names.names([0], [key or ""])[0] for key in keys)
 
-    def open_part(self, stage: Stage, part: Part, saved: Progress | None) -> Writer:
+    def open_part(self, stage: Stage, part: Part, saved: Checkpoint | None) -> Writer:
         return _SampleWriter(stage.out / self.path.name, self._column, self._names)
 
-    def check_staged(self, stage: Stage, parts: Sequence[Progress]) -> None:
+    def check_staged(self, stage: Stage, parts: Sequence[Checkpoint]) -> None:
         require_all_kept(stage.out / self.path.name, parts[0].rows, parts[0].state["bytes"])
 
 
@@ -73,7 +82,7 @@ class _SampleWriter(Writer):
                 raise OutputError(
                     f"an earlier row is also called {name}",
                     place=encoded.place_of(index),
-                    cure="Write .npz, LMDB or .bin instead, which do not name rows by their keys",
+                    hint="Write .npz, LMDB or .bin instead, which do not name rows by their keys",
                 ) from None
         self._written += len(encoded)
 

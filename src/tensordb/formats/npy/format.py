@@ -23,7 +23,7 @@ def detect(probe: Probe) -> bool:
 
 def open_source(path: Path, options: ReadOptions) -> Source:
     if options.dialect not in (None, *DIALECT_SINKS):
-        raise UsageError(f"npy has no dialect {options.dialect!r}", cure="Write --from npy")
+        raise UsageError(f"npy has no dialect {options.dialect!r}", hint="Write --from npy")
     if path.is_dir():
         if options.dialect is None:
             refuse_separate_datasets(path)

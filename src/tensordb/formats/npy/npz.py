@@ -23,7 +23,7 @@ from tensordb.core.errors import (
 )
 from tensordb.core.location import Location
 from tensordb.core.schema import Schema, groups_above
-from tensordb.core.sink import Content, Progress, Stage, WriteOptions
+from tensordb.core.sink import Checkpoint, OutputSpec, Stage, WriteOptions
 from tensordb.core.source import ReadOptions, Source
 from tensordb.core.text import listed
 from tensordb.formats.base.streams import Block, StreamSource
@@ -32,7 +32,7 @@ from tensordb.formats.npy.source import ArrayFile, mention_trailing_data, schema
 from tensordb.io.files import opened, read_span
 from tensordb.io.probe import Probe
 from tensordb.io.reopening import ReopeningFile
-from tensordb.sources.joining import SideBySide
+from tensordb.sources.joining import JoinedColumns
 
 if TYPE_CHECKING:
     from zipfile import ZipFile, ZipInfo
@@ -63,16 +63,16 @@ def open_source(path: Path, options: ReadOptions) -> Source:
         notify(f"{path}: only its .npy members are read, and not {listed(others, 5)}")
     if not arrays:
         raise UnsupportedError(
-            "the archive holds no array", place=path, cure="Save it with np.savez"
+            "the archive holds no array", place=path, hint="Save it with np.savez"
         )
     if len(set(map(len, arrays))) > 1:
         error = unequal_lengths({listed(array.schema.names, 3): len(array) for array in arrays})
-        error.cure = f"Choose some of one length, with -c or as NAME={path}::ARRAY"
+        error.hint = f"Choose some of one length, with -c or as NAME={path}::ARRAY"
         raise error.at(path)
     return NpzSource(arrays)
 
 
-class NpzSource(SideBySide):
+class NpzSource(JoinedColumns):
     def __init__(self, arrays: Sequence[Source]) -> None:
         super().__init__(arrays)
         self.format = "npz"
@@ -93,7 +93,7 @@ class NpzSource(SideBySide):
     def files(self) -> Iterator[Path]:
         yield self.path
 
-    def usage(self) -> tuple[int, int]:
+    def disk_usage(self) -> tuple[int, int]:
         return 1, self.path.stat().st_size
 
     def locate(self, row: int) -> Location:
@@ -174,7 +174,7 @@ def _open_member(path: Path, archive: ZipFile, info: ZipInfo, wanted: Collection
     name = info.filename.removesuffix(".npy")
     place = Location.of(path, column=name, text=f"{path}, array {name!r}")
     if info.flag_bits & _ENCRYPTED:
-        raise UnsupportedError("it is encrypted", place=place, cure="Unpack it with its password")
+        raise UnsupportedError("it is encrypted", place=place, hint="Unpack it with its password")
     with archive.open(info) as file, located(place):
         header = npy.read_header(file)
     if info.file_size < header.file_size:
@@ -212,7 +212,7 @@ def _zip_errors(path: Path) -> Iterator[None]:
         raise UnsupportedError(
             f"the archive uses a zip feature that Python lacks ({error})",
             place=path,
-            cure="Unpack it, or save it again with np.savez",
+            hint="Unpack it, or save it again with np.savez",
         ) from error
     except (*faults, ValueError, OSError) as error:
         if isinstance(error, OSError) and error.filename:  # The machine's, and not the archive's.
@@ -222,28 +222,28 @@ def _zip_errors(path: Path) -> Iterator[None]:
 
 def _damaged(path: Path, detail: str) -> FormatError:
     return FormatError(
-        f"the archive is truncated or damaged ({detail})", place=path, cure="Copy or save it again"
+        f"the archive is truncated or damaged ({detail})", place=path, hint="Copy or save it again"
     )
 
 
 class NpzSink(ArraySink):
-    def __init__(self, path: Path, content: Content, options: WriteOptions) -> None:
-        super().__init__(path, content, options)
-        for column in content.schema:
+    def __init__(self, path: Path, spec: OutputSpec, options: WriteOptions) -> None:
+        super().__init__(path, spec, options)
+        for column in spec.schema:
             # Whoever unzips the archive gets a file of this name.
             parts = column.name.split("/")
             if not column.name.isprintable() or "\\" in column.name or {"", ".."} & set(parts):
                 raise SchemaError(
                     "this is no safe name for a member of an archive",
                     place=column.place,
-                    cure="Give it another with the rename step",
+                    hint="Give it another with the rename step",
                 )
 
-    def commit(self, stage: Stage, parts: Sequence[Progress]) -> list[str]:
+    def commit(self, stage: Stage, parts: Sequence[Checkpoint]) -> list[str]:
         import zipfile
 
         with zipfile.ZipFile(stage.out / self.path.name, "w") as archive:
-            for position, name in enumerate(self.content.schema.names):
+            for position, name in enumerate(self.spec.schema.names):
                 # A bare ZipInfo has a fixed date, so the same rows give the same bytes.
                 with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
                     self.write_array(stage, parts[0], position, member)

@@ -27,8 +27,8 @@ from tensordb.core.source import Source
 from tensordb.core.text import listed, natural_order
 from tensordb.core.values import stack
 from tensordb.formats.npy.source import mention_trailing_data
-from tensordb.io.files import truncated
 from tensordb.io.probe import Probe
+from tensordb.io.storage import truncated
 
 _COMPARED_FILES = 8
 _UNDECODED = re.compile("[\udc80-\udcff]")
@@ -55,7 +55,7 @@ def refuse_separate_datasets(folder: Path) -> None:
         raise UsageError(
             f"the folder seems to hold several datasets: {listed(names)}",
             place=folder,
-            cure="Name one, join some as NAME=PATH, or for one row a file use --from npy:folder",
+            hint="Name one, join some as NAME=PATH, or for one row a file use --from npy:folder",
         )
 
 
@@ -71,7 +71,7 @@ class SampleFolder(Source):
         first = next(columns, None)
         if first is None:
             raise UnsupportedError(
-                "it holds no readable .npy file", place=path, cure="Check the path"
+                "it holds no readable .npy file", place=path, hint="Check the path"
             )
         if below := sorted(entry.name for entry in folder.entries if entry.is_dir()):
             notify(f"{path}: only its own .npy files are read, and not those in {listed(below, 5)}")
@@ -111,12 +111,12 @@ class SampleFolder(Source):
                 raise truncated(path, header.size + len(data), header.file_size)
             found = _column_of(header)
         except (FormatError, MissingError) as error:
-            raise RecordError(error.cause, place=path, cure=error.cure, kind=error.kind) from None
+            raise RecordError(error.cause, place=path, hint=error.hint, kind=error.kind) from None
         if found.dtype != self._data.dtype or not self._data.admits(found.shape):
             raise RecordError(
                 f"it holds {found.layout}, but the other files hold {self._data.layout}",
                 place=path,
-                cure="Move it out of the folder",
+                hint="Move it out of the folder",
                 kind="unsupported",
                 or_skip=True,
             )
@@ -150,7 +150,7 @@ def _readable(folder: Path, names: Sequence[str]) -> Iterator[Column]:
 
 def _column_of(header: npy.Header) -> Column:
     if header.dtype.names is not None:
-        raise UnsupportedError("a sample cannot be a structured array", cure="Save plain arrays")
+        raise UnsupportedError("a sample cannot be a structured array", hint="Save plain arrays")
     return npy.columns_of("data", header.dtype, header.shape)[0]
 
 

@@ -16,7 +16,16 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import SchemaError
 from tensordb.core.ragged import Ragged
 from tensordb.core.schema import Column, Schema
-from tensordb.core.sink import Content, Part, Progress, Sink, Stage, State, WriteOptions, Writer
+from tensordb.core.sink import (
+    Checkpoint,
+    OutputSpec,
+    Part,
+    Sink,
+    Stage,
+    State,
+    WriteOptions,
+    Writer,
+)
 from tensordb.core.text import listed
 from tensordb.formats.base.sink_checks import common_shape, required_values
 
@@ -26,21 +35,21 @@ _TARGET = "a NumPy array"
 class ArraySink(Sink):
     """What `.npy` and `.npz` share."""
 
-    def __init__(self, path: Path, content: Content, options: WriteOptions) -> None:
-        super().__init__(path, content, options)
-        for column in content.schema:
+    def __init__(self, path: Path, spec: OutputSpec, options: WriteOptions) -> None:
+        super().__init__(path, spec, options)
+        for column in spec.schema:
             if column.fields is not None:
                 raise SchemaError(
                     f"{_TARGET} cannot hold lists of records",
                     place=column.place,
-                    cure="Leave it out with -c, or write LMDB or Parquet",
+                    hint="Leave it out with -c, or write LMDB or Parquet",
                 )
 
-    def open_part(self, stage: Stage, part: Part, saved: Progress | None) -> Writer:
-        return _WaitingRows(self.content.schema, stage.scratch)
+    def open_part(self, stage: Stage, part: Part, saved: Checkpoint | None) -> Writer:
+        return _WaitingRows(self.spec.schema, stage.scratch)
 
-    def write_array(self, stage: Stage, done: Progress, position: int, target: IO[bytes]) -> None:
-        column = self.content.schema[position]
+    def write_array(self, stage: Stage, done: Checkpoint, position: int, target: IO[bytes]) -> None:
+        column = self.spec.schema[position]
         shape = done.state["shapes"].get(column.name) or [max(size, 0) for size in column.shape]
         width = max(done.state["widths"].get(column.name, 0), 1)
         dtype = {"string": f"<U{width}", "bytes": f"S{width}"}.get(column.dtype, column.dtype)
@@ -54,16 +63,16 @@ class ArraySink(Sink):
 
 
 class NpySink(ArraySink):
-    def __init__(self, path: Path, content: Content, options: WriteOptions) -> None:
-        super().__init__(path, content, options)
-        if len(content.schema) != 1:
+    def __init__(self, path: Path, spec: OutputSpec, options: WriteOptions) -> None:
+        super().__init__(path, spec, options)
+        if len(spec.schema) != 1:
             raise SchemaError(
-                f"a .npy file holds one column, and there are {listed(content.schema.names)}",
+                f"a .npy file holds one column, and there are {listed(spec.schema.names)}",
                 place=path,
-                cure="Choose one with -c, or write a .npz file",
+                hint="Choose one with -c, or write a .npz file",
             )
 
-    def commit(self, stage: Stage, parts: Sequence[Progress]) -> list[str]:
+    def commit(self, stage: Stage, parts: Sequence[Checkpoint]) -> list[str]:
         with (stage.out / self.path.name).open("wb") as file:
             self.write_array(stage, parts[0], 0, file)
         return [self.path.name]
@@ -101,7 +110,7 @@ class _WaitingRows(Writer):
                 raise SchemaError(
                     f"{_TARGET} of {column.dtype} would drop the zero byte that ends this value",
                     place=column.place.within(batch.place_of(index * len(batch) // len(items))),
-                    cure="Leave the column out with -c, or write LMDB or Parquet",
+                    hint="Leave the column out with -c, or write LMDB or Parquet",
                 )
         self._widths[column.name] = max([self._widths.get(column.name, 0), *map(len, items)])
         return items

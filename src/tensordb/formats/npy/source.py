@@ -14,7 +14,8 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import Place, UnsupportedError, located, notify
 from tensordb.core.schema import Schema
 from tensordb.core.source import Source
-from tensordb.io.files import opened, read_into, truncated
+from tensordb.io.files import opened, read_into
+from tensordb.io.storage import truncated
 
 _MAPPED_BYTES = 32 << 20
 
@@ -24,7 +25,7 @@ def schema_of(name: str, header: npy.Header, place: Place, wanted: Collection[st
         raise UnsupportedError(
             f"{name!r} is a single value, with no first axis to count rows by",
             place=place,
-            cure="Save it with one entry a row, or in an archive, choose other arrays with -c",
+            hint="Save it with one entry a row, or in an archive, choose other arrays with -c",
         )
     with located(place):
         return npy.columns_of(name, header.dtype, header.shape[1:], wanted)

@@ -47,6 +47,6 @@ def _check_units(file: ParquetSource, model: ParquetSource, name: str) -> None:
         file.columns.refused[name] = SchemaError(
             f"its times count in {own}, and those of {model.path} in {other}",
             place=Location.of(column=name),
-            cure="Leave the column out with --columns, or cast the files to one unit with pyarrow",
+            hint="Leave the column out with --columns, or cast the files to one unit with pyarrow",
             kind="unsupported",
         )

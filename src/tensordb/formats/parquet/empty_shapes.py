@@ -42,7 +42,7 @@ def restore_shapes(batch: Batch, notes: list[str | None]) -> None:
                     _restore(batch.schema[name], batch.columns[name], row, shapes)
         except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):
             raise RecordError(
-                f"the column {COLUMN} does not match the row", cure="Write the file again"
+                f"the column {COLUMN} does not match the row", hint="Write the file again"
             ) from None
 
 

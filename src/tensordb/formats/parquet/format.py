@@ -7,7 +7,7 @@ from pathlib import Path
 from tensordb.core.errors import Place, SchemaError, notify
 from tensordb.core.extras import require
 from tensordb.core.schema import Schema
-from tensordb.core.sink import Content, Part, Progress, Sink, Stage, WriteOptions, Writer
+from tensordb.core.sink import Checkpoint, OutputSpec, Part, Sink, Stage, WriteOptions, Writer
 from tensordb.core.source import ReadOptions, Source
 from tensordb.io.probe import Probe
 
@@ -33,18 +33,18 @@ def open_source(path: Path, options: ReadOptions) -> Source:
 
 
 class ParquetSink(Sink):
-    def __init__(self, path: Path, content: Content, options: WriteOptions) -> None:
-        super().__init__(path, content, options)
+    def __init__(self, path: Path, spec: OutputSpec, options: WriteOptions) -> None:
+        super().__init__(path, spec, options)
         require("pyarrow.parquet", extra="parquet", purpose="writing Parquet")
-        _check_has_columns(content.schema, path)
+        _check_has_columns(spec.schema, path)
 
     def footprint(self) -> tuple[int, int]:
         return 0, 1  # Compression leaves no lower bound.
 
-    def open_part(self, stage: Stage, part: Part, saved: Progress | None) -> Writer:
+    def open_part(self, stage: Stage, part: Part, saved: Checkpoint | None) -> Writer:
         from tensordb.formats.parquet.writer import ParquetWriter
 
-        return ParquetWriter(stage.out / self.path.name, stage.scratch, self.content.schema)
+        return ParquetWriter(stage.out / self.path.name, stage.scratch, self.spec.schema)
 
 
 def _check_has_columns(schema: Schema, place: Place) -> None:
@@ -52,7 +52,7 @@ def _check_has_columns(schema: Schema, place: Place) -> None:
         raise SchemaError(
             "Parquet cannot hold records without a column",
             place=place,
-            cure="Choose other columns with --columns",
+            hint="Choose other columns with --columns",
         )
     for column in schema:
         if column.fields is not None:

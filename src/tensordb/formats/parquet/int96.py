@@ -49,7 +49,7 @@ def check_range(schema: Schema, exact: Any, coarse: Any, negative_times: bool) -
                 raise RecordError(
                     f"the INT96 timestamp {date} does not fit 64-bit nanoseconds",
                     place=schema[name].place,
-                    cure="Leave the column out with --columns, rewrite the file after reading it "
+                    hint="Leave the column out with --columns, rewrite the file after reading it "
                     "with pyarrow's coerce_int96_timestamp_unit='us'",
                     kind="unsupported",
                     or_skip=True,

@@ -38,7 +38,7 @@ from tensordb.io.reopening import ReopeningFile
 _BLOCK_BYTES = 8 << 20
 _MOST_BLOCK_ROWS = 1 << 15
 _ARROW_ERRORS = (pa.ArrowException, OSError, UnicodeDecodeError)
-_DAMAGE_CURE = "Copy or download the file again"
+_DAMAGE_HINT = "Copy or download the file again"
 
 
 class _SeekableFile(ReopeningFile):
@@ -78,12 +78,12 @@ class ParquetSource(StreamSource):
         except (*_ARROW_ERRORS, ValueError) as error:
             if Probe(path).tail.endswith(b"PARE"):
                 raise UnsupportedError(
-                    "the Parquet file is encrypted", place=path, cure="Decrypt it with pyarrow"
+                    "the Parquet file is encrypted", place=path, hint="Decrypt it with pyarrow"
                 ) from None
             raise FormatError(
                 f"it is not a complete Parquet file ({_gist(error)})",
                 place=path,
-                cure=_DAMAGE_CURE,
+                hint=_DAMAGE_HINT,
             ) from None
 
     def __len__(self) -> int:
@@ -127,7 +127,7 @@ class ParquetSource(StreamSource):
         # pyarrow cannot go on after a bad page, so the rest of the group is lost with it.
         for lost in range(max(row, start), stop):
             damage = f"row group {group} is damaged ({cause})"
-            yield lost, RecordError(damage, place=self.locate(lost), cure=_DAMAGE_CURE)
+            yield lost, RecordError(damage, place=self.locate(lost), hint=_DAMAGE_HINT)
 
     def _convert(self, schema: Schema, block: tuple[Any, ...], rows: range) -> Batch:
         """`block` is a record batch, and any INT96 fields of it again in a coarser unit."""

@@ -107,9 +107,9 @@ class ParquetWriter(Writer):
 def _repeats(column: Column) -> bool:
     """Whether a dictionary pays. Without one, Parquet spends four bytes on a narrow integer."""
     if column.shape:
-        return column.numpy.kind in "iu" and column.numpy.itemsize < 4
+        return column.is_integer and column.numpy.itemsize < 4
     # Not for floats, where it would merge NaNs that differ in their payload.
-    return column.numpy.kind in "iu" or column.dtype == "string"
+    return column.is_integer or column.dtype == "string"
 
 
 def _leaf_path(column: Column) -> str:
@@ -127,7 +127,7 @@ def _to_arrow(column: Column, batch: Batch) -> Any:
         raise SchemaError(
             f"the text {error.object!r:.40} is not valid Unicode",
             place=column.place.within(batch.place_of(0)),
-            cure="Keep such values in a bytes column",
+            hint="Keep such values in a bytes column",
         ) from None
 
 

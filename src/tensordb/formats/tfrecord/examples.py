@@ -21,7 +21,7 @@ Features = Any
 
 _DTYPES = {"bytes_list": "bytes", "float_list": "float32", "int64_list": "int64"}
 _KINDS = {dtype: kind for kind, dtype in _DTYPES.items()}
-_CURE = "Write it again"
+_HINT = "Write it again"
 
 
 def parse(record: bytes) -> Features:
@@ -34,13 +34,13 @@ def parse(record: bytes) -> Features:
     if example is not None and example.feature_lists:
         raise RecordError(
             "the record is a tf.SequenceExample",
-            cure="Flatten its feature lists into a tf.Example",
+            hint="Flatten its feature lists into a tf.Example",
             kind="unsupported",
         )
     if example is None or (record and not example.HasField("features")):
-        raise RecordError("the record is not a tf.Example", cure=_CURE, or_skip=True)
+        raise RecordError("the record is not a tf.Example", hint=_HINT, or_skip=True)
     if "" in example.features.feature:
-        raise RecordError("a feature has no name", cure=_CURE, kind="unsupported", or_skip=True)
+        raise RecordError("a feature has no name", hint=_HINT, kind="unsupported", or_skip=True)
     return example.features.feature
 
 
@@ -106,10 +106,10 @@ def _list_of(features: Features, stored: Column, optional: bool) -> Any:
         return getattr(feature, kind)
     if kind is not None:
         cause = f"it is {_DTYPES[kind]} here and {stored.dtype} in other records"
-        raise RecordError(cause, place=stored.place, cure=_CURE, kind="unsupported", or_skip=True)
+        raise RecordError(cause, place=stored.place, hint=_HINT, kind="unsupported", or_skip=True)
     if not optional:
         raise RecordError(
-            "the record lacks it", place=stored.place, cure="Declare it optional, with a final ?"
+            "the record lacks it", place=stored.place, hint="Declare it optional, with a final ?"
         )
     return None
 

@@ -15,7 +15,7 @@ _CHECKSUM_BYTES = 4
 _SEARCH_BYTES = 1 << 16
 # A length from 1 byte to 4 GiB: rare enough in data to be worth a look at its checksum.
 _LIKELY_HEADER = re.compile(rb"(?=(?!\0{4}).{4}\0{4}.{4})", re.DOTALL)
-_CURE = "Copy or download it again"
+_HINT = "Copy or download it again"
 
 
 def masked_crc(data: bytes) -> int:
@@ -40,7 +40,7 @@ def records(reader: ForwardReader, checksums: bool) -> Iterator[bytes | RecordEr
             yield RecordError(
                 f"a record's length fails its checksum, so bytes {start:,} to "
                 f"{reader.position:,} cannot be read",
-                cure=_CURE,
+                hint=_HINT,
                 or_skip=True,
             )
             continue
@@ -51,14 +51,14 @@ def records(reader: ForwardReader, checksums: bool) -> Iterator[bytes | RecordEr
         if len(stored) < _CHECKSUM_BYTES:
             break
         if checksums and masked_crc(record) != int.from_bytes(stored, "little"):
-            yield RecordError("the record fails its checksum", cure=_CURE, or_skip=True)
+            yield RecordError("the record fails its checksum", hint=_HINT, or_skip=True)
         else:
             yield record
     if reader.damage is not None:
-        yield RecordError(reader.damage.cause, cure=_CURE, or_skip=True)
+        yield RecordError(reader.damage.cause, hint=_HINT, or_skip=True)
     elif header:
         yield RecordError(
-            "the file is truncated: it ends inside this record", cure=_CURE, or_skip=True
+            "the file is truncated: it ends inside this record", hint=_HINT, or_skip=True
         )
 
 

@@ -34,7 +34,7 @@ class TFRecordSource(StreamSource):
     def __init__(self, path: Path, options: ReadOptions) -> None:
         probe = Probe(path)
         if probe.is_dir:
-            raise UnsupportedError("it is a folder", place=path, cure=f"Give a glob: '{path}/*'")
+            raise UnsupportedError("it is a folder", place=path, hint=f"Give a glob: '{path}/*'")
         self.path = path
         self._compression = _compression_of(probe.head)
         self._zipped = self._compression != "none"
@@ -83,7 +83,7 @@ class TFRecordSource(StreamSource):
             raise FormatError(
                 f"no record in it can be read: {first_error.cause}",
                 place=self.path,
-                cure=first_error.cure
+                hint=first_error.hint
                 if first_error.kind == "unsupported"
                 else "Check that it is a complete TFRecord file of tf.Example",
                 kind=first_error.kind,
@@ -134,6 +134,6 @@ def _declared(stored: Column, declared: Schema) -> Column:
         raise ColumnError(
             f"it is stored as {stored.layout} and cannot be read as {wanted.layout}",
             place=stored.place,
-            cure="Declare numbers as numbers, with at most one axis of -1",
+            hint="Declare numbers as numbers, with at most one axis of -1",
         ).about(stored.name)
     return wanted

@@ -8,15 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
-from tensordb.converters.job import Selection
-from tensordb.converters.progress import OnProgress
 from tensordb.core.arrays import Array
 from tensordb.core.batch import Batch
 from tensordb.core.errors import UsageError, located, notify
 from tensordb.core.schema import KEY, Column
-from tensordb.core.text import counted
-from tensordb.engine.flow import Flow
+from tensordb.core.text import pluralize
+from tensordb.engine.flow import Flow, OnProgress
 from tensordb.engine.recipe import Recipe
+from tensordb.engine.selection import Selection
 from tensordb.formats.parquet.time_units import time_unit
 from tensordb.reports.diff.keys import Partners, key_comparison, pair_keys
 from tensordb.reports.diff.matching import Matching
@@ -70,9 +69,9 @@ def diff(
     elif not all(KEY.name in source.schema for source in sources):
         matching = key_comparison(*sources)
     for recipe in recipes:
-        found.tally.add(recipe.tally_of_counting())
+        found.losses.add(recipe.losses_of_counting())
     threads = min(recipes[0].threads - 1, 1)
-    left, right = Reader(a, threads, found.tally, progress), Reader(b, threads, found.tally, None)
+    left, right = Reader(a, threads, found.losses, progress), Reader(b, threads, found.losses, None)
     renamed: list[Difference] = []
     while count := min(left.ready(), right.ready()):
         batches = left.take(count), right.take(count)
@@ -89,7 +88,7 @@ def diff(
     _report_keys(found, renamed, counted_in=selection.columns is None)
     if found.equal and not found.rows:
         if any(map(len, sources)):
-            raise UsageError("no row is left to compare", cure="Check --rows and the steps")
+            raise UsageError("no row is left to compare", hint="Check --rows and the steps")
         notify("both datasets are empty, so only their columns were compared")
     return found
 
@@ -157,7 +156,7 @@ def _report_keys(found: Diff, renamed: list[Difference], counted_in: bool) -> No
         found.differences = sorted([*renamed, *found.differences], key=lambda d: d.row)[:LISTED]
         return
     notify(
-        f"the names of {counted(found.differing_keys, 'row')} differ, such as {renamed[0].a} and "
+        f"the names of {pluralize(found.differing_keys, 'row')} differ, such as {renamed[0].a} and "
         f"{renamed[0].b}. With -c that is not a difference; --join key pairs rows by name"
     )
     found.differing_keys = 0

@@ -92,7 +92,7 @@ def _keys_of(source: Source) -> list[str]:
         raise UsageError(
             "its rows have no keys to join by",
             place=source.path,
-            cure="Give it a text column named key, or leave out --join key",
+            hint="Give it a text column named key, or leave out --join key",
         )
     return list(_each_key(source))
 
@@ -104,5 +104,5 @@ def _require_distinct(source: Source, keys: Sequence[str]) -> None:
             raise SchemaError(
                 f"row {rows[key]} has the key {key!r} too, so its partner cannot be told",
                 place=source.locate(row),
-                cure="Give each row a key of its own, or leave out --join key",
+                hint="Give each row a key of its own, or leave out --join key",
             )

@@ -8,7 +8,7 @@ from typing import Any
 
 from tensordb.codecs.json_values import json_number
 from tensordb.core.schema import Column
-from tensordb.engine.flow import Tally
+from tensordb.engine.flow import HasLosses, RowLosses
 from tensordb.reports.diff.values import comparable, shapes_agree
 
 LISTED = 10
@@ -75,7 +75,7 @@ class ColumnDiff:
 
 
 @dataclass
-class Diff:
+class Diff(HasLosses):
     columns: list[ColumnDiff]
     rows_a: int = 0
     rows_b: int = 0
@@ -83,7 +83,7 @@ class Diff:
     """Among the rows that both sides have."""
     differences: list[Difference] = field(default_factory=list)
     """The first few."""
-    tally: Tally = field(default_factory=Tally)
+    losses: RowLosses = field(default_factory=RowLosses)
     differing_keys: int = 0
     """Rows whose keys differ, where those are not a column, like the names of `.bin` files."""
     only_in_a: list[str] = field(default_factory=list)

@@ -7,12 +7,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tensordb.converters.progress import OnProgress
 from tensordb.core.arrays import Array, Indices
 from tensordb.core.batch import ORIGIN, Batch
 from tensordb.core.errors import UsageError
 from tensordb.core.source import Source
-from tensordb.engine.flow import Flow, Tally
+from tensordb.engine.flow import Flow, OnProgress, RowLosses
 from tensordb.engine.row_counts import as_source
 from tensordb.formats.base.views import read_in_runs
 from tensordb.reports.diff.keys import Partners
@@ -29,10 +28,10 @@ class Join:
     def __post_init__(self) -> None:
         if self.by not in ("position", "key"):
             raise UsageError(
-                f"invalid value {self.by!r}", place="--join", cure="Use position or key"
+                f"invalid value {self.by!r}", place="--join", hint="Use position or key"
             )
         if self.key_replace and self.by != "key":
-            raise UsageError("it only serves --join key", place="--key-replace", cure="Add that")
+            raise UsageError("it only serves --join key", place="--key-replace", hint="Add that")
 
 
 @dataclass(frozen=True)
@@ -75,9 +74,11 @@ def _matched(flow: Flow, source: Source, rows: Indices) -> Matched:
 class Reader:
     """A flow's rows in runs of any length, since the two sides cut their chunks differently."""
 
-    def __init__(self, flow: Flow, threads: int, tally: Tally, progress: OnProgress | None) -> None:
+    def __init__(
+        self, flow: Flow, threads: int, losses: RowLosses, progress: OnProgress | None
+    ) -> None:
         self._flow = flow
-        self._batches = flow.batches(threads, tally, progress)
+        self._batches = flow.batches(threads, losses, progress)
         self._held = Batch.empty(flow.schema)
         self._taken = 0
 

@@ -43,7 +43,7 @@ def _open_side(
                 alone = replace(side, by_position=False, join="position", key_replace=())
                 alone = replace(alone, schema=tuple(map(str, kept)))
                 return alone.open(skipping=skipping, mention_unused=False), refused
-            side.source.schema.select(kept.names)
+            side.source.schema.require(kept.names)
             return Opened(conform(side.source, kept)), refused
         except ColumnError as error:
             if error.column not in kept:

@@ -31,7 +31,7 @@ class Tolerance:
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
             if not 0 <= value < math.inf:
-                raise UsageError(f"{name} cannot be {value}", cure="Give a number from 0 up")
+                raise UsageError(f"{name} cannot be {value}", hint="Give a number from 0 up")
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 from tensordb.codecs.pictures import sniff
 from tensordb.converters.guards import already_exists, writing
 from tensordb.converters.job import local_path
-from tensordb.converters.progress import OnProgress
 from tensordb.core.arrays import Array
 from tensordb.core.batch import Batch
 from tensordb.core.errors import (
@@ -26,7 +25,7 @@ from tensordb.core.errors import (
 )
 from tensordb.core.schema import Column
 from tensordb.core.source import Source
-from tensordb.engine.flow import Flow
+from tensordb.engine.flow import Flow, OnProgress
 from tensordb.engine.recipe import Recipe
 from tensordb.engine.skipping import SkippedRow
 from tensordb.io.files import replacing
@@ -101,12 +100,12 @@ def preview(
     from tensordb.reports.preview.sheet import Cell, draw
 
     if not 1 <= count <= MOST_ROWS:
-        raise UsageError(f"count cannot be {count}", cure=f"Give a number from 1 to {MOST_ROWS:,}")
+        raise UsageError(f"count cannot be {count}", hint=f"Give a number from 1 to {MOST_ROWS:,}")
     if path is not None:
         path = local_path(path)
         _check_output(path, overwrite, recipe.source)
     flow, rows = recipe.flow(), []
-    bad = recipe.tally_of_counting().skipped
+    bad = recipe.losses_of_counting().skipped
     for row in islice(_rows(flow, bad), count):
         rows.append(row)
         if progress is not None:
@@ -130,15 +129,15 @@ def preview(
 
 def _check_output(path: Path, overwrite: bool, source: Source) -> None:
     if path.suffix.lower() != ".png":
-        raise UsageError("a preview is a PNG file", place=path, cure="End its name with .png")
+        raise UsageError("a preview is a PNG file", place=path, hint="End its name with .png")
     namesakes = (file for file in source.files() if file.name == path.name and file.exists())
     if path.exists() and any(map(path.samefile, namesakes)):
-        raise OutputError("it is a source of this job", place=path, cure="Choose another output")
+        raise OutputError("it is a source of this job", place=path, hint="Choose another output")
     if not os.path.lexists(path):
         return
     if not _is_replaceable(path):
         raise OutputExistsError(
-            "this exists and is not a PNG file", place=path, cure="Choose another output"
+            "this exists and is not a PNG file", place=path, hint="Choose another output"
         )
     if not overwrite:
         raise already_exists(path)
@@ -207,13 +206,13 @@ def _picture_columns(flow: Flow, rows: Sequence[_Row]) -> list[str]:
     if names:
         return names[:_MOST_PICTURE_COLUMNS]
     if not rows:
-        raise UsageError("there are no rows to show", place=flow.base.path, cure="Check the rows")
+        raise UsageError("there are no rows to show", place=flow.base.path, hint="Check the rows")
     if rows[0].error is not None and all(row.error for row in rows):
         raise rows[0].error
     raise UsageError(
         f"no column looks like pictures ({flow.schema})",
         place=flow.base.path,
-        cure="Give one the shape HW, HWC or CHW, as in -s 'x |= reshape([28, 28])'",
+        hint="Give one the shape HW, HWC or CHW, as in -s 'x |= reshape([28, 28])'",
     )
 
 

@@ -10,14 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from tensordb.converters.progress import OnProgress
 from tensordb.core.arrays import Array
 from tensordb.core.batch import Batch
 from tensordb.core.errors import UsageError, notify
 from tensordb.core.ragged import Ragged
 from tensordb.core.schema import Column, Schema
 from tensordb.core.values import stack
-from tensordb.engine.flow import Tally
+from tensordb.engine.flow import HasLosses, OnProgress, RowLosses
 from tensordb.engine.recipe import Recipe
 from tensordb.reports.stats.moments import Moments, Spread
 from tensordb.steps.row_views import require_end
@@ -65,10 +64,10 @@ class ColumnStats(Spread):
 
 
 @dataclass(frozen=True)
-class Stats:
+class Stats(HasLosses):
     rows: int
     columns: dict[str, ColumnStats]
-    tally: Tally
+    losses: RowLosses
 
     def to_json(self) -> dict[str, Any]:
         return {"rows": self.rows, "columns": {n: c.to_json() for n, c in self.columns.items()}}
@@ -86,12 +85,12 @@ def stats(recipe: Recipe, axis: int | None = None, progress: OnProgress | None =
     if axis is not None and not any(_has_axis(column, axis) for column in columns):
         raise _no_such_axis(flow.schema, axis)
     surveys = [_Survey(column, axis, _BUFFERED_ELEMENTS // len(columns)) for column in columns]
-    rows, tally = 0, recipe.tally_of_counting()
-    for batch in flow.batches(min(recipe.threads, 1), tally, progress):
+    rows, losses = 0, recipe.losses_of_counting()
+    for batch in flow.batches(min(recipe.threads, 1), losses, progress):
         rows += len(batch)
         for survey, (_, values) in zip(surveys, _leaves(batch), strict=True):
             survey.add(values)
-    return Stats(rows, {survey.column.name: survey.result() for survey in surveys}, tally)
+    return Stats(rows, {survey.column.name: survey.result() for survey in surveys}, losses)
 
 
 def _leaves(batch: Batch, prefix: str = "") -> Iterator[tuple[Column, Any]]:
@@ -216,7 +215,7 @@ def _no_such_axis(schema: Schema, axis: int) -> UsageError:
     return UsageError(
         f"no column of numbers has an axis {axis} ({schema})",
         place="--per-channel",
-        cure="Count the axes of one row's value: 0 for CHW, -1 for HWC"
+        hint="Count the axes of one row's value: 0 for CHW, -1 for HWC"
         if encoded is None
         else f"Decode pictures first: -s '{encoded.in_steps} |= decode' --per-channel -1",
     )

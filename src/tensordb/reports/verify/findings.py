@@ -16,6 +16,7 @@ class Damage:
     place: str
     cause: str
     cure: str | None = None
+    """How to fix it."""
     row: int | None = None
     rows: int = 0
     kind: Kind = "damaged"
@@ -28,7 +29,7 @@ class Damage:
         # Within a dataset, a file that is gone or has lost its signature is damage.
         kind = "damaged" if isinstance(error, MissingError | UnrecognisedError) else error.kind
         fields = {"path": error.path, "key": error.key, "column": error.column}
-        return cls(error.place or "", error.cause, error.cure, None, 0, kind, **fields)
+        return cls(error.place or "", error.cause, error.hint, None, 0, kind, **fields)
 
 
 @dataclass
@@ -61,8 +62,8 @@ class Verification:
         lines = []
         for first, *others in by_cause.values():
             more = f" and {len(others):,} more" if others else ""
-            cure = f". {first.cure}" if first.cure else ""
-            lines.append(f"{first.place}{more} ({first.kind}): {first.cause}{cure}")
+            hint = f". {first.cure}" if first.cure else ""
+            lines.append(f"{first.place}{more} ({first.kind}): {first.cause}{hint}")
         return lines
 
     def to_json(self) -> dict[str, Any]:

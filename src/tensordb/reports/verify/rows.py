@@ -10,10 +10,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from tensordb.codecs import pictures
-from tensordb.converters.progress import OnProgress
 from tensordb.core.batch import Batch
 from tensordb.core.errors import FormatError, LimitError, MissingError, RecordError, TensorDBError
-from tensordb.engine.flow import Chunk, Flow, Tally
+from tensordb.engine.flow import Chunk, Flow, OnProgress, RowLosses
 
 ROW_ERRORS = (RecordError, LimitError)
 FILE_ERRORS = (FormatError, MissingError)
@@ -77,7 +76,7 @@ class RowCheck:
 
     def _check(self, span: range) -> Chunk:
         found = Findings()
-        return Chunk(span, len(span), found, Tally(), self._bisect(span, found))
+        return Chunk(span, len(span), found, RowLosses(), self._bisect(span, found))
 
     def _bisect(self, span: range, found: Findings) -> float:
         """Check `span`, halving it where it fails, and return its load."""

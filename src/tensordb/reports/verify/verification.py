@@ -7,8 +7,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from tensordb.converters.job import Selection
-from tensordb.converters.progress import OnProgress
 from tensordb.converters.publish import leftovers
 from tensordb.core.errors import (
     MissingError,
@@ -19,8 +17,9 @@ from tensordb.core.errors import (
     reading,
 )
 from tensordb.core.source import Source, stored_sources
-from tensordb.engine.flow import Flow
+from tensordb.engine.flow import Flow, OnProgress
 from tensordb.engine.recipe import Recipe
+from tensordb.engine.selection import Selection
 from tensordb.engine.skipping import SkippedRow
 from tensordb.formats.base.unrecognised import UnrecognisedError
 from tensordb.formats.mindrecord.format import detect as is_mindrecord
@@ -115,7 +114,7 @@ class _Verifier:
                     continue
                 alone = replace(sources, patterns=(str(path),), join="position")
                 if len(paths) > 1 and (source := self.check(alone)) is not None:
-                    covered.update(source.anchors())
+                    covered.update(source.fingerprint_files())
                     continue
                 for shard in (shard for shard in _shards_of(path) if shard not in covered):
                     covered.add(shard)
@@ -163,7 +162,7 @@ class _Verifier:
             if not damage.rows and numbers is not None:
                 damage.row = numbers[positions.start]
             damage.rows += len(positions)
-        for skipped in recipe.tally_of_counting().skipped:
+        for skipped in recipe.losses_of_counting().skipped:
             assert isinstance(skipped, SkippedRow)
             problem = self._list(skipped.error)
             problem.row, problem.rows = skipped.error.row, 1

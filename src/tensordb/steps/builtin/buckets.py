@@ -25,11 +25,11 @@ def bucket(
     """Pad each row to the first bound that holds its length, and batch each bound's rows apart."""
     measured = context.schema[column]
     if not bounds or bounds[0] < 1 or any(low >= high for low, high in pairwise(bounds)):
-        raise UsageError(f"the bounds {bounds} do not ascend", cure="Give lengths like [16, 64]")
+        raise UsageError(f"the bounds {bounds} do not ascend", hint="Give lengths like [16, 64]")
     if len(batch_sizes) != len(bounds) or min(batch_sizes) < 1:
-        raise UsageError("each bound needs a batch size of 1 or more", cure="Give one for each")
+        raise UsageError("each bound needs a batch size of 1 or more", hint="Give one for each")
     if measured.optional or (measured.numeric and not measured.shape):
-        raise UsageError(f"{measured} has no length", cure="Use an array, text or bytes column")
+        raise UsageError(f"{measured} has no length", hint="Use an array, text or bytes column")
     limits.ELEMENTS.check(bounds[-1])
     return Bucket(context, measured, bounds, batch_sizes, pad)
 
@@ -86,7 +86,7 @@ class Bucket(Transform):
                 f"its length {rows.shapes[too_long[0], axis]} is more than the bound "
                 f"{targets[too_long[0]]} that {self._measured.name!r} chose",
                 place=column.place,
-                cure="Bucket by the longest column, or pad this one to a fixed shape first",
+                hint="Bucket by the longest column, or pad this one to a fixed shape first",
             )
         shapes = rows.shapes.copy()
         shapes[:, axis] = targets

@@ -29,14 +29,14 @@ def as_element(column: Column, value: Any) -> Any:
     try:
         return to_elements(column, value)[()]
     except RecordError:
-        cure = "Use a value that it can hold, or cast(…) first"
-        raise StepError(f"{column.dtype} cannot hold {value!r}", cure=cure) from None
+        hint = "Use a value that it can hold, or cast(…) first"
+        raise StepError(f"{column.dtype} cannot hold {value!r}", hint=hint) from None
 
 
 def known_dtype(name: str) -> str:
     if name not in DTYPES:
-        cure = did_you_mean(name, DTYPES) or f"Use one of {', '.join(DTYPES)}"
-        raise StepError(f"there is no dtype {name!r}", cure=cure)
+        hint = did_you_mean(name, DTYPES) or f"Use one of {', '.join(DTYPES)}"
+        raise StepError(f"there is no dtype {name!r}", hint=hint)
     return name
 
 
@@ -62,7 +62,7 @@ def cast(chain: Chain, dtype: str) -> Chain:
 
 def _cast_numbers(chain: Chain, new: Column) -> Chain:
     old, exact = chain.column, new.largest_label
-    may_round = old.numpy.kind in "iu" and new.numpy.kind == "f" and old.largest_label > exact
+    may_round = old.is_integer and new.is_float and old.largest_label > exact
 
     def convert(values: Array) -> Array:
         converted = _convert(values, new.numpy)
@@ -74,7 +74,7 @@ def _cast_numbers(chain: Chain, new: Column) -> Chain:
         return converted
 
     # A float that is too narrow could round one label to another.
-    keeps_labels = new.numpy.kind != "f" or len(old.classes or ()) - 1 <= exact
+    keeps_labels = not new.is_float or len(old.classes or ()) - 1 <= exact
     return chain.elementwise(convert, new.dtype, old.classes if keeps_labels else None)
 
 
@@ -100,14 +100,14 @@ def _convert(values: Array, dtype: np.dtype[Any]) -> Array:
     for extreme in (values.min().item(), values.max().item()):
         if extreme != extreme:
             raise StepValueError(
-                f"{dtype} cannot hold nan", cure="Replace it first: remap({nan: 0})"
+                f"{dtype} cannot hold nan", hint="Replace it first: remap({nan: 0})"
             )
         if not low <= extreme <= high:
             raise _overflow(extreme, dtype, *(_inward(end, values.dtype) for end in (low, high)))
     if values.dtype.kind == "f" and (fractional := values[converted != values]).size:
         raise StepValueError(
             f"casting to {dtype} would drop the fraction of {fractional[0]!s}",
-            cure="Put round or trunc before the cast",
+            hint="Put round or trunc before the cast",
         )
     return converted
 
@@ -122,24 +122,24 @@ def _inward(bound: int, dtype: np.dtype[Any]) -> int:
 
 
 def _overflow(value: Any, dtype: np.dtype[Any], low: float, high: float) -> StepValueError:
-    cure = f"Put clip({low}, {high}) before the cast, or choose a wider dtype"
-    return StepValueError(f"{value!s} would overflow {dtype}", cure=cure)
+    hint = f"Put clip({low}, {high}) before the cast, or choose a wider dtype"
+    return StepValueError(f"{value!s} would overflow {dtype}", hint=hint)
 
 
 def _parse(texts: Array, column: Column) -> Array:
-    if column.numpy.kind == "f":
+    if column.is_float:
         floats = _each(float, texts, "a number").astype(np.float64)
         for text in texts[np.isinf(floats)]:
             if "inf" not in text.lower():
                 raise StepValueError(
-                    f"{text:.60} would overflow any float", cure="Correct the value"
+                    f"{text:.60} would overflow any float", hint="Correct the value"
                 )
         return _convert(floats, column.numpy)
     numbers = _each(int, texts, "a whole number")
     low, high = bounds(column.numpy)
     for outside in numbers[(numbers < low) | (numbers > high)][:1]:
         raise StepValueError(
-            f"{outside} would overflow {column.dtype}", cure="Choose a wider dtype"
+            f"{outside} would overflow {column.dtype}", hint="Choose a wider dtype"
         )
     return numbers.astype(column.numpy)
 
@@ -150,8 +150,8 @@ def _each(function: Callable[[Any], Any], values: Array, wanted: str) -> Array:
         try:
             results.append(function(value))
         except ValueError:
-            cure = "Correct the value, or replace it first with remap(…)"
-            raise StepValueError(f"cannot read {value!r:.60} as {wanted}", cure=cure) from None
+            hint = "Correct the value, or replace it first with remap(…)"
+            raise StepValueError(f"cannot read {value!r:.60} as {wanted}", hint=hint) from None
     return objects(results).reshape(values.shape)
 
 
@@ -163,7 +163,7 @@ def remap(chain: Chain, table: dict[_Scalar, _Scalar], default: _Scalar | None =
     """
     old = chain.column.replace(shape=(), optional=False)
     if not table:
-        raise StepError("the table is empty", cure="Write remap({7: 0, 8: 1})")
+        raise StepError("the table is empty", hint="Write remap({7: 0, 8: 1})")
     results = [*table.values(), *([] if default is None else [default])]
     new = old.replace(dtype=_result_dtype(old, results))
     keys = np.array([as_element(old, key) for key in table], dtype=old.numpy)
@@ -183,7 +183,7 @@ def remap(chain: Chain, table: dict[_Scalar, _Scalar], default: _Scalar | None =
         elif unlisted.any():
             value = flat[unlisted][:1].tolist()[0]
             raise StepValueError(
-                f"remap has no entry for {value!r:.60}", cure="Add one, or default="
+                f"remap has no entry for {value!r:.60}", hint="Add one, or default="
             )
         mapped: Array = result.reshape(values.shape)
         return mapped
@@ -196,7 +196,7 @@ def remap(chain: Chain, table: dict[_Scalar, _Scalar], default: _Scalar | None =
 def _result_dtype(old: Column, results: list[_Scalar]) -> str:
     kinds = {type(result) if isinstance(result, str | bytes) else float for result in results}
     if len(kinds) > 1:
-        raise StepError("the results mix numbers, text or bytes", cure="Give them one type")
+        raise StepError("the results mix numbers, text or bytes", hint="Give them one type")
     if old.numeric and kinds == {float}:
         return old.dtype
     dtype = infer_column(old.name, [results]).dtype
@@ -207,7 +207,7 @@ def _result_dtype(old: Column, results: list[_Scalar]) -> str:
 @value_step
 def one_hot(chain: Chain, n: int, dtype: str | None = None) -> Chain:
     """Turn class numbers into a new last axis of length `n`, in the same dtype or `dtype`."""
-    if chain.column.numpy.kind not in "iu":
+    if not chain.column.is_integer:
         raise chain.refuse("class numbers", 'Put cast("int32") or remap(…) first')
     result = chain.column.replace(dtype=known_dtype(dtype or chain.column.dtype))
     if n < 1 or not result.numeric:
@@ -218,7 +218,7 @@ def one_hot(chain: Chain, n: int, dtype: str | None = None) -> Chain:
         for outside in labels[(wide < 0) | (wide >= n)][:1]:
             raise StepValueError(
                 f"{outside} is not one of the classes 0 to {n - 1}",
-                cure="Raise n, or put remap(…) or where(…) first",
+                hint="Raise n, or put remap(…) or where(…) first",
             )
         hot = np.zeros((*labels.shape, n), result.numpy)
         np.put_along_axis(hot, wide[..., None], 1, axis=-1)

@@ -12,7 +12,7 @@ from tensordb.core.batch import ORIGIN, Batch
 from tensordb.core.errors import UsageError
 from tensordb.core.schema import Column
 from tensordb.core.source import Source
-from tensordb.core.text import counted
+from tensordb.core.text import pluralize
 from tensordb.steps.base import Context, Reorder, Transform
 from tensordb.steps.builtin.order import WithinEpoch, spans_of
 from tensordb.steps.builtin.rows import AddedColumn
@@ -29,8 +29,8 @@ def mix(
     shares = np.array([1.0] * sources if weights is None else weights, dtype=np.float64)
     if len(shares) != sources or not (shares >= 0).all() or not 0 < shares.sum() < np.inf:
         raise UsageError(
-            f"cannot mix {counted(sources, 'source')} by the weights {weights}",
-            cure="Give one weight a source, none negative and not all 0",
+            f"cannot mix {pluralize(sources, 'source')} by the weights {weights}",
+            hint="Give one weight a source, none negative and not all 0",
         )
     randomness = context.next_randomness()
 

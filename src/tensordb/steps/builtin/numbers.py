@@ -12,7 +12,7 @@ import numpy as np
 from tensordb.core.arrays import Array
 from tensordb.core.errors import StepError
 from tensordb.core.schema import VARIES
-from tensordb.core.text import counted
+from tensordb.core.text import pluralize
 from tensordb.steps.base import StepValueError
 from tensordb.steps.builtin.casting import as_element, bounds
 from tensordb.steps.chain import Chain
@@ -40,15 +40,15 @@ def clip(chain: Chain, lo: float | None = None, hi: float | None = None) -> Chai
     dtype = chain.numbers()
     least, most = (-math.inf, math.inf) if dtype.kind == "f" else bounds(dtype)
     if lo is None and hi is None:
-        raise StepError("clip needs a bound", cure="Write clip(0, 255), clip(0) or clip(hi=1)")
+        raise StepError("clip needs a bound", hint="Write clip(0, 255), clip(0) or clip(hi=1)")
     lo, hi = -math.inf if lo is None else lo, math.inf if hi is None else hi
     if not lo <= hi:
-        raise StepError(f"no value lies between {lo} and {hi}", cure="Give the lower bound first")
+        raise StepError(f"no value lies between {lo} and {hi}", hint="Give the lower bound first")
     if dtype.kind == "f":
         with np.errstate(over="ignore"):
             low, high = dtype.type(float(lo)), dtype.type(float(hi))
         if low == math.inf or high == -math.inf:
-            raise StepError(f"no finite {dtype} lies between {lo} and {hi}", cure=_TO_WIDER)
+            raise StepError(f"no finite {dtype} lies between {lo} and {hi}", hint=_TO_WIDER)
     else:
         low, high = (
             as_element(chain.column, max(lo, least)),
@@ -89,7 +89,7 @@ def normalize(
     means, stds = _float32(mean), _float32(std)
     channels = max(len(means), len(stds))
     if not {len(means), len(stds)} <= {1, channels} or not channels:
-        raise StepError(f"mean has {counted(len(means), 'value')}, but std has {len(stds)}")
+        raise StepError(f"mean has {pluralize(len(means), 'value')}, but std has {len(stds)}")
     if not (stds > 0).all():
         raise StepError("std must be above zero")
     if channels == 1:
@@ -97,13 +97,13 @@ def normalize(
     axis, shape = chain.axis(axis), list(chain.column.shape)
     mismatch = f"mean and std have {channels} values, but axis {axis} has"
     if shape[axis] not in (VARIES, channels):
-        cure = f"Add axis={shape.index(channels)}" if channels in shape else "Give one a channel"
-        raise StepError(f"{mismatch} {shape[axis]} in {chain.column.layout}", cure=cure)
+        hint = f"Add axis={shape.index(channels)}" if channels in shape else "Give one a channel"
+        raise StepError(f"{mismatch} {shape[axis]} in {chain.column.layout}", hint=hint)
     shape[axis] = channels
 
     def apply(values: Array, _: object) -> Array:
         if values.shape[axis + 1] != channels:
-            raise StepValueError(f"{mismatch} {values.shape[axis + 1]}", cure="Give one a channel")
+            raise StepValueError(f"{mismatch} {values.shape[axis + 1]}", hint="Give one a channel")
         # Channels first makes long loops instead of loops of three, and a later chw is then free.
         planes = np.moveaxis(values, axis + 1, 1).astype(np.float32, order="C")
         along = (-1, *[1] * (planes.ndim - 2))
@@ -157,10 +157,10 @@ def _with_constant(
     if dtype.kind == "f":
         operand = as_element(chain.column, float(constant))
         if constant and not operand and operation is operator.mul:
-            raise StepError(f"{constant} is 0 as {dtype}, so every result would be", cure=_TO_WIDER)
+            raise StepError(f"{constant} is 0 as {dtype}, so every result would be", hint=_TO_WIDER)
         return chain.elementwise(lambda values: operation(values, operand))
     if dtype.kind == "b" or not float(constant).is_integer():
-        raise StepError(f"{dtype} cannot hold x {sign} {constant}", cure=_TO_FLOAT)
+        raise StepError(f"{dtype} cannot hold x {sign} {constant}", hint=_TO_FLOAT)
     whole, (low, high) = int(constant), bounds(dtype)
     # Wrapping arithmetic is exact wherever the true result fits, which is checked first.
     wrapped = np.array([whole % 2**64], np.uint64).astype(dtype)
@@ -170,7 +170,7 @@ def _with_constant(
             if not low <= operation(extreme, whole) <= high:
                 raise StepValueError(
                     f"{extreme} {sign} {whole} would overflow {dtype}",
-                    cure=_TO_WIDER,
+                    hint=_TO_WIDER,
                 )
         result: Array = operation(values, wrapped)
         return result
@@ -209,7 +209,7 @@ def argmax(chain: Chain, axis: int = -1) -> Chain:
 
     def apply(values: Array, _: object) -> Array:
         if not values.shape[axis + 1]:
-            raise StepValueError("an empty axis has no largest value", cure="Put pad(…) first")
+            raise StepValueError("an empty axis has no largest value", hint="Put pad(…) first")
         positions: Array = values.argmax(axis + 1).astype(np.int64, copy=False)
         return positions
 

@@ -36,7 +36,7 @@ def shuffle(context: Context, buffer: int | Literal["all"] | None = None) -> Reo
     if buffer is None or (buffer != "all" and buffer < 1):
         raise UsageError(
             "buffer must be set, to the number of rows to mix",
-            cure='Write shuffle(buffer=1000), or shuffle(buffer="all") for a full shuffle',
+            hint='Write shuffle(buffer=1000), or shuffle(buffer="all") for a full shuffle',
         )
     randomness = context.next_randomness()
 
@@ -64,7 +64,7 @@ def slice_(
 ) -> Reorder:
     """Keep the rows ``[start:stop:step]`` of those that reach this step."""
     if step == 0:
-        raise UsageError("step cannot be 0", cure="Leave it out to keep every row")
+        raise UsageError("step cannot be 0", hint="Leave it out to keep every row")
 
     def reorder(source: Source, epoch: int) -> Source:
         if min(start or 0, stop or 0, step or 0) < 0:
@@ -78,7 +78,7 @@ def slice_(
 def shard(context: Context, index: int, count: int) -> Reorder:
     """Keep every `count`-th row, from row `index`: the share of one data-parallel rank."""
     if not 0 <= index < count:
-        raise UsageError(f"there is no shard {index} of {count}", cure="Shards count from 0")
+        raise UsageError(f"there is no shard {index} of {count}", hint="Shards count from 0")
     return WithinEpoch(lambda source, _: pick(source, slice(index, None, count)))
 
 

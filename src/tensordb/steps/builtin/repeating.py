@@ -32,7 +32,7 @@ class _Repeat(Reorder):
 def repeat(context: Context, n: int | None = None) -> Reorder:
     """Give the rows `n` times, or for ever. Each time is a new epoch for the steps before."""
     if n is not None and not 1 <= n <= 1_000_000:
-        raise UsageError(f"cannot repeat {n} times", cure="Give 1 to a million, or no count")
+        raise UsageError(f"cannot repeat {n} times", hint="Give 1 to a million, or no count")
     return _Repeat(n)
 
 

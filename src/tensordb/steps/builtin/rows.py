@@ -31,10 +31,10 @@ def column_names(schema: Schema, *given: str | list[str]) -> tuple[str, ...]:
 def where(context: Context, condition: Formula) -> Transform:
     """Keep the rows that meet a condition, such as ``label < 5 and label not in [0, 2]``."""
     if condition.kind != CONDITION:
-        cure = (
+        hint = (
             "Leave out the quotes round it" if not condition.columns else "Compare it: label != 0"
         )
-        raise StepError(f"{condition.spelling} is {condition.kind}, not a condition", cure=cure)
+        raise StepError(f"{condition.spelling} is {condition.kind}, not a condition", hint=hint)
     return _Where(context.schema, condition)
 
 
@@ -67,7 +67,7 @@ def drop(context: Context, columns: str | list[str], *more: str) -> Transform:
     """Leave out one column, or several."""
     kept = context.schema.without(column_names(context.schema, columns, *more)).names
     if not kept:
-        raise StepError("no column would be left", cure="Keep at least one")
+        raise StepError("no column would be left", hint="Keep at least one")
     return _Relabel(context.schema, {name: name for name in kept})
 
 
@@ -100,7 +100,7 @@ def constant(context: Context, name: str, value: Any, dtype: str | None = None) 
     if dtype is not None:
         declared = Column.parse(f"{name}={dtype}")
         if declared.varies or declared.optional:
-            raise StepError("a constant has one fixed shape", cure="Give every axis its size")
+            raise StepError("a constant has one fixed shape", hint="Give every axis its size")
         column = declared.replace(name=name, shape=declared.shape or column.shape)
     cell = to_cell(column if isinstance(value, list) else column.replace(shape=()), value)
     held = objects([cell]) if isinstance(cell, str | bytes) else np.asarray(cell)[None]
@@ -136,9 +136,9 @@ def unbatch(context: Context, columns: str | list[str] | None = None, *more: str
         raise StepError(f"no column has an axis to cut: {schema}")
     for column in packed:
         if not column.shape or column.optional:
-            raise StepError(f"cannot cut {column}", cure="Name the columns that pack the samples")
+            raise StepError(f"cannot cut {column}", hint="Name the columns that pack the samples")
     if len({column.shape[0] for column in packed if column.shape[0] >= 0}) > 1:
-        raise StepError(f"the first axes differ: {Schema(packed)}", cure=_RESHAPE_FIRST)
+        raise StepError(f"the first axes differ: {Schema(packed)}", hint=_RESHAPE_FIRST)
     return _Unbatch(schema, packed)
 
 
@@ -164,7 +164,7 @@ class _Unbatch(Transform):
             for odd in np.flatnonzero(lengths != counts)[:1]:
                 raise StepValueError(
                     f"{first!r} packs {counts[odd]} samples, but {name!r} packs {lengths[odd]}",
-                    cure=_RESHAPE_FIRST,
+                    hint=_RESHAPE_FIRST,
                 )
         pieces = repeat_rows(batch, counts, without=self._packed)
         for name in self._packed:

@@ -13,7 +13,7 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import StepError
 from tensordb.core.ragged import Ragged
 from tensordb.core.schema import VARIES
-from tensordb.core.text import counted
+from tensordb.core.text import pluralize
 from tensordb.steps.base import StepValueError
 from tensordb.steps.builtin.casting import as_element
 from tensordb.steps.builtin.images.sizes import Shape, Size, Sizes, check_size
@@ -34,7 +34,7 @@ def reshape(chain: Chain, shape: Size | list[Size], *more: Size) -> Chain:
         raise chain.refuse("arrays")
     declared = tuple(VARIES if size is None else size for size in sizes.known)
     if sizes.known.count(-1) > 1 or min(declared, default=0) < -1:
-        raise StepError("this is not a shape", cure="Give sizes, of which at most one is -1")
+        raise StepError("this is not a shape", hint="Give sizes, of which at most one is -1")
     if not (old.varies or sizes.reads):
         declared = _resolved(old.shape, declared)
 
@@ -49,8 +49,8 @@ def _resolved(old: Shape, new: Sequence[int]) -> Shape:
     shape = tuple(count // max(given, 1) if size == -1 else size for size in new)
     if math.prod(shape) != count:
         raise StepValueError(
-            f"{counted(count, 'element')} of shape {list(old)} cannot take the shape {list(new)}",
-            cure="Give sizes that multiply to that number",
+            f"{pluralize(count, 'element')} of shape {list(old)} cannot take the shape {list(new)}",
+            hint="Give sizes that multiply to that number",
         )
     return shape
 
@@ -61,8 +61,8 @@ def transpose(chain: Chain, *axes: int | list[int]) -> Chain:
     shape, every = chain.column.shape, range(len(chain.column.shape))
     order = [chain.axis(axis) for axis in _listed(axes)] or list(reversed(every))
     if sorted(order) != list(every):
-        cure = f"Name each of the axes {list(every)} once"
-        raise StepError(f"{order} is no order for {chain.column.layout}", cure=cure)
+        hint = f"Name each of the axes {list(every)} once"
+        raise StepError(f"{order} is no order for {chain.column.layout}", hint=hint)
     stacked = (0, *(axis + 1 for axis in order))
     return chain.then(
         lambda values, _: values.transpose(stacked),
@@ -105,7 +105,7 @@ def take(chain: Chain, index: Size | list[int], axis: int = 0) -> Chain:
         for entry in _listed([picked]):
             if not -length <= entry < length:
                 cause = f"there is no entry {entry} on axis {axis}, which has {length}"
-                raise StepValueError(cause, cure="Entries count from 0")
+                raise StepValueError(cause, hint="Entries count from 0")
         return np.array(picked, dtype=np.int64)
 
     def apply(values: Array, rows: Batch) -> Array:
@@ -141,8 +141,8 @@ def pad(chain: Chain, shape: Size | list[Size], value: float | str | bytes | boo
     sizes, old = Sizes(_listed([shape])), chain.column
     chain.axis(0)
     if len(sizes.known) > len(old.shape) or any(s is not None and s < -1 for s in sizes.known):
-        cure = "Give a size, or -1, for each leading axis"
-        raise StepError(f"this is no shape to pad {old.layout} to", cure=cure)
+        hint = "Give a size, or -1, for each leading axis"
+        raise StepError(f"this is no shape to pad {old.layout} to", hint=hint)
     blank = {"string": "", "bytes": b""}.get(old.dtype, 0)
     fill = as_element(old, blank if value == 0 and not old.numeric else value)
     declared = list(_padded(old.shape, [-1 if size is None else size for size in sizes.known]))
@@ -174,6 +174,6 @@ def _padded(old: Shape, wanted: Sequence[int]) -> Shape:
     if any(a > b for a, b in zip(old, new, strict=True)):
         raise StepValueError(
             f"the shape {list(old)} is larger than {list(new)}, and pad never cuts",
-            cure="Pad to a larger shape, or shrink or leave out such rows first",
+            hint="Pad to a larger shape, or shrink or leave out such rows first",
         )
     return new

@@ -23,9 +23,9 @@ def split(
 ) -> Reorder:
     """Keep one side of a seeded split, in which "val" has `fraction` of each class of `by`."""
     if not 0 <= fraction <= 1:
-        raise UsageError(f"{fraction} is no fraction", cure="Give val's share, from 0 to 1")
+        raise UsageError(f"{fraction} is no fraction", hint="Give val's share, from 0 to 1")
     if by is not None and (context.schema[by].shape or context.schema[by].fields):
-        raise UsageError(f"{context.schema[by]} has no classes", cure="Use one value a row")
+        raise UsageError(f"{context.schema[by]} has no classes", hint="Use one value a row")
 
     return _Split(context.seed, part == "val", fraction, by)
 
@@ -46,7 +46,7 @@ class _Split(Reorder):
         if len(distinct) < len(draws) or not np.array_equal(distinct, first):
             raise UsageError(
                 "split needs the same rows in every epoch, once each, or its sides would overlap",
-                cure="Put split before repeat, and before steps that choose rows at random",
+                hint="Put split before repeat, and before steps that choose rows at random",
             )
         held_out = _hold_out(draws, classes, self.fraction)
         return pick(source, np.flatnonzero(held_out == self.keeps_held_out))

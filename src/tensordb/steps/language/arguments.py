@@ -72,8 +72,8 @@ def _pair(
     given: set[str] = set()
     for node in call.args:
         if not by_place:
-            cure = f"{write}; {_BRACKETS}"
-            raise error(node, f"too many arguments for {call.name}", cure if given else write)
+            hint = f"{write}; {_BRACKETS}"
+            raise error(node, f"too many arguments for {call.name}", hint if given else write)
         first = by_place[0]
         given.add(first.name)
         yield None, first if first.kind is first.VAR_POSITIONAL else by_place.pop(0), node
@@ -81,10 +81,10 @@ def _pair(
         name = keyword.arg or "**"
         parameter = by_name.get(name, any_name)
         if parameter is None or keyword.arg is None:
-            cure = f"{write}. {did_you_mean(name, by_name)}".removesuffix(". ")
+            hint = f"{write}. {did_you_mean(name, by_name)}".removesuffix(". ")
             if keyword.arg and [p.annotation for p in parameters] == [Formula]:
-                cure = f"Compare with ==, as in {call.name}({name} == {ast.unparse(keyword.value)})"
-            raise error(keyword, f"{call.name} has no argument {name!r}", cure)
+                hint = f"Compare with ==, as in {call.name}({name} == {ast.unparse(keyword.value)})"
+            raise error(keyword, f"{call.name} has no argument {name!r}", hint)
         if name in given:
             raise error(keyword, f"{name} is given twice", write)
         given.add(name)
@@ -102,11 +102,11 @@ def _read(call: Call, parameter: inspect.Parameter, node: ast.expr, schema: Sche
         return fitted
     options = _options(parameter.annotation)
     words = [str(word) for o in options if typing.get_origin(o) is Literal for word in o.__args__]
-    cure = did_you_mean(value, words) if isinstance(value, str) else None
+    hint = did_you_mean(value, words) if isinstance(value, str) else None
     if words and isinstance(value, int) and node in call.args[1:]:
-        cure = _BRACKETS.capitalize()
+        hint = _BRACKETS.capitalize()
     cause = f"{parameter.name} of {call.name} must be {describe(parameter.annotation)}"
-    raise call.text.error(node, cause, cure)
+    raise call.text.error(node, cause, hint)
 
 
 def _interpret(text: StepText, node: ast.expr, annotation: Any, schema: Schema | None) -> Any:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from tensordb.core.schema import Column, Schema
-from tensordb.core.text import spell_name
+from tensordb.core.text import name_in_steps
 from tensordb.steps import registry
 from tensordb.steps.base import Context, Reorder, Transform
 from tensordb.steps.chain import Assignment, Chain
@@ -92,23 +92,23 @@ def _form(text: StepText) -> Call | _Assigning:
             if not rest:
                 return text.call(first)
             column = text.name(first)
-            cure = (
+            hint = (
                 _use_in_place(column) if column else "Give each step that acts on rows on its own"
             )
-            raise text.error(value, "this chain's result goes nowhere", cure)
+            raise text.error(value, "this chain's result goes nowhere", hint)
     raise text.error(text.statement, "this is not a step", FORMS)
 
 
 def _use_in_place(name: str) -> str:
-    spelled = spell_name(name)
+    spelled = name_in_steps(name)
     return f"Write '{spelled} |= …' to change a column, or 'new = {spelled} | …' to add one"
 
 
 def _name(text: StepText, node: ast.expr) -> str:
     name = text.name(node)
     if not name:
-        cure = 'Write it as label, img.tensor or col["a b"]; constant(…) adds a fixed value'
-        raise text.error(node, "a column's name belongs here", cure)
+        hint = 'Write it as label, img.tensor or col["a b"]; constant(…) adds a fixed value'
+        raise text.error(node, "a column's name belongs here", hint)
     return name
 
 
@@ -127,20 +127,20 @@ def _definition(call: Call) -> Definition:
 
 def _row_step(call: Call, schema: Schema) -> tuple[Definition, registry.RowStep]:
     if call.name in schema and registry.find(call.name) is None:
-        cure = f"Quote the whole step, or the shell cuts it at the |: '{call.name} |= …'"
-        raise call.text.error(call.head, f"{call.name} is a column, not a step", cure)
+        hint = f"Quote the whole step, or the shell cuts it at the |: '{call.name} |= …'"
+        raise call.text.error(call.head, f"{call.name} is a column, not a step", hint)
     definition = _definition(call)
     if definition.on_rows is None:
-        cure = f"Name the column: 'COLUMN |= {call.text.source(call.node)}'"
-        raise call.text.error(call.head, f"{call.name} changes one column's values", cure)
+        hint = f"Name the column: 'COLUMN |= {call.text.source(call.node)}'"
+        raise call.text.error(call.head, f"{call.name} changes one column's values", hint)
     return definition, definition.on_rows
 
 
 def _value_step(call: Call) -> tuple[Definition, registry.ValueStep]:
     definition = _definition(call)
     if definition.on_values is None:
-        cure = f"Give it as a step of its own: {definition.usage}"
-        raise call.text.error(call.head, f"{call.name} acts on whole rows", cure)
+        hint = f"Give it as a step of its own: {definition.usage}"
+        raise call.text.error(call.head, f"{call.name} acts on whole rows", hint)
     return definition, definition.on_values
 
 

@@ -17,7 +17,7 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import did_you_mean
 from tensordb.core.ragged import Ragged
 from tensordb.core.schema import VARIES, Column, Schema
-from tensordb.core.text import listed, spell_name
+from tensordb.core.text import listed, name_in_steps
 from tensordb.steps.base import StepValueError
 from tensordb.steps.language.syntax import ARITHMETIC, StepText
 
@@ -68,7 +68,7 @@ class Formula:
         except (ZeroDivisionError, OverflowError) as error:
             raise StepValueError(
                 f"cannot work out {self.spelling}: {error}",
-                cure="Leave such rows out first, with where(…)",
+                hint="Leave such rows out first, with where(…)",
             ) from None
 
     def _term(self, node: ast.expr) -> _Term:
@@ -114,7 +114,7 @@ class Formula:
             raise self._text.error(
                 node,
                 f"{name} is {column.layout}, not one value a row",
-                f"Make such a column first, as in 'first = {spell_name(name)} | take(0)'",
+                f"Make such a column first, as in 'first = {name_in_steps(name)} | take(0)'",
             )
         self.columns.add(name)
         kinds = {"b": CONDITION, "i": WHOLE, "u": WHOLE, "f": REAL}
@@ -212,7 +212,7 @@ def _only(column: Column, cell: Any) -> Any:
         raise StepValueError(
             f"one value is needed, but this row has {cell.size}",
             place=column.place,
-            cure="Pick one first, with take(0)",
+            hint="Pick one first, with take(0)",
         )
     return cell.item()
 

@@ -47,7 +47,7 @@ class StepText:
 
     def __init__(self, text: str) -> None:
         if not isinstance(text, str):
-            raise StepError(f"a step is text, not {type(text).__name__}", cure=FORMS)
+            raise StepError(f"a step is text, not {type(text).__name__}", hint=FORMS)
         limits.STEP_TEXT.check(len(text))
         self.text = re.sub(r"\s*[\r\n]\s*", " ", text.strip())
         try:
@@ -57,7 +57,7 @@ class StepText:
             statements = self._parse()
         self._encoded = self.text.encode()
         if not statements:
-            raise StepError("the step is empty", cure=FORMS)
+            raise StepError("the step is empty", hint=FORMS)
         if len(statements) > 1:
             raise self.error(statements[1], "this is a second step", "Give each step on its own")
         self.statement = statements[0]
@@ -73,9 +73,9 @@ class StepText:
             reason = re.split(r"\. | \(detected", error.msg)[0]
             raise self._mark(start, start, f"cannot read this: {reason}", self._advice()) from None
         except (RecursionError, MemoryError):
-            raise StepError("the step is nested too deeply to read", cure="Split it up") from None
+            raise StepError("the step is nested too deeply to read", hint="Split it up") from None
         except ValueError:
-            raise StepError("the step holds a NUL or a broken character", cure=FORMS) from None
+            raise StepError("the step holds a NUL or a broken character", hint=FORMS) from None
 
     def _advice(self) -> str:
         named = re.match(r"([^=|()\[\]'\"]+?)\s*\|?=", self.text)
@@ -89,12 +89,12 @@ class StepText:
         return self._encoded[node.col_offset : node.end_col_offset].decode()
 
     def error(
-        self, node: ast.expr | ast.stmt | ast.keyword, cause: str, cure: str | None = None
+        self, node: ast.expr | ast.stmt | ast.keyword, cause: str, hint: str | None = None
     ) -> MarkedError:
         start = len(self._encoded[: node.col_offset].decode())
-        return self._mark(start, start + len(self.source(node)), cause, cure)
+        return self._mark(start, start + len(self.source(node)), cause, hint)
 
-    def _mark(self, start: int, stop: int, cause: str, cure: str | None) -> MarkedError:
+    def _mark(self, start: int, stop: int, cause: str, hint: str | None) -> MarkedError:
         stop = min(stop, start + 2 * _SHOWN_AROUND)
         before, after = printable(self.text[:start]), printable(self.text[stop:])
         if len(before) > _SHOWN_AROUND:
@@ -102,7 +102,7 @@ class StepText:
         if len(after) > _SHOWN_AROUND:
             after = f"{after[:_SHOWN_AROUND]}…"
         marked = printable(self.text[start:stop])
-        error = MarkedError(cause, cure=cure)
+        error = MarkedError(cause, hint=hint)
         error.excerpt = (
             f"  {before}{marked}{after}\n  {' ' * len(before)}{'^' * (len(marked) or 1)}"
         )
@@ -116,7 +116,7 @@ class StepText:
         except MarkedError:
             raise
         except TensorDBError as error:
-            marked = self.error(node, error.cause, error.cure)
+            marked = self.error(node, error.cause, error.hint)
             marked.place = error.place
             raise marked from error
 

@@ -27,7 +27,7 @@ from tensordb.formats.lmdb.database import Database, Item
 from tensordb.formats.lmdb.dialects import common, images
 from tensordb.formats.lmdb.pages import DATA_FILE
 from tensordb.formats.lmdb.row_order import Listed, RowOrder, find_row_order
-from tensordb.io.files import read_header_file
+from tensordb.io.storage import read_header_file
 
 _LISTING, _PICKLED_LISTING, _META = "meta_info.txt", "meta_info.pkl", b".meta"
 # The shape and the compression level after the name are often wrong, and are not used.
@@ -56,7 +56,7 @@ class PixelSource(common.ForeignSource):
             recorded = f"the recorded shape is {list(shape)}" if shape else "no shape is recorded"
             raise RecordError(
                 f"it has {len(value):,} bytes of pixels, but {recorded}",
-                cure="Take the bytes as they are with --from lmdb:raw",
+                hint="Take the bytes as they are with --from lmdb:raw",
             )
         return np.frombuffer(value, np.uint8).reshape(shape)
 
@@ -124,8 +124,8 @@ def _load_shapes(path: Path) -> dict[bytes, Shape | None]:
         raise error.at(path) from None
     except (LookupError, TypeError, ValueError):
         cause, kind = "it does not hold 'keys' and their 'resolution'", "unsupported"
-    cure = "Restore it, or take the bytes as they are with --from lmdb:raw"
-    raise FormatError(cause, place=path, cure=cure, kind=kind)
+    hint = "Restore it, or take the bytes as they are with --from lmdb:raw"
+    raise FormatError(cause, place=path, hint=hint, kind=kind)
 
 
 def _sizes(text: Any) -> Shape | None:

@@ -19,7 +19,7 @@ from tensordb.core.errors import (
 )
 from tensordb.core.location import Location
 from tensordb.core.schema import Schema
-from tensordb.core.text import counted
+from tensordb.core.text import pluralize
 from tensordb.formats.lmdb.bookkeeping import COUNT_KEYS, KNOWN_KEYS
 from tensordb.formats.lmdb.database import Database, key_text
 from tensordb.formats.lmdb.row_order import Listed, RowOrder
@@ -35,12 +35,12 @@ class Fault(NamedTuple):
 
     cause: str
     kind: Kind = "damaged"
-    cure: str | None = "Check that the job that wrote it ran to its end"
+    hint: str | None = "Check that the job that wrote it ran to its end"
 
     @classmethod
     def unreadable(cls, what: str, error: TensorDBError) -> Fault:
         fault = cls(f"{what} cannot be read: {error.cause}")
-        return fault if error.kind == "damaged" else cls(fault.cause, error.kind, error.cure)
+        return fault if error.kind == "damaged" else cls(fault.cause, error.kind, error.hint)
 
 
 class ForeignSource(LmdbSource):
@@ -59,8 +59,8 @@ class ForeignSource(LmdbSource):
 
     def audit(self) -> Iterator[TensorDBError]:
         yield from super().audit()
-        for cause, kind, cure in self._faults:
-            yield FormatError(cause, place=self.path, cure=cure, kind=kind)
+        for cause, kind, hint in self._faults:
+            yield FormatError(cause, place=self.path, hint=hint, kind=kind)
 
 
 def mostly(database: Database, test: Callable[[bytes], Any]) -> bool:
@@ -98,7 +98,7 @@ def wrong_dialect(database: Database, dialect: str, cause: str) -> FormatError:
     return UnsupportedError(
         f"it is not in the {dialect} dialect: {cause}",
         place=database.path,
-        cure="Leave out --from, or look at its keys and values with --from lmdb:raw",
+        hint="Leave out --from, or look at its keys and values with --from lmdb:raw",
     )
 
 
@@ -119,7 +119,7 @@ def count_faults(
             yield Fault(f"{what} holds no count")
         # To msgpack, the byte of a single digit is a number from 48 to 57.
         elif count != rows and not (len(data) == 1 and attempt(load, data) == rows):
-            yield Fault(f"{what} says {count:,}, but it has {counted(rows, 'row')}")
+            yield Fault(f"{what} says {count:,}, but it has {pluralize(rows, 'row')}")
 
 
 def is_count(value: Any) -> bool:
@@ -135,7 +135,7 @@ def in_listed_order(
         return order, []
     if sorted(stored) == sorted(keys):
         return Listed(order.database, keys), []
-    fault = f"{name} lists {counted(len(keys), 'key')} for {counted(order.length, 'row')}"
+    fault = f"{name} lists {pluralize(len(keys), 'key')} for {pluralize(order.length, 'row')}"
     if missing := set(keys).difference(stored):
         fault += f", and {key_text(min(missing)[:80])!r} is not in the database"
     return order, [Fault(fault)]

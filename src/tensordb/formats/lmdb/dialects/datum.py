@@ -14,7 +14,7 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, notify
 from tensordb.core.schema import VARIES, Column, Schema, merged_shape
 from tensordb.core.source import ReadOptions, Source
-from tensordb.core.text import counted
+from tensordb.core.text import pluralize
 from tensordb.core.values import stack, to_cell
 from tensordb.formats.lmdb.database import Database, Item
 from tensordb.formats.lmdb.dialects import common
@@ -99,14 +99,14 @@ class DatumSource(common.ForeignSource):
                     or_skip=True,
                 )
             if not column.admits(shape):
-                cure = f"image={kind}[-1,-1,-1]"
-                raise _unlike(f"the shape {list(shape)}", str(list(column.shape)), cure)
+                hint = f"image={kind}[-1,-1,-1]"
+                raise _unlike(f"the shape {list(shape)}", str(list(column.shape)), hint)
         return stack(column, [row.image for row in rows])
 
     def _labels(self, column: Column, rows: Sequence[datum.Datum]) -> Any:
         for count in {len(row.labels) for row in rows}:
             if not (column.admits((count,)) if column.shape else count <= 1):
-                raise _unlike(counted(count, "label"), column.layout, "label=int32[-1]")
+                raise _unlike(pluralize(count, "label"), column.layout, "label=int32[-1]")
         if column.shape:
             return stack(column, [to_cell(column, np.array(row.labels, np.int32)) for row in rows])
         labels = [row.labels[0] if row.labels else None for row in rows]
@@ -119,7 +119,7 @@ class DatumSource(common.ForeignSource):
     def _floats(self, column: Column, rows: Sequence[datum.Datum]) -> Any:
         for shape in {row.floats.shape for row in rows}:
             if not column.admits(shape):
-                own = f"{counted(shape[0], 'number')} in {FLOATS}"
+                own = f"{pluralize(shape[0], 'number')} in {FLOATS}"
                 raise _unlike(own, column.layout, f"{FLOATS}=float32[-1]")
         return stack(column, [row.floats for row in rows])
 
@@ -160,6 +160,6 @@ def _image_column(kind: str, shapes: set[tuple[int, ...]], declared: Column | No
 def _unlike(own: str, usual: str, declaration: str) -> RecordError:
     return RecordError(
         f"it has {own}, but the schema has {usual}",
-        cure=f"Declare it: --schema '{declaration}'",
+        hint=f"Declare it: --schema '{declaration}'",
         kind="unsupported",
     )

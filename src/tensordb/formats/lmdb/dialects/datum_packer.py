@@ -11,7 +11,7 @@ from tensordb.core.arrays import Array, objects
 from tensordb.core.batch import Batch
 from tensordb.core.errors import SchemaError, UsageError
 from tensordb.core.schema import KEY, VARIES, Column, Schema
-from tensordb.core.sink import Content, WriteOptions
+from tensordb.core.sink import OutputSpec, WriteOptions
 from tensordb.core.text import listed
 from tensordb.formats.lmdb.packer import Packer
 
@@ -22,17 +22,17 @@ _OLD_INDEX = re.compile(r"\A[0-9]{8}_")
 class DatumPacker(Packer):
     """A `key` column follows the index in the keys, as Caffe's ``convert_imageset`` has it."""
 
-    def __init__(self, content: Content, options: WriteOptions) -> None:
-        super().__init__(content, options)
+    def __init__(self, spec: OutputSpec, options: WriteOptions) -> None:
+        super().__init__(spec, options)
         if options.compact:
-            raise UsageError("--compact does not apply to Caffe's Datum", cure="Leave it out")
-        self._key_column = content.schema.get(KEY.name) == KEY
-        stored = content.schema.without([KEY.name] if self._key_column else [])
+            raise UsageError("--compact does not apply to Caffe's Datum", hint="Leave it out")
+        self._key_column = spec.schema.get(KEY.name) == KEY
+        stored = spec.schema.without([KEY.name] if self._key_column else [])
         self._floats = _floats_column(stored)
         stored = stored.without([datum.FLOATS] if self._floats else [])
         self._image, self._label = _choose_columns(stored)
         _check_image(self._image)
-        self.has_keys = content.has_keys or self._key_column
+        self.has_keys = spec.has_keys or self._key_column
         self.reads_back = (
             self._image.name == "image"
             and len(self._image.shape) != 2
@@ -72,7 +72,7 @@ class DatumPacker(Packer):
             raise SchemaError(
                 "it holds no picture that Caffe could read",
                 place=self._image.place,
-                cure="Leave such rows out with a filter, or give raw bytes a shape with --schema",
+                hint="Leave such rows out with a filter, or give raw bytes a shape with --schema",
             )
         _refuse_hwc(self._image, image.shape)
         pixels: Array = image if image.ndim == 3 else image[None]
@@ -85,7 +85,7 @@ class DatumPacker(Packer):
             raise SchemaError(
                 f"{label} does not fit a Datum's int32 label",
                 place=self._label.place,
-                cure="Number the classes from 0, or write --to lmdb",
+                hint="Number the classes from 0, or write --to lmdb",
             )
         return int(label)
 
@@ -105,7 +105,7 @@ def _choose_columns(schema: Schema) -> tuple[Column, Column | None]:
     if len(images) != 1 or len(labels) > 1 or len(images) + len(labels) < len(schema):
         raise SchemaError(
             f"a Datum holds one picture and at most one integer label, not {listed(schema)}",
-            cure="Choose them, as in -c image,label, or keep every column with --to lmdb",
+            hint="Choose them, as in -c image,label, or keep every column with --to lmdb",
         )
     return images[0], labels[0] if labels else None
 
@@ -117,13 +117,13 @@ def _check_image(column: Column) -> None:
         raise SchemaError(
             f"a Datum holds uint8 or float32, not {column.dtype}",
             place=column.place,
-            cure=f"Convert it with a step: -s '{column.in_steps} |= cast(\"float32\")'",
+            hint=f"Convert it with a step: -s '{column.in_steps} |= cast(\"float32\")'",
         )
     if len(column.shape) not in (2, 3):
         raise SchemaError(
             f"a Datum has the shape CHW or HW, not {list(column.shape)}",
             place=column.place,
-            cure=f"Give it three axes, as with -s '{column.in_steps} |= reshape(-1, 1, 1)'",
+            hint=f"Give it three axes, as with -s '{column.in_steps} |= reshape(-1, 1, 1)'",
         )
     if VARIES not in column.shape:
         _refuse_hwc(column, column.shape)
@@ -134,5 +134,5 @@ def _refuse_hwc(column: Column, shape: Sequence[int]) -> None:
         raise SchemaError(
             f"the shape {list(shape)} looks like HWC, and Caffe reads CHW",
             place=column.place,
-            cure=f"Add the step -s '{column.in_steps} |= transpose(2, 0, 1)'",
+            hint=f"Add the step -s '{column.in_steps} |= transpose(2, 0, 1)'",
         )

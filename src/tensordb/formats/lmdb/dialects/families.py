@@ -10,7 +10,7 @@ from tensordb.core.arrays import objects
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError
 from tensordb.core.schema import Column, Schema
-from tensordb.core.text import counted, listed
+from tensordb.core.text import listed, pluralize
 from tensordb.formats.lmdb.database import Database, Item, key_text
 from tensordb.formats.lmdb.dialects import common
 from tensordb.formats.lmdb.dialects.common import Fault
@@ -109,14 +109,14 @@ class FamilySource(common.ForeignSource):
         key = self._families[column.name].key(number)
         value = self.database.get(key)
         if value is None and not column.optional:
-            raise RecordError(f"there is no key {key_text(key)!r}", cure="Restore it from a copy")
+            raise RecordError(f"there is no key {key_text(key)!r}", hint="Restore it from a copy")
         try:
             return value.decode() if value is not None and column.dtype == "string" else value
         except UnicodeDecodeError:
             raise RecordError(
                 "the text is not UTF-8",
                 place=column.place,
-                cure=f"Read it as it is with --schema {column.name}=bytes",
+                hint=f"Read it as it is with --schema {column.name}=bytes",
                 kind="unsupported",
             ) from None
 
@@ -126,12 +126,12 @@ class FamilySource(common.ForeignSource):
         yield from common.count_faults(order.database, order.length)
         for name, family in self._families.items():
             if (lacking := order.length - len(family.positions)) > 0:
-                rows = counted(lacking, "row")
+                rows = pluralize(lacking, "row")
                 yield Fault(f"the {name} is missing in {rows} of {order.length:,}")
         if numbered := [key_text(key) for key in self._others if _number_of(key) >= 0]:
-            keys = f"{counted(len(numbered), 'other key')}: {listed(map(repr, numbered), 4)}"
-            cure = "Read them with --from lmdb:raw"
-            yield Fault(f"no row accounts for {keys}", "unsupported", cure)
+            keys = f"{pluralize(len(numbered), 'other key')}: {listed(map(repr, numbered), 4)}"
+            hint = "Read them with --from lmdb:raw"
+            yield Fault(f"no row accounts for {keys}", "unsupported", hint)
 
 
 def _keys_outside(database: Database, families: Sequence[Family]) -> list[bytes]:

@@ -52,7 +52,7 @@ class RowLayout:
             if value is not None and name not in self.schema and name not in self.left_out:
                 raise RecordError(
                     f"it has {name!r}, which the rows that gave the schema lack",
-                    cure=f"Declare it: --schema '{_guess(name, [value, None]) or _text(name)}'",
+                    hint=f"Declare it: --schema '{_guess(name, [value, None]) or _text(name)}'",
                     kind="unsupported",
                 )
         return [self._cell(column, found.get(column.name)) for column in columns]
@@ -128,7 +128,7 @@ class RowLayout:
         raise RecordError(
             cause,
             place=column.place,
-            cure=f"Declare it: --schema '{_widened(column, value)}'",
+            hint=f"Declare it: --schema '{_widened(column, value)}'",
             kind="unsupported",
         )
 
@@ -239,5 +239,5 @@ def _for_json(value: Any) -> Any:
 
 def _unheld(what: str) -> RecordError:
     return RecordError(
-        f"no column can hold {what}", cure="Leave the column out with --columns", kind="unsupported"
+        f"no column can hold {what}", hint="Leave the column out with --columns", kind="unsupported"
     )

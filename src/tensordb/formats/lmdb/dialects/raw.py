@@ -40,7 +40,7 @@ def open_source(database: Database, options: ReadOptions) -> Source:
         raise UnsupportedError(
             "its values were made by pyarrow.serialize, which pyarrow itself no longer reads",
             place=database.path,
-            cure="Rewrite them as pickles under pyarrow 11 or older, "
+            hint="Rewrite them as pickles under pyarrow 11 or older, "
             "or take the bytes as they are with --from lmdb:raw",
         )
     return RawSource(database)

@@ -21,7 +21,7 @@ from tensordb.core.errors import (
     notify,
 )
 from tensordb.core.source import ReadOptions
-from tensordb.core.text import counted, listed, printable
+from tensordb.core.text import listed, pluralize, printable
 from tensordb.formats.lmdb.bookkeeping import Bookkeeping, find_bookkeeping
 from tensordb.formats.lmdb.database import Database, key_text
 from tensordb.formats.lmdb.dialects import tensorprotos
@@ -48,7 +48,7 @@ def dialect_module(name: str) -> ModuleType:
     if name not in DIALECTS:
         raise UsageError(
             f"there is no LMDB dialect {name!r}",
-            cure=did_you_mean(name, DIALECTS) or f"Use one of {', '.join(DIALECTS)}",
+            hint=did_you_mean(name, DIALECTS) or f"Use one of {', '.join(DIALECTS)}",
         )
     return importlib.import_module(f"{__package__}.{name}")
 
@@ -74,14 +74,14 @@ def _open(database: Database, options: ReadOptions) -> LmdbSource:
         raise UnsupportedError(
             f"its data is in named sub-databases ({listed(map(key_text, names))})",
             place=path,
-            cure="Read them with py-lmdb, and pass their rows to tensordb.write",
+            hint="Read them with py-lmdb, and pass their rows to tensordb.write",
         )
     source = _open_rows(database, options)
     if named:
-        notify(f"{path}: left out {counted(len(named), 'named database')}: {_quoted(names)}")
+        notify(f"{path}: left out {pluralize(len(named), 'named database')}: {_quoted(names)}")
     if keys := set(source.left_out()).difference(named, source.expected_keys):
         notify(
-            f"{path}: left out {counted(len(keys), 'entry', 'entries')} unlike the rows: "
+            f"{path}: left out {pluralize(len(keys), 'entry', 'entries')} unlike the rows: "
             f"{_quoted(keys)}. --from lmdb:raw shows every entry"
         )
     if keys := set(found.doubtful).difference(source.left_out()):

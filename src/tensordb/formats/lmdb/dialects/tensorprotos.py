@@ -32,10 +32,10 @@ from tensordb.formats.lmdb.source import LmdbSource
 from tensordb.formats.manifest import (
     Manifest,
     load_manifest,
-    understood,
+    manifest_errors,
     whole_number,
 )
-from tensordb.io.files import read_header_file
+from tensordb.io.storage import read_header_file
 
 _MANIFEST_START = b'{"format":"lmdb"'
 _SAMPLED_BYTES = 32 << 20
@@ -124,14 +124,14 @@ def open_source(database: Database, options: ReadOptions) -> Source:
         raise FormatError(
             "its records have tensordb's checksums, but the manifest in the first one is gone",
             place=database.path,
-            cure="Restore it from a copy, or read it without column names with --no-checksums",
+            hint="Restore it from a copy, or read it without column names with --no-checksums",
         )
     records = _sampled_records(database)
     with located(database.path):
         schema = tensorprotos.guess_schema(records)
     if len(database) and not len(schema):
         raise UnsupportedError(
-            "its values are not TensorProtos", place=database.path, cure="Leave out --from"
+            "its values are not TensorProtos", place=database.path, hint="Leave out --from"
         )
     if unread := sorted({field for record in records for field in wire.unread_fields(record)}):
         notify(
@@ -143,12 +143,12 @@ def open_source(database: Database, options: ReadOptions) -> Source:
 
 
 def _open_described(database: Database, manifest: Manifest, checksums: bool) -> Source:
-    with understood(database.path):
+    with manifest_errors(database.path):
         if not manifest["finished"]:
             raise FormatError(
                 "the database is unfinished: the job that wrote it did not end",
                 place=database.path,
-                cure="Run that job again, with --resume",
+                hint="Run that job again, with --resume",
             )
         rows = whole_number(manifest["rows"])
         schema = Schema.from_json(manifest["columns"])
@@ -159,7 +159,7 @@ def _open_described(database: Database, manifest: Manifest, checksums: bool) -> 
             raise FormatError(
                 cause,
                 place=database.path,
-                cure="Restore it from a copy, or read what is there with --no-checksums",
+                hint="Restore it from a copy, or read what is there with --no-checksums",
             )
         notify(f"{database.path}: {cause}")
         return TensorProtosSource(find_row_order(database), schema, manifest, checksums)

@@ -30,8 +30,8 @@ def crop(chain: Chain, top: _Extent, left: _Extent, height: _Extent, width: _Ext
     shape, sizes = list(picture_shape(chain.column)), Sizes([top, left, height, width])
     for given in sizes.known:
         if given is not None and not 0 <= given <= (1 if isinstance(given, float) else given):
-            cure = "Give pixels as whole numbers from 0, or a fraction from 0.0 to 1.0"
-            raise StepError(f"{given} is no place or size in a picture", cure=cure)
+            hint = "Give pixels as whole numbers from 0, or a fraction from 0.0 to 1.0"
+            raise StepError(f"{given} is no place or size in a picture", hint=hint)
     for axis in (0, 1):
         start, length = sizes.known[axis::2]
         if length is not None and shape[axis] != VARIES:
@@ -57,7 +57,7 @@ def _span(start: float, length: float, side: int, axis: int) -> slice:
         raise StepValueError(
             f"a crop of {count} pixels from {first} does not fit a {('height', 'width')[axis]} "
             f"of {side}",
-            cure="Crop less, or put resize(…) or pad(…) first",
+            hint="Crop less, or put resize(…) or pad(…) first",
         )
     return slice(first, first + count)
 

@@ -31,13 +31,13 @@ def gamma(chain: Chain, lo: float, hi: float | None = None) -> Chain:
     _require_floats(chain)
     spread = 0 if hi is None else hi - lo
     if not (0 < lo < math.inf and 0 <= spread < math.inf):
-        raise StepError("gamma needs 0 < lo <= hi", cure="LLNet uses gamma(2, 5)")
+        raise StepError("gamma needs 0 < lo <= hi", hint="LLNet uses gamma(2, 5)")
     randomness = chain.context.next_randomness()
 
     def apply(values: Array, rows: Batch) -> Array:
         assert rows.origin is not None
         for negative in values[values < 0][:1]:
-            raise StepValueError(f"gamma cannot take {negative!s}", cure="Put clip(0, 1) first")
+            raise StepValueError(f"gamma cannot take {negative!s}", hint="Put clip(0, 1) first")
         power = lo + spread * randomness.uniform(rows.origin, 1, _STRENGTH) if spread else lo
         darkened: Array = _flat(values) ** power
         return darkened.astype(values.dtype).reshape(values.shape)
@@ -50,7 +50,7 @@ def noise(chain: Chain, max_sigma: float) -> Chain:
     """Add normal noise. Each row has its own sigma, ``max_sigma * sqrt(u)`` for a uniform u."""
     _require_floats(chain)
     if not 0 <= max_sigma < math.inf:
-        raise StepError(f"{max_sigma} is no standard deviation", cure="LLNet uses noise(0.1)")
+        raise StepError(f"{max_sigma} is no standard deviation", hint="LLNet uses noise(0.1)")
     randomness = chain.context.next_randomness()
 
     def apply(values: Array, rows: Batch) -> Array:

@@ -53,13 +53,13 @@ def patches(
     schema = context.schema
     cut = schema.select(column_names(schema, columns))
     if not len(cut):
-        raise StepError("no column is named", cure='Write patches("image", size=17)')
+        raise StepError("no column is named", hint='Write patches("image", size=17)')
     for name in PATCH_COLUMNS.names:
         if name in schema:
-            raise StepError(f"there is already a column {name!r}", cure="Drop or rename it first")
+            raise StepError(f"there is already a column {name!r}", hint="Drop or rename it first")
     if count is not None:
         if count < 1:
-            raise StepError(f"cannot cut {count} patches", cure="Give a count of 1 or more")
+            raise StepError(f"cannot cut {count} patches", hint="Give a count of 1 or more")
         limits.ELEMENTS.check(count)
     randomness = None if count is None else context.next_randomness()
     layout = _Layout(pair(size), pair(stride, "stride"), edge == "pad", count or 0, randomness)
@@ -67,7 +67,7 @@ def patches(
         with located(column.place):
             picture_shape(column)
             if column.optional:
-                raise StepError("patches cannot cut an optional column", cure="Give it a --schema")
+                raise StepError("patches cannot cut an optional column", hint="Give it a --schema")
     fixed = [column for column in cut if VARIES not in column.shape[:2]]
     if fixed:
         layout.check({column.name: column.shape for column in fixed})
@@ -89,13 +89,13 @@ class _Layout:
             if shape[:2] != (height, width):
                 raise StepValueError(
                     f"{first!r} is {height}x{width}, but {name!r} is {shape[0]}x{shape[1]}",
-                    cure="Resize or crop them to one size first",
+                    hint="Resize or crop them to one size first",
                 )
         if not self.padded and (height < self.size[0] or width < self.size[1]):
             raise StepValueError(
                 f"a {height}x{width} picture is smaller than a {self.size[0]}x{self.size[1]} patch",
                 place=Location.of(column=first),
-                cure='Use a smaller size, or edge="pad"',
+                hint='Use a smaller size, or edge="pad"',
             )
         return height, width
 

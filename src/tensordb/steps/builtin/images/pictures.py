@@ -36,14 +36,14 @@ def decode(
     """
     column = chain.column
     if (column.dtype, len(column.shape)) not in (("bytes", 0), ("uint8", 1)):
-        cure = "These are pixels already: leave decode out" if len(column.shape) > 1 else None
-        raise chain.refuse("encoded pictures, as bytes or a uint8 vector", cure)
+        hint = "These are pixels already: leave decode out" if len(column.shape) > 1 else None
+        raise chain.refuse("encoded pictures, as bytes or a uint8 vector", hint)
     if mode == "raw":
         return decode_raw(chain, dtype, channels)
     if dtype is not None or channels is not None:
         raise StepError(
             f'dtype and channels belong to decode("raw"), and {mode} is always uint8',
-            cure="Leave them out, and add cast(…) for another dtype",
+            hint="Leave them out, and add cast(…) for another dtype",
         )
 
     def apply(values: Array, _: object) -> Array:
@@ -121,8 +121,8 @@ def luma(chain: Chain) -> Chain:
 
     def apply(values: Array, _: object) -> Array:
         if values.shape[3] != 3:
-            cure = "Pick them first: take([0, 1, 2], axis=2)"
-            raise StepValueError(f"luma takes 3 channels, not {values.shape[3]}", cure=cure)
+            hint = "Pick them first: take([0, 1, 2], axis=2)"
+            raise StepValueError(f"luma takes 3 channels, not {values.shape[3]}", hint=hint)
         full = 255 if dtype == np.uint8 else 1
         red, green, blue = np.moveaxis(values, 3, 0).astype(np.float64, order="C") / full
         y = 16 + 65.481 * red + 128.553 * green + 24.966 * blue

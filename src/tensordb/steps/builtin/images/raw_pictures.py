@@ -15,11 +15,11 @@ from tensordb.steps.chain import Chain
 def decode_raw(chain: Chain, dtype: str | None, channels: int | None) -> Chain:
     """What is not given is taken from the first picture. One that does not fit is a bad row."""
     if dtype is not None and dtype not in NUMERIC_DTYPES:
-        cure = f"Use one of {', '.join(NUMERIC_DTYPES)}"
-        raise StepError(f"{dtype!r} is not a numeric dtype", cure=cure)
+        hint = f"Use one of {', '.join(NUMERIC_DTYPES)}"
+        raise StepError(f"{dtype!r} is not a numeric dtype", hint=hint)
     if channels is not None and channels < 1 and channels != VARIES:
-        cure = "Give a positive number, or -1 to allow any"
-        raise StepError(f"a picture cannot have {channels} channels", cure=cure)
+        hint = "Give a positive number, or -1 to allow any"
+        raise StepError(f"a picture cannot have {channels} channels", hint=hint)
     if dtype is None or channels is None:
         first = _first_picture(chain)
         dtype, channels = dtype or first.dtype.name, channels or first.shape[2]
@@ -30,7 +30,7 @@ def decode_raw(chain: Chain, dtype: str | None, channels: int | None) -> Chain:
             raise StepValueError(
                 f"the picture's number of channels is {samples.shape[2]}, "
                 f"but the column's is {channels}",
-                cure='Allow any number with decode("raw", channels=-1)',
+                hint='Allow any number with decode("raw", channels=-1)',
                 or_skip=True,
             )
         samples = _exactly_as(samples, dtype)
@@ -49,7 +49,7 @@ def _first_picture(chain: Chain) -> Array:
     if data is None:
         raise StepError(
             "the first row has no picture from which to take the dtype and channels",
-            cure='Give both, as in decode("raw", dtype="uint8", channels=1)',
+            hint='Give both, as in decode("raw", dtype="uint8", channels=1)',
         )
     with located(chain.source.place):
         return np.atleast_3d(pictures.decode_raw(bytes(data)))
@@ -66,5 +66,5 @@ def _exactly_as(samples: Array, dtype: str) -> Array:
     wider = np.promote_types(samples.dtype, dtype)
     raise StepValueError(
         f"the picture has {samples.dtype} values that the column's {dtype} cannot hold",
-        cure=f'Use decode("raw", dtype="{wider}")',
+        hint=f'Use decode("raw", dtype="{wider}")',
     )

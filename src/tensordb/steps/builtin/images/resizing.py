@@ -38,8 +38,8 @@ class Resize:
 
     def __call__(self, pictures: Array, _: Batch) -> Array:
         if not pictures.size:
-            cure = "Leave such rows out first, with where(…)"
-            raise StepValueError(f"cannot resize the shape {list(pictures.shape[1:])}", cure=cure)
+            hint = "Leave such rows out first, with where(…)"
+            raise StepValueError(f"cannot resize the shape {list(pictures.shape[1:])}", hint=hint)
         sides = self.sides(pictures.shape[1:3])
         check_size((*sides, *pictures.shape[3:]))
         window = self.window(sides) if self.window else WHOLE_PICTURE
@@ -57,10 +57,10 @@ def resampler(column: Column, method: Method, like: Like) -> Resampler:
     if method == "nearest":
         return interpolation.nearest
     if method == "lanczos":
-        raise StepError("MindSpore has no lanczos", cure='Add like="pillow"')
+        raise StepError("MindSpore has no lanczos", hint='Add like="pillow"')
     if column.dtype not in _BLENDABLE:
-        cure = 'Put cast("float32") first, or for labels use method="nearest"'
-        raise refusal(column, ", ".join(_BLENDABLE), cure)
+        hint = 'Put cast("float32") first, or for labels use method="nearest"'
+        raise refusal(column, ", ".join(_BLENDABLE), hint)
     if method == "linear":
         return _linear_uint8 if column.dtype == "uint8" else interpolation.linear
     cv2 = extras.require("cv2", extra="opencv", purpose=f'method="{method}"')
@@ -98,7 +98,7 @@ def _by_opencv(cv2: Any, flag: int, pictures: Array, sides: Sides, window: Windo
             except cv2.error as error:
                 raise RecordError(
                     f"OpenCV cannot resize the shape {list(picture.shape)} ({error.err})",
-                    cure='Use method="linear"',
+                    hint='Use method="linear"',
                     kind="unsupported",
                 ) from None
     return result[:, window[0], window[1]]

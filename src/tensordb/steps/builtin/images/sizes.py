@@ -28,7 +28,7 @@ class Sizes:
             if formula.kind != WHOLE:
                 raise StepError(
                     f"{formula.spelling} is {formula.kind}, and a size is a whole number",
-                    cure='Divide with //, or put cast("int64") on the column first',
+                    hint='Divide with //, or put cast("int64") on the column first',
                 )
         self.reads = {name for formula in formulas for name in formula.columns}
         self.known = [None if isinstance(size, Formula) else size for size in self._given]
@@ -44,7 +44,7 @@ def _worked_out(formula: Formula, rows: Batch) -> int:
     if size is None or size < 0:
         raise StepValueError(
             f"{formula.spelling} is {size}, which is no size",
-            cure="Leave such rows out first, with where(…)",
+            hint="Leave such rows out first, with where(…)",
         )
     return int(size)
 
@@ -53,7 +53,7 @@ def pair(size: int | Sequence[int], name: str = "size") -> tuple[int, int]:
     """Height and width, from one number or two."""
     sides = [size, size] if isinstance(size, int) else list(size)
     if len(sides) != 2 or min(sides) < 1:
-        raise StepError(f"{size} is no {name}", cure="Give a positive number, or [height, width]")
+        raise StepError(f"{size} is no {name}", hint="Give a positive number, or [height, width]")
     return sides[0], sides[1]
 
 
@@ -61,8 +61,8 @@ def picture_shape(column: Column) -> Shape:
     """The shape of a column of HW or HWC arrays."""
     shape = column.shape
     if not column.numeric or len(shape) not in (2, 3):
-        cure = "Give it that shape with reshape(…)" if column.numeric else None
-        raise refusal(column, "pictures as HW or HWC arrays", cure)
+        hint = "Give it that shape with reshape(…)" if column.numeric else None
+        raise refusal(column, "pictures as HW or HWC arrays", hint)
     if len(shape) == 3 and shape[0] in (1, 3) and not 1 <= shape[2] <= 4:
         raise refusal(column, "pictures as HW or HWC arrays", "This looks like CHW: put hwc first")
     return shape
@@ -73,4 +73,4 @@ def check_size(shape: Sequence[int]) -> None:
     try:
         limits.ELEMENTS.check(math.prod(shape))
     except LimitError as error:
-        raise RecordError(error.cause, cure=error.cure, kind=error.kind) from None
+        raise RecordError(error.cause, hint=error.hint, kind=error.kind) from None

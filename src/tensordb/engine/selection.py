@@ -1,0 +1,72 @@
+"""What a job does to the rows of its sources."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tensordb.core.errors import UsageError
+from tensordb.core.threads import usable_cores
+from tensordb.engine.recipe import Recipe
+from tensordb.engine.skipping import allowed_errors
+from tensordb.io.globs import as_path
+from tensordb.sources.opening import Opened, Sources
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What is done to the sources' rows."""
+
+    steps: tuple[str, ...] = ()
+    columns: tuple[str, ...] | None = None
+    rows: str | None = None
+    seed: int = 0
+    on_error: str = "stop"
+    max_errors: int | str | None = None
+
+    def __post_init__(self) -> None:
+        if self.on_error not in ("stop", "skip"):
+            raise UsageError(f"on_error cannot be {self.on_error!r}", hint="Use stop or skip")
+        allowed_errors(self.max_errors, 0)
+        if self.max_errors is not None and self.on_error != "skip":
+            raise UsageError("it bounds --on-error skip", place="--max-errors", hint="Add that")
+        if self.columns is not None and not self.columns:
+            raise UsageError("no column is named", place="-c", hint="Name some, or leave it out")
+
+    def recipe(
+        self,
+        sources: Sources | Opened,
+        plugins: Sequence[Path] = (),
+        workers: int | None = None,
+        *,
+        may_skip_all: bool = False,
+    ) -> Recipe:
+        skipping = self.on_error == "skip"
+        if isinstance(sources, Opened):
+            opened = sources
+        elif sources.format == "sample":
+            from tensordb.formats.sample import Sample
+
+            opened = Opened(Sample.named(sources.patterns, self.seed))
+        else:
+            opened = sources.open(
+                skipping=skipping, wanted=self.columns or (), open_all=bool(self.steps)
+            )
+        recipe = Recipe(
+            opened.source,
+            self.steps,
+            self.columns,
+            self.rows,
+            self.seed,
+            skipping,
+            [plugin.absolute() for plugin in plugins],
+            opened.starts,
+            usable_cores() if workers is None else workers,
+            self.max_errors,
+            may_skip_all,
+            as_path(sources.classes) if isinstance(sources, Sources) and sources.classes else None,
+        )
+        if not may_skip_all:
+            recipe.mention_idle_steps()
+        return recipe

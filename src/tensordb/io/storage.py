@@ -1,0 +1,263 @@
+"""Where the bytes of a source come from.
+
+Formats name files by path, and read them only through the functions here. A path is on the local
+disk unless a `Storage`, such as an archive or an object store, is mounted above it.
+
+Files are read with ``pread`` rather than mapped: one that is cut short then gives an error instead
+of SIGBUS, and pages that were read do not count against the process's memory.
+"""
+
+from __future__ import annotations
+
+import io
+import os
+import stat
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from tensordb.core import limits
+from tensordb.core.arrays import Array
+from tensordb.core.errors import FormatError, Place
+
+AnyPath = str | os.PathLike[str]
+
+_BUFFER_BYTES = 1 << 16
+
+
+class Status(NamedTuple):
+    """What is at a path, with links followed. A pipe is neither a file nor a folder."""
+
+    is_file: bool
+    is_dir: bool
+    size: int = 0
+    modified_ns: int = 0
+
+
+class Entry(Protocol):
+    """One name in a folder. `os.DirEntry` is such a thing."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def path(self) -> str: ...
+    def is_file(self) -> bool: ...
+    def is_dir(self) -> bool: ...
+    def is_symlink(self) -> bool: ...
+
+
+class File(ABC):
+    """An open file that any thread can read at any offset. Use it in a ``with`` block."""
+
+    path: AnyPath
+
+    @abstractmethod
+    def size(self) -> int: ...
+
+    @abstractmethod
+    def read_into(self, buffer: Any, offset: int) -> int:
+        """Read into a writable buffer, and return the count, which is 0 only at the end."""
+
+    def close(self) -> None:  # noqa: B027
+        """Release the file."""
+
+    def read(self, offset: int, size: int) -> bytes:
+        """`size` bytes from `offset`, or as many as there are."""
+        buffer, done = memoryview(bytearray(size)), 0
+        while done < size and (count := self.read_into(buffer[done:], offset + done)):
+            done += count
+        return bytes(buffer[:done])
+
+    def fill(self, target: Array, offset: int, place: Place | None = None) -> None:
+        """Fill a one-dimensional uint8 array from `offset`, or say that the file is cut short."""
+        done = 0
+        while done < len(target):
+            count = self.read_into(target[done:].data, offset + done)
+            if not count:
+                raise truncated(place or Path(self.path), self.size(), offset + len(target))
+            done += count
+
+    def read_array(self, offset: int, size: int, place: Place | None = None) -> Array:
+        """Exactly `size` bytes, as a new uint8 array."""
+        data = np.empty(size, dtype=np.uint8)
+        self.fill(data, offset, place)
+        return data
+
+    def __enter__(self) -> File:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+
+class Storage(ABC):
+    """A tree of files. Each method raises `OSError` as the operating system would."""
+
+    @abstractmethod
+    def status(self, path: AnyPath) -> Status: ...
+
+    @abstractmethod
+    def entries(self, folder: AnyPath) -> Iterator[Entry]:
+        """What is directly in a folder, in any order."""
+
+    @abstractmethod
+    def open(self, path: AnyPath) -> File: ...
+
+
+class LocalFile(File):
+    def __init__(self, path: AnyPath) -> None:
+        self.path, self.descriptor = path, os.open(path, os.O_RDONLY)
+
+    def size(self) -> int:
+        return os.fstat(self.descriptor).st_size
+
+    def read_into(self, buffer: Any, offset: int) -> int:
+        return os.preadv(self.descriptor, [buffer], offset)
+
+    def read(self, offset: int, size: int) -> bytes:
+        data = os.pread(self.descriptor, size, offset)
+        # One call gives at most 2 GB, and a network file system may give less.
+        while len(data) < size and (
+            more := os.pread(self.descriptor, size - len(data), offset + len(data))
+        ):
+            data += more
+        return data
+
+    def close(self) -> None:
+        os.close(self.descriptor)
+
+
+class LocalStorage(Storage):
+    def status(self, path: AnyPath) -> Status:
+        found = os.stat(path)
+        mode = found.st_mode
+        return Status(stat.S_ISREG(mode), stat.S_ISDIR(mode), found.st_size, found.st_mtime_ns)
+
+    def entries(self, folder: AnyPath) -> Iterator[Entry]:
+        with os.scandir(folder) as listing:
+            yield from listing
+
+    def open(self, path: AnyPath) -> File:
+        return LocalFile(path)
+
+
+_LOCAL = LocalStorage()
+_NOTHING = Status(is_file=False, is_dir=False)
+_mounts: dict[str, Storage] = {}
+
+
+@contextmanager
+def mounted(top: Path, storage: Storage) -> Iterator[None]:
+    """Let `storage` serve `top` and every path below it."""
+    prefix = os.path.join(os.path.abspath(top), "")
+    _mounts[prefix] = storage
+    try:
+        yield
+    finally:
+        del _mounts[prefix]
+
+
+def storage_of(path: AnyPath) -> Storage:
+    for prefix, storage in _mounts.items():
+        if os.path.join(os.path.abspath(path), "").startswith(prefix):
+            return storage
+    return _LOCAL
+
+
+def status(path: AnyPath) -> Status:
+    return storage_of(path).status(path)
+
+
+def entries(folder: AnyPath) -> Iterator[Entry]:
+    return storage_of(folder).entries(folder)
+
+
+def open_file(path: AnyPath) -> File:
+    return storage_of(path).open(path)
+
+
+def names(folder: AnyPath) -> list[str]:
+    return [entry.name for entry in entries(folder)]
+
+
+def size(path: AnyPath) -> int:
+    return status(path).size
+
+
+def exists(path: AnyPath) -> bool:
+    return _status_if_any(path) is not _NOTHING
+
+
+def is_file(path: AnyPath) -> bool:
+    return _status_if_any(path).is_file
+
+
+def is_dir(path: AnyPath) -> bool:
+    return _status_if_any(path).is_dir
+
+
+def _status_if_any(path: AnyPath) -> Status:
+    """A folder that may not be searched is an error, since it does not show what is in it."""
+    try:
+        return status(path)
+    except PermissionError:
+        raise
+    except (OSError, ValueError):
+        return _NOTHING
+
+
+def read_bytes(path: AnyPath) -> bytes:
+    with open_file(path) as file:
+        return file.read(0, file.size())
+
+
+def read_header_file(path: Path) -> bytes:
+    """All of a file that only describes data, such as a manifest, within the limit on headers."""
+    limits.HEADER_BYTES.check(size(path), path)
+    return read_bytes(path)
+
+
+def open_stream(path: AnyPath, offset: int = 0) -> io.BufferedReader:
+    """A seekable binary file object, for libraries that want one.
+
+    It holds no descriptor between reads, because a job may have a reader in each of thousands of
+    files, which is more than the usual limit of 1,024 open files.
+    """
+    return io.BufferedReader(_Stream(path, offset), _BUFFER_BYTES)
+
+
+class _Stream(io.RawIOBase):
+    def __init__(self, path: AnyPath, offset: int) -> None:
+        self._path, self._offset = path, offset
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        if whence != os.SEEK_SET:
+            offset += self._offset if whence == os.SEEK_CUR else size(self._path)
+        if offset < 0:
+            raise OSError("cannot seek to before the start of the file")
+        self._offset = offset
+        return offset
+
+    def readinto(self, buffer: Any) -> int:
+        with open_file(self._path) as file:
+            count = file.read_into(buffer, self._offset)
+        self._offset += count
+        return count
+
+
+def truncated(place: Place, size: int, needed: int) -> FormatError:
+    return FormatError(
+        f"the file is truncated: it has {size:,} bytes and needs {needed:,}",
+        place=place,
+        hint="Copy or download it again",
+    )
