@@ -7,7 +7,7 @@ import tensordb
 from tensordb.codecs.json_values import json_rows
 from tensordb.core.batch import Batch
 from tensordb.core.errors import FormatError
-from tensordb.formats import jsonl
+from tensordb.formats.jsonl import source as jsonl
 from tensordb.io.probe import Probe
 from tests.formats.table_samples import random_batch, rows_or_errors
 from tests.support import assert_same

@@ -7,7 +7,7 @@ import pytest
 
 import tensordb
 from tensordb.core.errors import FormatError, RecordError, TensorDBWarning, UsageError
-from tensordb.formats import cifar
+from tensordb.formats.cifar import source as cifar
 from tensordb.io.probe import Probe
 from tests.formats.dataset_samples import find, read, write_cifar, write_mnist
 

@@ -10,8 +10,8 @@ import tensordb
 from tensordb.core.batch import Batch
 from tensordb.core.errors import FormatError, LimitError, OutputError, reading
 from tensordb.core.sink import OutputSpec, Stage, WriteOptions
-from tensordb.formats import jsonl
 from tensordb.formats.csv import format as csv
+from tensordb.formats.jsonl import source as jsonl
 from tensordb.io.files import opened
 from tensordb.io.spool import Spool
 from tensordb.io.text_files import read_lines

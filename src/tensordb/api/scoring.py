@@ -9,7 +9,7 @@ from typing import Any
 from tensordb.api import arguments
 from tensordb.api.arguments import PathText, Rows, SchemaArgument, SourceArgument, Texts
 from tensordb.api.dataset import Dataset, report_losses
-from tensordb.converters.job import Execution
+from tensordb.converters.output import Execution
 from tensordb.converters.report import Report
 from tensordb.core.errors import UsageError
 from tensordb.core.source import Source

@@ -13,7 +13,7 @@ from tensordb.api.arguments import PathText, Rows, SchemaArgument, Texts
 from tensordb.api.dataset import Dataset, report_losses
 from tensordb.api.pipeline import Pipeline
 from tensordb.converters import publish
-from tensordb.converters.job import Execution, Output
+from tensordb.converters.output import Execution, Output
 from tensordb.converters.report import Report
 from tensordb.converters.run import run
 from tensordb.core.batch import Batch

@@ -35,7 +35,7 @@ def command(kind: str, count: int | None, **flags: Any) -> None:
     --to, or the extension of PATH, chooses another format.
     """
     from tensordb.cli.writing import layout_of, run_job
-    from tensordb.converters.job import Output
+    from tensordb.converters.output import Output
     from tensordb.converters.pipeline_file import SavedJob
     from tensordb.engine.selection import Selection
     from tensordb.formats.registry import format_for_output

@@ -52,7 +52,7 @@ def command(patches: str, like: str | None, **flags: Any) -> None:
     """
     from tensordb.cli.reading import sources_of
     from tensordb.cli.writing import tell
-    from tensordb.converters.job import Execution
+    from tensordb.converters.output import Execution
     from tensordb.engine.selection import Selection
     from tensordb.evaluation.stitch.stitching import stitch
 

@@ -13,7 +13,7 @@ import click
 from tensordb.cli import console
 from tensordb.cli.reading import Flags, selection_of, sources_of
 from tensordb.converters.guards import check_outside
-from tensordb.converters.job import Execution, Output
+from tensordb.converters.output import Execution, Output
 from tensordb.converters.pipeline_file import SavedJob
 from tensordb.converters.plan import make_plan
 from tensordb.converters.report import Report

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tensordb.converters.job import given_fields
+from tensordb.converters.output import given_fields
 from tensordb.core.sink import WriteOptions
 from tensordb.engine.recipe import Recipe
 from tensordb.io.files import opened

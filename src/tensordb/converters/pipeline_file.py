@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from tensordb.converters import guards
-from tensordb.converters.job import Output, given_fields, local_path
+from tensordb.converters.output import Output, given_fields, local_path
 from tensordb.core.errors import (
     FormatError,
     OutputExistsError,

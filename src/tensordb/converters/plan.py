@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tensordb.converters.fingerprint import Identity, identify
-from tensordb.converters.job import Execution, Output, place_of_output
+from tensordb.converters.output import Execution, Output, place_of_output
 from tensordb.converters.target import Target, check_options
 from tensordb.core.arrays import Indices
 from tensordb.core.errors import SchemaError, UsageError, notify

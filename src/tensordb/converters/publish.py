@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from tensordb.converters import guards
-from tensordb.converters.job import place_of_output
+from tensordb.converters.output import place_of_output
 from tensordb.converters.parts import Receipt
 from tensordb.converters.replacing import check_replaceable
 from tensordb.converters.report import Report

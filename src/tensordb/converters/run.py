@@ -13,7 +13,7 @@ from typing import Any
 from tensordb.converters import guards
 from tensordb.converters.executors.local import write_locally
 from tensordb.converters.fingerprint import identify
-from tensordb.converters.job import Execution, Output
+from tensordb.converters.output import Execution, Output
 from tensordb.converters.parts import Receipt
 from tensordb.converters.plan import Plan, make_plan
 from tensordb.converters.progress import ProgressTracker

@@ -24,7 +24,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from tensordb.converters.job import place_of_output
+from tensordb.converters.output import place_of_output
 from tensordb.core.errors import OutputError, OutputExistsError
 from tensordb.core.sink import Stage
 from tensordb.io.files import entries_below, opened

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tensordb.converters.job import given_fields
+from tensordb.converters.output import given_fields
 from tensordb.core.errors import UsageError, without_notes
 from tensordb.core.schema import Schema
 from tensordb.core.sink import OutputSpec, Sink, WriteOptions

@@ -72,7 +72,7 @@ FORMATS = (
 )
 
 PACKED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".lz4", ".zz", ".zip", ".tar", ".tgz", ".7z")
-_HOMES = {"npz": "npy.npz", "mnist": "mnist", "cifar": "cifar", "jsonl": "jsonl"}
+_HOMES = {"npz": "npy.npz", **{n: f"{n}.source" for n in ("mnist", "cifar", "jsonl")}}
 _ALIASES = {"tsv": "csv:tsv"}
 
 

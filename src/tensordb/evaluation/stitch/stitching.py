@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from tensordb.converters.job import Execution, Output
+from tensordb.converters.output import Execution, Output
 from tensordb.converters.report import Report
 from tensordb.converters.run import run
 from tensordb.core.errors import UsageError, notify

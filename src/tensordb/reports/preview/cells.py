@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from tensordb.codecs.pictures import sniff
 from tensordb.converters.guards import already_exists, writing
-from tensordb.converters.job import local_path
+from tensordb.converters.output import local_path
 from tensordb.core.arrays import Array
 from tensordb.core.batch import Batch
 from tensordb.core.errors import (
