@@ -8,7 +8,7 @@ import pytest
 import tensordb
 from tensordb.cli.main import COMMANDS, group
 from tensordb.core import limits
-from tensordb.formats.registry import FORMATS
+from tensordb.formats.registry import file_formats
 from tests import reference
 from tests.support import ROOT, blocks
 
@@ -61,6 +61,10 @@ def test_the_python_page_runs(here):
 
 def test_every_format_and_limit_is_in_the_manual():
     formats, reliability = ((ROOT / f"docs/{n}.md").read_text() for n in ("formats", "reliability"))
-    assert [entry.name for entry in FORMATS if f"| `{entry.name}` |" not in formats] == []
+    assert [
+        entry.name
+        for entry in file_formats(with_plugins=False)
+        if f"| `{entry.name}` |" not in formats
+    ] == []
     variables = [item.variable for item in vars(limits).values() if isinstance(item, limits.Limit)]
     assert [variable for variable in variables if variable not in reliability] == []

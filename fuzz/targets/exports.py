@@ -2,7 +2,7 @@
 
 import tensordb
 from fuzz.harness import Target, gather, lay_out, read_dataset, table
-from tensordb.formats.bin.placements import SIDE_FILE
+from tensordb.formats.bin.format import SIDE_FILE
 from tensordb.formats.manifest import FILE_NAME
 
 _DATA = ["label.npy", *(f"{column}/0000000.bin" for column in table())]

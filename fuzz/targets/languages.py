@@ -9,7 +9,7 @@ import numpy as np
 
 from fuzz.harness import Target, picture, table
 from tensordb import Batch, Column, TensorDBError
-from tensordb.converters.pipeline_file import SavedJob
+from tensordb.converters.job import Job
 from tensordb.engine.recipe import Recipe
 from tensordb.formats.base.naming import FileNames
 from tensordb.formats.lmdb.names import KeyFormat
@@ -80,8 +80,8 @@ def load_pipeline(pieces, folder):
     """Its sources are not opened: a mutated path can name any file on this machine."""
     path = folder / "job.json"
     path.write_bytes(pieces[0])
-    job = SavedJob.load(path)
-    SavedJob.from_text(job.to_text(folder), str(folder))
+    job = Job.load(path)
+    Job.from_text(job.to_text(folder), str(folder))
     with suppress(TensorDBError):
         job.output_to(None, None, path)
     _run(job.selection.recipe(Opened(_source()), []))

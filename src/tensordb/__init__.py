@@ -1,21 +1,24 @@
 """Convert, pack and inspect tensor datasets.
 
 >>> import tensordb
->>> ds = tensordb.open("val.mindrecords", columns=["origin"])  # doctest: +SKIP
->>> tensordb.write(ds, "val_lmdb", format="lmdb")  # doctest: +SKIP
-
-Names are imported on first use, so that the command line starts without NumPy.
+>>> _ = tensordb.write(tensordb.sample("llnet", 10), "val.mindrecord")
+>>> dataset = tensordb.open("val.mindrecord", columns=["origin"])
+>>> tensordb.write(dataset, "val_lmdb").rows
+10
 """
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from tensordb.api.exports import __dir__ as __dir__
+from tensordb.api.exports import __getattr__ as __getattr__
 
 if TYPE_CHECKING:
-    from tensordb.api.checks import diff, preview, stats, verify
+    from tensordb.api.checks import diff, inspect, preview, stats, verify
     from tensordb.api.dataset import Dataset, open
     from tensordb.api.pipeline import Pipeline
     from tensordb.api.scoring import pairs, score, stitch
     from tensordb.api.writing import clean, finalize, sample, write
+    from tensordb.converters.job import Job
     from tensordb.core.batch import Batch
     from tensordb.core.errors import TensorDBError, TensorDBWarning
     from tensordb.core.ragged import Ragged
@@ -27,6 +30,7 @@ __all__ = [
     "Batch",
     "Column",
     "Dataset",
+    "Job",
     "Pipeline",
     "Ragged",
     "Schema",
@@ -35,6 +39,7 @@ __all__ = [
     "clean",
     "diff",
     "finalize",
+    "inspect",
     "open",
     "pairs",
     "preview",
@@ -46,28 +51,3 @@ __all__ = [
     "verify",
     "write",
 ]
-
-_HOMES = {
-    "api.checks": ("diff", "preview", "stats", "verify"),
-    "api.dataset": ("Dataset", "open"),
-    "api.pipeline": ("Pipeline",),
-    "api.scoring": ("pairs", "score", "stitch"),
-    "api.writing": ("clean", "finalize", "sample", "write"),
-    "core.batch": ("Batch",),
-    "core.errors": ("TensorDBError", "TensorDBWarning"),
-    "core.ragged": ("Ragged",),
-    "core.schema": ("Column", "Schema"),
-    "steps.plugins": ("step",),
-}
-
-
-def __getattr__(name: str) -> Any:
-    for home, names in _HOMES.items():
-        if name in names:
-            globals()[name] = getattr(importlib.import_module(f"{__name__}.{home}"), name)
-            return globals()[name]
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return __all__

@@ -9,9 +9,10 @@ import numpy as np
 
 from tensordb.core.batch import Batch
 from tensordb.core.schema import Column, Schema
-from tensordb.core.sink import Checkpoint, OutputSpec, Stage, WriteOptions
+from tensordb.core.sink import Checkpoint, OutputSpec, Stage
 from tensordb.core.source import ReadOptions
-from tensordb.formats.mindrecord import format as mindrecord
+from tensordb.formats.base.shared_options import Sharding
+from tensordb.formats.mindrecord.format import MindRecord
 from tests.fixtures.mindrecord import make
 
 FIXTURES = make.HERE
@@ -31,7 +32,7 @@ def batch_of(fields, rows):
 
 
 def open_source(path, **options):
-    return mindrecord.open_source(Path(path), ReadOptions(**options))
+    return MindRecord().open(Path(path), ReadOptions(own=options))
 
 
 def load(path, **options):
@@ -61,7 +62,7 @@ def sink_for(path, batch, shards=None):
     stage.out.mkdir(parents=True, exist_ok=True)
     stage.scratch.mkdir(exist_ok=True)
     content = OutputSpec(batch.schema, len(batch), fingerprint="job")
-    return mindrecord.SINK(path, content, WriteOptions(shards=shards)), stage
+    return MindRecord().sink(path, content, Sharding(shards=shards)), stage
 
 
 def feed(sink, writer, batch, step):

@@ -6,7 +6,7 @@ from tensordb.core.arrays import objects
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError
 from tensordb.core.schema import DTYPES, Column, Schema
-from tensordb.core.sink import OutputSpec, Stage, WriteOptions
+from tensordb.core.sink import OutputSpec, Stage
 
 AWKWARD_TEXT = [
     *("", " ", "007", "7", "-7", "1.5", "1,5", "1e5", "NaN", "-Infinity", "true", "NA", "\\N"),
@@ -74,7 +74,7 @@ def random_batch(seed, as_text=False):
 
 def written_in_pieces(sink_class, path, batch, size):
     """The bytes of a file whose writer was given `size` rows at a time."""
-    sink = sink_class(path, OutputSpec(batch.schema, len(batch)), WriteOptions())
+    sink = sink_class(path, OutputSpec(batch.schema, len(batch)))
     writer = sink.open_part(Stage(path.parent, path.parent), sink.plan()[0], None)
     for start in range(0, len(batch), size):
         writer.write(sink.encode(batch[start : start + size]))

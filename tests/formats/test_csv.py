@@ -8,8 +8,9 @@ import tensordb
 from tensordb.codecs.json_values import json_rows
 from tensordb.core.batch import Batch
 from tensordb.core.errors import TensorDBError, TensorDBWarning
-from tensordb.core.sink import OutputSpec, Stage, WriteOptions
-from tensordb.formats.csv import format as csv_format
+from tensordb.core.sink import OutputSpec, Stage
+from tensordb.formats.csv.format import Csv
+from tensordb.formats.csv.sink import CsvSink
 from tensordb.io.probe import Probe
 from tests.formats.table_samples import AWKWARD_TEXT, random_batch, rows_or_errors
 from tests.support import assert_same
@@ -168,7 +169,7 @@ def test_no_cell_is_a_formula(tmp_path):
 
 
 def test_a_part_continues_from_its_checkpoint(tmp_path):
-    sink = csv_format.SINK(tmp_path / "t.csv", OutputSpec(ROWS.schema, 3), WriteOptions())
+    sink = CsvSink(tmp_path / "t.csv", OutputSpec(ROWS.schema, 3))
     stage, [part] = Stage(tmp_path, tmp_path), sink.plan()
     writer = sink.open_part(stage, part, None)
     writer.write(sink.encode(ROWS[:1]))
@@ -201,7 +202,7 @@ def test_a_part_continues_from_its_checkpoint(tmp_path):
 )
 def test_detection(tmp_path, name, content, claimed):
     (tmp_path / name).write_bytes(content.encode())
-    assert csv_format.detect(Probe(tmp_path / name)) is claimed
+    assert Csv().detect(Probe(tmp_path / name)) is claimed
 
 
 def test_quotes_that_swallow_rows_are_mentioned_and_can_be_turned_off(table):

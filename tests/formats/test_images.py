@@ -7,9 +7,10 @@ import tensordb
 from tensordb.codecs import pictures
 from tensordb.core.batch import Batch
 from tensordb.core.errors import OutputError, RecordError, SchemaError, TensorDBWarning, UsageError
-from tensordb.core.sink import Checkpoint, OutputSpec, Stage, WriteOptions
+from tensordb.core.sink import Checkpoint, OutputSpec, Stage
 from tensordb.core.text import natural_order
-from tensordb.formats.images import format as images
+from tensordb.formats.base.shared_options import FileNaming
+from tensordb.formats.images.format import Images
 from tensordb.io.probe import Probe
 from tests.formats.dataset_samples import find, read
 
@@ -32,7 +33,7 @@ def tree(root):
 def write(batch, folder, interrupted=False, **options):
     """Drive the sink as a job does; an interrupted part is redone from an old checkpoint."""
     content = OutputSpec(batch.schema, len(batch), batch.row_keys is not None)
-    sink = images.SINK(folder / "pictures", content, WriteOptions(**options))
+    sink = Images().sink(folder / "pictures", content, FileNaming(**options))
     stage = Stage(folder / "out", folder / "scratch")
     stage.scratch.mkdir(parents=True)
     sink.prepare(stage)
@@ -78,9 +79,9 @@ def test_which_folders_are_pictures(tmp_path):
     with pytest.raises(UsageError, match="glob"):
         find(tmp_path / "set")
     np.save(tmp_path / "mixed/data.npy", PIXELS)
-    assert not images.detect(Probe(tmp_path / "mixed"))
+    assert not Images().detect(Probe(tmp_path / "mixed"))
     (tmp_path / "mixed/preview.png").unlink()
-    assert not images.detect(Probe(tmp_path))
+    assert not Images().detect(Probe(tmp_path))
 
 
 def test_files_and_globs(tmp_path):

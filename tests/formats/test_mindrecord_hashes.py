@@ -3,8 +3,8 @@ import pytest
 from tensordb.core.batch import Batch
 from tensordb.core.errors import FormatError, UnsupportedError
 from tensordb.formats.mindrecord import page_sizes as layout
-from tensordb.formats.mindrecord.format import repair_index
 from tensordb.formats.mindrecord.pages import Geometry
+from tensordb.formats.mindrecord.repair import repair
 from tests.formats.mindrecord_samples import add_hash, contents, load, open_source, write
 
 ALGORITHMS = ["sha256", "sha384", "sha512", "sha3_256", "sha3_384", "sha3_512"]
@@ -59,7 +59,7 @@ def test_a_custom_hash_is_not_checked(path):
     assert open_source(path).unchecked()
     path.with_name("a.db").unlink()
     with pytest.raises(UnsupportedError, match="custom function"):
-        repair_index(open_source(path))
+        repair(open_source(path))
 
 
 def test_repair_renews_the_hashes(path):
@@ -68,7 +68,7 @@ def test_repair_renews_the_hashes(path):
     assert faults(path) == [("damaged", f"{path}.db")]
     path.with_name("a.db").rename(path.with_name("b.db"))
     path = path.rename(path.with_name("b"))
-    for changed in repair_index(open_source(path)):
+    for changed in repair(open_source(path)):
         assert changed.read_bytes().endswith(b"\0\0\0\x30HASH")
     assert faults(path) == open_source(path).unchecked() == []
     assert list(load(path)["data"]) == [b"first", b"second"]
@@ -80,5 +80,5 @@ def test_repair_does_not_hide_damage(path):
     path = path.rename(path.with_name("b"))
     before = contents(path.parent)
     with pytest.raises(FormatError, match="does not match"):
-        repair_index(open_source(path))
+        repair(open_source(path))
     assert contents(path.parent) == before

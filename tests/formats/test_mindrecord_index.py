@@ -5,7 +5,7 @@ from contextlib import closing, nullcontext
 import pytest
 
 from tensordb.core.errors import FormatError, OutputExistsError, TensorDBWarning
-from tensordb.formats.mindrecord.format import repair_index
+from tensordb.formats.mindrecord.repair import repair
 from tests.formats.mindrecord_samples import (
     FIXTURES,
     contents,
@@ -32,13 +32,13 @@ def faults(path, **options):
 def test_a_rebuilt_index_places_rows_as_filewriter_does(tmp_path, name):
     copied(name.rstrip("0"), tmp_path)
     before, path, index = contents(tmp_path), tmp_path / name, tmp_path / f"{name}.db"
-    assert (faults(path), repair_index(open_source(path))) == ("", [])
+    assert (faults(path), repair(open_source(path))) == ("", [])
     assert contents(tmp_path) == before
     everything = "SELECT * FROM INDEXES ORDER BY ROW_ID"
     theirs, columns = query(index, everything), query(index, "PRAGMA table_info(INDEXES)")
     index.unlink()
     assert "the index is missing" in faults(path)
-    assert repair_index(open_source(path)) == [index]
+    assert repair(open_source(path)) == [index]
     assert query(index, everything) == [pytest.approx(row) for row in theirs]
     assert [c[:3] for c in query(index, "PRAGMA table_info(INDEXES)")] == [c[:3] for c in columns]
     assert contents(tmp_path).keys() == before.keys()
@@ -64,7 +64,7 @@ def test_a_wrong_index_is_found_and_repaired(tmp_path, statement, fault):
     assert fault in faults(path)
     disagrees = "disagrees with the data" in faults(path)
     with pytest.warns(TensorDBWarning, match="taken to be right") if disagrees else nullcontext():
-        assert len(repair_index(open_source(path))) == 1
+        assert len(repair(open_source(path))) == 1
     assert faults(path) == ""
 
 
@@ -74,8 +74,8 @@ def test_a_renamed_set_gets_new_addresses(tmp_path):
     path = tmp_path / "renamed.mindrecord1"
     path.chmod(0o640)
     assert "lists the file 'renamed.mindrecord0' as 'set.mindrecord0'" in faults(path)
-    assert len(repair_index(open_source(path, only_shards=True))) == 2
-    assert len(repair_index(open_source(path))) == 4
+    assert len(repair(open_source(path, only_shards=True))) == 2
+    assert len(repair(open_source(path))) == 4
     assert (faults(path), path.stat().st_mode & 0o777) == ("", 0o640)
     assert edit_header(path)["shard_addresses"] == [f"renamed.mindrecord{n}" for n in range(3)]
     assert_same(load(path), load(FIXTURES / "set.mindrecord0"))
@@ -87,12 +87,12 @@ def test_repair_leaves_a_database_or_folder_that_is_not_an_index(tmp_path):
     query(index, "CREATE TABLE annotations(text)")
     before = contents(tmp_path)
     with pytest.raises(OutputExistsError, match="Move it away"):
-        repair_index(open_source(path))
+        repair(open_source(path))
     assert contents(tmp_path) == before
     index.unlink()
     index.mkdir()
     with pytest.raises(OutputExistsError, match="Move it away"):
-        repair_index(open_source(path))
+        repair(open_source(path))
 
 
 def test_an_index_without_its_data_names_the_missing_file(tmp_path):

@@ -12,8 +12,8 @@ from tensordb.core.errors import FormatError, SchemaError, TensorDBWarning, Usag
 from tensordb.core.schema import Schema
 from tensordb.core.sink import Checkpoint
 from tensordb.formats.mindrecord import page_sizes as layout
-from tensordb.formats.mindrecord.format import repair_index
 from tensordb.formats.mindrecord.pages import Geometry
+from tensordb.formats.mindrecord.repair import repair
 from tests.fixtures.mindrecord import make
 from tests.formats.mindrecord_samples import (
     CLASSES,
@@ -209,7 +209,7 @@ def test_class_names_come_back_from_every_shard_and_after_repair(tmp_path):
     assert open_source(tmp_path / "a1", only_shards=True).schema["label"].classes == CLASSES
     for path in list(tmp_path.iterdir()):
         path.rename(path.with_name(f"new-{path.name}"))
-    assert len(repair_index(open_source(tmp_path / "new-a0"))) == 4
+    assert len(repair(open_source(tmp_path / "new-a0"))) == 4
     assert [column.classes for column in load(tmp_path / "new-a0").schema] == [CLASSES, None]
 
 
@@ -250,4 +250,4 @@ def test_a_folder_may_have_any_name_but_a_file_needs_utf8(tmp_path):
     renamed = path.rename(path.with_name(odd))
     assert_same(load(renamed), TYPES[:3])
     with pytest.raises(UsageError, match="valid UTF-8"):
-        repair_index(open_source(renamed))
+        repair(open_source(renamed))

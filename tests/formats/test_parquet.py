@@ -16,7 +16,7 @@ from tensordb.core.errors import (
     TensorDBWarning,
 )
 from tensordb.formats.base.views import Renamed
-from tensordb.formats.parquet import format as parquet
+from tensordb.formats.parquet.sink import ParquetSink
 from tensordb.formats.parquet.time_units import time_unit
 from tensordb.io.files import opened
 from tests.formats.table_samples import random_batch, rows_or_errors, written_in_pieces
@@ -48,7 +48,7 @@ def test_any_batch_comes_back(tmp_path):
 def test_batching_leaves_no_trace(path, short_groups):
     for seed in range(60):
         batch = random_batch(seed)
-        files = {written_in_pieces(parquet.SINK, path, batch, size) for size in (1, 4, 100)}
+        files = {written_in_pieces(ParquetSink, path, batch, size) for size in (1, 4, 100)}
         assert len(files) == 1
         assert_same(tensordb.open(path).load(), batch)
 

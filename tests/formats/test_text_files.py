@@ -9,9 +9,8 @@ import pytest
 import tensordb
 from tensordb.core.batch import Batch
 from tensordb.core.errors import FormatError, LimitError, OutputError, reading
-from tensordb.core.sink import OutputSpec, Stage, WriteOptions
-from tensordb.formats.csv import format as csv
-from tensordb.formats.jsonl import source as jsonl
+from tensordb.core.options import Options
+from tensordb.core.sink import OutputSpec, Stage
 from tensordb.io.files import opened
 from tensordb.io.spool import Spool
 from tensordb.io.text_files import read_lines
@@ -63,7 +62,7 @@ def test_a_gz_name_gets_the_same_text_gzipped(tmp_path, name, format):
 @pytest.mark.parametrize("format", [csv, jsonl])
 def test_an_interrupted_gzip_output_has_the_same_bytes(tmp_path, format):
     stage = Stage(tmp_path, tmp_path)
-    sink = format.SINK(tmp_path / "a.gz", OutputSpec(ROWS.schema, len(ROWS)), WriteOptions())
+    sink = format().sink(tmp_path / "a.gz", OutputSpec(ROWS.schema, len(ROWS)), Options())
 
     def write(batch, saved):
         with closing(sink.open_part(stage, sink.plan()[0], saved)) as writer:

@@ -13,8 +13,8 @@ from mindspore.mindrecord import FileReader, set_enc_key
 from tensordb.core.batch import Batch
 from tensordb.core.errors import FormatError, TensorDBWarning
 from tensordb.formats.mindrecord import page_sizes as layout
-from tensordb.formats.mindrecord.format import repair_index
 from tensordb.formats.mindrecord.pages import Geometry
+from tensordb.formats.mindrecord.repair import repair
 from tests.fixtures.mindrecord import make
 from tests.formats.mindrecord_samples import (
     CLASSES,
@@ -182,7 +182,7 @@ def test_mindspore_opens_a_renamed_set_after_its_repair(tmp_path, name):
     path, expected = tmp_path / f"new-{name}", load(FIXTURES / name)
     with pytest.raises(RuntimeError):
         through_minddataset(path, expected.schema)
-    repair_index(open_source(path))
+    repair(open_source(path))
     assert_same(through_minddataset(path, expected.schema), expected)
 
 

@@ -1,61 +1,116 @@
-"""`tensordb.stats`, `preview`, `verify` and `diff`.
+"""`tensordb.inspect`, `stats`, `preview`, `verify` and `diff`.
 
-Each takes a `Dataset`, or a source and the keywords of `tensordb.open`, and returns a report
-whose ``to_json()`` is what the command prints with ``--json``.
+Each returns a report whose ``to_json()`` is what the command prints with ``--json``.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from tensordb.api import arguments
-from tensordb.api.arguments import PathText, Rows, SourceArgument, SourceOptions, Texts
-from tensordb.api.dataset import Dataset, report_losses
-from tensordb.core.errors import UsageError, notify
-from tensordb.core.text import listed
+from tensordb.api.dataset import Dataset
+from tensordb.converters.job import (
+    Paths,
+    PathText,
+    Rows,
+    SchemaArgument,
+    SourceArgument,
+    Texts,
+    job_from,
+)
+from tensordb.core.errors import notify
 from tensordb.engine.flow import OnProgress
-from tensordb.engine.recipe import Recipe
-from tensordb.engine.selection import Selection
-from tensordb.reports.diff import comparison as diffing
-from tensordb.reports.diff.sides import open_sides
+from tensordb.reports.diff.comparison import diff_jobs
+from tensordb.reports.diff.report import Diff
 from tensordb.reports.diff.values import Tolerance
-from tensordb.reports.preview import cells as previewing
-from tensordb.reports.stats import summary as surveying
-from tensordb.reports.verify import verification as verifying
-from tensordb.sources.opening import Opened, Sources
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
+from tensordb.reports.overview import Overview, overview
+from tensordb.reports.preview import cells
+from tensordb.reports.stats import summary
+from tensordb.reports.verify import verification
 
 Data = Dataset | SourceArgument
 
-_BETWEEN_SIDES = ("schema", "by_position", "join", "key_replace")
 
+def inspect(
+    data: Data,
+    *,
+    columns: Texts | None = None,
+    rows: Rows | None = None,
+    steps: Texts = (),
+    seed: int = 0,
+    on_error: str = "stop",
+    max_errors: int | str | None = None,
+    plugins: Paths = (),
+    format: str | None = None,
+    schema: SchemaArgument | None = None,
+    by_position: bool = False,
+    join: str = "position",
+    key_replace: Texts | Mapping[str, str] = (),
+    files: Texts = (),
+    classes: PathText | None = None,
+    checksums: bool = True,
+    workers: int | None = None,
+    **options: Any,
+) -> Overview:
+    """Describe a dataset: its format, rows, columns and files.
 
-class Options(SourceOptions, total=False):
-    columns: Texts | None
-    rows: Rows | None
-    steps: Texts
-    seed: int
-    on_error: str
-    max_errors: int | str | None
-    plugins: PathText | list[PathText]
-    workers: int | None
-    progress: OnProgress | None
+    Args:
+        data: A `Dataset`, or the `source` of `Job`.
+
+    The keywords are those of `Job`.
+
+    Example:
+        >>> _ = tensordb.write(tensordb.sample("classic", 10), "train_lmdb")
+        >>> found = tensordb.inspect("train_lmdb")
+        >>> found.format, found.rows, found.schema.names
+        ('lmdb', 10, ('image', 'label'))
+    """
+    recipe = job_from(data, locals()).recipe
+    found = overview(recipe)
+    recipe.losses_of_counting().notify()
+    return found
 
 
 def stats(
-    data: Data, *, per_channel: int | None = None, **options: Unpack[Options]
-) -> surveying.Stats:
-    """Each column's range, mean, spread, NaN and Inf, lengths and classes.
+    data: Data,
+    *,
+    per_channel: int | None = None,
+    columns: Texts | None = None,
+    rows: Rows | None = None,
+    steps: Texts = (),
+    seed: int = 0,
+    on_error: str = "stop",
+    max_errors: int | str | None = None,
+    plugins: Paths = (),
+    format: str | None = None,
+    schema: SchemaArgument | None = None,
+    by_position: bool = False,
+    join: str = "position",
+    key_replace: Texts | Mapping[str, str] = (),
+    files: Texts = (),
+    classes: PathText | None = None,
+    checksums: bool = True,
+    workers: int | None = None,
+    progress: OnProgress | None = None,
+    **options: Any,
+) -> summary.Stats:
+    """Measure each column's range, mean, spread, NaN and Inf, lengths and classes.
 
-    >>> tensordb.stats("train_lmdb").columns["image"].mean  # doctest: +SKIP
+    Args:
+        data: A `Dataset`, or the `source` of `Job`.
+        per_channel: An axis, along which the mean and the spread are also measured.
+        progress: Called with the number of rows that are done, and their total.
+
+    The other keywords are those of `Job`.
+
+    Example:
+        >>> _ = tensordb.write({"x": [1.0, 2.0, 6.0]}, "data.parquet")
+        >>> tensordb.stats("data.parquet").columns["x"].mean
+        3.0
     """
-    request = _Request.of(options)
-    found = surveying.stats(request.recipe(data), per_channel, request.progress)
-    report_losses(found.losses)
+    found = summary.stats(job_from(data, locals()).recipe, per_channel, progress)
+    found.losses.notify()
     return found
 
 
@@ -65,94 +120,130 @@ def preview(
     *,
     count: int = 24,
     overwrite: bool = False,
-    **options: Unpack[Options],
-) -> previewing.Preview:
-    """A contact sheet of the first `count` rows: a Pillow ``.image``, saved if `path` is given."""
-    request = _Request.of(options)
+    columns: Texts | None = None,
+    rows: Rows | None = None,
+    steps: Texts = (),
+    seed: int = 0,
+    on_error: str = "stop",
+    max_errors: int | str | None = None,
+    plugins: Paths = (),
+    format: str | None = None,
+    schema: SchemaArgument | None = None,
+    by_position: bool = False,
+    join: str = "position",
+    key_replace: Texts | Mapping[str, str] = (),
+    files: Texts = (),
+    classes: PathText | None = None,
+    checksums: bool = True,
+    workers: int | None = None,
+    progress: OnProgress | None = None,
+    **options: Any,
+) -> cells.Preview:
+    """Draw rows as a labelled contact sheet, which is the result's Pillow ``image``.
+
+    Args:
+        data: A `Dataset`, or the `source` of `Job`.
+        path: A PNG file to save the sheet as.
+        count: How many rows to show.
+        overwrite: Replace an existing file.
+        progress: Called with the number of rows that are done, and their total.
+
+    The other keywords are those of `Job`.
+
+    Example:
+        >>> tensordb.preview(tensordb.sample("llnet"), "sheet.png", count=6).rows
+        6
+    """
+    recipe = job_from(data, locals()).recipe
     target = None if path is None else Path(path)
-    found = previewing.preview(
-        request.recipe(data), target, count, overwrite=overwrite, progress=request.progress
-    )
+    found = cells.preview(recipe, target, count, overwrite=overwrite, progress=progress)
     for message in found.bad:
         notify(f"cannot show {message}")
     return found
 
 
 def verify(
-    data: Data, *, repair_index: bool = False, **options: Unpack[Options]
-) -> verifying.Verification:
-    """Read and check everything. Damage raises nothing: see ``.ok`` and ``.damage``."""
-    request = _Request.of(options)
-    return verifying.verify(
-        request.sources(data), request.selection, repair=repair_index, **request.running
-    )
+    data: Data,
+    *,
+    repair_index: bool = False,
+    columns: Texts | None = None,
+    rows: Rows | None = None,
+    steps: Texts = (),
+    seed: int = 0,
+    on_error: str = "stop",
+    max_errors: int | str | None = None,
+    plugins: Paths = (),
+    format: str | None = None,
+    schema: SchemaArgument | None = None,
+    by_position: bool = False,
+    join: str = "position",
+    key_replace: Texts | Mapping[str, str] = (),
+    files: Texts = (),
+    classes: PathText | None = None,
+    checksums: bool = True,
+    workers: int | None = None,
+    progress: OnProgress | None = None,
+    **options: Any,
+) -> verification.Verification:
+    """Read and check everything. Damage raises nothing: see the result's ``ok`` and ``damage``.
+
+    Args:
+        data: A `Dataset`, or the `source` of `Job`.
+        repair_index: First rebuild the index of a MindRecord, where it needs that.
+        progress: Called with the number of rows that are done, and their total.
+
+    The other keywords are those of `Job`.
+
+    Example:
+        >>> _ = tensordb.write(tensordb.sample("classic", 10), "train_lmdb")
+        >>> tensordb.verify("train_lmdb").ok
+        True
+    """
+    return verification.verify(job_from(data, locals()), repair=repair_index, progress=progress)
 
 
 def diff(
-    a: Data, b: Data, *, atol: float = 0.0, rtol: float = 0.0, **options: Unpack[Options]
-) -> diffing.Diff:
-    """Compare columns and values; the keywords apply to both sides. See ``.equal``."""
-    request, tolerance = _Request.of(options), Tolerance(atol, rtol)
-    sides = [Opened(s.source) if isinstance(s, Dataset) else request.sources(s) for s in (a, b)]
-    declared = arguments.texts(options.get("schema"))
-    join = diffing.Join(
-        options.get("join", "position"), arguments.texts(options.get("key_replace"))
-    )
-    late = [name for name in request.opening if name not in _BETWEEN_SIDES]
-    if late and all(isinstance(side, Opened) for side in sides):
-        notify(f"both datasets are already open, so {listed(late)} has no effect")
-    found = diffing.diff(
-        open_sides(sides, declared, request.selection.on_error == "skip"),
-        request.selection,
-        tolerance,
-        join,
-        by_position=options.get("by_position", False),
-        **request.running,
-    )
-    report_losses(found.losses)
+    a: Data,
+    b: Data,
+    *,
+    atol: float = 0.0,
+    rtol: float = 0.0,
+    columns: Texts | None = None,
+    rows: Rows | None = None,
+    steps: Texts = (),
+    seed: int = 0,
+    on_error: str = "stop",
+    max_errors: int | str | None = None,
+    plugins: Paths = (),
+    format: str | None = None,
+    schema: SchemaArgument | None = None,
+    by_position: bool = False,
+    join: str = "position",
+    key_replace: Texts | Mapping[str, str] = (),
+    files: Texts = (),
+    classes: PathText | None = None,
+    checksums: bool = True,
+    workers: int | None = None,
+    progress: OnProgress | None = None,
+    **options: Any,
+) -> Diff:
+    """Compare the columns and values of two datasets, in any formats. NaN equals NaN.
+
+    Args:
+        a: A `Dataset`, or the `source` of `Job`.
+        b: The same for the other side.
+        atol: The absolute difference up to which numbers count as equal.
+        rtol: The same, relative to the size of the number.
+        progress: Called with the number of rows that are done, and their total.
+
+    The other keywords are those of `Job`, and apply to both sides.
+
+    Example:
+        >>> _ = tensordb.write(tensordb.sample("classic", 10), "train_lmdb")
+        >>> tensordb.diff("train_lmdb", tensordb.sample("classic", 10)).equal
+        True
+    """
+    given = locals()
+    found = diff_jobs(job_from(a, given), job_from(b, given), Tolerance(atol, rtol), progress)
+    found.losses.notify()
     return found
-
-
-@dataclass(frozen=True)
-class _Request:
-    """The keywords, sorted by whom they concern."""
-
-    opening: dict[str, Any]
-    selection: Selection
-    plugins: list[Path]
-    workers: int | None
-    progress: OnProgress | None
-
-    @classmethod
-    def of(cls, options: Options) -> _Request:
-        arguments.refuse_unknown(options, Options.__annotations__)
-        arguments.check_int(options.get("workers"), "workers")
-        selection = arguments.selection_of(
-            options.get("steps", ()),
-            options.get("columns"),
-            options.get("rows"),
-            options.get("seed", 0),
-            options.get("on_error", "stop"),
-            options.get("max_errors"),
-        )
-        opening = {k: v for k, v in options.items() if k in SourceOptions.__annotations__}
-        plugins = arguments.paths(options.get("plugins", ()))
-        return cls(opening, selection, plugins, options.get("workers"), options.get("progress"))
-
-    @property
-    def running(self) -> dict[str, Any]:
-        return {"plugins": self.plugins, "workers": self.workers, "progress": self.progress}
-
-    def sources(self, data: Data) -> Sources | Opened:
-        if not isinstance(data, Dataset):
-            return arguments.sources_of(data, self.opening)
-        if late := [name for name in self.opening if name != "schema"]:
-            raise UsageError(
-                f"the dataset is already open, so {listed(late)} cannot apply",
-                hint="Give that to tensordb.open",
-            )
-        declared = arguments.texts(self.opening.get("schema"))
-        return open_sides([Opened(data.source)], declared, skipping=False)[0]
-
-    def recipe(self, data: Data) -> Recipe:
-        return self.selection.recipe(self.sources(data), self.plugins, self.workers)

@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, overload
+from typing import Any, overload
 
-from tensordb.api import arguments
-from tensordb.api.arguments import PathText, Rows, SourceArgument, SourceOptions, Texts
+from tensordb.converters.job import (
+    Paths,
+    PathText,
+    Rows,
+    SchemaArgument,
+    SourceArgument,
+    Texts,
+    job_from,
+)
 from tensordb.core.arrays import Array, Indices
 from tensordb.core.batch import Batch, pick_rows
-from tensordb.core.errors import notify
 from tensordb.core.location import Location
+from tensordb.core.options import check_int
 from tensordb.core.rows import Record, nest
 from tensordb.core.schema import Schema
 from tensordb.core.source import Source, View
@@ -21,9 +28,6 @@ from tensordb.engine.flow import HasLosses, RowLosses
 from tensordb.engine.recipe import Recipe
 from tensordb.engine.row_counts import as_source
 from tensordb.steps.row_views import pick, require_end
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
 
 
 def open(
@@ -35,27 +39,37 @@ def open(
     seed: int = 0,
     on_error: str = "stop",
     max_errors: int | str | None = None,
-    plugins: PathText | Sequence[PathText] = (),
-    **options: Unpack[SourceOptions],
+    plugins: Paths = (),
+    format: str | None = None,
+    schema: SchemaArgument | None = None,
+    by_position: bool = False,
+    join: str = "position",
+    key_replace: Texts | Mapping[str, str] = (),
+    files: Texts = (),
+    classes: PathText | None = None,
+    checksums: bool = True,
+    **options: Any,
 ) -> Dataset:
-    """Open a path, a glob, a list of those, or a dict of column names to paths.
+    """Open a dataset in any format, to read its rows by number.
 
-    The keywords are the command line's flags. Only headers are read, unless steps or
-    ``on_error="skip"`` drop or add rows, which takes one pass to count them.
+    Rows are read when they are asked for. Opening takes a pass over the data only to index a
+    text or TFRecord file, or to count the rows when steps or ``on_error="skip"`` drop or add some.
 
-    >>> ds = tensordb.open("val.mindrecords", columns=["origin"])  # doctest: +SKIP
+    Args:
+        source: A path or a glob; a list of those, whose rows are concatenated; or a dict of
+            column names to paths, whose columns are joined.
+        columns: The columns to keep, in this order. By default, all.
+
+    The other keywords are those of `Job`.
+
+    Example:
+        >>> _ = tensordb.write({"x": [0.5, 1.5, 2.5], "label": [0, 1, 0]}, "data_lmdb")
+        >>> dataset = tensordb.open("data_lmdb", steps=["where(label == 0)"])
+        >>> len(dataset), float(dataset[1]["x"])
+        (2, 2.5)
     """
     # Absolute, so that the dataset survives a change of folder, here or in a worker.
-    sources = arguments.sources_of(source, options).absolute()
-    selection = arguments.selection_of(steps, columns, rows, seed, on_error, max_errors)
-    return Dataset.of(selection.recipe(sources, arguments.paths(plugins)))
-
-
-def report_losses(losses: RowLosses) -> None:
-    for reason, count in losses.dropped.items():
-        notify(f"dropped {pluralize(count, 'row')} {reason}")
-    for message in losses.skipped:
-        notify(f"skipped {message}")
+    return Dataset.of(job_from(source, locals()).absolute().recipe)
 
 
 class _Result(View):
@@ -96,7 +110,14 @@ class _Result(View):
 class Dataset(HasLosses):
     """Rows by number. Slices and index lists give lazy views; nothing is held in memory.
 
-    A dataset can be pickled, forked, and read from several threads.
+    `tensordb.open` makes one. It can be pickled, forked, and read from several threads.
+
+    Example:
+        >>> dataset = tensordb.sample("classic", 10)
+        >>> dataset[0]["image"].shape, len(dataset[2:6])
+        ((3, 64, 32), 4)
+        >>> [len(batch) for batch in dataset.batches(4)]
+        [4, 4, 2]
     """
 
     def __init__(self, source: Source, tally: RowLosses | None = None) -> None:
@@ -112,15 +133,17 @@ class Dataset(HasLosses):
         if untouched and not (recipe.steps or recipe.skipping):
             return cls(recipe.source)
         source, losses = _Result(recipe), recipe.losses_of_counting()
-        report_losses(losses)
+        losses.notify()
         return cls(source, losses)
 
     @property
     def schema(self) -> Schema:
+        """The names, dtypes and shapes of the columns."""
         return self.source.schema
 
     @property
     def format(self) -> str:
+        """The name of the format that the rows are stored in."""
         return self.source.format
 
     def __len__(self) -> int:
@@ -143,8 +166,8 @@ class Dataset(HasLosses):
             yield from batch.to_rows()
 
     def batches(self, batch_size: int, *, drop_last: bool = False) -> Iterator[Batch]:
-        """The rows in order, `batch_size` at a time."""
-        arguments.check_int(batch_size, "batch_size", 1)
+        """The rows in order, `batch_size` at a time. `drop_last` leaves out a short last batch."""
+        check_int(batch_size, "batch_size", 1)
         batches = Batcher(Recipe(self.source).flow(), batch_size).batches(threads=0)
         return (batch for batch in batches if len(batch) == batch_size or not drop_last)
 

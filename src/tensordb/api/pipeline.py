@@ -5,20 +5,26 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from tensordb.api import arguments
-from tensordb.api.arguments import PathText, Rows, SourceArgument, SourceOptions, Texts
-from tensordb.api.dataset import report_losses
-from tensordb.converters.pipeline_file import SavedJob
+from tensordb.converters import pipeline_file
+from tensordb.converters.job import (
+    Job,
+    Paths,
+    PathText,
+    Rows,
+    SchemaArgument,
+    SourceArgument,
+    Texts,
+    job_from,
+)
+from tensordb.converters.output import local_path
 from tensordb.core.batch import Batch
 from tensordb.core.errors import UsageError, notify
+from tensordb.core.options import check_int
 from tensordb.core.schema import Schema
 from tensordb.engine.batching import Batcher, Mark
 from tensordb.engine.flow import RowLosses
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
 
 _STATE_VERSION = 1
 
@@ -29,7 +35,20 @@ class Pipeline:
     What it yields depends on its sources, steps and seed alone, so iterating twice gives the same
     twice. For new orders and random draws, use `epoch` or the ``repeat`` step.
 
-    >>> pipe = Pipeline(["a*.mindrecord"], ["shuffle(buffer=100)"], batch_size=8)  # doctest: +SKIP
+    Args:
+        sources: As the `source` of `Job`.
+        steps: The text of each step.
+        batch_size: The rows in each batch. By default, 1.
+        workers: How many threads prepare batches. By default, one for each core.
+        seed: Fixes every random draw.
+
+    The other keywords are those of `Job`.
+
+    Example:
+        >>> _ = tensordb.write(tensordb.sample("classic", 20), "train_lmdb")
+        >>> pipeline = tensordb.Pipeline("train_lmdb", ["shuffle(buffer=100)"], batch_size=8)
+        >>> [len(batch) for batch in pipeline]
+        [8, 8, 4]
     """
 
     def __init__(
@@ -44,20 +63,21 @@ class Pipeline:
         rows: Rows | None = None,
         on_error: str = "stop",
         max_errors: int | str | None = None,
-        plugins: PathText | Sequence[PathText] = (),
-        **options: Unpack[SourceOptions],
+        plugins: Paths = (),
+        format: str | None = None,
+        schema: SchemaArgument | None = None,
+        by_position: bool = False,
+        join: str = "position",
+        key_replace: Texts | Mapping[str, str] = (),
+        files: Texts = (),
+        classes: PathText | None = None,
+        checksums: bool = True,
+        **options: Any,
     ) -> None:
-        selection = arguments.selection_of(steps, columns, rows, seed, on_error, max_errors)
-        job = SavedJob(arguments.sources_of(sources, options), selection, batch_size, workers)
-        self._open(job, plugins)
+        self._open(job_from(sources, locals()))
 
-    def _open(self, job: SavedJob, plugins: PathText | Sequence[PathText]) -> None:
-        self._job = job = job.overridden(
-            arguments.check_int(job.batch_size, "batch_size", 1),
-            arguments.check_int(job.workers, "workers"),
-        )
-        sources = job.sources.absolute()
-        self.recipe = job.selection.recipe(sources, arguments.paths(plugins), job.workers)
+    def _open(self, job: Job) -> None:
+        self._job, self.recipe = job, job.absolute().recipe
         self.schema: Schema = self.recipe.flow().schema
         if job.batch_size is not None and self.recipe.bucket is not None:
             notify("bucket(…) sets the batch sizes, so batch_size has no effect")
@@ -72,7 +92,8 @@ class Pipeline:
         Relative paths count from the current folder in the text, and from the file in the file.
         """
         if filename is not None:
-            self._job.save(Path(filename))
+            path = local_path(Path(filename))
+            pipeline_file.save(path, self._job.to_text(path.parent))
         return self._job.to_text()
 
     @classmethod
@@ -83,20 +104,25 @@ class Pipeline:
         *,
         batch_size: int | None = None,
         workers: int | None = None,
-        plugins: PathText | Sequence[PathText] = (),
+        plugins: Paths = (),
     ) -> Pipeline:
         """Load the text, or the file. `batch_size` and `workers` override the saved ones."""
+        keywords: dict[str, Any] = {
+            "batch_size": batch_size,
+            "workers": workers,
+            "plugins": plugins,
+        }
         if filename is None and serialized_pipeline is not None:
-            job = SavedJob.from_text(serialized_pipeline)
+            job = Job.from_text(serialized_pipeline, **keywords)
         elif filename is not None and serialized_pipeline is None:
-            job = SavedJob.load(Path(filename))
+            job = Job.load(filename, **keywords)
         else:
             raise UsageError(
                 "deserialize takes exactly one of serialized_pipeline and filename",
                 hint="Give the text, or filename=",
             )
         pipeline = cls.__new__(cls)
-        pipeline._open(job.overridden(batch_size, workers), plugins)
+        pipeline._open(job)
         return pipeline
 
     def __iter__(self) -> PipelineIterator:
@@ -104,7 +130,7 @@ class Pipeline:
 
     def epoch(self, number: int) -> PipelineIterator:
         """The batches of one epoch: every row once, with that epoch's order and random draws."""
-        return PipelineIterator(self, arguments.check_int(number, "epoch") or 0)
+        return PipelineIterator(self, check_int(number, "epoch") or 0)
 
     def __repr__(self) -> str:
         sources, steps = list(self._job.sources.patterns), list(self.steps)
@@ -130,7 +156,7 @@ class PipelineIterator(Iterator[Batch]):
         except StopIteration:
             if not self._reported:
                 self._reported = True
-                report_losses(self._losses())
+                self._losses().notify()
             raise
         except BaseException:
             self._start(self._epoch, self._batcher.cursors)  # Else a retry would look like the end.

@@ -2,16 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from tensordb.api import arguments
-from tensordb.api.arguments import PathText, Rows, SchemaArgument, SourceArgument, Texts
-from tensordb.api.dataset import Dataset, report_losses
+from tensordb.api.dataset import Dataset
+from tensordb.converters.job import (
+    Job,
+    Paths,
+    PathText,
+    Rows,
+    SchemaArgument,
+    SourceArgument,
+    Texts,
+    job_from,
+)
 from tensordb.converters.output import Execution
 from tensordb.converters.report import Report
 from tensordb.core.errors import UsageError
+from tensordb.core.options import as_texts, check_int
 from tensordb.core.source import Source
 from tensordb.evaluation import score as scoring
 from tensordb.evaluation.results.checking import check_dtype
@@ -31,6 +40,26 @@ def score(
     minimum: Mapping[str, float] | None = None,
     maximum: Mapping[str, float] | None = None,
     worst: int = 5,
+    name: str | None = None,
+    batch_size: int | None = None,
+    first_index: int | None = None,
+    output_index: int = 0,
+    as_declared: bool = False,
+    rows: Rows | None = None,
+    steps: Texts = (),
+    seed: int = 0,
+    on_error: str = "stop",
+    max_errors: int | str | None = None,
+    plugins: Paths = (),
+    format: str | None = None,
+    schema: SchemaArgument | None = None,
+    by_position: bool = False,
+    join: str = "position",
+    key_replace: Texts | Mapping[str, str] = (),
+    files: Texts = (),
+    classes: PathText | None = None,
+    checksums: bool = True,
+    workers: int | None = None,
     **options: Any,
 ) -> Score:
     """Score a folder of results against one column of `truth`.
@@ -41,33 +70,57 @@ def score(
 
     >>> tensordb.score("result_Files", "val", "origin", ["psnr", "ssim"])["psnr"]  # doctest: +SKIP
     """
-    arguments.check_int(worst, "worst")
-    pairing = _pair_up(results, truth, column, **options)
-    outcome = scoring.score(pairing, arguments.texts(metrics), minimum or {}, maximum or {}, worst)
-    report_losses(outcome.losses)
+    pairing = _pair_up(results, truth, column, locals())
+    check_int(worst, "worst")
+    outcome = scoring.score(pairing, as_texts(metrics), minimum or {}, maximum or {}, worst)
+    outcome.losses.notify()
     return outcome
 
 
 def pairs(
-    results: PathText, truth: SourceArgument | Dataset, column: str | None = None, **options: Any
+    results: PathText,
+    truth: SourceArgument | Dataset,
+    column: str | None = None,
+    *,
+    name: str | None = None,
+    batch_size: int | None = None,
+    first_index: int | None = None,
+    output_index: int = 0,
+    as_declared: bool = False,
+    rows: Rows | None = None,
+    steps: Texts = (),
+    seed: int = 0,
+    on_error: str = "stop",
+    max_errors: int | str | None = None,
+    plugins: Paths = (),
+    format: str | None = None,
+    schema: SchemaArgument | None = None,
+    by_position: bool = False,
+    join: str = "position",
+    key_replace: Texts | Mapping[str, str] = (),
+    files: Texts = (),
+    classes: PathText | None = None,
+    checksums: bool = True,
+    workers: int | None = None,
+    **options: Any,
 ) -> Iterator[tuple[Any, Any]]:
     """Each row's (result, truth), for a metric of your own. The keywords are those of `score`.
 
     >>> [np.abs(r - t).max() for r, t in tensordb.pairs("out", "val", "origin")]  # doctest: +SKIP
     """
-    pairing = _pair_up(results, truth, column, **options)
+    pairing = _pair_up(results, truth, column, locals())
     check_dtype(pairing.paired)
     pairing.paired.results.note_doubts()
     recipe = pairing.recipe
     flow = recipe.flow()  # Here, so that mistakes show before the first pair is asked for.
 
-    def rows() -> Iterator[tuple[Any, Any]]:
+    def each_pair() -> Iterator[tuple[Any, Any]]:
         losses = recipe.losses_of_counting()
         for batch in flow.batches(losses=losses):
             yield from zip(*batch.columns.values(), strict=True)
-        report_losses(losses)
+        losses.notify()
 
-    return rows()
+    return each_pair()
 
 
 def stitch(
@@ -80,7 +133,7 @@ def stitch(
     peak: float | None = None,
     schema: SchemaArgument | None = None,
     steps: Texts = (),
-    plugins: PathText | Sequence[PathText] = (),
+    plugins: Paths = (),
     name: str | None = None,
     batch_size: int | None = None,
     first_index: int | None = None,
@@ -94,70 +147,52 @@ def stitch(
 
     >>> tensordb.stitch("result_Files", "enhanced", like="inputs")  # doctest: +SKIP
     """
-    arguments.check_int(workers, "workers")
+    given = locals()
+    job = job_from(patches, given)
     return stitching.stitch(
-        _source(patches, {"schema": schema, "checksums": checksums}),
-        None if like is None else _source(like, {"checksums": checksums}),
+        _source(job),
+        None if like is None else _source(Job(like, checksums=checksums)),
         Path(output),
         to=to,
         column=column,
         peak=peak,
-        filing=_filing(name, batch_size, first_index, output_index, as_declared),
-        selection=arguments.selection_of(steps, None, None, 0, "stop"),
-        plugins=arguments.paths(plugins),
+        filing=filing_from(given),
+        selection=job.selection,
+        plugins=job.plugins,
         execution=Execution(workers, overwrite),
     )
 
 
 def _pair_up(
-    results: PathText,
-    truth: SourceArgument | Dataset,
-    column: str | None,
-    *,
-    name: str | None = None,
-    batch_size: int | None = None,
-    first_index: int | None = None,
-    output_index: int = 0,
-    as_declared: bool = False,
-    schema: SchemaArgument | None = None,
-    steps: Texts = (),
-    rows: Rows | None = None,
-    seed: int = 0,
-    on_error: str = "stop",
-    max_errors: int | str | None = None,
-    plugins: PathText | Sequence[PathText] = (),
-    workers: int | None = None,
-    **options: Any,
+    results: PathText, truth: SourceArgument | Dataset, column: str | None, given: dict[str, Any]
 ) -> Pairing:
-    arguments.check_int(workers, "workers")
+    job = job_from(truth, {**given, "schema": None})
+    declared, filing = as_texts(given["schema"]), filing_from(given)
     return pair_up(
         Path(results),
-        _source(truth, options),
+        _source(job),
         column,
-        arguments.texts(schema),
-        _filing(name, batch_size, first_index, output_index, as_declared),
-        arguments.selection_of(steps, None, rows, seed, on_error, max_errors),
-        arguments.paths(plugins),
-        workers,
+        declared,
+        filing,
+        job.selection,
+        job.plugins,
+        job.workers,
     )
 
 
-def _source(given: SourceArgument | Dataset, options: Mapping[str, Any]) -> Sources | Source:
-    if not isinstance(given, Dataset):
-        return arguments.sources_of(given, options)
-    if arguments.sources_of((), options) != Sources(()):
+def _source(job: Job) -> Sources | Source:
+    if job.open_data is None:
+        return job.sources
+    if job.source_keywords():
         raise UsageError("a dataset is already open", hint="Give its options to tensordb.open")
-    return given.source
+    return job.open_data.source
 
 
-def _filing(
-    name: str | None,
-    batch_size: int | None,
-    first_index: int | None,
-    output_index: int,
-    as_declared: bool,
-) -> Filing:
-    arguments.check_int(batch_size, "batch_size", 1)
-    arguments.check_int(first_index, "first_index")
-    arguments.check_int(output_index, "output_index")
-    return Filing(name, batch_size, first_index, output_index, as_declared)
+def filing_from(given: Mapping[str, Any]) -> Filing:
+    return Filing(
+        given["name"],
+        check_int(given["batch_size"], "batch_size", 1),
+        check_int(given["first_index"], "first_index"),
+        check_int(given["output_index"], "output_index") or 0,
+        given["as_declared"],
+    )

@@ -1,32 +1,36 @@
-"""`tensordb.write` and the calls around it."""
+"""`tensordb.write` and the functions around it."""
 
 from __future__ import annotations
 
-import dataclasses
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from tensordb.api import arguments
-from tensordb.api.arguments import PathText, Rows, SchemaArgument, Texts
-from tensordb.api.dataset import Dataset, report_losses
+from tensordb.api.dataset import Dataset
 from tensordb.api.pipeline import Pipeline
 from tensordb.converters import publish
-from tensordb.converters.output import Execution, Output
+from tensordb.converters.job import (
+    Job,
+    Paths,
+    PathText,
+    Rows,
+    SchemaArgument,
+    Texts,
+)
 from tensordb.converters.report import Report
-from tensordb.converters.run import run
 from tensordb.core.batch import Batch
 from tensordb.core.errors import UsageError
-from tensordb.core.sink import WriteOptions
+from tensordb.core.options import as_text, as_texts, check_int
+from tensordb.core.schema import Column, Schema
 from tensordb.engine.flow import OnProgress
-from tensordb.engine.recipe import Recipe
 from tensordb.engine.selection import Selection
 from tensordb.formats.base.conform import conform
 from tensordb.formats.base.views import keyed_by_column
 from tensordb.formats.memory import source_of
+from tensordb.formats.registry import given_options
 from tensordb.formats.sample import Sample
-from tensordb.sources.opening import Opened
+from tensordb.sources.opening import Opened, Sources
 
 Data = Dataset | Pipeline | Batch | Mapping[str, Any] | Iterable[Any] | PathText
 
@@ -43,57 +47,76 @@ def write(
     seed: int = 0,
     on_error: str = "stop",
     max_errors: int | str | None = None,
-    plugins: PathText | Sequence[PathText] = (),
+    plugins: Paths = (),
+    workers: int | None = None,
+    overwrite: bool = False,
+    resume: bool = False,
+    dry_run: bool = False,
+    read_back: bool = False,
+    sync: bool = False,
+    cluster: str | None = None,
+    part: tuple[int, int] | None = None,
     progress: OnProgress | None = None,
     **options: Any,
 ) -> Report:
-    """Write a dataset, a pipeline's rows, a dict of arrays, a table or any iterable of rows.
+    """Write rows in any writable format. The output appears complete or not at all.
 
-    `format` is as ``--to`` spells it, and otherwise comes from the name. The other keywords are
-    the command line's flags: `workers`, `overwrite`, `resume`, `dry_run`, `sync`, `read_back`,
-    `cluster`, `part`; `shards`, `key_format`, `compact`; `batch_size`, `last_batch`, `names`,
-    `first_index`, `folders`, `npy`, `expect`.
+    Args:
+        data: A path, a `Dataset`, a `Pipeline`, a `Batch`, a dict of arrays, a pandas or Arrow
+            table, or any iterable of rows.
+        path: Where to write.
+        format: The format to write, such as ``"bin"`` or ``"lmdb:datum"``. By default, the name
+            of `path` says.
+        **options: The format's own options, such as ``shards`` or ``batch_size``.
 
-    >>> tensordb.write({"image": x, "label": y}, "train_lmdb")  # doctest: +SKIP
+    The other keywords are those of `Job` and of `Job.run`.
+
+    Example:
+        >>> images = np.zeros((100, 3, 32, 32), np.float32)
+        >>> tensordb.write({"image": images, "label": np.arange(100)}, "train_lmdb").rows
+        100
     """
-    execution, layout = split_options(options)
-    selection = arguments.selection_of(steps, columns, rows, seed, on_error, max_errors)
-    recipe: Recipe
-    if isinstance(data, Pipeline):
-        if schema is not None or selection != type(selection)():
-            raise UsageError("a pipeline has its own steps and columns", hint="Give these to it")
-        recipe = data.recipe
+    dialect = options.pop("dialect", None)
+    options = given_options(options, "write", locals())
+    chosen = Job(
+        (),
+        columns,
+        rows=rows,
+        steps=steps,
+        seed=seed,
+        on_error=on_error,
+        max_errors=max_errors,
+        plugins=plugins,
+        workers=workers,
+    ).with_output(path, format, dialect=dialect, **options)
+    if not isinstance(data, Pipeline):
+        job = chosen.changed(open_data=_open(data, schema, Path(path), chosen.selection))
+    elif schema is None and chosen.selection == Selection():
+        job = chosen.changed(recipe=data.recipe)
     else:
-        opened = _open(data, schema, Path(path), selection)
-        recipe = selection.recipe(opened, arguments.paths(plugins), execution.workers)
-    report = run(recipe, Output(Path(path), format, layout), execution, progress)
-    report_losses(report.losses)
-    if isinstance(data, Dataset):  # Opening it has already told of these.
+        raise UsageError("a pipeline has its own steps and columns", hint="Give these to it")
+    report = job.run(
+        overwrite=overwrite,
+        resume=resume,
+        dry_run=dry_run,
+        read_back=read_back,
+        sync=sync,
+        cluster=cluster,
+        part=part,
+        progress=progress,
+    )
+    if isinstance(data, Dataset):  # Opening it has already told the user of these.
         report.losses.add(data.losses)
     return report
 
 
-def split_options(options: Mapping[str, Any]) -> tuple[Execution, WriteOptions]:
-    running = {field.name for field in dataclasses.fields(Execution)}
-    arguments.refuse_unknown(options, [*running, *vars(WriteOptions())])
-    layout = {name: value for name, value in options.items() if name not in running}
-    if isinstance(layout.get("names"), str):
-        layout["names"] = {"": layout["names"]}
-    for name in layout.keys() & {"shards", "batch_size", "first_index"}:
-        layout[name] = arguments.check_int(layout[name], name)
-    layout["expect"] = arguments.texts(layout.get("expect"))
-    execution = Execution(**{name: options[name] for name in running & options.keys()})
-    arguments.check_int(execution.workers, "workers")
-    return execution, WriteOptions(**layout)
-
-
 def _open(data: Any, schema: SchemaArgument | None, path: Path, selection: Selection) -> Opened:
     if isinstance(data, str | os.PathLike):
-        sources = arguments.sources_of(data, {"schema": schema}).absolute()
+        sources = Sources(as_texts(data), schema=as_texts(schema)).absolute()
         # The fingerprints of released jobs cover every column of the source.
         skipping = selection.on_error == "skip"
         return sources.open(skipping=skipping, wanted=selection.columns or (), open_all=True)
-    declared = arguments.schema_of(schema)
+    declared = _schema_of(schema)
     if isinstance(data, Dataset):
         data.schema.require(declared.names)
         return Opened(keyed_by_column(conform(data.source, declared)))
@@ -105,17 +128,57 @@ def _open(data: Any, schema: SchemaArgument | None, path: Path, selection: Selec
     return Opened(keyed_by_column(source_of(data, declared, folder, wanted)))
 
 
+def _schema_of(value: SchemaArgument | None) -> Schema:
+    """`Column` objects stay as they are, since their text would lose the class names."""
+    if value is None or isinstance(value, str | Mapping):
+        return Schema(as_texts(value))
+    items = [value] if isinstance(value, Column) else value
+    return Schema(item if isinstance(item, Column) else as_text(item) for item in items)
+
+
 def sample(kind: str, count: int | None = None, seed: int = 0) -> Dataset:
-    """Seeded practice data: ``"classic"``, ``"llnet"`` or ``"sequences"``."""
-    arguments.check_int(count, "count")
-    return Dataset(Sample(kind, count, seed))
+    """Practice data that depends only on its seed.
+
+    Args:
+        kind: ``"classic"`` (pictures and labels), ``"llnet"`` (dark and clean patches) or
+            ``"sequences"`` (tokens of varying length).
+        count: How many rows. By default, about a thousand.
+        seed: Fixes the values.
+
+    Example:
+        >>> print(tensordb.sample("classic", 5).schema)
+        image=float32[3,64,32], label=int64
+    """
+    return Dataset(Sample(kind, check_int(count, "count"), seed))
 
 
 def finalize(path: PathText) -> Report | None:
-    """Publish an output whose slices were written with ``part=(I, N)``."""
+    """Publish an output whose slices were written with ``part=(I, N)``.
+
+    Args:
+        path: The path that the slices were written to.
+
+    Returns:
+        The report, or None if an earlier call had left only the last renames to do.
+
+    Example:
+        >>> for index in range(2):
+        ...     _ = tensordb.write(tensordb.sample("classic", 8), "inputs", "bin", part=(index, 2))
+        >>> tensordb.finalize("inputs").rows
+        8
+    """
     return publish.finalize(Path(path))
 
 
 def clean(path: PathText) -> list[Path]:
-    """Remove what stopped jobs left of the output `path`, or of those in that folder."""
+    """Remove what stopped jobs left behind, and return the outputs that it belonged to.
+
+    Args:
+        path: An output, or a folder that holds outputs.
+
+    Example:
+        >>> _ = tensordb.write(tensordb.sample("classic", 8), "inputs", "bin", part=(0, 2))
+        >>> [output.name for output in tensordb.clean("inputs")]
+        ['inputs']
+    """
     return [staging.path for staging in publish.clean(Path(path))]

@@ -9,6 +9,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cached_property, partial
 from typing import Any
 
 import click
@@ -17,30 +18,83 @@ from tensordb.cli import console
 from tensordb.core.errors import TensorDBError, TensorDBWarning
 from tensordb.core.wording import for_command_line
 
-FOUND_FAULT, FAILED, INTERRUPTED = 1, 2, 130
+FOUND_PROBLEM, FAILED, INTERRUPTED = 1, 2, 130
+
+ROWS, SOURCES, RUNNING, GENERAL = SHARED_HEADINGS = (
+    "Choosing rows and columns",
+    "Reading sources",
+    "Running the job",
+    "General",
+)
+_SKIP_FORMATS = "tensordb.skip_format_flags"
+
+
+class GroupedOption(click.Option):
+    """An option that ``--help`` lists under a heading, and not among the command's own."""
+
+    def __init__(self, *args: Any, heading: str | None = None, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.heading = heading
 
 
 class Command(click.Command):
-    """Adds ``--quiet`` and ``--debug``, and turns every failure into one message and a status."""
+    """Adds the formats' flags, groups the help, and turns a failure into a message and a status."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, *args: Any, reads: bool, writes: bool | str, **kwargs: Any) -> None:
+        """`writes` is True for a command that writes any format, or the name of its one format."""
         super().__init__(*args, **kwargs)
+        self._reads, self._writes = reads, writes
+        general = partial(GroupedOption, is_flag=True, heading=GENERAL)
         self.params += [
-            click.Option(["-q", "--quiet"], is_flag=True, help="No progress, summary or notes."),
-            click.Option(["--debug"], is_flag=True, help="Show a traceback with any error."),
+            general(["-q", "--quiet"], help="No progress, summary or notes."),
+            general(["--debug"], help="Show a traceback with any error."),
         ]
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        # Loading every format for its flags would slow the start of commands that use none.
+        known = self._own_flags()
+        flags = (arg.partition("=")[0] for arg in args if arg.startswith("-"))
+        ctx.meta[_SKIP_FORMATS] = not ctx.resilient_parsing and known.issuperset(flags)
+        return super().parse_args(ctx, args)
+
+    def get_params(self, ctx: click.Context) -> list[click.Parameter]:
+        params = super().get_params(ctx)
+        return params if ctx.meta.get(_SKIP_FORMATS) else [*params, *self._format_flags]
+
+    def _own_flags(self) -> set[str]:
+        return {flag for param in self.params for flag in param.opts}
+
+    @cached_property
+    def _format_flags(self) -> list[GroupedOption]:
+        from tensordb.cli.format_flags import format_flags
+
+        flags = list(format_flags("read", None)) if self._reads else []
+        if self._writes:
+            flags[:0] = format_flags("write", None if self._writes is True else self._writes)
+        return [flag for flag in flags if self._own_flags().isdisjoint(flag.opts)]
+
+    def option_groups(self, ctx: click.Context) -> dict[str, list[click.Parameter]]:
+        """The options by heading: the command's own, those of formats, and the shared ones."""
+        groups: dict[str, list[click.Parameter]] = {"Options": []}
+        for param in self.get_params(ctx):
+            if isinstance(param, click.Option):
+                heading = GENERAL if param.name == "help" else getattr(param, "heading", None)
+                groups.setdefault(heading or "Options", []).append(param)
+        shared = {heading: groups.pop(heading, []) for heading in SHARED_HEADINGS}
+        return {heading: params for heading, params in (groups | shared).items() if params}
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for heading, params in self.option_groups(ctx).items():
+            with formatter.section(heading):
+                formatter.write_dl(list(filter(None, (p.get_help_record(ctx) for p in params))))
+
     def invoke(self, ctx: click.Context) -> Any:
-        ctx.with_resource(for_command_line())
         debug = ctx.params.pop("debug") or ctx.find_root().params.get("debug")
         ctx.meta[console.QUIET] = ctx.params.pop("quiet")
-        plugins = ctx.params.get("plugins", ())
+        ctx.with_resource(for_command_line())
         try:
-            with _notes_on_stderr(), _sigterm_as_interrupt(), console.diverting(plugins):
-                try:
-                    return super().invoke(ctx)
-                finally:
-                    sys.stdout.flush()
+            with _notes_on_stderr(), _sigterm_as_interrupt(), console.results_only_on_stdout():
+                return super().invoke(ctx)
         except (click.ClickException, click.exceptions.Exit):
             raise
         except BrokenPipeError:
@@ -58,9 +112,13 @@ class Command(click.Command):
             ctx.exit(FAILED)
 
 
-def tensordb_command(name: str, example: str) -> Callable[[Callable[..., Any]], click.Command]:
+def tensordb_command(
+    name: str, example: str, *, reads: bool = False, writes: bool | str = False
+) -> Callable[[Callable[..., Any]], click.Command]:
     lines = "\n".join(f"  {line.strip()}" for line in example.strip().splitlines())
-    return click.command(name, cls=Command, epilog=f"\b\nExample:\n{lines}")
+    return click.command(
+        name, cls=Command, reads=reads, writes=writes, epilog=f"\b\nExample:\n{lines}"
+    )
 
 
 def _explain(error: Exception) -> str:

@@ -7,9 +7,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
-from pathlib import Path
-from types import FrameType
-from typing import TYPE_CHECKING, Any, TextIO, cast
+from typing import TYPE_CHECKING, Any, TextIO
 
 import click
 
@@ -19,6 +17,7 @@ if TYPE_CHECKING:
     from tensordb.engine.flow import RowLosses
 
 QUIET = "tensordb.quiet"
+_RESULTS = "tensordb.results"
 
 
 def is_quiet() -> bool:
@@ -28,7 +27,7 @@ def is_quiet() -> bool:
 
 def say(text: str = "") -> None:
     """A result."""
-    _write(sys.stdout, text)
+    _write(results(), text)
 
 
 def say_json(value: Any) -> None:
@@ -46,10 +45,8 @@ def complain(text: str) -> None:
 
 
 def tell_losses(losses: RowLosses) -> None:
-    for reason, count in losses.dropped.items():
-        complain(f"dropped {pluralize(count, 'row')} {reason}")
-    for message in losses.skipped:
-        complain(f"skipped {message}")
+    for line in losses.lines():
+        complain(line)
     if losses.skipped:
         complain(f"{pluralize(len(losses.skipped), 'row')} skipped")
 
@@ -95,29 +92,20 @@ def progress_bar(unit: str = "row") -> Iterator[Callable[[int, int], None] | Non
 
 
 @contextmanager
-def diverting(plugins: Sequence[Path]) -> Iterator[None]:
-    """Send what these files print to stderr, so that it cannot get among the results."""
-    if not plugins:
-        yield
-        return
-    with redirect_stdout(cast(TextIO, _SharedStdout(sys.stdout, plugins))):
-        yield
+def results_only_on_stdout() -> Iterator[None]:
+    """Send whatever else is printed, as by a plugin, to stderr, away from the results."""
+    stdout = click.get_current_context().meta[_RESULTS] = sys.stdout
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        stdout.flush()
 
 
-class _SharedStdout:
-    """Tells a plugin's text from ours by who is calling, which holds in any thread or fork."""
-
-    def __init__(self, stdout: TextIO, plugins: Sequence[Path]) -> None:
-        self._stdout, self._files = stdout, set(map(os.path.realpath, plugins))
-
-    def write(self, text: str) -> int:
-        frame: FrameType | None = sys._getframe()
-        while frame is not None and frame.f_code.co_filename not in self._files:
-            frame = frame.f_back
-        return (self._stdout if frame is None else sys.stderr).write(text)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._stdout, name)
+def results() -> TextIO:
+    """The real stdout."""
+    stdout: TextIO = click.get_current_context().meta[_RESULTS]
+    return stdout
 
 
 def _write(stream: TextIO, text: str) -> None:

@@ -12,21 +12,22 @@ from tensordb.cli.command import tensordb_command
     tensordb convert pictures/ -o train.mindrecord --shards 4
     tensordb convert caffe_lmdb -o table.parquet
     """,
+    reads=True,
+    writes=True,
 )
 @options.sources
 @options.output("PATH")
 @options.to_format
-@options.lmdb_layout
-@options.bin_layout
 @options.reading
 @options.executing
 @options.save_pipeline
 def command(**flags: Any) -> None:
-    """Convert any format into any other.
+    """Convert a dataset into another format.
 
     Writes mindrecord, lmdb, lmdb:datum, bin, npy, npy:folder, npz, images, csv, jsonl and parquet.
     Reads those, other LMDB dialects, tfrecord, mnist and cifar.
     """
     from tensordb.cli.writing import write
+    from tensordb.converters.job import job_from
 
-    write(flags, flags["to"])
+    write(job_from(flags["patterns"], flags), flags["to"], flags)

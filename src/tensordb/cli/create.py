@@ -14,20 +14,22 @@ from tensordb.cli.command import tensordb_command
     tensordb create image=x.npy label=y.npy -o train_lmdb
     tensordb create val.mindrecords -o val_lmdb
     """,
+    reads=True,
+    writes="lmdb",
 )
 @click.argument("patterns", metavar="SOURCE...", nargs=-1, type=click.Path(readable=False))
 @options.output("DB", "--output_file", required=False)
-@options.lmdb_layout
 @options.reading
 @options.executing
 @options.save_pipeline
 def command(**flags: Any) -> None:
-    """Pack rows into an LMDB database of TensorProtos, which the classic loader reads.
+    """Pack rows into an LMDB database of TensorProtos, as Caffe2's loader reads them.
 
-    A SOURCE is a path or a glob. Several are joined end to end, and NAME=PATH sources side by
-    side. DB is a folder, or a single file if its name ends in .mdb.
+    A SOURCE is a path or a glob. The rows of several are concatenated, and the columns of NAME=PATH
+    sources are joined. DB is a folder, or a single file if its name ends in .mdb.
     """
     from tensordb.cli.writing import write
+    from tensordb.converters.job import job_from
     from tensordb.core.errors import UsageError
 
     if not flags["patterns"]:
@@ -37,4 +39,4 @@ def command(**flags: Any) -> None:
         )
     if flags["output"] is None:
         raise click.UsageError("Missing option '-o' / '--output'.")
-    write(flags, "lmdb")
+    write(job_from(flags["patterns"], flags), "lmdb", flags)

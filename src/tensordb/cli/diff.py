@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tensordb.cli import console, options
-from tensordb.cli.command import FOUND_FAULT, tensordb_command
+from tensordb.cli.command import FOUND_PROBLEM, tensordb_command
 from tensordb.core.text import listed, pluralize
 
 if TYPE_CHECKING:
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     tensordb diff val.mindrecords val_lmdb
     tensordb diff results expected.npy --schema 'data=float32[289]' --atol 1e-3
     """,
+    reads=True,
 )
 @click.argument("a", type=click.Path(readable=False))
 @click.argument("b", type=click.Path(readable=False))
@@ -32,24 +33,12 @@ def command(a: str, b: str, atol: float, rtol: float, as_json: bool, **flags: An
     Exact unless a tolerance is given; NaN equals NaN. Rows, steps and columns apply to both.
     Rows are paired in order, or with --join key by their keys.
     """
-    from tensordb.cli.reading import selection_of, sources_of
-    from tensordb.reports.diff.comparison import Join, diff
-    from tensordb.reports.diff.sides import open_sides
+    from tensordb.converters.job import job_from
+    from tensordb.reports.diff.comparison import diff_jobs
     from tensordb.reports.diff.values import Tolerance
 
-    tolerance, join = Tolerance(atol, rtol), Join(flags["join"], flags["key_replace"])
-    sides = [sources_of(flags, [pattern]) for pattern in (a, b)]
     with console.progress_bar() as progress:
-        found = diff(
-            open_sides(sides, flags["schema"], flags["on_error"] == "skip"),
-            selection_of(flags),
-            tolerance,
-            join,
-            by_position=flags["by_position"],
-            plugins=flags["plugins"],
-            workers=flags["workers"],
-            progress=progress,
-        )
+        found = diff_jobs(job_from(a, flags), job_from(b, flags), Tolerance(atol, rtol), progress)
     console.tell_losses(found.losses)
     if as_json:
         console.say_json(found.to_json())
@@ -60,7 +49,7 @@ def command(a: str, b: str, atol: float, rtol: float, as_json: bool, **flags: An
     if not found.equal:
         if not flags["by_position"] and not any(c.a and c.b for c in found.columns):
             console.note("no column name is on both sides; --by-position pairs them in order")
-        click.get_current_context().exit(FOUND_FAULT)
+        click.get_current_context().exit(FOUND_PROBLEM)
 
 
 def _sections(found: Diff) -> Iterator[str]:

@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -11,44 +10,82 @@ from tensordb.cli.command import tensordb_command
 
 if TYPE_CHECKING:
     from tensordb.core.batch import Batch
+    from tensordb.engine.flow import Flow, RowLosses
+
+_TERMINAL_ROWS = 10
 
 
 @tensordb_command(
     "dump",
     """
-    tensordb dump val.mindrecords --rows 0:3
+    tensordb dump val.mindrecords -n 3
     tensordb dump pictures.lmdb --rows 7 -c image --raw > seven.jpg
     """,
+    reads=True,
 )
 @options.sources
+@click.option(
+    "-n",
+    "--limit",
+    type=click.IntRange(0),
+    metavar="N",
+    help=f"Show at most N rows. [default: {_TERMINAL_ROWS} on a terminal, otherwise all]",
+)
 @click.option("--json", "as_json", is_flag=True, help="Print full values, as JSON Lines.")
 @click.option("--raw", is_flag=True, help="Write one column's bytes, row after row.")
 @options.reading
-def command(as_json: bool, raw: bool, **flags: Any) -> None:
+def command(limit: int | None, as_json: bool, raw: bool, **flags: Any) -> None:
     """Show records, with large arrays summarised."""
-    from tensordb.cli.reading import recipe_of
+    from tensordb.converters.job import job_from
     from tensordb.core.errors import UsageError
     from tensordb.core.text import listed
 
     if as_json and raw:
         raise click.UsageError("--json and --raw exclude each other.")
-    recipe = recipe_of(flags)
+    recipe = job_from(flags["patterns"], flags).recipe
     flow = recipe.flow()
     if raw and (len(flow.schema) != 1 or flow.schema[0].fields is not None):
         raise UsageError(
             f"--raw writes one column of arrays, text or bytes, not {listed(flow.columns)}",
             hint="Choose one with -c",
         )
-    if raw and sys.stdout.isatty():
+    if raw and console.results().isatty():
         raise UsageError("--raw would write binary data to the terminal", hint="Add > FILE")
     losses = recipe.losses_of_counting()
-    for batch in flow.batches(losses=losses):
+    is_capped = limit is None and flags["rows"] is None and console.results().isatty()
+    limit = _TERMINAL_ROWS if is_capped else limit
+    for batch in flow.batches(losses=losses) if limit is None else _first(flow, limit, losses):
         if raw:
             _write_raw(batch)
         else:
             for text in _as_json(batch) if as_json else _as_text(batch):
                 console.say(text)
     console.tell_losses(losses)
+    if is_capped and (rest := _describe_rest(flow)):
+        console.note(
+            f"showing the first {_TERMINAL_ROWS} {rest}. Use -n N for more and --rows for others, "
+            "or send all to a pipe or a file"
+        )
+
+
+def _first(flow: Flow, count: int, losses: RowLosses) -> Iterator[Batch]:
+    # Where each position gives one row, later rows are not even read, and so cannot fail.
+    stop = None if flow.length is None and count else count
+    for batch in flow.batches(losses=losses, stop=stop):
+        yield batch[:count]
+        if (count := count - len(batch)) <= 0:
+            return
+
+
+def _describe_rest(flow: Flow) -> str | None:
+    """The end of "the first 10 …", if there are more rows than that."""
+    from tensordb.engine.flow import RowLosses
+    from tensordb.steps.row_views import is_endless
+
+    if flow.length is not None and not is_endless(flow.base):
+        return f"of {flow.length:,} rows" if flow.length > _TERMINAL_ROWS else None
+    seen = sum(map(len, _first(flow, _TERMINAL_ROWS + 1, RowLosses())))
+    return "rows" if seen > _TERMINAL_ROWS else None
 
 
 def _write_raw(batch: Batch) -> None:
@@ -56,7 +93,7 @@ def _write_raw(batch: Batch) -> None:
 
     column = batch.schema[0]
     values = (value for value in batch.columns[column.name] if value is not None)
-    sys.stdout.buffer.writelines(encode_value(column, value) for value in values)
+    console.results().buffer.writelines(encode_value(column, value) for value in values)
 
 
 def _as_json(batch: Batch) -> Iterator[str]:

@@ -12,10 +12,11 @@ from tensordb.cli.command import tensordb_command
     tensordb export-bin val.mindrecords -c noise_darkened,origin -o val
     tensordb export-bin db -b 32 --last-batch drop --npy label=label_ids.npy -o inputs
     """,
+    reads=True,
+    writes="bin",
 )
 @options.sources
 @options.output("DIR")
-@options.bin_layout
 @options.reading
 @options.executing
 @options.save_pipeline
@@ -26,5 +27,6 @@ def command(**flags: Any) -> None:
     such as the source, and reads back as a dataset.
     """
     from tensordb.cli.writing import write
+    from tensordb.converters.job import job_from
 
-    write(flags, "bin")
+    write(job_from(flags["patterns"], flags), "bin", flags)

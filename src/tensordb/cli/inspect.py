@@ -10,16 +10,19 @@ if TYPE_CHECKING:
     from tensordb.reports.overview import Overview
 
 
-@tensordb_command("inspect", "tensordb inspect train_lmdb")
+@tensordb_command("inspect", "tensordb inspect train_lmdb", reads=True)
 @options.sources
 @options.reading
 @options.as_json
 def command(as_json: bool, **flags: Any) -> None:
-    """Show the format, rows, columns and files. Reads headers, not the whole set."""
-    from tensordb.cli.reading import recipe_of
+    """Show the format, rows, columns and files.
+
+    This reads headers only, except for CSV, JSON Lines and TFRecord, whose rows it has to count.
+    """
+    from tensordb.converters.job import job_from
     from tensordb.reports.overview import overview
 
-    recipe = recipe_of(flags)
+    recipe = job_from(flags["patterns"], flags).recipe
     found = overview(recipe)
     console.tell_losses(recipe.losses_of_counting())
     if as_json:

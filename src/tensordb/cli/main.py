@@ -14,7 +14,7 @@ SECTIONS = {
     "Write": {
         "create": "Pack rows into an LMDB database.",
         "export-bin": "Write .bin input files for Ascend 310 inference.",
-        "convert": "Convert any format into any other.",
+        "convert": "Convert a dataset into another format.",
         "run": "Run a saved pipeline.",
         "sample": "Write seeded practice data.",
         "finalize": "Publish an output that --part jobs wrote.",
@@ -31,7 +31,7 @@ SECTIONS = {
         "verify": "Read everything, and list all damage.",
         "diff": "Compare two datasets, in any formats.",
     },
-    "After the board": {
+    "After inference": {
         "score": "Score a model's results against the truth.",
         "stitch": "Average patches back into pictures.",
     },

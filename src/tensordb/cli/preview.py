@@ -16,6 +16,7 @@ from tensordb.core.text import pluralize, printable
     tensordb preview val.mindrecords -o sheet.png
     tensordb preview photos -s 'shuffle(buffer=1000)' --count 60 -o sheet.png
     """,
+    reads=True,
 )
 @options.sources
 @options.output("FILE.png")
@@ -28,11 +29,17 @@ def command(output: Path, count: int, overwrite: bool, as_json: bool, **flags: A
 
     Shows encoded pictures, HWC, CHW, grey and flat squares, and says what it assumed.
     """
-    from tensordb.cli.reading import recipe_of
+    from tensordb.converters.job import job_from
     from tensordb.reports.preview.cells import preview
 
     with console.progress_bar() as progress:
-        found = preview(recipe_of(flags), output, count, overwrite=overwrite, progress=progress)
+        found = preview(
+            job_from(flags["patterns"], flags).recipe,
+            output,
+            count,
+            overwrite=overwrite,
+            progress=progress,
+        )
     for message in found.bad:
         console.complain(printable(f"cannot show {message}"))
     if as_json:

@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ from tensordb.cli.command import tensordb_command
     tensordb run job.json
     tensordb run job.json --source test.mindrecord -o test_inputs
     """,
+    writes=True,
 )
 @click.argument("pipeline", metavar="PIPELINE.json", type=options.PATH)
 @options.output("PATH", required=False)
@@ -28,8 +28,6 @@ from tensordb.cli.command import tensordb_command
     type=click.Path(readable=False),
     help="Read this instead of the saved sources.",
 )
-@options.batch_size
-@options.last_batch
 @options.plugins
 @options.workers
 @options.executing
@@ -40,17 +38,15 @@ def command(pipeline: Path, **flags: Any) -> None:
     Relative paths in the file count from the file. Loading it runs no code, so a plugin's steps
     need --plugin again.
     """
-    from tensordb.cli.writing import run_job
-    from tensordb.converters.pipeline_file import SavedJob
-    from tensordb.core.errors import StepError
+    from tensordb.cli.writing import write
+    from tensordb.converters.job import Job
+    from tensordb.core.errors import StepError, UsageError
 
-    job = SavedJob.load(pipeline).overridden(flags["batch_size"], flags["workers"])
-    if flags["patterns"]:
-        job = replace(job, sources=replace(job.sources, patterns=flags["patterns"]))
-    output = job.output_to(flags["output"], flags["to"], pipeline)
-    batching = {name: flags[name] for name in ("batch_size", "last_batch") if flags[name]}
-    output = replace(output, options=replace(output.options, **batching))
+    source = flags["patterns"] or None
+    job = Job.load(pipeline, source=source, workers=flags["workers"], plugins=flags["plugins"])
+    if job.output is None and flags["output"] is None:
+        raise UsageError("this pipeline names no output", place=pipeline, hint="Give one with -o")
     try:
-        run_job(replace(job, output=output), output, flags)
+        write(job, flags["to"], flags)
     except StepError as error:
         raise error.at(pipeline) from None

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tensordb.cli import console, options
-from tensordb.cli.command import FOUND_FAULT, tensordb_command
+from tensordb.cli.command import FOUND_PROBLEM, tensordb_command
 from tensordb.core.text import pluralize
 
 if TYPE_CHECKING:
@@ -79,6 +79,7 @@ def _thresholds(
     tensordb score result_Files --truth val --column origin --metric psnr --metric ssim
     tensordb score result_Files --truth inputs --column label --metric top1 --min top1=0.76
     """,
+    reads=True,
 )
 @click.argument("results", type=options.PATH)
 @click.option(
@@ -132,19 +133,20 @@ def command(results: Path, **flags: Any) -> None:
       miou(classes), dice(pooled=False); all of these also take ignore=LABEL
       psnr(peak=1), ssim(window="uniform", peak=1), mae, rmse
     """
-    from tensordb.cli.reading import selection_of, sources_of
+    from tensordb.converters.job import job_from
     from tensordb.evaluation.metrics.registry import parse_metrics
     from tensordb.evaluation.results.pairing import pair_up
     from tensordb.evaluation.score import score
 
     parse_metrics(flags["metrics"])  # A slip here should not wait for the sources to open.
+    job = job_from(flags["patterns"], flags)
     pairing = pair_up(
         results,
-        sources_of(flags),
+        job.sources,
         flags["column"],
         flags["schema"],
         filing_of(flags),
-        selection_of(flags),
+        job.selection,
         flags["plugins"],
         flags["workers"],
     )
@@ -160,7 +162,7 @@ def command(results: Path, **flags: Any) -> None:
     for sentence in outcome.missed:
         console.complain(sentence)
     if outcome.missed:
-        click.get_current_context().exit(FOUND_FAULT)
+        click.get_current_context().exit(FOUND_PROBLEM)
 
 
 def _show(score: Score) -> None:

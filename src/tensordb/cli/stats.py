@@ -1,7 +1,6 @@
 from __future__ import annotations
 
 import shlex
-import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -29,6 +28,7 @@ _FIGURES = ("min", "max", "mean", "std")
     tensordb stats train_lmdb
     tensordb stats photos -s 'image |= decode' --per-channel -1
     """,
+    reads=True,
 )
 @options.sources
 @click.option(
@@ -41,11 +41,11 @@ _FIGURES = ("min", "max", "mean", "std")
 @options.as_json
 def command(per_channel: int | None, as_json: bool, **flags: Any) -> None:
     """Show each column's range, mean, spread, NaN and Inf, lengths and classes."""
-    from tensordb.cli.reading import recipe_of
+    from tensordb.converters.job import job_from
     from tensordb.reports.stats.summary import stats
 
     with console.progress_bar() as progress:
-        found = stats(recipe_of(flags), per_channel, progress)
+        found = stats(job_from(flags["patterns"], flags).recipe, per_channel, progress)
     console.tell_losses(found.losses)
     if as_json:
         console.say_json(found.to_json())
@@ -101,7 +101,7 @@ def _histogram(column: Column, classes: dict[Any, int]) -> str:
     from tensordb.reports.stats.summary import class_name
 
     total, most = sum(classes.values()), max(classes.values())
-    block = "█" if (sys.stdout.encoding or "").lower().startswith("utf") else "#"
+    block = "█" if (console.results().encoding or "").lower().startswith("utf") else "#"
 
     def line(value: Any) -> tuple[str, ...]:
         count, label = classes[value], _shortened(class_name(value) or '""')

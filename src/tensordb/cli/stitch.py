@@ -50,16 +50,16 @@ def command(patches: str, like: str | None, **flags: Any) -> None:
     PATCHES is a folder of results, whose column is 'result', or any source with the rows of
     --like. OUT is a folder, or one stacked array if its name ends in .npy.
     """
-    from tensordb.cli.reading import sources_of
     from tensordb.cli.writing import tell
+    from tensordb.converters.job import job_from
     from tensordb.converters.output import Execution
     from tensordb.engine.selection import Selection
     from tensordb.evaluation.stitch.stitching import stitch
 
     with console.progress_bar("picture") as progress:
         report = stitch(
-            sources_of(flags, [patches]),
-            None if like is None else sources_of({**flags, "schema": ()}, [like]),
+            job_from(patches, flags).sources,
+            None if like is None else job_from(like, {**flags, "schema": ()}).sources,
             flags["output"],
             to=flags["to"],
             column=flags["column"],

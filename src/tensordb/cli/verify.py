@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tensordb.cli import console, options
-from tensordb.cli.command import FAILED, FOUND_FAULT, tensordb_command
+from tensordb.cli.command import FAILED, FOUND_PROBLEM, tensordb_command
 from tensordb.core.location import Location
 from tensordb.core.text import listed, pluralize, printable
 
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     tensordb verify inputs --schema 'image=float32[1,3,224,224]'
     tensordb verify renamed.mindrecord --repair-index
     """,
+    reads=True,
 )
 @options.sources
 @click.option(
@@ -34,25 +35,18 @@ if TYPE_CHECKING:
 @options.as_json
 def command(repair_index: bool, as_json: bool, **flags: Any) -> None:
     """Decode every row, check every checksum and index, and list all damage. Exit 1 on any."""
-    from tensordb.cli.reading import selection_of, sources_of
+    from tensordb.converters.job import job_from
     from tensordb.reports.verify.verification import verify
 
     with console.progress_bar() as progress:
-        found = verify(
-            sources_of(flags),
-            selection_of(flags),
-            repair=repair_index,
-            plugins=flags["plugins"],
-            workers=flags["workers"],
-            progress=progress,
-        )
+        found = verify(job_from(flags["patterns"], flags), repair=repair_index, progress=progress)
     if as_json:
         console.say_json(found.to_json())
     else:
         for line in _lines(found, listed(flags["patterns"], 3)):
             console.say(printable(line))
     if not found.ok:
-        click.get_current_context().exit(FOUND_FAULT if found.damage else FAILED)
+        click.get_current_context().exit(FOUND_PROBLEM if found.damage else FAILED)
 
 
 def _lines(found: Verification, name: str) -> Iterator[str]:

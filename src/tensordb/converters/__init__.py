@@ -1,1 +1,1 @@
-"""Running a job: plan its parts, write them, and publish the whole."""
+"""Running a job: plan its parts, write them, and publish the output."""

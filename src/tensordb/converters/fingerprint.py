@@ -5,22 +5,20 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tensordb.converters.output import given_fields
-from tensordb.core.sink import WriteOptions
 from tensordb.engine.recipe import Recipe
-from tensordb.io.files import opened
+from tensordb.io import storage
 
 _SAMPLED_FILES = 16
 _SAMPLED_BYTES = 1 << 16
 # Version 1 hashed these even where they were not given. Later options count only when given,
 # so that adding one does not change the fingerprint of a job that has already run.
 _VERSION_1_DEFAULTS: dict[str, Any] = {
-    "dialect": None,
     "shards": None,
     "key_format": None,
     "compact": False,
@@ -49,18 +47,23 @@ class Identity:
         """What an output stores: it holds no time and no path."""
         return self.options + self.contents
 
+    def has_sources_of(self, other: Identity) -> bool:
+        return (self.contents, self.times) == (other.contents, other.times)
 
-def identify(recipe: Recipe, format: str, options: WriteOptions) -> Identity:
-    chosen = [format, _VERSION_1_DEFAULTS | given_fields(options), recipe.cache_key()]
+
+def identify(
+    recipe: Recipe, format: str, dialect: str | None, given: Mapping[str, Any]
+) -> Identity:
+    chosen = [format, {**_VERSION_1_DEFAULTS, **given, "dialect": dialect}, recipe.cache_key()]
     contents, times, newest = hashlib.sha256(b"%d" % len(recipe.source)), hashlib.sha256(), 0
     for number, path in enumerate(recipe.source.fingerprint_files()):
         with suppress(OSError):  # A file that is gone is a bad row, for the job to meet.
-            status = os.stat(path)
-            contents.update(b" %d" % status.st_size)
-            times.update(b" %d %s" % (status.st_mtime_ns, os.fsencode(path.name)))
-            newest = max(newest, status.st_mtime_ns)
+            status = storage.status(path)
+            contents.update(b" %d" % status.size)
+            times.update(b" %d %s" % (status.modified_ns, os.fsencode(path.name)))
+            newest = max(newest, status.modified_ns)
             if number < _SAMPLED_FILES:
-                contents.update(_sample(path, status.st_size))
+                contents.update(_sample(path, status.size))
     described = hashlib.sha256(json.dumps(chosen, sort_keys=True).encode())
     return Identity(
         described.hexdigest()[:16], contents.hexdigest()[:16], times.hexdigest(), newest
@@ -68,6 +71,6 @@ def identify(recipe: Recipe, format: str, options: WriteOptions) -> Identity:
 
 
 def _sample(path: Path, size: int) -> bytes:
-    with opened(path) as descriptor:
+    with storage.open_file(path) as file:
         starts = {0, size // 2, max(size - _SAMPLED_BYTES, 0)}
-        return b"".join(os.pread(descriptor, _SAMPLED_BYTES, start) for start in sorted(starts))
+        return b"".join(file.read(start, _SAMPLED_BYTES) for start in sorted(starts))

@@ -12,6 +12,7 @@ from tensordb.core.errors import OutputError, OutputExistsError, TensorDBError, 
 from tensordb.core.sink import Sink
 from tensordb.core.source import Source, stored_sources
 from tensordb.core.text import size_text
+from tensordb.core.wording import option
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _HINTS: dict[int | None, str] = {
@@ -28,8 +29,12 @@ def already_exists(path: Path) -> OutputExistsError:
     return OutputExistsError(
         "this output already exists",
         place=path,
-        hint="Add --overwrite to replace it, or choose another output",
+        hint=overwrite_hint(),
     )
+
+
+def overwrite_hint() -> str:
+    return f"Add {option('--overwrite', True)} to replace it, or choose another output"
 
 
 def check_not_a_source(sink: Sink, files: Iterable[Path]) -> None:

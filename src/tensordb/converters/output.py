@@ -1,16 +1,20 @@
-"""A job as plain values: what the command line, a pipeline file and Python all come down to."""
+"""Where a job writes, and how it is run."""
 
 from __future__ import annotations
 
 import os
 import re
-from dataclasses import MISSING, dataclass, field, fields
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from tensordb.core.errors import UsageError
-from tensordb.core.sink import WriteOptions
+from tensordb.core.options import check_int
 from tensordb.core.threads import usable_cores
+from tensordb.core.wording import option
+from tensordb.formats.contract import Format
+from tensordb.formats.registry import format_for_output, parse_format
 
 _URL_SCHEME = re.compile(r"[a-z][a-z0-9+]+:", re.IGNORECASE)
 
@@ -19,11 +23,21 @@ _URL_SCHEME = re.compile(r"[a-z][a-z0-9+]+:", re.IGNORECASE)
 class Output:
     path: Path
     format: str | None = None
-    """As ``--to`` spells it; None to go by the name."""
-    options: WriteOptions = field(default_factory=WriteOptions)
+    """Such as ``lmdb:datum``; None to go by the name."""
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """The values that were given for the format's own `write_options`."""
+    dialect: str | None = None
+    """Used where `format` names none."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "path", local_path(self.path))
+
+    def resolve(self) -> tuple[Format, str | None]:
+        """The format to write, and its dialect."""
+        if not self.format:
+            return format_for_output(self.path), self.dialect
+        format, dialect = parse_format(self.format)
+        return format, dialect or self.dialect
 
 
 def local_path(path: Path) -> Path:
@@ -57,17 +71,25 @@ class Execution:
     part: tuple[int, int] | None = None
     """(I, N): do the I-th of N slices of the plan, and leave publishing to `finalize`."""
 
+    def __post_init__(self) -> None:
+        check_int(self.workers, "workers")
+        if self.part is None:
+            return
+        index, count = self.part
+        if not 0 <= index < count:
+            raise UsageError(f"there is no part {index} of {count}", hint="Count from 0, as in 0/4")
+        if self.cluster is not None or self.read_back:
+            check = f"{option('--resume', True)} {option('--read-back', True)}"
+            raise UsageError(
+                f"{option('--part')} goes with neither {option('--cluster')} nor "
+                f"{option('--read-back')}",
+                hint=f"Leave one out. After finalize, {check} checks the complete output",
+            )
+
+    @property
+    def is_distributed(self) -> bool:
+        return self.cluster is not None or self.part is not None
+
     @property
     def cores(self) -> int:
         return usable_cores() if self.workers is None else max(self.workers, 1)
-
-
-def given_fields(instance: Any) -> dict[str, Any]:
-    """A dataclass's fields, less those at their defaults."""
-    given = {}
-    for declared in fields(instance):
-        factory = declared.default_factory
-        default = declared.default if factory is MISSING else factory()
-        if (value := getattr(instance, declared.name)) != default:
-            given[declared.name] = value
-    return given

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from tensordb.converters.plan import Plan
 from tensordb.converters.staging import Staging, read_json, write_json
-from tensordb.core.batch import Batch
+from tensordb.core.bad_rows import first_bad_row
 from tensordb.core.errors import RecordError, SchemaError
 from tensordb.core.ragged import Ragged
 from tensordb.core.sink import Checkpoint, Part, Writer
@@ -43,8 +43,14 @@ class Receipt:
 
     def store(self, staging: Staging, part: Part) -> None:
         assert self.saved is not None
-        counts = {"positions": self.positions, "rows": self.rows, "done": self.done}
-        fields = {**counts, "saved": asdict(self.saved), **vars(self.losses)}
+        fields = {
+            "positions": self.positions,
+            "rows": self.rows,
+            "done": self.done,
+            "saved": {"rows": self.saved.rows, "state": self.saved.state},
+            "skipped": self.losses.skipped,
+            "dropped": self.losses.dropped,
+        }
         write_json(staging.receipts / f"{part.number}.json", fields)
 
     def count(self, chunk: Chunk) -> None:
@@ -53,18 +59,23 @@ class Receipt:
         self.losses.add(chunk.losses)
 
 
-def encode_span(plan: Plan, span: range, held: int = 0) -> Chunk:
-    """Run a span and encode its rows, less the first few that the writer already `held`."""
-    chunk = plan.flow.run(span)
-    batch, chunk.payload = chunk.payload.take(slice(held, None)), None
+def encode_span(plan: Plan, span: range) -> Chunk:
+    return _encoded(plan, plan.flow.run(span))
+
+
+def _encoded(plan: Plan, chunk: Chunk, held: int = 0) -> Chunk:
+    """The chunk with its rows encoded, less the first few that the writer has already `held`."""
+    batch, load = chunk.payload.take(slice(held, None)), chunk.load
     if not plan.sink.encodes_quickly:
         arrays = (v.values if isinstance(v, Ragged) else v for v in batch.columns.values())
-        chunk.load = max(chunk.load, sum(array.size for array in arrays) / _ENCODED_ELEMENTS)
+        load = max(load, sum(array.size for array in arrays) / _ENCODED_ELEMENTS)
     try:
-        chunk.payload = plan.sink.encode(batch) if len(batch) else None
-    except RecordError as error:
-        raise _unfit_row(plan, batch) or error from None
-    return chunk
+        return replace(chunk, payload=plan.sink.encode(batch) if len(batch) else None, load=load)
+    except RecordError:
+        if (found := first_bad_row(batch, plan.sink.encode)) is None:
+            raise
+    index, error = found
+    raise SchemaError.from_error(error).at(batch.place_of(index))
 
 
 def write_part(
@@ -103,29 +114,15 @@ def write_part(
 def _chunks_after(
     plan: Plan, part: Part, receipt: Receipt, writer: Writer, runner: Runner
 ) -> Iterator[Chunk]:
+    """The chunks that the writer does not hold yet."""
     if plan.flow.length is not None:
         receipt.positions = receipt.rows = writer.rows
     positions, held = plan.positions(part)[receipt.positions :], writer.rows - receipt.rows
-
-    def catch_up(spans: Iterable[range]) -> Iterator[Chunk]:
-        """Where rows and positions differ, the way to the writer's last row is walked again."""
-        nonlocal positions, held
-        for span in spans:
+    # Where steps drop or add rows, only running them again finds the writer's last row.
+    if held > 0:
+        for chunk in plan.flow.chunks(positions, partial(map, plan.flow.run)):
+            yield _encoded(plan, chunk, held)
+            positions, held = positions[len(chunk.span) :], held - chunk.rows
             if held <= 0:
-                return
-            chunk = encode_span(plan, span, held)
-            positions, held = positions[len(span) :], held - chunk.rows
-            yield chunk
-
-    yield from plan.flow.chunks(positions, catch_up)
+                break
     yield from plan.flow.chunks(positions, runner)
-
-
-def _unfit_row(plan: Plan, batch: Batch) -> SchemaError | None:
-    for index in range(len(batch)):
-        try:
-            plan.sink.encode(batch.take(slice(index, index + 1)))
-        except RecordError as error:
-            unfit = SchemaError.from_error(error)
-            return unfit.at(batch.place_of(index))
-    return None

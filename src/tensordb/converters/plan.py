@@ -6,26 +6,28 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tensordb.converters.fingerprint import Identity, identify
 from tensordb.converters.output import Execution, Output, place_of_output
-from tensordb.converters.target import Target, check_options
+from tensordb.converters.target import Target, check_dtypes, checked_options
 from tensordb.core.arrays import Indices
 from tensordb.core.errors import SchemaError, UsageError, notify
 from tensordb.core.schema import KEY
-from tensordb.core.sink import OutputSpec, Part, Sink
+from tensordb.core.sink import BucketSize, OutputSpec, Part, Sink
+from tensordb.core.wording import option, worded
 from tensordb.engine.flow import Flow
 from tensordb.engine.recipe import Recipe
 from tensordb.formats.registry import (
-    check_not_packed,
-    format_for_output,
+    check_writable,
     format_named,
-    parse_format,
 )
 from tensordb.steps.row_views import pick, require_end
+
+if TYPE_CHECKING:
+    from tensordb.steps.builtin.buckets import Bucket
 
 
 @dataclass
@@ -37,8 +39,9 @@ class Plan:
     target: Target
     identity: Identity
     counted: bool
+    """Whether the rows were counted first, so that a position is an output row."""
     order: Indices | None = None
-    """The rows sorted by bucket, for an export of buckets."""
+    """The rows sorted by bucket, for a format that writes buckets."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
@@ -76,57 +79,59 @@ class Plan:
 def make_plan(recipe: Recipe, output: Output, execution: Execution) -> Plan:
     """Every mistake that can be known before data moves is raised here. No file is touched."""
     path = place_of_output(output.path)
-    format, dialect = (
-        parse_format(output.format) if output.format else (format_for_output(output.path), None)
-    )
-    check_not_packed(output.path, format)
+    format, dialect = output.resolve()
+    check_writable(format, output.path)
     if (named := format_named(output.path)) and named != format:
         notify(f"{output.path}: its name says {named.name}, but it is written as {format.name}")
-    options = replace(output.options, dialect=dialect or output.options.dialect)
-    sink = format.sink(options.dialect)
-    check_options(format.name, sink, options)
-    if execution.sync and sink.synced:
-        notify(f"--sync has no effect: {format.name} outputs are always flushed to the disk")
+    options = checked_options(format, dialect, output.options)
     flow = recipe.flow()
     require_end(flow.base, "writing")
     if not len(flow.schema):
         raise SchemaError("there is no column to write", place=recipe.source.path, hint="Keep one")
-    if not format.keeps_classes or options.dialect == "datum":
-        for column in (column for column in flow.schema if column.classes):
-            notify(
-                f"{path}: this format cannot store the class names of {column.place}, so only the "
-                "numbers are written. 'tensordb inspect --json' on the source lists the names"
-            )
-    spread = execution.cluster is not None or execution.part is not None
-    if spread and format.name == "lmdb" and options.shards is None:
-        raise UsageError(
-            "an LMDB has one writer, so it cannot be spread over machines",
-            place=path,
-            hint="Add --shards N, for a folder of N databases that opens as one",
-        )
-    bucket = recipe.bucket if format.name == "bin" else None
-    counted = spread or options.shards is not None or bucket is not None
-    identity = identify(recipe, format.name, options)
-    hidden = (n for n in sink.hidden_columns if n in flow.available and n not in flow.columns)
-    spec = OutputSpec(
-        flow.schema,
-        recipe.counted_flow().length if counted else flow.length,
-        flow.base.has_keys,
-        identity.fingerprint,
-        flow.available.select(hidden),
+    check_dtypes(format, flow.schema)
+    if execution.is_distributed:
+        format.check_distributable(path, options)
+    bucket = recipe.bucket if format.writes_buckets else None
+    counted = execution.is_distributed or format.needs_row_count(options) or bucket is not None
+    identity = identify(recipe, format.name, dialect, options.given)
+    rows = recipe.counted_flow().length if counted else flow.length
+    buckets, order = ((), None) if bucket is None else _sort_into_buckets(recipe, bucket)
+    hidden = flow.available.select(
+        name
+        for name in format.hidden_columns
+        if name in flow.available and name not in flow.columns
     )
-    plan = Plan(recipe, path, Target(format.name, spec, options), identity, counted)
-    if bucket is not None:
-        lengths = recipe.counted_flow().selecting([bucket.length.name]).batches(recipe.threads)
-        buckets = np.concatenate([np.empty(0, np.int64), *map(bucket.buckets_of, lengths)])
-        sizes = np.bincount(buckets, minlength=len(bucket.bounds)).tolist()
-        every = tuple(zip(bucket.bounds, bucket.batch_sizes, sizes, strict=True))
-        plan.target = replace(plan.target, buckets=tuple(b for b in every if b[2]) or every[:1])
-        plan.order = np.argsort(buckets, kind="stable")
-    if execution.read_back and not plan.sink.reads_back:
+    spec = OutputSpec(
+        flow.schema, rows, flow.base.has_keys, identity.fingerprint, hidden, dialect, buckets
+    )
+    plan = Plan(recipe, path, Target(format.name, spec, options.given), identity, counted, order)
+    _check_sink(plan.sink, format.name, execution)
+    return plan
+
+
+def _sort_into_buckets(recipe: Recipe, bucket: Bucket) -> tuple[tuple[BucketSize, ...], Indices]:
+    """The buckets that have rows, and the positions of the rows, bucket by bucket."""
+    lengths = recipe.counted_flow().selecting([bucket.length.name]).batches(recipe.threads)
+    numbers = np.concatenate([np.empty(0, np.int64), *map(bucket.buckets_of, lengths)])
+    counts = np.bincount(numbers, minlength=len(bucket.bounds)).tolist()
+    sizes = tuple(map(BucketSize, bucket.bounds, bucket.batch_sizes, counts))
+    used = tuple(size for size in sizes if size.rows)
+    return used or sizes[:1], np.argsort(numbers, kind="stable")
+
+
+def _check_sink(sink: Sink, format: str, execution: Execution) -> None:
+    if execution.read_back and not sink.reads_back:
         raise UsageError(
-            f"this {format.name} output does not open as the rows that went in",
-            place="--read-back",
+            f"this {format} output does not open as the rows that went in",
+            place=option("--read-back"),
             hint="Leave it out",
         )
-    return plan
+    if execution.sync and sink.synced:
+        notify(f"{option('--sync')} has no effect: {format} outputs are always flushed to the disk")
+    for column in sink.spec.schema:
+        if column.classes and not sink.stores_classes:
+            listing = worded("'tensordb inspect --json' on the source", "The source's schema")
+            notify(
+                f"{sink.path}: this format cannot store the class names of {column.place}, so only "
+                f"the numbers are written. {listing} lists the names"
+            )

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import os
-import shlex
 import time
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
@@ -29,31 +27,26 @@ from tensordb.core.errors import (
 from tensordb.core.sink import Checkpoint, Sink
 from tensordb.core.source import Source
 from tensordb.core.text import listed
-from tensordb.engine.flow import RowLosses
-from tensordb.engine.skipping import ErrorBudget
+from tensordb.core.wording import command, option, worded
 from tensordb.io.files import no_longer_complete, usage_below
 from tensordb.sources.discovery import STAGE_SUFFIX
 
 
 def publish(
-    target: Target,
-    sink: Sink,
-    staging: Staging,
-    inherited: bool,
-    check: Callable[[Source], None] | None = None,
+    sink: Sink, staging: Staging, inherited: bool, check: Callable[[Source], None] | None = None
 ) -> Report:
     """Commit and publish. `check` gets the staged dataset, and may stop it by raising.
 
     `inherited` says that other processes wrote some parts, so that files may have been lost since.
     """
-    job = staging.job()
-    assert job is not None
+    record = staging.record()
+    assert record is not None
+    target, budget, losses = record.target, record.budget, record.losses
     receipts = [Receipt.load(staging, part) for part in sink.plan()]
     if missing := [number for number, receipt in enumerate(receipts) if not receipt.done]:
-        raise _unfinished(sink.path, missing, job["slices"])
+        raise _unfinished(sink.path, missing, record.slices)
     parts = [receipt.saved for receipt in receipts if receipt.saved is not None]
-    if job.get("budget"):  # Each run of a resumed job has only seen its own bad rows.
-        budget = ErrorBudget(**job["budget"])
+    if budget is not None:  # Each run of a resumed job has only seen its own bad rows.
         skipped = [message for receipt in receipts for message in receipt.losses.skipped]
         budget.check(len(skipped), skipped, sum(receipt.positions for receipt in receipts))
         budget.check_something_is_left(sum(part.rows for part in parts), len(skipped), skipped)
@@ -66,14 +59,13 @@ def publish(
             _check_last_rows(target, staged, parts, details["rows"])
     if check is not None:
         check(target.open(staged))
-    losses = RowLosses(job["tally"]["skipped"], Counter(job["tally"]["dropped"]))
     for receipt in receipts:
         losses.add(receipt.losses)
     if not {"files", "bytes"} <= details.keys():
         files, size = usage_below(staging.stage.out)
         details = {"files": files, "bytes": size, **details}
-    old = check_replaceable(sink, target.format, job["overwrite"], staging.new_files)
-    staging.publish(old, names, sync=job["sync"] or sink.synced)
+    old = check_replaceable(sink, target.format, record.overwrite, staging.new_files)
+    staging.publish(old, names, sync=record.sync or sink.synced)
     counts = {key: details.pop(key) for key in ("rows", "files", "bytes")}
     schema = target.spec.schema
     return Report(
@@ -88,15 +80,14 @@ def finalize(path: Path) -> Report | None:
     if staging is None:
         raise _nothing_staged(path)
     with guards.writing(path), staging.claimed():
-        job, report = staging.job(), None
+        record, report = staging.record(), None
         if staging.is_publishing:
             staging.finish_publishing()
-        elif job is None:
+        elif record is None:
             staging.remove()
             raise _nothing_staged(path)
         else:
-            target = Target.from_json(job["target"])
-            report = publish(target, target.sink(staging.path), staging, inherited=True)
+            report = publish(record.target.sink(staging.path), staging, inherited=True)
             report.seconds = time.perf_counter() - began
         staging.remove()
     return report
@@ -124,10 +115,10 @@ def clean(path: Path, dry_run: bool = False) -> Iterator[Staging]:
             continue
         is_named = path.name not in ("", "..") and staging.path == place_of_output(path)
         if not is_named and _awaits_finalize(staging):
-            output = shlex.quote(str(staging.path))
+            finalizing, cleaning = (command(name, staging.path) for name in ("finalize", "clean"))
             notify(
                 f"{staging.path}: all its parts are written, so it is kept. Publish it with "
-                f"'tensordb finalize {output}', or discard it with 'tensordb clean {output}'"
+                f"'{finalizing}', or discard it with '{cleaning}'"
             )
             continue
         if not dry_run:
@@ -136,20 +127,20 @@ def clean(path: Path, dry_run: bool = False) -> Iterator[Staging]:
 
 
 def _awaits_finalize(staging: Staging) -> bool:
-    job = staging.job()
-    if job is None or staging.is_publishing:
+    record = staging.record()
+    if record is None or staging.is_publishing:
         return False
     with without_notes():
-        parts = Target.from_json(job["target"]).sink(staging.path).plan()
+        parts = record.target.sink(staging.path).plan()
     return all(Receipt.load(staging, part).done for part in parts)
 
 
 def _discard(staging: Staging) -> None:
-    """An output that was already whole is published instead."""
+    """An output that was already complete is published instead."""
     with guards.writing(staging.path), staging.claimed():
         if staging.is_publishing:
             staging.finish_publishing()
-            notify(f"{staging.path}: it was whole, so it is now published")
+            notify(f"{staging.path}: it was complete, so it is now published")
         staging.remove()
     if staging.root == staging.path and not os.listdir(staging.root) and staging.root.name:
         staging.root.rmdir()
@@ -171,12 +162,15 @@ def _check_last_rows(target: Target, staged: Path, parts: Sequence[Checkpoint], 
 
 def _unfinished(path: Path, missing: list[int], slices: int | None) -> OutputError:
     if slices is None:
-        return OutputError("its job did not end", place=path, hint="Run it again with --resume")
-    wanted = [f"{index}/{slices}" for index in sorted({number % slices for number in missing})]
+        hint = f"Run it again with {option('--resume', True)}"
+        return OutputError("its job did not end", place=path, hint=hint)
+    indexes = sorted({number % slices for number in missing})
+    wanted = [f"{index}/{slices}" for index in indexes]
+    first = worded(f"--part {wanted[0]}", f"part={indexes[0], slices}")
     return OutputError(
         f"these parts are missing: {listed(wanted, 100)}",
         place=path,
-        hint=f"Run the job with --part {wanted[0]}{' and so on' if wanted[1:] else ''} first",
+        hint=f"Run the job with {first}{' and so on' if wanted[1:] else ''} first",
     )
 
 
@@ -185,5 +179,5 @@ def _nothing_staged(path: Path) -> OutputError:
         "there is no unfinished output to finalize"
         + (": it is published" if path.exists() else ""),
         place=path,
-        hint="Give the path that the --part jobs had as their -o",
+        hint=f"Give the path that the jobs with {option('--part')} wrote to",
     )

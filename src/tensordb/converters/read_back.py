@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 
 from tensordb.converters.plan import Plan
-from tensordb.core.arrays import Array
 from tensordb.core.batch import Batch
 from tensordb.core.equality import same
 from tensordb.core.errors import OutputError
@@ -18,25 +17,13 @@ def read_back(plan: Plan, threads: int, written: Source) -> None:
     names = schema.names if by_name else written.schema.names[: len(schema)]
     seen = compared = 0
     for batch in plan.flow.selecting(schema.names).batches(threads):
-        kept = batch.take(_is_kept(plan, np.arange(seen, seen + len(batch)), len(written)))
+        kept = batch.take(plan.sink.is_kept(np.arange(seen, seen + len(batch)), len(written)))
         seen += len(batch)
         if len(kept) and compared + len(kept) <= len(written):
             _compare(plan, kept, written.read(np.arange(compared, compared + len(kept)), names))
         compared += len(kept)
     if compared != len(written):
         raise _mismatch(plan, f"it has {len(written):,} rows for {compared:,}")
-
-
-def _is_kept(plan: Plan, rows: Array, written: int) -> Array:
-    """False for the rows of a short last batch, where the user had that dropped."""
-    if plan.target.options.last_batch != "drop":
-        return np.ones(len(rows), dtype=bool)
-    size = plan.target.options.batch_size or 1
-    kept, start = np.zeros(len(rows), dtype=bool), 0
-    for _, batch_size, count in plan.target.buckets or [(0, size, written)]:
-        kept |= (start <= rows) & (rows < start + count - count % batch_size)
-        start += count
-    return kept
 
 
 def _compare(plan: Plan, source: Batch, written: Batch) -> None:

@@ -11,9 +11,10 @@ from tensordb.converters.guards import already_exists
 from tensordb.core.errors import OutputError, OutputExistsError
 from tensordb.core.sink import Sink
 from tensordb.core.text import listed
-from tensordb.formats.lmdb.owned import databases_in_use
+from tensordb.formats.registry import file_formats, format_named
 from tensordb.io.files import entries_below
-from tensordb.sources.ownership import dataset_files
+from tensordb.io.probe import Probe
+from tensordb.sources.discovery import detect_format
 
 NewFiles = Callable[[], Iterable[str | Path]]
 """Lists the files that a job writes, under their final paths."""
@@ -22,7 +23,7 @@ _MOST_NAMED = 3
 
 
 def check_replaceable(sink: Sink, format: str, overwrite: bool, new_files: NewFiles) -> list[Path]:
-    """What the output will replace. An empty folder is in nobody's way."""
+    """What the output will replace. An empty folder may always be replaced."""
     existing = sink.existing()
     for path in existing:
         if os.path.ismount(path) or (path.is_dir() and path.samefile(".")):
@@ -36,16 +37,16 @@ def check_replaceable(sink: Sink, format: str, overwrite: bool, new_files: NewFi
         return existing
     if unexpected := _unexpected_files(sink, format, occupied, new_files):
         raise _not_ours(sink.path, unexpected)
-    for folder in (path for path in occupied if path.is_dir() and not os.access(path, os.W_OK)):
+    if protected := [path for path in occupied if path.is_dir() and not os.access(path, os.W_OK)]:
         raise OutputError(
             "this already exists, and is write-protected",
-            place=folder,
+            place=protected[0],
             hint="Choose another output, or make it writable",
         )
-    for database in databases_in_use(sink.path):
+    if in_use := [file for each in file_formats() for file in each.files_in_use(sink.path)]:
         raise OutputError(
             "a program has this database open, and what it writes would be lost",
-            place=database,
+            place=in_use[0],
             hint="Let it close the database first, or choose another output",
         )
     if not overwrite:
@@ -59,7 +60,7 @@ def _unexpected_files(
     """The first few things in `doomed` that are not part of the old output."""
     owned = set(map(str, sink.owned_files()))
     if sink.root_of(sink.path) != sink.path:
-        owned.update(map(str, dataset_files(sink.path, format)))
+        owned.update(map(str, _dataset_files(sink.path, format)))
 
     def unexpected() -> Iterator[str]:
         for top in doomed:
@@ -70,6 +71,22 @@ def _unexpected_files(
         owned.update(set(unexpected()).intersection(map(str, new_files())))
         found = list(islice(unexpected(), _MOST_NAMED + 1))
     return sorted(found)
+
+
+def _dataset_files(path: Path, new_format: str) -> Iterable[str | Path]:
+    """The files of the one dataset at `path`, in any format, if there is one."""
+    if path.is_dir():
+        return (file for format in file_formats() for file in format.owned_files(path))
+    if not path.is_file():
+        return ()
+    probe = Probe(path)
+    if not probe.size:
+        return [path]  # As mktemp leaves it, or a text format with no rows.
+    format = detect_format(probe)
+    if format is None:
+        return ()
+    may_be_a_note = format.is_text and format.name != new_format and format != format_named(path)
+    return () if may_be_a_note else format.owned_files(path)
 
 
 def _not_ours(output: Path, unexpected: Sequence[str]) -> OutputExistsError:

@@ -1,4 +1,4 @@
-"""What a job has to say for itself."""
+"""The result of a job."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ from tensordb.engine.flow import HasLosses, RowLosses
 
 @dataclass
 class Report(HasLosses):
+    """What a job wrote. `to_json` gives what the command prints with ``--json``."""
+
     path: Path
     format: str
     schema: Schema

@@ -1,13 +1,14 @@
-"""What ``--resume`` finds at an output: this job finished, this job unfinished, or another."""
+"""What a job finds at its output: nothing, its own finished result, or unfinished work."""
 
 from __future__ import annotations
 
 import os
-from dataclasses import asdict
-from typing import Any
+from enum import Enum
 
+from tensordb.converters.guards import overwrite_hint
+from tensordb.converters.output import Execution
 from tensordb.converters.plan import Plan
-from tensordb.converters.target import Target
+from tensordb.converters.record import JobRecord
 from tensordb.core.errors import (
     FormatError,
     MissingError,
@@ -18,23 +19,41 @@ from tensordb.core.errors import (
 )
 from tensordb.core.schema import Schema
 from tensordb.core.source import Source
+from tensordb.core.wording import command
 
 
-def check_same_job(plan: Plan, earlier: dict[str, Any]) -> None:
-    now, then = asdict(plan.identity), earlier["identity"]
-    spec = Target.from_json(earlier["target"]).spec
+class State(Enum):
+    """What a job finds at its output, which decides what it does."""
+
+    FRESH = "there is no earlier work, so it starts"
+    FINISHED = "this very job has finished, and was asked to resume, so there is nothing to do"
+    RESUMABLE = "there is unfinished work, which it continues"
+    ABANDONED = "there is unfinished work, which it was not asked to continue, and discards"
+
+
+def state_of(plan: Plan, execution: Execution, earlier: JobRecord | None) -> State:
+    if earlier is None:
+        return State.FINISHED if execution.resume and _is_finished(plan) else State.FRESH
+    if not execution.resume and execution.part is None:
+        return State.ABANDONED
+    _check_same_job(plan, earlier)
+    return State.RESUMABLE
+
+
+def _check_same_job(plan: Plan, earlier: JobRecord) -> None:
+    now, then, spec = plan.identity, earlier.identity, earlier.target.spec
     same_classes = _has_same_classes(plan, spec.schema)
     if now != then or spec.rows != plan.target.spec.rows or not same_classes:
-        same_sources = same_classes and all(now[key] == then[key] for key in ("contents", "times"))
+        same_sources = same_classes and now.has_sources_of(then)
         raise OutputError(
             f"cannot carry on: the {'options' if same_sources else 'sources'} have changed "
             "since the unfinished job began",
             place=plan.path,
-            hint=f"Run it as it was, or start again after: tensordb clean {plan.path}",
+            hint=f"Run it as it was, or start again after: {command('clean', plan.path)}",
         )
 
 
-def is_finished(plan: Plan) -> bool:
+def _is_finished(plan: Plan) -> bool:
     if plan.sink.stored_fingerprint() != plan.identity.fingerprint:
         return False
     # The fingerprint only samples the sources, so one newer than the output counts as changed.
@@ -49,8 +68,7 @@ def not_finished(plan: Plan) -> OutputError:
     why = "it was finished by another job: the sources or the options have changed since"
     if plan.sink.stored_fingerprint() == plan.identity.fingerprint and (loss := _loss(plan)):
         why = f"this job finished it, but it is no longer complete ({loss.place}: {loss.cause})"
-    hint = "Add --overwrite to replace it, or choose another output"
-    return OutputError(why, place=plan.path, hint=hint)
+    return OutputError(why, place=plan.path, hint=overwrite_hint())
 
 
 def open_finished(plan: Plan) -> Source:

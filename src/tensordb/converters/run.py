@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -19,9 +19,10 @@ from tensordb.converters.plan import Plan, make_plan
 from tensordb.converters.progress import ProgressTracker
 from tensordb.converters.publish import publish
 from tensordb.converters.read_back import read_back
+from tensordb.converters.record import JobRecord
 from tensordb.converters.replacing import check_replaceable
 from tensordb.converters.report import Report
-from tensordb.converters.resuming import check_same_job, is_finished, not_finished, open_finished
+from tensordb.converters.resuming import State, not_finished, open_finished, state_of
 from tensordb.converters.staging import Staging
 from tensordb.core.errors import (
     FormatError,
@@ -30,17 +31,23 @@ from tensordb.core.errors import (
     notify,
 )
 from tensordb.core.sink import Part
+from tensordb.core.wording import option
 from tensordb.engine.flow import OnProgress
 from tensordb.engine.recipe import Recipe
+from tensordb.formats.registry import formats_of
 
 
 def run(
     recipe: Recipe, output: Output, execution: Execution, progress: OnProgress | None = None
 ) -> Report:
     began = time.perf_counter()
-    _check(recipe, execution)
+    if not _is_repeatable(recipe) and (execution.resume or execution.part):
+        raise UsageError(
+            "data in memory cannot be told from other data, so its job cannot be continued",
+            hint="Leave out resume and part, or write from files",
+        )
     if execution.cluster is not None:
-        output = Output(output.path.absolute(), output.format, output.options)
+        output = replace(output, path=output.path.absolute())
     plan = make_plan(recipe, output, execution)
     with guards.writing(plan.path):
         guards.mention_output_inside_source(plan.path, recipe.source)
@@ -49,27 +56,9 @@ def run(
     return report
 
 
-def _check(recipe: Recipe, execution: Execution) -> None:
-    if execution.part is not None:
-        index, count = execution.part
-        if not 0 <= index < count:
-            raise UsageError(f"there is no part {index} of {count}", hint="Count from 0, as in 0/4")
-        if execution.cluster is not None or execution.read_back:
-            raise UsageError(
-                "--part goes with neither --cluster nor --read-back",
-                hint="Leave one out. After finalize, --resume --read-back checks the whole output",
-            )
-    if recipe.source.format == "python" and (execution.resume or execution.part):
-        raise UsageError(
-            "data in memory cannot be told from other data, so its job cannot be continued",
-            hint="Leave out resume and part, or write from files",
-        )
-
-
 def _dry_run(plan: Plan, execution: Execution) -> Report:
-    if execution.resume and is_finished(plan):
+    if _check_state(plan, execution, None) is State.FINISHED:
         return _finished_before(plan, execution)
-    _check_output(plan, execution)
     guards.check_room(plan.sink)
     size, files = plan.sink.footprint()
     return _report(plan, "planned", plan.target.spec.rows, files=files, bytes=size)
@@ -78,14 +67,13 @@ def _dry_run(plan: Plan, execution: Execution) -> Report:
 def _run(plan: Plan, execution: Execution, progress: OnProgress | None) -> Report:
     staging = Staging(plan.path, plan.sink.root_of(plan.path))
     if not staging.home.exists():
+        # Before the lock is made, so that a refusal or a finished job needs no right to write.
         staging.check_alone()
-        # So that a refusal, or a job with nothing to do, needs no right to write.
-        if execution.resume and is_finished(plan):
+        if _check_state(plan, execution, None) is State.FINISHED:
             return _finished_before(plan, execution)
-        _check_output(plan, execution)
     with staging.claimed(shared=execution.part is not None):
-        with staging.turn("setup"), _tidying(staging, keep=lambda _: staging.job() is not None):
-            if not _set_up(plan, staging, execution):
+        with staging.turn("setup"), _tidying(staging, keep=lambda _: staging.record() is not None):
+            if _set_up(plan, staging, execution) is State.FINISHED:
                 staging.remove()
                 return _finished_before(plan, execution)
         keeps = execution.resume or execution.part is not None
@@ -98,47 +86,50 @@ def _run(plan: Plan, execution: Execution, progress: OnProgress | None) -> Repor
             if execution.part is not None:
                 return _slice_report(plan, staging, parts)
             check = partial(read_back, plan, execution.cores) if execution.read_back else None
-            report = publish(plan.target, plan.sink, staging, inherited, check)
+            report = publish(plan.sink, staging, inherited, check)
         staging.remove()
         return report
 
 
-def _set_up(plan: Plan, staging: Staging, execution: Execution) -> bool:
-    """Get the staging ready for parts. False if there is nothing left to do."""
+def _check_state(plan: Plan, execution: Execution, earlier: JobRecord | None) -> State:
+    """Unless the job has finished before, raise if it may not write its output."""
+    state = state_of(plan, execution, earlier)
+    if state is State.FINISHED:
+        return state
+    class_list = filter(None, [plan.recipe.class_list])
+    guards.check_not_a_source(plan.sink, chain(class_list, plan.recipe.source.files()))
+    resumed = execution.resume and plan.sink.stored_fingerprint() is not None
+    check_replaceable(plan.sink, plan.target.format, execution.overwrite or resumed, plan.new_files)
+    if resumed and not execution.overwrite:
+        raise not_finished(plan)
+    return state
+
+
+def _set_up(plan: Plan, staging: Staging, execution: Execution) -> State:
+    """Get the staging folder ready for parts, unless the job has finished before."""
     staging.check_alone()
     if staging.is_publishing:
         staging.finish_publishing()
         notify(f"{plan.path}: finished publishing the output of an earlier job that was stopped")
-    earlier = staging.job()
-    if earlier is None and execution.resume and is_finished(plan):
-        return False
-    continues = earlier is not None and (execution.resume or execution.part is not None)
-    if earlier is not None and continues:
-        check_same_job(plan, earlier)
-    _check_output(plan, execution)
-    budget = plan.flow.budget and asdict(plan.flow.budget)
-    if not continues:
-        if earlier is not None:
-            notify(
-                f"{plan.path}: discarding an unfinished job's leftovers; --resume would use them"
-            )
+    earlier = staging.record()
+    state = _check_state(plan, execution, earlier)
+    if state is State.FINISHED:
+        return state
+    if state is State.ABANDONED:
+        resume = option("--resume", True)
+        notify(f"{plan.path}: discarding an unfinished job's leftovers; {resume} would use them")
+    overwrite, sync, budget = execution.overwrite, execution.sync, plan.flow.budget
+    if earlier is not None and state is State.RESUMABLE:
+        staging.store(replace(earlier, overwrite=overwrite, sync=sync, budget=budget))
+    else:
+        slices, losses = execution.part and execution.part[1], plan.recipe.losses_of_counting()
         staging.begin(
-            {
-                "identity": asdict(plan.identity),
-                "target": plan.target.to_json(),
-                "overwrite": execution.overwrite,
-                "sync": execution.sync,
-                "slices": execution.part[1] if execution.part else None,
-                "budget": budget,
-                "tally": vars(plan.recipe.losses_of_counting()),
-            }
+            JobRecord(plan.identity, plan.target, overwrite, sync, slices, budget, losses)
         )
         with _tidying(staging, keep=lambda _: False):
             guards.check_room(plan.sink)
-    elif earlier is not None:
-        staging.amend({"overwrite": execution.overwrite, "sync": execution.sync, "budget": budget})
     plan.sink.prepare(staging.stage)
-    return True
+    return state
 
 
 def _write(
@@ -173,21 +164,17 @@ def _tidying(staging: Staging, keep: Callable[[BaseException], bool]) -> Iterato
 
 def _can_be_resumed(plan: Plan, error: BaseException) -> bool:
     stopped = isinstance(error, KeyboardInterrupt | WorkerError)
-    return stopped and plan.recipe.source.format != "python"
+    return stopped and _is_repeatable(plan.recipe)
 
 
-def _check_output(plan: Plan, execution: Execution) -> None:
-    class_list = filter(None, [plan.recipe.class_list])
-    guards.check_not_a_source(plan.sink, chain(class_list, plan.recipe.source.files()))
-    resumed = execution.resume and plan.sink.stored_fingerprint() is not None
-    check_replaceable(plan.sink, plan.target.format, execution.overwrite or resumed, plan.new_files)
-    if resumed and not execution.overwrite:
-        raise not_finished(plan)
+def _is_repeatable(recipe: Recipe) -> bool:
+    return all(format.is_repeatable for format in formats_of(recipe.source))
 
 
 def _check_sources_unchanged(plan: Plan) -> None:
-    now = identify(plan.recipe, plan.target.format, plan.target.options)
-    if (now.contents, now.times) != (plan.identity.contents, plan.identity.times):
+    target = plan.target
+    now = identify(plan.recipe, target.format, target.spec.dialect, target.options)
+    if not now.has_sources_of(plan.identity):
         raise FormatError(
             "it changed while it was being read, so the output could mix old rows and new",
             place=plan.recipe.source.path,

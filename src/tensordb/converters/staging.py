@@ -5,8 +5,8 @@
 ``job.json``      which job this is, and all that `finalize` needs to know of it
 ``receipts/``     how far each part has come
 ``out/``          the output, under its final names; ``scratch/`` is the sink's own
-``publish.json``  written once ``out/`` is whole: from here on, anyone can finish the renames
-``old/``          what the output replaces, until the new one is wholly in place
+``publish.json``  written once ``out/`` is complete: from here on, anyone can finish the renames
+``old/``          what the output replaces, until the new one is in place
 ================  ==========================================================================
 """
 
@@ -25,8 +25,10 @@ from pathlib import Path
 from typing import Any
 
 from tensordb.converters.output import place_of_output
+from tensordb.converters.record import JobRecord
 from tensordb.core.errors import OutputError, OutputExistsError
 from tensordb.core.sink import Stage
+from tensordb.core.wording import command
 from tensordb.io.files import entries_below, opened
 from tensordb.sources.discovery import STAGE_SUFFIX
 
@@ -75,7 +77,8 @@ class Staging:
             raise OutputExistsError(
                 "the output is built in this folder, and it holds files that are not tensordb's",
                 place=self.home,
-                hint="Move it away yourself (tensordb clean will not), or choose another output",
+                hint=f"Move it away yourself ({command('clean')} will not), "
+                "or choose another output",
             )
         deadline = time.monotonic() + _LOCK_PATIENCE
         while True:
@@ -133,10 +136,14 @@ class Staging:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
 
-    def job(self) -> dict[str, Any] | None:
-        return read_json(self.home / "job.json")
+    def record(self) -> JobRecord | None:
+        fields = read_json(self.home / "job.json")
+        return None if fields is None else JobRecord.from_json(fields)
 
-    def begin(self, job: dict[str, Any]) -> None:
+    def store(self, record: JobRecord) -> None:
+        write_json(self.home / "job.json", record.to_json())
+
+    def begin(self, record: JobRecord) -> None:
         """Start afresh. What marks earlier work as usable goes first, and comes back last."""
         for name in ("publish.json", "job.json"):
             (self.home / name).unlink(missing_ok=True)
@@ -144,10 +151,7 @@ class Staging:
             if folder.exists():
                 shutil.rmtree(folder)
             folder.mkdir()
-        write_json(self.home / "job.json", job)
-
-    def amend(self, changes: dict[str, Any]) -> None:
-        write_json(self.home / "job.json", {**(self.job() or {}), **changes})
+        self.store(record)
 
     def new_files(self) -> Iterator[Path]:
         """Where the staged files will be once they are published."""
@@ -158,7 +162,7 @@ class Staging:
         if sync:
             _sync_tree(self.stage.out)
         renames: dict[str, Any] = {"old": [path.name for path in old], "new": new, "sync": sync}
-        renames["census"] = {path.name: _census(path) for path in old}
+        renames["census"] = {path.name: _summary_of(path) for path in old}
         write_json(self.home / "publish.json", renames, sync)
         try:
             self._rename(renames)
@@ -177,11 +181,11 @@ class Staging:
         waiting = self._waiting(renames)
         doomed = [*waiting, *(renames["old"] if waiting == renames["new"] else ())]
         for name in doomed if "census" in renames else ():
-            if _census(self.root / name) not in (None, renames["census"].get(name)):
+            if _summary_of(self.root / name) not in (None, renames["census"].get(name)):
                 raise OutputExistsError(
                     "a job was stopped just before it replaced this, and it has changed since",
                     place=self.root / name,
-                    hint=f"Move it away, and then run: tensordb finalize {self.path}",
+                    hint=f"Move it away, and then run: {command('finalize', self.path)}",
                 )
         self._rename(renames)
 
@@ -239,7 +243,7 @@ def read_json(path: Path) -> dict[str, Any] | None:
 
 
 def write_json(path: Path, fields: dict[str, Any], sync: bool = False) -> None:
-    """All of it or none."""
+    """Replace the file atomically."""
     draft = path.with_suffix(".draft")
     draft.write_text(json.dumps(fields))
     if sync:
@@ -267,7 +271,7 @@ def _sync(path: Path) -> None:
                 raise
 
 
-def _census(path: Path) -> str | None:
+def _summary_of(path: Path) -> str | None:
     """Changes when a file is added to the folder `path`, or when the file `path` is written."""
     if not os.path.lexists(path):
         return None

@@ -1,43 +1,37 @@
-"""An output and its content as JSON, from which its sink can be made without the sources."""
+"""What a job writes, in a form from which its sink can be made without the sources."""
 
 from __future__ import annotations
 
-import dataclasses
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tensordb.converters.output import given_fields
-from tensordb.core.errors import UsageError, without_notes
+from tensordb.core.errors import SchemaError, UsageError, without_notes
+from tensordb.core.options import Options, is_given
 from tensordb.core.schema import Schema
-from tensordb.core.sink import OutputSpec, Sink, WriteOptions
+from tensordb.core.sink import BucketSize, OutputSpec, Sink
 from tensordb.core.source import ReadOptions, Source
-from tensordb.formats.registry import parse_format
+from tensordb.core.wording import option
+from tensordb.formats.contract import Format
+from tensordb.formats.registry import find_option, parse_format
 from tensordb.sources.discovery import Finder
-
-_FLAGS = {"names": "--name", "folders": "--folder", "dialect": "a dialect"}
-_LEAST = {"shards": 1, "batch_size": 1, "first_index": 0}
 
 
 @dataclass(frozen=True)
 class Target:
     format: str
     spec: OutputSpec
-    options: WriteOptions
-    buckets: tuple[tuple[int, int, int], ...] = ()
-    """The bound, batch size and row count of each bucket of an export."""
+    options: Mapping[str, Any]
+    """The values that were given for the format's own options."""
 
     def sink(self, path: Path) -> Sink:
-        if self.buckets:
-            from tensordb.formats.bin.buckets import BucketSink
-
-            return BucketSink(path, self.spec, self.options, self.buckets)
-        sink = parse_format(self.format)[0].sink(self.options.dialect)
-        return sink(path, self.spec, self.options)
+        format, _ = parse_format(self.format)
+        return format.sink(path, self.spec, format.write_options(**self.options))
 
     def open(self, path: Path) -> Source:
         """The written output, wherever it is now, without the notes that opening it would give."""
-        format = ":".join(filter(None, (self.format, self.options.dialect)))
+        format = ":".join(filter(None, (self.format, self.spec.dialect)))
         with without_notes():
             [written] = Finder(format, ReadOptions(schema=self.spec.schema)).open(str(path))
         return written
@@ -53,24 +47,45 @@ class Target:
                 "fingerprint": spec.fingerprint,
                 "carried": spec.hidden.to_json(),
             },
-            "options": dataclasses.asdict(self.options),
-            "buckets": self.buckets,
+            "options": {"dialect": spec.dialect, **self.options},
+            "buckets": spec.buckets,
         }
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Target:
-        stored = fields["content"]
-        schema, hidden = Schema.from_json(stored["schema"]), Schema.from_json(stored["carried"])
-        spec = OutputSpec(schema, stored["rows"], stored["has_keys"], stored["fingerprint"], hidden)
-        options, buckets = WriteOptions(**fields["options"]), tuple(map(tuple, fields["buckets"]))
-        return cls(fields["format"], spec, options, buckets)
+        content = fields["content"]
+        # Version 1 lists the options of all formats, with those not given at their defaults.
+        options = {name: value for name, value in fields["options"].items() if is_given(value)}
+        spec = OutputSpec(
+            Schema.from_json(content["schema"]),
+            content["rows"],
+            content["has_keys"],
+            content["fingerprint"],
+            Schema.from_json(content["carried"]),
+            options.pop("dialect", None),
+            tuple(BucketSize(*bucket) for bucket in fields["buckets"]),
+        )
+        return cls(fields["format"], spec, options)
 
 
-def check_options(format: str, sink: type[Sink], options: WriteOptions) -> None:
+def checked_options(format: Format, dialect: str | None, given: Mapping[str, Any]) -> Options:
     """An option that the format would ignore is a mistake."""
-    for name, value in given_fields(options).items():
-        flag = _FLAGS.get(name, f"--{name.replace('_', '-')}")
-        if name not in sink.accepts:
-            raise UsageError(f"{flag} does not apply to {format} output", hint="Leave it out")
-        if name in _LEAST and value < _LEAST[name]:
-            raise UsageError(f"{flag} cannot be {value}", hint=f"Give {_LEAST[name]} or more")
+    declared = format.write_options.declared()
+    foreign = [str(find_option(name, "write")[1]) for name in given if name not in declared]
+    if dialect and not format.has_dialects:
+        foreign.append("a dialect")
+    if foreign:
+        raise UsageError(
+            f"{foreign[0]} does not apply to {format.name} output", hint="Leave it out"
+        )
+    return format.write_options(**given)
+
+
+def check_dtypes(format: Format, schema: Schema) -> None:
+    for column in schema:
+        if format.dtypes is not None and column.dtype not in format.dtypes:
+            raise SchemaError(
+                f"{format.name} cannot hold {column.dtype}, but only {', '.join(format.dtypes)}",
+                place=column.place,
+                hint=f"Convert it with the cast step, or leave it out with {option('-c')}",
+            )

@@ -8,11 +8,14 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
+
+from tensordb.core.arrays import Array, Indices
 from tensordb.core.batch import Batch
 from tensordb.core.schema import Schema
 
@@ -20,22 +23,12 @@ State = dict[str, Any]
 """A writer's notes to itself and to `Sink.commit`, as JSON values."""
 
 
-@dataclass(frozen=True)
-class WriteOptions:
-    """What the user said about the output's layout. Each sink names those that it `accepts`."""
+class BucketSize(NamedTuple):
+    """Rows up to a length, which the ``bucket`` step batches together."""
 
-    dialect: str | None = None
-    shards: int | None = None
-    key_format: str | None = None
-    compact: bool = False
-    batch_size: int | None = None
-    last_batch: str | None = None
-    names: Mapping[str, str] = field(default_factory=dict)
-    """File name patterns by column; the one under ``""`` serves all other columns."""
-    first_index: int | None = None
-    folders: Mapping[str, str] = field(default_factory=dict)
-    npy: Mapping[str, str] = field(default_factory=dict)
-    expect: Sequence[str] = ()
+    bound: int
+    batch_size: int
+    rows: int
 
 
 @dataclass(frozen=True)
@@ -49,7 +42,11 @@ class OutputSpec:
     fingerprint: str = ""
     """Identifies the job. A format with room for it stores it, for `stored_fingerprint`."""
     hidden: Schema = field(default_factory=Schema)
-    """Columns that batches hold beyond `schema`, because they are the sink's `hidden_columns`."""
+    """Columns that batches hold beyond `schema`, because they are the format's `hidden_columns`."""
+    dialect: str | None = None
+    """The part after the colon in ``--to lmdb:datum``."""
+    buckets: tuple[BucketSize, ...] = ()
+    """For a format that `writes_buckets`: the rows arrive sorted into these."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +56,14 @@ class Part:
     number: int
     start: int
     stop: int | None
+
+
+def equal_parts(rows: int | None, count: int | None) -> list[Part]:
+    """`count` parts whose sizes differ by at most one row; one part if either is unknown."""
+    if rows is None or count is None:
+        return [Part(0, 0, rows)]
+    cuts = [-(-rows * number // count) for number in range(count + 1)]
+    return [Part(number, cuts[number], cuts[number + 1]) for number in range(count)]
 
 
 @dataclass(frozen=True)
@@ -104,10 +109,6 @@ class Writer(ABC):
 class Sink(ABC):
     """One output. Making one checks the schema and the options, and touches no file."""
 
-    accepts: ClassVar[frozenset[str]] = frozenset()
-    """The fields of `WriteOptions` that mean something here; any other is refused."""
-    hidden_columns: ClassVar[tuple[str, ...]] = ()
-    """Columns to receive, where the rows have them, even when the user leaves them out."""
     synced: ClassVar[bool] = True
     """Whether the output is flushed to the disk before publishing even without ``--sync``."""
     encodes_quickly = False
@@ -116,11 +117,12 @@ class Sink(ABC):
     """Whether file names come from the rows, so that only this job's own show an old output."""
     reads_back = True
     """Whether the output opens as the same rows in the same order, as ``--read-back`` needs."""
+    stores_classes = False
+    """Whether the output keeps the names of a column's classes."""
 
-    def __init__(self, path: Path, spec: OutputSpec, options: WriteOptions) -> None:
+    def __init__(self, path: Path, spec: OutputSpec) -> None:
         self.path = path
         self.spec = spec
-        self.options = options
 
     @classmethod
     def root_of(cls, path: Path) -> Path:
@@ -153,12 +155,8 @@ class Sink(ABC):
         return row_bytes * (self.spec.rows or 0), 1
 
     def plan(self) -> list[Part]:
-        """Cut the rows into parts. With ``shards`` set, the count is always known."""
-        rows, shards = self.spec.rows, self.options.shards
-        if rows is None or shards is None:
-            return [Part(0, 0, rows)]
-        cuts = [-(-rows * number // shards) for number in range(shards + 1)]
-        return [Part(number, cuts[number], cuts[number + 1]) for number in range(shards)]
+        """Cut the rows into parts, which workers write independently. By default there is one."""
+        return [Part(0, 0, self.spec.rows)]
 
     def prepare(self, stage: Stage) -> None:  # noqa: B027
         """Make what all parts share. May run again, and beside running parts."""
@@ -176,7 +174,7 @@ class Sink(ABC):
         """Continue a part from its last checkpoint, or without one start it afresh."""
 
     def commit(self, stage: Stage, parts: Sequence[Checkpoint]) -> list[str]:
-        """Make the output whole; after a kill it runs again.
+        """Make one output of the parts. After a kill, it runs again.
 
         Returns the names in `stage.out` to publish, with whatever makes them a dataset last.
         """
@@ -184,6 +182,10 @@ class Sink(ABC):
 
     def check_staged(self, stage: Stage, parts: Sequence[Checkpoint]) -> None:  # noqa: B027
         """After committing parts of an earlier run: refuse a loss that opening would not show."""
+
+    def is_kept(self, rows: Indices, written: int) -> Array:
+        """For ``--read-back``: which of these rows an output that holds `written` rows has."""
+        return np.ones(len(rows), dtype=bool)
 
     def summary(self, parts: Sequence[Checkpoint]) -> dict[str, Any]:
         """JSON values for the job's report. ``rows``, ``files`` or ``bytes`` spare a count."""

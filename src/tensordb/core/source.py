@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
@@ -28,8 +28,10 @@ class ReadOptions:
     schema: Schema = field(default_factory=Schema)
     """Declared columns. A format that must guess a layout takes the declared one instead."""
     checksums: bool = True
-    only_shards: bool = False
-    engine: str = "native"
+    own: Mapping[str, Any] = field(default_factory=dict)
+    """The values that were given for the format's `read_options`, by keyword."""
+    seed: int = 0
+    """For a format that makes its rows up."""
     wanted: tuple[str, ...] = ()
     """The only columns that will be read, if that is known. A format may leave the others out."""
     classes: tuple[str, ...] = ()
@@ -46,6 +48,7 @@ class Source(ABC):
     """
 
     format: str
+    """The name of its format, which is filled in when the format has opened it."""
     path: Path
     """The name to show in messages."""
     schema: Schema
@@ -85,6 +88,10 @@ class Source(ABC):
     def cache_key(self) -> Any:
         """JSON values that tell these rows from other rows that the same files could give."""
         return None
+
+    def untyped(self) -> Collection[tuple[str, ...]]:
+        """Where the format `guesses`: the columns and fields that had no value to guess from."""
+        return ()
 
     def siblings(self) -> list[Path]:
         """Files that are named as if they were of the same set, whether or not they are."""

@@ -13,10 +13,11 @@ import numpy as np
 
 from tensordb.core.arrays import Indices, let_the_allocator_keep_memory
 from tensordb.core.batch import Batch
-from tensordb.core.errors import LimitError, RecordError, reading
+from tensordb.core.errors import LimitError, RecordError, notify, reading
 from tensordb.core.location import Location
 from tensordb.core.schema import Schema
 from tensordb.core.source import Source
+from tensordb.core.text import pluralize
 from tensordb.core.threads import map_ahead
 from tensordb.engine.skipping import ErrorBudget, SkippedRow
 from tensordb.steps.base import Transform
@@ -40,6 +41,14 @@ class RowLosses:
     def add(self, other: RowLosses) -> None:
         self.skipped += other.skipped
         self.dropped.update(other.dropped)
+
+    def lines(self) -> Iterator[str]:
+        yield from (f"dropped {pluralize(n, 'row')} {reason}" for reason, n in self.dropped.items())
+        yield from (f"skipped {message}" for message in self.skipped)
+
+    def notify(self) -> None:
+        for line in self.lines():
+            notify(line)
 
 
 class HasLosses:
@@ -107,9 +116,10 @@ class Flow:
         threads: int = 0,
         losses: RowLosses | None = None,
         progress: OnProgress | None = None,
+        stop: int | None = None,
     ) -> Iterator[Batch]:
-        """All rows in order, in batches of a few megabytes, none of them empty."""
-        for chunk in self.chunks(range(len(self.base)), self.in_threads(threads)):
+        """The rows in order, up to position `stop`, in batches of a few megabytes, none empty."""
+        for chunk in self.chunks(range(len(self.base))[:stop], self.in_threads(threads)):
             if losses is not None:
                 losses.add(chunk.losses)
             if chunk.rows:

@@ -19,6 +19,7 @@ from multiprocessing.process import BaseProcess
 from typing import Any
 
 from tensordb.core.errors import TensorDBError, WorkerError, notify, without_notes
+from tensordb.core.wording import for_command_line, is_for_command_line, option
 
 # A forked worker starts at once, with the plan and the user's steps in it, but is safe only here.
 START_METHOD = "fork" if sys.platform == "linux" else "spawn"
@@ -39,6 +40,10 @@ class _Unexpected(RuntimeError):
 def may_start_workers() -> bool:
     """A daemon, such as a DataLoader's worker, may have no children."""
     return not multiprocessing.current_process().daemon
+
+
+def resume_hint() -> str:
+    return f"{option('--resume', True)} carries on from here"
 
 
 class WorkerNotes:
@@ -99,7 +104,8 @@ class Pool:
     def _start(self) -> Connection:
         context: Any = multiprocessing.get_context(START_METHOD)
         ours, theirs = multiprocessing.Pipe()
-        process = context.Process(target=_serve, args=(self._function, theirs), daemon=True)
+        arguments = self._function, theirs, is_for_command_line()
+        process = context.Process(target=_serve, args=arguments, daemon=True)
         # Until the child has its own handlers, a signal would run the parent's there.
         before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
         try:
@@ -122,16 +128,16 @@ class Pool:
             )
             raise WorkerError(
                 f"a worker died: it {how}",
-                hint="If memory ran out, use fewer --workers; --resume carries on from here",
+                hint=f"If memory ran out, use fewer workers; {resume_hint()}",
             ) from None
 
 
-def _serve(function: Callable[[Any], Any], connection: Connection) -> None:
+def _serve(function: Callable[[Any], Any], connection: Connection, with_flags: bool) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides what Ctrl-C means.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT, signal.SIGTERM})
     threading.Thread(target=_exit_with_parent, daemon=True).start()
-    with suppress(EOFError, BrokenPipeError):
+    with suppress(EOFError, BrokenPipeError), for_command_line(with_flags):
         while True:
             item = connection.recv()
             with without_notes() as notes:

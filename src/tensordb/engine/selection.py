@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tensordb.core.errors import UsageError
+from tensordb.core.options import check_choice
 from tensordb.core.threads import usable_cores
+from tensordb.core.wording import option
 from tensordb.engine.recipe import Recipe
 from tensordb.engine.skipping import allowed_errors
 from tensordb.io.globs import as_path
@@ -26,13 +28,18 @@ class Selection:
     max_errors: int | str | None = None
 
     def __post_init__(self) -> None:
-        if self.on_error not in ("stop", "skip"):
-            raise UsageError(f"on_error cannot be {self.on_error!r}", hint="Use stop or skip")
+        check_choice(self.on_error, option("--on-error"), ("stop", "skip"))
         allowed_errors(self.max_errors, 0)
         if self.max_errors is not None and self.on_error != "skip":
-            raise UsageError("it bounds --on-error skip", place="--max-errors", hint="Add that")
+            raise UsageError(
+                f"it only applies with {option('--on-error', 'skip')}",
+                place=option("--max-errors"),
+                hint="Add that",
+            )
         if self.columns is not None and not self.columns:
-            raise UsageError("no column is named", place="-c", hint="Name some, or leave it out")
+            raise UsageError(
+                "no column is named", place=option("-c"), hint="Name some, or leave it out"
+            )
 
     def recipe(
         self,
@@ -45,13 +52,10 @@ class Selection:
         skipping = self.on_error == "skip"
         if isinstance(sources, Opened):
             opened = sources
-        elif sources.format == "sample":
-            from tensordb.formats.sample import Sample
-
-            opened = Opened(Sample.named(sources.patterns, self.seed))
         else:
+            wanted, open_all = self.columns or (), bool(self.steps)
             opened = sources.open(
-                skipping=skipping, wanted=self.columns or (), open_all=bool(self.steps)
+                skipping=skipping, wanted=wanted, open_all=open_all, seed=self.seed
             )
         recipe = Recipe(
             opened.source,

@@ -68,6 +68,15 @@ def manifest_errors(place: Place) -> Iterator[None]:
         ) from error
 
 
+def missing(folder: Path, sign: str, what: str) -> FormatError:
+    """The error for a folder whose entry `sign` shows that it has lost its manifest."""
+    return FormatError(
+        f"{FILE_NAME} is missing, and {sign} shows that this is {what}",
+        place=folder,
+        hint="Restore it from a copy, or read the parts as they are with a glob",
+    )
+
+
 def whole_number(value: Any, least: int = 0) -> int:
     if type(value) is not int or not least <= value < 2**62:
         raise ValueError(f"{value!r} is not a whole number from {least} up")

@@ -12,13 +12,15 @@ from tensordb.core.arrays import Indices, objects
 from tensordb.core.batch import Batch, mention_different_classes
 from tensordb.core.cells import cell_array, is_nan
 from tensordb.core.columns import time_units
-from tensordb.core.errors import RecordError, SchemaError, located
+from tensordb.core.errors import RecordError, SchemaError, UsageError, located
 from tensordb.core.inference import SchemaGuess, flat_row
 from tensordb.core.location import Location
 from tensordb.core.schema import KEY, Column, Schema
-from tensordb.core.source import Source
+from tensordb.core.source import ReadOptions, Source
 from tensordb.core.values import stack, to_cell
 from tensordb.formats.base.conform import conform
+from tensordb.formats.contract import Format
+from tensordb.io.probe import Probe
 from tensordb.io.spool import Spool
 
 
@@ -74,6 +76,17 @@ def _type_empty_columns(batch: Batch, declared: Schema) -> Batch:
 
 def _takes_nan_as_missing(column: Column) -> bool:
     return column.optional and (bool(column.shape) or not column.dtype.startswith("float"))
+
+
+class InMemoryFormat(Format):
+    name = "python"
+    reads_files = is_repeatable = False
+
+    def detect(self, probe: Probe) -> bool:
+        return False
+
+    def open(self, path: Path, options: ReadOptions) -> Source:
+        raise UsageError("data in memory has no path", hint="Pass the data to tensordb.write")
 
 
 class InMemory(Source):

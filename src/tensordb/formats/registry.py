@@ -1,91 +1,108 @@
-"""The format table.
+"""The formats by name: the built-in ones, and those of the entry point group ``tensordb.formats``.
 
-A format's module is imported on first use, keeps heavy imports inside its functions, and has:
-
-``detect(probe) -> bool``
-    Whether the content is this format's, damaged or not, so that its own errors get to speak.
-``open_source(path, options) -> Source``
-    Also called on what `detect` would refuse, when the user insists with ``--from``.
-``open_files(paths, options) -> Source``
-    Where a file is one row: all the files that a glob matched, as one source.
-``SINK``
-    Its `Sink` class, if it can be written. ``DIALECT_SINKS`` may name others by dialect.
+Looking for entry points takes longer than opening a small dataset, so it is put off until no
+built-in format will do.
 """
 
 from __future__ import annotations
 
 import importlib
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
 from pathlib import Path
-from types import ModuleType
+from typing import TYPE_CHECKING, Any, Literal
 
-from tensordb.core.errors import UsageError, did_you_mean
-from tensordb.core.sink import Sink
+from tensordb.core.errors import UsageError, did_you_mean, notify
+from tensordb.core.options import Option, is_given
+from tensordb.core.wording import option
+from tensordb.formats.contract import Format
 
+if TYPE_CHECKING:
+    from tensordb.core.source import Source
 
-@dataclass(frozen=True)
-class Format:
-    name: str
-    suffixes: tuple[str, ...] = ()
-    """Endings of an output's name that ask for this format."""
-    in_sets: bool = False
-    """Whether any one file stands for a set of them, which then counts once."""
-    dialects: bool = False
-    guesses: bool = False
-    """Whether its schema is guessed from the values, so that files of one dataset may differ."""
-    gzips: bool = False
-    """Whether an output whose name ends in ``.gz`` is compressed."""
-    keeps_classes: bool = False
-    """Whether its usual dialect stores the names of a column's classes."""
+ENTRY_POINT_GROUP = "tensordb.formats"
+Direction = Literal["read", "write"]
 
-    @property
-    def module(self) -> ModuleType:
-        return importlib.import_module(
-            f"tensordb.formats.{_HOMES.get(self.name, self.name + '.format')}"
-        )
-
-    def sink(self, dialect: str | None) -> type[Sink]:
-        usual = getattr(self.module, "SINK", None)
-        sink: type[Sink] | None = getattr(self.module, "DIALECT_SINKS", {}).get(dialect, usual)
-        if sink is None:
-            writable = [entry.name for entry in FORMATS if hasattr(entry.module, "SINK")]
-            raise UsageError(
-                f"{self.name} can be read but not written", hint=f"Use one of {', '.join(writable)}"
-            )
-        return sink
-
-
-# In the order of detection: those with a firm signature first.
-FORMATS = (
-    Format("lmdb", (".lmdb", "_lmdb", "-lmdb", ".mdb"), dialects=True, keeps_classes=True),
-    Format("mindrecord", (".mindrecord", ".mindrecords", ".mr"), in_sets=True, keeps_classes=True),
-    Format("npy", (".npy",), dialects=True),
-    Format("npz", (".npz",)),
-    Format("parquet", (".parquet", ".pq"), keeps_classes=True),
-    Format("tfrecord", (".tfrecord", ".tfrecords"), guesses=True),
-    Format("mnist", in_sets=True),
-    Format("cifar", dialects=True),
-    Format("bin", keeps_classes=True),
-    Format("images", keeps_classes=True),
-    Format("jsonl", (".jsonl", ".ndjson"), guesses=True, gzips=True),
-    Format("csv", (".csv", ".tsv"), dialects=True, guesses=True, gzips=True),
-)
+# In the order of detection. Plugins come before the text formats, which accept almost anything.
+_BEFORE_PLUGINS = {
+    "lmdb": "lmdb.format:Lmdb",
+    "mindrecord": "mindrecord.format:MindRecord",
+    "npy": "npy.format:Npy",
+    "npz": "npy.format:Npz",
+    "parquet": "parquet.format:Parquet",
+    "tfrecord": "tfrecord.format:TFRecord",
+    "mnist": "mnist.format:Mnist",
+    "cifar": "cifar.format:Cifar",
+    "bin": "bin.format:Bin",
+    "images": "images.format:Images",
+}
+_AFTER_PLUGINS = {"jsonl": "jsonl.format:JsonLines", "csv": "csv.format:Csv"}
+_WITHOUT_FILES = {"sample": "sample:SampleFormat", "python": "memory:InMemoryFormat"}
+_BUILT_IN = _BEFORE_PLUGINS | _AFTER_PLUGINS | _WITHOUT_FILES
 
 PACKED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".lz4", ".zz", ".zip", ".tar", ".tgz", ".7z")
-_HOMES = {"npz": "npy.npz", **{n: f"{n}.source" for n in ("mnist", "cifar", "jsonl")}}
-_ALIASES = {"tsv": "csv:tsv"}
+
+
+def file_formats(with_plugins: bool = True) -> Iterator[Format]:
+    """The formats that are stored in files, in the order of detection, each loaded when reached."""
+    yield from map(_built_in, _BEFORE_PLUGINS)
+    if with_plugins:
+        yield from _plugins().values()
+    yield from map(_built_in, _AFTER_PLUGINS)
+
+
+def _built_in_first() -> Iterator[Format]:
+    yield from file_formats(with_plugins=False)
+    yield from _plugins().values()
+
+
+@cache
+def _built_in(name: str) -> Format:
+    module, _, attribute = _BUILT_IN[name].partition(":")
+    format: Format = getattr(importlib.import_module(f"{__package__}.{module}"), attribute)()
+    return format
+
+
+@cache
+def _plugins() -> dict[str, Format]:
+    """A plugin that is broken gets a note, so that it cannot stop work with other formats."""
+    from importlib.metadata import entry_points
+
+    plugins = {}
+    for entry in sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda entry: entry.name):
+        try:
+            format = entry.load()()
+            if not isinstance(format, Format) or format.name != entry.name.lower():
+                raise TypeError(f"it is not a subclass of Format named {entry.name.lower()!r}")
+            if format.name in _BUILT_IN or format.name in plugins:
+                raise ValueError("another format has this name")
+        except Exception as error:
+            notify(f"the format {entry.name!r} ({entry.value}) cannot be loaded: {error}")
+        else:
+            plugins[format.name] = format
+    return plugins
+
+
+def format_called(name: str) -> Format | None:
+    return _built_in(name) if name in _BUILT_IN else _plugins().get(name)
+
+
+def formats_of(source: Source) -> list[Format]:
+    """The formats that the rows of `source` are stored in."""
+    return list(filter(None, map(format_called, source.format.split("+"))))
 
 
 def parse_format(text: str) -> tuple[Format, str | None]:
     """The format and dialect that ``lmdb`` or ``lmdb:datum`` names."""
-    spelled = text.strip().lower()
-    name, _, dialect = _ALIASES.get(spelled, spelled).partition(":")
-    for entry in FORMATS:
-        if entry.name == name:
-            if dialect and not entry.dialects:
-                raise UsageError(f"{name} has no dialects", hint=f"Leave out ':{dialect}'")
-            return entry, dialect or None
-    names = [entry.name for entry in FORMATS]
+    name, _, dialect = text.strip().lower().partition(":")
+    if format := format_called(name):
+        if dialect and not format.has_dialects:
+            raise UsageError(f"{name} has no dialects", hint=f"Leave out ':{dialect}'")
+        return format, dialect or None
+    for format in file_formats():
+        if name in format.aliases and not dialect:
+            return format, format.aliases[name]
+    names = [format.name for format in file_formats()]
     raise UsageError(
         f"there is no format {name!r}",
         hint=did_you_mean(name, names) or f"Use one of {', '.join(names)}",
@@ -95,36 +112,78 @@ def parse_format(text: str) -> tuple[Format, str | None]:
 def format_named(path: Path) -> Format | None:
     """The format that the ending of a name stands for."""
     name = path.name.lower()
-    return next(
-        (
-            f
-            for f in FORMATS
-            if (name.removesuffix(".gz") if f.gzips else name).endswith(f.suffixes)
-        ),
-        None,
-    )
+    for format in _built_in_first():
+        if (name.removesuffix(".gz") if format.gzips else name).endswith(format.suffixes):
+            return format
+    return None
 
 
-def check_not_packed(path: Path, format: Format) -> None:
-    """Refuse a name that promises an archive or a compression which would not be written."""
-    suffix = path.suffix.lower()
-    if suffix in PACKED_SUFFIXES and not (format.gzips and suffix == ".gz"):
-        raise UsageError(
-            f"{format.name} cannot be written as {suffix}",
-            place=path,
-            hint="Use .gz"
-            if format.gzips
-            else f"Leave {suffix} out, and pack the output afterwards",
-        )
+def main_file(path: Path, with_plugins: bool = True) -> Path | None:
+    """The file that `path` serves, if it is an index, a lock or the like."""
+    for format in _with_companions(with_plugins):
+        if path.name.endswith(format.companion_endings) and (main := format.main_file(path)):
+            return main
+    return None
+
+
+@cache
+def _with_companions(with_plugins: bool) -> list[Format]:
+    return [format for format in file_formats(with_plugins) if format.companion_endings]
 
 
 def format_for_output(path: Path, default: str | None = None) -> Format:
-    if entry := format_named(path):
-        return entry
+    if format := format_named(path):
+        return format
     if default is not None:
         return parse_format(default)[0]
     raise UsageError(
         "the name does not say which format to write",
         place=path,
-        hint="Add --to FORMAT (format= in Python), or an extension such as .mindrecord or .lmdb",
+        hint=f"Add {option('--to', 'FORMAT')}, or an extension such as .mindrecord or .lmdb",
     )
+
+
+def check_writable(format: Format, path: Path) -> None:
+    """Also refuses a name that promises an archive or a compression which would not be written."""
+    suffix = path.suffix.lower()
+    if suffix in PACKED_SUFFIXES and not (format.gzips and suffix == ".gz"):
+        unpacked = f"Leave {suffix} out, and pack the output afterwards"
+        hint = "Use .gz" if format.gzips else unpacked
+        raise UsageError(f"{format.name} cannot be written as {suffix}", place=path, hint=hint)
+    if not format.is_writable:
+        writable = ", ".join(other.name for other in file_formats() if other.is_writable)
+        raise UsageError(
+            f"{format.name} can be read but not written", hint=f"Use one of {writable}"
+        )
+
+
+def options_of(format: Format, direction: Direction) -> dict[str, Option[Any]]:
+    return (format.read_options if direction == "read" else format.write_options).declared()
+
+
+def find_option(name: str, direction: Direction) -> tuple[Format, Option[Any]]:
+    """The first format that declares an option of this name, and its declaration."""
+    for format in _built_in_first():
+        if declared := options_of(format, direction).get(name):
+            return format, declared
+    raise KeyError(name)
+
+
+def all_options(direction: Direction) -> dict[str, Option[Any]]:
+    return {n: o for format in file_formats() for n, o in options_of(format, direction).items()}
+
+
+def given_options(
+    values: Mapping[str, Any], direction: Direction, other_keywords: Iterable[str] = ()
+) -> dict[str, Any]:
+    """The checked values that are not defaults. A keyword that no format has is a TypeError."""
+    given = {}
+    for name, value in values.items():
+        try:
+            _, declared = find_option(name, direction)
+        except KeyError:
+            guess = did_you_mean(name, [*other_keywords, *all_options(direction)])
+            raise TypeError(f"unexpected keyword argument {name!r}. {guess}".strip()) from None
+        if is_given(value) and (checked := declared.check(value)) != declared.default:
+            given[name] = checked
+    return given

@@ -15,7 +15,9 @@ from tensordb.core.errors import UsageError
 from tensordb.core.ragged import Ragged
 from tensordb.core.randomness import Randomness
 from tensordb.core.schema import Schema
-from tensordb.core.source import Source
+from tensordb.core.source import ReadOptions, Source
+from tensordb.formats.contract import Format
+from tensordb.io.probe import Probe
 
 _PATCH = 17
 _PATCHES_A_PICTURE = 125
@@ -74,6 +76,21 @@ KINDS = {
 }
 
 
+class SampleFormat(Format):
+    name = "sample"
+    reads_files = False
+
+    def detect(self, probe: Probe) -> bool:
+        return False
+
+    def open(self, path: Path, options: ReadOptions) -> Source:
+        """`path` is ``KIND`` or ``KIND:COUNT``."""
+        kind, _, count = str(path).partition(":")
+        if count and not count.isdecimal():
+            raise UsageError(f"{count!r} is not a row count", hint="Write KIND or KIND:COUNT")
+        return Sample(kind, int(count) if count else None, options.seed)
+
+
 class Sample(Source):
     format = "sample"
 
@@ -85,14 +102,6 @@ class Sample(Source):
         self.schema = Schema(self.kind.columns)
         self._count = self.kind.count if count is None else count
         self._random = Randomness(seed, -1)
-
-    @classmethod
-    def named(cls, patterns: Sequence[str], seed: int) -> Sample:
-        """``KIND`` or ``KIND:COUNT``, as a saved job spells its one source."""
-        kind, _, count = " ".join(patterns).partition(":")
-        if count and not count.isdecimal():
-            raise UsageError(f"{count!r} is no row count", hint="Write KIND or KIND:COUNT")
-        return cls(kind, int(count) if count else None, seed)
 
     def __len__(self) -> int:
         return self._count

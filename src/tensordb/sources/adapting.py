@@ -1,4 +1,4 @@
-"""Bringing sources into line with each other, before they are joined end to end."""
+"""Bringing sources into line with each other, before they are concatenated."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from tensordb.core.errors import located
 from tensordb.core.schema import Column, Schema
 from tensordb.core.source import Source, View
 from tensordb.core.values import to_values
-from tensordb.formats.parquet.concatenation import align_parquet_files
+from tensordb.formats.registry import formats_of
 from tensordb.sources.class_matching import leading_source
 
 
@@ -24,7 +24,8 @@ def adapted(sources: Sequence[Source], declared: Schema) -> Sequence[Source]:
     """
     if len(sources) < 2:
         return sources
-    align_parquet_files(sources)
+    for format in dict.fromkeys(format for source in sources for format in formats_of(source)):
+        format.align([source for source in sources if source.format == format.name])
     for column in declared:
         stored = [source.schema.get(column.name) for source in sources]
         if any(own and own.dtype == column.dtype for own in stored):

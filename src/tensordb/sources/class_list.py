@@ -13,7 +13,7 @@ from tensordb.core.location import Location
 from tensordb.core.schema import Column, Schema
 from tensordb.core.source import Source
 from tensordb.formats.base.labels import Names, named, renumbered
-from tensordb.io import text_files
+from tensordb.io import storage, text_files
 from tensordb.io.probe import Probe
 from tensordb.sources.class_matching import with_room_for
 from tensordb.sources.discovery import detect_format
@@ -38,14 +38,14 @@ class ClassList:
         """Read a text file of names, or take them from a dataset."""
         path = Path(origin).expanduser() if origin.startswith("~/") else Path(origin)
         with reading(path):
-            if path.is_file() and _is_text(Probe(path)):
+            if storage.is_file(path) and _is_text(Probe(path)):
                 return cls(_read_names(path), origin)
         column = _label_column(open_dataset(origin).schema)
         if column is None or column.classes is None:
             raise UsageError(
                 "this dataset has no column of labels with class names",
                 place=path,
-                hint="Give --classes a folder of classes, a dataset made from one, or a text file",
+                hint="Give a folder of classes, a dataset made from one, or a text file",
             )
         return cls(column.classes, origin)
 
@@ -72,13 +72,13 @@ def _label_column(schema: Schema) -> Column | None:
     if len(having) == 1:
         return having[0]
     label = schema.get(LABEL)
-    return label if label and (label.classes or label.numpy.kind in "biu") else None
+    return label if label and (label.classes or label.is_integer or label.dtype == "bool") else None
 
 
 def _is_text(probe: Probe) -> bool:
-    """A list of names passes for a table, or for nothing at all."""
+    """A list of names is detected as a text format, or as no format at all."""
     format = detect_format(probe)
-    return format is None or format.name in ("csv", "jsonl")
+    return format is None or format.is_text
 
 
 def _read_names(path: Path) -> Names:

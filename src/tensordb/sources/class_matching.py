@@ -12,7 +12,9 @@ from tensordb.core.location import Location
 from tensordb.core.schema import Column
 from tensordb.core.source import Source
 from tensordb.core.text import listed, pluralize
+from tensordb.core.wording import option
 from tensordb.formats.base.labels import Names, extended, named, renumbered
+from tensordb.formats.registry import formats_of
 
 
 def match_classes(sources: Sequence[Source], wanted: Sequence[str] = ()) -> Sequence[Source]:
@@ -34,7 +36,7 @@ def match_classes(sources: Sequence[Source], wanted: Sequence[str] = ()) -> Sequ
 def leading_source(sources: Sequence[Source], name: str) -> Source | None:
     """The first source that stores names for this column, or else the first folder of classes."""
     having = (s for s in sources if name in s.schema and s.schema[name].classes)
-    return min(having, key=_is_pictures, default=None)
+    return min(having, key=_sorts_classes, default=None)
 
 
 def with_room_for(column: Column, classes: Names) -> Column:
@@ -56,7 +58,7 @@ def _match_column(sources: Sequence[Source], name: str, notes: list[str]) -> lis
         else:
             # Earlier releases kept the numbers too, or numbered picture folders in the same way.
             as_released = own == (column.classes or ())[: len(own)] or all(
-                map(_is_pictures, sources)
+                map(_sorts_classes, sources)
             )
             matched.append(renumbered(source, column, fingerprinted=not as_released))
     unnamed = [s.path for s in sources if len(s) and not s.schema[name].classes]
@@ -65,7 +67,7 @@ def _match_column(sources: Sequence[Source], name: str, notes: list[str]) -> lis
     notes.append(
         f"{column.place} has class names in {having[0].path} but none in {listed(unnamed, 3)}, so "
         "the labels cannot be matched by name, and the result has no names. If you know which "
-        "names those labels count, give them with --classes FILE"
+        f"names those labels count, give them with {option('--classes', 'FILE')}"
     )
     return [named(source, column.replace(classes=None)) for source in matched]
 
@@ -77,7 +79,7 @@ def _common_column(sources: Sequence[Source], name: str, notes: list[str]) -> Co
     leader = leading_source(sources, name) or sources[0]
     first = leader.schema[name]
     classes = first.classes or ()
-    if len(lists) > 1 and _is_pictures(leader):
+    if len(lists) > 1 and _sorts_classes(leader):
         classes = tuple(sorted(set().union(*lists), key=os.fsencode))
         notes.append(
             f"the folders differ in their classes, so labels count through all: {listed(classes)}"
@@ -104,9 +106,9 @@ def _common_dtype(columns: Sequence[Column]) -> str:
     dtypes = {column.numpy for column in columns}
     common = np.result_type(*dtypes)
     # NumPy makes a float of uint64 and a signed integer.
-    stays_whole = common.kind == "f" and all(dtype.kind != "f" for dtype in dtypes)
-    return "int64" if stays_whole else common.name
+    stays_integer = common.kind == "f" and all(dtype.kind != "f" for dtype in dtypes)
+    return "int64" if stays_integer else common.name
 
 
-def _is_pictures(source: Source) -> bool:
-    return source.format == "images"
+def _sorts_classes(source: Source) -> bool:
+    return all(format.sorts_classes for format in formats_of(source))

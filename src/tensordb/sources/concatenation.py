@@ -5,39 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import zip_longest
 
-import numpy as np
-
-from tensordb.core.arrays import Indices, offsets_of, segment_of
-from tensordb.core.batch import Batch
 from tensordb.core.errors import SchemaError
-from tensordb.core.location import Location
 from tensordb.core.schema import VARIES, Column, Schema
-from tensordb.core.source import Source, View, read_across
+from tensordb.core.source import Source
+from tensordb.core.wording import option
 from tensordb.formats.base.conform import conform
-from tensordb.formats.base.views import Renamed
+from tensordb.formats.base.views import Concatenation, Renamed
 from tensordb.sources.class_matching import match_classes
-
-
-class Concatenation(View):
-    def __init__(self, sources: Sequence[Source]) -> None:
-        super().__init__(*sources)
-        self._starts = offsets_of(np.array([len(source) for source in sources]))
-        self.has_keys = all(source.has_keys for source in sources)
-        if any(source.hidden != self.hidden for source in sources):
-            self.hidden = Schema()
-
-    def __len__(self) -> int:
-        return int(self._starts[-1])
-
-    def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
-        batch = read_across(self._starts, self.inner.__getitem__, rows, columns)
-        if not self.has_keys:
-            batch.row_keys = None
-        return batch
-
-    def locate(self, row: int) -> Location:
-        number, inner = segment_of(self._starts, row)
-        return self.inner[number].locate(inner)
 
 
 def concatenate(
@@ -100,7 +74,7 @@ def _disagreement(first: Source, other: Source) -> SchemaError:
     table = "\n".join(f"  {a:{width}}   {b}" for a, b in zip_longest(left, right, fillvalue=""))
     return SchemaError(
         f"the sources' columns disagree:\n{table}\n"
-        "Use --by-position if only the names differ, -c to leave columns out, or --schema to "
-        "declare one layout for all, with a final ? for a column that some lack. "
-        "To put sources side by side, write NAME=PATH."
+        f"Use {option('--by-position', True)} if only the names differ, {option('-c')} to leave "
+        f"columns out, or {option('--schema')} to declare one layout for all, with a final ? for a "
+        "column that some lack. To join the columns of sources, write NAME=PATH."
     )

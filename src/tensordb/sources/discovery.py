@@ -7,7 +7,8 @@ import glob
 import os
 import re
 import string
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from tensordb.core.errors import (
@@ -21,38 +22,30 @@ from tensordb.core.errors import (
 from tensordb.core.location import Location
 from tensordb.core.source import ReadOptions, Source
 from tensordb.core.text import listed, natural_order, pluralize
+from tensordb.core.wording import command, option
 from tensordb.formats import manifest
 from tensordb.formats.base.unrecognised import empty_file, placeholder_error, unrecognised
-from tensordb.formats.registry import FORMATS, Format, format_named, parse_format
+from tensordb.formats.contract import Format
+from tensordb.formats.registry import file_formats, format_named, main_file, parse_format
+from tensordb.io import storage
 from tensordb.io.globs import as_path, expand_pattern
 from tensordb.io.probe import Probe, is_clutter
 from tensordb.sources import folder_checks
+from tensordb.sources.concatenation import concatenate
 
 STAGE_SUFFIX = ".tensordb-partial"
 """Ends the name of the hidden folder in which an output is built."""
 
 _URL = re.compile(r"[a-z][a-z0-9+.-]*://.*", re.IGNORECASE)
-# Writers of these formats leave a file of no bytes for a shard of no rows.
-_MAY_BE_EMPTY = {"tfrecord", "jsonl", "csv"}
 
 
 def detect_format(probe: Probe) -> Format | None:
     if not probe.is_dir and placeholder_error(probe.head):
         return None
-    described = probe.path / manifest.FILE_NAME
-    if probe.is_dir and described.exists():
-        is_lmdb = parse_format("lmdb")[0].module.detect(probe)
-        return parse_format("lmdb" if is_lmdb else "bin")[0]
-    return next((entry for entry in FORMATS if entry.module.detect(probe)), None)
-
-
-def is_companion(path: Path) -> bool:
-    """A file that only serves another: a MindRecord's index, or an LMDB's lock."""
-    name = path.name
-    if name == "lock.mdb":
-        return True
-    suffix = next((suffix for suffix in (".db", "-lock") if name.endswith(suffix)), None)
-    return suffix is not None and path.with_name(name.removesuffix(suffix) or name).is_file()
+    candidates: Iterable[Format] = file_formats()
+    if probe.is_dir and storage.exists(probe.path / manifest.FILE_NAME):
+        candidates = (format for format in candidates if format.has_manifest)
+    return next((format for format in candidates if format.detect(probe)), None)
 
 
 class Finder:
@@ -71,12 +64,12 @@ class Finder:
         """The datasets that `pattern` names, less the sets that were opened before."""
         with reading(Location.of(pattern)):
             paths = _expand(pattern)
-            files = [path for path in paths if path.is_file()]
+            files = list(filter(storage.is_file, paths))
             together = self.open_together(files)
             if together is None:
                 return list(self._open_each(paths))
         if len(files) < len(paths):
-            folders = listed((path.name for path in paths if not path.is_file()), 5)
+            folders = listed((path.name for path in paths if not storage.is_file(path)), 5)
             notify(
                 f"{pattern}: only the matching files are read, and not {folders}. "
                 "To read files at any depth, use ** in the pattern"
@@ -86,20 +79,18 @@ class Finder:
     def open_together(self, files: Sequence[Path]) -> Source | None:
         """Several files as one source, if their format has one row a file."""
         entry = (self._format or _commonest_format(files)) if len(files) > 1 else None
-        if entry is None or not hasattr(entry.module, "open_files"):
+        if entry is None:
             return None
-        # Any file would pass for a raw tensor, such as the summary beside a model's results.
-        is_guessed_bin = self._format is None and entry.name == "bin"
-        if is_guessed_bin and not all(file.suffix.lower() == ".bin" for file in files):
-            return None
-        source: Source = entry.module.open_files(files, self._options)
-        return source
+        sources = entry.open_files(files, _only_own(entry, self._options), self._format is None)
+        for source in sources:
+            source.format = entry.name
+        return concatenate(sources) if sources else None
 
     def finish(self) -> None:
         """Make the checks that have to wait until every pattern is opened."""
         self._check_empty_files()
         folder_checks.mention_missing_shards(self._opened)
-        for (folder, stem), source in () if self._options.only_shards else self._sets.items():
+        for (folder, stem), source in self._sets.items():
             unread = [p.name for p in source.siblings() if os.path.realpath(p) not in self._claimed]
             if unread:
                 notify(
@@ -109,10 +100,10 @@ class Finder:
 
     def _check_empty_files(self) -> None:
         """An empty file is a shard with no rows, if the other shards' format allows that."""
-        allowed = {entry.name for entry in self._opened.values()} & _MAY_BE_EMPTY
+        allowed = {entry for entry in self._opened.values() if entry.empty_file != "damage"}
         for path in self._empty_files:
             named = format_named(path)
-            if not allowed or (named is not None and named.name not in allowed):
+            if not allowed or (named is not None and named not in allowed):
                 raise empty_file().at(path)
         if self._empty_files:
             names = listed(self._empty_files, 5)
@@ -130,12 +121,17 @@ class Finder:
             if entry is None:
                 yield from self._open_only_dataset_in(probe)
                 continue
-            source = entry.module.open_source(path, self._options)
+            source = self._open(entry, path, self._options)
             self._opened[path] = entry
             if entry.in_sets:
                 self._claimed.update(map(os.path.realpath, source.files()))
                 self._sets.setdefault((path.parent, path.name.rstrip(string.digits)), source)
             yield source
+
+    def _open(self, format: Format, path: Path, options: ReadOptions) -> Source:
+        source = format.open(path, _only_own(format, options))
+        source.format = format.name
+        return source
 
     def _choose(self, probe: Probe) -> Format | None:
         """The format of a file, or of a folder that is itself a dataset."""
@@ -144,9 +140,8 @@ class Finder:
             if self._format is None:
                 folder_checks.refuse_foreign_folder(probe.path)
                 return detect_format(probe)
-            holds_one = any(map(self._format.module.detect, _members(probe)))
-            return None if holds_one and not self._format.module.detect(probe) else self._format
-        folder_checks.refuse_lone_lock(probe.path)
+            holds_one = any(map(self._format.detect, _members(probe)))
+            return None if holds_one and not self._format.detect(probe) else self._format
         if self._format is not None and not probe.size:
             return self._format  # Some formats write no rows as no bytes.
         entry = None if placeholder_error(probe.head) else self._format or detect_format(probe)
@@ -164,27 +159,37 @@ class Finder:
                 continue
             found[member.path] = entry
             if entry.in_sets:
-                whole_set = dataclasses.replace(self._options, only_shards=False)
-                files = entry.module.open_source(member.path, whole_set).files()
+                all_shards = dataclasses.replace(self._options, own={})
+                files = self._open(entry, member.path, all_shards).files()
                 claimed.update(map(os.path.realpath, files))
         if len(found) > 1:
             raise UnsupportedError(
                 f"the folder holds several datasets: {listed(path.name for path in found)}",
                 place=folder.path,
-                hint="Name one of them, or join some with a glob",
+                hint="Name one of them, or concatenate some with a glob",
             )
         if not found:
             raise folder_checks.no_dataset(folder, detect_format)
         if self._format is None:
             [(chosen, format)] = found.items()
             folder_checks.check_rest_of_folder(folder, chosen, format, claimed, detect_format)
-        shards = sorted(claimed, key=natural_order) if self._options.only_shards else []
+        # An option may make each shard open alone. Otherwise the first claims the others.
+        shards = sorted(claimed, key=natural_order)
         yield from self._open_each([*found, *map(Path, shards)])
 
 
+def _only_own(format: Format, options: ReadOptions) -> ReadOptions:
+    declared = format.read_options.declared()
+    own = {name: value for name, value in options.own.items() if name in declared}
+    return dataclasses.replace(options, own=own)
+
+
 def _is_empty_shard(probe: Probe) -> bool:
-    """Whether a file has no content, and is no dataset by itself. A CSV file needs its header."""
-    return probe.is_empty and detect_format(probe) in (None, parse_format("csv")[0])
+    """Whether a file has no content, and is not a dataset by itself."""
+    if not probe.is_empty:
+        return False
+    format = detect_format(probe)
+    return format is None or format.empty_file == "shard"
 
 
 def _commonest_format(files: Sequence[Path]) -> Format | None:
@@ -195,12 +200,12 @@ def _commonest_format(files: Sequence[Path]) -> Format | None:
 
 def _members(folder: Probe) -> Iterator[Probe]:
     for entry in sorted(folder.entries, key=lambda entry: natural_order(entry.name)):
-        if (entry.is_file() or entry.is_dir()) and not is_companion(Path(entry.path)):
+        if (entry.is_file() or entry.is_dir()) and not main_file(Path(entry.path)):
             yield Probe(Path(entry.path))
 
 
 def _probe(path: Path) -> Probe:
-    if not (path.is_file() or path.is_dir()):
+    if not (storage.is_file(path) or storage.is_dir(path)):
         raise UnsupportedError(
             "this is not a regular file, and sources are read more than once",
             place=path,
@@ -211,14 +216,16 @@ def _probe(path: Path) -> Probe:
 
 def _expand(pattern: str) -> list[Path]:
     path = as_path(pattern)
-    if pattern and os.path.exists(path):
-        is_index = path.suffix == ".db" and is_companion(path)
-        return [path.with_suffix("") if is_index else path]
+    if pattern and storage.exists(path):
+        return [main_file(path, with_plugins=False) or path]
     _refuse_if_not_local(pattern)
     matches = [match for match in expand_pattern(pattern) if not is_clutter(match.name)]
-    for match in matches:
-        folder_checks.refuse_lone_lock(match)
-    return [match for match in matches if not is_companion(match)] or [_first_shard(path, pattern)]
+    if datasets := [match for match in matches if not main_file(match)]:
+        return datasets
+    for format in file_formats():
+        if found := format.find(path):
+            return [found]
+    raise _missing(path, pattern)
 
 
 def _refuse_if_not_local(pattern: str) -> None:
@@ -237,26 +244,16 @@ def _refuse_if_not_local(pattern: str) -> None:
         )
 
 
-def _first_shard(path: Path, pattern: str) -> Path:
-    """A MindRecord set also goes by the name that it was written under, which no file has."""
-    mindrecord = parse_format("mindrecord")[0].module
-    for digits in range(1, 6):
-        shard = Path(f"{path}{'0' * digits}")
-        if os.path.isfile(shard) and mindrecord.detect(Probe(shard)):
-            return shard
-    raise _missing(path, pattern)
-
-
 def _missing(path: Path, pattern: str) -> MissingError:
     place = Location.of(pattern or "''")
-    if glob.has_magic(path.name if os.path.isdir(path.parent) else pattern):
+    if glob.has_magic(path.name if storage.is_dir(path.parent) else pattern):
         return MissingError(
             "no file matches this pattern", place=place, hint="Check it, and the current folder"
         )
     _refuse_if_unfinished(path)
-    siblings = (
-        os.listdir(path.parent) if os.access(path.parent, os.R_OK) and path.parent.is_dir() else []
-    )
+    siblings = []
+    with suppress(OSError):
+        siblings = storage.names(path.parent)
     guess = did_you_mean(path.name, siblings[:10_000])
     return MissingError(
         "there is no such file or folder", place=place, hint=guess or "Check the path"
@@ -265,13 +262,15 @@ def _missing(path: Path, pattern: str) -> MissingError:
 
 def _refuse_if_unfinished(path: Path) -> None:
     """An export is built inside its folder, and everything else beside its target."""
-    if path.is_dir():
-        unfinished = (path / STAGE_SUFFIX).exists() and not (path / manifest.FILE_NAME).exists()
+    if storage.is_dir(path):
+        is_staged = storage.exists(path / STAGE_SUFFIX)
+        unfinished = is_staged and not storage.exists(path / manifest.FILE_NAME)
     else:
-        unfinished = (path.parent / f".{path.name}{STAGE_SUFFIX}").exists()
+        unfinished = storage.exists(path.parent / f".{path.name}{STAGE_SUFFIX}")
     if unfinished:
         raise FormatError(
             "this output is unfinished: its job is still running, or was stopped",
             place=path,
-            hint="Wait for it, or run it again with --resume (after --part: tensordb finalize)",
+            hint=f"Wait for it, or run it again with {option('--resume', True)} "
+            f"(after {option('--part')}: {command('finalize')})",
         )

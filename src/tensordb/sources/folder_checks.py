@@ -10,11 +10,12 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from tensordb.core.errors import FormatError, UnsupportedError, notify
+from tensordb.core.errors import UnsupportedError, notify
 from tensordb.core.text import listed, natural_order
-from tensordb.formats import manifest
 from tensordb.formats.base.unrecognised import identify, unrecognised
-from tensordb.formats.registry import Format, format_named
+from tensordb.formats.contract import Format
+from tensordb.formats.registry import file_formats, format_named
+from tensordb.io import storage
 from tensordb.io.globs import may_be_folder, require_target
 from tensordb.io.probe import Probe
 from tensordb.io.text_files import suffix_of
@@ -35,56 +36,26 @@ _FOREIGN_FOLDERS = (
     (("CURRENT", "LOG"), "a LevelDB or RocksDB database", _TO_WRITE.format("plyvel or rocksdict")),
     (("saved_model.pb",), "a TensorFlow model", "It holds no rows. Name the dataset instead"),
 )
-_LMDB_SHARD = re.compile(r"shard-\d{5}")
 _NUMBERED_SHARD = re.compile(r"\d+-of-(\d+)")
-_TEXT_FORMATS = ("csv", "jsonl")
-# Metadata, labels and statistics are kept in these formats, beside the data that they describe.
-_SIDE_FILE_FORMATS = (*_TEXT_FORMATS, "npy", "npz")
 _FILES_EXAMINED = 200
 
 
 def refuse_foreign_folder(folder: Path) -> None:
     """Name another library's dataset, whose JSON files would otherwise pass for tables."""
     for markers, what, advice in _FOREIGN_FOLDERS:
-        if all(os.path.exists(folder / marker) for marker in markers):
+        if all(storage.exists(folder / marker) for marker in markers):
             raise UnsupportedError(
                 f"this is {what}, which is not supported", place=folder, hint=advice
             )
 
 
-def refuse_lone_lock(path: Path) -> None:
-    """Name the data file of an LMDB when only its lock file is there."""
-    if path.name == "lock.mdb":
-        data = path.with_name("data.mdb")
-    elif path.name.endswith(".mdb-lock"):
-        data = path.with_name(path.name.removesuffix("-lock"))
-    else:
-        return
-    if not data.exists():
-        raise FormatError(
-            f"{data.name} is missing: {path.name} is only the lock file of an LMDB",
-            place=path.parent,
-            hint=f"Copy or download {data.name} too",
-        )
-
-
 def refuse_incomplete_folder(folder: Probe) -> None:
-    """For a folder that is no dataset itself: name the missing file that would make it one."""
-    from tensordb.formats.bin.placements import SIDE_FILE
-
+    """For a folder that is not a dataset itself: name the missing file that would make it one."""
     for entry in folder.entries:
-        path = Path(entry.path)
-        if may_be_folder(entry.name) or format_named(path):
-            require_target(path)
-        refuse_lone_lock(path)
-        is_shard = _LMDB_SHARD.fullmatch(entry.name) and (path / "data.mdb").exists()
-        if is_shard or entry.name == SIDE_FILE:
-            what = "a set of LMDB shards" if is_shard else "an export"
-            raise FormatError(
-                f"{manifest.FILE_NAME} is missing, and {entry.name} shows that this is {what}",
-                place=folder.path,
-                hint="Restore it from a copy, or read the parts as they are with a glob",
-            )
+        if entry.is_symlink() and (may_be_folder(entry.name) or format_named(Path(entry.path))):
+            require_target(entry.path)
+    for format in file_formats():
+        format.check_folder(folder)
 
 
 def mention_missing_shards(opened: Iterable[Path]) -> None:
@@ -93,8 +64,8 @@ def mention_missing_shards(opened: Iterable[Path]) -> None:
     for (name, total), count in sets.items():
         # One shard may be a sample of the set, and the others may be left out on purpose.
         if 1 < count < total:
-            beside = (path for path in name.parent.iterdir() if _NUMBERED_SHARD.search(path.name))
-            present = sum(_shard_set(path) == (name, total) for path in beside)
+            beside = filter(_NUMBERED_SHARD.search, storage.names(name.parent))
+            present = sum(_shard_set(name.with_name(file)) == (name, total) for file in beside)
             if present < total:
                 notify(f"{name}: only {present:,} of the {total:,} shards are there")
 
@@ -123,16 +94,16 @@ def check_rest_of_folder(
     `own` has the real paths of the other files of its set.
     """
     # A table that is not named as one, such as info.json, may well describe other text files.
-    with_text = format.name in _TEXT_FORMATS and suffix_of(chosen) not in format.suffixes
+    with_text = format.is_text and suffix_of(chosen) not in format.suffixes
     unread = list(_unread_data(folder, {os.path.realpath(chosen), *own}, detect, with_text))
     certain = [file for file in unread if file.certain]
     if not unread:
         return
     example = max(certain or unread, key=lambda file: file.size)
     beside = f"{example.name} ({example.what})"
-    may_be_side_file = format.name in _SIDE_FILE_FORMATS and chosen.is_file()
-    outweighed = sum(file.size for file in unread) > chosen.stat().st_size
-    if may_be_side_file and (outweighed or (certain and format.name in _TEXT_FORMATS)):
+    may_be_side_file = format.beside_data == "metadata" and storage.is_file(chosen)
+    outweighed = sum(file.size for file in unread) > storage.size(chosen)
+    if may_be_side_file and (outweighed or (certain and format.is_text)):
         raise UnsupportedError(
             f"{chosen.name} may only describe the data beside it, such as {beside}",
             place=folder.path,
@@ -147,10 +118,12 @@ def no_dataset(folder: Probe, detect: Detect) -> UnsupportedError:
     if not folder.entries:
         return UnsupportedError("the folder is empty", place=folder.path, hint="Check the path")
     cause = "the folder holds no dataset that tensordb reads"
-    hint = "Check the path, or name a file inside it to hear what is wrong with that"
+    hint = "Check the path, or name a file inside it to see what is wrong with that"
     if unread := [file for file in _unread_data(folder, (), detect) if file.certain]:
         examples = listed((f"{file.name} ({file.what})" for file in unread[:2]), 2)
-        cause = f"the folder is no dataset that tensordb reads. It holds files such as {examples}"
+        cause = (
+            f"the folder is not a dataset that tensordb reads. It holds files such as {examples}"
+        )
         hint = "Name the files, or give a glob"
     return UnsupportedError(cause, place=folder.path, hint=hint)
 
@@ -164,9 +137,9 @@ def _unread_data(
             continue
         if format := detect(probe):
             # Settings and figures are common below a dataset's folder.
-            is_settings = format.name in _TEXT_FORMATS and suffix_of(path) not in format.suffixes
+            is_settings = format.is_text and suffix_of(path) not in format.suffixes
             if with_text or not is_settings:
-                certain = not is_settings and format.name != "images"
+                certain = not is_settings and format.beside_data != "figure"
                 yield _Unread(name, format.name, probe.size, certain)
         elif format_named(path) and path.parent == folder.path:
             raise unrecognised(probe)  # Another shard, but damaged or never downloaded.

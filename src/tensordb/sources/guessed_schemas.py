@@ -5,13 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from tensordb.core.errors import RecordError
 from tensordb.core.schema import RECORDS, VARIES, Column, Schema, groups_above, merged_shape
 from tensordb.core.source import Source
 from tensordb.formats.base.json_guess import ColumnPath
-from tensordb.formats.base.text_tables import TextSource
-from tensordb.formats.base.views import read_in_runs
-from tensordb.formats.registry import FORMATS
+from tensordb.formats.registry import formats_of
 
 
 class _Guess(NamedTuple):
@@ -30,12 +27,11 @@ class _Guess(NamedTuple):
 
 def common_guesses(sources: Sequence[Source]) -> list[Column]:
     """For each column that files have guessed differently, the guess over all their rows."""
-    guessing = {entry.name for entry in FORMATS if entry.guesses}
-    if len(sources) < 2 or not {source.format for source in sources} <= guessing:
+    if len(sources) < 2 or not all(f.guesses for source in sources for f in formats_of(source)):
         return []
     if all(source.schema == sources[0].schema for source in sources):
         return []
-    guesses = [_Guess(source.schema, _untyped(source)) for source in sources]
+    guesses = [_Guess(source.schema, source.untyped()) for source in sources]
     # A file with a header and no rows says nothing, but needs the common columns too.
     informed = [guess for guess, source in zip(guesses, sources, strict=True) if len(source)]
     settled = []
@@ -45,21 +41,6 @@ def common_guesses(sources: Sequence[Source]) -> list[Column]:
         if (len(own) > 1 or is_null_above) and (column := _merged(name, informed)):
             settled.append(column.replace(optional=column.optional or is_null_above))
     return settled
-
-
-def _untyped(source: Source) -> Collection[ColumnPath]:
-    if isinstance(source, TextSource):
-        return source.untyped
-    # A tf.Example feature that never has a kind is guessed to be optional bytes.
-    names = [column.name for column in source.schema if column.layout == "bytes?"]
-    return [(name,) for name in names if not _has_a_value(source, name)]
-
-
-def _has_a_value(source: Source, name: str) -> bool:
-    try:
-        return any(v is not None for batch in read_in_runs(source, [name]) for v in batch[name])
-    except RecordError:
-        return True
 
 
 def _names(guesses: Sequence[_Guess]) -> list[str]:

@@ -14,9 +14,9 @@ from tensordb.core.location import Location
 from tensordb.core.schema import Schema
 from tensordb.core.source import Source, View
 from tensordb.core.text import listed, pluralize
+from tensordb.core.wording import option
 from tensordb.formats.base.naming import stem_of
 from tensordb.formats.base.views import read_in_runs
-from tensordb.sources.key_replace import replace_in_keys
 
 _NO_PARTNER = -1
 _COMPARED_KEYS = 128
@@ -64,7 +64,7 @@ class JoinedColumns(View):
         return RecordError(
             f"it has no partner in {lacking.path}",
             place=self.locate(row),
-            hint="Match the names with --key-replace OLD=NEW",
+            hint=f"Match the names with {option('--key-replace', 'OLD=NEW')}",
             kind="usage",
             or_skip=True,
         )
@@ -86,7 +86,8 @@ def mention_crossed_keys(sources: Sequence[Source]) -> None:
             if ours != theirs and (ours in stems or theirs in first):
                 notify(
                     f"row {row} pairs {ours!r} of {keyed[0].path} with {theirs!r} of "
-                    f"{source.path}, by position. To pair them by name, add --join key"
+                    f"{source.path}, by position. "
+                    f"To pair them by name, add {option('--join', 'key')}"
                 )
                 return
 
@@ -146,3 +147,14 @@ def _rows_by_stem(source: Source, stems: Sequence[str]) -> dict[str, int]:
                 hint="Narrow the source with a glob, so that each stem occurs once",
             )
     return rows
+
+
+def replace_in_keys(keys: list[str], replacements: Sequence[str]) -> list[str]:
+    for replacement in replacements:
+        old, equals, new = replacement.partition("=")
+        if not (old and equals):
+            raise UsageError(
+                f"cannot read {replacement!r}", place=option("--key-replace"), hint="Write OLD=NEW"
+            )
+        keys = [key.replace(old, new) for key in keys]
+    return keys

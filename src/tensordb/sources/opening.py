@@ -6,20 +6,24 @@ import dataclasses
 import glob
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import accumulate, pairwise
 from pathlib import Path
 from types import MappingProxyType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tensordb.core.errors import SchemaError, UsageError, located, notify, reading
 from tensordb.core.location import Location
+from tensordb.core.options import check_choice
 from tensordb.core.schema import Schema
 from tensordb.core.source import ReadOptions, Source
 from tensordb.core.text import natural_order
+from tensordb.core.wording import option
 from tensordb.formats.base.conform import conform
 from tensordb.formats.base.views import Renamed, WithFiles, keyed_by_column
+from tensordb.formats.registry import find_option, formats_of, options_of, parse_format
+from tensordb.io import storage
 from tensordb.sources.adapting import adapted
 from tensordb.sources.class_list import LABEL, ClassList
 from tensordb.sources.concatenation import concatenate
@@ -31,7 +35,7 @@ from tensordb.sources.joining import JoinedColumns, mention_crossed_keys, pair_b
 class Opened(NamedTuple):
     source: Source
     starts: tuple[int, ...] = (0,)
-    """The first row of each SOURCE, where they are joined end to end."""
+    """The first row of each SOURCE, where they are concatenated."""
     unused: Mapping[str, str] = MappingProxyType({})
     """The flags that were given but had no effect on these sources, each with the reason."""
 
@@ -53,7 +57,7 @@ class Argument(NamedTuple):
     @classmethod
     def parse(cls, text: str, folder: str = "") -> Argument:
         def exists(path: str) -> bool:
-            return os.path.exists(os.path.join(folder, path))
+            return storage.exists(os.path.join(folder, path))
 
         name, equals, rest = text.partition("=")
         if exists(text) or not (name and equals) or any(mark in name for mark in "/\\*?"):
@@ -81,15 +85,19 @@ class Sources:
     join: str = "position"
     key_replace: tuple[str, ...] = ()
     files: tuple[str, ...] = ()
-    only_shards: bool = False
-    engine: str = "native"
     checksums: bool = True
     classes: str | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """The values that were given for the formats' own `read_options`."""
+
+    @property
+    def are_files(self) -> bool:
+        return self.format is None or parse_format(self.format)[0].reads_files
 
     def moved(self, move: Callable[[str], str], folder: str = "") -> Sources:
         """The same sources with `move` applied to each path, which is now relative to `folder`."""
-        if self.format == "sample":
-            return self  # Practice data is named by its kind, and has no path.
+        if not self.are_files:
+            return self
         arguments = (Argument.parse(text, folder) for text in self.patterns)
         patterns = tuple(str(arg._replace(pattern=move(arg.pattern))) for arg in arguments)
         classes = None if self.classes is None else move(self.classes)
@@ -106,14 +114,17 @@ class Sources:
         wanted: tuple[str, ...] = (),
         open_all: bool = False,
         mention_unused: bool = True,
+        seed: int = 0,
     ) -> Opened:
         """With `skipping`, a row without a partner is a bad row rather than an error now.
 
         `wanted` are the columns to keep, if they are known. With `open_all`, which steps need, the
-        schema has the others too. A caller that opens
-        several datasets with the same flags turns `mention_unused` off, and then calls
-        `mention_unused_flags` on them all.
+        schema has the others too. A caller that opens several datasets with the same options turns
+        `mention_unused` off, and then calls `mention_unused_flags` on them all.
         """
+        if self.format and not self.are_files:
+            format, _ = parse_format(self.format)
+            return Opened(format.open(Path(" ".join(self.patterns)), ReadOptions(seed=seed)))
         self._check()
         declared = Schema(self.schema)
         arguments = [Argument.parse(text) for text in self.patterns]
@@ -127,10 +138,10 @@ class Sources:
             opened = Opened(JoinedColumns(sides) if len(sides) > 1 else sides[0])
         else:
             _mention_odd_order(self.patterns)
-            hint = () if open_all or self.by_position or len(declared) else wanted
-            opened = opener.concatenation(self.patterns, declared, declared, hint)
+            needed = () if open_all or self.by_position or len(declared) else wanted
+            opened = opener.concatenation(self.patterns, declared, declared, needed)
         for flag, names in (("--schema", declared.names), ("--files", self.files)):
-            with located(flag):
+            with located(option(flag)):
                 opened.source.schema.require(names)
         opened = opened._replace(unused=dict(opener.unused_flags(opened.source)))
         if mention_unused:
@@ -140,16 +151,13 @@ class Sources:
     def _check(self) -> None:
         if not self.patterns:
             raise UsageError("no source is given", hint="Name a file, a folder or a glob")
-        for flag, value, choices in (
-            ("--join", self.join, ("position", "key")),
-            ("--engine", self.engine, ("native", "mindspore")),
-        ):
-            if value not in choices:
-                raise UsageError(
-                    f"{value!r} is no choice", place=flag, hint=f"Use one of {choices}"
-                )
+        check_choice(self.join, option("--join"), ("position", "key"))
         if self.key_replace and self.join != "key":
-            raise UsageError("it only serves --join key", place="--key-replace", hint="Add that")
+            raise UsageError(
+                f"it only applies with {option('--join', 'key')}",
+                place=option("--key-replace"),
+                hint="Add that",
+            )
 
 
 class _Opener:
@@ -160,7 +168,7 @@ class _Opener:
         self._concatenated = False
         self._classes = None
         if flags.classes is not None:
-            with located("--classes"):
+            with located(option("--classes")):
                 self._classes = ClassList.load(flags.classes, _open_plainly)
 
     def concatenation(
@@ -175,19 +183,17 @@ class _Opener:
         flags = self._flags
         names = () if self._classes is None else self._classes.names
         options = ReadOptions(
-            None,
-            told,
-            flags.checksums,
-            flags.only_shards,
-            flags.engine,
-            wanted,
-            names,
-            self._chosen,
+            schema=told,
+            checksums=flags.checksums,
+            own=flags.options,
+            wanted=wanted,
+            classes=names,
+            chosen=self._chosen,
         )
         finder = Finder(flags.format, options)
         # A glob that the shell has expanded should give what the quoted one does.
         with reading(patterns[0]):
-            files = list(map(Path, patterns)) if all(map(os.path.isfile, patterns)) else []
+            files = list(map(Path, patterns)) if all(map(storage.is_file, patterns)) else []
             together = finder.open_together(files)
         if together is not None and len(together) == len(files):
             found, starts = [together], tuple(range(len(files)))
@@ -223,16 +229,16 @@ class _Opener:
     def unused_flags(self, source: Source) -> Iterator[tuple[str, str]]:
         flags = self._flags
         if flags.by_position and not self._concatenated:
-            yield "--by-position", "no sources are concatenated"
+            yield option("--by-position", True), "no sources are concatenated"
         if flags.join == "key" and len(flags.patterns) == 1:
-            yield "--join key", "there is only one source"
-        if "mindrecord" not in source.format.split("+"):
-            if flags.only_shards:
-                yield "--only-shards", "no source is a MindRecord"
-            if flags.engine != "native":
-                yield "--engine", "no source is a MindRecord"
+            yield option("--join", "key"), "there is only one source"
+        for name in flags.options:
+            if not any(name in options_of(format, "read") for format in formats_of(source)):
+                owner, declared = find_option(name, "read")
+                yield str(declared), f"no source is a {owner.title or owner.name} dataset"
         if self._classes is not None and not self._classes.is_used_by(source.schema):
-            yield "--classes", f"no source has class folders, or an integer column named {LABEL}"
+            reason = f"no source has class folders, or an integer column named {LABEL}"
+            yield option("--classes"), reason
 
     def _prepared(self, source: Source, declared: Schema) -> Source:
         source = keyed_by_column(source)
@@ -250,7 +256,7 @@ def inside(folder: str, pattern: str) -> str:
     if pattern.startswith("~/"):
         return pattern
     literal = os.path.join(folder, pattern)
-    is_glob = glob.has_magic(pattern) and not os.path.exists(literal)
+    is_glob = glob.has_magic(pattern) and not storage.exists(literal)
     return os.path.join(glob.escape(folder), pattern) if is_glob else literal
 
 
@@ -260,7 +266,7 @@ def seen_from(folder: Path, pattern: str) -> str:
         return pattern
     parts = Path(pattern).parts
     magic = [at for at, part in enumerate(parts) if glob.has_magic(part)]
-    plain = magic[0] if magic and not os.path.exists(pattern) else len(parts)
+    plain = magic[0] if magic and not storage.exists(pattern) else len(parts)
     start = os.path.relpath(Path(*parts[:plain]), folder.resolve())
     return Path(glob.escape(start) if parts[plain:] else start, *parts[plain:]).as_posix()
 
@@ -281,8 +287,8 @@ def _main_column(source: Source, argument: Argument) -> str:
     beside_key = [name for name in names if name != "key"] or names
     if len(beside_key) == 1:
         return beside_key[0]
-    if source.format == "images":
-        return "image"
+    if len(formats := formats_of(source)) == 1 and formats[0].main_column:
+        return formats[0].main_column
     raise SchemaError(
         f"it has {len(names)} columns ({', '.join(names)}), and {argument.name}= takes one",
         hint=f"Choose it, as in {argument}::{names[0] if names else 'COLUMN'}",

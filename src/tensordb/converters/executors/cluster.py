@@ -20,7 +20,8 @@ from tensordb.converters.staging import Staging
 from tensordb.core.errors import TensorDBError, UsageError, WorkerError, notify, without_notes
 from tensordb.core.extras import require
 from tensordb.core.sink import Part
-from tensordb.engine.pool import WorkerNotes
+from tensordb.core.wording import for_command_line, is_for_command_line, option
+from tensordb.engine.pool import WorkerNotes, resume_hint
 
 _CONNECT_SECONDS = 10
 _TICK_SECONDS = 0.2
@@ -29,7 +30,7 @@ _TICK_SECONDS = 0.2
 @contextmanager
 def connected(address: str, workers: int) -> Iterator[Any]:
     """A client of the scheduler at `address`, or of one started for the job if that is "local"."""
-    distributed = require("distributed", extra="dask", purpose="--cluster")
+    distributed = require("distributed", extra="dask", purpose=option("--cluster"))
     with ExitStack() as stack:
         stack.enter_context(_silenced("distributed.client"))
         place: Any = address
@@ -51,7 +52,8 @@ def connected(address: str, workers: int) -> Iterator[Any]:
             raise WorkerError(
                 f"no Dask scheduler answers ({error})",
                 place=address,
-                hint="Start one with 'dask scheduler' and give its address, or use --cluster local",
+                hint="Start one with 'dask scheduler' and give its address, "
+                f"or use {option('--cluster', 'local')}",
             ) from error
         yield stack.enter_context(client)
 
@@ -75,11 +77,11 @@ def write_on_cluster(
     import distributed
 
     try:
-        payload = pickle.dumps((plan, staging))
+        payload = pickle.dumps((plan, staging, is_for_command_line()))
     except (TypeError, AttributeError, pickle.PicklingError) as error:
         raise UsageError(
             "these rows exist only in this process",
-            place="--cluster",
+            place=option("--cluster"),
             hint="Write them to a file first",
         ) from error
     if not client.nthreads():
@@ -117,21 +119,21 @@ def _raise_failure(future: Any) -> None:
         raise error
     raise WorkerError(
         f"a part failed on the cluster: {error}",
-        hint="Check that every worker has this release of tensordb; --resume carries on from here",
+        hint=f"Check that every worker has this release of tensordb; {resume_hint()}",
     )
 
 
 def _lost() -> WorkerError:
     return WorkerError(
         "the scheduler was lost",
-        place="--cluster",
-        hint="Start it again; --resume carries on from here",
+        place=option("--cluster"),
+        hint=f"Start it again; {resume_hint()}",
     )
 
 
 @lru_cache(maxsize=1)
-def _unpack(payload: bytes) -> tuple[Plan, Staging]:
-    unpacked: tuple[Plan, Staging] = pickle.loads(payload)
+def _unpack(payload: bytes) -> tuple[Plan, Staging, bool]:
+    unpacked: tuple[Plan, Staging, bool] = pickle.loads(payload)
     return unpacked
 
 
@@ -142,7 +144,7 @@ def _release() -> str:
 
 @lru_cache(maxsize=1)
 def _digest_of_code() -> str:
-    files = sorted(Path(__file__).parents[1].rglob("*.py"))
+    files = sorted(Path(__file__).parents[2].rglob("*.py"))
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:8]
 
 
@@ -152,16 +154,16 @@ def _write_remotely(part: Part, payload: bytes, release: str) -> list[str]:
         raise WorkerError(
             f"a worker has tensordb {_release()} and this job has {release}, "
             "so the parts might not agree",
-            place="--cluster",
+            place=option("--cluster"),
             hint="Install the same release on every worker, and restart them",
         )
-    plan, staging = _unpack(payload)
+    plan, staging, with_flags = _unpack(payload)
     if not staging.home.is_dir():
         raise WorkerError(
             "a worker cannot see the output's folder",
             place=staging.root,
             hint="Put sources and output on a file system that all workers mount at the same path",
         )
-    with without_notes() as notes:
+    with without_notes() as notes, for_command_line(with_flags):
         write_part(plan, staging, part)
     return notes

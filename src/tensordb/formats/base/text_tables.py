@@ -49,7 +49,7 @@ def in_blocks(entries: Iterable[Entry], width: int) -> Iterator[list[Entry]]:
 class TextSource(StreamSource):
     """A source that has counted its rows and found their types in one pass on opening."""
 
-    untyped: frozenset[ColumnPath] = frozenset()
+    _untyped: frozenset[ColumnPath] = frozenset()
     """Where the file has only missing values or empty lists, so that its dtype says nothing."""
     _rows = 0
 
@@ -63,6 +63,9 @@ class TextSource(StreamSource):
 
     def __len__(self) -> int:
         return self._rows
+
+    def untyped(self) -> frozenset[ColumnPath]:
+        return self._untyped
 
     def scan(self, start: int, columns: Sequence[str]) -> Iterator[Block]:
         schema = self.schema.select(columns)

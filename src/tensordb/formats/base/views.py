@@ -1,4 +1,4 @@
-"""Sources that show another source's columns differently."""
+"""Sources that show the rows or columns of other sources differently."""
 
 from __future__ import annotations
 
@@ -6,16 +6,43 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tensordb.core.arrays import Array, Indices, objects, runs_of
+import numpy as np
+
+from tensordb.core.arrays import Array, Indices, objects, offsets_of, runs_of, segment_of
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, SchemaError
+from tensordb.core.location import Location
 from tensordb.core.schema import KEY, Schema
-from tensordb.core.source import Source, View
+from tensordb.core.source import Source, View, read_across
 
 
 def read_in_runs(source: Source, columns: Sequence[str]) -> Iterator[Batch]:
     """All rows of columns that are known to be small."""
     return (source.read(rows, columns) for rows in runs_of(len(source)))
+
+
+class Concatenation(View):
+    """The rows of sources that have one schema, one source after another."""
+
+    def __init__(self, sources: Sequence[Source]) -> None:
+        super().__init__(*sources)
+        self._starts = offsets_of(np.array([len(source) for source in sources]))
+        self.has_keys = all(source.has_keys for source in sources)
+        if any(source.hidden != self.hidden for source in sources):
+            self.hidden = Schema()
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
+        batch = read_across(self._starts, self.inner.__getitem__, rows, columns)
+        if not self.has_keys:
+            batch.row_keys = None
+        return batch
+
+    def locate(self, row: int) -> Location:
+        number, inner = segment_of(self._starts, row)
+        return self.inner[number].locate(inner)
 
 
 class Renamed(View):

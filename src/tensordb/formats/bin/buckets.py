@@ -7,9 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from tensordb.core.arrays import Array, Indices
 from tensordb.core.errors import UsageError, located
-from tensordb.core.sink import Checkpoint, OutputSpec, Part, Stage, WriteOptions, Writer
+from tensordb.core.sink import Checkpoint, OutputSpec, Part, Stage, Writer
 from tensordb.formats import manifest
+from tensordb.formats.bin.format import BinOptions
 from tensordb.formats.bin.owned import ExportFolder
 from tensordb.formats.bin.sink import BinSink
 
@@ -17,20 +19,15 @@ from tensordb.formats.bin.sink import BinSink
 class BucketSink(ExportFolder):
     """Takes rows that are sorted by bucket, and makes a whole export of each bucket's."""
 
-    def __init__(
-        self,
-        path: Path,
-        spec: OutputSpec,
-        options: WriteOptions,
-        buckets: Sequence[tuple[int, int, int]],
-    ) -> None:
-        super().__init__(path, spec, options)
+    def __init__(self, path: Path, spec: OutputSpec, options: BinOptions) -> None:
+        super().__init__(path, spec)
+        self.options = options
         if options.batch_size is not None:
             raise UsageError("bucket(…) sets the batch sizes", place="-b", hint="Leave it out")
         self._sinks = []
-        for bound, batch_size, rows in buckets:
+        for bound, batch_size, rows in spec.buckets:
             with located(f"bucket {bound}"):
-                own = replace(spec, rows=rows), replace(options, batch_size=batch_size)
+                own = replace(spec, rows=rows), BinOptions(**options.given, batch_size=batch_size)
                 self._sinks.append(BinSink(path / f"bucket_{bound}", *own))
         self.entries = [sink.path.name for sink in self._sinks]
         self._parts = [(sink, part) for sink in self._sinks for part in sink.plan()]
@@ -72,6 +69,14 @@ class BucketSink(ExportFolder):
     def check_staged(self, stage: Stage, parts: Sequence[Checkpoint]) -> None:
         for sink, own in self._by_bucket(parts):
             sink.check_staged(_stage_of(sink, stage), own)
+
+    def is_kept(self, rows: Indices, written: int) -> Array:
+        kept, end = super().is_kept(rows, written), 0
+        if self.options.last_batch == "drop":
+            for bucket in self.spec.buckets:
+                end += bucket.rows
+                kept &= (rows < end - bucket.rows % bucket.batch_size) | (end <= rows)
+        return kept
 
     def summary(self, parts: Sequence[Checkpoint]) -> dict[str, Any]:
         first, *others = (sink.summary(own) for sink, own in self._by_bucket(parts))

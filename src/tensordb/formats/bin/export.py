@@ -32,12 +32,13 @@ from tensordb.core.values import Values
 from tensordb.formats import manifest
 from tensordb.formats.base.conform import conform
 from tensordb.formats.base.naming import is_plain_name
+from tensordb.formats.base.views import Concatenation
 from tensordb.formats.bin import side_file
 from tensordb.formats.bin.folder import audit_entry, read_file
-from tensordb.formats.bin.placements import FEATURES, SIDE_FILE, Layout, Placement
+from tensordb.formats.bin.format import SIDE_FILE
+from tensordb.formats.bin.placements import FEATURES, Layout, Placement
 from tensordb.io.files import opened, read_span
 from tensordb.io.storage import read_header_file
-from tensordb.sources.concatenation import Concatenation
 
 _HINT = "Restore it, or export again"
 

@@ -14,10 +14,6 @@ from tensordb.formats.bin.sizes import likely_cause
 _SMALL_FILE = 1 << 24
 
 
-def is_bin_name(name: str) -> bool:
-    return name.lower().endswith(".bin")
-
-
 def read_file(folder: int, path: Path, name: str, size: int | None, column: Column) -> bytes:
     """The file `name` of the folder that is open as `folder`, which must have `size` bytes."""
     try:

@@ -2,31 +2,80 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from tensordb.core.source import ReadOptions, Source
+from tensordb.core.options import ByColumn, Choice, Number, TextList
 from tensordb.formats import manifest
-from tensordb.formats.bin.export import open_export
-from tensordb.formats.bin.folder import is_bin_name
-from tensordb.formats.bin.plain import PlainFiles, bin_folders_in, open_plain
-from tensordb.formats.bin.sink import BinSink
-from tensordb.io.probe import Probe
+from tensordb.formats.base.shared_options import FileNaming
+from tensordb.formats.contract import Format
+from tensordb.io import storage
 
-SINK = BinSink
-
-
-def detect(probe: Probe) -> bool:
-    if not probe.is_dir:
-        return is_bin_name(probe.path.name)
-    return (probe.path / manifest.FILE_NAME).exists() or bool(bin_folders_in(probe))
+if TYPE_CHECKING:
+    from tensordb.core.sink import OutputSpec, Sink
+    from tensordb.core.source import ReadOptions, Source
+    from tensordb.io.probe import Probe
 
 
-def open_source(path: Path, options: ReadOptions) -> Source:
-    if (path / manifest.FILE_NAME).exists():
-        return open_export(path, options)
-    return open_plain(path, options)
+SIDE_FILE = "tensordb.side"
 
 
-def open_files(paths: Sequence[Path], options: ReadOptions) -> Source:
-    return PlainFiles.of_files(paths, options.schema)
+class BinOptions(FileNaming):
+    batch_size = Number("Rows in each .bin file. [default: 1]", least=1, short="-b")
+    last_batch = Choice("Needed when -b does not divide the rows.", ("keep", "drop", "pad"))
+    npy = ByColumn("Write a column as one [batches, B, ...] array.", metavar="COLUMN=FILE")
+    expect = TextList(
+        "What the model takes, as in 'image=float32[1,3,224,224]'.", metavar="NAME=LAYOUT"
+    )
+
+
+class Bin(Format):
+    name, title = "bin", ".bin"
+    has_manifest = file_per_column = writes_buckets = True
+    hidden_columns = ("patch_source", "patch_top", "patch_left", "source_height", "source_width")
+    write_options = BinOptions
+
+    def detect(self, probe: Probe) -> bool:
+        if not probe.is_dir:
+            return is_bin_name(probe.path.name)
+        from tensordb.formats.bin.plain import bin_folders_in
+
+        return storage.exists(probe.path / manifest.FILE_NAME) or bool(bin_folders_in(probe))
+
+    def open(self, path: Path, options: ReadOptions) -> Source:
+        from tensordb.formats.bin.export import open_export
+        from tensordb.formats.bin.plain import open_plain
+
+        is_export = storage.exists(path / manifest.FILE_NAME)
+        return open_export(path, options) if is_export else open_plain(path, options)
+
+    def open_files(
+        self, paths: Sequence[Path], options: ReadOptions, guessed: bool
+    ) -> Sequence[Source]:
+        from tensordb.formats.bin.plain import PlainFiles
+
+        # Any file would pass for a raw tensor, such as the summary beside a model's results.
+        if guessed and not all(is_bin_name(path.name) for path in paths):
+            return ()
+        return [PlainFiles.of_files(paths, options.schema)]
+
+    def check_folder(self, folder: Probe) -> None:
+        if any(entry.name == SIDE_FILE for entry in folder.entries):
+            raise manifest.missing(folder.path, SIDE_FILE, "an export")
+
+    def sink(self, path: Path, spec: OutputSpec, options: BinOptions) -> Sink:
+        from tensordb.formats.bin.buckets import BucketSink
+        from tensordb.formats.bin.sink import BinSink
+
+        return (BucketSink if spec.buckets else BinSink)(path, spec, options)
+
+    def owned_files(self, path: Path) -> Iterable[str | Path]:
+        """A single file is never an old output, since a model's weights are .bin files too."""
+        from tensordb.formats.bin.owned import export_files
+
+        return export_files(path) if path.is_dir() else ()
+
+
+def is_bin_name(name: str) -> bool:
+    return name.lower().endswith(".bin")

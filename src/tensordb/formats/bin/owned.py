@@ -12,14 +12,18 @@ from tensordb.core.errors import OutputError, TensorDBError
 from tensordb.core.sink import Sink
 from tensordb.formats import manifest
 from tensordb.formats.base.naming import is_plain_name
-from tensordb.formats.bin.placements import SIDE_FILE, Layout
+from tensordb.formats.bin.format import SIDE_FILE
+from tensordb.formats.bin.placements import Layout
 from tensordb.formats.bin.side_file import SideFile, checksums_section
+from tensordb.formats.registry import file_formats
+from tensordb.io.probe import Probe
 
 
 class ExportFolder(Sink):
     """A sink that publishes `entries` and a manifest inside its path."""
 
     synced = False
+    stores_classes = True
     entries: list[str]
 
     @classmethod
@@ -28,7 +32,7 @@ class ExportFolder(Sink):
 
     def existing(self) -> list[Path]:
         described = manifest.peek_manifest(self.path / manifest.FILE_NAME)
-        is_other = described.get("format", "bin") != "bin" or (self.path / "data.mdb").exists()
+        is_other = described.get("format", "bin") != "bin" or self._is_other_dataset()
         if is_other or self.path.is_file():
             raise OutputError(
                 "a file or another kind of dataset is there, and an export needs a folder",
@@ -38,6 +42,11 @@ class ExportFolder(Sink):
         names = [manifest.FILE_NAME, *_entries_of(_manifest_of(self.path)), *self.entries]
         paths = (self.path / name for name in dict.fromkeys(names))
         return list(filter(os.path.lexists, paths))
+
+    def _is_other_dataset(self) -> bool:
+        """Whether the folder is a dataset in another format that has a manifest."""
+        others = (f for f in file_formats(with_plugins=False) if f.has_manifest and f.name != "bin")
+        return self.path.is_dir() and any(format.detect(Probe(self.path)) for format in others)
 
     def owned_files(self) -> Iterator[str | Path]:
         yield from export_files(self.path)

@@ -14,12 +14,12 @@ from typing import Any
 from tensordb.codecs import pictures
 from tensordb.core.errors import SchemaError, UsageError, located
 from tensordb.core.schema import Column, Schema
-from tensordb.core.sink import OutputSpec, WriteOptions
+from tensordb.core.sink import OutputSpec
 from tensordb.formats import manifest
 from tensordb.formats.base.naming import FileNames, is_plain_name
+from tensordb.formats.bin.format import SIDE_FILE, BinOptions
 from tensordb.formats.registry import PACKED_SUFFIXES, format_named
 
-SIDE_FILE = "tensordb.side"
 DEFAULT_NAMES = "{index:07d}.bin"
 FEATURES = ("buckets", "npy-files")
 """What a manifest may require of its reader."""
@@ -110,7 +110,7 @@ class Layout:
         return layout
 
     @classmethod
-    def choose(cls, spec: OutputSpec, options: WriteOptions) -> Layout:
+    def choose(cls, spec: OutputSpec, options: BinOptions) -> Layout:
         schema = spec.schema
         by_flag = {"--name": options.names, "--folder": options.folders, "--npy": options.npy}
         for flag, chosen in by_flag.items():
@@ -134,7 +134,7 @@ class Layout:
         layout.check()
         return layout
 
-    def unused_options(self, options: WriteOptions) -> Iterator[str]:
+    def unused_options(self, options: BinOptions) -> Iterator[str]:
         """A note for each option that this layout gives nothing to do."""
         for flag, chosen in (("--name", options.names), ("--folder", options.folders)):
             for name in chosen.keys() & options.npy.keys():

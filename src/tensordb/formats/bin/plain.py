@@ -33,7 +33,8 @@ from tensordb.formats.base.signatures import UNMISTAKABLE
 from tensordb.formats.base.unrecognised import not_supported, placeholder_error
 from tensordb.formats.base.views import Renamed
 from tensordb.formats.bin.export import open_export
-from tensordb.formats.bin.folder import audit_entry, is_bin_name, read_file
+from tensordb.formats.bin.folder import audit_entry, read_file
+from tensordb.formats.bin.format import is_bin_name
 from tensordb.io.files import opened
 from tensordb.io.probe import Probe, is_clutter
 

@@ -11,15 +11,16 @@ from typing import Any
 import numpy as np
 
 from tensordb.codecs import npy, raw
-from tensordb.core.errors import UsageError, notify
+from tensordb.core.arrays import Array, Indices
+from tensordb.core.errors import notify
 from tensordb.core.location import Location
-from tensordb.core.sink import Checkpoint, OutputSpec, Part, Stage, WriteOptions, Writer
+from tensordb.core.sink import Checkpoint, OutputSpec, Part, Stage, Writer
 from tensordb.formats import manifest
 from tensordb.formats.base.sink_checks import shapes_differ
 from tensordb.formats.bin import runners, side_file
-from tensordb.formats.bin.folder import is_bin_name
+from tensordb.formats.bin.format import SIDE_FILE, BinOptions, is_bin_name
 from tensordb.formats.bin.owned import ExportFolder
-from tensordb.formats.bin.placements import SIDE_FILE, Layout, Placement
+from tensordb.formats.bin.placements import Layout, Placement
 from tensordb.formats.bin.sizes import check_expected, expectations
 from tensordb.formats.bin.writer import BinWriter, check_last_batch
 from tensordb.io.append_log import Tapes, npy_tape
@@ -34,19 +35,9 @@ _BLOCK_BYTES = 4096
 
 
 class BinSink(ExportFolder):
-    accepts = frozenset(
-        {"batch_size", "last_batch", "names", "first_index", "folders", "npy", "expect"}
-    )
-    hidden_columns = ("patch_source", "patch_top", "patch_left", "source_height", "source_width")
-
-    def __init__(self, path: Path, spec: OutputSpec, options: WriteOptions) -> None:
-        super().__init__(path, spec, options)
-        if options.last_batch not in (None, "keep", "drop", "pad"):
-            raise UsageError(
-                f"{options.last_batch!r} is no choice",
-                place="--last-batch",
-                hint="Use keep, drop or pad",
-            )
+    def __init__(self, path: Path, spec: OutputSpec, options: BinOptions) -> None:
+        super().__init__(path, spec)
+        self.options = options
         self.layout = Layout.choose(spec, options)
         self.entries = [SIDE_FILE, *(placement.entry for placement in self.layout.placements)]
         self.replaces_namesakes = any(
@@ -146,6 +137,11 @@ class BinSink(ExportFolder):
         _, files = self._counts(parts)
         for placement in self.layout.folders():
             require_all_kept(stage.out / placement.entry, files, _sizes(placement, parts)[2])
+
+    def is_kept(self, rows: Indices, written: int) -> Array:
+        return (
+            rows < written if self.options.last_batch == "drop" else super().is_kept(rows, written)
+        )
 
     def summary(self, parts: Sequence[Checkpoint]) -> dict[str, Any]:
         rows, files = self._counts(parts)

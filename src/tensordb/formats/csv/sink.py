@@ -10,7 +10,7 @@ from tensordb.codecs.text_cells import NULL, quoted, spell_cells, spell_text
 from tensordb.core.batch import Batch
 from tensordb.core.errors import SchemaError, UsageError
 from tensordb.core.schema import Column, Schema
-from tensordb.core.sink import OutputSpec, WriteOptions
+from tensordb.core.sink import OutputSpec
 from tensordb.formats.base.text_tables import TextSink
 from tensordb.formats.csv.header import data_kind
 from tensordb.formats.csv.table_finder import DELIMITERS
@@ -18,11 +18,9 @@ from tensordb.io.text_files import suffix_of
 
 
 class CsvSink(TextSink):
-    accepts = frozenset({"dialect"})
-
-    def __init__(self, path: Path, spec: OutputSpec, options: WriteOptions) -> None:
-        super().__init__(path, spec, options)
-        dialect = options.dialect or ("tsv" if suffix_of(path) == ".tsv" else "comma")
+    def __init__(self, path: Path, spec: OutputSpec) -> None:
+        super().__init__(path, spec)
+        dialect = spec.dialect or ("tsv" if suffix_of(path) == ".tsv" else "comma")
         if dialect not in DELIMITERS:
             raise UsageError(
                 f"csv cannot be written in the dialect {dialect!r}",

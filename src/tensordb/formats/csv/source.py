@@ -58,7 +58,7 @@ class CsvSource(TextSource):
                 options.schema.get(name) or self._column(name, guesses[at])
                 for name, at in self._positions.items()
             )
-        self.untyped = frozenset(
+        self._untyped = frozenset(
             found
             for name, at in self._positions.items()
             if name not in options.schema

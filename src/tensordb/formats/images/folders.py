@@ -15,7 +15,7 @@ from tensordb.core.errors import UsageError, notify
 from tensordb.core.text import listed, natural_order, pluralize
 from tensordb.formats.images.source import PathList, PictureSource
 from tensordb.formats.images.subfolders import refuse_false_classes
-from tensordb.formats.registry import FORMATS
+from tensordb.formats.registry import file_formats
 from tensordb.io.globs import may_be_folder, require_target
 from tensordb.io.probe import Probe, is_clutter
 
@@ -162,8 +162,8 @@ def _is_other_dataset(path: Path) -> bool:
     if not (path.is_dir() or path.is_file()) or not os.access(path, os.R_OK):
         return False
     probe = Probe(path)
-    binary = (entry for entry in FORMATS if entry.name not in ("images", "jsonl", "csv"))
-    return any(entry.module.detect(probe) for entry in binary)
+    others = (format for format in file_formats() if format.name != "images" and not format.is_text)
+    return any(format.detect(probe) for format in others)
 
 
 def _is_picture(entry: os.DirEntry[str]) -> bool:

@@ -2,58 +2,48 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from tensordb.codecs import pictures
-from tensordb.core.errors import notify
-from tensordb.core.source import ReadOptions, Source
-from tensordb.core.text import pluralize
-from tensordb.formats.images import folders, lists
-from tensordb.formats.images.sink import PictureSink
-from tensordb.formats.images.source import PathList, PictureSource
-from tensordb.io.probe import Probe
-from tensordb.sources.concatenation import concatenate
+from tensordb.formats.base.shared_options import FileNaming
+from tensordb.formats.contract import Format
 
-SINK = PictureSink
+if TYPE_CHECKING:
+    from tensordb.core.sink import OutputSpec, Sink
+    from tensordb.core.source import ReadOptions, Source
+    from tensordb.io.probe import Probe
 
 
-def detect(probe: Probe) -> bool:
-    if probe.is_dir:
-        return folders.is_picture_folder(probe.path)
-    return _is_picture(probe) or lists.is_list(probe)
+class Images(Format):
+    name, title = "images", "picture"
+    main_column = "image"
+    sorts_classes = audits_pictures = True
+    beside_data = "figure"
+    write_options = FileNaming
 
+    def detect(self, probe: Probe) -> bool:
+        from tensordb.formats.images.opening import detect
 
-def open_source(path: Path, options: ReadOptions) -> Source:
-    probe = Probe(path)
-    if probe.is_dir:
-        return folders.open_folder(path, options.classes)
-    if _is_picture(probe):
-        return PictureSource(path, path.parent, PathList([path.name]), facts={"layout": "file"})
-    return lists.ListSource(path)
+        return detect(probe)
 
+    def open(self, path: Path, options: ReadOptions) -> Source:
+        from tensordb.formats.images.opening import open_source
 
-def open_files(paths: Sequence[Path], options: ReadOptions) -> Source:
-    """Many picture files as one source, in the order given, without opening any."""
-    if not _is_picture_file(paths[0]) and lists.is_list(Probe(paths[0])):
-        return concatenate([open_source(path, options) for path in paths])
-    # A glob also catches notes and the like; only files without a picture's name are looked into.
-    names = [os.path.abspath(path) for path in paths if _is_picture_file(path)]
-    root = os.path.commonpath(list({os.path.dirname(name) for name in names} or {os.getcwd()}))
-    shown = Path(root if paths[0].is_absolute() else os.path.relpath(root))
-    if skipped := len(paths) - len(names):
-        notify(f"{shown}: skipped {pluralize(skipped, 'file')} of another kind than pictures")
-    start = len(os.path.join(root, ""))
-    relative = PathList(name[start:] for name in names)
-    return PictureSource(
-        shown, shown, relative, facts={"layout": "files", "skipped_files": skipped}
-    )
+        return open_source(path, options)
 
+    def open_files(
+        self, paths: Sequence[Path], options: ReadOptions, guessed: bool
+    ) -> Sequence[Source]:
+        from tensordb.formats.images.opening import open_files
 
-def _is_picture(probe: Probe) -> bool:
-    return folders.is_picture_name(probe.path.name) or pictures.sniff(probe.head) is not None
+        return open_files(paths, options)
 
+    def sink(self, path: Path, spec: OutputSpec, options: FileNaming) -> Sink:
+        from tensordb.formats.images.sink import PictureSink
 
-def _is_picture_file(path: Path) -> bool:
-    return folders.is_picture_name(path.name) or _is_picture(Probe(path))
+        return PictureSink(path, spec, options)
+
+    def owned_files(self, path: Path) -> Iterable[Path]:
+        """Only a new picture folder may replace pictures, which may be someone's photographs."""
+        return ()

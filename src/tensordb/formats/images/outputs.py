@@ -11,8 +11,8 @@ from tensordb.codecs import pictures
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, SchemaError, UsageError
 from tensordb.core.schema import VARIES, Column
-from tensordb.core.sink import WriteOptions
 from tensordb.formats.base.naming import LONGEST_NAME, FileNames, is_plain_name
+from tensordb.formats.base.shared_options import FileNaming
 from tensordb.io.probe import is_clutter
 
 _CHANNELS = (1, 3, 4)
@@ -27,7 +27,7 @@ class Picture(NamedTuple):
 
 
 class PictureColumn:
-    def __init__(self, column: Column, options: WriteOptions, keyed: bool, several: bool) -> None:
+    def __init__(self, column: Column, options: FileNaming, keyed: bool, several: bool) -> None:
         self._column = column
         self.folder = options.folders.get(column.name, column.name if several else "")
         if (self.folder or several) and not is_plain_name(self.folder):

@@ -20,10 +20,10 @@ from tensordb.core.sink import (
     Sink,
     Stage,
     State,
-    WriteOptions,
     Writer,
 )
 from tensordb.core.text import listed, pluralize
+from tensordb.formats.base.shared_options import FileNaming
 from tensordb.formats.images import labels
 from tensordb.formats.images.outputs import Picture, PictureColumn
 from tensordb.formats.images.owned import picture_files
@@ -43,13 +43,14 @@ class _Encoded:
 
 
 class PictureSink(Sink):
-    accepts = frozenset({"names", "first_index", "folders"})
+    stores_classes = True
     synced = False
     replaces_namesakes = True
     reads_back = False  # Arrays come back encoded, and rows in the order of their new names.
 
-    def __init__(self, path: Path, spec: OutputSpec, options: WriteOptions) -> None:
-        super().__init__(path, spec, options)
+    def __init__(self, path: Path, spec: OutputSpec, options: FileNaming) -> None:
+        super().__init__(path, spec)
+        self.options = options
         schema = spec.schema
         self._key_column = schema.get(KEY.name) == KEY
         label = schema.get("label")

@@ -46,7 +46,7 @@ class JsonLinesSource(TextSource):
         self.path = path
         self._as_text = [c.name for c in options.schema if c.dtype == "string" and not c.shape]
         guess, declared = self._survey(), options.schema
-        self.untyped = frozenset(found for found in guess.untyped() if found[0] not in declared)
+        self._untyped = frozenset(found for found in guess.untyped() if found[0] not in declared)
         with located(path):
             columns = [own for column in guess.schema() for own in self._declared(column, declared)]
         self.schema = Schema(columns) if self._rows else declared
@@ -62,7 +62,7 @@ class JsonLinesSource(TextSource):
     def _declared(self, guessed: Column, declared: Schema) -> Schema:
         """A key that is always null may stand for an object whose members are declared."""
         name = guessed.name
-        if (name,) in self.untyped and not guessed.shape and declared.group(name):
+        if (name,) in self._untyped and not guessed.shape and declared.group(name):
             return declared.select(declared.group(name))
         return Schema([declared.get(name) or guessed])
 
@@ -111,7 +111,3 @@ class JsonLinesSource(TextSource):
 class JsonLinesSink(TextSink):
     def records(self, batch: Batch) -> Iterator[str]:
         return map(json_text, json_rows(batch))
-
-
-open_source = JsonLinesSource
-SINK = JsonLinesSink

@@ -15,7 +15,8 @@ import numpy as np
 
 from tensordb.core.arrays import Indices, offsets_of
 from tensordb.core.errors import FormatError, RecordError, TensorDBError
-from tensordb.formats.lmdb.pages import BRANCH, DATA_FILE, DEEPEST, LEAF, Page, PageFile
+from tensordb.formats.lmdb.format import DATA_FILE
+from tensordb.formats.lmdb.pages import BRANCH, DEEPEST, LEAF, Page, PageFile
 from tensordb.io.storage import truncated
 
 _CACHED_LEAVES = 1024

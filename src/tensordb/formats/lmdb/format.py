@@ -2,30 +2,110 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from tensordb.core.source import ReadOptions, Source
+from tensordb.core.errors import FormatError, UsageError
+from tensordb.core.options import Switch, Text
+from tensordb.core.wording import option
 from tensordb.formats import manifest
-from tensordb.formats.lmdb.pages import DATA_FILE, has_magic
-from tensordb.formats.lmdb.sink import LmdbSink
-from tensordb.io.probe import Probe
+from tensordb.formats.base.shared_options import Sharding
+from tensordb.formats.contract import Format
+from tensordb.io import storage
 
-SINK = LmdbSink
-
-
-def detect(probe: Probe) -> bool:
-    if probe.is_dir:
-        return (probe.path / DATA_FILE).is_file() or _is_shard_set(probe.path)
-    return has_magic(probe.head)
+if TYPE_CHECKING:
+    from tensordb.core.sink import OutputSpec, Sink
+    from tensordb.core.source import ReadOptions, Source
+    from tensordb.io.probe import Probe
 
 
-def open_source(path: Path, options: ReadOptions) -> Source:
-    from tensordb.formats.lmdb.dialects.registry import open_database
-    from tensordb.formats.lmdb.shards import ShardSet
+DATA_FILE, LOCK_FILE = "data.mdb", "lock.mdb"
+MAGIC = b"\xde\xc0\xef\xbe"
+MAGIC_ON_32_BITS = 12
+HEADER_SIZES = {1: 16, 3: 24}
+"""The size of a page's header, by format version. The magic follows the first page's."""
 
-    return ShardSet(path, options) if _is_shard_set(path) else open_database(path, options)
+_SHARD_NAME = re.compile(r"shard-\d{5}")
+
+
+class LmdbOptions(Sharding):
+    key_format = Text("The LMDB keys. [default: {index}]", metavar="PATTERN")
+    compact = Switch("Store integer arrays as raw bytes; the classic loader cannot read those.")
+
+
+class Lmdb(Format):
+    name, title = "lmdb", "LMDB"
+    suffixes = (".lmdb", "_lmdb", "-lmdb", ".mdb")
+    has_dialects = has_manifest = True
+    companion_endings = (LOCK_FILE, "-lock")
+    write_options = LmdbOptions
+
+    def detect(self, probe: Probe) -> bool:
+        if probe.is_dir:
+            return storage.is_file(probe.path / DATA_FILE) or _is_shard_set(probe.path)
+        return has_magic(probe.head)
+
+    def open(self, path: Path, options: ReadOptions) -> Source:
+        from tensordb.formats.lmdb.dialects.registry import open_database
+        from tensordb.formats.lmdb.shards import ShardSet
+
+        return ShardSet(path, options) if _is_shard_set(path) else open_database(path, options)
+
+    def main_file(self, companion: Path) -> Path | None:
+        name = companion.name
+        data = companion.with_name(DATA_FILE if name == LOCK_FILE else name[:-5] or name)
+        if (name == LOCK_FILE or name.endswith(".mdb-lock")) and not storage.exists(data):
+            raise FormatError(
+                f"{data.name} is missing: {name} is only the lock file of an LMDB",
+                place=companion.parent,
+                hint=f"Copy or download {data.name} too",
+            )
+        is_lock = name == LOCK_FILE or name.endswith("-lock")
+        return data if is_lock and storage.is_file(data) else None
+
+    def check_folder(self, folder: Probe) -> None:
+        for entry in folder.entries:
+            if _SHARD_NAME.fullmatch(entry.name) and storage.exists(Path(entry.path, DATA_FILE)):
+                raise manifest.missing(folder.path, entry.name, "a set of LMDB shards")
+
+    def sink(self, path: Path, spec: OutputSpec, options: LmdbOptions) -> Sink:
+        from tensordb.formats.lmdb.sink import LmdbSink
+
+        return LmdbSink(path, spec, options)
+
+    def needs_row_count(self, options: LmdbOptions) -> bool:
+        return options.shards is not None
+
+    def check_distributable(self, path: Path, options: LmdbOptions) -> None:
+        if options.shards is None:
+            raise UsageError(
+                "an LMDB has one writer, so it cannot be spread over machines",
+                place=path,
+                hint=f"Add {option('--shards')} for a folder of databases that opens as one",
+            )
+
+    def owned_files(self, path: Path) -> Iterable[Path]:
+        from tensordb.formats.lmdb.owned import database_files
+
+        return database_files(path) if path.is_dir() else [path]
+
+    def files_in_use(self, path: Path) -> Iterable[Path]:
+        from tensordb.formats.lmdb.owned import databases_in_use
+
+        return databases_in_use(path)
+
+    def shards(self, path: Path) -> list[Path]:
+        names = storage.names(path) if storage.is_dir(path) else []
+        folders = (path / name for name in sorted(names) if name.startswith("shard-"))
+        return [folder for folder in folders if storage.exists(folder / DATA_FILE)]
+
+
+def has_magic(head: bytes) -> bool:
+    return any(head.startswith(MAGIC, at) for at in (*HEADER_SIZES.values(), MAGIC_ON_32_BITS))
 
 
 def _is_shard_set(path: Path) -> bool:
     described = manifest.peek_manifest(path / manifest.FILE_NAME)
-    return described.get("format") == "lmdb" and not (path / DATA_FILE).exists()
+    return described.get("format") == "lmdb" and not storage.exists(path / DATA_FILE)

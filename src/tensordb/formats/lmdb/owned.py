@@ -13,12 +13,11 @@ from pathlib import Path
 from tensordb.codecs.tensorprotos import checksum as seal
 from tensordb.core.errors import TensorDBError
 from tensordb.formats import manifest
+from tensordb.formats.lmdb.format import DATA_FILE, LOCK_FILE, has_magic
 from tensordb.formats.lmdb.names import FEATURES, shard_name, side_file_of
-from tensordb.formats.lmdb.pages import DATA_FILE, has_magic
 from tensordb.io.files import opened
 from tensordb.io.probe import Probe
 
-_LOCK_FILE = "lock.mdb"
 _BASICSR_FILES = ("meta_info.txt", "meta_info.pkl")
 
 
@@ -39,9 +38,9 @@ def database_files(folder: Path) -> Iterator[Path]:
         yield side_file_of(folder)
     if isinstance(shards := described.get("shards"), list):
         for shard in (folder / shard_name(number) for number in range(len(shards))):
-            yield from (shard, shard / DATA_FILE, shard / _LOCK_FILE, shard / manifest.FILE_NAME)
+            yield from (shard, shard / DATA_FILE, shard / LOCK_FILE, shard / manifest.FILE_NAME)
     elif _is_database(folder / DATA_FILE):
-        yield from (folder / DATA_FILE, folder / _LOCK_FILE)
+        yield from (folder / DATA_FILE, folder / LOCK_FILE)
         if not described:
             yield from (folder / name for name in _BASICSR_FILES)
 
@@ -86,7 +85,7 @@ def _grants_leases(folder: Path) -> bool:
 
 def _is_locked(file: Path) -> bool:
     """Without leases only LMDB's own lock tells, and it does not tell readers from writers."""
-    lock = file.with_name(_LOCK_FILE if file.name == DATA_FILE else f"{file.name}-lock")
+    lock = file.with_name(LOCK_FILE if file.name == DATA_FILE else f"{file.name}-lock")
     with suppress(OSError), opened(lock, os.O_RDWR) as descriptor:
         try:
             fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB, 1)

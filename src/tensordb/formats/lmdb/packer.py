@@ -7,7 +7,8 @@ from typing import ClassVar
 
 from tensordb.core.arrays import Array
 from tensordb.core.batch import Batch
-from tensordb.core.sink import OutputSpec, WriteOptions
+from tensordb.core.sink import OutputSpec
+from tensordb.formats.lmdb.format import LmdbOptions
 
 
 class Packer(ABC):
@@ -18,7 +19,7 @@ class Packer(ABC):
     reads_back = True
     """Whether the database opens as the rows that went in."""
 
-    def __init__(self, spec: OutputSpec, options: WriteOptions) -> None:
+    def __init__(self, spec: OutputSpec, options: LmdbOptions) -> None:
         self.spec = spec
         self.options = options
         self.has_keys = spec.has_keys

@@ -21,19 +21,15 @@ from typing import Any, NamedTuple
 
 from tensordb.core.errors import FormatError, RecordError, UnsupportedError
 from tensordb.formats.base.unrecognised import unrecognised
+from tensordb.formats.lmdb.format import HEADER_SIZES, MAGIC, MAGIC_ON_32_BITS
 from tensordb.formats.lmdb.stamp import Stamp, changed
 from tensordb.io.files import opened
 from tensordb.io.probe import Probe
 from tensordb.io.storage import truncated
 
-DATA_FILE = "data.mdb"
 BRANCH, LEAF, _OVERFLOW = 1, 2, 4
 DEEPEST = 32
 
-_MAGIC = b"\xde\xc0\xef\xbe"
-_MAGIC_ON_32_BITS = 12
-_HEADER_SIZES = {1: 16, 3: 24}
-"""The size of a page's header, by format version. The magic follows the first page's."""
 _META = struct.Struct("<4sI16xI2xHQQQ8xq4xHHQQQQQQQ")
 _NODE = struct.Struct("<IHH")
 _NUMBER = struct.Struct("<Q")
@@ -76,10 +72,6 @@ class Page(NamedTuple):
     """Where each node starts in `data`, in key order."""
 
 
-def has_magic(head: bytes) -> bool:
-    return any(head.startswith(_MAGIC, at) for at in (*_HEADER_SIZES.values(), _MAGIC_ON_32_BITS))
-
-
 class PageFile:
     """One open data file. Damage in a page is a `RecordError`: other rows may still be valid."""
 
@@ -90,7 +82,7 @@ class PageFile:
         self._open()
         self.size = path.stat().st_size
         self.meta, self._next_meta_offset, self._next_meta = self._read_headers()
-        self._header = _HEADER_SIZES[self.meta.version]
+        self._header = HEADER_SIZES[self.meta.version]
         self._padding = int(self.meta.version == 3)  # Format 3 pads keys to an even length.
 
     def __getstate__(self) -> dict[str, Any]:
@@ -223,13 +215,13 @@ class PageFile:
     def _read_headers(self) -> tuple[Meta, int, bytes]:
         """The newer of the two headers; then the offset and bytes of the next commit's header."""
         head = self._read(32, 0)
-        if head.startswith(_MAGIC, _MAGIC_ON_32_BITS):
+        if head.startswith(MAGIC, MAGIC_ON_32_BITS):
             raise UnsupportedError(
                 "this LMDB was written on a 32-bit machine",
                 place=self.path,
                 hint="Move it with mdb_dump there and mdb_load here",
             )
-        start = next((at for at in _HEADER_SIZES.values() if head.startswith(_MAGIC, at)), None)
+        start = next((at for at in HEADER_SIZES.values() if head.startswith(MAGIC, at)), None)
         if start is None:
             raise unrecognised(Probe(self.path), "an LMDB database")
         first = self._meta_at(start, start)
@@ -259,7 +251,7 @@ class PageFile:
         meta = Meta(*_META.unpack(data))
         valid = meta.page_size in (1 << bits for bits in range(9, 17)) and meta.depth <= DEEPEST
         valid = valid and meta.entries <= (meta.last_page + 1) * meta.page_size // 10 < 2**60
-        if meta.magic != _MAGIC or _HEADER_SIZES.get(meta.version) != header or not valid:
+        if meta.magic != MAGIC or HEADER_SIZES.get(meta.version) != header or not valid:
             raise self._damaged_header()
         return meta
 

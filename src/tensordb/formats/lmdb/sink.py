@@ -11,8 +11,17 @@ from typing import Any
 
 from tensordb.core.batch import Batch
 from tensordb.core.errors import UsageError
-from tensordb.core.sink import Checkpoint, OutputSpec, Part, Sink, Stage, WriteOptions, Writer
+from tensordb.core.sink import (
+    Checkpoint,
+    OutputSpec,
+    Part,
+    Sink,
+    Stage,
+    Writer,
+    equal_parts,
+)
 from tensordb.formats import manifest
+from tensordb.formats.lmdb.format import LmdbOptions
 from tensordb.formats.lmdb.names import KeyFormat, shard_name, side_file_of
 from tensordb.formats.lmdb.packer import Packer
 
@@ -20,19 +29,19 @@ from tensordb.formats.lmdb.packer import Packer
 class LmdbSink(Sink):
     """A name that ends in ``.mdb`` makes a single file, and any other a folder."""
 
-    accepts = frozenset({"dialect", "shards", "key_format", "compact"})
-
-    def __init__(self, path: Path, spec: OutputSpec, options: WriteOptions) -> None:
+    def __init__(self, path: Path, spec: OutputSpec, options: LmdbOptions) -> None:
         from tensordb.formats.lmdb.dialects.registry import dialect_module
 
-        super().__init__(path, spec, options)
-        packer = getattr(dialect_module(options.dialect or "tensorprotos"), "PACKER", None)
+        super().__init__(path, spec)
+        self.options = options
+        packer = getattr(dialect_module(spec.dialect or "tensorprotos"), "PACKER", None)
         if packer is None:
             raise UsageError(
-                f"the {options.dialect} dialect can be read but not written",
+                f"the {spec.dialect} dialect can be read but not written",
                 hint="Use --to lmdb, or --to lmdb:datum for Caffe",
             )
         self._packer: Packer = packer(spec, options)
+        self.stores_classes = self._packer.sealed
         self.reads_back = self._packer.reads_back
         self._keys = KeyFormat(options.key_format or self._packer.key_format)
         # Arrays of anything but these are stored as varints.
@@ -58,6 +67,9 @@ class LmdbSink(Sink):
         from tensordb.formats.lmdb.owned import stored_manifest
 
         return stored_manifest(self.path).get("fingerprint")
+
+    def plan(self) -> list[Part]:
+        return equal_parts(self.spec.rows, self.options.shards)
 
     def prepare(self, stage: Stage) -> None:
         if self.options.shards is not None:
@@ -86,7 +98,7 @@ class LmdbSink(Sink):
         if self.options.shards is not None:
             fields = {
                 "fingerprint": self.spec.fingerprint,
-                "dialect": self.options.dialect or "tensorprotos",
+                "dialect": self.spec.dialect or "tensorprotos",
                 "rows": sum(part.rows for part in parts),
                 "shards": [part.rows for part in parts],
             }

@@ -40,7 +40,7 @@ class MindSporeSource(StreamSource):
     def __init__(self, path: Path, only_shard: bool = False) -> None:
         if importlib.util.find_spec("mindspore") is None:
             require("mindspore", extra="mindspore", purpose="--engine mindspore")
-        self.path = path
+        self.path, self._only_shard = path, only_shard
         self._cipher = encryption_of(Probe(path))
         if self._cipher and os.environ.get(KEY_VARIABLE):
             [(self.header, self.shards)] = _ask(path, "open_encrypted", path, only_shard)
@@ -61,7 +61,7 @@ class MindSporeSource(StreamSource):
         return self._length
 
     def siblings(self) -> list[Path]:
-        return siblings_of(self.path)
+        return [] if self._only_shard else siblings_of(self.path)
 
     def scan(self, start: int, columns: Sequence[str]) -> Iterator[Block]:
         schema = self.schema.select(columns)

@@ -12,9 +12,10 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import TensorDBError, UsageError, notify
 from tensordb.core.ragged import Ragged
 from tensordb.core.schema import Column
-from tensordb.core.sink import Checkpoint, OutputSpec, Part, Sink, Stage, WriteOptions
+from tensordb.core.sink import Checkpoint, OutputSpec, Part, Sink, Stage, equal_parts
 from tensordb.core.text import listed
 from tensordb.core.values import Values
+from tensordb.formats.base.shared_options import Sharding
 from tensordb.formats.mindrecord import index, owned, widening
 from tensordb.formats.mindrecord import page_sizes as layout
 from tensordb.formats.mindrecord.detection import INDEX_SUFFIX, index_of
@@ -40,10 +41,11 @@ _LEAST_ROW_BYTES = 40  # Two framed records and a line of the index.
 
 
 class MindRecordSink(Sink):
-    accepts = frozenset({"shards"})
+    stores_classes = True
 
-    def __init__(self, path: Path, spec: OutputSpec, options: WriteOptions) -> None:
-        super().__init__(path, spec, options)
+    def __init__(self, path: Path, spec: OutputSpec, options: Sharding) -> None:
+        super().__init__(path, spec)
+        self.options = options
         require_utf8_name(path)
         name = path.name
         if set(name) & set(_NOT_IN_A_FILE_NAME) or name != name.strip() or not name.isprintable():
@@ -92,6 +94,9 @@ class MindRecordSink(Sink):
             scalars.encode(fields.scalars, values, len(batch)),
             {field.name for field in fields.blobs if _has_empty(field, values[field.name])},
         )
+
+    def plan(self) -> list[Part]:
+        return equal_parts(self.spec.rows, self.options.shards)
 
     def open_part(self, stage: Stage, part: Part, saved: Checkpoint | None) -> ShardWriter:
         name, header = self._names[part.number], self._header

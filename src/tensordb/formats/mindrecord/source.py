@@ -31,7 +31,7 @@ class MindRecordSource(Source):
     format = "mindrecord"
 
     def __init__(self, path: Path, only_shard: bool = False) -> None:
-        self.path = path
+        self.path, self._only_shard = path, only_shard
         self.header, self.shards = open_set(self.path, only_shard)
         with located(path):
             self.schema = self.header.schema
@@ -73,7 +73,7 @@ class MindRecordSource(Source):
         return files_of(self.shards)
 
     def siblings(self) -> list[Path]:
-        return siblings_of(self.shards[0].path)
+        return [] if self._only_shard else siblings_of(self.shards[0].path)
 
     def locate(self, row: int) -> Location:
         path, group, inside = self._find(row)

@@ -1,1 +1,1 @@
-"""MNIST and its look-alikes: an IDX file of pictures and one of labels, plain or gzipped."""
+"""MNIST and the datasets that share its IDX files."""

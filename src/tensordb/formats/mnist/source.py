@@ -14,7 +14,7 @@ from tensordb.core.arrays import Indices
 from tensordb.core.batch import Batch
 from tensordb.core.errors import FormatError, UnsupportedError, UsageError, located, notify
 from tensordb.core.schema import Column, Schema
-from tensordb.core.source import ReadOptions, Source
+from tensordb.core.source import Source
 from tensordb.core.text import listed, pluralize
 from tensordb.formats.base.streams import Block, StreamSource
 from tensordb.io.fixed_records import read_records
@@ -54,7 +54,7 @@ def detect(probe: Probe) -> bool:
     )
 
 
-def open_source(path: Path, options: ReadOptions) -> Source:
+def open_source(path: Path) -> Source:
     probe = Probe(path)
     if not probe.is_dir:
         return MnistSource(path)

@@ -20,7 +20,6 @@ from tensordb.core.sink import (
     Sink,
     Stage,
     State,
-    WriteOptions,
     Writer,
 )
 from tensordb.formats.base.naming import FileNames
@@ -31,11 +30,10 @@ from tensordb.io.files import require_all_kept
 class SampleFolderSink(Sink):
     """Files are named by the stems of the rows' keys, or by number where there are none."""
 
-    accepts = frozenset({"dialect"})
     synced = False
 
-    def __init__(self, path: Path, spec: OutputSpec, options: WriteOptions) -> None:
-        super().__init__(path, spec, options)
+    def __init__(self, path: Path, spec: OutputSpec) -> None:
+        super().__init__(path, spec)
         columns = spec.schema.without(["key"] if spec.has_keys else [])
         if len(columns) != 1 or not columns[0].numeric:
             raise SchemaError(

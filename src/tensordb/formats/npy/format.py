@@ -1,38 +1,77 @@
-"""NumPy's `.npy`: one array whose first axis is the rows, or a folder of one file a row."""
+"""NumPy's `.npy` (one array, or a folder of one file a row) and `.npz` (an array a column)."""
 
 from __future__ import annotations
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from tensordb.codecs import npy
-from tensordb.core.errors import UsageError, located
-from tensordb.core.source import ReadOptions, Source
-from tensordb.formats.npy.folder_sink import SampleFolderSink
-from tensordb.formats.npy.samples import SampleFolder, holds_samples, refuse_separate_datasets
-from tensordb.formats.npy.sink import NpySink
-from tensordb.formats.npy.source import ArrayFile, mention_trailing_data, schema_of
-from tensordb.io.probe import Probe
+from tensordb.core.errors import UsageError
+from tensordb.core.options import Options
+from tensordb.core.wording import option
+from tensordb.formats.contract import Format
+from tensordb.io import storage
 
-SINK = NpySink
-DIALECT_SINKS = {"folder": SampleFolderSink}
-
-
-def detect(probe: Probe) -> bool:
-    return holds_samples(probe) if probe.is_dir else probe.head.startswith(npy.MAGIC)
+if TYPE_CHECKING:
+    from tensordb.core.sink import OutputSpec, Sink
+    from tensordb.core.source import ReadOptions, Source
+    from tensordb.io.probe import Probe
 
 
-def open_source(path: Path, options: ReadOptions) -> Source:
-    if options.dialect not in (None, *DIALECT_SINKS):
-        raise UsageError(f"npy has no dialect {options.dialect!r}", hint="Write --from npy")
-    if path.is_dir():
+class Npy(Format):
+    name = "npy"
+    suffixes = (".npy",)
+    has_dialects = True
+    beside_data = "metadata"
+
+    def detect(self, probe: Probe) -> bool:
+        if not probe.is_dir:
+            return probe.head.startswith(b"\x93NUMPY")
+        from tensordb.formats.npy.samples import holds_samples
+
+        return holds_samples(probe)
+
+    def open(self, path: Path, options: ReadOptions) -> Source:
+        from tensordb.formats.npy.samples import SampleFolder, refuse_separate_datasets
+        from tensordb.formats.npy.source import open_array
+
+        _check_dialect(options.dialect, "--from")
+        if not storage.is_dir(path):
+            return open_array(path, options.wanted or options.chosen)
         if options.dialect is None:
             refuse_separate_datasets(path)
         return SampleFolder(path)
-    with path.open("rb") as file, located(path):
-        header = npy.read_header(file)
-    source = ArrayFile(
-        path, schema_of("data", header, path, options.wanted or options.chosen), header
-    )
-    if path.stat().st_size > header.file_size:
-        mention_trailing_data(path)
-    return source
+
+    def sink(self, path: Path, spec: OutputSpec, options: Options) -> Sink:
+        from tensordb.formats.npy.folder_sink import SampleFolderSink
+        from tensordb.formats.npy.sink import NpySink
+
+        _check_dialect(spec.dialect, "--to")
+        return SampleFolderSink(path, spec) if spec.dialect else NpySink(path, spec)
+
+
+def _check_dialect(dialect: str | None, flag: str) -> None:
+    if dialect not in (None, "folder"):
+        raise UsageError(f"npy has no dialect {dialect!r}", hint=f"Write {option(flag, 'npy')}")
+
+
+class Npz(Format):
+    name = "npz"
+    suffixes = (".npz",)
+    beside_data = "metadata"
+
+    def detect(self, probe: Probe) -> bool:
+        if not probe.head.startswith(b"PK\x03\x04") or len(probe.head) < 30:
+            return False
+        # The header of a zip member has the length of its name at byte 26, and the name at 30.
+        first_name = probe.head[30:][: int.from_bytes(probe.head[26:28], "little")]
+        return first_name.endswith(b".npy") or probe.path.suffix == ".npz"
+
+    def open(self, path: Path, options: ReadOptions) -> Source:
+        from tensordb.formats.npy.npz import open_archive
+
+        return open_archive(path, options)
+
+    def sink(self, path: Path, spec: OutputSpec, options: Options) -> Sink:
+        from tensordb.formats.npy.npz import NpzSink
+
+        return NpzSink(path, spec)

@@ -23,16 +23,14 @@ from tensordb.core.errors import (
 )
 from tensordb.core.location import Location
 from tensordb.core.schema import Schema, groups_above
-from tensordb.core.sink import Checkpoint, OutputSpec, Stage, WriteOptions
-from tensordb.core.source import ReadOptions, Source
+from tensordb.core.sink import Checkpoint, OutputSpec, Stage
+from tensordb.core.source import ReadOptions, Source, View
 from tensordb.core.text import listed
 from tensordb.formats.base.streams import Block, StreamSource
 from tensordb.formats.npy.sink import ArraySink
 from tensordb.formats.npy.source import ArrayFile, mention_trailing_data, schema_of
 from tensordb.io.files import opened, read_span
-from tensordb.io.probe import Probe
 from tensordb.io.reopening import ReopeningFile
-from tensordb.sources.joining import JoinedColumns
 
 if TYPE_CHECKING:
     from zipfile import ZipFile, ZipInfo
@@ -42,15 +40,7 @@ _ENCRYPTED = 1
 _BLOCK_BYTES = 2 << 20
 
 
-def detect(probe: Probe) -> bool:
-    if not probe.head.startswith(b"PK\x03\x04") or len(probe.head) < _LOCAL_HEADER.size:
-        return False
-    name_size, _ = _LOCAL_HEADER.unpack_from(probe.head)
-    first_name = probe.head[_LOCAL_HEADER.size :][:name_size]
-    return first_name.endswith(b".npy") or probe.path.suffix == ".npz"
-
-
-def open_source(path: Path, options: ReadOptions) -> Source:
+def open_archive(path: Path, options: ReadOptions) -> Source:
     with _archive(path) as archive:
         members = [info for info in archive.infolist() if info.filename.endswith(".npy")]
         chosen = _wanted_members(archive, members, options.wanted)
@@ -72,9 +62,10 @@ def open_source(path: Path, options: ReadOptions) -> Source:
     return NpzSource(arrays)
 
 
-class NpzSource(JoinedColumns):
+class NpzSource(View):
     def __init__(self, arrays: Sequence[Source]) -> None:
-        super().__init__(arrays)
+        super().__init__(*arrays)
+        self.schema = Schema(column for array in arrays for column in array.schema)
         self.format = "npz"
         self._array_of = {name: array for array in arrays for name in array.schema.names}
 
@@ -95,9 +86,6 @@ class NpzSource(JoinedColumns):
 
     def disk_usage(self) -> tuple[int, int]:
         return 1, self.path.stat().st_size
-
-    def locate(self, row: int) -> Location:
-        return self.inner[0].locate(row)
 
     def audit(self) -> Iterator[TensorDBError]:
         """A zip checksum covers a whole array, so reading single rows cannot check it."""
@@ -227,8 +215,8 @@ def _damaged(path: Path, detail: str) -> FormatError:
 
 
 class NpzSink(ArraySink):
-    def __init__(self, path: Path, spec: OutputSpec, options: WriteOptions) -> None:
-        super().__init__(path, spec, options)
+    def __init__(self, path: Path, spec: OutputSpec) -> None:
+        super().__init__(path, spec)
         for column in spec.schema:
             # Whoever unzips the archive gets a file of this name.
             parts = column.name.split("/")
@@ -248,6 +236,3 @@ class NpzSink(ArraySink):
                 with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
                     self.write_array(stage, parts[0], position, member)
         return [self.path.name]
-
-
-SINK = NpzSink

@@ -23,7 +23,6 @@ from tensordb.core.sink import (
     Sink,
     Stage,
     State,
-    WriteOptions,
     Writer,
 )
 from tensordb.core.text import listed
@@ -35,8 +34,8 @@ _TARGET = "a NumPy array"
 class ArraySink(Sink):
     """What `.npy` and `.npz` share."""
 
-    def __init__(self, path: Path, spec: OutputSpec, options: WriteOptions) -> None:
-        super().__init__(path, spec, options)
+    def __init__(self, path: Path, spec: OutputSpec) -> None:
+        super().__init__(path, spec)
         for column in spec.schema:
             if column.fields is not None:
                 raise SchemaError(
@@ -63,8 +62,8 @@ class ArraySink(Sink):
 
 
 class NpySink(ArraySink):
-    def __init__(self, path: Path, spec: OutputSpec, options: WriteOptions) -> None:
-        super().__init__(path, spec, options)
+    def __init__(self, path: Path, spec: OutputSpec) -> None:
+        super().__init__(path, spec)
         if len(spec.schema) != 1:
             raise SchemaError(
                 f"a .npy file holds one column, and there are {listed(spec.schema.names)}",

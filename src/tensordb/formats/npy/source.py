@@ -14,6 +14,7 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import Place, UnsupportedError, located, notify
 from tensordb.core.schema import Schema
 from tensordb.core.source import Source
+from tensordb.io import storage
 from tensordb.io.files import opened, read_into
 from tensordb.io.storage import truncated
 
@@ -86,3 +87,12 @@ class ArrayFile(Source):
     def _check_size(self) -> None:
         if (size := self.path.stat().st_size) < self._end:
             raise truncated(self.path, size, self._end)
+
+
+def open_array(path: Path, wanted: tuple[str, ...]) -> ArrayFile:
+    with storage.open_stream(path) as file, located(path):
+        header = npy.read_header(file)
+    source = ArrayFile(path, schema_of("data", header, path, wanted), header)
+    if storage.size(path) > header.file_size:
+        mention_trailing_data(path)
+    return source

@@ -3,23 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from tensordb.core.errors import SchemaError
 from tensordb.core.location import Location
 from tensordb.core.schema import VARIES
 from tensordb.core.source import Source
-
-if TYPE_CHECKING:
-    from tensordb.formats.parquet.source import ParquetSource
+from tensordb.formats.parquet.source import ParquetSource
 
 
 def align_parquet_files(sources: Sequence[Source]) -> None:
     """Give a column without values the type that other files have, and refuse mixed time units."""
-    if not any(source.format == "parquet" for source in sources):
-        return
-    from tensordb.formats.parquet.source import ParquetSource  # It imports pyarrow.
-
     files = [source for source in sources if isinstance(source, ParquetSource) and len(source)]
     for name in {name for file in files for name in file.schema.names}:
         holders = [file for file in files if name in file.schema]

@@ -4,24 +4,36 @@ from __future__ import annotations
 
 import re
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from tensordb.core.source import ReadOptions, Source
-from tensordb.formats.base.signatures import GZIP
-from tensordb.formats.base.unrecognised import identify
-from tensordb.formats.tfrecord.framing import begins_frame
-from tensordb.formats.tfrecord.source import TFRecordSource
-from tensordb.io.probe import Probe
+from tensordb.formats.contract import Format
+
+if TYPE_CHECKING:
+    from tensordb.core.source import ReadOptions, Source
+    from tensordb.io.probe import Probe
+
 
 _USUAL_NAME = re.compile(r"\.tfrecords?(\.(gz|zz|zlib))?$", re.IGNORECASE)
 
 
-def detect(probe: Probe) -> bool:
-    if probe.is_dir:
-        return False
-    if begins_frame(probe.head) or begins_frame(probe.inflated_head):
-        return True
-    return _USUAL_NAME.search(probe.path.name) is not None and identify(probe) in (None, GZIP)
+class TFRecord(Format):
+    name, title = "tfrecord", "TFRecord"
+    suffixes = (".tfrecord", ".tfrecords")
+    guesses = True
+    empty_file = "dataset"
 
+    def detect(self, probe: Probe) -> bool:
+        from tensordb.formats.base.signatures import GZIP
+        from tensordb.formats.base.unrecognised import identify
+        from tensordb.formats.tfrecord.framing import begins_frame
 
-def open_source(path: Path, options: ReadOptions) -> Source:
-    return TFRecordSource(path, options)
+        if probe.is_dir:
+            return False
+        if begins_frame(probe.head) or begins_frame(probe.inflated_head):
+            return True
+        return _USUAL_NAME.search(probe.path.name) is not None and identify(probe) in (None, GZIP)
+
+    def open(self, path: Path, options: ReadOptions) -> Source:
+        from tensordb.formats.tfrecord.source import TFRecordSource
+
+        return TFRecordSource(path, options)

@@ -19,6 +19,7 @@ from tensordb.core.errors import (
 from tensordb.core.schema import VARIES, Column, Schema
 from tensordb.core.source import ReadOptions
 from tensordb.formats.base.streams import Block, StreamSource, all_good, sifted
+from tensordb.formats.base.views import read_in_runs
 from tensordb.formats.tfrecord import examples as tf_example
 from tensordb.formats.tfrecord import framing
 from tensordb.io.gzipped import GZIP_MAGIC, ForwardReader
@@ -48,6 +49,17 @@ class TFRecordSource(StreamSource):
 
     def __len__(self) -> int:
         return self._rows
+
+    def untyped(self) -> list[tuple[str]]:
+        """A feature that never has a kind is guessed to be optional bytes."""
+        names = [column.name for column in self.schema if column.layout == "bytes?"]
+        return [(name,) for name in names if not self._has_a_value(name)]
+
+    def _has_a_value(self, name: str) -> bool:
+        try:
+            return any(v is not None for batch in read_in_runs(self, [name]) for v in batch[name])
+        except RecordError:
+            return True
 
     def scan(self, start: int, columns: Sequence[str]) -> Iterator[Block]:
         decode = partial(self._decode, self.schema.select(columns))

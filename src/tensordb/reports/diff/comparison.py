@@ -8,11 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
+from tensordb.converters.job import Job
 from tensordb.core.arrays import Array
 from tensordb.core.batch import Batch
 from tensordb.core.errors import UsageError, located, notify
 from tensordb.core.schema import KEY, Column
-from tensordb.core.text import pluralize
+from tensordb.core.text import listed, pluralize
 from tensordb.engine.flow import Flow, OnProgress
 from tensordb.engine.recipe import Recipe
 from tensordb.engine.selection import Selection
@@ -22,7 +23,7 @@ from tensordb.reports.diff.matching import Matching
 from tensordb.reports.diff.report import LISTED, ColumnDiff, Diff, Difference
 from tensordb.reports.diff.rows import Join, Reader, match_rows
 from tensordb.reports.diff.showing import show
-from tensordb.reports.diff.sides import pair_columns
+from tensordb.reports.diff.sides import open_sides, pair_columns
 from tensordb.reports.diff.values import Mismatch, Tolerance, compare
 from tensordb.sources.opening import Opened
 from tensordb.steps.row_views import as_slice, parse_rows, pick, require_end
@@ -30,6 +31,27 @@ from tensordb.steps.row_views import as_slice, parse_rows, pick, require_end
 __all__ = ["ColumnDiff", "Diff", "Difference", "Join", "diff"]
 
 _Shared = Sequence[tuple[ColumnDiff, Column, Column]]
+
+_BETWEEN_SIDES = ("schema", "by_position", "join", "key_replace")
+
+
+def diff_jobs(a: Job, b: Job, tolerance: Tolerance, progress: OnProgress | None = None) -> Diff:
+    """Compare the rows of two jobs that differ only in their sources."""
+    flags = a.sources
+    late = [name for name in a.source_keywords() if name not in _BETWEEN_SIDES]
+    if late and a.open_data and b.open_data:
+        notify(f"both datasets are already open, so {listed(late)} has no effect")
+    sides = [job.open_data or job.sources for job in (a, b)]
+    return diff(
+        open_sides(sides, flags.schema, a.selection.on_error == "skip"),
+        a.selection,
+        tolerance,
+        Join(flags.join, flags.key_replace),
+        by_position=flags.by_position,
+        plugins=a.plugins,
+        workers=a.workers,
+        progress=progress,
+    )
 
 
 def diff(

@@ -20,7 +20,7 @@ from tensordb.reports.diff.matching import (
     strictest_matching,
     without,
 )
-from tensordb.sources.key_replace import replace_in_keys
+from tensordb.sources.joining import replace_in_keys
 
 _KEYS_THAT_SET_THE_RULE = 4096
 

@@ -13,6 +13,7 @@ from tensordb.codecs import pictures
 from tensordb.core.batch import Batch
 from tensordb.core.errors import FormatError, LimitError, MissingError, RecordError, TensorDBError
 from tensordb.engine.flow import Chunk, Flow, OnProgress, RowLosses
+from tensordb.formats.registry import formats_of
 
 ROW_ERRORS = (RecordError, LimitError)
 FILE_ERRORS = (FormatError, MissingError)
@@ -100,7 +101,8 @@ class RowCheck:
     def _errors_in(self, row: range, first: TensorDBError) -> list[TensorDBError]:
         """Where each column of a row is a file of its own, one bad file must not hide another."""
         flow, errors = self._flow, {_identity(first): first}
-        if "bin" in flow.base.format or "+" in flow.base.format:
+        formats = formats_of(flow.base)
+        if len(formats) > 1 or any(format.file_per_column for format in formats):
             for name in () if flow.base.sequential else flow.columns:
                 try:
                     flow.selecting([name]).run(row)

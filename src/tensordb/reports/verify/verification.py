@@ -7,31 +7,30 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from tensordb.converters.job import Job
 from tensordb.converters.publish import leftovers
 from tensordb.core.errors import (
     MissingError,
     TensorDBError,
     UncheckableError,
     UnsupportedError,
+    UsageError,
     notify,
     reading,
 )
 from tensordb.core.source import Source, stored_sources
+from tensordb.core.wording import option
 from tensordb.engine.flow import Flow, OnProgress
 from tensordb.engine.recipe import Recipe
 from tensordb.engine.selection import Selection
 from tensordb.engine.skipping import SkippedRow
 from tensordb.formats.base.unrecognised import UnrecognisedError
-from tensordb.formats.mindrecord.format import detect as is_mindrecord
-from tensordb.formats.mindrecord.format import repair_index
-from tensordb.formats.mindrecord.shards import numbered, siblings_of
-from tensordb.formats.registry import format_named
+from tensordb.formats.contract import Format
+from tensordb.formats.registry import file_formats, format_named, formats_of, main_file
 from tensordb.io.globs import expand_pattern
-from tensordb.io.probe import Probe
 from tensordb.reports.verify.findings import Damage as Damage
 from tensordb.reports.verify.findings import Verification as Verification
 from tensordb.reports.verify.rows import FILE_ERRORS, ROW_ERRORS, RowCheck
-from tensordb.sources.discovery import is_companion
 from tensordb.sources.opening import Argument, Opened, Sources
 from tensordb.steps.row_views import as_slice, parse_rows, require_end
 
@@ -40,16 +39,9 @@ _RowProblem = tuple[str, str | None, int | None]
 """A cause, with the path and the row that it was found at."""
 
 
-def verify(
-    sources: Sources | Opened,
-    selection: Selection,
-    *,
-    repair: bool = False,
-    plugins: Sequence[Path] = (),
-    workers: int | None = None,
-    progress: OnProgress | None = None,
-) -> Verification:
+def verify(job: Job, *, repair: bool = False, progress: OnProgress | None = None) -> Verification:
     """With `repair`, MindRecord indexes are rebuilt first where they need it."""
+    sources, selection, plugins, workers = job.inputs(), job.selection, job.plugins, job.workers
     if selection.on_error == "skip":
         notify("--on-error and --max-errors have no effect: verify always lists every bad row")
     verifier = _Verifier(replace(selection, on_error="skip"), repair, plugins, workers, progress)
@@ -110,20 +102,22 @@ class _Verifier:
         covered: set[Path] = set()
         for path in paths:
             try:
-                if path in covered or is_companion(path):
+                if path in covered or main_file(path):
                     continue
                 alone = replace(sources, patterns=(str(path),), join="position")
                 if len(paths) > 1 and (source := self.check(alone)) is not None:
                     covered.update(source.fingerprint_files())
                     continue
-                for shard in (shard for shard in _shards_of(path) if shard not in covered):
-                    covered.add(shard)
-                    self.check(replace(alone, patterns=(str(shard),), only_shards=True))
+                for format, shard in _shards_of(path):
+                    if shard not in covered:
+                        covered.add(shard)
+                        options = {**alone.options, **format.one_shard_options}
+                        self.check(replace(alone, patterns=(str(shard),), options=options))
             except TensorDBError as error:
                 self.found.unchecked.append(f"{path} could not be read on its own: {error.cause}")
 
     def _open(self, sources: Sources | Opened) -> Opened | None:
-        if isinstance(sources, Opened) or sources.format == "sample":
+        if isinstance(sources, Opened) or not sources.are_files:
             recipe = self.selection.recipe(sources, may_skip_all=True)
             return Opened(recipe.source, recipe.source_starts)
         try:
@@ -137,24 +131,33 @@ class _Verifier:
             return None
 
     def _repair(self, source: Source) -> bool:
-        stored = list(stored_sources(source))
-        before = len(self.found.repaired)
-        # With no MindRecord among them, the first one gets to hear why it cannot be repaired.
-        for member in [s for s in stored if s.format == "mindrecord"] or stored[:1]:
+        before, has_index = len(self.found.repaired), False
+        for member in stored_sources(source):
             try:
                 with reading(member.path):
-                    self.found.repaired += map(str, repair_index(member))
+                    repaired = [format.repair(member) for format in formats_of(member)]
+                has_index |= any(files is not None for files in repaired)
+                self.found.repaired += (str(file) for files in repaired for file in files or ())
             except _DAMAGE as error:
+                has_index = True
                 self.found.unchecked.append(
                     f"the index of {member.path} cannot be rebuilt: {error.cause}"
                 )
+        if not has_index:
+            raise UsageError(
+                "there is no index here that can be rebuilt",
+                place=source.path,
+                hint=f"Use {option('--repair-index', True)} on a MindRecord",
+            )
         return len(self.found.repaired) > before
 
     def _read(self, recipe: Recipe, flow: Flow) -> None:
         require_end(flow.base, "verify")
         numbers = _source_rows(recipe, flow)
         # A picture folder decodes its own pictures, in its audit.
-        check = RowCheck(flow, decode_pictures=recipe.source.format != "images")
+        check = RowCheck(
+            flow, decode_pictures=not all(f.audits_pictures for f in formats_of(recipe.source))
+        )
         # Threads pay where Pillow or a step lets go of the interpreter, and cost elsewhere.
         heavy = flow.steps or any(column.dtype == "bytes" for column in flow.schema)
         for positions, error in check.run(recipe.threads if heavy else 0, self.progress):
@@ -222,12 +225,8 @@ def _source_rows(recipe: Recipe, flow: Flow) -> range | None:
     return rows if recipe.rows is None else rows[as_slice(parse_rows(recipe.rows), recipe.source)]
 
 
-def _shards_of(path: Path) -> list[Path]:
-    """Going by names alone, as the set does not open."""
-    if path.is_dir():
-        return sorted(file.parent for file in path.glob("shard-*/data.mdb"))
-    siblings = siblings_of(path) or numbered(path.parent, path.name)
-    return siblings if any(is_mindrecord(Probe(file)) for file in siblings) else []
+def _shards_of(path: Path) -> list[tuple[Format, Path]]:
+    return [(format, shard) for format in file_formats() for shard in format.shards(path)]
 
 
 def _paths(sources: Sources) -> Iterator[Path]:

@@ -25,7 +25,7 @@ from tensordb.core.source import ReadOptions, Source
 from tensordb.core.values import stack
 from tensordb.formats.lmdb.database import Database, Item
 from tensordb.formats.lmdb.dialects import common, images
-from tensordb.formats.lmdb.pages import DATA_FILE
+from tensordb.formats.lmdb.format import DATA_FILE
 from tensordb.formats.lmdb.row_order import Listed, RowOrder, find_row_order
 from tensordb.io.storage import read_header_file
 

@@ -11,8 +11,9 @@ from tensordb.core.arrays import Array, objects
 from tensordb.core.batch import Batch
 from tensordb.core.errors import SchemaError, UsageError
 from tensordb.core.schema import KEY, VARIES, Column, Schema
-from tensordb.core.sink import OutputSpec, WriteOptions
+from tensordb.core.sink import OutputSpec
 from tensordb.core.text import listed
+from tensordb.formats.lmdb.format import LmdbOptions
 from tensordb.formats.lmdb.packer import Packer
 
 _INT32 = range(-(2**31), 2**31)
@@ -22,7 +23,7 @@ _OLD_INDEX = re.compile(r"\A[0-9]{8}_")
 class DatumPacker(Packer):
     """A `key` column follows the index in the keys, as Caffe's ``convert_imageset`` has it."""
 
-    def __init__(self, spec: OutputSpec, options: WriteOptions) -> None:
+    def __init__(self, spec: OutputSpec, options: LmdbOptions) -> None:
         super().__init__(spec, options)
         if options.compact:
             raise UsageError("--compact does not apply to Caffe's Datum", hint="Leave it out")

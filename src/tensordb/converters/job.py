@@ -1,0 +1,327 @@
+"""`Job`: what the command line, a pipeline file and the Python functions all come down to."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import fields, replace
+from functools import cached_property, partial
+from numbers import Integral
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+from tensordb.converters.output import Execution, Output, local_path
+from tensordb.core.errors import UsageError, located, reading
+from tensordb.core.options import as_text, as_texts, check_int
+from tensordb.core.schema import Column, Schema
+from tensordb.core.source import Source
+from tensordb.core.text import listed
+from tensordb.engine.flow import OnProgress
+from tensordb.engine.recipe import Recipe
+from tensordb.engine.selection import Selection
+from tensordb.formats.base.conform import conform
+from tensordb.formats.registry import format_named, given_options, options_of, parse_format
+from tensordb.io.storage import read_header_file
+from tensordb.sources.opening import Opened, Sources, inside, seen_from
+from tensordb.steps.row_views import rows_text
+
+if TYPE_CHECKING:
+    from tensordb.converters.report import Report
+
+
+class OpenData(Protocol):
+    """Data that is already open, such as a `Dataset`."""
+
+    @property
+    def source(self) -> Source: ...
+
+
+PathText = str | os.PathLike[str]
+Paths = PathText | Sequence[PathText]
+SourceArgument = PathText | Iterable[PathText] | Mapping[str, PathText]
+SchemaArgument = str | Iterable[Column | str] | Mapping[str, str]
+Texts = str | Iterable[str]
+Rows = int | slice | range | str
+
+
+class Job:
+    """Sources, the steps to run on their rows and, after `with_output`, where to write them.
+
+    A job can be run, and saved as a pipeline file for ``tensordb run``. Nothing is opened until
+    then. Each keyword is the command-line flag of the same name.
+
+    Args:
+        source: A path or a glob; a list of those, whose rows are concatenated; a dict of column
+            names to paths, whose columns are joined; or a `Dataset`.
+        columns: The columns to keep, in this order. By default, all.
+        rows: A row number or a slice, taken before any step.
+        steps: The text of each step, as ``tensordb steps`` lists them.
+        seed: Fixes every random draw.
+        on_error: ``"stop"`` at a bad row, or ``"skip"`` and report it.
+        max_errors: With ``on_error="skip"``, the most rows that may be bad: ``10`` or ``"0.5%"``.
+        plugins: Python files that define steps of your own. They are not saved with the job.
+        format: The format of the sources, such as ``"lmdb:datum"``. By default, it is detected.
+        schema: The layouts of columns that the source does not fix, as in ``"x=float32[17,17]"``.
+        by_position: Match the columns of concatenated sources in order rather than by name.
+        join: How joined sources pair their rows: by ``"position"`` or by ``"key"``.
+        key_replace: Text to replace in keys before they are paired, as ``"OLD=NEW"``.
+        files: Columns of paths, to be replaced by the bytes of those files.
+        classes: A text file of class names, or a dataset, by which labels are numbered.
+        checksums: Whether stored checksums are checked.
+        batch_size: Rows in a batch, when the job is iterated or its format writes batches.
+        workers: How many threads or processes to use. By default, one for each core.
+        **options: A format's own options for reading, such as MindRecord's ``only_shards``.
+
+    Example:
+        >>> _ = tensordb.write(tensordb.sample("llnet", 10), "val.mindrecord")
+        >>> job = tensordb.Job("val.mindrecord", columns=["origin"])
+        >>> job.with_output("inputs", "bin", batch_size=5).save("job.json")
+        >>> tensordb.Job.load("job.json").run().files
+        2
+    """
+
+    def __init__(
+        self,
+        source: SourceArgument | OpenData,
+        columns: Texts | None = None,
+        *,
+        rows: Rows | None = None,
+        steps: Texts = (),
+        seed: int = 0,
+        on_error: str = "stop",
+        max_errors: int | str | None = None,
+        plugins: Paths = (),
+        format: str | None = None,
+        schema: SchemaArgument | None = None,
+        by_position: bool = False,
+        join: str = "position",
+        key_replace: Texts | Mapping[str, str] = (),
+        files: Texts = (),
+        classes: PathText | None = None,
+        checksums: bool = True,
+        batch_size: int | None = None,
+        workers: int | None = None,
+        **options: Any,
+    ) -> None:
+        self.open_data = _open_data(source)
+        self.sources = Sources(
+            as_texts(source) if self.open_data is None else (),
+            format,
+            as_texts(schema),
+            by_position,
+            join,
+            as_texts(key_replace),
+            as_texts(files),
+            checksums,
+            None if classes is None else as_text(classes),
+            given_options(options, "read", _KEYWORDS),
+        )
+        self.selection = Selection(
+            as_texts(steps),
+            None if columns is None else as_texts(columns),
+            rows_text(rows),
+            check_int(seed, "seed", -(2**63)) or 0,
+            on_error,
+            int(max_errors) if isinstance(max_errors, Integral) else max_errors,
+        )
+        self.plugins = [Path(plugin) for plugin in as_texts(plugins)]
+        self.batch_size = check_int(batch_size, "batch_size", 1)
+        self.workers = check_int(workers, "workers")
+        self.output: Output | None = None
+
+    def with_output(
+        self, path: PathText | None = None, format: str | None = None, **options: Any
+    ) -> Job:
+        """A copy of the job that writes to `path`. What is not given stays as it was.
+
+        Args:
+            path: Where to write.
+            format: Such as ``"bin"`` or ``"lmdb:datum"``. By default, the name says.
+            **options: The format's own options, such as ``shards`` or ``batch_size``.
+        """
+        earlier = self.output or (None if path is None else Output(Path(path)))
+        if earlier is None:
+            raise UsageError("this job has no output", hint="Give it one with with_output(path)")
+        named = None if path is None or not earlier.format else format_named(Path(path))
+        if earlier.format and named in (None, parse_format(earlier.format)[0]):
+            format = format or earlier.format
+        dialect = options.pop("dialect", None) or earlier.dialect
+        options = {**earlier.options, **given_options(options, "write")}
+        return self.changed(output=Output(Path(path or earlier.path), format, options, dialect))
+
+    def run(
+        self,
+        *,
+        overwrite: bool = False,
+        resume: bool = False,
+        dry_run: bool = False,
+        read_back: bool = False,
+        sync: bool = False,
+        cluster: str | None = None,
+        part: tuple[int, int] | None = None,
+        progress: OnProgress | None = None,
+    ) -> Report:
+        """Write the output. It appears complete or not at all.
+
+        Args:
+            overwrite: Replace an earlier output.
+            resume: Continue this job if it was stopped, and do nothing if it has finished.
+            dry_run: Check the job and report what it would write.
+            read_back: Compare the result with the source before publishing it.
+            sync: Also flush ``.bin`` files and pictures to the disk.
+            cluster: The address of a Dask scheduler, or ``"local"``.
+            part: ``(I, N)`` writes one of N slices, and leaves publishing to `finalize`.
+            progress: Called with the number of rows that are done, and their total.
+        """
+        execution = Execution(
+            self.workers, overwrite, resume, dry_run, sync, read_back, cluster, part
+        )
+        report = self.execute(execution, progress)
+        report.losses.notify()
+        return report
+
+    def save(self, path: PathText) -> None:
+        """Write the job as a pipeline file, in which relative paths count from the file.
+
+        A job with an output is checked first, so that none is saved that cannot run.
+        """
+        from tensordb.converters import guards, pipeline_file
+        from tensordb.converters.plan import make_plan
+
+        path = local_path(Path(path))
+        text = self.to_text(path.parent)
+        if self.output is not None:
+            plan = make_plan(self.recipe, self._final_output(), Execution())
+            guards.check_outside(path, plan.sink)
+        pipeline_file.save(path, text)
+
+    def to_text(self, folder: PathText | None = None) -> str:
+        """The job as the JSON of a pipeline file. Relative paths count from `folder`, if given."""
+        from tensordb.converters import pipeline_file
+
+        if self.open_data is not None:
+            raise UsageError("a job on open data cannot be saved", hint="Give the job a path")
+        move: Callable[[str], str] = str if folder is None else partial(seen_from, Path(folder))
+        sources, selection = _given(self.sources.moved(move)), self.selection
+        keywords = {"source": sources.pop("patterns"), **sources, "steps": selection.steps}
+        keywords |= {**_given(selection), "batch_size": self.batch_size, "workers": self.workers}
+        keywords["seed"] = selection.seed
+        if self.output is None:
+            return pipeline_file.to_text(keywords, None)
+        path, options = self.output.path, dict(self.output.options)
+        if folder is not None and not path.is_absolute():
+            path = Path(os.path.relpath(path, Path(folder).resolve()))
+        keywords["batch_size"] = options.pop("batch_size", self.batch_size)
+        place = {"path": path.as_posix(), "format": self.output.format}
+        return pipeline_file.to_text(keywords, {**place, "dialect": self.output.dialect, **options})
+
+    @classmethod
+    def load(cls, path: PathText, **keywords: Any) -> Job:
+        """Read a pipeline file. Keywords of `Job`, such as `source`, override what it says."""
+        with reading(Path(path)):
+            data = read_header_file(Path(path))
+        with located(Path(path)):
+            return cls.from_text(data, os.path.dirname(path), **keywords)
+
+    @classmethod
+    def from_text(cls, text: str | bytes, folder: PathText = "", **keywords: Any) -> Job:
+        """Read the JSON of a pipeline file, in which relative paths count from `folder`."""
+        from tensordb.converters import pipeline_file
+
+        def move(path: str) -> str:
+            # A file that was edited on Windows may have its backslashes.
+            as_given = os.path.exists(os.path.join(folder, path))
+            return inside(os.fspath(folder), path if as_given else path.replace("\\", "/"))
+
+        saved, output = pipeline_file.from_text(text)
+        sources = cls(**saved).sources.moved(move, os.fspath(folder))
+        saved |= {"source": sources.patterns, "classes": sources.classes}
+        job = cls(**saved | {name: value for name, value in keywords.items() if value is not None})
+        if output is None:
+            return job
+        path = Path(folder, local_path(Path(output.pop("path").replace("\\", "/"))))
+        with located("output"):
+            return job.with_output(path, **output)
+
+    def __repr__(self) -> str:
+        output = "" if self.output is None else f" to {self.output.path}"
+        return f"<Job: {listed(self.sources.patterns, 3) or 'open data'}{output}>"
+
+    # ---- The rest is for tensordb's own commands and functions.
+
+    def execute(self, execution: Execution, progress: OnProgress | None) -> Report:
+        """As `run`, but the caller tells the user about skipped and dropped rows."""
+        from tensordb.converters.run import run
+
+        # Workers elsewhere have another current folder.
+        job = self if execution.cluster is None else self.absolute()
+        return run(job.recipe, job._final_output(), execution, progress)
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        """The rows that the job gives. The first use opens the sources."""
+        return self.selection.recipe(self.inputs(), self.plugins, self.workers)
+
+    def inputs(self) -> Sources | Opened:
+        if self.open_data is None:
+            return self.sources
+        if late := [name for name in self.source_keywords() if name != "schema"]:
+            raise UsageError(
+                f"the dataset is already open, so {listed(late)} cannot apply",
+                hint="Give that to tensordb.open",
+            )
+        declared, source = Schema(self.sources.schema), self.open_data.source
+        source.schema.require(declared.names)
+        return self.open_data._replace(source=conform(source, declared))
+
+    def source_keywords(self) -> list[str]:
+        """The keywords that were given about how to open the sources."""
+        return [name for name in _given(self.sources) if name != "patterns"]
+
+    def _final_output(self) -> Output:
+        """The job's batch size is only a default, for a format with batches and without buckets."""
+        output = self.with_output().output
+        assert output is not None
+        has_batches = "batch_size" in options_of(output.resolve()[0], "write")
+        if self.batch_size is None or not has_batches or self.recipe.bucket is not None:
+            return output
+        return replace(output, options={"batch_size": self.batch_size, **output.options})
+
+    def absolute(self) -> Job:
+        """The same job from any current folder."""
+        sources = self.sources.absolute()
+        return self if sources == self.sources else self.changed(sources=sources)
+
+    def changed(self, **changes: Any) -> Job:
+        job = copy.copy(self)
+        vars(job).update(changes)
+        if "sources" in changes:
+            vars(job).pop("recipe", None)
+        return job
+
+
+_KEYWORDS = set(inspect.signature(Job).parameters) - {"source", "options"}
+
+
+def job_from(source: SourceArgument | OpenData, given: Mapping[str, Any]) -> Job:
+    """The job for a command's flags or a function's ``locals()``, of which it takes its own."""
+    keywords = {name: value for name, value in given.items() if name in _KEYWORDS}
+    return Job(source, **keywords, **given_options(given.get("options", {}), "read", given))
+
+
+def _open_data(source: Any) -> Opened | None:
+    if isinstance(source, Opened):
+        return source
+    return Opened(source.source) if isinstance(getattr(source, "source", None), Source) else None
+
+
+def _given(instance: Sources | Selection) -> dict[str, Any]:
+    """The keywords that are not at their defaults."""
+    values = {
+        field.name: (getattr(instance, field.name), field.default) for field in fields(instance)
+    }
+    given = {name: value for name, (value, default) in values.items() if value != default}
+    options = given.pop("options", {})
+    return {**given, **options}

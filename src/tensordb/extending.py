@@ -1,0 +1,52 @@
+"""What a package needs to add a format through the entry point group ``tensordb.formats``.
+
+These names stay as they are from release to release. The modules that they come from may move.
+"""
+
+from tensordb.core.errors import (
+    FormatError,
+    RecordError,
+    SchemaError,
+    UnsupportedError,
+    UsageError,
+    notify,
+)
+from tensordb.core.location import Location
+from tensordb.core.options import ByColumn, Choice, Number, Options, Switch, Text, TextList
+from tensordb.core.sink import Checkpoint, OutputSpec, Part, Sink, Stage, Writer
+from tensordb.core.source import ReadOptions, Source
+from tensordb.core.wording import option
+from tensordb.formats.base.streams import StreamSource
+from tensordb.formats.contract import Format
+from tensordb.io import storage
+from tensordb.io.probe import Probe
+
+__all__ = [
+    "ByColumn",
+    "Checkpoint",
+    "Choice",
+    "Format",
+    "FormatError",
+    "Location",
+    "Number",
+    "Options",
+    "OutputSpec",
+    "Part",
+    "Probe",
+    "ReadOptions",
+    "RecordError",
+    "SchemaError",
+    "Sink",
+    "Source",
+    "Stage",
+    "StreamSource",
+    "Switch",
+    "Text",
+    "TextList",
+    "UnsupportedError",
+    "UsageError",
+    "Writer",
+    "notify",
+    "option",
+    "storage",
+]

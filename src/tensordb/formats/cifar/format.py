@@ -1,0 +1,27 @@
+"""The binary version of CIFAR-10 and CIFAR-100. It has no header and no magic."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tensordb.formats.contract import Format
+
+if TYPE_CHECKING:
+    from tensordb.core.source import ReadOptions, Source
+    from tensordb.io.probe import Probe
+
+
+class Cifar(Format):
+    name, title = "cifar", "CIFAR"
+    has_dialects = True
+
+    def detect(self, probe: Probe) -> bool:
+        from tensordb.formats.cifar.source import detect
+
+        return detect(probe)
+
+    def open(self, path: Path, options: ReadOptions) -> Source:
+        from tensordb.formats.cifar.source import open_source
+
+        return open_source(path, options)

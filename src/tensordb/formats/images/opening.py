@@ -1,0 +1,54 @@
+"""Opening pictures in any of their layouts."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from tensordb.codecs import pictures
+from tensordb.core.errors import notify
+from tensordb.core.source import ReadOptions, Source
+from tensordb.core.text import pluralize
+from tensordb.formats.images import folders, lists
+from tensordb.formats.images.source import PathList, PictureSource
+from tensordb.io.probe import Probe
+
+
+def detect(probe: Probe) -> bool:
+    if probe.is_dir:
+        return folders.is_picture_folder(probe.path)
+    return _is_picture(probe) or lists.is_list(probe)
+
+
+def open_source(path: Path, options: ReadOptions) -> Source:
+    probe = Probe(path)
+    if probe.is_dir:
+        return folders.open_folder(path, options.classes)
+    if _is_picture(probe):
+        return PictureSource(path, path.parent, PathList([path.name]), facts={"layout": "file"})
+    return lists.ListSource(path)
+
+
+def open_files(paths: Sequence[Path], options: ReadOptions) -> list[Source]:
+    """Many picture files as one source, in the order given, without opening any."""
+    if not _is_picture_file(paths[0]) and lists.is_list(Probe(paths[0])):
+        return [open_source(path, options) for path in paths]
+    # A glob also catches notes and the like; only files without a picture's name are looked into.
+    names = [os.path.abspath(path) for path in paths if _is_picture_file(path)]
+    root = os.path.commonpath(list({os.path.dirname(name) for name in names} or {os.getcwd()}))
+    shown = Path(root if paths[0].is_absolute() else os.path.relpath(root))
+    if skipped := len(paths) - len(names):
+        notify(f"{shown}: skipped {pluralize(skipped, 'file')} of another kind than pictures")
+    start = len(os.path.join(root, ""))
+    relative = PathList(name[start:] for name in names)
+    facts = {"layout": "files", "skipped_files": skipped}
+    return [PictureSource(shown, shown, relative, facts=facts)]
+
+
+def _is_picture(probe: Probe) -> bool:
+    return folders.is_picture_name(probe.path.name) or pictures.sniff(probe.head) is not None
+
+
+def _is_picture_file(path: Path) -> bool:
+    return folders.is_picture_name(path.name) or _is_picture(Probe(path))
