@@ -73,7 +73,7 @@ def read_dataset(path: Path, **options) -> None:
     dataset = tensordb.open(path, checksums=False, **options)
     source, length = dataset.source, len(dataset)
     rows = np.unique([*range(min(length, _ROWS_READ)), max(length - 1, 0)])[:length]
-    questions = [source.details, source.usage, source.unchecked]
+    questions = [source.details, source.disk_usage, source.unchecked]
     questions.append(lambda: list(islice(source.audit(), _ROWS_READ)))
     if length:
         questions += [

@@ -1,10 +1,13 @@
 import os
+import subprocess
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
 from tensordb.cli.main import group
+from tensordb.formats import registry as formats
 from tensordb.steps import plugins, registry
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
@@ -90,3 +93,26 @@ def shared_data():
     if not SHARED_DATA.is_dir():
         pytest.skip("the real sample files are not in ../shared/data")
     return SHARED_DATA
+
+
+@pytest.fixture(scope="session")
+def example_plugin_folder(tmp_path_factory):
+    """Where the example format's package is installed, apart from the environment."""
+    folder = tmp_path_factory.mktemp("site-packages")
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-index", "--no-deps"]
+    package = Path(__file__).resolve().parents[1] / "examples/tensordb-fvecs"
+    subprocess.run([*pip, "--no-build-isolation", "--target", folder, package], check=True)
+    return folder
+
+
+@pytest.fixture
+def fresh_formats():
+    """Entry points are looked for again in this test, and forgotten after it."""
+    formats.forget_plugins()
+    yield
+    formats.forget_plugins()
+
+
+@pytest.fixture
+def example_plugin(example_plugin_folder, fresh_formats, monkeypatch):
+    monkeypatch.syspath_prepend(example_plugin_folder)

@@ -83,7 +83,7 @@ def load_pipeline(pieces, folder):
     job = Job.load(path)
     Job.from_text(job.to_text(folder), str(folder))
     with suppress(TensorDBError):
-        job.output_to(None, None, path)
+        job.with_output().output.resolve()
     _run(job.selection.recipe(Opened(_source()), []))
 
 

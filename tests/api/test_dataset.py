@@ -86,7 +86,7 @@ def test_a_failing_generator_leaves_nothing(here):
 def test_misspelt_keywords(dataset):
     with pytest.raises(TypeError, match="Did you mean 'overwrite'"):
         tensordb.write(dataset, "out", "lmdb", overwrit=True)
-    with pytest.raises(TensorDBError, match="--compact does not apply to bin"):
+    with pytest.raises(TensorDBError, match="compact=True does not apply to bin"):
         tensordb.write(dataset, "out", "bin", compact=True)
 
 

@@ -165,6 +165,7 @@ CASES = {
     ],
     "--source": [Case("../other_lmdb")],
     "--count": [Case("2")],
+    "--limit": [Case("1")],
     "--raw": [Case(others="-c label")],
     "--per-channel": [Case("0")],
     "--repair-index": [Case(sources="../no_index")],
@@ -342,7 +343,8 @@ def has_an_effect(observe, command, flag, case):
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_each_flag_has_an_effect_or_a_note(observe, command):
-    options = group.get_command(click.Context(group), command).params
+    found = group.get_command(click.Context(group), command)
+    options = found.get_params(click.Context(found, help_option_names=[]))
     flags = [
         next(o for o in p.opts if o[:2] == "--") for p in options if isinstance(p, click.Option)
     ]

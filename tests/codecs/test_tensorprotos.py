@@ -140,7 +140,7 @@ def test_dims_and_values_that_disagree_are_refused(fields, cause):
 
 
 def test_a_record_too_long_for_protobuf_is_over_a_limit(monkeypatch):
-    monkeypatch.setattr("tensordb.codecs.protos.LONGEST_MESSAGE", 100)
+    monkeypatch.setattr("tensordb.codecs.protos.messages.LONGEST_MESSAGE", 100)
     monkeypatch.setattr("tensordb.codecs.tensorprotos.encoding._LARGEST_RECORD", 100)
     halves = Batch({name: np.zeros((1, 20), "f4") for name in "ab"})
     with pytest.raises(TensorDBError) as writing:

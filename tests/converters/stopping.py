@@ -19,11 +19,11 @@ def interrupt_after(monkeypatch, rows):
     """Ctrl-C once the spans past `rows` are reached. Returns the spans that were run."""
     spans, encode = [], parts.encode_span
 
-    def watched(plan, span, held=0):
+    def watched(plan, span):
         if rows is not None and span.start > rows:
             raise KeyboardInterrupt
         spans.append(span)
-        return encode(plan, span, held)
+        return encode(plan, span)
 
     monkeypatch.setattr(parts, "encode_span", watched)
     monkeypatch.setattr(parts, "_CHECKPOINT_SECONDS", 0)

@@ -1,4 +1,7 @@
-"""What holds for every format. A new format adds a row to `WRITABLE` or to `READ_ONLY`."""
+"""What holds for every format, the example plugin included.
+
+A new format adds a row to `WRITABLE` or to `READ_ONLY`.
+"""
 
 import itertools
 import json
@@ -14,14 +17,19 @@ import tensordb
 from tensordb import Batch, Column
 from tensordb.codecs import pictures
 from tensordb.core.schema import DTYPES, NUMERIC_DTYPES
-from tensordb.formats.registry import FORMATS
+from tensordb.formats.registry import file_formats
+from tensordb.io import storage
 from tests.formats.dataset_samples import blobs, example, framed, ints, write_cifar, write_mnist
+from tests.formats.memory_storage import MemoryStorage
 from tests.support import assert_same, random_batch, random_column, tree
 
 # Random values include empty ones, and text with line breaks.
-pytestmark = pytest.mark.filterwarnings(
-    "ignore:.* there are empty values in", "ignore:.* makes one cell of lines"
-)
+pytestmark = [
+    pytest.mark.filterwarnings(
+        "ignore:.* there are empty values in", "ignore:.* makes one cell of lines"
+    ),
+    pytest.mark.usefixtures("example_plugin"),
+]
 ALL_SHAPES = ((), (3,), (2, 3), (-1,), (2, -1))
 FIXED_SHAPES = ALL_SHAPES[:3]
 
@@ -39,6 +47,8 @@ class Holds:
     only: tuple = ()
     """The one schema that it keeps, if it is not general."""
     options: dict = field(default_factory=dict)
+    suffix: str = ""
+    """What a name must end in for the format to be detected."""
 
 
 MINDRECORD_DTYPES = ("int32", "int64", "float32", "float64", "string", "bytes")
@@ -53,6 +63,7 @@ WRITABLE = {
     "csv": Holds("csv", nulls=True, text=True),
     "jsonl": Holds("jsonl", nulls=True, text=True),
     "images": Holds("images", only=("image=bytes",)),
+    "fvecs": Holds("fvecs", only=("vector=float32[3]",), suffix=".fvecs"),
 }
 READ_ONLY = {
     "tfrecord": lambda folder: (folder / "data").write_bytes(
@@ -88,21 +99,23 @@ def batch_for(seed, rows, *formats):
 
 
 def through(holds, data, schema, path, **options):
+    path = path.with_suffix(holds.suffix)
     tensordb.write(data, path, holds.to, **holds.options, **{"workers": 1, **options})
     declared = schema if holds.text else None
-    return tensordb.open(
-        path, schema.names, schema=declared, format=holds.to if holds.text else None
-    )
+    format = holds.to if holds.text else None
+    return tensordb.open(path, schema.names, schema=declared, format=format)
 
 
 def test_every_format_has_a_row():
-    assert {holds.to for holds in WRITABLE.values()} | set(READ_ONLY) == {f.name for f in FORMATS}
+    assert {holds.to for holds in WRITABLE.values()} | set(READ_ONLY) == {
+        f.name for f in file_formats()
+    }
 
 
 PAIRS = [
     (a, b)
     for a, b in itertools.permutations(WRITABLE, 2)
-    if {a, b} not in ({"images", "npy"}, {"images", "npz"})
+    if not (WRITABLE[a].only and WRITABLE[b].only) and {a, b} != {"images", "npz"}
 ]
 
 
@@ -116,7 +129,7 @@ def test_a_to_b_to_a_keeps_every_value_that_b_can_hold(a, b, tmp_path):
         assert_same(data.load(), batch)
 
 
-@pytest.mark.parametrize("name", [name for name in WRITABLE if name != "images"])
+@pytest.mark.parametrize("name", [name for name in WRITABLE if name not in ("images", "fvecs")])
 def test_no_rows_keep_their_schema(name, tmp_path):
     batch = batch_for(0, 0, WRITABLE[name])
     assert_same(through(WRITABLE[name], batch, batch.schema, tmp_path / "out").load(), batch)
@@ -132,7 +145,7 @@ def test_output_is_the_same_for_any_workers_and_is_replaced_only_when_asked(name
     written = tree(tmp_path / "1")
     assert written == tree(tmp_path / "3")
     assert not any("partial" in path for path in written)
-    with pytest.raises(FileExistsError, match="--overwrite"):
+    with pytest.raises(FileExistsError, match="overwrite=True"):
         through(holds, batch[:5], batch.schema, tmp_path / "1/out")
     assert tree(tmp_path / "1") == written
     replaced = through(holds, batch[:5], batch.schema, tmp_path / "1/out", overwrite=True)
@@ -162,7 +175,7 @@ def stored(request, tmp_path):
         return name, tmp_path / "data"
     holds = WRITABLE[name]
     simple = Batch({"a": np.arange(7), "b": list("tuvwxyz")})
-    path = tmp_path / ("data.csv" if name == "csv" else "data")
+    path = tmp_path / ("data.csv" if name == "csv" else f"data{holds.suffix}")
     tensordb.write(
         batch_for(2, 7, holds) if holds.only else simple, path, holds.to, **holds.options
     )
@@ -183,6 +196,20 @@ def test_any_rows_and_columns_can_be_read(stored):
     assert_same(tensordb.open(path, backwards, rows="1:").load(), whole[1:].select(backwards))
     assert len(dataset.source.read(np.array(picks), [])) == len(picks)
     assert tree(Path(path).parent) == before
+
+
+def test_any_storage_can_supply_the_bytes(stored, tmp_path):
+    """No reader may go to the disk itself, or an archive could not stand in for a folder."""
+    format, path = stored
+    expected = tensordb.open(path).load()
+    nowhere = tmp_path.with_name(f"{tmp_path.name}-in-memory")
+    with storage.mounted(nowhere, MemoryStorage(nowhere, tree(tmp_path))):
+        dataset = tensordb.open(nowhere / path.name)
+        assert dataset.format == format
+        assert_same(dataset.load(), expected)
+        assert tensordb.inspect(nowhere / "da[t]*").bytes == tensordb.inspect(path).bytes
+        tensordb.write(nowhere / path.name, tmp_path / "copy_lmdb", read_back=True)
+    assert not nowhere.exists()
 
 
 def test_changing_what_was_read_does_not_change_the_source(stored):

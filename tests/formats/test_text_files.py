@@ -11,6 +11,8 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import FormatError, LimitError, OutputError, reading
 from tensordb.core.options import Options
 from tensordb.core.sink import OutputSpec, Stage
+from tensordb.formats.csv.format import Csv
+from tensordb.formats.jsonl.format import JsonLines
 from tensordb.io.files import opened
 from tensordb.io.spool import Spool
 from tensordb.io.text_files import read_lines
@@ -59,7 +61,7 @@ def test_a_gz_name_gets_the_same_text_gzipped(tmp_path, name, format):
     assert_same(tensordb.open(tmp_path / f"{name}.gz").load(), ROWS)
 
 
-@pytest.mark.parametrize("format", [csv, jsonl])
+@pytest.mark.parametrize("format", [Csv, JsonLines])
 def test_an_interrupted_gzip_output_has_the_same_bytes(tmp_path, format):
     stage = Stage(tmp_path, tmp_path)
     sink = format().sink(tmp_path / "a.gz", OutputSpec(ROWS.schema, len(ROWS)), Options())

@@ -9,7 +9,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import click
@@ -26,7 +26,7 @@ ROWS, SOURCES, RUNNING, GENERAL = SHARED_HEADINGS = (
     "Running the job",
     "General",
 )
-_SKIP_FORMATS = "tensordb.skip_format_flags"
+_FORMAT_FLAGS = "tensordb.format_flags"
 
 
 class GroupedOption(click.Option):
@@ -54,17 +54,19 @@ class Command(click.Command):
         # Loading every format for its flags would slow the start of commands that use none.
         known = self._own_flags()
         flags = (arg.partition("=")[0] for arg in args if arg.startswith("-"))
-        ctx.meta[_SKIP_FORMATS] = not ctx.resilient_parsing and known.issuperset(flags)
+        if known.issuperset(flags) and not ctx.resilient_parsing:
+            ctx.meta[_FORMAT_FLAGS] = []
         return super().parse_args(ctx, args)
 
     def get_params(self, ctx: click.Context) -> list[click.Parameter]:
         params = super().get_params(ctx)
-        return params if ctx.meta.get(_SKIP_FORMATS) else [*params, *self._format_flags]
+        if _FORMAT_FLAGS not in ctx.meta:
+            ctx.meta[_FORMAT_FLAGS] = self._format_flags()
+        return [*params, *ctx.meta[_FORMAT_FLAGS]]
 
     def _own_flags(self) -> set[str]:
         return {flag for param in self.params for flag in param.opts}
 
-    @cached_property
     def _format_flags(self) -> list[GroupedOption]:
         from tensordb.cli.format_flags import format_flags
 
@@ -78,7 +80,7 @@ class Command(click.Command):
         groups: dict[str, list[click.Parameter]] = {"Options": []}
         for param in self.get_params(ctx):
             if isinstance(param, click.Option):
-                heading = GENERAL if param.name == "help" else getattr(param, "heading", None)
+                heading = GENERAL if "--help" in param.opts else getattr(param, "heading", None)
                 groups.setdefault(heading or "Options", []).append(param)
         shared = {heading: groups.pop(heading, []) for heading in SHARED_HEADINGS}
         return {heading: params for heading, params in (groups | shared).items() if params}

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tensordb.cli import options
+from tensordb.cli import console, options
 from tensordb.cli.command import tensordb_command
 
 if TYPE_CHECKING:
@@ -42,11 +42,11 @@ def command(name: str | None, plugins: tuple[Path, ...], as_json: bool) -> None:
         load_plugin(plugin)
     if name is not None:
         step = registry.named(name)
-        click.echo(json.dumps(_entry(step), indent=2) if as_json else "\n".join(_page(step)))
+        console.say(json.dumps(_entry(step), indent=2) if as_json else "\n".join(_page(step)))
     elif as_json:
-        click.echo(json.dumps({"steps": list(map(_entry, registry.definitions()))}, indent=2))
+        console.say(json.dumps({"steps": list(map(_entry, registry.definitions()))}, indent=2))
     else:
-        click.echo("\n".join(_listing(registry.definitions())))
+        console.say("\n".join(_listing(registry.definitions())))
 
 
 def _entry(step: Definition) -> dict[str, Any]:

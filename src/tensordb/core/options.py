@@ -43,7 +43,7 @@ class Option(Generic[_Value]):
         return self if options is None else options.given.get(self.name, self.default)
 
     def __str__(self) -> str:
-        return option(self.flag, keyword=self.name)
+        return option(self.flag, True if self.json_type is bool else None, keyword=self.name)
 
     def check(self, value: Any) -> _Value:
         """The value in its one stored form, from any form that Python or a flag may give."""

@@ -101,8 +101,7 @@ class Writer(ABC):
     def finish(self) -> State:
         """Write out the rest, and return what `Sink.commit` needs to know of this part."""
 
-    @abstractmethod
-    def close(self) -> None:
+    def close(self) -> None:  # noqa: B027
         """Release files. Called last, after a failure too."""
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,6 +16,7 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import TensorDBError
 from tensordb.core.location import Location
 from tensordb.core.schema import Schema
+from tensordb.io import storage
 
 
 @dataclass(frozen=True)
@@ -93,13 +93,17 @@ class Source(ABC):
         """Where the format `guesses`: the columns and fields that had no value to guess from."""
         return ()
 
+    def time_unit(self, name: str) -> str | None:
+        """The unit, such as ``ms``, of a column of times. They are read as plain integers."""
+        return None
+
     def siblings(self) -> list[Path]:
         """Files that are named as if they were of the same set, whether or not they are."""
         return []
 
     def disk_usage(self) -> tuple[int, int]:
         """How many files there are, and their bytes."""
-        sizes = [path.stat().st_size for path in self.files() if os.path.exists(path)]
+        sizes = [storage.size(path) for path in self.files() if storage.exists(path)]
         return len(sizes), sum(sizes)
 
     def locate(self, row: int) -> Location:
@@ -162,6 +166,10 @@ class View(Source):
 
     def audit(self) -> Iterator[TensorDBError]:
         return chain.from_iterable(source.audit() for source in self.inner)
+
+    def time_unit(self, name: str) -> str | None:
+        units = (source.time_unit(name) for source in self.inner if len(source))
+        return next(filter(None, units), None) if name in self.schema else None
 
     def check_complete(self) -> None:
         for source in self.inner:

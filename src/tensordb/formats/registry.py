@@ -83,6 +83,12 @@ def _plugins() -> dict[str, Format]:
     return plugins
 
 
+def forget_plugins() -> None:
+    """Look for entry points again, as after installing a package in a running program."""
+    _plugins.cache_clear()
+    _with_companions.cache_clear()
+
+
 def format_called(name: str) -> Format | None:
     return _built_in(name) if name in _BUILT_IN else _plugins().get(name)
 

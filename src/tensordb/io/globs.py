@@ -15,6 +15,7 @@ from pathlib import Path
 from tensordb.core.errors import MissingError, notify, reading
 from tensordb.core.location import Location
 from tensordb.core.text import natural_order
+from tensordb.io import storage
 
 # At the top of every ext4 volume, and readable only by root.
 _RECOVERY_FOLDER = "lost+found"
@@ -27,7 +28,7 @@ def expand_pattern(pattern: str) -> list[Path]:
     cannot be searched and a broken link among the matches are errors.
     """
     path = as_path(pattern)
-    if not pattern or os.path.exists(path):
+    if not pattern or storage.exists(path):
         return [path] if pattern else []
     with reading(Location.of(pattern)):
         parts = path.parts[1:] if path.anchor else path.parts
@@ -35,10 +36,12 @@ def expand_pattern(pattern: str) -> list[Path]:
         for match in matches:
             require_target(match)
     if "**" not in pattern:
-        return [match for match in matches if match.is_dir()] if pattern[-1] == "/" else matches
+        return (
+            [match for match in matches if storage.is_dir(match)] if pattern[-1] == "/" else matches
+        )
     _mention_repeated_folder(matches)
     if not path.name.strip("*"):
-        return [match for match in matches if not match.is_dir()]
+        return [match for match in matches if not storage.is_dir(match)]
     # Reading a folder as well as the matches inside it would repeat their rows.
     above = {
         folder for parent in {m.parent for m in matches} for folder in (parent, *parent.parents)
@@ -95,7 +98,7 @@ def _names_matching(folder: str, part: str) -> list[str]:
         return [part]
     if not glob.has_magic(part):
         return []
-    names = [name for name in os.listdir(folder or ".") if part[0] == "." or _is_visible(name)]
+    names = [name for name in storage.names(folder or ".") if part[0] == "." or _is_visible(name)]
     # Brackets that match nothing as a set of characters may be part of the names.
     return fnmatch.filter(names, part) or fnmatch.filter(names, part.replace("[", "[[]"))
 
@@ -106,8 +109,7 @@ def _folders_from(folder: str, above: tuple[str, ...]) -> Iterator[str]:
     if any(Path(visited).is_relative_to(real) for visited in above):
         return  # A link that leads back up.
     yield folder
-    with os.scandir(folder or ".") as entries:
-        names = [e.name for e in entries if e.is_symlink() or e.is_dir()]
+    names = [e.name for e in storage.entries(folder or ".") if e.is_symlink() or e.is_dir()]
     for name in filter(_is_visible, names):
         if _is_folder(path := os.path.join(folder, name)):
             yield from _folders_from(path, (*above, real))
@@ -116,7 +118,7 @@ def _folders_from(folder: str, above: tuple[str, ...]) -> Iterator[str]:
 def _is_folder(path: str) -> bool:
     if may_be_folder(path):
         require_target(path)
-    return _exists(path) and os.path.isdir(path)
+    return storage.is_dir(path)
 
 
 def _is_visible(name: str) -> bool:
@@ -124,9 +126,5 @@ def _is_visible(name: str) -> bool:
 
 
 def _exists(path: str) -> bool:
-    """As `os.path.lexists`, but a folder that may not be searched is an error."""
-    try:
-        os.lstat(path)
-    except (FileNotFoundError, NotADirectoryError, ValueError):
-        return False
-    return True
+    """Whether even a broken link is there. A folder that may not be searched is an error."""
+    return storage.is_file(path) or storage.is_dir(path) or os.path.lexists(path)

@@ -6,10 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tensordb.core.errors import FormatError
+from tensordb.io import storage
 from tensordb.io.probe import GZIP_OR_ZLIB
-from tensordb.io.reopening import ReopeningFile
-
-GZIP_MAGIC = b"\x1f\x8b\x08"
 
 _CHUNK_BYTES = 1 << 18
 
@@ -55,7 +53,7 @@ class ForwardReader:
 
 
 def _plain(path: Path, offset: int) -> Iterator[bytes]:
-    file = ReopeningFile(path, offset)
+    file = storage.open_stream(path, offset)
     while chunk := file.read(_CHUNK_BYTES):
         yield chunk
 

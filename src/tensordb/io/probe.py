@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import os
 from functools import cached_property
 from pathlib import Path
+
+from tensordb.io import storage
 
 HEAD_BYTES = 1 << 16
 GZIP_OR_ZLIB = 47
@@ -19,15 +20,15 @@ def is_clutter(name: str) -> bool:
 
 
 class Probe:
-    """Reads each fact about an existing path at most once."""
+    """A file or folder that exists. Each fact about it is read at most once."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.is_dir = path.is_dir()
+        self.is_dir = storage.is_dir(path)
 
     @cached_property
     def size(self) -> int:
-        return 0 if self.is_dir else self.path.stat().st_size
+        return 0 if self.is_dir else storage.size(self.path)
 
     @cached_property
     def head(self) -> bytes:
@@ -39,10 +40,14 @@ class Probe:
         """A file's last few bytes."""
         return self.read(max(self.size - 64, 0), 64)
 
+    @property
+    def is_gzip(self) -> bool:
+        return self.head.startswith(b"\x1f\x8b\x08")
+
     @cached_property
     def unzipped_head(self) -> bytes:
         """The first bytes inside a gzip file; `head` for any other."""
-        return self.inflated_head if self.head.startswith(b"\x1f\x8b") else self.head
+        return self.inflated_head if self.is_gzip else self.head
 
     @cached_property
     def inflated_head(self) -> bytes:
@@ -67,16 +72,13 @@ class Probe:
             return False
 
     @cached_property
-    def entries(self) -> list[os.DirEntry[str]]:
+    def entries(self) -> list[storage.Entry]:
         """A folder's entries, unsorted and without clutter; none for a file."""
-        if not self.is_dir:
-            return []
-        with os.scandir(self.path) as listing:
-            return [entry for entry in listing if not is_clutter(entry.name)]
+        listing = storage.entries(self.path) if self.is_dir else ()
+        return [entry for entry in listing if not is_clutter(entry.name)]
 
     def read(self, offset: int, size: int) -> bytes:
         if self.is_dir:
             return b""
-        with self.path.open("rb") as file:
-            file.seek(offset)
-            return file.read(size)
+        with storage.open_file(self.path) as file:
+            return file.read(offset, size)

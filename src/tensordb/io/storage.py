@@ -189,7 +189,11 @@ def size(path: AnyPath) -> int:
 
 
 def exists(path: AnyPath) -> bool:
-    return _status_if_any(path) is not _NOTHING
+    """As `os.path.exists`, this is False where a folder may not be searched."""
+    try:
+        return _status_if_any(path) is not _NOTHING
+    except PermissionError:
+        return False
 
 
 def is_file(path: AnyPath) -> bool:

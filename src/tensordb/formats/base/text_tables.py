@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import shutil
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,7 +16,8 @@ from tensordb.core.schema import Schema
 from tensordb.core.sink import Checkpoint, Part, Sink, Stage, State, Writer
 from tensordb.formats.base.json_guess import ColumnPath
 from tensordb.formats.base.streams import Block, StreamSource, all_good, sifted
-from tensordb.io.files import require_kept, write_all
+from tensordb.io.append_log import AppendLog
+from tensordb.io.files import require_kept
 
 _BLOCK_CHARACTERS = 1 << 19
 _BLOCK_CELLS = 1 << 16
@@ -117,7 +117,7 @@ class TextSink(Sink):
         if saved is None:
             header = self.header(Batch.empty(self.spec.schema))
             saved = Checkpoint(0, {"bytes": path.write_bytes(header)})
-        return _Appender(path, saved)
+        return _TextWriter(path, saved)
 
     def commit(self, stage: Stage, parts: Sequence[Checkpoint]) -> list[str]:
         text, output = self._text_file(stage), stage.out / self.path.name
@@ -143,29 +143,21 @@ def _compress(text: Path, output: Path) -> None:
         shutil.copyfileobj(source, compressed)
 
 
-class _Appender(Writer):
+class _TextWriter(Writer):
     def __init__(self, path: Path, saved: Checkpoint) -> None:
         self.rows = self._written = saved.rows
-        self._size: int = saved.state["bytes"]
-        require_kept(path, self._size)
-        os.truncate(path, self._size)
-        self._descriptor = os.open(path, os.O_WRONLY)
+        self._log = AppendLog(path, saved.state["bytes"])
 
     def write(self, encoded: tuple[int, bytes, bytearray]) -> None:
         rows, header, data = encoded
         if rows and not self._written:
-            # It covers the header for no rows, which is never longer.
-            write_all(self._descriptor, header, 0)
-            self._size = len(header)
-        write_all(self._descriptor, data, self._size)
-        self._size += len(data)
+            self._log.size = 0  # This header covers the one for no rows, which is never longer.
+            self._log.append(header)
+        self._log.append(data)
         self._written += rows
 
     def checkpoint(self) -> Checkpoint:
         return Checkpoint(self._written, self.finish())
 
     def finish(self) -> State:
-        return {"bytes": self._size}
-
-    def close(self) -> None:
-        os.close(self._descriptor)
+        return {"bytes": self._log.size}

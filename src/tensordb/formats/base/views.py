@@ -14,6 +14,7 @@ from tensordb.core.errors import RecordError, SchemaError
 from tensordb.core.location import Location
 from tensordb.core.schema import KEY, Schema
 from tensordb.core.source import Source, View, read_across
+from tensordb.io import storage
 
 
 def read_in_runs(source: Source, columns: Sequence[str]) -> Iterator[Batch]:
@@ -53,6 +54,9 @@ class Renamed(View):
         self.old_names = old_names
         self.schema = Schema(source.schema[old].replace(name=new) for new, old in old_names.items())
         self.hidden = Schema()
+
+    def time_unit(self, name: str) -> str | None:
+        return self.inner[0].time_unit(self.old_names[name]) if name in self.schema else None
 
     def cache_key(self) -> Any:
         return [dict(self.old_names), *super().cache_key()]
@@ -110,7 +114,7 @@ class WithFiles(View):
         try:
             for batch in read_in_runs(self.inner[0], self._linked):
                 paths = (path for values in batch.columns.values() for path in values)
-                yield from filter(Path.is_file, map(self._resolve, filter(None, paths)))
+                yield from filter(storage.is_file, map(self._resolve, filter(None, paths)))
         except RecordError:
             return  # Reading the rows will report it.
 
@@ -121,16 +125,16 @@ class WithFiles(View):
         """Beside the table that names it, or failing that, in the current folder."""
         spelled = Path(path.strip().replace("\\", "/").replace("\0", ""))
         beside = self.path.parent / spelled
-        return spelled if not beside.exists() and spelled.exists() else beside
+        return spelled if not storage.exists(beside) and storage.exists(spelled) else beside
 
     def _load(self, rows: Indices, paths: Array) -> Array:
         contents = []
         for row, path in zip(rows.tolist(), paths, strict=True):
             try:
                 file = None if path is None else self._resolve(path)
-                if file is not None and not file.is_file():
+                if file is not None and not storage.is_file(file):
                     raise FileNotFoundError(0, "there is no such file")
-                contents.append(None if file is None else file.read_bytes())
+                contents.append(None if file is None else storage.read_bytes(file))
             except OSError as error:
                 raise RecordError(
                     f"cannot load {path!r}: {error.strerror}",

@@ -6,7 +6,7 @@ a CRC-32 of every 64 KiB of them. A row's entry is therefore one checked read aw
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from tensordb.codecs import raw
 from tensordb.core.arrays import Array, Indices, objects, raw_bytes
 from tensordb.core.errors import FormatError
 from tensordb.formats.manifest import whole_number
+from tensordb.io.append_log import AppendLog
 from tensordb.io.files import opened, read_span
 
 KEY_ENDS, KEY_TEXT = "keys.ends", "keys.text"
@@ -112,3 +113,27 @@ class SideFile:
 def _clusters(rows: Indices, reach: int) -> list[Indices]:
     """Ascending rows, cut wherever the next is too far away to be worth reading through."""
     return np.split(rows, np.flatnonzero(np.diff(rows) > reach) + 1)
+
+
+def npy_log(position: int) -> str:
+    return f"npy.{position}"
+
+
+class PartLogs:
+    """What a part collects for the side file and for `.npy` files, until commit joins them all."""
+
+    def __init__(self, scratch: Path, part: int, sizes: Mapping[str, int]) -> None:
+        self._prefix = f"{scratch}/{part}."
+        self._logs = {name: AppendLog(self._prefix + name, size) for name, size in sizes.items()}
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return {name: log.size for name, log in self._logs.items()}
+
+    def append(self, name: str, array: Array) -> None:
+        if name not in self._logs:
+            self._logs[name] = AppendLog(self._prefix + name)
+        self._logs[name].append(raw_bytes(array).data)
+
+    def pieces(self, name: str) -> Iterator[bytes]:
+        return self._logs[name].pieces() if name in self._logs else iter(())

@@ -21,9 +21,9 @@ from tensordb.formats.bin import runners, side_file
 from tensordb.formats.bin.format import SIDE_FILE, BinOptions, is_bin_name
 from tensordb.formats.bin.owned import ExportFolder
 from tensordb.formats.bin.placements import Layout, Placement
+from tensordb.formats.bin.side_file import PartLogs, npy_log
 from tensordb.formats.bin.sizes import check_expected, expectations
 from tensordb.formats.bin.writer import BinWriter, check_last_batch
-from tensordb.io.append_log import Tapes, npy_tape
 from tensordb.io.files import no_longer_complete, require_all_kept
 from tensordb.io.probe import Probe
 
@@ -108,7 +108,7 @@ class BinSink(ExportFolder):
             raise no_longer_complete(
                 self.path, "an older release began its .npy files without headers"
             )
-        tapes = [Tapes(stage.scratch, n, part.state["tapes"]) for n, part in enumerate(parts)]
+        logs = [PartLogs(stage.scratch, n, part.state["tapes"]) for n, part in enumerate(parts)]
         rows, files = self._counts(parts)
         for position, placement in enumerate(layout.placements):
             shape = _agreed_shape(placement, parts)
@@ -116,8 +116,8 @@ class BinSink(ExportFolder):
                 with (stage.out / placement.entry).open("wb") as file:
                     stacked = (files, layout.batch_size, *shape)
                     file.write(npy.write_header(placement.column.numpy, stacked))
-                    file.writelines(_joined(tapes, npy_tape(position)))
-        sections = side_file.write_side_file(stage.out / SIDE_FILE, self._sections(tapes))
+                    file.writelines(_joined(logs, npy_log(position)))
+        sections = side_file.write_side_file(stage.out / SIDE_FILE, self._sections(logs))
         self._check_names(side_file.SideFile(stage.out / SIDE_FILE, sections, True), files)
         summary = self.summary(parts)
         fields = {
@@ -176,16 +176,16 @@ class BinSink(ExportFolder):
         rows = sum(part.state["written"] for part in parts)
         return rows, -(-rows // self.layout.batch_size)
 
-    def _sections(self, tapes: Sequence[Tapes]) -> dict[str, Iterable[bytes]]:
+    def _sections(self, logs: Sequence[PartLogs]) -> dict[str, Iterable[bytes]]:
         names = []
         for position, placement in enumerate(self.layout.placements):
             names.append(side_file.checksums_section(position))
             names += [side_file.shapes_section(position)] if placement.axes else []
         names += map(side_file.hidden_section, range(len(self.layout.hidden)))
-        sections: dict[str, Iterable[bytes]] = {name: _joined(tapes, name) for name in names}
+        sections: dict[str, Iterable[bytes]] = {name: _joined(logs, name) for name in names}
         if self.layout.has_keys:
-            sections[side_file.KEY_ENDS] = _running_totals(_joined(tapes, side_file.KEY_ENDS))
-            sections[side_file.KEY_TEXT] = _joined(tapes, side_file.KEY_TEXT)
+            sections[side_file.KEY_ENDS] = _running_totals(_joined(logs, side_file.KEY_ENDS))
+            sections[side_file.KEY_TEXT] = _joined(logs, side_file.KEY_TEXT)
         return sections
 
     def _check_names(self, side: side_file.SideFile, files: int) -> None:
@@ -207,8 +207,8 @@ class BinSink(ExportFolder):
             notify(warning)
 
 
-def _joined(tapes: Sequence[Tapes], name: str) -> Iterator[bytes]:
-    return chain.from_iterable(part.play(name) for part in tapes)
+def _joined(logs: Sequence[PartLogs], name: str) -> Iterator[bytes]:
+    return chain.from_iterable(part.pieces(name) for part in logs)
 
 
 def _running_totals(pieces: Iterable[bytes]) -> Iterator[bytes]:

@@ -25,8 +25,8 @@ from tensordb.core.values import Values, concatenate, stack
 from tensordb.formats.base.sink_checks import common_shape, required_values
 from tensordb.formats.bin import side_file
 from tensordb.formats.bin.placements import Layout, Placement
+from tensordb.formats.bin.side_file import PartLogs, npy_log
 from tensordb.formats.bin.sizes import check_expected
-from tensordb.io.append_log import Tapes, npy_tape
 from tensordb.io.files import opened, write_all
 
 
@@ -51,7 +51,7 @@ class BinWriter(Writer):
         self._layout, self._expected, self._last_batch = layout, expected, last_batch
         self._start = part.start
         self.rows = self._written = saved.rows if saved else 0
-        self._tapes = Tapes(stage.scratch, part.number, saved.state["tapes"] if saved else {})
+        self._logs = PartLogs(stage.scratch, part.number, saved.state["tapes"] if saved else {})
         self._shapes: dict[str, list[int]] = dict(saved.state["shapes"]) if saved else {}
         self._sizes: dict[str, list[int]] = dict(saved.state["sizes"]) if saved else {}
         self._waiting: list[Batch] = []
@@ -89,7 +89,7 @@ class BinWriter(Writer):
         return {
             "written": self._written,
             "npy_files": self._npy_files,
-            "tapes": dict(self._tapes.sizes),
+            "tapes": self._logs.sizes,
             "shapes": dict(self._shapes),
             "sizes": dict(self._sizes),
         }
@@ -101,16 +101,16 @@ class BinWriter(Writer):
             assert batch.row_keys is not None
             keys = objects(key.encode(errors="surrogateescape") for key in batch.row_keys)
             text, offsets = raw.encode(Column("key", "bytes"), keys)
-            self._tapes.append(side_file.KEY_ENDS, np.diff(offsets))
-            self._tapes.append(side_file.KEY_TEXT, text)
+            self._logs.append(side_file.KEY_ENDS, np.diff(offsets))
+            self._logs.append(side_file.KEY_TEXT, text)
         for position, name in enumerate(self._layout.hidden.names):
-            self._tapes.append(side_file.hidden_section(position), batch.columns[name])
+            self._logs.append(side_file.hidden_section(position), batch.columns[name])
         self._written += len(batch)
 
     def _place(
         self, position: int, placement: Placement, batch: Batch, padding: int
     ) -> _Files | None:
-        """Note one column on the tapes, and say which files it makes."""
+        """Note one column on the logs, and say which files it makes."""
         column, size = placement.column, self._layout.batch_size
         values = required_values(batch, column, "a .bin file")
         if isinstance(values, Ragged):
@@ -120,16 +120,16 @@ class BinWriter(Writer):
         data, offsets = raw.encode(column, values)
         if placement.axes:
             shapes = values.shapes if isinstance(values, Ragged) else np.diff(offsets)
-            self._tapes.append(
+            self._logs.append(
                 side_file.shapes_section(position), shapes[: len(batch)].astype("<u4")
             )
         view, cuts = data.data, [*offsets[:-1:size].tolist(), len(data)]
         contents: list[Buffer] = [view[start:stop] for start, stop in pairwise(cuts)]
         checksums = np.fromiter(map(crc32, contents), np.uint32, len(contents))
-        self._tapes.append(side_file.checksums_section(position), checksums)
+        self._logs.append(side_file.checksums_section(position), checksums)
         self._note_sizes(column, np.diff(cuts).tolist())
         if placement.pattern is None:
-            self._tapes.append(npy_tape(position), data)
+            self._logs.append(npy_log(position), data)
             return None
         first = (self._start + self._written) // size
         keys = None if batch.row_keys is None else batch.row_keys[::size]

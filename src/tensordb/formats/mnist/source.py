@@ -19,7 +19,7 @@ from tensordb.core.text import listed, pluralize
 from tensordb.formats.base.streams import Block, StreamSource
 from tensordb.io.fixed_records import read_records
 from tensordb.io.globs import require_target
-from tensordb.io.gzipped import GZIP_MAGIC, ForwardReader
+from tensordb.io.gzipped import ForwardReader
 from tensordb.io.probe import Probe
 from tensordb.io.storage import truncated
 
@@ -48,9 +48,7 @@ def detect(probe: Probe) -> bool:
     header = Header.parse(probe.unzipped_head)
     # The magic is weak, so the name or the size has to agree with it.
     return header is not None and (
-        "idx" in probe.path.name.lower()
-        or probe.head.startswith(GZIP_MAGIC)
-        or probe.size == header.file_bytes
+        "idx" in probe.path.name.lower() or probe.is_gzip or probe.size == header.file_bytes
     )
 
 
@@ -135,7 +133,7 @@ class _IdxFile(StreamSource):
         if header is None:
             raise FormatError("it has no IDX header", place=path, hint="Copy or download it again")
         self.path, self._header = path, header
-        self.zipped = probe.head.startswith(GZIP_MAGIC)
+        self.zipped = probe.is_gzip
         if header.file_bytes > probe.size * (_GREATEST_DEFLATE_RATIO if self.zipped else 1):
             raise truncated(path, probe.size, header.file_bytes)
         if not self.zipped and probe.size > header.file_bytes:

@@ -29,8 +29,8 @@ from tensordb.core.text import listed
 from tensordb.formats.base.streams import Block, StreamSource
 from tensordb.formats.npy.sink import ArraySink
 from tensordb.formats.npy.source import ArrayFile, mention_trailing_data, schema_of
+from tensordb.io import storage
 from tensordb.io.files import opened, read_span
-from tensordb.io.reopening import ReopeningFile
 
 if TYPE_CHECKING:
     from zipfile import ZipFile, ZipInfo
@@ -120,7 +120,7 @@ class _CompressedArray(StreamSource):
         step = len(self) if header.fortran_order else _BLOCK_BYTES // max(header.row_bytes, 1) + 1
         limits.DECOMPRESSED_BYTES.check(step * header.row_bytes, self.path)
         # Opening the archive for each member would read its whole directory again.
-        stored: Any = ReopeningFile(self.path, self._offset)
+        stored: Any = storage.open_stream(self.path, self._offset)
         with _zip_errors(self.path), ZipExtFile(stored, "r", self._member) as file:
             file.read(header.size)
             for first in range(0, len(self), max(step, 1)):

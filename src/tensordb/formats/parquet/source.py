@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
@@ -32,26 +31,13 @@ from tensordb.formats.parquet.columns import (
     TableColumns,
 )
 from tensordb.formats.parquet.footer import RowGroup, read_row_groups
+from tensordb.io import storage
 from tensordb.io.probe import Probe
-from tensordb.io.reopening import ReopeningFile
 
 _BLOCK_BYTES = 8 << 20
 _MOST_BLOCK_ROWS = 1 << 15
 _ARROW_ERRORS = (pa.ArrowException, OSError, UnicodeDecodeError)
 _DAMAGE_HINT = "Copy or download the file again"
-
-
-class _SeekableFile(ReopeningFile):
-    """A job may leave thousands of files halfway, so none of them may hold a descriptor."""
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        if whence != os.SEEK_SET:
-            offset += self._offset if whence == os.SEEK_CUR else self._path.stat().st_size
-        self._offset = offset
-        return offset
 
 
 class ParquetSource(StreamSource):
@@ -94,6 +80,9 @@ class ParquetSource(StreamSource):
 
     def unchecked(self) -> list[str]:
         return ["a Parquet footer has no checksum, and pages have one only if their writer chose"]
+
+    def time_unit(self, name: str) -> str | None:
+        return self.columns.time_units.get(name)
 
     def scan(self, start: int, columns: Sequence[str]) -> Iterator[Block]:
         schema, fields = self.schema.select(columns), self.columns.fields_for(columns)
@@ -138,7 +127,7 @@ class ParquetSource(StreamSource):
 
     @contextmanager
     def _opened(self, int96_unit: str = "ns") -> Iterator[Any]:
-        with _SeekableFile(self.path) as file:
+        with storage.open_stream(self.path) as file:
             yield pq.ParquetFile(
                 file,
                 buffer_size=1 << 20,

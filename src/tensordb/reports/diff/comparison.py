@@ -17,7 +17,6 @@ from tensordb.core.text import listed, pluralize
 from tensordb.engine.flow import Flow, OnProgress
 from tensordb.engine.recipe import Recipe
 from tensordb.engine.selection import Selection
-from tensordb.formats.parquet.time_units import time_unit
 from tensordb.reports.diff.keys import Partners, key_comparison, pair_keys
 from tensordb.reports.diff.matching import Matching
 from tensordb.reports.diff.report import LISTED, ColumnDiff, Diff, Difference
@@ -78,7 +77,7 @@ def diff(
     found = Diff([ColumnDiff(a.available.get(x or ""), b.available.get(y or "")) for x, y in pairs])
     shared = [(c, c.a, c.b) for c in found.columns if c.a and c.b and c.compared]
     for column, x, y in shared:
-        column.time_units = time_unit(sources[0], x.name), time_unit(sources[1], y.name)
+        column.time_units = sources[0].time_unit(x.name), sources[1].time_unit(y.name)
         column.max_error = 0.0 if x.numeric else None
     if shared and tolerance != Tolerance() and not any(x.numeric or x.fields for _, x, _ in shared):
         notify("--atol and --rtol have no effect: no compared column holds numbers")
