@@ -13,11 +13,11 @@ from tensordb.core.errors import (
 )
 from tensordb.core.location import Location
 from tensordb.core.options import ByColumn, Choice, Number, Options, Switch, Text, TextList
-from tensordb.core.sink import Checkpoint, OutputSpec, Part, Sink, Stage, Writer
-from tensordb.core.source import ReadOptions, Source
 from tensordb.core.wording import option
 from tensordb.formats.base.streams import StreamSource
 from tensordb.formats.contract import Format
+from tensordb.formats.sink import Checkpoint, OutputSpec, Part, Sink, Stage, Writer
+from tensordb.formats.source import ReadOptions, Source
 from tensordb.io import storage
 from tensordb.io.probe import Probe
 

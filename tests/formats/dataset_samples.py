@@ -6,7 +6,7 @@ import struct
 import numpy as np
 
 from tensordb.core.schema import Schema
-from tensordb.core.source import ReadOptions
+from tensordb.formats.source import ReadOptions
 from tensordb.formats.tfrecord.framing import masked_crc
 from tensordb.sources.discovery import Finder
 

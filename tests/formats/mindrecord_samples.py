@@ -9,10 +9,10 @@ import numpy as np
 
 from tensordb.core.batch import Batch
 from tensordb.core.schema import Column, Schema
-from tensordb.core.sink import Checkpoint, OutputSpec, Stage
-from tensordb.core.source import ReadOptions
 from tensordb.formats.base.shared_options import Sharding
 from tensordb.formats.mindrecord.format import MindRecord
+from tensordb.formats.sink import Checkpoint, OutputSpec, Stage
+from tensordb.formats.source import ReadOptions
 from tests.fixtures.mindrecord import make
 
 FIXTURES = make.HERE

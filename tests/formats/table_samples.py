@@ -6,7 +6,7 @@ from tensordb.core.arrays import objects
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError
 from tensordb.core.schema import DTYPES, Column, Schema
-from tensordb.core.sink import OutputSpec, Stage
+from tensordb.formats.sink import OutputSpec, Stage
 
 AWKWARD_TEXT = [
     *("", " ", "007", "7", "-7", "1.5", "1,5", "1e5", "NaN", "-Infinity", "true", "NA", "\\N"),

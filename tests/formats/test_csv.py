@@ -8,9 +8,9 @@ import tensordb
 from tensordb.codecs.json_values import json_rows
 from tensordb.core.batch import Batch
 from tensordb.core.errors import TensorDBError, TensorDBWarning
-from tensordb.core.sink import OutputSpec, Stage
 from tensordb.formats.csv.format import Csv
 from tensordb.formats.csv.sink import CsvSink
+from tensordb.formats.sink import OutputSpec, Stage
 from tensordb.io.probe import Probe
 from tests.formats.table_samples import AWKWARD_TEXT, random_batch, rows_or_errors
 from tests.support import assert_same

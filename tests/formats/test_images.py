@@ -7,10 +7,10 @@ import tensordb
 from tensordb.codecs import pictures
 from tensordb.core.batch import Batch
 from tensordb.core.errors import OutputError, RecordError, SchemaError, TensorDBWarning, UsageError
-from tensordb.core.sink import Checkpoint, OutputSpec, Stage
 from tensordb.core.text import natural_order
 from tensordb.formats.base.shared_options import FileNaming
 from tensordb.formats.images.format import Images
+from tensordb.formats.sink import Checkpoint, OutputSpec, Stage
 from tensordb.io.probe import Probe
 from tests.formats.dataset_samples import find, read
 

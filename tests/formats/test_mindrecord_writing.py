@@ -10,10 +10,10 @@ import pytest
 from tensordb.core.batch import Batch
 from tensordb.core.errors import FormatError, SchemaError, TensorDBWarning, UsageError
 from tensordb.core.schema import Schema
-from tensordb.core.sink import Checkpoint
 from tensordb.formats.mindrecord import page_sizes as layout
 from tensordb.formats.mindrecord.pages import Geometry
 from tensordb.formats.mindrecord.repair import repair
+from tensordb.formats.sink import Checkpoint
 from tests.fixtures.mindrecord import make
 from tests.formats.mindrecord_samples import (
     CLASSES,

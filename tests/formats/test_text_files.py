@@ -10,9 +10,9 @@ import tensordb
 from tensordb.core.batch import Batch
 from tensordb.core.errors import FormatError, LimitError, OutputError, reading
 from tensordb.core.options import Options
-from tensordb.core.sink import OutputSpec, Stage
 from tensordb.formats.csv.format import Csv
 from tensordb.formats.jsonl.format import JsonLines
+from tensordb.formats.sink import OutputSpec, Stage
 from tensordb.io.files import opened
 from tensordb.io.spool import Spool
 from tensordb.io.text_files import read_lines

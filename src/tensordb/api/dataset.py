@@ -21,12 +21,12 @@ from tensordb.core.location import Location
 from tensordb.core.options import check_int
 from tensordb.core.rows import Record, nest
 from tensordb.core.schema import Schema
-from tensordb.core.source import Source, View
 from tensordb.core.text import pluralize
 from tensordb.engine.batching import Batcher
 from tensordb.engine.flow import HasLosses, RowLosses
 from tensordb.engine.recipe import Recipe
 from tensordb.engine.row_counts import as_source
+from tensordb.formats.source import Source, View
 from tensordb.steps.row_views import pick, require_end
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from tensordb.core.arrays import Array
 from tensordb.core.errors import SchemaError
 from tensordb.core.extras import require
-from tensordb.core.source import Source
+from tensordb.formats.source import Source
 
 
 def to_mindspore(source: Source, options: Mapping[str, Any]) -> Any:

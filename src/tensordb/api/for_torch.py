@@ -12,7 +12,7 @@ from tensordb.core.arrays import let_the_allocator_keep_memory
 from tensordb.core.batch import pick_rows
 from tensordb.core.extras import require
 from tensordb.core.rows import nest
-from tensordb.core.source import Source
+from tensordb.formats.source import Source
 
 _Dataset: Any = require("torch.utils.data", extra="torch", purpose="to_torch()").Dataset
 

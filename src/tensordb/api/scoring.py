@@ -21,13 +21,13 @@ from tensordb.converters.output import Execution
 from tensordb.converters.report import Report
 from tensordb.core.errors import UsageError
 from tensordb.core.options import as_texts, check_int
-from tensordb.core.source import Source
 from tensordb.evaluation import score as scoring
 from tensordb.evaluation.results.checking import check_dtype
 from tensordb.evaluation.results.inputs import Filing
 from tensordb.evaluation.results.pairing import Pairing, pair_up
 from tensordb.evaluation.score import Score
 from tensordb.evaluation.stitch import stitching as stitching
+from tensordb.formats.source import Source
 from tensordb.sources.opening import Sources
 
 

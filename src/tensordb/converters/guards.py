@@ -9,10 +9,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tensordb.core.errors import OutputError, OutputExistsError, TensorDBError, notify
-from tensordb.core.sink import Sink
-from tensordb.core.source import Source, stored_sources
 from tensordb.core.text import size_text
 from tensordb.core.wording import option
+from tensordb.formats.sink import Sink
+from tensordb.formats.source import Source, stored_sources
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _HINTS: dict[int | None, str] = {

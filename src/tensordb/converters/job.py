@@ -16,13 +16,13 @@ from tensordb.converters.output import Execution, Output, local_path
 from tensordb.core.errors import UsageError, located, reading
 from tensordb.core.options import as_text, as_texts, check_int
 from tensordb.core.schema import Column, Schema
-from tensordb.core.source import Source
 from tensordb.core.text import listed
 from tensordb.engine.flow import OnProgress
 from tensordb.engine.recipe import Recipe
 from tensordb.engine.selection import Selection
 from tensordb.formats.base.conform import conform
 from tensordb.formats.registry import format_named, given_options, options_of, parse_format
+from tensordb.formats.source import Source
 from tensordb.io.storage import read_header_file
 from tensordb.sources.opening import Opened, Sources, inside, seen_from
 from tensordb.steps.row_views import rows_text

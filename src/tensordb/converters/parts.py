@@ -14,8 +14,8 @@ from tensordb.converters.staging import Staging, read_json, write_json
 from tensordb.core.bad_rows import first_bad_row
 from tensordb.core.errors import RecordError, SchemaError
 from tensordb.core.ragged import Ragged
-from tensordb.core.sink import Checkpoint, Part, Writer
 from tensordb.engine.flow import Chunk, RowLosses, Runner
+from tensordb.formats.sink import Checkpoint, Part, Writer
 
 _CHECKPOINT_SECONDS = 0.25
 # Encoders widen each element several times over, so a chunk of bytes must be a smaller one.

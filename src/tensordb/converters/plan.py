@@ -16,7 +16,6 @@ from tensordb.converters.target import Target, check_dtypes, checked_options
 from tensordb.core.arrays import Indices
 from tensordb.core.errors import SchemaError, UsageError, notify
 from tensordb.core.schema import KEY
-from tensordb.core.sink import BucketSize, OutputSpec, Part, Sink
 from tensordb.core.wording import option, worded
 from tensordb.engine.flow import Flow
 from tensordb.engine.recipe import Recipe
@@ -24,6 +23,7 @@ from tensordb.formats.registry import (
     check_writable,
     format_named,
 )
+from tensordb.formats.sink import BucketSize, OutputSpec, Part, Sink
 from tensordb.steps.row_views import pick, require_end
 
 if TYPE_CHECKING:

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from tensordb.converters.parts import Receipt
 from tensordb.converters.plan import Plan
 from tensordb.converters.staging import Staging
-from tensordb.core.sink import Part
 from tensordb.engine.flow import OnProgress
+from tensordb.formats.sink import Part
 
 _POLL_SECONDS = 0.2
 

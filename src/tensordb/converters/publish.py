@@ -24,10 +24,10 @@ from tensordb.core.errors import (
     notify,
     without_notes,
 )
-from tensordb.core.sink import Checkpoint, Sink
-from tensordb.core.source import Source
 from tensordb.core.text import listed
 from tensordb.core.wording import command, option, worded
+from tensordb.formats.sink import Checkpoint, Sink
+from tensordb.formats.source import Source
 from tensordb.io.files import no_longer_complete, usage_below
 from tensordb.sources.discovery import STAGE_SUFFIX
 

@@ -8,7 +8,7 @@ from tensordb.converters.plan import Plan
 from tensordb.core.batch import Batch
 from tensordb.core.equality import same
 from tensordb.core.errors import OutputError
-from tensordb.core.source import Source
+from tensordb.formats.source import Source
 
 
 def read_back(plan: Plan, threads: int, written: Source) -> None:

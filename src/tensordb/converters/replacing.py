@@ -9,9 +9,9 @@ from pathlib import Path
 
 from tensordb.converters.guards import already_exists
 from tensordb.core.errors import OutputError, OutputExistsError
-from tensordb.core.sink import Sink
 from tensordb.core.text import listed
 from tensordb.formats.registry import file_formats, format_named
+from tensordb.formats.sink import Sink
 from tensordb.io.files import entries_below
 from tensordb.io.probe import Probe
 from tensordb.sources.discovery import detect_format

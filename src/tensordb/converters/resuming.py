@@ -18,8 +18,8 @@ from tensordb.core.errors import (
     reading,
 )
 from tensordb.core.schema import Schema
-from tensordb.core.source import Source
 from tensordb.core.wording import command
+from tensordb.formats.source import Source
 
 
 class State(Enum):

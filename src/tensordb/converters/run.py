@@ -30,11 +30,11 @@ from tensordb.core.errors import (
     WorkerError,
     notify,
 )
-from tensordb.core.sink import Part
 from tensordb.core.wording import option
 from tensordb.engine.flow import OnProgress
 from tensordb.engine.recipe import Recipe
 from tensordb.formats.registry import formats_of
+from tensordb.formats.sink import Part
 
 
 def run(

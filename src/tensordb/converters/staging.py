@@ -27,8 +27,8 @@ from typing import Any
 from tensordb.converters.output import place_of_output
 from tensordb.converters.record import JobRecord
 from tensordb.core.errors import OutputError, OutputExistsError
-from tensordb.core.sink import Stage
 from tensordb.core.wording import command
+from tensordb.formats.sink import Stage
 from tensordb.io.files import entries_below, opened
 from tensordb.sources.discovery import STAGE_SUFFIX
 

@@ -10,11 +10,11 @@ from typing import Any
 from tensordb.core.errors import SchemaError, UsageError, without_notes
 from tensordb.core.options import Options, is_given
 from tensordb.core.schema import Schema
-from tensordb.core.sink import BucketSize, OutputSpec, Sink
-from tensordb.core.source import ReadOptions, Source
 from tensordb.core.wording import option
 from tensordb.formats.contract import Format
 from tensordb.formats.registry import find_option, parse_format
+from tensordb.formats.sink import BucketSize, OutputSpec, Sink
+from tensordb.formats.source import ReadOptions, Source
 from tensordb.sources.discovery import Finder
 
 

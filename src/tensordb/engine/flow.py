@@ -16,10 +16,10 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import LimitError, RecordError, notify, reading
 from tensordb.core.location import Location
 from tensordb.core.schema import Schema
-from tensordb.core.source import Source
 from tensordb.core.text import pluralize
 from tensordb.core.threads import map_ahead
 from tensordb.engine.skipping import ErrorBudget, SkippedRow
+from tensordb.formats.source import Source
 from tensordb.steps.base import Transform
 
 # A chunk should stay in the processor's cache, and be done soon enough to share work evenly.

@@ -16,10 +16,10 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, StepError, UsageError, notify
 from tensordb.core.randomness import Randomness
 from tensordb.core.schema import Schema
-from tensordb.core.source import Source
 from tensordb.engine.flow import Flow, RowLosses
 from tensordb.engine.row_counts import Counts, as_source, count_rows
 from tensordb.engine.skipping import ErrorBudget
+from tensordb.formats.source import Source
 from tensordb.steps.base import Context, Reorder, Transform
 from tensordb.steps.row_views import Stamped, as_slice, parse_rows, pick
 

@@ -12,9 +12,9 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import LimitError, RecordError, UsageError
 from tensordb.core.location import Location
 from tensordb.core.schema import Schema
-from tensordb.core.source import Source, View
 from tensordb.engine.flow import Chunk, Flow, RowLosses
 from tensordb.formats.base.streams import Block, StreamSource
+from tensordb.formats.source import Source, View
 from tensordb.steps.row_views import require_end
 
 

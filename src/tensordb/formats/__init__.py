@@ -1,1 +1,1 @@
-"""Files to batches and back: one module or package a format, listed in `table`."""
+"""Files to batches and back: the contracts, the registry, and a package for each format."""

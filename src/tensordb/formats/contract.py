@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 from tensordb.core.options import Options
 
 if TYPE_CHECKING:
-    from tensordb.core.sink import OutputSpec, Sink
-    from tensordb.core.source import ReadOptions, Source
+    from tensordb.formats.sink import OutputSpec, Sink
+    from tensordb.formats.source import ReadOptions, Source
     from tensordb.io.probe import Probe
 
 

@@ -16,10 +16,10 @@ from tensordb.core.errors import RecordError, SchemaError, UsageError, located
 from tensordb.core.inference import SchemaGuess, flat_row
 from tensordb.core.location import Location
 from tensordb.core.schema import KEY, Column, Schema
-from tensordb.core.source import ReadOptions, Source
 from tensordb.core.values import stack, to_cell
 from tensordb.formats.base.conform import conform
 from tensordb.formats.contract import Format
+from tensordb.formats.source import ReadOptions, Source
 from tensordb.io.probe import Probe
 from tensordb.io.spool import Spool
 

@@ -18,7 +18,7 @@ from tensordb.core.wording import option
 from tensordb.formats.contract import Format
 
 if TYPE_CHECKING:
-    from tensordb.core.source import Source
+    from tensordb.formats.source import Source
 
 ENTRY_POINT_GROUP = "tensordb.formats"
 Direction = Literal["read", "write"]

@@ -15,8 +15,8 @@ from tensordb.core.errors import UsageError
 from tensordb.core.ragged import Ragged
 from tensordb.core.randomness import Randomness
 from tensordb.core.schema import Schema
-from tensordb.core.source import ReadOptions, Source
 from tensordb.formats.contract import Format
+from tensordb.formats.source import ReadOptions, Source
 from tensordb.io.probe import Probe
 
 _PATCH = 17

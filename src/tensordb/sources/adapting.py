@@ -10,9 +10,9 @@ from tensordb.core.arrays import Indices
 from tensordb.core.batch import Batch
 from tensordb.core.errors import located
 from tensordb.core.schema import Column, Schema
-from tensordb.core.source import Source, View
 from tensordb.core.values import to_values
 from tensordb.formats.registry import formats_of
+from tensordb.formats.source import Source, View
 from tensordb.sources.class_matching import leading_source
 
 

@@ -11,8 +11,8 @@ from pathlib import Path
 from tensordb.core.errors import UsageError, notify, reading
 from tensordb.core.location import Location
 from tensordb.core.schema import Column, Schema
-from tensordb.core.source import Source
 from tensordb.formats.base.labels import Names, named, renumbered
+from tensordb.formats.source import Source
 from tensordb.io import storage, text_files
 from tensordb.io.probe import Probe
 from tensordb.sources.class_matching import with_room_for

@@ -10,11 +10,11 @@ import numpy as np
 from tensordb.core.errors import located, notify
 from tensordb.core.location import Location
 from tensordb.core.schema import Column
-from tensordb.core.source import Source
 from tensordb.core.text import listed, pluralize
 from tensordb.core.wording import option
 from tensordb.formats.base.labels import Names, extended, named, renumbered
 from tensordb.formats.registry import formats_of
+from tensordb.formats.source import Source
 
 
 def match_classes(sources: Sequence[Source], wanted: Sequence[str] = ()) -> Sequence[Source]:

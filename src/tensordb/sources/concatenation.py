@@ -7,10 +7,10 @@ from itertools import zip_longest
 
 from tensordb.core.errors import SchemaError
 from tensordb.core.schema import VARIES, Column, Schema
-from tensordb.core.source import Source
 from tensordb.core.wording import option
 from tensordb.formats.base.conform import conform
 from tensordb.formats.base.views import Concatenation, Renamed
+from tensordb.formats.source import Source
 from tensordb.sources.class_matching import match_classes
 
 

@@ -20,13 +20,13 @@ from tensordb.core.errors import (
     reading,
 )
 from tensordb.core.location import Location
-from tensordb.core.source import ReadOptions, Source
 from tensordb.core.text import listed, natural_order, pluralize
 from tensordb.core.wording import command, option
 from tensordb.formats import manifest
 from tensordb.formats.base.unrecognised import empty_file, placeholder_error, unrecognised
 from tensordb.formats.contract import Format
 from tensordb.formats.registry import file_formats, format_named, main_file, parse_format
+from tensordb.formats.source import ReadOptions, Source
 from tensordb.io import storage
 from tensordb.io.globs import as_path, expand_pattern
 from tensordb.io.probe import Probe, is_clutter

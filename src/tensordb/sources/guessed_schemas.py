@@ -6,9 +6,9 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from tensordb.core.schema import RECORDS, VARIES, Column, Schema, groups_above, merged_shape
-from tensordb.core.source import Source
 from tensordb.formats.base.json_guess import ColumnPath
 from tensordb.formats.registry import formats_of
+from tensordb.formats.source import Source
 
 
 class _Guess(NamedTuple):

@@ -12,11 +12,11 @@ from tensordb.core.batch import Batch, unequal_lengths
 from tensordb.core.errors import RecordError, SchemaError, UsageError, notify
 from tensordb.core.location import Location
 from tensordb.core.schema import Schema
-from tensordb.core.source import Source, View
 from tensordb.core.text import listed, pluralize
 from tensordb.core.wording import option
 from tensordb.formats.base.naming import stem_of
 from tensordb.formats.base.views import read_in_runs
+from tensordb.formats.source import Source, View
 
 _NO_PARTNER = -1
 _COMPARED_KEYS = 128

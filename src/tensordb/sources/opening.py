@@ -17,12 +17,12 @@ from tensordb.core.errors import SchemaError, UsageError, located, notify, readi
 from tensordb.core.location import Location
 from tensordb.core.options import check_choice
 from tensordb.core.schema import Schema
-from tensordb.core.source import ReadOptions, Source
 from tensordb.core.text import natural_order
 from tensordb.core.wording import option
 from tensordb.formats.base.conform import conform
 from tensordb.formats.base.views import Renamed, WithFiles, keyed_by_column
 from tensordb.formats.registry import find_option, formats_of, options_of, parse_format
+from tensordb.formats.source import ReadOptions, Source
 from tensordb.io import storage
 from tensordb.sources.adapting import adapted
 from tensordb.sources.class_list import LABEL, ClassList

@@ -10,7 +10,7 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import Kind, RecordError
 from tensordb.core.randomness import Randomness
 from tensordb.core.schema import Schema
-from tensordb.core.source import Source
+from tensordb.formats.source import Source
 
 
 class StepValueError(RecordError):

@@ -11,8 +11,8 @@ from tensordb.core.arrays import Indices, digest
 from tensordb.core.batch import ORIGIN, Batch
 from tensordb.core.errors import UsageError
 from tensordb.core.location import Location
-from tensordb.core.source import Source, View
 from tensordb.core.text import pluralize
+from tensordb.formats.source import Source, View
 
 ENDLESS = 1 << 62
 """The length of a stream that repeats for ever."""

@@ -19,9 +19,9 @@ from tensordb.converters.progress import ProgressTracker
 from tensordb.converters.staging import Staging
 from tensordb.core.errors import TensorDBError, UsageError, WorkerError, notify, without_notes
 from tensordb.core.extras import require
-from tensordb.core.sink import Part
 from tensordb.core.wording import for_command_line, is_for_command_line, option
 from tensordb.engine.pool import WorkerNotes, resume_hint
+from tensordb.formats.sink import Part
 
 _CONNECT_SECONDS = 10
 _TICK_SECONDS = 0.2

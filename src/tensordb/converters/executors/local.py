@@ -10,9 +10,9 @@ from tensordb.converters.parts import encode_span, write_part
 from tensordb.converters.plan import Plan
 from tensordb.converters.progress import ProgressTracker
 from tensordb.converters.staging import Staging
-from tensordb.core.sink import Part
 from tensordb.engine.flow import Runner
 from tensordb.engine.pool import Pool, may_start_workers
+from tensordb.formats.sink import Part
 
 
 def write_locally(

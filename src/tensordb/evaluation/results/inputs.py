@@ -9,10 +9,10 @@ import numpy as np
 
 from tensordb.core.arrays import Indices
 from tensordb.core.errors import UsageError
-from tensordb.core.source import Source, View
 from tensordb.formats.base.naming import FileNames
 from tensordb.formats.bin.export import Export
 from tensordb.formats.bin.placements import DEFAULT_NAMES
+from tensordb.formats.source import Source, View
 from tensordb.steps.row_views import Mapped
 
 _BY_STEM = "{stem}.bin"

@@ -16,7 +16,6 @@ from tensordb.core.errors import FormatError, RecordError, SchemaError, located
 from tensordb.core.location import Location
 from tensordb.core.ragged import Ragged
 from tensordb.core.schema import VARIES, Column, Schema
-from tensordb.core.source import Source, View
 from tensordb.core.values import Values
 from tensordb.evaluation.results.finding import find_results
 from tensordb.evaluation.results.inputs import Filing, Inputs
@@ -28,6 +27,7 @@ from tensordb.evaluation.results.result_layout import (
     wrong_size,
 )
 from tensordb.formats.bin.folder import read_file
+from tensordb.formats.source import Source, View
 from tensordb.io.files import opened
 from tensordb.io.storage import truncated
 

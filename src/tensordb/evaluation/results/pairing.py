@@ -9,7 +9,6 @@ from pathlib import Path
 
 from tensordb.core.errors import UsageError
 from tensordb.core.schema import Column
-from tensordb.core.source import Source
 from tensordb.core.text import listed
 from tensordb.engine.recipe import Recipe
 from tensordb.engine.selection import Selection
@@ -17,6 +16,7 @@ from tensordb.evaluation.results.inputs import Filing
 from tensordb.evaluation.results.paired import TRUTH, Paired
 from tensordb.evaluation.results.result_layout import RESULT, split_declared
 from tensordb.formats import manifest
+from tensordb.formats.source import Source
 from tensordb.sources.opening import Opened, Sources
 
 

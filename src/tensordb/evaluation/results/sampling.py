@@ -11,11 +11,11 @@ from tensordb.core.arrays import Array
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError
 from tensordb.core.ragged import Ragged
-from tensordb.core.source import Source
 from tensordb.core.values import Values
 from tensordb.engine.flow import Flow
 from tensordb.engine.recipe import Recipe
 from tensordb.evaluation.results.result_layout import RESULT
+from tensordb.formats.source import Source
 
 _ROWS = 256
 _BYTES = 4 << 20

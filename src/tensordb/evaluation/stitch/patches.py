@@ -12,13 +12,13 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import SchemaError, UsageError, notify
 from tensordb.core.location import Location
 from tensordb.core.schema import Schema
-from tensordb.core.source import Source, View
 from tensordb.core.text import listed, pluralize
 from tensordb.evaluation.results.checking import check_channel_order, check_dtype
 from tensordb.evaluation.results.inputs import Filing
 from tensordb.evaluation.results.paired import Paired
 from tensordb.evaluation.results.result_layout import RESULT, split_declared
 from tensordb.formats import manifest
+from tensordb.formats.source import Source, View
 from tensordb.io.probe import Probe
 from tensordb.sources.discovery import detect_format
 from tensordb.sources.opening import Sources

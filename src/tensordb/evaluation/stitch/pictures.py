@@ -16,12 +16,12 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, SchemaError, located, notify
 from tensordb.core.location import Location
 from tensordb.core.schema import VARIES, Column, Schema
-from tensordb.core.source import Source, View
 from tensordb.core.values import stack
 from tensordb.engine.flow import Flow
 from tensordb.engine.recipe import Recipe
 from tensordb.evaluation.stitch.shapes import PatchShape, check_size
 from tensordb.formats.base.naming import is_plain_name, stem_of
+from tensordb.formats.source import Source, View
 from tensordb.steps.builtin.images.patches import PATCH_COLUMNS
 from tensordb.steps.row_views import require_end
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from tensordb.core.arrays import Array
 from tensordb.core.errors import SchemaError, notify
 from tensordb.core.schema import Column
-from tensordb.core.source import Source
+from tensordb.formats.source import Source
 
 _CHANNELS = (1, 3, 4)
 

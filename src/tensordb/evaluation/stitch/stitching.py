@@ -10,7 +10,6 @@ from tensordb.converters.output import Execution, Output
 from tensordb.converters.report import Report
 from tensordb.converters.run import run
 from tensordb.core.errors import UsageError, notify
-from tensordb.core.source import Source
 from tensordb.core.text import pluralize
 from tensordb.engine.flow import OnProgress
 from tensordb.engine.recipe import Recipe
@@ -18,6 +17,7 @@ from tensordb.engine.selection import Selection
 from tensordb.evaluation.results.inputs import Filing
 from tensordb.evaluation.stitch.patches import open_patches
 from tensordb.evaluation.stitch.pictures import Stitched
+from tensordb.formats.source import Source
 from tensordb.sources.opening import Opened, Sources
 
 FORMATS = ("png", "npy")

@@ -14,9 +14,9 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import ColumnError, RecordError, located, notify
 from tensordb.core.ragged import Ragged
 from tensordb.core.schema import VARIES, Column, Schema
-from tensordb.core.source import Source, View
 from tensordb.core.values import Values, from_stacked, stack, to_cell
 from tensordb.formats.base.labels import named
+from tensordb.formats.source import Source, View
 
 
 def conform(source: Source, declared: Schema) -> Source:

@@ -15,10 +15,10 @@ from tensordb.core.errors import RecordError, SchemaError, did_you_mean, located
 from tensordb.core.location import Location
 from tensordb.core.ragged import Ragged
 from tensordb.core.schema import Column
-from tensordb.core.source import Source, View
 from tensordb.core.text import listed
 from tensordb.core.values import Values, to_elements
 from tensordb.formats.base.views import read_in_runs
+from tensordb.formats.source import Source, View
 
 Names = tuple[str, ...]
 

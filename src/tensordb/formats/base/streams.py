@@ -16,7 +16,7 @@ import numpy as np
 from tensordb.core.arrays import Indices, is_run
 from tensordb.core.batch import Batch
 from tensordb.core.errors import FormatError, RecordError
-from tensordb.core.source import Source, in_row_order
+from tensordb.formats.source import Source, in_row_order
 from tensordb.io.spool import Spool
 
 Block = tuple[int, Batch | RecordError]

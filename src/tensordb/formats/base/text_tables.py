@@ -13,9 +13,9 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import SchemaError
 from tensordb.core.location import Location
 from tensordb.core.schema import Schema
-from tensordb.core.sink import Checkpoint, Part, Sink, Stage, State, Writer
 from tensordb.formats.base.json_guess import ColumnPath
 from tensordb.formats.base.streams import Block, StreamSource, all_good, sifted
+from tensordb.formats.sink import Checkpoint, Part, Sink, Stage, State, Writer
 from tensordb.io.append_log import AppendLog
 from tensordb.io.files import require_kept
 

@@ -13,7 +13,7 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, SchemaError
 from tensordb.core.location import Location
 from tensordb.core.schema import KEY, Schema
-from tensordb.core.source import Source, View, read_across
+from tensordb.formats.source import Source, View, read_across
 from tensordb.io import storage
 
 

@@ -9,11 +9,11 @@ from typing import Any
 
 from tensordb.core.arrays import Array, Indices
 from tensordb.core.errors import UsageError, located
-from tensordb.core.sink import Checkpoint, OutputSpec, Part, Stage, Writer
 from tensordb.formats import manifest
 from tensordb.formats.bin.format import BinOptions
 from tensordb.formats.bin.owned import ExportFolder
 from tensordb.formats.bin.sink import BinSink
+from tensordb.formats.sink import Checkpoint, OutputSpec, Part, Stage, Writer
 
 
 class BucketSink(ExportFolder):

@@ -27,7 +27,6 @@ from tensordb.core.errors import (
 from tensordb.core.location import Location
 from tensordb.core.ragged import Ragged
 from tensordb.core.schema import Column, Schema
-from tensordb.core.source import ReadOptions, Source, in_row_order
 from tensordb.core.values import Values
 from tensordb.formats import manifest
 from tensordb.formats.base.conform import conform
@@ -37,6 +36,7 @@ from tensordb.formats.bin import side_file
 from tensordb.formats.bin.folder import audit_entry, read_file
 from tensordb.formats.bin.format import SIDE_FILE
 from tensordb.formats.bin.placements import FEATURES, Layout, Placement
+from tensordb.formats.source import ReadOptions, Source, in_row_order
 from tensordb.io.files import opened, read_span
 from tensordb.io.storage import read_header_file
 

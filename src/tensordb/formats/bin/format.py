@@ -13,8 +13,8 @@ from tensordb.formats.contract import Format
 from tensordb.io import storage
 
 if TYPE_CHECKING:
-    from tensordb.core.sink import OutputSpec, Sink
-    from tensordb.core.source import ReadOptions, Source
+    from tensordb.formats.sink import OutputSpec, Sink
+    from tensordb.formats.source import ReadOptions, Source
     from tensordb.io.probe import Probe
 
 

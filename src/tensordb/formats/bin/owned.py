@@ -9,13 +9,13 @@ from pathlib import Path
 
 from tensordb.core.arrays import runs_of
 from tensordb.core.errors import OutputError, TensorDBError
-from tensordb.core.sink import Sink
 from tensordb.formats import manifest
 from tensordb.formats.base.naming import is_plain_name
 from tensordb.formats.bin.format import SIDE_FILE
 from tensordb.formats.bin.placements import Layout
 from tensordb.formats.bin.side_file import SideFile, checksums_section
 from tensordb.formats.registry import file_formats
+from tensordb.formats.sink import Sink
 from tensordb.io.probe import Probe
 
 

@@ -14,11 +14,11 @@ from typing import Any
 from tensordb.codecs import pictures
 from tensordb.core.errors import SchemaError, UsageError, located
 from tensordb.core.schema import Column, Schema
-from tensordb.core.sink import OutputSpec
 from tensordb.formats import manifest
 from tensordb.formats.base.naming import FileNames, is_plain_name
 from tensordb.formats.bin.format import SIDE_FILE, BinOptions
 from tensordb.formats.registry import PACKED_SUFFIXES, format_named
+from tensordb.formats.sink import OutputSpec
 
 DEFAULT_NAMES = "{index:07d}.bin"
 FEATURES = ("buckets", "npy-files")

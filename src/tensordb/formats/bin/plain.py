@@ -25,7 +25,6 @@ from tensordb.core.errors import (
 )
 from tensordb.core.location import Location
 from tensordb.core.schema import Column, Schema
-from tensordb.core.source import ReadOptions, Source
 from tensordb.core.text import listed, natural_order
 from tensordb.core.values import Values, from_stacked, stack
 from tensordb.formats import manifest
@@ -35,6 +34,7 @@ from tensordb.formats.base.views import Renamed
 from tensordb.formats.bin.export import open_export
 from tensordb.formats.bin.folder import audit_entry, read_file
 from tensordb.formats.bin.format import is_bin_name
+from tensordb.formats.source import ReadOptions, Source
 from tensordb.io.files import opened
 from tensordb.io.probe import Probe, is_clutter
 

@@ -14,7 +14,6 @@ from tensordb.codecs import npy, raw
 from tensordb.core.arrays import Array, Indices
 from tensordb.core.errors import notify
 from tensordb.core.location import Location
-from tensordb.core.sink import Checkpoint, OutputSpec, Part, Stage, Writer
 from tensordb.formats import manifest
 from tensordb.formats.base.sink_checks import shapes_differ
 from tensordb.formats.bin import runners, side_file
@@ -24,6 +23,7 @@ from tensordb.formats.bin.placements import Layout, Placement
 from tensordb.formats.bin.side_file import PartLogs, npy_log
 from tensordb.formats.bin.sizes import check_expected, expectations
 from tensordb.formats.bin.writer import BinWriter, check_last_batch
+from tensordb.formats.sink import Checkpoint, OutputSpec, Part, Stage, Writer
 from tensordb.io.files import no_longer_complete, require_all_kept
 from tensordb.io.probe import Probe
 

@@ -19,7 +19,6 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import SchemaError, UsageError, located
 from tensordb.core.ragged import Ragged
 from tensordb.core.schema import Column, Schema
-from tensordb.core.sink import Checkpoint, Part, Stage, State, Writer
 from tensordb.core.text import pluralize
 from tensordb.core.values import Values, concatenate, stack
 from tensordb.formats.base.sink_checks import common_shape, required_values
@@ -27,6 +26,7 @@ from tensordb.formats.bin import side_file
 from tensordb.formats.bin.placements import Layout, Placement
 from tensordb.formats.bin.side_file import PartLogs, npy_log
 from tensordb.formats.bin.sizes import check_expected
+from tensordb.formats.sink import Checkpoint, Part, Stage, State, Writer
 from tensordb.io.files import opened, write_all
 
 

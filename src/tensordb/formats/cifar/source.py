@@ -14,8 +14,8 @@ from tensordb.core.arrays import Indices, offsets_of, segment_of, segments
 from tensordb.core.batch import Batch
 from tensordb.core.errors import FormatError, RecordError, UnsupportedError, UsageError, notify
 from tensordb.core.location import Location
-from tensordb.core.source import ReadOptions, Source, in_row_order
 from tensordb.core.text import listed, natural_order
+from tensordb.formats.source import ReadOptions, Source, in_row_order
 from tensordb.io.fixed_records import read_records
 from tensordb.io.globs import require_target
 from tensordb.io.probe import Probe

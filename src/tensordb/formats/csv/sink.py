@@ -10,10 +10,10 @@ from tensordb.codecs.text_cells import NULL, quoted, spell_cells, spell_text
 from tensordb.core.batch import Batch
 from tensordb.core.errors import SchemaError, UsageError
 from tensordb.core.schema import Column, Schema
-from tensordb.core.sink import OutputSpec
 from tensordb.formats.base.text_tables import TextSink
 from tensordb.formats.csv.header import data_kind
 from tensordb.formats.csv.table_finder import DELIMITERS
+from tensordb.formats.sink import OutputSpec
 from tensordb.io.text_files import suffix_of
 
 

@@ -20,13 +20,13 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, SchemaError, located, notify
 from tensordb.core.location import Location
 from tensordb.core.schema import Column, Schema
-from tensordb.core.source import ReadOptions
 from tensordb.core.text import pluralize
 from tensordb.formats.base.text_tables import Entry, TextSource, in_blocks
 from tensordb.formats.csv.cell_guess import CellGuess
 from tensordb.formats.csv.header import is_number
 from tensordb.formats.csv.records import split_records
 from tensordb.formats.csv.table_finder import Dialect, find_layout, is_blank
+from tensordb.formats.source import ReadOptions
 from tensordb.io.text_files import raw_lines
 
 

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from tensordb.codecs import pictures
 from tensordb.core.errors import notify
-from tensordb.core.source import ReadOptions, Source
 from tensordb.core.text import pluralize
 from tensordb.formats.images import folders, lists
 from tensordb.formats.images.source import PathList, PictureSource
+from tensordb.formats.source import ReadOptions, Source
 from tensordb.io.probe import Probe
 
 

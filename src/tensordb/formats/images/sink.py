@@ -13,7 +13,12 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import OutputError, SchemaError, UsageError, notify
 from tensordb.core.location import Location
 from tensordb.core.schema import KEY, Schema
-from tensordb.core.sink import (
+from tensordb.core.text import listed, pluralize
+from tensordb.formats.base.shared_options import FileNaming
+from tensordb.formats.images import labels
+from tensordb.formats.images.outputs import Picture, PictureColumn
+from tensordb.formats.images.owned import picture_files
+from tensordb.formats.sink import (
     Checkpoint,
     OutputSpec,
     Part,
@@ -22,11 +27,6 @@ from tensordb.core.sink import (
     State,
     Writer,
 )
-from tensordb.core.text import listed, pluralize
-from tensordb.formats.base.shared_options import FileNaming
-from tensordb.formats.images import labels
-from tensordb.formats.images.outputs import Picture, PictureColumn
-from tensordb.formats.images.owned import picture_files
 from tensordb.io.files import no_longer_complete, opened, require_kept, usage_below, write_all
 
 _LEAST_PART_ROWS = 256

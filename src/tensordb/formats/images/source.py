@@ -15,8 +15,8 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, TensorDBError
 from tensordb.core.location import Location
 from tensordb.core.schema import Schema
-from tensordb.core.source import Source
 from tensordb.formats.base.unrecognised import placeholder_error
+from tensordb.formats.source import Source
 
 
 class PathList:

@@ -9,8 +9,8 @@ from tensordb.core.options import Options
 from tensordb.formats.contract import Format
 
 if TYPE_CHECKING:
-    from tensordb.core.sink import OutputSpec, Sink
-    from tensordb.core.source import ReadOptions, Source
+    from tensordb.formats.sink import OutputSpec, Sink
+    from tensordb.formats.source import ReadOptions, Source
     from tensordb.io.probe import Probe
 
 

@@ -12,9 +12,9 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import FormatError, RecordError, TensorDBError, located
 from tensordb.core.location import Location
 from tensordb.core.schema import Column, Schema
-from tensordb.core.source import ReadOptions
 from tensordb.formats.base.json_guess import RecordGuess
 from tensordb.formats.base.text_tables import Entry, TextSink, TextSource
+from tensordb.formats.source import ReadOptions
 from tensordb.io.probe import Probe
 from tensordb.io.text_files import (
     NOT_TEXT_HINT,

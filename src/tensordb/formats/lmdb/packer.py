@@ -7,8 +7,8 @@ from typing import ClassVar
 
 from tensordb.core.arrays import Array
 from tensordb.core.batch import Batch
-from tensordb.core.sink import OutputSpec
 from tensordb.formats.lmdb.format import LmdbOptions
+from tensordb.formats.sink import OutputSpec
 
 
 class Packer(ABC):

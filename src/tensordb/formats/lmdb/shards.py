@@ -13,13 +13,13 @@ from tensordb.core.arrays import Indices, offsets_of, segment_of
 from tensordb.core.batch import Batch
 from tensordb.core.errors import FormatError, TensorDBError
 from tensordb.core.location import Location
-from tensordb.core.source import ReadOptions, Source, read_across
 from tensordb.core.text import listed, pluralize
 from tensordb.formats import manifest
 from tensordb.formats.lmdb.dialects.registry import open_database
 from tensordb.formats.lmdb.format import DATA_FILE
 from tensordb.formats.lmdb.names import FEATURES, shard_name
 from tensordb.formats.lmdb.stamp import Stamp
+from tensordb.formats.source import ReadOptions, Source, read_across
 from tensordb.io.storage import read_header_file
 
 # Each holds a descriptor and its own cache of pages.

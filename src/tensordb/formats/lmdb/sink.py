@@ -11,7 +11,11 @@ from typing import Any
 
 from tensordb.core.batch import Batch
 from tensordb.core.errors import UsageError
-from tensordb.core.sink import (
+from tensordb.formats import manifest
+from tensordb.formats.lmdb.format import LmdbOptions
+from tensordb.formats.lmdb.names import KeyFormat, shard_name, side_file_of
+from tensordb.formats.lmdb.packer import Packer
+from tensordb.formats.sink import (
     Checkpoint,
     OutputSpec,
     Part,
@@ -20,10 +24,6 @@ from tensordb.core.sink import (
     Writer,
     equal_parts,
 )
-from tensordb.formats import manifest
-from tensordb.formats.lmdb.format import LmdbOptions
-from tensordb.formats.lmdb.names import KeyFormat, shard_name, side_file_of
-from tensordb.formats.lmdb.packer import Packer
 
 
 class LmdbSink(Sink):

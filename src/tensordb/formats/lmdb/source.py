@@ -14,9 +14,9 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import FormatError, LimitError, RecordError, TensorDBError
 from tensordb.core.location import Location
 from tensordb.core.schema import KEY, Schema
-from tensordb.core.source import Source
 from tensordb.formats.lmdb.database import Item, key_text
 from tensordb.formats.lmdb.row_order import RowOrder
+from tensordb.formats.source import Source
 
 
 class LmdbSource(Source):

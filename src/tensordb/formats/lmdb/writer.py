@@ -14,10 +14,10 @@ from typing import Any
 import lmdb
 
 from tensordb.codecs.tensorprotos import checksum as seal
-from tensordb.core.sink import Checkpoint, State, Writer
 from tensordb.formats.lmdb.database import Item
 from tensordb.formats.lmdb.format import DATA_FILE
 from tensordb.formats.lmdb.names import KeyFormat, side_file_of
+from tensordb.formats.sink import Checkpoint, State, Writer
 from tensordb.io.files import require_kept
 
 Describe = Callable[[int | None], bytes]

@@ -14,8 +14,8 @@ from tensordb.io import storage
 from tensordb.io.probe import Probe
 
 if TYPE_CHECKING:
-    from tensordb.core.sink import OutputSpec, Sink
-    from tensordb.core.source import ReadOptions, Source
+    from tensordb.formats.sink import OutputSpec, Sink
+    from tensordb.formats.source import ReadOptions, Source
 
 
 class MindRecordReading(Options):

@@ -9,7 +9,6 @@ from contextlib import closing
 from pathlib import Path
 
 from tensordb.core.errors import OutputError, OutputExistsError, UsageError, notify
-from tensordb.core.source import Source
 from tensordb.formats.mindrecord import hashes, header
 from tensordb.formats.mindrecord import page_sizes as layout
 from tensordb.formats.mindrecord.audit import DisagreementError, index_faults, wanted_addresses
@@ -18,6 +17,7 @@ from tensordb.formats.mindrecord.header import SetHeader
 from tensordb.formats.mindrecord.index import TABLES, open_index, table_names, write_index
 from tensordb.formats.mindrecord.shards import Shard, require_utf8_name
 from tensordb.formats.mindrecord.source import MindRecordSource
+from tensordb.formats.source import Source
 from tensordb.io.files import opened, replacing, write_all
 
 

@@ -12,7 +12,6 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import TensorDBError, UsageError, notify
 from tensordb.core.ragged import Ragged
 from tensordb.core.schema import Column
-from tensordb.core.sink import Checkpoint, OutputSpec, Part, Sink, Stage, equal_parts
 from tensordb.core.text import listed
 from tensordb.core.values import Values
 from tensordb.formats.base.shared_options import Sharding
@@ -34,6 +33,7 @@ from tensordb.formats.mindrecord.shards import (
     shard_names,
 )
 from tensordb.formats.mindrecord.writer import Encoded, ShardWriter, groups_in
+from tensordb.formats.sink import Checkpoint, OutputSpec, Part, Sink, Stage, equal_parts
 from tensordb.io.files import opened, replacing, require_kept, write_all
 
 _NOT_IN_A_FILE_NAME = "\\:*?\"<>|`&;'"

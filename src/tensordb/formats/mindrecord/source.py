@@ -15,12 +15,12 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, TensorDBError, located
 from tensordb.core.location import Location
 from tensordb.core.schema import Schema
-from tensordb.core.source import Source, in_row_order
 from tensordb.formats.mindrecord.detection import index_of
 from tensordb.formats.mindrecord.header import PACKED_VERSION
 from tensordb.formats.mindrecord.pages import Group
 from tensordb.formats.mindrecord.records import RecordCache
 from tensordb.formats.mindrecord.shards import files_of, open_set, siblings_of
+from tensordb.formats.source import Source, in_row_order
 from tensordb.io.files import opened
 
 # Records are read whole, so a small column beside a large one must not be asked for all at once.

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tensordb.codecs.mindrecord.spans import Spans
-from tensordb.core.sink import Checkpoint, State, Writer
 from tensordb.formats.mindrecord.pages import Extent, Geometry, Group, end_of
 from tensordb.formats.mindrecord.shards import Shard
+from tensordb.formats.sink import Checkpoint, State, Writer
 from tensordb.io.files import require_kept, write_all
 
 

@@ -14,9 +14,9 @@ from tensordb.core.arrays import Indices
 from tensordb.core.batch import Batch
 from tensordb.core.errors import FormatError, UnsupportedError, UsageError, located, notify
 from tensordb.core.schema import Column, Schema
-from tensordb.core.source import Source
 from tensordb.core.text import listed, pluralize
 from tensordb.formats.base.streams import Block, StreamSource
+from tensordb.formats.source import Source
 from tensordb.io.fixed_records import read_records
 from tensordb.io.globs import require_target
 from tensordb.io.gzipped import ForwardReader

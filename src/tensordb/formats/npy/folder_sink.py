@@ -13,7 +13,9 @@ from tensordb.core.arrays import raw_bytes
 from tensordb.core.batch import Batch
 from tensordb.core.errors import OutputError, SchemaError
 from tensordb.core.schema import Column
-from tensordb.core.sink import (
+from tensordb.formats.base.naming import FileNames
+from tensordb.formats.base.sink_checks import required_values
+from tensordb.formats.sink import (
     Checkpoint,
     OutputSpec,
     Part,
@@ -22,8 +24,6 @@ from tensordb.core.sink import (
     State,
     Writer,
 )
-from tensordb.formats.base.naming import FileNames
-from tensordb.formats.base.sink_checks import required_values
 from tensordb.io.files import require_all_kept
 
 

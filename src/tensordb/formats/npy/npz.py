@@ -23,12 +23,12 @@ from tensordb.core.errors import (
 )
 from tensordb.core.location import Location
 from tensordb.core.schema import Schema, groups_above
-from tensordb.core.sink import Checkpoint, OutputSpec, Stage
-from tensordb.core.source import ReadOptions, Source, View
 from tensordb.core.text import listed
 from tensordb.formats.base.streams import Block, StreamSource
 from tensordb.formats.npy.sink import ArraySink
 from tensordb.formats.npy.source import ArrayFile, mention_trailing_data, schema_of
+from tensordb.formats.sink import Checkpoint, OutputSpec, Stage
+from tensordb.formats.source import ReadOptions, Source, View
 from tensordb.io import storage
 from tensordb.io.files import opened, read_span
 

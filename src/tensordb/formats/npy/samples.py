@@ -23,10 +23,10 @@ from tensordb.core.errors import (
 )
 from tensordb.core.location import Location
 from tensordb.core.schema import KEY, Column, Schema, merged_shape
-from tensordb.core.source import Source
 from tensordb.core.text import listed, natural_order
 from tensordb.core.values import stack
 from tensordb.formats.npy.source import mention_trailing_data
+from tensordb.formats.source import Source
 from tensordb.io.probe import Probe
 from tensordb.io.storage import truncated
 

@@ -16,7 +16,9 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import SchemaError
 from tensordb.core.ragged import Ragged
 from tensordb.core.schema import Column, Schema
-from tensordb.core.sink import (
+from tensordb.core.text import listed
+from tensordb.formats.base.sink_checks import common_shape, required_values
+from tensordb.formats.sink import (
     Checkpoint,
     OutputSpec,
     Part,
@@ -25,8 +27,6 @@ from tensordb.core.sink import (
     State,
     Writer,
 )
-from tensordb.core.text import listed
-from tensordb.formats.base.sink_checks import common_shape, required_values
 
 _TARGET = "a NumPy array"
 

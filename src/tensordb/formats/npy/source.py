@@ -13,7 +13,7 @@ from tensordb.core.arrays import Array, Indices, is_run
 from tensordb.core.batch import Batch
 from tensordb.core.errors import Place, UnsupportedError, located, notify
 from tensordb.core.schema import Schema
-from tensordb.core.source import Source
+from tensordb.formats.source import Source
 from tensordb.io import storage
 from tensordb.io.files import opened, read_into
 from tensordb.io.storage import truncated

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from tensordb.core.errors import SchemaError
 from tensordb.core.location import Location
 from tensordb.core.schema import VARIES
-from tensordb.core.source import Source
 from tensordb.formats.parquet.source import ParquetSource
+from tensordb.formats.source import Source
 
 
 def align_parquet_files(sources: Sequence[Source]) -> None:

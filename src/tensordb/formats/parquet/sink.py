@@ -7,7 +7,7 @@ from pathlib import Path
 from tensordb.core.errors import Place, SchemaError
 from tensordb.core.extras import require
 from tensordb.core.schema import Schema
-from tensordb.core.sink import Checkpoint, OutputSpec, Part, Sink, Stage, Writer
+from tensordb.formats.sink import Checkpoint, OutputSpec, Part, Sink, Stage, Writer
 
 
 class ParquetSink(Sink):

@@ -23,7 +23,6 @@ from tensordb.core.errors import (
     located,
 )
 from tensordb.core.schema import Schema
-from tensordb.core.source import ReadOptions
 from tensordb.formats.base.streams import Block, StreamSource, sifted
 from tensordb.formats.parquet import int96
 from tensordb.formats.parquet.columns import (
@@ -31,6 +30,7 @@ from tensordb.formats.parquet.columns import (
     TableColumns,
 )
 from tensordb.formats.parquet.footer import RowGroup, read_row_groups
+from tensordb.formats.source import ReadOptions
 from tensordb.io import storage
 from tensordb.io.probe import Probe
 

@@ -17,10 +17,10 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import SchemaError
 from tensordb.core.ragged import Ragged
 from tensordb.core.schema import Column, Schema
-from tensordb.core.sink import State, Writer
 from tensordb.core.values import size_of
 from tensordb.formats.parquet import empty_shapes
 from tensordb.formats.parquet.columns import ELEMENT_BYTES, METADATA_KEY
+from tensordb.formats.sink import State, Writer
 
 _GROUP_BYTES = 24 << 20
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from tensordb.formats.contract import Format
 
 if TYPE_CHECKING:
-    from tensordb.core.source import ReadOptions, Source
+    from tensordb.formats.source import ReadOptions, Source
     from tensordb.io.probe import Probe
 
 

@@ -17,9 +17,9 @@ from tensordb.core.errors import (
     UnsupportedError,
 )
 from tensordb.core.schema import VARIES, Column, Schema
-from tensordb.core.source import ReadOptions
 from tensordb.formats.base.streams import Block, StreamSource, all_good, sifted
 from tensordb.formats.base.views import read_in_runs
+from tensordb.formats.source import ReadOptions
 from tensordb.formats.tfrecord import examples as tf_example
 from tensordb.formats.tfrecord import framing
 from tensordb.io.gzipped import GZIP_MAGIC, ForwardReader

@@ -10,8 +10,8 @@ import numpy as np
 
 from tensordb.core.arrays import Indices
 from tensordb.core.errors import SchemaError, UsageError
-from tensordb.core.source import Source
 from tensordb.formats.base.views import read_in_runs
+from tensordb.formats.source import Source
 from tensordb.reports.diff.matching import (
     EXTENSION,
     FOLDERS,

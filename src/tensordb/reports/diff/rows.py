@@ -10,10 +10,10 @@ import numpy as np
 from tensordb.core.arrays import Array, Indices
 from tensordb.core.batch import ORIGIN, Batch
 from tensordb.core.errors import UsageError
-from tensordb.core.source import Source
 from tensordb.engine.flow import Flow, OnProgress, RowLosses
 from tensordb.engine.row_counts import as_source
 from tensordb.formats.base.views import read_in_runs
+from tensordb.formats.source import Source
 from tensordb.reports.diff.keys import Partners
 from tensordb.steps.row_views import pick
 

@@ -24,10 +24,10 @@ from tensordb.core.errors import (
     reading,
 )
 from tensordb.core.schema import Column
-from tensordb.core.source import Source
 from tensordb.engine.flow import Flow, OnProgress
 from tensordb.engine.recipe import Recipe
 from tensordb.engine.skipping import SkippedRow
+from tensordb.formats.source import Source
 from tensordb.io.files import replacing
 from tensordb.io.probe import Probe
 from tensordb.reports.preview.pixels import Picture, as_picture, assumed_range, misfit, to_rgb

@@ -18,7 +18,6 @@ from tensordb.core.errors import (
     notify,
     reading,
 )
-from tensordb.core.source import Source, stored_sources
 from tensordb.core.wording import option
 from tensordb.engine.flow import Flow, OnProgress
 from tensordb.engine.recipe import Recipe
@@ -27,6 +26,7 @@ from tensordb.engine.skipping import SkippedRow
 from tensordb.formats.base.unrecognised import UnrecognisedError
 from tensordb.formats.contract import Format
 from tensordb.formats.registry import file_formats, format_named, formats_of, main_file
+from tensordb.formats.source import Source, stored_sources
 from tensordb.io.globs import expand_pattern
 from tensordb.reports.verify.findings import Damage as Damage
 from tensordb.reports.verify.findings import Verification as Verification

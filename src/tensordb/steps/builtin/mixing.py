@@ -11,8 +11,8 @@ from tensordb.core.arrays import Array
 from tensordb.core.batch import ORIGIN, Batch
 from tensordb.core.errors import UsageError
 from tensordb.core.schema import Column
-from tensordb.core.source import Source
 from tensordb.core.text import pluralize
+from tensordb.formats.source import Source
 from tensordb.steps.base import Context, Reorder, Transform
 from tensordb.steps.builtin.order import WithinEpoch, spans_of
 from tensordb.steps.builtin.rows import AddedColumn

@@ -11,8 +11,8 @@ import numpy as np
 from tensordb.core.arrays import Indices
 from tensordb.core.batch import Batch
 from tensordb.core.errors import UsageError
-from tensordb.core.source import Source
 from tensordb.formats.base.views import read_in_runs
+from tensordb.formats.source import Source
 from tensordb.steps.base import Context, Reorder
 from tensordb.steps.registry import row_step
 from tensordb.steps.row_views import Mapped, pick, require_end

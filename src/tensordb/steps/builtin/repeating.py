@@ -12,7 +12,7 @@ from tensordb.core.arrays import Array, Indices, segment_of
 from tensordb.core.batch import Batch
 from tensordb.core.errors import UsageError
 from tensordb.core.location import Location
-from tensordb.core.source import Source, View, read_across
+from tensordb.formats.source import Source, View, read_across
 from tensordb.steps.base import Context, Reorder
 from tensordb.steps.builtin.order import Upstream
 from tensordb.steps.registry import row_step

@@ -10,7 +10,7 @@ import numpy as np
 from tensordb.core.arrays import Array
 from tensordb.core.errors import UsageError
 from tensordb.core.randomness import fold
-from tensordb.core.source import Source
+from tensordb.formats.source import Source
 from tensordb.steps.base import Context, Reorder
 from tensordb.steps.builtin.order import Upstream, spans_of
 from tensordb.steps.registry import row_step

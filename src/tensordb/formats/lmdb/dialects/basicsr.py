@@ -21,12 +21,12 @@ from tensordb.core.arrays import Array
 from tensordb.core.batch import Batch
 from tensordb.core.errors import FormatError, LimitError, RecordError, reading
 from tensordb.core.schema import VARIES, Column, Schema, merged_shape
-from tensordb.core.source import ReadOptions, Source
 from tensordb.core.values import stack
 from tensordb.formats.lmdb.database import Database, Item
 from tensordb.formats.lmdb.dialects import common, images
 from tensordb.formats.lmdb.format import DATA_FILE
 from tensordb.formats.lmdb.row_order import Listed, RowOrder, find_row_order
+from tensordb.formats.source import ReadOptions, Source
 from tensordb.io.storage import read_header_file
 
 _LISTING, _PICKLED_LISTING, _META = "meta_info.txt", "meta_info.pkl", b".meta"

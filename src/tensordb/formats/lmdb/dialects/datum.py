@@ -13,13 +13,13 @@ from tensordb.codecs.datum import FLOATS
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, notify
 from tensordb.core.schema import VARIES, Column, Schema, merged_shape
-from tensordb.core.source import ReadOptions, Source
 from tensordb.core.text import pluralize
 from tensordb.core.values import stack, to_cell
 from tensordb.formats.lmdb.database import Database, Item
 from tensordb.formats.lmdb.dialects import common
 from tensordb.formats.lmdb.dialects.datum_packer import DatumPacker
 from tensordb.formats.lmdb.row_order import find_row_order
+from tensordb.formats.source import ReadOptions, Source
 
 PACKER = DatumPacker
 

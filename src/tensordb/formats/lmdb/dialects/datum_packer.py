@@ -11,10 +11,10 @@ from tensordb.core.arrays import Array, objects
 from tensordb.core.batch import Batch
 from tensordb.core.errors import SchemaError, UsageError
 from tensordb.core.schema import KEY, VARIES, Column, Schema
-from tensordb.core.sink import OutputSpec
 from tensordb.core.text import listed
 from tensordb.formats.lmdb.format import LmdbOptions
 from tensordb.formats.lmdb.packer import Packer
+from tensordb.formats.sink import OutputSpec
 
 _INT32 = range(-(2**31), 2**31)
 _OLD_INDEX = re.compile(r"\A[0-9]{8}_")

@@ -8,10 +8,10 @@ from tensordb.codecs import pictures
 from tensordb.core.arrays import objects
 from tensordb.core.batch import Batch
 from tensordb.core.schema import Column, Schema
-from tensordb.core.source import ReadOptions, Source
 from tensordb.formats.lmdb.database import Database, Item
 from tensordb.formats.lmdb.dialects import common
 from tensordb.formats.lmdb.row_order import RowOrder, find_row_order
+from tensordb.formats.source import ReadOptions, Source
 
 _IMAGE = Schema([Column("image", "bytes")])
 

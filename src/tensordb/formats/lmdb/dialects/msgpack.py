@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from tensordb.codecs import msgpack_values
-from tensordb.core.source import ReadOptions, Source
 from tensordb.formats.lmdb.database import Database
 from tensordb.formats.lmdb.dialects.common import attempt, mostly, wrong_dialect
 from tensordb.formats.lmdb.dialects.serialized import SerializedSource
+from tensordb.formats.source import ReadOptions, Source
 
 
 def matches(database: Database) -> bool:

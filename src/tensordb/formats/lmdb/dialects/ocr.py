@@ -8,10 +8,10 @@ from __future__ import annotations
 import re
 
 from tensordb.core.schema import Column
-from tensordb.core.source import ReadOptions, Source
 from tensordb.formats.lmdb.database import Database
 from tensordb.formats.lmdb.dialects.common import wrong_dialect
 from tensordb.formats.lmdb.dialects.families import FamilySource, find_families
+from tensordb.formats.source import ReadOptions, Source
 
 _COUNT, _LINE_COUNT = b"num-samples", b"total_number"
 _NAMED, _BARE = re.compile(rb"(?!key-)[A-Za-z]\w*-"), re.compile(b"")

@@ -9,10 +9,10 @@ from tensordb.core.arrays import objects
 from tensordb.core.batch import Batch
 from tensordb.core.errors import UnsupportedError
 from tensordb.core.schema import Column, Schema
-from tensordb.core.source import ReadOptions, Source
 from tensordb.formats.lmdb.database import Database, Item
 from tensordb.formats.lmdb.dialects.common import ForeignSource, mostly
 from tensordb.formats.lmdb.row_order import find_row_order
+from tensordb.formats.source import ReadOptions, Source
 
 _VALUE = Schema([Column("value", "bytes")])
 # Small counts of tensors and buffers, then an Arrow stream: its marker, a length and a root offset.

@@ -20,13 +20,13 @@ from tensordb.core.errors import (
     did_you_mean,
     notify,
 )
-from tensordb.core.source import ReadOptions
 from tensordb.core.text import listed, pluralize, printable
 from tensordb.formats.lmdb.bookkeeping import Bookkeeping, find_bookkeeping
 from tensordb.formats.lmdb.database import Database, key_text
 from tensordb.formats.lmdb.dialects import tensorprotos
 from tensordb.formats.lmdb.named_databases import find_named_databases
 from tensordb.formats.lmdb.source import LmdbSource
+from tensordb.formats.source import ReadOptions
 
 # In the order of detection: marker keys, then values. The last one matches anything.
 DIALECTS = (

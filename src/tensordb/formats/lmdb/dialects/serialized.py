@@ -10,7 +10,6 @@ import numpy as np
 from tensordb.core.batch import Batch
 from tensordb.core.errors import LimitError, RecordError, notify
 from tensordb.core.schema import KEY
-from tensordb.core.source import ReadOptions
 from tensordb.core.text import listed
 from tensordb.core.values import stack
 from tensordb.formats.lmdb.bookkeeping import LIST_KEYS
@@ -18,6 +17,7 @@ from tensordb.formats.lmdb.database import Database, Item
 from tensordb.formats.lmdb.dialects import common
 from tensordb.formats.lmdb.dialects.plain_rows import RowLayout
 from tensordb.formats.lmdb.row_order import RowOrder, find_row_order
+from tensordb.formats.source import ReadOptions
 
 Load = Callable[[bytes], Any]
 

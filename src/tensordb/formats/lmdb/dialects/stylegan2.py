@@ -6,11 +6,11 @@ import re
 
 from tensordb.codecs import pictures
 from tensordb.core.schema import Column
-from tensordb.core.source import ReadOptions, Source
 from tensordb.core.text import natural_order
 from tensordb.formats.lmdb.database import Database
 from tensordb.formats.lmdb.dialects.common import mostly, wrong_dialect
 from tensordb.formats.lmdb.dialects.families import FamilySource, find_families
+from tensordb.formats.source import ReadOptions, Source
 
 _COUNT = b"length"
 _PREFIX = re.compile(rb"[1-9]\d{0,4}-|[hls]r(?:_\d+){1,2}_")

@@ -22,7 +22,6 @@ from tensordb.core.errors import (
     notify,
 )
 from tensordb.core.schema import VARIES, Column, Schema
-from tensordb.core.source import ReadOptions, Source
 from tensordb.core.text import listed
 from tensordb.formats.lmdb.database import Database, Item
 from tensordb.formats.lmdb.names import FEATURES, KeyFormat, side_file_of
@@ -35,6 +34,7 @@ from tensordb.formats.manifest import (
     manifest_errors,
     whole_number,
 )
+from tensordb.formats.source import ReadOptions, Source
 from tensordb.io.storage import read_header_file
 
 _MANIFEST_START = b'{"format":"lmdb"'
