@@ -17,7 +17,6 @@ from tensordb.core.errors import (
 )
 from tensordb.formats.base.views import Renamed
 from tensordb.formats.parquet.sink import ParquetSink
-from tensordb.formats.parquet.time_units import time_unit
 from tensordb.io.files import opened
 from tests.formats.table_samples import random_batch, rows_or_errors, written_in_pieces
 from tests.support import assert_same
@@ -237,4 +236,4 @@ def test_the_time_unit_of_a_column_is_found_through_views(tmp_path):
         table = pa.table({"t": pa.array([1000], pa.timestamp("ms")), "n": [1]})
         pq.write_table(table, tmp_path / f"{name}.parquet")
     source = Renamed(tensordb.open(tmp_path / "*.parquet").source, {"n": "t", "t": "n"})
-    assert [time_unit(source, name) for name in ("n", "t", "other")] == ["ms", None, None]
+    assert [source.time_unit(name) for name in ("n", "t", "other")] == ["ms", None, None]

@@ -67,17 +67,17 @@ def raw_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
         gzip.open(stored) if probe.is_gzip else stored as file,
         io.TextIOWrapper(file, encoding, errors, newline="") as text,
     ):
+        number = 1
         try:
             line = text.readline(longest + 1).removeprefix("\ufeff")
             while line and line != _END_OF_FILE:
                 if len(line) >= longest:
                     limits.DECOMPRESSED_BYTES.check(len(line), path)
                 yield line
+                number += 1
                 line = text.readline(longest + 1)
-        except UnicodeError as error:
-            raise FormatError(
-                f"the text is damaged ({error})", place=path, hint=NOT_TEXT_HINT
-            ) from None
+        except UnicodeError:
+            raise _not_text(path, number) from None
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise FormatError(
                 f"the gzip stream is damaged ({error})",
@@ -90,9 +90,10 @@ def read_lines(path: Path) -> Iterator[str]:
     """Every line, blank ones too, without its ending."""
     for number, line in enumerate(raw_lines(path), 1):
         if is_undecoded(line):
-            raise UnsupportedError(
-                "the text is not UTF-8 or UTF-16",
-                place=Location.of(path, line=number),
-                hint=NOT_TEXT_HINT,
-            )
+            raise _not_text(path, number)
         yield line.rstrip("\r\n")
+
+
+def _not_text(path: Path, line: int) -> UnsupportedError:
+    place = Location.of(path, line=line)
+    return UnsupportedError("the text is not UTF-8 or UTF-16", place=place, hint=NOT_TEXT_HINT)

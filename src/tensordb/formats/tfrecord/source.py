@@ -22,7 +22,7 @@ from tensordb.formats.base.views import read_in_runs
 from tensordb.formats.source import ReadOptions
 from tensordb.formats.tfrecord import examples as tf_example
 from tensordb.formats.tfrecord import framing
-from tensordb.io.gzipped import GZIP_MAGIC, ForwardReader
+from tensordb.io.gzipped import ForwardReader
 from tensordb.io.probe import Probe
 
 _BLOCK_BYTES = 1 << 20
@@ -37,7 +37,7 @@ class TFRecordSource(StreamSource):
         if probe.is_dir:
             raise UnsupportedError("it is a folder", place=path, hint=f"Give a glob: '{path}/*'")
         self.path = path
-        self._compression = _compression_of(probe.head)
+        self._compression = _compression_of(probe)
         self._zipped = self._compression != "none"
         self.seekable = not self._zipped
         self._checksums = options.checksums
@@ -123,10 +123,11 @@ class TFRecordSource(StreamSource):
         return Batch.of(schema, values, len(good))
 
 
-def _compression_of(head: bytes) -> str:
+def _compression_of(probe: Probe) -> str:
+    head = probe.head
     if framing.begins_frame(head):  # A plain file's first length can look like either magic.
         return "none"
-    if head.startswith(GZIP_MAGIC):
+    if probe.is_gzip:
         return "gzip"
     # A zlib header names the deflate method, and is a multiple of 31.
     is_zlib = len(head) > 1 and head[0] & 0x8F == 8 and int.from_bytes(head[:2], "big") % 31 == 0
