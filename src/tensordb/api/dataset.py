@@ -52,8 +52,8 @@ def open(
 ) -> Dataset:
     """Open a dataset in any format, to read its rows by number.
 
-    Rows are read when they are asked for. Opening takes a pass over the data only to index a
-    text or TFRecord file, or to count the rows when steps or ``on_error="skip"`` drop or add some.
+    Rows are read when they are asked for. Opening reads all the data only to count the rows of a
+    text or TFRecord file, or when steps or ``on_error="skip"`` drop or add rows.
 
     Args:
         source: A path or a glob; a list of those, whose rows are concatenated; or a dict of

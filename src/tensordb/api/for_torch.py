@@ -31,7 +31,7 @@ class TorchDataset(_Dataset):  # type: ignore[misc]
         return self.__getitems__([int(index)])[0]
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
-        """``DataLoader`` fetches a whole batch through this, in one read."""
+        """``DataLoader`` fetches a batch through this, in one read."""
         let_the_allocator_keep_memory()
         names = self._source.schema.names
         batch = self._source.read(np.asarray(pick_rows(indices, self._length)), names)

@@ -80,7 +80,7 @@ def write(
     options = given_options(options, "write", locals())
     chosen = Job(
         (),
-        columns,
+        columns=columns,
         rows=rows,
         steps=steps,
         seed=seed,

@@ -22,9 +22,10 @@ def write(job: Job, format: str | None, flags: Mapping[str, Any]) -> None:
     job = job.with_output(flags["output"], format, **flags.get("write_options", {}))
     execution = Execution(job.workers, **{name: flags[name] for name in _EXECUTION_FLAGS})
     if flags["save_pipeline"] is not None:
+        job = job.changed(recipe=job.recipe)  # Saving and running then open the sources once.
         job.save(flags["save_pipeline"])
         console.note(f"saved the pipeline as {flags['save_pipeline']}")
-        if execution.dry_run:  # Saving a job that has run before is no mistake.
+        if execution.dry_run:  # Saving a job that has run before is not a mistake.
             execution = replace(execution, overwrite=True)
     try:
         with console.progress_bar() as progress:

@@ -85,8 +85,8 @@ class Job:
     def __init__(
         self,
         source: SourceArgument | OpenData,
-        columns: Texts | None = None,
         *,
+        columns: Texts | None = None,
         rows: Rows | None = None,
         steps: Texts = (),
         seed: int = 0,
@@ -178,7 +178,8 @@ class Job:
         execution = Execution(
             self.workers, overwrite, resume, dry_run, sync, read_back, cluster, part
         )
-        report = self.execute(execution, progress)
+        # On a copy, so that the next run opens the sources again and sees what has changed.
+        report = self.changed().execute(execution, progress)
         report.losses.notify()
         return report
 
@@ -193,7 +194,8 @@ class Job:
         path = local_path(Path(path))
         text = self.to_text(path.parent)
         if self.output is not None:
-            plan = make_plan(self.recipe, self._final_output(), Execution())
+            job = self.changed()
+            plan = make_plan(job.recipe, job._final_output(), Execution())
             guards.check_outside(path, plan.sink)
         pipeline_file.save(path, text)
 
@@ -265,6 +267,7 @@ class Job:
         return self.selection.recipe(self.inputs(), self.plugins, self.workers)
 
     def inputs(self) -> Sources | Opened:
+        """The sources to open, or the data that is already open."""
         if self.open_data is None:
             return self.sources
         if late := [name for name in self.source_keywords() if name != "schema"]:
@@ -295,6 +298,7 @@ class Job:
         return self if sources == self.sources else self.changed(sources=sources)
 
     def changed(self, **changes: Any) -> Job:
+        """A copy with other attributes. It shares the sources, if those are already open."""
         job = copy.copy(self)
         vars(job).update(changes)
         if "sources" in changes:
@@ -312,8 +316,6 @@ def job_from(source: SourceArgument | OpenData, given: Mapping[str, Any]) -> Job
 
 
 def _open_data(source: Any) -> Opened | None:
-    if isinstance(source, Opened):
-        return source
     return Opened(source.source) if isinstance(getattr(source, "source", None), Source) else None
 
 

@@ -31,7 +31,7 @@ def opened(path: Path | str, flags: int = os.O_RDONLY) -> Iterator[int]:
 
 @contextmanager
 def replacing(target: Path, folder: Path) -> Iterator[Path]:
-    """A new name in `folder` for a file that takes the place of `target` once it is whole."""
+    """A new name in `folder` for a file that takes the place of `target` once it is complete."""
     temporary = folder / f".tensordb-{os.urandom(8).hex()}"
     try:
         yield temporary

@@ -123,9 +123,9 @@ class WithFiles(View):
 
     def _resolve(self, path: str) -> Path:
         """Beside the table that names it, or failing that, in the current folder."""
-        spelled = Path(path.strip().replace("\\", "/").replace("\0", ""))
-        beside = self.path.parent / spelled
-        return spelled if not storage.exists(beside) and storage.exists(spelled) else beside
+        given = Path(path.strip().replace("\\", "/").replace("\0", ""))
+        beside = self.path.parent / given
+        return given if not storage.exists(beside) and storage.exists(given) else beside
 
     def _load(self, rows: Indices, paths: Array) -> Array:
         contents = []
