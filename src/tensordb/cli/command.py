@@ -7,7 +7,7 @@ import signal
 import sys
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -51,11 +51,13 @@ class Command(click.Command):
         ]
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        # Loading every format for its flags would slow the start of commands that use none.
-        known = self._own_flags()
-        flags = (arg.partition("=")[0] for arg in args if arg.startswith("-"))
-        if known.issuperset(flags) and not ctx.resilient_parsing:
-            ctx.meta[_FORMAT_FLAGS] = []
+        # Loading formats and plugins for their flags would slow the commands that use none.
+        others = {arg.partition("=")[0] for arg in args if arg.startswith("-")} - _flags(
+            self.params
+        )
+        built_in = self._format_flags(with_plugins=False) if others else []
+        if others <= _flags(built_in) and not ctx.resilient_parsing:
+            ctx.meta[_FORMAT_FLAGS] = built_in
         return super().parse_args(ctx, args)
 
     def get_params(self, ctx: click.Context) -> list[click.Parameter]:
@@ -64,16 +66,14 @@ class Command(click.Command):
             ctx.meta[_FORMAT_FLAGS] = self._format_flags()
         return [*params, *ctx.meta[_FORMAT_FLAGS]]
 
-    def _own_flags(self) -> set[str]:
-        return {flag for param in self.params for flag in param.opts}
-
-    def _format_flags(self) -> list[GroupedOption]:
+    def _format_flags(self, with_plugins: bool = True) -> list[GroupedOption]:
         from tensordb.cli.format_flags import format_flags
 
-        flags = list(format_flags("read", None)) if self._reads else []
+        flags = list(format_flags("read", None, with_plugins)) if self._reads else []
         if self._writes:
-            flags[:0] = format_flags("write", None if self._writes is True else self._writes)
-        return [flag for flag in flags if self._own_flags().isdisjoint(flag.opts)]
+            only = None if self._writes is True else self._writes
+            flags[:0] = format_flags("write", only, with_plugins)
+        return [flag for flag in flags if _flags(self.params).isdisjoint(flag.opts)]
 
     def option_groups(self, ctx: click.Context) -> dict[str, list[click.Parameter]]:
         """The options by heading: the command's own, those of formats, and the shared ones."""
@@ -121,6 +121,10 @@ def tensordb_command(
     return click.command(
         name, cls=Command, reads=reads, writes=writes, epilog=f"\b\nExample:\n{lines}"
     )
+
+
+def _flags(params: Iterable[click.Parameter]) -> set[str]:
+    return {flag for param in params for flag in param.opts}
 
 
 def _explain(error: Exception) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import click
@@ -10,16 +10,17 @@ import click
 from tensordb.cli.command import GroupedOption
 from tensordb.core.errors import UsageError
 from tensordb.core.options import Choice, Number, Option
-from tensordb.formats.contract import Format
 from tensordb.formats.registry import Direction, file_formats, options_of, parse_format
 
 # The keys under which a command's function finds the values.
 _PARAMETERS = {"read": "options", "write": "write_options"}
 
 
-def format_flags(direction: Direction, only: str | None) -> Iterator[GroupedOption]:
+def format_flags(
+    direction: Direction, only: str | None, with_plugins: bool
+) -> Iterator[GroupedOption]:
     """The flags of the format called `only`, or of all. A flag that several share comes once."""
-    formats: Iterable[Format] = file_formats() if only is None else [parse_format(only)[0]]
+    formats = list(file_formats(with_plugins)) if only is None else [parse_format(only)[0]]
     owners: dict[str, tuple[Option[Any], list[str]]] = {}
     for format in formats:
         for declared in options_of(format, direction).values():

@@ -51,9 +51,10 @@ def file_formats(with_plugins: bool = True) -> Iterator[Format]:
     yield from map(_built_in, _AFTER_PLUGINS)
 
 
-def _built_in_first() -> Iterator[Format]:
+def _built_in_first(with_plugins: bool = True) -> Iterator[Format]:
     yield from file_formats(with_plugins=False)
-    yield from _plugins().values()
+    if with_plugins:
+        yield from _plugins().values()
 
 
 @cache
@@ -115,10 +116,10 @@ def parse_format(text: str) -> tuple[Format, str | None]:
     )
 
 
-def format_named(path: Path) -> Format | None:
+def format_named(path: Path, with_plugins: bool = True) -> Format | None:
     """The format that the ending of a name stands for."""
     name = path.name.lower()
-    for format in _built_in_first():
+    for format in _built_in_first(with_plugins):
         if (name.removesuffix(".gz") if format.gzips else name).endswith(format.suffixes):
             return format
     return None
