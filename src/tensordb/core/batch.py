@@ -10,14 +10,14 @@ import numpy as np
 
 from tensordb.core import frameworks
 from tensordb.core.arrays import Array
-from tensordb.core.columns import checked_columns
 from tensordb.core.equality import same
 from tensordb.core.errors import SchemaError, TensorDBError, located, notify
 from tensordb.core.inference import flat_row, flatten, infer_schema
+from tensordb.core.interop.columns import checked_columns
+from tensordb.core.interop.tables import Table
 from tensordb.core.location import Location
 from tensordb.core.rows import Record, Row, nest
 from tensordb.core.schema import Column, Schema
-from tensordb.core.tables import Table
 from tensordb.core.text import pluralize
 from tensordb.core.values import (
     Values,

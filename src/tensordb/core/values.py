@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 
 from tensordb.core.arrays import Array, objects, to_numpy
-from tensordb.core.cells import cell_array
 from tensordb.core.errors import RecordError
+from tensordb.core.interop.cells import cell_array
 from tensordb.core.ragged import Ragged
 from tensordb.core.schema import Column
 

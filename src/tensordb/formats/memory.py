@@ -7,13 +7,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tensordb.core import tables
 from tensordb.core.arrays import Indices, objects
 from tensordb.core.batch import Batch, mention_different_classes
-from tensordb.core.cells import cell_array, is_nan
-from tensordb.core.columns import time_units
 from tensordb.core.errors import RecordError, SchemaError, UsageError, located
 from tensordb.core.inference import SchemaGuess, flat_row
+from tensordb.core.interop import tables
+from tensordb.core.interop.cells import cell_array, is_nan
+from tensordb.core.interop.columns import time_units
 from tensordb.core.location import Location
 from tensordb.core.schema import KEY, Column, Schema
 from tensordb.core.values import stack, to_cell

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from tensordb.core.arrays import offsets_of, segment_of
-from tensordb.core.tables import arrow_reader
+from tensordb.core.interop.tables import arrow_reader
 from tensordb.formats.base.streams import Block, StreamSource, sifted
 from tensordb.formats.memory import InMemory
 from tensordb.formats.parquet.columns import TableColumns

@@ -11,7 +11,9 @@ from typing import Any
 import pyarrow as pa
 
 from tensordb.codecs.arrow_columns import arrow_field
-from tensordb.core.arrow import (
+from tensordb.core.batch import Batch
+from tensordb.core.errors import SchemaError, notify
+from tensordb.core.interop.arrow import (
     column_of,
     element_types,
     from_arrow,
@@ -20,10 +22,8 @@ from tensordb.core.arrow import (
     time_types,
     time_units,
 )
-from tensordb.core.batch import Batch
-from tensordb.core.errors import SchemaError, notify
+from tensordb.core.interop.tables import mention_range_index
 from tensordb.core.schema import Column, Schema
-from tensordb.core.tables import mention_range_index
 from tensordb.formats.parquet import empty_shapes
 
 METADATA_KEY = b"tensordb"

@@ -14,8 +14,8 @@ import numpy as np
 import pyarrow as pa
 
 from tensordb.core.arrays import Array
-from tensordb.core.arrow import leaves
 from tensordb.core.errors import RecordError
+from tensordb.core.interop.arrow import leaves
 from tensordb.core.schema import Schema
 from tensordb.formats.parquet.columns import members_of
 

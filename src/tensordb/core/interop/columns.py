@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from tensordb.core import tables
 from tensordb.core.arrays import Array, objects
 from tensordb.core.errors import SchemaError, notify
 from tensordb.core.inference import flatten, infer_column
+from tensordb.core.interop import tables
+from tensordb.core.interop.tables import is_from
 from tensordb.core.location import Location
 from tensordb.core.schema import NUMERIC_DTYPES, Column, Schema
-from tensordb.core.tables import is_from
 from tensordb.core.values import Values, to_values
 
 Checked = tuple[Column, Values]
@@ -47,7 +47,7 @@ def time_units(columns: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
             yield from time_units({f"{name}.{field}": member for field, member in members})
         elif _needs_arrow(values):
             array = _arrow_array(values)
-            from tensordb.core import arrow
+            from tensordb.core.interop import arrow
 
             yield from arrow.time_units(name, array.type).items()
         elif tables.is_pandas_column(values) or isinstance(values, np.ndarray):
@@ -181,7 +181,7 @@ def _arrow_array(values: Any) -> Any:
 
 def _from_arrow(name: str, values: Any) -> Iterator[Checked]:
     array = _arrow_array(values)
-    from tensordb.core.arrow import column_of, from_arrow, leaves, time_types
+    from tensordb.core.interop.arrow import column_of, from_arrow, leaves, time_types
 
     if times := time_types(array.type):
         notify(f"column {name!r} is {times}, read as whole numbers")

@@ -10,8 +10,8 @@ import numpy as np
 
 from tensordb.core import limits
 from tensordb.core.arrays import to_numpy
-from tensordb.core.cells import cell_array, is_nan
 from tensordb.core.errors import RecordError, SchemaError, located
+from tensordb.core.interop.cells import cell_array, is_nan
 from tensordb.core.location import Location
 from tensordb.core.ragged import Ragged
 from tensordb.core.schema import (

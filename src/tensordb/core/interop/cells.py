@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from tensordb.core import tables
 from tensordb.core.arrays import Array, to_numpy
 from tensordb.core.errors import RecordError
+from tensordb.core.interop import tables
 
 _PLAIN = {bool, int, float, str, bytes, np.ndarray, *np.sctypeDict.values()}
 

@@ -1,0 +1,1 @@
+"""Tables, columns and values from pandas, polars, Arrow and NumPy, converted without loss."""
