@@ -1,6 +1,6 @@
 """Columns to Arrow arrays. An axis is a level of lists, and records are lists of structs.
 
-The inverse is `tensordb.core.interop.arrow`. Import either only once pyarrow is known to be installed.
+The inverse is `tensordb.core.interop.arrow`. Both modules need pyarrow to be installed.
 """
 
 from __future__ import annotations

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tensordb.core.arrays import Indices, objects
+import numpy as np
+
+from tensordb.core.arrays import Indices, objects, offsets_of, segment_of
 from tensordb.core.batch import Batch, mention_different_classes
 from tensordb.core.errors import RecordError, SchemaError, UsageError, located
 from tensordb.core.inference import SchemaGuess, flat_row
@@ -18,10 +21,14 @@ from tensordb.core.location import Location
 from tensordb.core.schema import KEY, Column, Schema
 from tensordb.core.values import stack, to_cell
 from tensordb.formats.base.conform import conform
+from tensordb.formats.base.streams import Block, StreamSource, sifted
 from tensordb.formats.contract import Format
 from tensordb.formats.source import ReadOptions, Source
 from tensordb.io.probe import Probe
 from tensordb.io.spool import Spool
+
+_BLOCK_BYTES = 8 << 20
+_MOST_BLOCK_ROWS = 1 << 15
 
 
 def source_of(
@@ -34,9 +41,6 @@ def source_of(
     """
     source: Source
     if tables.is_arrow_table(data):
-        tables.require_pyarrow()
-        from tensordb.formats.parquet.arrow_source import ArrowSource
-
         source = ArrowSource(data, folder)
     elif isinstance(data, Batch):
         source = BatchSource(data)
@@ -202,3 +206,62 @@ def _plain_cell(value: Any) -> Any:
     if tables.is_missing(value):
         return None
     return cell_array(value) if hasattr(value, "__array__") else value
+
+
+class ArrowSource(InMemory, StreamSource):
+    """A table is read in place. A stream can be read only once, so it is copied into `folder`."""
+
+    seekable = True
+
+    def __init__(self, data: Any, folder: Path | None) -> None:
+        reader = tables.arrow_reader(data)  # It says so if pyarrow is missing.
+        from tensordb.formats.base.arrow_tables import TableColumns
+
+        in_memory = tables.is_from(data, "pyarrow", "Table", "RecordBatch")
+        self._blocks: list[Any] | _SpooledBatches = [] if in_memory else _SpooledBatches(folder)
+        self._columns = TableColumns(self.path, reader.schema)
+        counts = []
+        for block in _blocks(reader):
+            for name, array in zip(block.schema.names, block.columns, strict=True):
+                self._columns.find_nulls(name, array)
+            self._blocks.append(block)
+            counts.append(len(block))
+        self._starts = offsets_of(np.array(counts, dtype=np.int64))
+        self.schema = self._columns.schema()
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    def scan(self, start: int, columns: Sequence[str]) -> Iterator[Block]:
+        fields = self._columns.fields_for(columns)
+        convert = partial(self._columns.convert, self.schema.select(columns))
+        for number in range(segment_of(self._starts, start)[0], len(self._blocks)):
+            first, block = int(self._starts[number]), self._blocks[number].select(fields)
+            yield from sifted(first, block, convert, lambda row, _: self.locate(row))
+
+
+def _blocks(reader: Any) -> Iterator[Any]:
+    for batch in reader:
+        step = min(len(batch) * _BLOCK_BYTES // max(batch.nbytes, 1), _MOST_BLOCK_ROWS) or 1
+        for start in range(0, len(batch), step):
+            yield batch.slice(start, step)
+
+
+class _SpooledBatches:
+    """Record batches on disk. Pickling a slice would store all of the batch that it came from."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self._spool = Spool(folder)
+
+    def __len__(self) -> int:
+        return len(self._spool)
+
+    def append(self, batch: Any) -> None:
+        pa = tables.require_pyarrow()
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, batch.schema) as writer:
+            writer.write_batch(batch)
+        self._spool.append(sink.getvalue())
+
+    def __getitem__(self, number: int) -> Any:
+        return tables.require_pyarrow().ipc.open_stream(self._spool[number]).read_next_batch()

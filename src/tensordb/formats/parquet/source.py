@@ -23,12 +23,12 @@ from tensordb.core.errors import (
     located,
 )
 from tensordb.core.schema import Schema
-from tensordb.formats.base.streams import Block, StreamSource, sifted
-from tensordb.formats.parquet import int96
-from tensordb.formats.parquet.columns import (
+from tensordb.formats.base.arrow_tables import (
     ELEMENT_BYTES,
     TableColumns,
 )
+from tensordb.formats.base.streams import Block, StreamSource, sifted
+from tensordb.formats.parquet import int96
 from tensordb.formats.parquet.footer import RowGroup, read_row_groups
 from tensordb.formats.source import ReadOptions
 from tensordb.io import storage

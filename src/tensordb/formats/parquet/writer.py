@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tensordb.codecs import empty_shapes
 from tensordb.codecs.arrow_columns import arrow_field, to_arrow
 from tensordb.core.arrays import Indices
 from tensordb.core.batch import Batch
@@ -18,8 +19,7 @@ from tensordb.core.errors import SchemaError
 from tensordb.core.ragged import Ragged
 from tensordb.core.schema import Column, Schema
 from tensordb.core.values import size_of
-from tensordb.formats.parquet import empty_shapes
-from tensordb.formats.parquet.columns import ELEMENT_BYTES, METADATA_KEY
+from tensordb.formats.base.arrow_tables import ELEMENT_BYTES, METADATA_KEY
 from tensordb.formats.sink import State, Writer
 
 _GROUP_BYTES = 24 << 20

@@ -10,6 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from tensordb.codecs import empty_shapes
 from tensordb.codecs.arrow_columns import arrow_field
 from tensordb.core.batch import Batch
 from tensordb.core.errors import SchemaError, notify
@@ -24,7 +25,6 @@ from tensordb.core.interop.arrow import (
 )
 from tensordb.core.interop.tables import mention_range_index
 from tensordb.core.schema import Column, Schema
-from tensordb.formats.parquet import empty_shapes
 
 METADATA_KEY = b"tensordb"
 
