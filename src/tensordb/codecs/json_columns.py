@@ -16,11 +16,10 @@ from tensordb.codecs.json_values import NON_FINITE
 from tensordb.core.arrays import Array, objects
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError
-from tensordb.core.inference import flat_row
+from tensordb.core.inference.python_values import flat_row
+from tensordb.core.inference.widening import Shape
 from tensordb.core.schema import Column, Schema
 from tensordb.core.values import Values, stack
-
-Shape = tuple[int, ...]
 
 # A spelled-out infinity is always one of these objects, so any other is a number that overflowed.
 _DECODER = json.JSONDecoder(parse_constant=NON_FINITE.__getitem__)

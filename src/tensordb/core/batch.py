@@ -12,7 +12,7 @@ from tensordb.core import frameworks
 from tensordb.core.arrays import Array
 from tensordb.core.equality import same
 from tensordb.core.errors import SchemaError, TensorDBError, located, notify
-from tensordb.core.inference import flat_row, flatten, infer_schema
+from tensordb.core.inference.python_values import flat_row, flatten, infer_schema
 from tensordb.core.interop.columns import checked_columns
 from tensordb.core.interop.tables import Table
 from tensordb.core.location import Location

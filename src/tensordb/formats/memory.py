@@ -13,7 +13,7 @@ import numpy as np
 from tensordb.core.arrays import Indices, objects, offsets_of, segment_of
 from tensordb.core.batch import Batch, mention_different_classes
 from tensordb.core.errors import RecordError, SchemaError, UsageError, located
-from tensordb.core.inference import SchemaGuess, flat_row
+from tensordb.core.inference.python_values import NanSchemaGuess, flat_row
 from tensordb.core.interop import tables
 from tensordb.core.interop.cells import cell_array, is_nan
 from tensordb.core.interop.columns import time_units
@@ -127,7 +127,7 @@ class RowsSource(InMemory):
     ) -> None:
         self._spool = Spool(folder)
         self._time_units: dict[str, str] = {}
-        guess, order = SchemaGuess(nan_may_be_missing=True), dict[str, None]()
+        guess, order = NanSchemaGuess(), dict[str, None]()
         class_lists: defaultdict[str, set[tuple[str, ...] | None]] = defaultdict(set)
         for given in rows:
             is_table = not isinstance(given, dict) and tables.is_table(given)
@@ -141,7 +141,7 @@ class RowsSource(InMemory):
             for row in item.to_rows() if isinstance(item, Batch) else [item]:
                 with located(self.locate(len(self._spool))):
                     flat = _named_cells(row, declared)
-                    guess.add({name: cell for name, cell in flat.items() if name not in declared})
+                    guess.add((name, cell) for name, cell in flat.items() if name not in declared)
                 order.update(dict.fromkeys(flat))
                 self._spool.append(flat)
         for name in [name for name, lists in class_lists.items() if len(lists) > 1]:

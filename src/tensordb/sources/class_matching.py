@@ -5,9 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 
-import numpy as np
-
 from tensordb.core.errors import located, notify
+from tensordb.core.inference.widening import label_dtype
 from tensordb.core.location import Location
 from tensordb.core.schema import Column
 from tensordb.core.text import listed, pluralize
@@ -93,21 +92,13 @@ def _common_column(sources: Sequence[Source], name: str, notes: list[str]) -> Co
             f"the labels of {listed(mapped, 3)} are mapped by class name to those of {leader.path}"
             + (f"; new classes come last: {listed(new)}" if new else "")
         )
-    common = with_room_for(first.replace(dtype=_common_dtype(columns)), classes)
+    common = with_room_for(first.replace(dtype=label_dtype(columns)), classes)
     if common.dtype != first.dtype:
         notes.append(
             f"{first.place} is {first.dtype} in {leader.path}, and becomes {common.dtype} to hold "
             f"the labels of all sources ({pluralize(len(classes), 'class', 'classes')})"
         )
     return common
-
-
-def _common_dtype(columns: Sequence[Column]) -> str:
-    dtypes = {column.numpy for column in columns}
-    common = np.result_type(*dtypes)
-    # NumPy makes a float of uint64 and a signed integer.
-    stays_integer = common.kind == "f" and all(dtype.kind != "f" for dtype in dtypes)
-    return "int64" if stays_integer else common.name
 
 
 def _sorts_classes(source: Source) -> bool:

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from itertools import zip_longest
 
 from tensordb.core.errors import SchemaError
-from tensordb.core.schema import VARIES, Column, Schema
+from tensordb.core.inference.widening import concatenated
+from tensordb.core.schema import Schema
 from tensordb.core.wording import option
 from tensordb.formats.base.conform import conform
 from tensordb.formats.base.views import Concatenation, Renamed
@@ -33,8 +34,10 @@ def concatenate(
     sources = match_classes(sources, wanted)
     schema = sources[0].schema
     for source in sources:
-        widened = [_widen(column, source.schema.get(column.name)) for column in schema]
-        if None in widened or len(source.schema) != len(names):
+        widened = [
+            concatenated(c, source.schema[c.name]) for c in schema if c.name in source.schema
+        ]
+        if None in widened or set(source.schema.names) != set(names):
             if wanted and all(name in each.schema for each in sources for name in wanted):
                 return concatenate([Renamed(s, {name: name for name in wanted}) for s in sources])
             with_rows = [each for each in sources if len(each)]
@@ -49,22 +52,6 @@ def _with_names(source: Source, names: Sequence[str]) -> Source:
     if len(source.schema) != len(names):
         return source
     return Renamed(source, dict(zip(names, source.schema.names, strict=True)))
-
-
-def _widen(one: Column, other: Column | None) -> Column | None:
-    if other is None or (one.dtype, one.fields, len(one.shape)) != (
-        other.dtype,
-        other.fields,
-        len(other.shape),
-    ):
-        return None
-    pairs = list(zip(one.shape, other.shape, strict=True))
-    if any(a != b and VARIES not in (a, b) for a, b in pairs):
-        return None
-    if one.fields and other.fields and one.fields.to_json() != other.fields.to_json():
-        # Labels inside records are not matched, so class names that differ would be wrong.
-        one = one.replace(fields=Schema.from_json(one.fields.layouts()))
-    return one.replace(shape=map(min, pairs), optional=one.optional or other.optional)
 
 
 def _disagreement(first: Source, other: Source) -> SchemaError:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from tensordb.core.schema import RECORDS, VARIES, Column, Schema, groups_above, merged_shape
-from tensordb.formats.base.json_guess import ColumnPath
+from tensordb.core.inference.survey import ColumnPath
+from tensordb.core.inference.widening import dtype_across_files, shape_across_files
+from tensordb.core.schema import Column, Schema, groups_above
 from tensordb.formats.registry import formats_of
 from tensordb.formats.source import Source
 
@@ -65,8 +66,8 @@ def _merged(name: str, guesses: Sequence[_Guess]) -> Column | None:
     if all(column.fields is not None for column in columns):
         fields = _merged_fields([guess.inside(name) for guess in typed])
         return None if fields is None else columns[0].replace(optional=optional, fields=fields)
-    dtype = _common_dtype({column.dtype for column in columns})
-    shape = _common_shape([guess.schema[name].shape for guess in valued])
+    dtype = dtype_across_files({column.dtype for column in columns})
+    shape = shape_across_files([guess.schema[name].shape for guess in valued])
     return None if dtype is None else Column(name, dtype, shape, optional)
 
 
@@ -79,18 +80,3 @@ def _merged_fields(guesses: Sequence[_Guess]) -> Schema | None:
         is_lacking = any(name not in guess.schema for guess in guesses)
         fields.append(field.replace(optional=field.optional or is_lacking))
     return Schema(fields)
-
-
-def _common_dtype(dtypes: set[str]) -> str | None:
-    if len(dtypes) == 1:
-        return min(dtypes)
-    if dtypes <= {"int64", "uint64", "float64"}:
-        return "float64" if "float64" in dtypes else "uint64"
-    return "string" if "string" in dtypes and RECORDS not in dtypes else None
-
-
-def _common_shape(shapes: list[tuple[int, ...]]) -> tuple[int, ...]:
-    """An empty list does not show the axes behind the empty one. Any other missing axis varies."""
-    longest = max(shapes, key=len)
-    varying = (VARIES,) * len(longest)
-    return merged_shape(*(s + (longest if 0 in s else varying)[len(s) :] for s in shapes))

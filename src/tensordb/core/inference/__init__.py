@@ -1,12 +1,5 @@
 """Working out a schema from the values themselves, for data that declares none."""
 
-from tensordb.core.inference.python_values import (
-    ColumnGuess,
-    SchemaGuess,
-    flat_row,
-    flatten,
-    infer_column,
-    infer_schema,
-)
+from tensordb.core.inference.python_values import ColumnGuess, flatten, infer_column, infer_schema
 
-__all__ = ["ColumnGuess", "SchemaGuess", "flat_row", "flatten", "infer_column", "infer_schema"]
+__all__ = ["ColumnGuess", "flatten", "infer_column", "infer_schema"]

@@ -1,4 +1,4 @@
-"""Working out a schema from the values themselves, for data that declares none."""
+"""The dtypes and shapes of Python values: numbers, text, lists, arrays and nested mappings."""
 
 from __future__ import annotations
 
@@ -11,18 +11,12 @@ import numpy as np
 from tensordb.core import limits
 from tensordb.core.arrays import to_numpy
 from tensordb.core.errors import RecordError, SchemaError, located
+from tensordb.core.inference.survey import ColumnSurvey, RowSurvey
+from tensordb.core.inference.widening import Shape, python_dtype
 from tensordb.core.interop.cells import cell_array, is_nan
 from tensordb.core.location import Location
 from tensordb.core.ragged import Ragged
-from tensordb.core.schema import (
-    NUMERIC_DTYPES,
-    RECORDS,
-    VARIES,
-    Column,
-    Schema,
-    groups_above,
-    merged_shape,
-)
+from tensordb.core.schema import NUMERIC_DTYPES, RECORDS, VARIES, Column, Schema
 
 _PLAIN = {bool: "bool", float: "float64", str: "string", bytes: "bytes"}
 _INT64 = range(-(2**63), 2**63)
@@ -53,86 +47,36 @@ def flat_row(row: Mapping[str, Any]) -> dict[str, Any]:
     return flat
 
 
-class SchemaGuess:
-    """Finds the narrowest schema that holds every row that it is shown.
+class SchemaGuess(RowSurvey):
+    """Finds the narrowest schema that holds every row that it is shown."""
 
-    With `nan_may_be_missing`, NaN is a missing value in a column that is not of single numbers.
-    """
-
-    def __init__(self, depth: int = 0, *, nan_may_be_missing: bool = False) -> None:
-        limits.NESTING.check(depth)
-        self._depth = depth
-        self._columns: dict[str, ColumnGuess] = {}
-        self._rows = 0
-        self._nan_may_be_missing = nan_may_be_missing
-
-    def add(self, row: Mapping[str, Any]) -> None:
-        """Take in one row. A `RecordError` says that it cannot share a schema with the rest."""
-        if not isinstance(row, Mapping):
-            raise RecordError(
-                f"a row is a mapping of column names to values, not a {type(row).__name__}",
-                hint="Give rows like {'image': array, 'label': 3}",
-            )
-        for name, value in flatten(row):
-            if name not in self._columns:
-                self._columns[name] = ColumnGuess(name, self._depth)
-            if self._nan_may_be_missing and is_nan(value):
-                self._columns[name].add_nan(value)
-            else:
-                self._columns[name].add(value)
-        self._rows += 1
-
-    def schema(self) -> Schema:
-        # A None where other rows have a nested record is that record missing, not a column.
-        groups = {group for name in self._columns for group in groups_above(name)}
-        return Schema(
-            guess.column(self._rows)
-            for name, guess in self._columns.items()
-            if guess.present or name not in groups
-        )
+    def new_column(self, name: str) -> ColumnSurvey:
+        return ColumnGuess(name, self.depth)
 
 
-class ColumnGuess:
+class ColumnGuess(ColumnSurvey):
     """Finds the narrowest column that holds every value that it is shown."""
 
-    def __init__(self, name: str, depth: int = 0) -> None:
-        self.present = 0
-        self._name = name
-        self._depth = depth
-        self._dtype: str | None = None
-        self._shape: tuple[int, ...] | None = None
-        self._fields: SchemaGuess | None = None
-        self._nans: Counter[str] = Counter()
+    wider_dtype = staticmethod(python_dtype)
 
     def add(self, value: Any) -> None:
+        """Take in one value. A `RecordError` says that it cannot share a column with the rest."""
         if value is None:
             return
         dtype, shape = self._describe(value)
-        if self._shape is not None and shape != self._shape:
-            if len(shape) != len(self._shape):
-                raise self._clash(f"{len(self._shape)} axes", f"{len(shape)}")
-            shape = merged_shape(shape, self._shape)
-        if dtype is not None and dtype != self._dtype:
-            self._dtype = dtype if self._dtype is None else self._promote(self._dtype, dtype)
-        self._shape = shape
+        if (dtype != self.dtype or shape != self.shape) and not self.widen(dtype, shape):
+            earlier, here = self.dtype, dtype
+            if (axes := len(self.shape or ())) != len(shape):
+                earlier, here = f"{axes} axes", str(len(shape))
+            raise RecordError(
+                f"earlier rows have {earlier}, but this one has {here}",
+                place=Location.of(column=self.name),
+                hint="Give the column one type and one number of axes throughout",
+                kind="unsupported",
+            )
         self.present += 1
 
-    def add_nan(self, value: Any) -> None:
-        """Take in a NaN, which only the other values show to be a number or a missing value."""
-        self._nans[np.asarray(value).dtype.name] += 1
-
-    def column(self, rows: int) -> Column:
-        if self._nans and not self._shape and self._dtype in (None, *NUMERIC_DTYPES[1:]):
-            dtype = np.result_type(*self._nans, *filter(None, [self._dtype])).name
-            return Column(self._name, dtype, (), self.present + self._nans.total() < rows)
-        optional = self.present < rows
-        if self._fields is not None:
-            return Column(self._name, RECORDS, (), optional, self._fields.schema())
-        # Nothing but None, or nothing but empty lists, leaves the dtype open.
-        dtype = self._dtype or ("float64" if self._shape else "string")
-        return Column(self._name, dtype, self._shape or (), optional)
-
-    def _describe(self, value: Any) -> tuple[str | None, tuple[int, ...]]:
+    def _describe(self, value: Any) -> tuple[str | None, Shape]:
         if type(value) in _PLAIN:
             return _PLAIN[type(value)], ()
         if type(value) is int and value in _INT64:
@@ -141,14 +85,14 @@ class ColumnGuess:
             return "bytes", ()
         is_list = isinstance(value, list | tuple)
         if hasattr(value, "to_rows") or (is_list and value and isinstance(value[0], Mapping)):
-            self._fields = self._fields or SchemaGuess(self._depth + 1)
+            self.fields = self.fields or SchemaGuess(self.depth + 1)
             for record in value:
-                self._fields.add(record)
+                self.fields.add(_cells(record))
             return RECORDS, (VARIES,)
         try:
             array = np.array(value, dtype=object) if _holds_text(value) else cell_array(value)
         except RecordError as error:
-            raise error.at(Location.of(column=self._name)) from None
+            raise error.at(Location.of(column=self.name)) from None
         except (ValueError, TypeError) as error:
             cause = "lists of uneven length" if is_list else str(error)
             raise self._unfit(cause) from None
@@ -171,34 +115,44 @@ class ColumnGuess:
             f"objects of type {', '.join(kinds)}" if array.dtype == object else f"{array.dtype}"
         )
 
-    def _promote(self, old: str, new: str) -> str:
-        if {old, new} == {"int64", "uint64"}:
-            return "uint64"  # Python's integers are int64 until one is too large for that.
-        if old in NUMERIC_DTYPES[1:] and new in NUMERIC_DTYPES[1:]:
-            return np.promote_types(old, new).name
-        raise self._clash(old, new)
-
-    def _clash(self, earlier: str, here: str) -> RecordError:
-        return RecordError(
-            f"earlier rows have {earlier}, but this one has {here}",
-            place=Location.of(column=self._name),
-            hint="Give the column one type and one number of axes throughout",
-            kind="unsupported",
-        )
-
     def _unfit(self, what: str) -> RecordError:
         return RecordError(
             f"no column can hold {what}",
-            place=Location.of(column=self._name),
+            place=Location.of(column=self.name),
             hint="Use numbers, text, bytes, rectangular arrays of those, or lists of records",
             kind="unsupported",
         )
 
 
+class NanSchemaGuess(RowSurvey):
+    """As `SchemaGuess`, but NaN is a missing value in a column that is not of single numbers."""
+
+    def new_column(self, name: str) -> ColumnSurvey:
+        return _NanColumnGuess(name)
+
+
+class _NanColumnGuess(ColumnGuess):
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self._nans: Counter[str] = Counter()
+
+    def add(self, value: Any) -> None:
+        if is_nan(value):  # Only the other values show it to be a number or a missing value.
+            self._nans[np.asarray(value).dtype.name] += 1
+        else:
+            super().add(value)
+
+    def column(self, rows: int) -> Column:
+        if self._nans and not self.shape and self.dtype in (None, *NUMERIC_DTYPES[1:]):
+            dtype = np.result_type(*self._nans, *filter(None, [self.dtype])).name
+            return Column(self.name, dtype, (), self.present + self._nans.total() < rows)
+        return super().column(rows)
+
+
 def infer_schema(rows: Iterable[Mapping[str, Any]]) -> Schema:
     guess = SchemaGuess()
     for row in rows:
-        guess.add(row)
+        guess.add(_cells(row))
     return guess.schema()
 
 
@@ -214,7 +168,8 @@ def infer_column(name: str, values: Any) -> Column:
         if values.ndim and values.dtype != object:
             guess.add(values[:1].reshape(-1)[:1])
             return guess.column(1).replace(shape=values.shape[1:])
-    if isinstance(values, str | bytes) or not hasattr(values, "__len__") or _is_0d(values):
+    is_single = isinstance(values, str | bytes) or getattr(values, "ndim", None) == 0
+    if is_single or not hasattr(values, "__len__"):
         raise SchemaError(
             "a single value is not a column",
             place=Location.of(column=name),
@@ -225,8 +180,13 @@ def infer_column(name: str, values: Any) -> Column:
     return guess.column(len(values))
 
 
-def _is_0d(value: Any) -> bool:
-    return getattr(value, "ndim", None) == 0
+def _cells(row: object) -> Iterator[tuple[str, Any]]:
+    if not isinstance(row, Mapping):
+        raise RecordError(
+            f"a row is a mapping of column names to values, not a {type(row).__name__}",
+            hint="Give rows like {'image': array, 'label': 3}",
+        )
+    return flatten(row)
 
 
 def _holds_text(value: Any) -> bool:

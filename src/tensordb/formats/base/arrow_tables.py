@@ -14,6 +14,7 @@ from tensordb.codecs import empty_shapes
 from tensordb.codecs.arrow_columns import arrow_field
 from tensordb.core.batch import Batch
 from tensordb.core.errors import SchemaError, notify
+from tensordb.core.inference.widening import optional_as_either
 from tensordb.core.interop.arrow import (
     column_of,
     element_types,
@@ -65,7 +66,7 @@ class TableColumns:
         if field not in self.unsettled:
             return
         found = [c for c in describe(field, array).values() if isinstance(c, Column)]
-        columns = [loosened(self._columns[column.name], column) for column in found]
+        columns = [optional_as_either(self._columns[column.name], column) for column in found]
         self._columns.update((column.name, column) for column in columns)
         if all(column.optional and column.fields is None for column in columns):
             self.unsettled.remove(field)
@@ -133,11 +134,3 @@ def describe(name: str, array: Any) -> dict[str, Column | SchemaError]:
         except SchemaError as error:
             described[leaf] = error
     return described
-
-
-def loosened(column: Column, other: Column) -> Column:
-    """`column`, optional wherever it or `other` is."""
-    fields = column.fields
-    if fields is not None and other.fields is not None:
-        fields = Schema(map(loosened, fields, other.fields))
-    return column.replace(optional=column.optional or other.optional, fields=fields)

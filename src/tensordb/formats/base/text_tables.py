@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 from tensordb.core.batch import Batch
 from tensordb.core.errors import SchemaError
+from tensordb.core.inference.survey import ColumnPath
 from tensordb.core.location import Location
 from tensordb.core.schema import Schema
-from tensordb.formats.base.json_guess import ColumnPath
 from tensordb.formats.base.streams import Block, StreamSource, all_good, sifted
 from tensordb.formats.sink import Checkpoint, Part, Sink, Stage, State, Writer
 from tensordb.io.append_log import AppendLog

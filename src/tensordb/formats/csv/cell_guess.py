@@ -18,16 +18,27 @@ from tensordb.codecs.text_cells import (
     json_list,
     kind_of,
 )
+from tensordb.core.inference.survey import ColumnPath
+from tensordb.core.inference.widening import UNDECIDED, text_dtype
 from tensordb.core.schema import Column
-from tensordb.formats.base.json_guess import ColumnPath, ValueGuess
+from tensordb.formats.base.json_guess import ValueGuess
 
 _USUAL = {kind: re.compile(SPELLINGS[kind]) for kind in ("natural", "point")}
+_DTYPES = dict.fromkeys(NUMBERS, "float64") | {
+    "natural": "natural",
+    "long": "natural",
+    "negative": "int64",
+    "long_negative": "int64",
+    "large": "uint64",
+    "bool": "bool",
+}
 
 
 class CellGuess:
     """What all the cells of a column look like."""
 
-    def __init__(self, quotes_matter: bool) -> None:
+    def __init__(self, name: str, quotes_matter: bool) -> None:
+        self.name = name
         self.counts: Counter[str] = Counter()
         self.examples: dict[str, tuple[int, str]] = {}
         """The line and the text of the first cell of each kind."""
@@ -35,7 +46,7 @@ class CellGuess:
         self._bare: set[str] = set()
         self._blank = False
         self._inexact = False
-        self._lists = ValueGuess()
+        self._lists = ValueGuess(name)
 
     def add(self, cells: Sequence[str], lines: Sequence[int]) -> None:
         kinds = self._kinds_of(cells)
@@ -77,27 +88,25 @@ class CellGuess:
         """Whether any number is without the quotes that would mark it as text."""
         return bool(self._bare & NUMBERS)
 
-    def column(self, name: str, decimal_comma: bool) -> Column:
-        kinds = self.kinds
-        if kinds == {"list"} and not self._lists.misfits:
-            return self._lists.column(name, bool(self.absent))
-        dtype = "string"
-        if kinds == {"bool"}:
-            dtype = "bool"
-        elif kinds <= INTEGERS - {"large"}:
-            dtype = "int64"
-        elif kinds <= {"natural", "long", "large"}:
-            dtype = "uint64"
-        elif kinds <= NUMBERS and not self._inexact and (decimal_comma or not kinds & COMMAS):
-            dtype = "float64"
-        return Column(name, dtype, (), self._blank if dtype == "string" else bool(self.absent))
+    @property
+    def _holds_lists(self) -> bool:
+        return self.kinds == {"list"} and not self._lists.misfits
 
-    def untyped(self, name: str) -> Iterator[ColumnPath]:
+    def column(self, decimal_comma: bool) -> Column:
+        if self._holds_lists:
+            return self._lists.column(self.counts.total())
+        dtype = text_dtype(*(_DTYPES.get(kind, "string") for kind in self.kinds)) or "string"
+        if dtype == "float64" and (self._inexact or (self.kinds & COMMAS and not decimal_comma)):
+            dtype = "string"
+        optional = self._blank if dtype == "string" else bool(self.absent)
+        return Column(self.name, UNDECIDED.get(dtype, dtype), (), optional)
+
+    def untyped(self) -> Iterator[ColumnPath]:
         """The column, or its fields, if their dtype is only a default because all was empty."""
-        if self.kinds == {"list"} and not self._lists.misfits:
-            yield from self._lists.untyped(name)
+        if self._holds_lists:
+            yield from self._lists.untyped()
         elif self.absent == self.counts.total():
-            yield (name,)
+            yield (self.name,)
 
     def _kinds_of(self, cells: Sequence[str]) -> list[str]:
         """Most columns go on as they began, which is quicker to confirm than to find out."""

@@ -45,25 +45,17 @@ class CsvSource(TextSource):
         guesses = self._survey()
         kinds = {kind for guess in guesses if guess.mostly_numbers for kind in guess.kinds}
         self._marks = kinds & {"point", "comma"}
-        self._positions: dict[str, int] = {}
-        for at, (name, guess) in enumerate(zip(layout.names, guesses, strict=True)):
-            # Spreadsheets leave nameless, empty columns beside a table.
-            if name or guess.absent < guess.counts.total():
-                name = name or f"column_{at}"
-                while name in self._positions or (not layout.names[at] and name in layout.names):
-                    name += "_"
-                self._positions[name] = at
+        # Spreadsheets leave nameless, empty columns beside a table.
+        self._positions = {
+            guess.name: at
+            for at, guess in enumerate(guesses)
+            if layout.names[at] or guess.absent < guess.counts.total()
+        }
+        kept = [guesses[at] for at in self._positions.values()]
         with located(path):
-            self.schema = Schema(
-                options.schema.get(name) or self._column(name, guesses[at])
-                for name, at in self._positions.items()
-            )
-        self._untyped = frozenset(
-            found
-            for name, at in self._positions.items()
-            if name not in options.schema
-            for found in guesses[at].untyped(name)
-        )
+            self.schema = Schema(options.schema.get(g.name) or self._column(g) for g in kept)
+        guessed = (guess for guess in kept if guess.name not in options.schema)
+        self._untyped = frozenset(found for guess in guessed for found in guess.untyped())
 
     def details(self) -> dict[str, Any]:
         return {"delimiter": self._layout.syntax.delimiter}
@@ -106,7 +98,9 @@ class CsvSource(TextSource):
         )
 
     def _survey(self) -> list[CellGuess]:
-        guesses = [CellGuess(self._layout.quotes_matter) for _ in self._layout.names]
+        guesses = [
+            CellGuess(name, self._layout.quotes_matter) for name in _names(self._layout.names)
+        ]
         good: list[Entry] = []
         swallowing = None
         for block in in_blocks(self.entries(), len(guesses)):
@@ -141,9 +135,9 @@ class CsvSource(TextSource):
             2 * sum(is_number(row[at].strip()) for row in rows) > len(rows) for at in numeric
         )
 
-    def _column(self, name: str, guess: CellGuess) -> Column:
+    def _column(self, guess: CellGuess) -> Column:
         decimal_comma = self._layout.syntax.delimiter != ","
-        column = guess.column(name, decimal_comma)
+        column = guess.column(decimal_comma)
         if column.dtype == "float64" and decimal_comma:
             self._check_marks(column, guess)
         if column.dtype == "string" and guess.mostly_numbers and guess.has_bare_numbers:
@@ -175,3 +169,13 @@ class CsvSource(TextSource):
             hint=f"Add --schema {str(column)!r} if it is a fraction; "
             "otherwise save the file without thousands separators",
         )
+
+
+def _names(header: tuple[str, ...]) -> Iterator[str]:
+    """The header's names, with a new one for each column that it leaves without."""
+    for at, name in enumerate(header):
+        if not name:
+            name = f"column_{at}"
+            while name in header:
+                name += "_"
+        yield name

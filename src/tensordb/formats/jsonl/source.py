@@ -74,7 +74,7 @@ class JsonLinesSource(TextSource):
         for entry in self.entries():
             self._rows += 1
             try:
-                guess.add(self._parse(entry.content))
+                guess.add(self._parse(entry.content).items())
             except RecordError as error:
                 first_error = first_error or error.at(Location.of(self.path, line=entry.line))
                 bad += 1

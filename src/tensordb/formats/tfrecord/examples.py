@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -12,6 +12,7 @@ from tensordb.codecs import raw, varints
 from tensordb.codecs.protos.messages import message_class
 from tensordb.core.arrays import Array, objects
 from tensordb.core.errors import RecordError
+from tensordb.core.inference.survey import ColumnSurvey
 from tensordb.core.ragged import Ragged
 from tensordb.core.schema import VARIES, Column, Schema
 from tensordb.core.values import Values, stack, to_elements
@@ -60,22 +61,30 @@ class Survey:
 
     def schema(self) -> Schema:
         """Columns come by name, since a protobuf map has no order."""
-        lengths: dict[str, dict[str, Counter[int]]] = {}
+        by_name: dict[str, dict[str, _Lists]] = {}
         for (name, kind, length), records in self._seen.items():
-            by_kind = lengths.setdefault(name, defaultdict(Counter))
+            by_kind = by_name.setdefault(name, {})
             if kind is not None:
-                by_kind[kind][length] += records
-        return Schema(self._column(name, lengths[name]) for name in sorted(lengths))
+                by_kind.setdefault(kind, _Lists(name)).add((kind, length, records))
+        return Schema(self._column(name, by_name[name]) for name in sorted(by_name))
 
-    def _column(self, name: str, by_kind: dict[str, Counter[int]]) -> Column:
+    def _column(self, name: str, by_kind: dict[str, _Lists]) -> Column:
         if not by_kind:
             return Column(name, "bytes", optional=True)
         # Where records disagree, the commonest kind is the column's and the rest are bad rows.
-        kind = max(sorted(by_kind), key=lambda kind: by_kind[kind].total())
-        length, *others = by_kind[kind]
-        shape = (VARIES,) if others or not length else () if length == 1 else (length,)
-        present = sum(counts.total() for counts in by_kind.values())
-        return Column(name, _DTYPES[kind], shape, optional=present < self.records)
+        lists = by_kind[max(sorted(by_kind), key=lambda kind: by_kind[kind].present)]
+        lists.present = sum(other.present for other in by_kind.values())
+        column = lists.column(self.records)
+        return column.replace(shape=()) if column.shape == (1,) else column
+
+
+class _Lists(ColumnSurvey):
+    """The lists of one kind in one feature."""
+
+    def add(self, value: tuple[str, int, int]) -> None:
+        kind, length, records = value
+        self.widen(_DTYPES[kind], (length or VARIES,))
+        self.present += records
 
 
 def decode_column(records: Sequence[Features], stored: Column, wanted: Column) -> Values:

@@ -8,13 +8,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
-
 from tensordb.codecs import pictures
 from tensordb.codecs.plain_data import Unsupported
 from tensordb.core.errors import RecordError, SchemaError, TensorDBError
 from tensordb.core.inference import ColumnGuess
-from tensordb.core.schema import VARIES, Column, Schema, groups_above, merged_shape
+from tensordb.core.inference.widening import promoted
+from tensordb.core.schema import VARIES, Column, Schema, groups_above
 from tensordb.core.values import to_cell
 
 # A dict with more keys is a table of data, and a longer tuple is a vector.
@@ -93,9 +92,9 @@ class RowLayout:
         guessed, declared = _guess(name, values), self._declared.get(name)
         wants_text = declared is not None and declared.dtype == "string" and not declared.shape
         if declared is not None and not wants_text:
-            return declared if guessed is None else loosened(guessed, declared)
+            return declared if guessed is None else _loosened(guessed, declared)
         if guessed is not None and (declared is None or _is_text(guessed)):
-            return loosened(guessed, declared)
+            return _loosened(guessed, declared)
         try:
             for value in values:
                 _json(value)
@@ -133,7 +132,7 @@ class RowLayout:
         )
 
 
-def loosened(guessed: Column, declared: Column | None) -> Column:
+def _loosened(guessed: Column, declared: Column | None) -> Column:
     """A column for all the rows that `declared` admits. Shaping them comes later."""
     if declared is None:
         return guessed
@@ -163,12 +162,7 @@ def _widened(column: Column, value: Any) -> Column:
     if value is None:
         return column.replace(optional=True) if column.fields is None else _text(column.name)
     own = _guess(column.name, [value])
-    if own is None or column.fields is not None or len(own.shape) != len(column.shape):
-        return _text(column.name)
-    shape = merged_shape(own.shape, column.shape)
-    if own.numeric and column.numeric:
-        return column.replace(dtype=np.promote_types(own.dtype, column.dtype).name, shape=shape)
-    return column.replace(shape=shape) if own.dtype == column.dtype else _text(column.name)
+    return (own and promoted(column, own)) or _text(column.name)
 
 
 def _text(name: str) -> Column:
