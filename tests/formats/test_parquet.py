@@ -34,7 +34,7 @@ def path(tmp_path):
 
 @pytest.fixture
 def short_groups(monkeypatch):
-    monkeypatch.setattr("tensordb.formats.parquet.writer._GROUP_BYTES", 600)
+    monkeypatch.setattr("tensordb.formats.parquet.sink._GROUP_BYTES", 600)
 
 
 def test_any_batch_comes_back(tmp_path):

@@ -40,11 +40,12 @@ class Parquet(Format):
         return source
 
     def align(self, sources: Sequence[Source]) -> None:
-        from tensordb.formats.parquet.concatenation import align_parquet_files
+        from tensordb.formats.parquet.source import align_parquet_files
 
         align_parquet_files(sources)
 
     def sink(self, path: Path, spec: OutputSpec, options: Options) -> Sink:
+        require("pyarrow.parquet", extra="parquet", purpose="writing Parquet")
         from tensordb.formats.parquet.sink import ParquetSink
 
         return ParquetSink(path, spec)

@@ -18,11 +18,13 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import (
     FormatError,
     RecordError,
+    SchemaError,
     TensorDBError,
     UnsupportedError,
     located,
 )
-from tensordb.core.schema import Schema
+from tensordb.core.location import Location
+from tensordb.core.schema import VARIES, Schema
 from tensordb.formats.base.arrow_tables import (
     ELEMENT_BYTES,
     TableColumns,
@@ -30,7 +32,7 @@ from tensordb.formats.base.arrow_tables import (
 from tensordb.formats.base.streams import Block, StreamSource, sifted
 from tensordb.formats.parquet import int96
 from tensordb.formats.parquet.footer import RowGroup, read_row_groups
-from tensordb.formats.source import ReadOptions
+from tensordb.formats.source import ReadOptions, Source
 from tensordb.io import storage
 from tensordb.io.probe import Probe
 
@@ -162,6 +164,40 @@ class ParquetSource(StreamSource):
                     self.columns.find_nulls(field, arrays[field])
                     if field not in self.columns.unsettled:
                         return
+
+
+def align_parquet_files(sources: Sequence[Source]) -> None:
+    """Give a column without values the type that other files have, and refuse mixed time units."""
+    files = [source for source in sources if isinstance(source, ParquetSource) and len(source)]
+    for name in {name for file in files for name in file.schema.names}:
+        holders = [file for file in files if name in file.schema]
+        typed = [file for file in holders if name not in file.columns.untyped]
+        for file in holders if typed else ():
+            if name in file.columns.untyped:
+                _adopt_type(file, typed[0], name)
+            else:
+                _check_units(file, typed[0], name)
+
+
+def _adopt_type(file: ParquetSource, model: ParquetSource, name: str) -> None:
+    own, typed = file.schema[name], model.schema[name]
+    if own.shape and typed.fields is None:
+        if not typed.shape:
+            return
+        typed = typed.replace(shape=(VARIES, *typed.shape[1:]))
+    file.schema = file.schema.with_column(typed.replace(optional=own.optional))
+
+
+def _check_units(file: ParquetSource, model: ParquetSource, name: str) -> None:
+    """Times are read as plain integers, so nothing later could tell the units apart."""
+    own, other = (each.columns.time_units.get(name) for each in (file, model))
+    if own and other and own != other:
+        file.columns.refused[name] = SchemaError(
+            f"its times count in {own}, and those of {model.path} in {other}",
+            place=Location.of(column=name),
+            hint="Leave the column out with --columns, or cast the files to one unit with pyarrow",
+            kind="unsupported",
+        )
 
 
 def _gist(error: Exception) -> str:
