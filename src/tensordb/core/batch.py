@@ -34,14 +34,21 @@ position in the stream after the last step that reordered rows."""
 
 
 class Batch:
-    """Rows, held as one array a column.
+    """Rows, held as one array for each column.
 
-    >>> batch = Batch({"x": np.zeros((4, 2), np.float32), "img": {"name": list("abcd")}})
-    >>> batch["x"].shape, batch["img"]["name"][3], len(batch[::2])
-    ((4, 2), 'd', 2)
+    Index it with a name for a column or a group, with a number for a row, and with a slice, a list
+    or a mask for a smaller batch. A column with a varying axis is a `Ragged`, and an optional one
+    is an array of objects. A batch may also carry each row's key (`row_keys`) and its `origin`.
 
-    Beside its columns a batch may carry each row's key (`row_keys`) and its `origin`.
-    `tensordb.core.values` says how each kind of column is held.
+    Args:
+        columns: A dict of arrays (NumPy, torch or JAX), of lists of row values, or of further such
+            dicts; or a table (pandas, polars, Arrow or a structured array).
+        schema: The columns that the values must fit. By default, it is inferred from them.
+
+    Example:
+        >>> batch = tensordb.Batch({"x": np.zeros((4, 2)), "img": {"name": list("abcd")}})
+        >>> batch["x"].shape, batch["img"]["name"][3], len(batch[::2])
+        ((4, 2), 'd', 2)
     """
 
     __slots__ = ("_length", "_parent", "columns", "origin", "row_keys", "schema")
@@ -58,10 +65,6 @@ class Batch:
         columns: Mapping[str, Any] | Table,
         schema: Schema | Iterable[Column | str] | None = None,
     ) -> None:
-        """Take arrays (NumPy, torch or JAX), lists of row values, or nested mappings of those.
-
-        A table (pandas, polars, Arrow or a structured array) is taken column by column.
-        """
         declared = None if schema is None else Schema(schema)
         found = list(checked_columns(columns, declared))
         schema = Schema(column for column, _ in found)
@@ -106,6 +109,7 @@ class Batch:
 
     @classmethod
     def empty(cls, schema: Schema) -> Batch:
+        """Make a batch with these columns and no rows."""
         return cls.of(schema, {column.name: empty_values(column) for column in schema}, 0)
 
     @classmethod
@@ -131,7 +135,7 @@ class Batch:
 
     @classmethod
     def concat(cls, batches: Sequence[Batch]) -> Batch:
-        """Join one or more batches of the same schema, end to end."""
+        """Concatenate the rows of one or more batches of the same schema."""
         batches = [batch for batch in batches if len(batch)] or batches[:1]
         first = batches[0]
         if len(batches) == 1:
@@ -145,7 +149,7 @@ class Batch:
         )
 
     def to_rows(self) -> list[Record]:
-        """One dict a row, with nested groups: the inverse of `from_rows`."""
+        """Return a dict for each row, with nested groups: the inverse of `from_rows`."""
         names = self.schema.names
         if not names:
             return [Record() for _ in range(self._length)]
@@ -153,7 +157,7 @@ class Batch:
         return [nest(dict(zip(names, cells, strict=True))) for cells in rows]
 
     def to_numpy(self) -> Record:
-        """A dict of NumPy arrays. A varying column is stacked if its rows agree, else a list."""
+        """Return a dict of arrays. A varying column is stacked if its rows agree, else a list."""
         return frameworks.convert(self, frameworks.as_numpy)
 
     def to_torch(self) -> Record:
@@ -166,10 +170,11 @@ class Batch:
 
     @property
     def nbytes(self) -> int:
+        """Roughly the memory that the values take, in bytes."""
         return sum(map(size_of, self.columns.values()))
 
     def take(self, rows: slice | Array) -> Batch:
-        """The rows that a slice, an index array or a mask picks."""
+        """Return the rows that a slice, an index array or a mask picks."""
         if isinstance(rows, slice):
             length = len(range(self._length)[rows])
         else:
@@ -183,16 +188,16 @@ class Batch:
         )
 
     def select(self, names: Iterable[str]) -> Batch:
-        """These columns, in this order."""
+        """Return a batch of just these columns, in this order."""
         schema = self.schema.select(names)
         return self.recast(schema, {name: self.columns[name] for name in schema.names})
 
     def with_column(self, column: Column, values: Values) -> Batch:
-        """A batch with one column replaced or added. The values are not checked."""
+        """Return a batch with one column replaced or added. The values are not checked."""
         return self.recast(self.schema.with_column(column), {**self.columns, column.name: values})
 
     def recast(self, schema: Schema, columns: dict[str, Any]) -> Batch:
-        """The same rows, keys and origins, with other columns. The values are not checked."""
+        """Return the same rows, keys and origins with other columns, which are not checked."""
         return Batch.of(schema, columns, self._length, self.row_keys, self.origin)
 
     def place_of(self, index: int) -> Location:

@@ -20,8 +20,23 @@ _Error = TypeVar("_Error", bound="TensorDBError")
 class TensorDBError(Exception):
     """The base of every error that tensordb raises on purpose.
 
-    Reads as ``place: cause. Hint.``; both texts are given without their full stop. Programs should
-    use the fields: `kind`, and `path`, `row`, `key` and `column`, each None where it is not known.
+    It reads as ``place: cause. Hint.`` Programs should use its fields rather than that text:
+    `kind`, and `path`, `row`, `key` and `column`, each None where it is not known.
+
+    Args:
+        cause: What is wrong, without a full stop.
+        place: Where it is wrong, such as a path.
+        hint: What to do about it, without a full stop.
+        kind: Replaces the `kind` of the error's class.
+        or_skip: Whether the message also offers to skip such rows.
+        cure: An alias of `hint`.
+
+    Example:
+        >>> try:
+        ...     tensordb.Batch({"x": [1, 300]}, ["x=uint8"])
+        ... except tensordb.TensorDBError as error:
+        ...     print(error.kind, error.column, error.cause, sep="; ")
+        unsupported; x; uint8 cannot hold the value 300
     """
 
     kind: Kind = "usage"
@@ -38,7 +53,6 @@ class TensorDBError(Exception):
         or_skip: bool = False,
         cure: str | None = None,
     ) -> None:
-        """With `or_skip`, the message also offers to skip the row. `cure` is an alias of `hint`."""
         super().__init__(cause)
         self.cause = cause
         self.place = None if place is None else as_location(place)
@@ -48,7 +62,7 @@ class TensorDBError(Exception):
 
     @classmethod
     def from_error(cls: type[_Error], error: TensorDBError) -> _Error:
-        """The same problem as another class of error, such as a bad file that is one bad row."""
+        """Copy an error into this class, as when a bad file is one bad row of a dataset."""
         or_skip = error.or_skip and issubclass(cls, RecordError)
         return cls(
             error.cause, place=error.place, hint=error.hint, kind=error.kind, or_skip=or_skip
@@ -65,18 +79,22 @@ class TensorDBError(Exception):
 
     @property
     def path(self) -> str | None:
+        """The file or folder that has the problem."""
         return self.place.path if self.place else None
 
     @property
     def row(self) -> int | None:
+        """The number of the row that has the problem, counted from 0."""
         return self.place.row if self.place else None
 
     @property
     def key(self) -> str | None:
+        """The key of the row that has the problem."""
         return self.place.key if self.place else None
 
     @property
     def column(self) -> str | None:
+        """The name of the column that has the problem."""
         return self.place.column if self.place else None
 
     def __str__(self) -> str:
@@ -109,7 +127,7 @@ class MissingError(TensorDBError, FileNotFoundError):
 
 
 class FormatError(TensorDBError):
-    """A file that is foreign, unfinished or damaged as a whole."""
+    """A file that is unrecognised, unfinished, or damaged beyond single rows."""
 
     kind: Kind = "damaged"
 
@@ -193,7 +211,21 @@ class MissingExtraError(TensorDBError, ImportError):  # type: ignore[override]
 
 
 class TensorDBWarning(UserWarning):
-    """Something worth knowing that does not stop the job."""
+    """A note about something worth knowing that does not stop the job.
+
+    It is issued through the `warnings` module, whose filters can hide it or make it an error.
+
+    Args:
+        *args: The text of the note, as for any warning.
+
+    Example:
+        >>> import warnings
+        >>> with warnings.catch_warnings(record=True) as notes:
+        ...     warnings.simplefilter("always", tensordb.TensorDBWarning)
+        ...     _ = tensordb.Batch({"day": np.array(["2024-01-31"], "datetime64[D]")})
+        >>> print(notes[0].message)
+        column 'day' is datetime64[D], read as whole numbers
+    """
 
 
 def notify(text: str) -> None:

@@ -15,8 +15,17 @@ from tensordb.core.errors import SchemaError
 class Ragged:
     """The values of a column with a varying axis.
 
-    `values` holds every row's elements end to end, in C order, and `shapes` has one line a row.
-    ``np.asarray`` stacks the rows, for free, when their shapes agree.
+    Index it or iterate over it for the array of each row. ``np.asarray`` stacks the rows, without
+    a copy, when their shapes agree.
+
+    Args:
+        values: The elements of all rows in one flat array, each row's in C order.
+        shapes: An array ``[rows, axes]`` of each row's shape.
+
+    Example:
+        >>> tokens = tensordb.Ragged(np.arange(5), np.array([[2], [3]]))
+        >>> tokens.tolist(), tokens[1].shape, tokens.uniform
+        ([[0, 1], [2, 3, 4]], (3,), False)
     """
 
     __slots__ = ("_offsets", "shapes", "values")
@@ -28,18 +37,20 @@ class Ragged:
 
     @classmethod
     def from_stacked(cls, stacked: Array) -> Ragged:
+        """Make one from an array ``[rows, …]``, whose rows all have the same shape."""
         shapes = np.empty((len(stacked), stacked.ndim - 1), dtype=np.int64)
         shapes[:] = stacked.shape[1:]
         return cls(stacked.reshape(-1), shapes)
 
     @classmethod
     def from_rows(cls, rows: Sequence[Array]) -> Ragged:
-        """Join one or more arrays of the same dtype and rank."""
+        """Make one from one or more arrays of the same dtype and number of axes."""
         values = np.concatenate([row.reshape(-1) for row in rows])
         return cls(values, np.array([row.shape for row in rows], dtype=np.int64))
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """The NumPy dtype of the elements."""
         return self.values.dtype
 
     @property
@@ -109,6 +120,7 @@ class Ragged:
         return stacked.astype(stacked.dtype if dtype is None else dtype, copy=bool(copy))
 
     def tolist(self) -> list[Any]:
+        """Return each row as nested lists."""
         return [row.tolist() for row in self]
 
     def __repr__(self) -> str:

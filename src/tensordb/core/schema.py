@@ -40,7 +40,7 @@ def groups_above(name: str) -> Iterator[str]:
 
 
 def split_columns(text: str) -> Iterator[str]:
-    """At the commas that are outside all brackets."""
+    """Split `text` at the commas that are outside all brackets."""
     start = depth = 0
     for at, char in enumerate(f"{text}," if text else ""):
         depth += (char in "([") - (char in ")]")
@@ -53,13 +53,22 @@ def split_columns(text: str) -> Iterator[str]:
 
 @dataclass(frozen=True)
 class Column:
-    """What one column holds in each row.
+    """The name, the dtype and the shape of what one column holds in each row.
 
-    `shape` has -1 for an axis that may vary. An `optional` column may hold None. The dtype
-    ``records`` is a list of records in each row, and `fields` is their schema.
+    Args:
+        name: Any text that is not empty. A dot nests it in a group, as in ``"img.tensor"``.
+        dtype: A NumPy name such as ``"float32"``, or ``"string"``, ``"bytes"`` or ``"records"``.
+        shape: The shape of one row's value, with -1 for an axis that may vary.
+        optional: Whether a row may hold None.
+        fields: The schema of the records, where each row holds a list of ``"records"``.
+        classes: The names of the labels: label ``i`` is ``classes[i]``. They are not part of the
+            column's equality or of its text form.
 
-    `classes` names the numbers in a column of labels: label ``i`` is ``classes[i]``. The names are
-    no part of the column's equality or of its text form.
+    Example:
+        >>> print(tensordb.Column("tokens", "int32", (-1,), optional=True))
+        tokens=int32[-1]?
+        >>> tensordb.Column.parse("image=float32[3,224,224]").nbytes
+        602112
     """
 
     name: str
@@ -72,7 +81,7 @@ class Column:
     def __post_init__(self) -> None:
         object.__setattr__(self, "shape", tuple(int(size) for size in self.shape))
         if not isinstance(self.name, str) or not self.name:
-            raise SchemaError(f"{self.name!r} is no name for a column", hint="Use non-empty text")
+            raise SchemaError(f"{self.name!r} is not a column name", hint="Use non-empty text")
         if self.dtype not in (DTYPES if self.fields is None else (RECORDS,)):
             raise SchemaError(
                 f"there is no dtype {self.dtype!r}",
@@ -122,6 +131,7 @@ class Column:
 
     @cached_property
     def place(self) -> Location:
+        """The column as the place of an error."""
         return Location.of(column=self.name)
 
     @property
@@ -131,10 +141,12 @@ class Column:
 
     @cached_property
     def numeric(self) -> bool:
+        """Whether the dtype is ``bool``, an integer or a float."""
         return self.dtype in NUMERIC_DTYPES
 
     @cached_property
     def is_float(self) -> bool:
+        """Whether the dtype is a float of any width."""
         return self.dtype in FLOAT_DTYPES
 
     @cached_property
@@ -144,6 +156,7 @@ class Column:
 
     @cached_property
     def varies(self) -> bool:
+        """Whether the size of any axis may differ from row to row."""
         return VARIES in self.shape
 
     @cached_property
@@ -176,6 +189,7 @@ class Column:
         return f"{self.name}={self.layout}"
 
     def replace(self, **changes: Any) -> Column:
+        """Return a copy with some attributes changed, as in ``replace(optional=True)``."""
         return dataclasses.replace(self, **changes)
 
     def class_name(self, label: float) -> str | None:
@@ -191,6 +205,7 @@ class Column:
         )
 
     def to_json(self) -> dict[str, Any]:
+        """Return the column as JSON values, as a manifest stores it."""
         entry: dict[str, Any] = {"name": self.name, "dtype": self.dtype, "shape": list(self.shape)}
         if self.optional:
             entry["optional"] = True
@@ -202,6 +217,7 @@ class Column:
 
     @classmethod
     def from_json(cls, entry: dict[str, Any]) -> Column:
+        """Make a column from the result of `to_json`."""
         fields = Schema.from_json(entry["fields"]) if "fields" in entry else None
         optional = bool(entry.get("optional"))
         classes = entry.get("classes", [])
@@ -215,7 +231,16 @@ KEY = Column("key", "string")
 
 
 class Schema:
-    """An ordered, immutable set of columns, looked up by name or by position."""
+    """An ordered, immutable set of columns, looked up by name or by position.
+
+    Args:
+        columns: Each a `Column`, or its text form. No two may have the same name.
+
+    Example:
+        >>> schema = tensordb.Schema(["image=uint8[28,28]", "label=int64"])
+        >>> schema.names, schema["image"].shape, "label" in schema
+        (('image', 'label'), (28, 28), True)
+    """
 
     def __init__(self, columns: Iterable[Column | str] = ()) -> None:
         parsed = [Column.parse(column) if isinstance(column, str) else column for column in columns]
@@ -255,10 +280,11 @@ class Schema:
         return f"Schema({[str(column) for column in self.columns]})"
 
     def get(self, name: str) -> Column | None:
+        """Return the column of this name, or None if there is none."""
         return self._by_name.get(name)
 
     def select(self, names: Iterable[str]) -> Schema:
-        """These columns, in this order."""
+        """Return a schema of just these columns, in this order."""
         names = tuple(names)
         return self if names == self.names else Schema(self[name] for name in names)
 
@@ -276,10 +302,11 @@ class Schema:
         ).about(name)
 
     def with_column(self, column: Column) -> Schema:
-        """Replace the column of that name where it stands, or add it at the end."""
+        """Return a schema with the column of that name replaced, or else added at the end."""
         return Schema({**self._by_name, column.name: column}.values())
 
     def without(self, names: Iterable[str]) -> Schema:
+        """Return a schema without these columns. Unknown names are ignored."""
         dropped = set(names)
         return Schema(column for column in self if column.name not in dropped)
 
@@ -288,13 +315,14 @@ class Schema:
         return tuple(member for member in self.names if member.startswith(f"{name}."))
 
     def expand(self, names: Iterable[str]) -> tuple[str, ...]:
-        """Check `names`, letting a group stand for its members."""
+        """Check that `names` exist, and return them with each group replaced by its members."""
         expanded: list[str] = []
         for name in names:
             expanded += (name not in self and self.group(name)) or [self[name].name]
         return self.select(expanded).names
 
     def to_json(self) -> list[dict[str, Any]]:
+        """Return the columns as JSON values, as a manifest stores them."""
         return [column.to_json() for column in self]
 
     def layouts(self) -> list[dict[str, Any]]:
@@ -308,4 +336,5 @@ class Schema:
 
     @classmethod
     def from_json(cls, entries: Iterable[dict[str, Any]]) -> Schema:
+        """Make a schema from the result of `to_json`."""
         return cls(Column.from_json(entry) for entry in entries)
