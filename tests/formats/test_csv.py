@@ -95,7 +95,7 @@ def test_the_last_row_counts_for_the_type_and_is_named(table):
         ("", "empty"),
         ("a,a\nx,y\n", "'a' twice"),
         ("a.jpg,0\nb.jpg,1\n", "line 1.*csv:no-header"),
-        ("a\tb\nx\t1,234\n", "line 2.*thousands.*--schema"),
+        ("a\tb\nx\t1,234\n", 'line 2.*thousands.*schema="b=float64"'),
         ("a;b\n1,5;1.234\n", "line 2.*'1.234'.*thousands"),
         ("a;b\nx;1,5\ny;2.5\n", "line 2.*comma where other rows have a point"),
         ("é,b\nx,y\n".encode("cp1252"), "line 1.*csv:cp1252"),
@@ -207,7 +207,7 @@ def test_detection(tmp_path, name, content, claimed):
 
 def test_quotes_that_swallow_rows_are_mentioned_and_can_be_turned_off(table):
     content = 'text\tlabel\n"I loved it\t1\nawful\t0\nthe end."\t0\nok\t1\n'
-    with pytest.warns(TensorDBWarning, match="line 2 .* csv:no-quotes"):
+    with pytest.warns(TensorDBWarning, match='line 2 .* format="csv:no-quotes"'):
         assert len(table(content)) == 2
     texts = table(content, format="csv:no-quotes").load()["text"].tolist()
     assert texts == ['"I loved it', "awful", 'the end."', "ok"]

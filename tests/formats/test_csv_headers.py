@@ -34,7 +34,7 @@ def answers(table, content, format=None):
     with pytest.raises(TensorDBError, match="this line may be") as caught:
         table(content, format)
     assert caught.value.kind == "unsupported"
-    return re.findall(r"--from (csv:\S+[^\s.])", caught.value.hint)
+    return re.findall(r'format="(csv:\S+)"', caught.value.hint)
 
 
 @pytest.mark.parametrize(

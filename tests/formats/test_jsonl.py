@@ -78,7 +78,7 @@ def test_a_rounded_float_is_no_integer(lines):
 
 
 def test_a_json_document_is_told_apart(lines):
-    with pytest.raises(FormatError, match=r"line 1.*one whole object on each line"):
+    with pytest.raises(FormatError, match=r"line 1.*one complete object on each line"):
         lines("{", '  "a": 1', "}")
 
 

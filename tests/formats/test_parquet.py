@@ -107,7 +107,7 @@ def test_files_from_pyarrow(path, statistics):
 def test_what_no_column_holds_is_refused_by_column_or_row(path):
     table = {"deep": [[[{"a": 1}]]] * 3, "x": [[[1], [2, 3]], [[4]], [[None]]]}
     pq.write_table(pa.table(table), path)
-    with pytest.raises(SchemaError, match=r"'deep'.*--columns"):
+    with pytest.raises(SchemaError, match=r"'deep'.*columns="):
         tensordb.open(path).load()
     uneven, good, holed = rows_or_errors(tensordb.open(path, columns=["x"]))
     assert "row 0" in uneven and "uneven" in uneven

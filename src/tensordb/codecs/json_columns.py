@@ -19,9 +19,10 @@ from tensordb.core.errors import RecordError
 from tensordb.core.inference.python_values import flat_row
 from tensordb.core.inference.widening import Shape
 from tensordb.core.schema import Column, Schema
-from tensordb.core.values import Values, stack
+from tensordb.core.values import Values, misfit, stack
+from tensordb.core.wording import option
 
-# A spelled-out infinity is always one of these objects, so any other is a number that overflowed.
+# The word Infinity always gives one of these objects, so any other is a number that overflowed.
 _DECODER = json.JSONDecoder(parse_constant=NON_FINITE.__getitem__)
 _INFINITIES = {id(NON_FINITE["Infinity"]), id(NON_FINITE["-Infinity"])}
 
@@ -44,15 +45,10 @@ def flat_record(record: dict[str, Any]) -> dict[str, Any]:
     return flat_row(record) if dict in map(type, record.values()) else record
 
 
-def misfit(column: Column, what: str) -> RecordError:
+def text_misfit(column: Column, what: str) -> RecordError:
     """The error for a value in a text file that its column cannot hold."""
-    return RecordError(
-        f"{column.layout} cannot hold {what}",
-        place=column.place,
-        hint="Correct the value, or declare a column that holds it with --schema "
-        "(string keeps any value as text)",
-        kind="unsupported",
-    )
+    hint = f"Correct the value, or declare a column that holds it with {option('--schema')}"
+    return misfit(column, what, f"{hint} (string keeps any value as text)")
 
 
 def shown(value: Any) -> str:
@@ -76,7 +72,7 @@ def values_from_json(column: Column, values: list[Any]) -> Values:
         held = iter(values_from_json(column.replace(optional=False), present))
         return objects(None if value is None else next(held) for value in values)
     if None in values:
-        raise misfit(column, "a missing value")
+        raise text_misfit(column, "a missing value")
     if column.fields is not None:
         return objects(_records(column, column.fields, value) for value in values)
     if column.shape:
@@ -86,7 +82,7 @@ def values_from_json(column: Column, values: list[Any]) -> Values:
 
 def _records(column: Column, fields: Schema, value: Any) -> Batch:
     if type(value) is not list or set(map(type, value)) - {dict}:
-        raise misfit(column, shown(value))
+        raise text_misfit(column, shown(value))
     return batch_from_json(fields, list(map(flat_record, value)))
 
 
@@ -94,14 +90,14 @@ def _array(column: Column, value: Any) -> Array:
     try:
         shape, items = unnest(value)
     except RecordError as error:
-        raise misfit(column, error.cause) from None
+        raise text_misfit(column, error.cause) from None
     if not items:
         shape += tuple(max(size, 0) for size in column.shape[len(shape) :])
     elif len(shape) == 1 and not column.varies and len(items) == math.prod(column.shape):
         shape = column.shape
     elements = _elements(column, items)
     if not column.admits(shape):
-        raise misfit(column, f"a value of shape {list(shape)}")
+        raise text_misfit(column, f"a value of shape {list(shape)}")
     return elements.reshape(shape)
 
 
@@ -109,7 +105,7 @@ def _elements(column: Column, items: list[Any]) -> Array:
     if (array := _converted(column, items)) is not None:
         return array
     culprit = next(item for item in items if _converted(column, [item]) is None)
-    raise misfit(
+    raise text_misfit(
         column, "a number beyond the largest float" if _overflowed(culprit) else shown(culprit)
     )
 
@@ -151,14 +147,14 @@ def _floats(column: Column, items: list[Any], types: set[type]) -> Array | None:
 
 
 def _integers(column: Column, items: list[Any], types: set[type]) -> Array | None:
-    # From 2**53 on, a float may no longer be the integer that its digits spelled.
+    # From 2**53 on, a float may no longer be the integer that its digits gave.
     if float in types and any(type(item) is float and abs(item) >= 2**53 for item in items):
         return None
-    whole = list(map(int, items)) if float in types else items
+    exact = list(map(int, items)) if float in types else items
     bounds = np.iinfo(column.numpy)
-    if whole != items or min(whole, default=0) < bounds.min or max(whole, default=0) > bounds.max:
+    if exact != items or min(exact, default=0) < bounds.min or max(exact, default=0) > bounds.max:
         return None
-    return np.array(whole, dtype=column.numpy)
+    return np.array(exact, dtype=column.numpy)
 
 
 def unnest(value: Any) -> tuple[Shape, list[Any]]:
@@ -174,5 +170,5 @@ def unnest(value: Any) -> tuple[Shape, list[Any]]:
 
 
 def is_unicode(text: str) -> bool:
-    """An escape can spell half of a surrogate pair, which no file can store."""
+    """An escape can give half of a surrogate pair, which no file can store."""
     return text.isascii() or text.encode(errors="ignore").decode() == text

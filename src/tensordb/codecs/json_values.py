@@ -1,6 +1,6 @@
 """Rows as JSON values: the form of ``dump --json``, of JSON Lines and of array cells in CSV.
 
-Arrays are nested lists, bytes are base64, and floats that JSON lacks are spelled as strings. A
+Arrays are nested lists, bytes are base64, and floats that JSON lacks are written as strings. A
 narrow float is given as the double that equals it, so it is the same number to every reader.
 """
 
@@ -31,8 +31,9 @@ _ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 def json_text(value: Any) -> str:
     """Compact JSON that is one line by anybody's idea of a line ending."""
     text = _ENCODER.encode(value)
-    for ending in "" if text.isascii() else "\x85\u2028\u2029":
-        text = text.replace(ending, f"\\u{ord(ending):04x}")
+    if not text.isascii():
+        for ending in "\x85\u2028\u2029":
+            text = text.replace(ending, f"\\u{ord(ending):04x}")
     return text
 
 
@@ -44,7 +45,8 @@ def json_rows(batch: Batch) -> Iterator[dict[str, Any]]:
     """One dict a row, from column name to full value."""
     for piece in small_pieces(batch):
         columns = [json_values(column, piece.columns[column.name]) for column in piece.schema]
-        for cells in zip(*columns, strict=True) if columns else repeat((), len(piece)):
+        rows = zip(*columns, strict=True) if columns else repeat((), len(piece))
+        for cells in rows:
             yield dict(zip(batch.schema.names, cells, strict=True))
 
 
@@ -70,13 +72,12 @@ def json_values(column: Column, values: Values) -> list[Any]:
 
 def _nested(column: Column, array: Array) -> Any:
     if column.dtype == "bytes":
-        return (
-            objects(b64encode(item).decode() for item in array.flat).reshape(array.shape).tolist()
-        )
-    if array.dtype.kind != "f" or np.isfinite(array).all():
+        texts = objects(b64encode(item).decode() for item in array.flat)
+        return texts.reshape(array.shape).tolist()
+    if not column.is_float or np.isfinite(array).all():
         return array.tolist()
     with np.errstate(invalid="ignore"):  # Widening a signalling NaN raises the flag.
-        spelled = array.astype(object)
-    for spelling, number in NON_FINITE.items():
-        spelled[np.isnan(array) if spelling == "NaN" else array == number] = spelling
-    return spelled.tolist()
+        items = array.astype(object)
+    for word, number in NON_FINITE.items():
+        items[np.isnan(array) if word == "NaN" else array == number] = word
+    return items.tolist()

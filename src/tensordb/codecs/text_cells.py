@@ -1,6 +1,6 @@
 """The cells of a delimited file, to columns and back.
 
-A cell has no type, so its spelling carries what would otherwise be lost: text that looks like
+A cell has no type, so its form carries what would otherwise be lost: text that looks like
 something else is quoted, and text that a spreadsheet would run gets a leading apostrophe. Arrays
 and records are JSON.
 """
@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from tensordb.codecs.json_columns import misfit, parse_json, shown, values_from_json
+from tensordb.codecs.json_columns import parse_json, shown, text_misfit, values_from_json
 from tensordb.codecs.json_values import NON_FINITE, json_text, json_values
 from tensordb.core.errors import RecordError
 from tensordb.core.schema import Column
@@ -29,24 +29,24 @@ class Quoted(str):
 NULL = "\\N"
 """A missing value where an empty cell will not do: a row of those would be a blank row."""
 
-_WHOLE = "(?:0|[1-9][0-9]*)"
+_INTEGER = "(?:0|[1-9][0-9]*)"
 _EXPONENT = "(?:[eE][-+]?[0-9]{1,3})"
-# The first spelling that fits gives a cell's kind. "007" and "+4930123456" fit none, so are text.
-SPELLINGS = {
+# The first pattern that fits gives a cell's kind. "007" and "+4930123456" fit none, so are text.
+PATTERNS = {
     "natural": r"0|[1-9][0-9]{0,14}|\+(?:0|[1-9][0-9]{0,5})",
     "negative": "-(?:0|[1-9][0-9]{0,14})",
     "long": "-?[1-9][0-9]{15,19}",
     "point_or_thousands": r"[-+]?[1-9][0-9]{0,2}\.[0-9]{3}",
-    "point": rf"[-+]?(?:{_WHOLE}\.[0-9]*|\.[0-9]+){_EXPONENT}?",
+    "point": rf"[-+]?(?:{_INTEGER}\.[0-9]*|\.[0-9]+){_EXPONENT}?",
     "comma_or_thousands": "[-+]?[1-9][0-9]{0,2},[0-9]{3}",
-    "comma": f"[-+]?{_WHOLE},[0-9]+{_EXPONENT}?",
-    "float": f"[-+]?(?:{_WHOLE}{_EXPONENT}|(?i:nan|inf|infinity))",
+    "comma": f"[-+]?{_INTEGER},[0-9]+{_EXPONENT}?",
+    "float": f"[-+]?(?:{_INTEGER}{_EXPONENT}|(?i:nan|inf|infinity))",
     "bool": "(?i:true|false)",
     "missing": "|NA|N/A|n/a|#N/A|<NA>|null|NULL|None",
     "null": re.escape(NULL),
 }
 _KIND = re.compile(
-    " *(?:{}) *".format("|".join(f"(?P<{k}>{spelling})" for k, spelling in SPELLINGS.items())),
+    " *(?:{}) *".format("|".join(f"(?P<{k}>{pattern})" for k, pattern in PATTERNS.items())),
     re.ASCII,
 )
 POINTS = frozenset({"point", "point_or_thousands"})
@@ -64,7 +64,7 @@ _NEEDS_QUOTES = re.compile(r'[",;|\x00-\x1f\ufeff]|^[\s#]|\s$')
 
 
 def kind_of(cell: str) -> str:
-    """What a cell looks like: a key of the table of spellings, a wider integer, or ``text``."""
+    """What a cell looks like: a key of `PATTERNS`, a wider integer, or ``text``."""
     match = _KIND.fullmatch(cell) if len(cell) < 400 else None
     kind = (match and match.lastgroup) or "text"
     if kind == "long":
@@ -83,7 +83,7 @@ def needs_quotes(text: str) -> bool:
     return _NEEDS_QUOTES.search(text) is not None or kind_of(text) != "text"
 
 
-def spell_text(text: str) -> str:
+def write_text(text: str) -> str:
     """The cell that reads back as exactly this text."""
     if _needs_apostrophe(text):
         text = f"'{text}"
@@ -105,16 +105,16 @@ def json_list(cell: str) -> Any:
     return None
 
 
-def spell_cells(column: Column, values: Values) -> list[str]:
+def write_cells(column: Column, values: Values) -> list[str]:
     """One column's cells, ready to be joined by a delimiter. A missing value is empty."""
     items = json_values(column, values)
     if column.shape or column.fields is not None:
         return ["" if item is None else quoted(json_text(item)) for item in items]
-    spell = _spell_bool if column.dtype == "bool" else str if column.numeric else spell_text
-    return ["" if item is None else spell(item) for item in items]
+    write = _write_bool if column.dtype == "bool" else str if column.numeric else write_text
+    return ["" if item is None else write(item) for item in items]
 
 
-def _spell_bool(value: bool) -> str:
+def _write_bool(value: bool) -> str:
     return "true" if value else "false"
 
 
@@ -136,12 +136,12 @@ def read_cells(column: Column, cells: Sequence[str], *, quotes_matter: bool, mar
 
 def _read_list(column: Column, cell: str) -> Any:
     if (value := json_list(cell.strip())) is None:
-        raise misfit(column, f"{shown(cell)}, which is not a JSON list")
+        raise text_misfit(column, f"{shown(cell)}, which is not a JSON list")
     return value
 
 
 def _plain_numbers(column: Column, cells: Sequence[str]) -> list[Any] | None:
-    """The usual case, at the speed of `int` and `float`, whose laxer spellings are kept out."""
+    """The usual case, at the speed of `int` and `float`, whose laxer forms are kept out."""
     with suppress(ValueError):
         if not column.is_float:
             return list(map(int, cells)) if _PLAIN_INTEGERS.fullmatch("".join(cells)) else None
@@ -160,16 +160,15 @@ def _read_number(column: Column, cell: str, mark: str) -> Any:
         return text.lower() == "true"
     if kind == "float" and text[-1].isalpha():
         number = float(text)
-        return (
-            number if math.isnan(number) else NON_FINITE["-Infinity" if number < 0 else "Infinity"]
-        )
+        word = "-Infinity" if number < 0 else "Infinity"
+        return number if math.isnan(number) else NON_FINITE[word]
     if kind == "comma" or mark == ",":
         text = text.replace(",", ".")
     if len(text) < 400 and (match := _DECLARED_NUMBER.fullmatch(text)):
         number = float(text)
         if match[1] is None and number:
             return int(text)
-        # Beyond 2**53 a float is no longer the integer that its digits spell.
+        # Beyond 2**53 a float is no longer the integer that its digits give.
         if abs(number) < (math.inf if column.is_float else 2**53):
             return number if number or column.dtype != "bool" else 0
-    raise misfit(column, shown(cell))
+    raise text_misfit(column, shown(cell))

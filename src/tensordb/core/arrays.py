@@ -63,20 +63,22 @@ def segment_of(starts: Array, row: int) -> tuple[int, int]:
 
 
 def segments(starts: Array, rows: Indices) -> Iterator[tuple[int, Indices]]:
-    """Deal ascending `rows` to the consecutive segments that begin at `starts`.
+    """Split ascending `rows` among the consecutive segments that begin at `starts`.
 
     Yields each touched segment's number, with its rows counted from the segment's own start.
     """
+    if not len(rows):
+        return
     owners = np.searchsorted(starts, rows, side="right") - 1
     cuts = [0, *(np.flatnonzero(owners[1:] != owners[:-1]) + 1).tolist(), len(rows)]
-    for begin, end in pairwise(cuts if len(rows) else ()):
+    for begin, end in pairwise(cuts):
         owner = int(owners[begin])
         yield owner, rows[begin:end] - starts[owner]
 
 
 @cache
 def let_the_allocator_keep_memory() -> None:
-    """glibc returns large blocks to the kernel, and faults them in again for the next batch.
+    """glibc returns large blocks to the kernel, and has to map them again for the next batch.
 
     Once it has seen a block freed, it keeps those up to that size. This one is never touched.
     """

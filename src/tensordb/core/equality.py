@@ -1,4 +1,4 @@
-"""Whether values are the same, for whole columns and for single values alike."""
+"""Whether values are the same, for columns and for single values alike."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from tensordb.core.ragged import Ragged
 
 
 def same(expected: Any, found: Any) -> bool:
-    """`found` may have a wider dtype. All NaNs are alike, as text spells them; -0.0 is not 0.0."""
+    """`found` may have a wider dtype. All NaNs are alike, as they are in text; -0.0 is not 0.0."""
     if expected is None or found is None or isinstance(expected, str | bytes):
         return type(expected) is type(found) and expected == found
     if isinstance(found, str | bytes):

@@ -22,7 +22,7 @@ class Record(dict[str, Any]):
 
 
 def split_name(name: str, names: Iterable[str]) -> tuple[str, str]:
-    """A dotted name's group and the rest. Where the group's name is taken, it stays whole."""
+    """A dotted name's group and the rest. Where the group's name is taken, it is not split."""
     group, _, rest = name.partition(".")
     return (group, rest) if group and rest and group not in names else (name, "")
 

@@ -32,7 +32,7 @@ def listed(items: Iterable[object], most: int = 12) -> str:
 
 
 def printable(text: str) -> str:
-    """Spell out control codes, so that a name from a file cannot drive a terminal."""
+    """Escape control codes, so that a name from a file cannot drive a terminal."""
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

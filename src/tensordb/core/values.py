@@ -15,10 +15,11 @@ from typing import Any
 import numpy as np
 
 from tensordb.core.arrays import Array, objects, to_numpy
-from tensordb.core.errors import RecordError
+from tensordb.core.errors import Kind, RecordError
 from tensordb.core.interop.cells import cell_array
 from tensordb.core.ragged import Ragged
 from tensordb.core.schema import Column
+from tensordb.core.wording import option, worded
 
 Values = Array | Ragged
 
@@ -49,8 +50,15 @@ def stack(column: Column, cells: Sequence[Any]) -> Values:
     return np.array(cells, dtype=column.numpy).reshape(len(cells), *column.shape)
 
 
+def with_gaps(present: Values, missing: Array | Sequence[bool]) -> Array:
+    """An optional column, from the values of the rows that are not `missing`."""
+    cells = np.full(len(missing), None, dtype=object)
+    cells[np.logical_not(missing)] = objects(present)
+    return cells
+
+
 def concatenate(pieces: Sequence[Any]) -> Values:
-    """Join one or more stretches of the same column."""
+    """Concatenate one or more pieces of the same column."""
     if isinstance(pieces[0], Ragged):
         return Ragged(
             np.concatenate([piece.values for piece in pieces]),
@@ -75,7 +83,7 @@ def to_cell(column: Column, value: Any) -> Any:
     if value is None:
         if column.optional:
             return None
-        raise _misfit(column, "a missing value")
+        raise misfit(column, "a missing value")
     if column.fields is not None:
         from tensordb.core.batch import Batch  # A batch holds records, and records are batches.
 
@@ -84,22 +92,22 @@ def to_cell(column: Column, value: Any) -> Any:
         return value
     array = to_elements(column, value)
     if not column.admits(array.shape):
-        raise _misfit(column, f"a value of shape {list(array.shape)}")
+        raise misfit(column, f"a value of shape {list(array.shape)}")
     return array if column.shape else array[()]
 
 
 def to_values(column: Column, values: Any) -> Values:
-    """A whole column, from a stacked array, a Ragged or a sequence of row values."""
+    """The values of all rows, from a stacked array, a Ragged or a sequence of row values."""
     if isinstance(values, Ragged) and column.varies and not column.optional:
         for shape in np.unique(values.shapes, axis=0).tolist():
             if not column.admits(shape):
-                raise _misfit(column, f"a value of shape {shape}")
+                raise misfit(column, f"a value of shape {shape}")
         return Ragged(to_elements(column, values.values), values.shapes)
     if hasattr(values, "__array__") and not isinstance(values, Ragged):
         values = to_numpy(values)
         if values.dtype != object:
             if not values.ndim or not column.admits(values.shape[1:]):
-                raise _misfit(column, f"rows of shape {list(values.shape[1:])}")
+                raise misfit(column, f"rows of shape {list(values.shape[1:])}")
             return from_stacked(column, to_elements(column, values))
     return stack(column, [to_cell(column, value) for value in values])
 
@@ -113,7 +121,7 @@ def to_elements(column: Column, value: Any) -> Array:
     except RecordError as error:
         raise error.at(column.place) from None
     except (ValueError, TypeError):
-        raise _misfit(column, "lists of uneven length or mixed content") from None
+        raise misfit(column, "lists of uneven length or mixed content") from None
     loose = not hasattr(value, "dtype")
     if loose and array.ndim and array.dtype.kind == "f" and column.is_float:
         _check_integers(column, value, array)
@@ -123,20 +131,20 @@ def to_elements(column: Column, value: Any) -> Array:
         # NumPy turns a list that mixes huge and small integers into floats.
         array = _python_numbers(value)
     elif array.dtype.kind not in "biuf":
-        raise _misfit(column, "text" if array.dtype.kind in "US" else f"{array.dtype} values")
+        raise misfit(column, "text" if array.dtype.kind in "US" else f"{array.dtype} values")
     try:
         with np.errstate(all="ignore"):
             converted = array.astype(column.numpy)
-            # A Python float has no width of its own: 0.1 is a fair way to spell a float32.
+            # A Python float has no width of its own: 0.1 is a fair way to write a float32.
             if loose and array.dtype.kind == "f" and column.is_float:
                 kept = np.isinf(converted) == np.isinf(array)
             else:
                 kept = (converted.astype(array.dtype) == array) & ((converted < 0) == (array < 0))
                 kept |= (converted != converted) & (array != array)
     except (OverflowError, ValueError, TypeError):
-        raise _misfit(column, f"the value {value!r:.40}") from None
+        raise misfit(column, f"the value {value!r:.40}") from None
     if not np.all(kept):
-        raise _misfit(column, f"the value {array[~np.asarray(kept, dtype=bool)].flat[0]}")
+        raise misfit(column, f"the value {array[~np.asarray(kept, dtype=bool)].flat[0]}")
     return converted
 
 
@@ -149,7 +157,7 @@ def _check_integers(column: Column, value: Any, floats: Array) -> None:
             stored = floats[large].astype(column.numpy).tolist()
         for item, kept in zip(_python_numbers(value)[large], stored, strict=True):
             if isinstance(item, int) and item != kept:
-                raise _misfit(column, f"the value {item}")
+                raise misfit(column, f"the value {item}")
 
 
 def _python_numbers(value: Any) -> Array:
@@ -166,14 +174,27 @@ def _to_objects(column: Column, value: Any) -> Array:
     kind = str if column.dtype == "string" else bytes
     for item in array.flat:
         if not isinstance(item, kind):
-            raise _misfit(column, f"a value of type {type(item).__name__}")
+            raise misfit(column, f"a value of type {type(item).__name__}")
     return objects(map(kind, array.flat)).reshape(array.shape)
 
 
-def _misfit(column: Column, what: str) -> RecordError:
-    return RecordError(
-        f"{column.layout} cannot hold {what}",
-        place=column.place,
-        hint="Correct the value, or declare a schema that fits it",
-        kind="unsupported",
-    )
+def misfit(
+    column: Column,
+    what: str,
+    hint: str = "Correct the value, or declare a schema that fits it",
+    kind: Kind = "unsupported",
+    or_skip: bool = False,
+) -> RecordError:
+    """The error for a value that its column cannot hold."""
+    cause = f"{column.layout} cannot hold {what}"
+    return RecordError(cause, place=column.place, hint=hint, kind=kind, or_skip=or_skip)
+
+
+def leave_out() -> str:
+    """The hint for a column that cannot be read."""
+    return f"Leave the column out with {option('--columns')}"
+
+
+def declaration(column: Column) -> str:
+    """The option that declares `column`, for a hint."""
+    return worded(f"--schema {str(column)!r}", option("--schema", str(column)))

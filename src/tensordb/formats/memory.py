@@ -21,14 +21,11 @@ from tensordb.core.location import Location
 from tensordb.core.schema import KEY, Column, Schema
 from tensordb.core.values import stack, to_cell
 from tensordb.formats.base.conform import conform
-from tensordb.formats.base.streams import Block, StreamSource, sifted
+from tensordb.formats.base.streams import Block, StreamSource, decode_blocks
 from tensordb.formats.contract import Format
 from tensordb.formats.source import ReadOptions, Source
 from tensordb.io.probe import Probe
 from tensordb.io.spool import Spool
-
-_BLOCK_BYTES = 8 << 20
-_MOST_BLOCK_ROWS = 1 << 15
 
 
 def source_of(
@@ -47,10 +44,8 @@ def source_of(
     elif isinstance(data, Mapping):
         source = BatchSource(Batch(data))
     elif tables.is_table(data):
-        columns = tables.table_columns(data)
-        source = BatchSource(
-            _type_empty_columns(Batch(_needed(columns, wanted, declared)), declared)
-        )
+        batch = Batch(_needed(tables.table_columns(data), wanted, declared))
+        source = BatchSource(_type_empty_columns(batch, declared))
     elif hasattr(data, "__array__") or tables.is_arrow(data):
         source = BatchSource(Batch({"data": data}))
         tables.mention_unused_index(data)
@@ -79,7 +74,7 @@ def _type_empty_columns(batch: Batch, declared: Schema) -> Batch:
 
 
 def _takes_nan_as_missing(column: Column) -> bool:
-    return column.optional and (bool(column.shape) or not column.dtype.startswith("float"))
+    return column.optional and (bool(column.shape) or not column.is_float)
 
 
 class InMemoryFormat(Format):
@@ -129,16 +124,15 @@ class RowsSource(InMemory):
         self._time_units: dict[str, str] = {}
         guess, order = NanSchemaGuess(), dict[str, None]()
         class_lists: defaultdict[str, set[tuple[str, ...] | None]] = defaultdict(set)
-        for given in rows:
-            is_table = not isinstance(given, dict) and tables.is_table(given)
-            item = (
-                self._batch_of(_needed(tables.table_columns(given), wanted, declared))
-                if is_table
-                else given
-            )
-            for column in item.schema if isinstance(item, Batch) else ():
-                class_lists[column.name].add(column.classes)
-            for row in item.to_rows() if isinstance(item, Batch) else [item]:
+        for item in rows:
+            if not isinstance(item, dict) and tables.is_table(item):
+                item = self._batch_of(_needed(tables.table_columns(item), wanted, declared))
+            is_batch = isinstance(item, Batch)
+            if is_batch:
+                for column in item.schema:
+                    class_lists[column.name].add(column.classes)
+            item_rows = item.to_rows() if is_batch else [item]
+            for row in item_rows:
                 with located(self.locate(len(self._spool))):
                     flat = _named_cells(row, declared)
                     guess.add((name, cell) for name, cell in flat.items() if name not in declared)
@@ -215,17 +209,20 @@ class ArrowSource(InMemory, StreamSource):
 
     def __init__(self, data: Any, folder: Path | None) -> None:
         reader = tables.arrow_reader(data)  # It says so if pyarrow is missing.
-        from tensordb.formats.base.arrow_tables import TableColumns
+        from tensordb.formats.base.arrow_tables import TableColumns, block_rows
 
         in_memory = tables.is_from(data, "pyarrow", "Table", "RecordBatch")
         self._blocks: list[Any] | _SpooledBatches = [] if in_memory else _SpooledBatches(folder)
         self._columns = TableColumns(self.path, reader.schema)
         counts = []
-        for block in _blocks(reader):
-            for name, array in zip(block.schema.names, block.columns, strict=True):
-                self._columns.find_nulls(name, array)
-            self._blocks.append(block)
-            counts.append(len(block))
+        for batch in reader:
+            step = block_rows(len(batch), batch.nbytes)
+            for start in range(0, len(batch), step):
+                block = batch.slice(start, step)
+                for name, array in zip(block.schema.names, block.columns, strict=True):
+                    self._columns.find_nulls(name, array)
+                self._blocks.append(block)
+                counts.append(len(block))
         self._starts = offsets_of(np.array(counts, dtype=np.int64))
         self.schema = self._columns.schema()
 
@@ -237,31 +234,19 @@ class ArrowSource(InMemory, StreamSource):
         convert = partial(self._columns.convert, self.schema.select(columns))
         for number in range(segment_of(self._starts, start)[0], len(self._blocks)):
             first, block = int(self._starts[number]), self._blocks[number].select(fields)
-            yield from sifted(first, block, convert, lambda row, _: self.locate(row))
+            yield from decode_blocks(first, block, convert, self.locate)
 
 
-def _blocks(reader: Any) -> Iterator[Any]:
-    for batch in reader:
-        step = min(len(batch) * _BLOCK_BYTES // max(batch.nbytes, 1), _MOST_BLOCK_ROWS) or 1
-        for start in range(0, len(batch), step):
-            yield batch.slice(start, step)
-
-
-class _SpooledBatches:
+class _SpooledBatches(Spool):
     """Record batches on disk. Pickling a slice would store all of the batch that it came from."""
-
-    def __init__(self, folder: Path | None) -> None:
-        self._spool = Spool(folder)
-
-    def __len__(self) -> int:
-        return len(self._spool)
 
     def append(self, batch: Any) -> None:
         pa = tables.require_pyarrow()
         sink = pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, batch.schema) as writer:
             writer.write_batch(batch)
-        self._spool.append(sink.getvalue())
+        super().append(sink.getvalue())
 
     def __getitem__(self, number: int) -> Any:
-        return tables.require_pyarrow().ipc.open_stream(self._spool[number]).read_next_batch()
+        pa = tables.require_pyarrow()
+        return pa.ipc.open_stream(super().__getitem__(number)).read_next_batch()

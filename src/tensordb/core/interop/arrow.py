@@ -17,11 +17,12 @@ import pyarrow.compute as pc
 from tensordb.core import limits
 from tensordb.core.arrays import Array, Indices, objects, offsets_of
 from tensordb.core.batch import Batch
-from tensordb.core.errors import Kind, RecordError, SchemaError
+from tensordb.core.errors import Kind, RecordError, SchemaError, notify
 from tensordb.core.location import Location
 from tensordb.core.ragged import Ragged
 from tensordb.core.schema import RECORDS, VARIES, Column, Schema
-from tensordb.core.values import Values, empty_values
+from tensordb.core.values import Values, empty_values, leave_out, misfit, with_gaps
+from tensordb.core.wording import option
 
 _LISTS = ("list", "large_list", "fixed_size_list", "list_view", "large_list_view")
 _TEXTS = ("string", "large_string", "string_view")
@@ -53,9 +54,10 @@ def is_time(kind: Any) -> bool:
     return bool(pa.types.is_temporal(kind) and kind.bit_width <= 64)
 
 
-def time_types(kind: Any) -> str:
-    """The types in `kind` that are read as integers without their unit, as text for a message."""
-    return ", ".join(str(inner) for inner in element_types(kind) if is_time(inner))
+def mention_times(name: str, kind: Any, prefix: str = "") -> None:
+    """Tell the user of any types in `kind` that are read as integers, without their unit."""
+    if times := ", ".join(str(inner) for inner in element_types(kind) if is_time(inner)):
+        notify(f"{prefix}column {name!r} is {times}, read as whole numbers")
 
 
 def time_units(name: str, kind: Any) -> dict[str, str]:
@@ -94,7 +96,7 @@ def column_of(name: str, array: Any, depth: int = 0) -> Column:
         raise SchemaError(
             f"no column can hold {what}",
             place=Location.of(column=name),
-            hint="Leave it out with --columns, or flatten it with pyarrow",
+            hint=f"Leave it out with {option('--columns')}, or flatten it with pyarrow",
             kind="unsupported",
         )
     return Column(name, dtype, tuple(shape), optional)
@@ -105,11 +107,9 @@ def from_arrow(column: Column, array: Any) -> Values:
     if not len(array):
         return empty_values(column)
     if column.optional:
-        values = np.full(len(array), None, dtype=object)
         present = array.is_valid()
         held = from_arrow(column.replace(optional=False), array.filter(present))
-        values[present.to_numpy(zero_copy_only=False)] = objects(held)
-        return values
+        return with_gaps(held, ~present.to_numpy(zero_copy_only=False))
     if column.fields is not None:
         spans = pairwise(offsets_of(_lengths(column, array)).tolist())
         structs = _plain(array.flatten())
@@ -208,10 +208,4 @@ def _is(kind: Any, families: tuple[str, ...]) -> bool:
 
 
 def _misfit(column: Column, what: str, kind: Kind = "unsupported") -> RecordError:
-    return RecordError(
-        f"{column.layout} cannot hold {what}",
-        place=column.place,
-        hint="Leave the column out with --columns",
-        kind=kind,
-        or_skip=True,
-    )
+    return misfit(column, what, leave_out(), kind, or_skip=True)

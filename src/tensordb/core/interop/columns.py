@@ -1,4 +1,4 @@
-"""Whole columns as Python programs hold them, brought exactly into the form that a batch holds.
+"""Columns as Python programs hold them, brought exactly into the form that a batch holds.
 
 ``np.asarray`` is not enough for a column that can have missing values: it turns nullable integers
 into floats, and so rounds large ones. Such a column is split into a mask and its present values.
@@ -18,7 +18,7 @@ from tensordb.core.interop import tables
 from tensordb.core.interop.tables import is_from
 from tensordb.core.location import Location
 from tensordb.core.schema import NUMERIC_DTYPES, Column, Schema
-from tensordb.core.values import Values, to_values
+from tensordb.core.values import Values, to_values, with_gaps
 
 Checked = tuple[Column, Values]
 
@@ -108,13 +108,7 @@ def _from_array(name: str, values: Any, declared: Schema, missing: Array | None 
     if missing is None or not missing.any():
         return column, to_values(column, values)
     held = to_values(column.replace(optional=False), values) if len(values) else values
-    return _as_declared(column.replace(optional=True), _with_gaps(held, missing), declared)
-
-
-def _with_gaps(present: Values, missing: Array) -> Array:
-    cells = np.full(len(missing), None, dtype=object)
-    cells[~missing] = objects(present)
-    return cells
+    return _as_declared(column.replace(optional=True), with_gaps(held, missing), declared)
 
 
 def _as_declared(column: Column, held: Values, declared: Schema) -> Checked:
@@ -130,7 +124,7 @@ def _from_pandas(name: str, values: Any, declared: Schema) -> Iterator[Checked]:
     if kinds & {np.ndarray, dict}:
         present = objects(map(_as_lists, present))
     if any(issubclass(kind, Mapping) for kind in kinds):
-        rows = Batch.from_rows({name: cell} for cell in _with_gaps(present, missing))
+        rows = Batch.from_rows({name: cell} for cell in with_gaps(present, missing))
         yield from (_as_declared(c, rows.columns[c.name], declared) for c in rows.schema)
     else:
         yield _from_array(name, present, declared, missing)
@@ -181,10 +175,9 @@ def _arrow_array(values: Any) -> Any:
 
 def _from_arrow(name: str, values: Any) -> Iterator[Checked]:
     array = _arrow_array(values)
-    from tensordb.core.interop.arrow import column_of, from_arrow, leaves, time_types
+    from tensordb.core.interop.arrow import column_of, from_arrow, leaves, mention_times
 
-    if times := time_types(array.type):
-        notify(f"column {name!r} is {times}, read as whole numbers")
+    mention_times(name, array.type)
     for leaf, member in leaves(name, array):
         column = column_of(leaf, member)
         yield column, from_arrow(column, member)

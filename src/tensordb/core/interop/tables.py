@@ -98,9 +98,9 @@ def table_columns(table: Table, with_index: bool = True) -> dict[str, Any]:
     elif is_structured(table):
         pairs = [(name, table[name]) for name in table.dtype.names]
     else:
-        whole = arrow_reader(table).read_all()
-        mention_range_index(whole.schema)
-        pairs = list(zip(whole.column_names, whole.columns, strict=True))
+        arrow_table = arrow_reader(table).read_all()
+        mention_range_index(arrow_table.schema)
+        pairs = list(zip(arrow_table.column_names, arrow_table.columns, strict=True))
     columns = {}
     for name, values in pairs:
         if name in columns:

@@ -13,7 +13,7 @@ import pyarrow as pa
 from tensordb.codecs import empty_shapes
 from tensordb.codecs.arrow_columns import arrow_field
 from tensordb.core.batch import Batch
-from tensordb.core.errors import SchemaError, notify
+from tensordb.core.errors import SchemaError
 from tensordb.core.inference.widening import optional_as_either
 from tensordb.core.interop.arrow import (
     column_of,
@@ -21,7 +21,7 @@ from tensordb.core.interop.arrow import (
     from_arrow,
     leaves,
     member_types,
-    time_types,
+    mention_times,
     time_units,
 )
 from tensordb.core.interop.tables import mention_range_index
@@ -31,6 +31,9 @@ METADATA_KEY = b"tensordb"
 
 ELEMENT_BYTES = 12
 """What pyarrow spends on an element of any dtype, with its levels of nesting."""
+
+_BLOCK_BYTES = 8 << 20
+_MOST_BLOCK_ROWS = 1 << 15
 
 
 class TableColumns:
@@ -47,7 +50,7 @@ class TableColumns:
         self._notes = [name for name in arrow_schema.names if name == empty_shapes.COLUMN]
         self.unsettled: set[str] = set()
         """The fields in which a null would still change the schema."""
-        stored, columns = stored_schema(arrow_schema), []
+        stored, columns = _stored_schema(arrow_schema), []
         for field in arrow_schema:
             if field.name in stored:
                 found = [stored[field.name]]
@@ -65,7 +68,7 @@ class TableColumns:
         """Most writers call every field nullable, so a column is optional only if it has a null."""
         if field not in self.unsettled:
             return
-        found = [c for c in describe(field, array).values() if isinstance(c, Column)]
+        found = [c for c in _describe(field, array).values() if isinstance(c, Column)]
         columns = [optional_as_either(self._columns[column.name], column) for column in found]
         self._columns.update((column.name, column) for column in columns)
         if all(column.optional and column.fields is None for column in columns):
@@ -90,10 +93,9 @@ class TableColumns:
         return batch
 
     def _columns_in(self, field: Any) -> list[Column]:
-        if times := time_types(field.type):
-            notify(f"{self._path}: column {field.name!r} is {times}, read as whole numbers")
+        mention_times(field.name, field.type, f"{self._path}: ")
         columns = {}
-        for name, found in describe(field.name, pa.nulls(0, field.type)).items():
+        for name, found in _describe(field.name, pa.nulls(0, field.type)).items():
             if isinstance(found, SchemaError):
                 self.refused[name] = found
                 found = Column(name, "bytes")
@@ -105,13 +107,18 @@ class TableColumns:
         return list(columns.values())
 
 
+def block_rows(rows: int, size: int) -> int:
+    """How many rows to convert at once, where `rows` of them take `size` bytes."""
+    return min(rows * _BLOCK_BYTES // max(size, 1), _MOST_BLOCK_ROWS) or 1
+
+
 def members_of(record_batch: Any) -> dict[str, Any]:
     """The arrays of a record batch by column name."""
     arrays = zip(record_batch.schema.names, record_batch.columns, strict=True)
     return dict(member for name, array in arrays for member in leaves(name, array))
 
 
-def stored_schema(arrow_schema: Any) -> Schema:
+def _stored_schema(arrow_schema: Any) -> Schema:
     """The stored columns that are still true. Other tools keep metadata as they change a table."""
     try:
         stored = Schema.from_json(json.loads(arrow_schema.metadata[METADATA_KEY])["schema"])
@@ -125,7 +132,7 @@ def stored_schema(arrow_schema: Any) -> Schema:
     )
 
 
-def describe(name: str, array: Any) -> dict[str, Column | SchemaError]:
+def _describe(name: str, array: Any) -> dict[str, Column | SchemaError]:
     """The columns in one of the file's top-level arrays, or why one cannot be read."""
     described: dict[str, Column | SchemaError] = {}
     for leaf, member in leaves(name, array):

@@ -15,6 +15,7 @@ from tensordb.core.errors import ColumnError, RecordError, located, notify
 from tensordb.core.ragged import Ragged
 from tensordb.core.schema import VARIES, Column, Schema
 from tensordb.core.values import Values, from_stacked, stack, to_cell
+from tensordb.core.wording import option
 from tensordb.formats.base.labels import named
 from tensordb.formats.source import Source, View
 
@@ -71,19 +72,22 @@ class _Conformed(View):
 
 
 def _check(have: Column, wanted: Column) -> None:
+    stored = f"{have.place} is stored as {have.layout}"
     reinterprets = have.dtype == "bytes" and not have.shape and (wanted.numeric or not wanted.shape)
     if have.dtype != wanted.dtype and not reinterprets:
+        step = f'{have.in_steps} |= cast("{wanted.dtype}")'
         raise ColumnError(
-            f"{have.place} is stored as {have.layout}, and --schema cannot make it {wanted.dtype}",
-            hint=f"Convert it with a step: -s '{have.in_steps} |= cast(\"{wanted.dtype}\")'",
+            f"{stored}, and {option('--schema')} cannot make it {wanted.dtype}",
+            hint=f"Convert it with a step: {option('-s', step)}",
         ).about(have.name)
     if have.dtype == wanted.dtype and not have.varies and not wanted.admits(have.shape):
         try:
             _fit(wanted, have.shape)
         except RecordError:
             raise ColumnError(
-                f"{have.place} is stored as {have.layout}, which does not fit {wanted.layout}",
-                hint="Correct --schema, or change the shape with a step such as reshape or pad",
+                f"{stored}, which does not fit {wanted.layout}",
+                hint=f"Correct {option('--schema')}, "
+                "or change the shape with a step such as reshape or pad",
             ).about(have.name) from None
 
 
@@ -104,7 +108,8 @@ def _fit(wanted: Column, shape: tuple[int, ...]) -> tuple[int, ...]:
         raise RecordError(
             f"the value has shape {list(shape)}, not {list(wanted.shape)}",
             place=wanted.place,
-            hint="Correct --schema, or give all rows one shape with a step such as pad",
+            hint=f"Correct {option('--schema')}, "
+            "or give all rows one shape with a step such as pad",
             kind="usage",
         )
     return raw.fit_shape(wanted, wanted.shape, math.prod(shape))

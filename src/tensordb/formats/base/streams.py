@@ -9,13 +9,14 @@ from abc import abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from tensordb.core.arrays import Indices, is_run
+from tensordb.core.bad_rows import bisect_rows
 from tensordb.core.batch import Batch
-from tensordb.core.errors import FormatError, RecordError
+from tensordb.core.errors import FormatError, RecordError, TensorDBError
 from tensordb.formats.source import Source, in_row_order
 from tensordb.io.spool import Spool
 
@@ -27,31 +28,23 @@ _KEPT_BYTES = 24 << 20
 _REWINDS_BEFORE_SPOOLING = 16
 
 
-def sifted(
-    first: int, run: _Run, decode: Callable[[_Run], Batch], locate: Callable[[int, _Run], str]
+def decode_blocks(
+    first: int, run: _Run, decode: Callable[[_Run], Batch], locate: Callable[[int], str]
 ) -> Iterator[Block]:
-    """Decode the rows from `first` on at once, and failing that by halves, down to the bad ones.
-
-    `locate` names a bad row, given its number and the run of just that row.
-    """
-    try:
-        yield first, decode(run)
-        return
-    except RecordError as error:
-        if len(run) == 1:
-            # A copy has no traceback, whose frames would keep the whole run alive.
-            yield first, copy.copy(error).at(locate(first, run))
-            return
-    half = len(run) // 2
-    yield from sifted(first, run[:half], decode, locate)
-    yield from sifted(first + half, run[half:], decode, locate)
+    """Decode a run that starts at row `first`, giving each bad row as an error with its place."""
+    for row, outcome in bisect_rows(run, decode, first=first):
+        if isinstance(outcome, TensorDBError):
+            # A copy has no traceback, whose frames would keep the run alive.
+            yield row, copy.copy(cast(RecordError, outcome)).at(locate(row))
+        else:
+            yield row, outcome
 
 
 def all_good(items: list[Any]) -> list[Any]:
-    """Raises the first of `items` that is the error of a row which could not even be parsed."""
+    """Return `items`, unless one is the error of a bad row: then raise the first such error."""
     for item in items:
         if isinstance(item, RecordError):
-            raise copy.copy(item)
+            raise copy.copy(item)  # Whoever catches it may add to its place.
     return items
 
 
@@ -106,11 +99,11 @@ class StreamSource(Source):
                 cursor.spool = self._spool(columns)
             self._restart(cursor, int(rows[0]), columns)
         if cursor.spool is not None:
-            return Batch.concat([_good(cursor.spool[row]) for row in rows.tolist()])
+            return Batch.concat(all_good([cursor.spool[row] for row in rows.tolist()]))
         pieces = []
         while len(rows):
             first, block = self._block_with(cursor, int(rows[0]), columns)
-            batch = _good(block)
+            [batch] = all_good([block])
             cut = int(np.searchsorted(rows, first + len(batch)))
             inside, rows = rows[:cut] - first, rows[cut:]
             pieces.append(
@@ -163,9 +156,3 @@ class StreamSource(Source):
                 for row in range(len(block)):
                     spool.append(block.take(slice(row, row + 1)))
         return spool
-
-
-def _good(block: Batch | RecordError) -> Batch:
-    if isinstance(block, RecordError):
-        raise copy.copy(block)  # Whoever catches it may add to its place.
-    return block

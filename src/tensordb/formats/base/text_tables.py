@@ -14,7 +14,7 @@ from tensordb.core.errors import SchemaError
 from tensordb.core.inference.survey import ColumnPath
 from tensordb.core.location import Location
 from tensordb.core.schema import Schema
-from tensordb.formats.base.streams import Block, StreamSource, all_good, sifted
+from tensordb.formats.base.streams import Block, StreamSource, all_good, decode_blocks
 from tensordb.formats.sink import Checkpoint, Part, Sink, Stage, State, Writer
 from tensordb.io.append_log import AppendLog
 from tensordb.io.files import require_kept
@@ -73,11 +73,11 @@ class TextSource(StreamSource):
         def decode(entries: list[Entry]) -> Batch:
             return self.decode(all_good([entry.content for entry in entries]), schema)
 
-        def locate(row: int, entries: list[Entry]) -> Location:
-            return Location.of(self.path, line=entries[0].line, row=row)
+        def locate(row: int) -> Location:
+            return Location.of(self.path, line=entries[row - start].line, row=row)
 
         for entries in in_blocks(islice(self.entries(), start, None), len(self.schema)):
-            yield from sifted(start, entries, decode, locate)
+            yield from decode_blocks(start, entries, decode, locate)
             start += len(entries)
 
 

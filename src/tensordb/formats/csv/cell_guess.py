@@ -13,7 +13,7 @@ from tensordb.codecs.text_cells import (
     LONG_INTEGERS,
     NULL,
     NUMBERS,
-    SPELLINGS,
+    PATTERNS,
     Quoted,
     json_list,
     kind_of,
@@ -23,7 +23,7 @@ from tensordb.core.inference.widening import UNDECIDED, text_dtype
 from tensordb.core.schema import Column
 from tensordb.formats.base.json_guess import ValueGuess
 
-_USUAL = {kind: re.compile(SPELLINGS[kind]) for kind in ("natural", "point")}
+_USUAL = {kind: re.compile(PATTERNS[kind]) for kind in ("natural", "point")}
 _DTYPES = dict.fromkeys(NUMBERS, "float64") | {
     "natural": "natural",
     "long": "natural",

@@ -1,7 +1,7 @@
 """Cutting lines into cells.
 
-The standard `csv` module does not say which cells were quoted, and after a stray quote it takes
-the rest of the file for one cell, where one bad row is wanted.
+The standard `csv` module does not say which cells were quoted, and after an unclosed quote it
+takes the rest of the file for one cell, where one bad row is wanted.
 """
 
 from __future__ import annotations
@@ -13,12 +13,13 @@ from typing import NamedTuple
 from tensordb.codecs.text_cells import Quoted
 from tensordb.core import limits
 from tensordb.core.errors import RecordError
+from tensordb.core.wording import option
 from tensordb.formats.base.text_tables import Entry
 from tensordb.io.text_files import NOT_TEXT_HINT, is_undecoded
 
 _QUOTE_RUN = re.compile('"+')
 _OPENING = re.compile(' *"')
-# What a held line is charged beyond its length, so that a stray quote cannot fill the memory.
+# What a held line is charged beyond its length, so that an unclosed quote cannot fill the memory.
 _LINE_COST = 1024
 
 
@@ -26,6 +27,11 @@ class Syntax(NamedTuple):
     delimiter: str
     quotes: bool = True
     """Whether a quote may enclose a cell, or is a character like any other."""
+
+
+def dialect_option(dialect: str) -> str:
+    """The option that reads a file in this dialect, for a message."""
+    return option("--from", f"csv:{dialect}")
 
 
 def split_records(lines: Iterable[str], syntax: Syntax, first_line: int = 1) -> Iterator[Entry]:
@@ -58,7 +64,7 @@ def split_records(lines: Iterable[str], syntax: Syntax, first_line: int = 1) -> 
 
 
 def _one_by_one(lines: list[str], start: int, delimiter: str) -> Iterator[Entry]:
-    """The lines that a stray quote drew together, as a record each."""
+    """The lines that an unclosed quote drew together, as a record each."""
     splitter = _Splitter(delimiter)
     for number, line in enumerate(lines, start):
         splitter.begin(line)
@@ -71,12 +77,9 @@ def _one_by_one(lines: list[str], start: int, delimiter: str) -> Iterator[Entry]
 
 def _entry(number: int, text: str, cells: list[str]) -> Entry:
     if is_undecoded(text):
-        hint = f"{NOT_TEXT_HINT}, or name its encoding, as in --from csv:cp1252"
-        return Entry(
-            number,
-            len(text),
-            RecordError("the text is not UTF-8 or UTF-16", hint=hint, kind="unsupported"),
-        )
+        hint = f"{NOT_TEXT_HINT}, or name its encoding, as in {dialect_option('cp1252')}"
+        error = RecordError("the text is not UTF-8 or UTF-16", hint=hint, kind="unsupported")
+        return Entry(number, len(text), error)
     return Entry(number, len(text), cells)
 
 
@@ -98,7 +101,7 @@ class _Splitter:
         self._split(line, 0)
 
     def feed(self, line: str) -> bool:
-        """Continue an open cell. False if the line shows that its quote was a stray one."""
+        """Continue an open cell. False if the line shows that its quote is never closed."""
         closing = _closing_quote(line, 0)
         if closing is None:
             self._open.append(line)

@@ -6,10 +6,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from tensordb.codecs.json_values import small_pieces
-from tensordb.codecs.text_cells import NULL, quoted, spell_cells, spell_text
+from tensordb.codecs.text_cells import NULL, quoted, write_cells, write_text
 from tensordb.core.batch import Batch
 from tensordb.core.errors import SchemaError, UsageError
 from tensordb.core.schema import Column, Schema
+from tensordb.core.wording import option
 from tensordb.formats.base.text_tables import TextSink
 from tensordb.formats.csv.header import data_kind
 from tensordb.formats.csv.table_finder import DELIMITERS
@@ -24,26 +25,23 @@ class CsvSink(TextSink):
         if dialect not in DELIMITERS:
             raise UsageError(
                 f"csv cannot be written in the dialect {dialect!r}",
-                place="--to",
+                place=option("--to"),
                 hint=f"Use one of {', '.join(DELIMITERS)}",
             )
         if not spec.schema:
             raise SchemaError("a table needs a column", place=path, hint="Keep at least one")
         self._delimiter = DELIMITERS[dialect]
-        self._plain_header = self._line(map(spell_text, spec.schema.names))
-        self._marked_header = self._line(map(_header_cell, spec.schema))
+        self._plain = self._line(map(write_text, spec.schema.names))
+        self._marked = self._line(map(_header_cell, spec.schema))
 
     def header(self, first_row: Batch) -> bytes:
         """Extra quotes need a cell without any below them, or "1" would be read as a number."""
-        if self._marked_header != self._plain_header and _has_bare_cell(
-            self.spec.schema, first_row
-        ):
-            return self._marked_header
-        return self._plain_header
+        is_marked = self._marked != self._plain and _has_bare_cell(self.spec.schema, first_row)
+        return self._marked if is_marked else self._plain
 
     def records(self, batch: Batch) -> Iterator[str]:
         for piece in small_pieces(batch):
-            columns = [spell_cells(c, piece.columns[c.name]) for c in self.spec.schema]
+            columns = [write_cells(c, piece.columns[c.name]) for c in self.spec.schema]
             for cells in zip(*columns, strict=True):
                 record = self._delimiter.join(cells)
                 yield record if any(cells) else NULL + record
@@ -53,13 +51,13 @@ class CsvSink(TextSink):
 
 
 def _has_bare_cell(schema: Schema, batch: Batch) -> bool:
-    cells = [cell for c in schema for cell in spell_cells(c, batch.columns[c.name]) if cell]
+    cells = [cell for c in schema for cell in write_cells(c, batch.columns[c.name]) if cell]
     # A row of missing values is written with a bare NULL.
     return not all(cell.startswith('"') for cell in cells) or (len(batch) > 0 and not cells)
 
 
 def _header_cell(column: Column) -> str:
     """A name that could pass for one of the column's values, such as a date, is quoted."""
-    cell = spell_text(column.name)
+    cell = write_text(column.name)
     may_be_a_value = data_kind(cell) and (not column.numeric or cell.isdigit())
     return quoted(cell) if may_be_a_value and not cell.startswith('"') else cell

@@ -8,23 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from tensordb.codecs.json_columns import shown
-from tensordb.codecs.text_cells import (
-    COMMAS,
-    LONG_INTEGERS,
-    NUMBERS,
-    POINTS,
-    Quoted,
-    read_cells,
-)
+from tensordb.codecs.text_cells import COMMAS, LONG_INTEGERS, NUMBERS, POINTS, Quoted, read_cells
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, SchemaError, located, notify
 from tensordb.core.location import Location
 from tensordb.core.schema import Column, Schema
 from tensordb.core.text import pluralize
+from tensordb.core.values import declaration
+from tensordb.core.wording import option, worded
 from tensordb.formats.base.text_tables import Entry, TextSource, in_blocks
 from tensordb.formats.csv.cell_guess import CellGuess
 from tensordb.formats.csv.header import is_number
-from tensordb.formats.csv.records import split_records
+from tensordb.formats.csv.records import dialect_option, split_records
 from tensordb.formats.csv.table_finder import Dialect, find_layout, is_blank
 from tensordb.formats.source import ReadOptions
 from tensordb.io.text_files import raw_lines
@@ -116,12 +111,13 @@ class CsvSource(TextSource):
         if swallowing:
             notify(
                 f"{self.path}: the quote on line {swallowing.line} makes one cell of lines that "
-                "each look like a row. If quotes are only text here, add --from csv:no-quotes"
+                "each look like a row. If quotes are only text here, "
+                f"add {dialect_option('no-quotes')}"
             )
         if len(good) > 1 and good[-1].content[0].strip().lower() in ("total", "grand total"):
             notify(
                 f"{self.path}: line {good[-1].line} looks like a total, and is read as a row. "
-                "To leave it out, add --rows :-1"
+                f"To leave it out, add {worded('--rows :-1', 'rows=slice(-1)')}"
             )
         return guesses
 
@@ -146,7 +142,7 @@ class CsvSource(TextSource):
             notify(
                 f"{self.path}: {column.place} is read as text because line {line} holds "
                 f"{shown(cell)}. For numbers, correct such cells, or declare the column with "
-                "--schema so that they count as bad rows"
+                f"{option('--schema')} so that they count as bad rows"
             )
         return column
 
@@ -166,7 +162,7 @@ class CsvSource(TextSource):
         raise SchemaError(
             f"{shown(cell)} {cause}",
             place=Location.of(line=line, column=column.name),
-            hint=f"Add --schema {str(column)!r} if it is a fraction; "
+            hint=f"Add {declaration(column)} if it is a fraction; "
             "otherwise save the file without thousands separators",
         )
 

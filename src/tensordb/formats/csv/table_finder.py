@@ -15,6 +15,7 @@ from tensordb.codecs.text_cells import Quoted, read_text
 from tensordb.core.errors import FormatError, RecordError, UnsupportedError, UsageError, notify
 from tensordb.core.location import Location
 from tensordb.core.schema import Schema
+from tensordb.core.wording import option
 from tensordb.formats.base.text_tables import Entry
 from tensordb.formats.csv.header import (
     find_doubt,
@@ -22,7 +23,7 @@ from tensordb.formats.csv.header import (
     looks_like_second_header,
     quotes_matter,
 )
-from tensordb.formats.csv.records import Syntax, split_records
+from tensordb.formats.csv.records import Syntax, dialect_option, split_records
 from tensordb.formats.csv.titles import Title, cells_of, find_titles, may_head_one_column
 from tensordb.io.text_files import raw_lines, suffix_of
 
@@ -49,7 +50,8 @@ class Dialect:
     @classmethod
     def parse(cls, text: str | None) -> Dialect:
         given: dict[str, Any] = {}
-        for word in re.split("[,:]", text) if text else ():
+        words = re.split("[,:]", text) if text else []
+        for word in words:
             if word in _READ_DELIMITERS:
                 given["delimiter"] = _READ_DELIMITERS[word]
             elif word in ("header", "no-header"):
@@ -63,7 +65,7 @@ class Dialect:
             else:
                 raise UsageError(
                     f"csv has no dialect {word!r}",
-                    place="--from",
+                    place=option("--from"),
                     hint=f"Use {', '.join(_READ_DELIMITERS)}, header, no-header, no-quotes, "
                     "skip=N or an encoding",
                 )
@@ -116,13 +118,14 @@ def find_layout(path: Path, dialect: Dialect, declared: Schema) -> Layout:
             raise UnsupportedError(
                 "these look like numbers that are separated by spaces",
                 place=Location.of(path, line=line),
-                hint="Read them with --from csv:space,no-header",
+                hint=f"Read them with {dialect_option('space,no-header')}",
             )
         has_header = _has_header(cells, body, declared, Location.of(path, line=line))
         if has_header and looks_like_second_header(body):
+            skip = dialect_option(f"skip={rows[0].line - 1}")
             notify(
                 f"{path}: line {rows[0].line} looks like a header too. If what is above it is a "
-                f"title, add --from csv:skip={rows[0].line - 1}"
+                f"title, add {skip}"
             )
     if not has_header:
         names = list(declared.names) if len(declared) == len(cells) else [""] * len(cells)
@@ -130,7 +133,7 @@ def find_layout(path: Path, dialect: Dialect, declared: Schema) -> Layout:
         raise UnsupportedError(
             f"the header names the column {repeated[0]!r} twice",
             place=Location.of(path, line=line),
-            hint="Rename one, or add --from csv:no-header if this line is data",
+            hint=f"Rename one, or add {dialect_option('no-header')} if this line is data",
         )
     padded = any(type(cell) is str and cell[:1] == " " for cell in cells[1:])
     return Layout(
@@ -182,12 +185,8 @@ def _count_titles(path: Path, entries: list[Entry], dialect: Dialect, delimiter:
     if titles and not has_answered and may_head_one_column(entries, len(titles), is_usual):
         text = delimiter.join(cell for entry in entries for cell in cells_of(entry))
         unused = next((word for word, mark in DELIMITERS.items() if mark not in text), "tsv")
-        raise _title_question(
-            Location.of(path, line=entries[0].line),
-            "the header of one column of text",
-            f"skip={entries[len(titles)].line - 1}",
-            unused,
-        )
+        place, skipped = Location.of(path, line=entries[0].line), entries[len(titles)].line - 1
+        raise _title_question(place, "the header of one column of text", f"skip={skipped}", unused)
     return len(titles)
 
 
@@ -195,7 +194,8 @@ def _title_question(place: Location, other: str, if_title: str, if_other: str) -
     return UnsupportedError(
         f"this line may be a title, or {other}",
         place=place,
-        hint=f"Add --from csv:{if_title} if it is a title, or --from csv:{if_other} if it is not",
+        hint=f"Add {dialect_option(if_title)} if it is a title, "
+        f"or {dialect_option(if_other)} if it is not",
     )
 
 
@@ -207,7 +207,7 @@ def _has_header(cells: list[str], body: list[list[str]], declared: Schema, place
         raise UnsupportedError(
             f"this line may be a header or data, since it holds {doubt}",
             place=place,
-            hint="Say which with --from csv:header or --from csv:no-header",
+            hint=f"Say which with {dialect_option('header')} or {dialect_option('no-header')}",
         )
     return not doubt
 
@@ -227,15 +227,15 @@ def _are_numbers(words: list[str]) -> bool:
 def _first_lines(lines: Iterable[str]) -> list[str]:
     """Enough to judge by, not ending inside a quoted cell, whose lines would pass for rows."""
     sample = []
-    size = quotes = whole = 0
+    size = quotes = complete = 0
     for line in lines:
         sample.append(line)
         size += len(line)
         quotes += line.count('"')
         if quotes % 2 == 0:
-            whole = len(sample)
-        if whole >= _SAMPLE_LINES or (size > _SAMPLE_CHARACTERS and len(sample) > 2):
-            return sample[:whole] or sample
+            complete = len(sample)
+        if complete >= _SAMPLE_LINES or (size > _SAMPLE_CHARACTERS and len(sample) > 2):
+            return sample[:complete] or sample
     return sample
 
 

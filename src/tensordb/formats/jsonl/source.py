@@ -1,4 +1,4 @@
-"""JSON Lines: one object a line, as `tensordb.codecs.json_values` spells it."""
+"""JSON Lines: one object a line, as `tensordb.codecs.json_values` writes it."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from tensordb.io.text_files import (
     suffix_of,
 )
 
-_SHAPE_HINT = 'Write one whole object on each line, as in {"text": "a", "label": 3}'
+_SHAPE_HINT = 'Write one complete object on each line, as in {"text": "a", "label": 3}'
 
 
 def detect(probe: Probe) -> bool:
@@ -90,7 +90,7 @@ class JsonLinesSource(TextSource):
                 "the text is not UTF-8 or UTF-16", hint=NOT_TEXT_HINT, kind="unsupported"
             )
         try:
-            # Files that were joined end to end each bring their BOM.
+            # Files that were concatenated each bring their BOM.
             record = parse_json(line.removeprefix("\ufeff"))
         except RecordError as error:
             raise RecordError(error.cause, hint=_SHAPE_HINT, kind=error.kind) from None

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from tensordb.core import limits
+from tensordb.io import storage
 
 _TRUE, _FALSE, _BYTE, _I16, _I32, _I64, _DOUBLE, _BINARY, _LIST, _SET, _MAP, _STRUCT = range(1, 13)
 _INT96 = 3
@@ -38,7 +39,7 @@ class RowGroup:
 
 def read_row_groups(path: Path) -> list[RowGroup]:
     """Raises a `ValueError` if the footer is damaged."""
-    with path.open("rb") as file:
+    with storage.open_stream(path) as file:
         end = file.seek(-8, os.SEEK_END)
         size = int.from_bytes(file.read(4), "little")
         limits.HEADER_BYTES.check(size)

@@ -17,6 +17,7 @@ from tensordb.core.arrays import Array
 from tensordb.core.errors import RecordError
 from tensordb.core.interop.arrow import leaves
 from tensordb.core.schema import Schema
+from tensordb.core.values import leave_out
 from tensordb.formats.base.arrow_tables import members_of
 
 COARSE_UNIT = "ms"
@@ -49,7 +50,7 @@ def check_range(schema: Schema, exact: Any, coarse: Any, negative_times: bool) -
                 raise RecordError(
                     f"the INT96 timestamp {date} does not fit 64-bit nanoseconds",
                     place=schema[name].place,
-                    hint="Leave the column out with --columns, rewrite the file after reading it "
+                    hint=f"{leave_out()}, rewrite the file after reading it "
                     "with pyarrow's coerce_int96_timestamp_unit='us'",
                     kind="unsupported",
                     or_skip=True,

@@ -14,11 +14,13 @@ import pyarrow.parquet as pq
 from tensordb.codecs import empty_shapes
 from tensordb.codecs.arrow_columns import arrow_field, to_arrow
 from tensordb.core.arrays import Indices
+from tensordb.core.bad_rows import first_bad_row
 from tensordb.core.batch import Batch
 from tensordb.core.errors import Place, SchemaError
 from tensordb.core.ragged import Ragged
 from tensordb.core.schema import Column, Schema
 from tensordb.core.values import size_of
+from tensordb.core.wording import option
 from tensordb.formats.base.arrow_tables import ELEMENT_BYTES, METADATA_KEY
 from tensordb.formats.sink import Checkpoint, OutputSpec, Part, Sink, Stage, State, Writer
 
@@ -44,7 +46,7 @@ def _check_has_columns(schema: Schema, place: Place) -> None:
         raise SchemaError(
             "Parquet cannot hold records without a column",
             place=place,
-            hint="Choose other columns with --columns",
+            hint=f"Choose other columns with {option('--columns')}",
         )
     for column in schema:
         if column.fields is not None:
@@ -80,7 +82,7 @@ class ParquetWriter(Writer):
         return {}
 
     def close(self) -> None:
-        # Only after a failure is there anything left to write, and that failure has spoken.
+        # Only after a failure is there anything left to write, and that failure is reported.
         with suppress(OSError, pa.ArrowException):
             self._writer.close()
         self._writer.is_open = False
@@ -105,7 +107,7 @@ class ParquetWriter(Writer):
     def _flush(self) -> None:
         batch = Batch.concat(self._pending)
         self._pending, self._pending_bytes = [], 0
-        arrays = [_to_arrow(column, batch) for column in self._schema]
+        arrays = [_checked_array(column, batch) for column in self._schema]
         notes = empty_shapes.note_shapes(batch)
         if any(notes) and not self._has_notes:
             self._add_notes_column()
@@ -142,14 +144,18 @@ def _leaf_path(column: Column) -> str:
     return column.name + ".list.element" * len(column.shape)
 
 
-def _to_arrow(column: Column, batch: Batch) -> Any:
-    values = batch.columns[column.name]
+def _checked_array(column: Column, batch: Batch) -> Any:
     try:
-        return to_arrow(column, values)
+        return _to_arrow(column, batch)
+    except SchemaError as error:
+        bad = first_bad_row(batch, lambda rows: _to_arrow(column, rows), (SchemaError,))
+        raise (bad[1] if bad else error) from None
+
+
+def _to_arrow(column: Column, batch: Batch) -> Any:
+    try:
+        return to_arrow(column, batch.columns[column.name])
     except UnicodeEncodeError as error:
-        if len(batch) > 1:
-            for row in range(len(batch)):
-                _to_arrow(column, batch.take(slice(row, row + 1)))
         raise SchemaError(
             f"the text {error.object!r:.40} is not valid Unicode",
             place=column.place.within(batch.place_of(0)),

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tensordb.core import limits
-from tensordb.core.arrays import offsets_of
+from tensordb.core.arrays import offsets_of, segment_of
 from tensordb.core.batch import Batch
 from tensordb.core.errors import (
     FormatError,
@@ -25,19 +25,15 @@ from tensordb.core.errors import (
 )
 from tensordb.core.location import Location
 from tensordb.core.schema import VARIES, Schema
-from tensordb.formats.base.arrow_tables import (
-    ELEMENT_BYTES,
-    TableColumns,
-)
-from tensordb.formats.base.streams import Block, StreamSource, sifted
+from tensordb.core.values import leave_out
+from tensordb.formats.base.arrow_tables import ELEMENT_BYTES, TableColumns, block_rows
+from tensordb.formats.base.streams import Block, StreamSource, decode_blocks
 from tensordb.formats.parquet import int96
 from tensordb.formats.parquet.footer import RowGroup, read_row_groups
 from tensordb.formats.source import ReadOptions, Source
 from tensordb.io import storage
 from tensordb.io.probe import Probe
 
-_BLOCK_BYTES = 8 << 20
-_MOST_BLOCK_ROWS = 1 << 15
 _ARROW_ERRORS = (pa.ArrowException, OSError, UnicodeDecodeError)
 _DAMAGE_HINT = "Copy or download the file again"
 
@@ -69,9 +65,7 @@ class ParquetSource(StreamSource):
                     "the Parquet file is encrypted", place=path, hint="Decrypt it with pyarrow"
                 ) from None
             raise FormatError(
-                f"it is not a complete Parquet file ({_gist(error)})",
-                place=path,
-                hint=_DAMAGE_HINT,
+                f"it is not a complete Parquet file ({_gist(error)})", place=path, hint=_DAMAGE_HINT
             ) from None
 
     def __len__(self) -> int:
@@ -88,7 +82,7 @@ class ParquetSource(StreamSource):
 
     def scan(self, start: int, columns: Sequence[str]) -> Iterator[Block]:
         schema, fields = self.schema.select(columns), self.columns.fields_for(columns)
-        first = int(np.searchsorted(self._starts, start, side="right")) - 1
+        first, _ = segment_of(self._starts, start)
         with ExitStack() as stack:
             readers = [partial(self._read, stack.enter_context(self._opened()), fields)]
             if int96_fields := [name for name in fields if name in self._int96_fields]:
@@ -111,7 +105,7 @@ class ParquetSource(StreamSource):
                 count = min(len(block[0]), stop - row)
                 if row + count > start:
                     convert = partial(self._convert, schema, block)
-                    yield from sifted(row, range(count), convert, lambda bad, _: self.locate(bad))
+                    yield from decode_blocks(row, range(count), convert, self.locate)
                 row += count
         except _ARROW_ERRORS as error:
             cause = _gist(error)
@@ -148,12 +142,11 @@ class ParquetSource(StreamSource):
         for group in groups:
             size = sum(max(c.uncompressed_bytes, c.values * ELEMENT_BYTES) for c in group.chunks)
             limits.DECOMPRESSED_BYTES.check(size // ELEMENT_BYTES // max(group.rows, 1))
-            block_rows = group.rows * _BLOCK_BYTES // max(size, 1)
-            self._block_rows.append(min(max(block_rows, 1), _MOST_BLOCK_ROWS))
+            self._block_rows.append(block_rows(group.rows, size))
         self._starts = offsets_of(np.array(counts, dtype=np.int64))
         # A jump starts a row group again, which pays only where the groups are short.
         pairs = zip(counts, self._block_rows, strict=True)
-        self.seekable = all(rows <= 8 * block_rows for rows, block_rows in pairs)
+        self.seekable = all(rows <= 8 * step for rows, step in pairs)
 
     def _find_nulls(self, file: Any, field: str) -> None:
         if field not in self.columns.unsettled:
@@ -172,7 +165,9 @@ def align_parquet_files(sources: Sequence[Source]) -> None:
     for name in {name for file in files for name in file.schema.names}:
         holders = [file for file in files if name in file.schema]
         typed = [file for file in holders if name not in file.columns.untyped]
-        for file in holders if typed else ():
+        if not typed:
+            continue
+        for file in holders:
             if name in file.columns.untyped:
                 _adopt_type(file, typed[0], name)
             else:
@@ -195,7 +190,7 @@ def _check_units(file: ParquetSource, model: ParquetSource, name: str) -> None:
         file.columns.refused[name] = SchemaError(
             f"its times count in {own}, and those of {model.path} in {other}",
             place=Location.of(column=name),
-            hint="Leave the column out with --columns, or cast the files to one unit with pyarrow",
+            hint=f"{leave_out()}, or cast the files to one unit with pyarrow",
             kind="unsupported",
         )
 

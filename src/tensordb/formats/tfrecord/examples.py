@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from tensordb.core.errors import RecordError
 from tensordb.core.inference.survey import ColumnSurvey
 from tensordb.core.ragged import Ragged
 from tensordb.core.schema import VARIES, Column, Schema
-from tensordb.core.values import Values, stack, to_elements
+from tensordb.core.values import Values, stack, to_elements, with_gaps
 
 Features = Any
 """One record's protobuf map from name to Feature."""
@@ -25,23 +25,26 @@ _KINDS = {dtype: kind for kind, dtype in _DTYPES.items()}
 _HINT = "Write it again"
 
 
-def parse(record: bytes) -> Features:
+def parse(record: bytes | RecordError) -> Features | RecordError:
+    """A record's features, or the error that says why it is a bad row."""
     from google.protobuf.message import DecodeError
 
+    if isinstance(record, RecordError):
+        return record
     try:
         example = message_class("tensordb.example.Example").FromString(record)
     except (DecodeError, UnicodeDecodeError):
         example = None
     if example is not None and example.feature_lists:
-        raise RecordError(
+        return RecordError(
             "the record is a tf.SequenceExample",
             hint="Flatten its feature lists into a tf.Example",
             kind="unsupported",
         )
     if example is None or (record and not example.HasField("features")):
-        raise RecordError("the record is not a tf.Example", hint=_HINT, or_skip=True)
+        return RecordError("the record is not a tf.Example", hint=_HINT, or_skip=True)
     if "" in example.features.feature:
-        raise RecordError("a feature has no name", hint=_HINT, kind="unsupported", or_skip=True)
+        return RecordError("a feature has no name", hint=_HINT, kind="unsupported", or_skip=True)
     return example.features.feature
 
 
@@ -98,14 +101,12 @@ def decode_column(records: Sequence[Features], stored: Column, wanted: Column) -
         counts = [len(found.value) for found in present]
         values = _shaped(required, to_elements(wanted, _numbers(present, stored)), counts)
     elif wanted.numeric:
-        values = stack(required, [_raw_tensor(required, found.value) for found in present])
+        # Bytes declared as numbers are read as tf.io.decode_raw reads them.
+        values = stack(required, [raw.decode_value(required, b"".join(f.value)) for f in present])
     else:
         texts = objects(raw.decode_text(wanted, item) for found in present for item in found.value)
         values = _shaped(required, texts, [len(found.value) for found in present])
-    if not wanted.optional:
-        return values
-    cells = iter(values)
-    return objects(None if found is None else next(cells) for found in lists)
+    return with_gaps(values, [found is None for found in lists]) if wanted.optional else values
 
 
 def _list_of(features: Features, stored: Column, optional: bool) -> Any:
@@ -135,11 +136,6 @@ def _numbers(lists: Sequence[Any], stored: Column) -> Array:
     if stored.dtype == "int64":
         return varints.decode(payload)
     return raw.decode_elements(np.float32, payload.copy())
-
-
-def _raw_tensor(column: Column, pieces: Iterable[bytes]) -> Any:
-    """Bytes declared as numbers are read as ``tf.io.decode_raw`` reads them."""
-    return raw.decode_value(column, b"".join(pieces))
 
 
 def _shaped(column: Column, elements: Array, counts: list[int]) -> Values:

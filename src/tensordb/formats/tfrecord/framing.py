@@ -15,7 +15,6 @@ _CHECKSUM_BYTES = 4
 _SEARCH_BYTES = 1 << 16
 # A length from 1 byte to 4 GiB: rare enough in data to be worth a look at its checksum.
 _LIKELY_HEADER = re.compile(rb"(?=(?!\0{4}).{4}\0{4}.{4})", re.DOTALL)
-_HINT = "Copy or download it again"
 
 
 def masked_crc(data: bytes) -> int:
@@ -37,12 +36,8 @@ def records(reader: ForwardReader, checksums: bool) -> Iterator[bytes | RecordEr
         if (checksums or length > longest) and not begins_frame(header):
             start = reader.position
             _skip_to_frame(reader)
-            yield RecordError(
-                f"a record's length fails its checksum, so bytes {start:,} to "
-                f"{reader.position:,} cannot be read",
-                hint=_HINT,
-                or_skip=True,
-            )
+            span = f"bytes {start:,} to {reader.position:,}"
+            yield _damaged(f"a record's length fails its checksum, so {span} cannot be read")
             continue
         if length > longest:
             limits.DECOMPRESSED_BYTES.check(length)
@@ -51,15 +46,17 @@ def records(reader: ForwardReader, checksums: bool) -> Iterator[bytes | RecordEr
         if len(stored) < _CHECKSUM_BYTES:
             break
         if checksums and masked_crc(record) != int.from_bytes(stored, "little"):
-            yield RecordError("the record fails its checksum", hint=_HINT, or_skip=True)
+            yield _damaged("the record fails its checksum")
         else:
             yield record
     if reader.damage is not None:
-        yield RecordError(reader.damage.cause, hint=_HINT, or_skip=True)
+        yield _damaged(reader.damage.cause)
     elif header:
-        yield RecordError(
-            "the file is truncated: it ends inside this record", hint=_HINT, or_skip=True
-        )
+        yield _damaged("the file is truncated: it ends inside this record")
+
+
+def _damaged(cause: str) -> RecordError:
+    return RecordError(cause, hint="Copy or download it again", or_skip=True)
 
 
 def _skip_to_frame(reader: ForwardReader) -> None:

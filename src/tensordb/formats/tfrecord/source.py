@@ -17,11 +17,10 @@ from tensordb.core.errors import (
     UnsupportedError,
 )
 from tensordb.core.schema import VARIES, Column, Schema
-from tensordb.formats.base.streams import Block, StreamSource, all_good, sifted
+from tensordb.formats.base.streams import Block, StreamSource, all_good, decode_blocks
 from tensordb.formats.base.views import read_in_runs
 from tensordb.formats.source import ReadOptions
-from tensordb.formats.tfrecord import examples as tf_example
-from tensordb.formats.tfrecord import framing
+from tensordb.formats.tfrecord import examples, framing
 from tensordb.io.gzipped import ForwardReader
 from tensordb.io.probe import Probe
 
@@ -67,8 +66,8 @@ class TFRecordSource(StreamSource):
         row, offset = self._marks[block if self.seekable else 0]
         for _, records in self._blocks(offset):
             if row + len(records) > start:
-                parsed = list(map(_parsed, records))
-                yield from sifted(row, parsed, decode, lambda bad, _: self.locate(bad))
+                parsed = list(map(examples.parse, records))
+                yield from decode_blocks(row, parsed, decode, self.locate)
             row += len(records)
 
     def details(self) -> dict[str, Any]:
@@ -80,10 +79,10 @@ class TFRecordSource(StreamSource):
         return [] if self._zipped else [cut]
 
     def _survey(self) -> Schema:
-        survey = tf_example.Survey()
+        survey = examples.Survey()
         first_error = None
         for end, records in self._blocks(0):
-            for features in map(_parsed, records):
+            for features in map(examples.parse, records):
                 if not isinstance(features, RecordError):
                     survey.add(features)
                 elif first_error is None:
@@ -119,7 +118,7 @@ class TFRecordSource(StreamSource):
 
     def _decode(self, schema: Schema, records: list[Any]) -> Batch:
         good = all_good(records)
-        values = {c.name: tf_example.decode_column(good, self._stored[c.name], c) for c in schema}
+        values = {c.name: examples.decode_column(good, self._stored[c.name], c) for c in schema}
         return Batch.of(schema, values, len(good))
 
 
@@ -132,13 +131,6 @@ def _compression_of(probe: Probe) -> str:
     # A zlib header names the deflate method, and is a multiple of 31.
     is_zlib = len(head) > 1 and head[0] & 0x8F == 8 and int.from_bytes(head[:2], "big") % 31 == 0
     return "zlib" if is_zlib else "none"
-
-
-def _parsed(record: bytes | RecordError) -> tf_example.Features | RecordError:
-    try:
-        return tf_example.parse(record) if isinstance(record, bytes) else record
-    except RecordError as error:
-        return error
 
 
 def _declared(stored: Column, declared: Schema) -> Column:

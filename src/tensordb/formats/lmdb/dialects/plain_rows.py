@@ -14,7 +14,7 @@ from tensordb.core.errors import RecordError, SchemaError, TensorDBError
 from tensordb.core.inference import ColumnGuess
 from tensordb.core.inference.widening import promoted
 from tensordb.core.schema import VARIES, Column, Schema, groups_above
-from tensordb.core.values import to_cell
+from tensordb.core.values import declaration, leave_out, to_cell
 
 # A dict with more keys is a table of data, and a longer tuple is a vector.
 _MOST_MEMBERS = 256
@@ -40,8 +40,8 @@ class RowLayout:
             with suppress(RecordError):
                 records.append(self._record(row))
         self.schema = Schema(self._columns(records, ""))
-        for column in () if complete else declared:
-            if column.optional and column.name not in self.schema:
+        for column in declared:
+            if not complete and column.optional and column.name not in self.schema:
                 self.schema = self.schema.with_column(column)
                 self._groups.update(groups_above(column.name))
 
@@ -51,7 +51,7 @@ class RowLayout:
             if value is not None and name not in self.schema and name not in self.left_out:
                 raise RecordError(
                     f"it has {name!r}, which the rows that gave the schema lack",
-                    hint=f"Declare it: --schema '{_guess(name, [value, None]) or _text(name)}'",
+                    hint=f"Declare it: {declaration(_guess(name, [value, None]) or _text(name))}",
                     kind="unsupported",
                 )
         return [self._cell(column, found.get(column.name)) for column in columns]
@@ -64,11 +64,8 @@ class RowLayout:
         if self._positions and isinstance(row, list | tuple) and len(row) == len(self._positions):
             return dict(zip(self._positions, row, strict=True))
         usual = f"tuples of {len(self._positions)}" if self._positions else "dicts"
-        raise RecordError(
-            f"the other rows are {usual}, and this {type(row).__name__} is not",
-            kind="unsupported",
-            or_skip=True,
-        )
+        cause = f"the other rows are {usual}, and this {type(row).__name__} is not"
+        raise RecordError(cause, kind="unsupported", or_skip=True)
 
     def _leaves(self, record: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
         for key, value in record.items():
@@ -107,10 +104,8 @@ class RowLayout:
     def _cell(self, column: Column, value: Any) -> Any:
         if value is not None and column.name in self.as_json:
             return _json(value)
-        declared_text = (
-            column.dtype == "string" and _is_text(column) and column.name in self._declared
-        )
-        if declared_text and not isinstance(value, str | None):
+        declared_text = column.dtype == "string" and column.name in self._declared
+        if declared_text and not column.shape and not isinstance(value, str | None):
             return _json(value)
         try:
             if isinstance(value, list | tuple) and column.dtype not in ("string", "bytes"):
@@ -124,12 +119,8 @@ class RowLayout:
             cause = error.cause
         except (SchemaError, ValueError, TypeError, AttributeError):
             cause = f"{column.layout} cannot hold this {type(value).__name__}"
-        raise RecordError(
-            cause,
-            place=column.place,
-            hint=f"Declare it: --schema '{_widened(column, value)}'",
-            kind="unsupported",
-        )
+        hint = f"Declare it: {declaration(_widened(column, value))}"
+        raise RecordError(cause, place=column.place, hint=hint, kind="unsupported")
 
 
 def _loosened(guessed: Column, declared: Column | None) -> Column:
@@ -232,6 +223,4 @@ def _for_json(value: Any) -> Any:
 
 
 def _unheld(what: str) -> RecordError:
-    return RecordError(
-        f"no column can hold {what}", hint="Leave the column out with --columns", kind="unsupported"
-    )
+    return RecordError(f"no column can hold {what}", hint=leave_out(), kind="unsupported")
