@@ -19,14 +19,7 @@ from tensordb.core.location import Location
 from tensordb.core.rows import Record, Row, nest
 from tensordb.core.schema import Column, Schema
 from tensordb.core.text import pluralize
-from tensordb.core.values import (
-    Values,
-    concatenate,
-    empty_values,
-    size_of,
-    stack,
-    to_cell,
-)
+from tensordb.core.values import Values, concatenate, empty_values, size_of, stack, to_cell
 
 ORIGIN = np.dtype([("row", "i8"), ("piece", "u8"), ("epoch", "i8"), ("position", "i8")])
 """Where a row came from: its source row, which of that row's pieces it is, the epoch, and its
@@ -80,18 +73,8 @@ class Batch:
         lengths = {name: len(values) for name, values in held.items()}
         if len(set(lengths.values())) > 1:
             raise unequal_lengths(lengths)
-        self._fill(schema, held, max(lengths.values(), default=0), None, None)
-
-    def _fill(
-        self,
-        schema: Schema,
-        columns: dict[str, Any],
-        length: int,
-        row_keys: Array | None,
-        origin: Array | None,
-    ) -> None:
-        self.schema, self.columns, self._length = schema, columns, length
-        self.row_keys, self.origin, self._parent = row_keys, origin, None
+        self.schema, self.columns, self._length = schema, held, max(lengths.values(), default=0)
+        self.row_keys = self.origin = self._parent = None
 
     @classmethod
     def of(
@@ -104,7 +87,8 @@ class Batch:
     ) -> Batch:
         """Wrap values that are already held as the schema wants them. Nothing is checked."""
         batch = cls.__new__(cls)
-        batch._fill(schema, columns, length, row_keys, origin)
+        batch.schema, batch.columns, batch._length = schema, columns, length
+        batch.row_keys, batch.origin, batch._parent = row_keys, origin, None
         return batch
 
     @classmethod

@@ -139,7 +139,7 @@ class UnsupportedError(FormatError):
 
 
 class UncheckableError(FormatError):
-    """A check that other damage prevents, and so is no damage of its own."""
+    """A check that other damage prevents, which is not itself damage."""
 
 
 class RecordError(TensorDBError, ValueError):

@@ -39,10 +39,18 @@ def groups_above(name: str) -> Iterator[str]:
     return (name[:at] for at, char in enumerate(name) if char == ".")
 
 
+def named_twice(names: Iterable[str]) -> SchemaError:
+    """The error for column names of which one is repeated."""
+    [(name, _)] = Counter(names).most_common(1)
+    return SchemaError(f"column {name!r} is named twice", hint="Name each column once")
+
+
 def split_columns(text: str) -> Iterator[str]:
     """Split `text` at the commas that are outside all brackets."""
+    if not text:
+        return
     start = depth = 0
-    for at, char in enumerate(f"{text}," if text else ""):
+    for at, char in enumerate(f"{text},"):
         depth += (char in "([") - (char in ")]")
         if char == "," and not depth:
             yield text[start:at]
@@ -246,8 +254,7 @@ class Schema:
         parsed = [Column.parse(column) if isinstance(column, str) else column for column in columns]
         self._by_name = {column.name: column for column in parsed}
         if len(self._by_name) < len(parsed):
-            [(name, _)] = Counter(column.name for column in parsed).most_common(1)
-            raise SchemaError(f"column {name!r} is named twice", hint="Name each column once")
+            raise named_twice(column.name for column in parsed)
         self.columns = tuple(parsed)
         self.names = tuple(self._by_name)
 

@@ -127,11 +127,11 @@ class RowsSource(InMemory):
         for item in rows:
             if not isinstance(item, dict) and tables.is_table(item):
                 item = self._batch_of(_needed(tables.table_columns(item), wanted, declared))
-            is_batch = isinstance(item, Batch)
-            if is_batch:
+            item_rows = [item]
+            if isinstance(item, Batch):
+                item_rows = item.to_rows()
                 for column in item.schema:
                     class_lists[column.name].add(column.classes)
-            item_rows = item.to_rows() if is_batch else [item]
             for row in item_rows:
                 with located(self.locate(len(self._spool))):
                     flat = _named_cells(row, declared)

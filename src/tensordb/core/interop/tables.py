@@ -14,6 +14,7 @@ import numpy as np
 
 from tensordb.core.errors import SchemaError, notify
 from tensordb.core.extras import require
+from tensordb.core.schema import named_twice
 
 Table = Any
 """A pandas or polars DataFrame, a structured array, or a table with the Arrow interface."""
@@ -101,11 +102,9 @@ def table_columns(table: Table, with_index: bool = True) -> dict[str, Any]:
         arrow_table = arrow_reader(table).read_all()
         mention_range_index(arrow_table.schema)
         pairs = list(zip(arrow_table.column_names, arrow_table.columns, strict=True))
-    columns = {}
-    for name, values in pairs:
-        if name in columns:
-            raise SchemaError(f"column {name!r} is named twice", hint="Name each column once")
-        columns[name] = values
+    columns = dict(pairs)
+    if len(columns) < len(pairs):
+        raise named_twice(name for name, _ in pairs)
     return columns
 
 

@@ -68,7 +68,7 @@ class TableColumns:
         """Most writers call every field nullable, so a column is optional only if it has a null."""
         if field not in self.unsettled:
             return
-        found = [c for c in _describe(field, array).values() if isinstance(c, Column)]
+        found = [c for c in self._describe(field, array) if c.name not in self.refused]
         columns = [optional_as_either(self._columns[column.name], column) for column in found]
         self._columns.update((column.name, column) for column in columns)
         if all(column.optional and column.fields is None for column in columns):
@@ -94,16 +94,20 @@ class TableColumns:
 
     def _columns_in(self, field: Any) -> list[Column]:
         mention_times(field.name, field.type, f"{self._path}: ")
-        columns = {}
-        for name, found in _describe(field.name, pa.nulls(0, field.type)).items():
-            if isinstance(found, SchemaError):
-                self.refused[name] = found
-                found = Column(name, "bytes")
-            columns[name] = found
         self.time_units.update(time_units(field.name, field.type))
         for name, kind in member_types(field.name, field.type):
             if list(element_types(kind)) == [pa.null()]:
                 self.untyped.add(name)
+        return self._describe(field.name, pa.nulls(0, field.type))
+
+    def _describe(self, field: str, array: Any) -> list[Column]:
+        """The columns in a top-level array. One that is `refused` is listed as bytes."""
+        columns = {}
+        for name, member in leaves(field, array):
+            try:
+                columns[name] = column_of(name, member)
+            except SchemaError as error:
+                self.refused[name], columns[name] = error, Column(name, "bytes")
         return list(columns.values())
 
 
@@ -130,14 +134,3 @@ def _stored_schema(arrow_schema: Any) -> Schema:
         for column in stored
         if column.name in fields and arrow_field(column).equals(fields[column.name])
     )
-
-
-def _describe(name: str, array: Any) -> dict[str, Column | SchemaError]:
-    """The columns in one of the file's top-level arrays, or why one cannot be read."""
-    described: dict[str, Column | SchemaError] = {}
-    for leaf, member in leaves(name, array):
-        try:
-            described[leaf] = column_of(leaf, member)
-        except SchemaError as error:
-            described[leaf] = error
-    return described

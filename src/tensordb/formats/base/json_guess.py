@@ -49,10 +49,10 @@ class ValueGuess(ColumnSurvey):
             shape, items = unnest(value)
             dtypes = _dtypes_of(items)
             records = [flat_record(item) for item in items] if dtypes == {RECORDS} else []
+            fits = self._make_room(dtypes, shape)
         except RecordError:
-            self.misfits += 1
-            return
-        if not self._make_room(dtypes, shape):
+            fits = False
+        if not fits:
             self.misfits += 1
             return
         for record in records:

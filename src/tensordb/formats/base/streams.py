@@ -106,18 +106,14 @@ class StreamSource(Source):
             [batch] = all_good([block])
             cut = int(np.searchsorted(rows, first + len(batch)))
             inside, rows = rows[:cut] - first, rows[cut:]
-            pieces.append(
-                batch.take(slice(inside[0], inside[-1] + 1) if is_run(inside) else inside)
-            )
+            picked = slice(inside[0], inside[-1] + 1) if is_run(inside) else inside
+            pieces.append(batch.take(picked))
         # Joining copies. A lone piece is copied too, or its new owner could change the kept block.
         return Batch.concat(pieces) if len(pieces) > 1 else pieces[0].take(np.arange(cut))
 
     def _block_with(self, cursor: _Cursor, row: int, columns: tuple[str, ...]) -> Block:
-        if (
-            self.seekable
-            and cursor.kept
-            and row - cursor.end > 2 * (cursor.end - cursor.kept[-1][0])
-        ):
+        is_far = cursor.kept and row - cursor.end > 2 * (cursor.end - cursor.kept[-1][0])
+        if self.seekable and is_far:
             self._restart(cursor, row, columns)
         while not cursor.kept or row >= cursor.end:
             self._advance(cursor)

@@ -67,10 +67,8 @@ def find_doubt(cells: list[str], body: Rows) -> str | None:
     if not cells[0].strip() and (has_header_marks or all(row[0].strip() for row in body)):
         return None
     words = [cell for cell in cells if not data_kind(cell)]
-    quotes_freely, has_bare_cell = (
-        _has_needless_quotes([words, *body]),
-        _has_bare_cell([cells, *body]),
-    )
+    quotes_freely = _has_needless_quotes([words, *body])
+    has_bare_cell = _has_bare_cell([cells, *body])
     for cell, below in _columns(cells, body):
         kind, is_quoted = data_kind(cell), type(cell) is Quoted
         is_alike = _most([_looks_alike(kind, cell, other) for other in below])

@@ -8,9 +8,8 @@ from __future__ import annotations
 
 import io
 import os
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tensordb.core import limits
 from tensordb.io import storage
@@ -19,8 +18,7 @@ _TRUE, _FALSE, _BYTE, _I16, _I32, _I64, _DOUBLE, _BINARY, _LIST, _SET, _MAP, _ST
 _INT96 = 3
 
 
-@dataclass(frozen=True)
-class Chunk:
+class Chunk(NamedTuple):
     """One leaf column in one row group."""
 
     field: str
@@ -31,8 +29,7 @@ class Chunk:
     is_int96: bool
 
 
-@dataclass(frozen=True)
-class RowGroup:
+class RowGroup(NamedTuple):
     rows: int
     chunks: list[Chunk]
 
@@ -85,9 +82,8 @@ def _read_value(data: io.BytesIO, kind: int) -> Any:
         return data.read(min(_read_varint(data), 2**31))
     if kind in (_LIST, _SET):
         count, inner = divmod(data.read(1)[0], 16)
-        return [
-            _read_value(data, inner) for _ in range(_read_varint(data) if count == 15 else count)
-        ]
+        count = _read_varint(data) if count == 15 else count
+        return [_read_value(data, inner) for _ in range(count)]
     if kind in (_TRUE, _FALSE, _BYTE, _DOUBLE):  # None of these is needed, so one byte will do.
         return data.read(8 if kind == _DOUBLE else 1)[0]
     raise ValueError("the footer is damaged")

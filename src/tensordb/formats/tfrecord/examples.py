@@ -62,6 +62,10 @@ class Survey:
             kind = feature.WhichOneof("kind")
             self._seen[name, kind, len(getattr(feature, kind).value) if kind else 0] += 1
 
+    def kindless(self) -> set[str]:
+        """The names of the features that no record gives a kind."""
+        return {name for name, _, _ in self._seen} - {name for name, kind, _ in self._seen if kind}
+
     def schema(self) -> Schema:
         """Columns come by name, since a protobuf map has no order."""
         by_name: dict[str, dict[str, _Lists]] = {}

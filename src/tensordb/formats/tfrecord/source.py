@@ -9,16 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from tensordb.core.batch import Batch
-from tensordb.core.errors import (
-    ColumnError,
-    FormatError,
-    LimitError,
-    RecordError,
-    UnsupportedError,
-)
+from tensordb.core.errors import ColumnError, FormatError, LimitError, RecordError, UnsupportedError
 from tensordb.core.schema import VARIES, Column, Schema
 from tensordb.formats.base.streams import Block, StreamSource, all_good, decode_blocks
-from tensordb.formats.base.views import read_in_runs
 from tensordb.formats.source import ReadOptions
 from tensordb.formats.tfrecord import examples, framing
 from tensordb.io.gzipped import ForwardReader
@@ -51,14 +44,9 @@ class TFRecordSource(StreamSource):
 
     def untyped(self) -> list[tuple[str]]:
         """A feature that never has a kind is guessed to be optional bytes."""
-        names = [column.name for column in self.schema if column.layout == "bytes?"]
-        return [(name,) for name in names if not self._has_a_value(name)]
-
-    def _has_a_value(self, name: str) -> bool:
-        try:
-            return any(v is not None for batch in read_in_runs(self, [name]) for v in batch[name])
-        except RecordError:
-            return True
+        if self._bad_rows:  # Any of them may have had a value.
+            return []
+        return [(name,) for name in self._kindless if self.schema[name].layout == "bytes?"]
 
     def scan(self, start: int, columns: Sequence[str]) -> Iterator[Block]:
         decode = partial(self._decode, self.schema.select(columns))
@@ -91,14 +79,12 @@ class TFRecordSource(StreamSource):
             self._marks.append((self._rows, end))
         self._bad_rows = self._rows - survey.records
         if first_error is not None and not survey.records:
-            raise FormatError(
-                f"no record in it can be read: {first_error.cause}",
-                place=self.path,
-                hint=first_error.hint
-                if first_error.kind == "unsupported"
-                else "Check that it is a complete TFRecord file of tf.Example",
-                kind=first_error.kind,
-            )
+            hint = first_error.hint
+            if first_error.kind != "unsupported":
+                hint = "Check that it is a complete TFRecord file of tf.Example"
+            cause = f"no record in it can be read: {first_error.cause}"
+            raise FormatError(cause, place=self.path, hint=hint, kind=first_error.kind)
+        self._kindless = survey.kindless()
         return survey.schema()
 
     def _blocks(self, offset: int) -> Iterator[tuple[int, list[bytes | RecordError]]]:
