@@ -12,9 +12,9 @@ from typing import Any
 from tensordb.core.batch import Batch
 from tensordb.core.errors import UsageError
 from tensordb.formats import manifest
+from tensordb.formats.lmdb.dialects.registry import find_dialect
 from tensordb.formats.lmdb.format import LmdbOptions
 from tensordb.formats.lmdb.names import KeyFormat, shard_name, side_file_of
-from tensordb.formats.lmdb.packer import Packer
 from tensordb.formats.sink import (
     Checkpoint,
     OutputSpec,
@@ -30,17 +30,15 @@ class LmdbSink(Sink):
     """A name that ends in ``.mdb`` makes a single file, and any other a folder."""
 
     def __init__(self, path: Path, spec: OutputSpec, options: LmdbOptions) -> None:
-        from tensordb.formats.lmdb.dialects.registry import dialect_module
-
         super().__init__(path, spec)
         self.options = options
-        packer = getattr(dialect_module(spec.dialect or "tensorprotos"), "PACKER", None)
+        packer = find_dialect(spec.dialect or "tensorprotos").packer
         if packer is None:
             raise UsageError(
                 f"the {spec.dialect} dialect can be read but not written",
                 hint="Use --to lmdb, or --to lmdb:datum for Caffe",
             )
-        self._packer: Packer = packer(spec, options)
+        self._packer = packer(spec, options)
         self.stores_classes = self._packer.sealed
         self.reads_back = self._packer.reads_back
         self._keys = KeyFormat(options.key_format or self._packer.key_format)

@@ -26,7 +26,8 @@ from tensordb.formats.lmdb.database import Database, Item
 from tensordb.formats.lmdb.dialects import common, images
 from tensordb.formats.lmdb.format import DATA_FILE
 from tensordb.formats.lmdb.row_order import Listed, RowOrder, find_row_order
-from tensordb.formats.source import ReadOptions, Source
+from tensordb.formats.lmdb.source import LmdbSource
+from tensordb.formats.source import ReadOptions
 from tensordb.io.storage import read_header_file
 
 _LISTING, _PICKLED_LISTING, _META = "meta_info.txt", "meta_info.pkl", b".meta"
@@ -64,16 +65,16 @@ class PixelSource(common.ForeignSource):
 def matches(database: Database) -> bool:
     if _beside(database, _PICKLED_LISTING) or _has_meta_keys(database):
         return True
-    return _beside(database, _LISTING) is not None and images.matches(database)
+    return _beside(database, _LISTING) is not None and images.holds_pictures(database)
 
 
-def open_source(database: Database, options: ReadOptions) -> Source:
+def open_source(database: Database, options: ReadOptions) -> LmdbSource:
     if _has_meta_keys(database):
         keys = [key for key in database.keys() if not key.endswith(_META)]  # noqa: SIM118
         shapes = {key: _sizes(database.get(key + _META) or b"") for key in keys}
         return PixelSource(Listed(database, keys), shapes, ())
     order = find_row_order(database)
-    encoded = images.matches(database)
+    encoded = images.holds_pictures(database)
     faults: list[common.Fault] = []
     if path := _beside(database, _PICKLED_LISTING):
         shapes = _load_shapes(path)

@@ -17,11 +17,9 @@ from tensordb.core.text import pluralize
 from tensordb.core.values import stack, to_cell
 from tensordb.formats.lmdb.database import Database, Item
 from tensordb.formats.lmdb.dialects import common
-from tensordb.formats.lmdb.dialects.datum_packer import DatumPacker
 from tensordb.formats.lmdb.row_order import find_row_order
-from tensordb.formats.source import ReadOptions, Source
-
-PACKER = DatumPacker
+from tensordb.formats.lmdb.source import LmdbSource
+from tensordb.formats.source import ReadOptions
 
 _SAMPLED_BYTES = 64 << 20
 _ENCODED, _WIDE = "an encoded picture", "numbers wider than a byte"
@@ -131,7 +129,7 @@ def matches(database: Database) -> bool:
     return common.mostly(database, datum.is_datum)
 
 
-def open_source(database: Database, options: ReadOptions) -> Source:
+def open_source(database: Database, options: ReadOptions) -> LmdbSource:
     if len(database) and not any(datum.is_datum(value) for _, value in database.sample(64)):
         raise common.wrong_dialect(database, "datum", "its values are not Caffe Datums")
     return DatumSource(database, options.schema)

@@ -11,7 +11,8 @@ from tensordb.core.schema import Column, Schema
 from tensordb.formats.lmdb.database import Database, Item
 from tensordb.formats.lmdb.dialects import common
 from tensordb.formats.lmdb.row_order import RowOrder, find_row_order
-from tensordb.formats.source import ReadOptions, Source
+from tensordb.formats.lmdb.source import LmdbSource
+from tensordb.formats.source import ReadOptions
 
 _IMAGE = Schema([Column("image", "bytes")])
 
@@ -27,11 +28,11 @@ class PictureSource(common.ForeignSource):
         return Batch.of(_IMAGE, {"image": images}, len(items)).select(columns)
 
 
-def matches(database: Database) -> bool:
+def holds_pictures(database: Database) -> bool:
     return common.mostly(database, pictures.sniff)
 
 
-def open_source(database: Database, options: ReadOptions) -> Source:
+def open_images(database: Database, options: ReadOptions) -> LmdbSource:
     order = find_row_order(database)
     if order.length and not any(pictures.sniff(value) for _, value in database.sample(64)):
         raise common.wrong_dialect(database, "images", "its values are not picture files")

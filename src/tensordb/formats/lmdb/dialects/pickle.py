@@ -6,14 +6,15 @@ from tensordb.codecs.pickles import loading as pickles
 from tensordb.formats.lmdb.database import Database
 from tensordb.formats.lmdb.dialects.common import mostly, wrong_dialect
 from tensordb.formats.lmdb.dialects.serialized import SerializedSource
-from tensordb.formats.source import ReadOptions, Source
+from tensordb.formats.lmdb.source import LmdbSource
+from tensordb.formats.source import ReadOptions
 
 
-def matches(database: Database) -> bool:
+def is_pickle(database: Database) -> bool:
     return mostly(database, pickles.looks_pickled)
 
 
-def open_source(database: Database, options: ReadOptions) -> Source:
+def open_pickle(database: Database, options: ReadOptions) -> LmdbSource:
     # Protocols 0 and 1 have no header, but every pickle ends in a full stop.
     if len(database) and not any(value.endswith(b".") for _, value in database.sample(64)):
         raise wrong_dialect(database, "pickle", "its values are not pickles")

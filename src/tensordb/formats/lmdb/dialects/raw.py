@@ -12,7 +12,8 @@ from tensordb.core.schema import Column, Schema
 from tensordb.formats.lmdb.database import Database, Item
 from tensordb.formats.lmdb.dialects.common import ForeignSource, mostly
 from tensordb.formats.lmdb.row_order import find_row_order
-from tensordb.formats.source import ReadOptions, Source
+from tensordb.formats.lmdb.source import LmdbSource
+from tensordb.formats.source import ReadOptions
 
 _VALUE = Schema([Column("value", "bytes")])
 # Small counts of tensors and buffers, then an Arrow stream: its marker, a length and a root offset.
@@ -31,11 +32,7 @@ class RawSource(ForeignSource):
         return Batch.of(_VALUE, {"value": values}, len(items)).select(columns)
 
 
-def matches(database: Database) -> bool:
-    return True
-
-
-def open_source(database: Database, options: ReadOptions) -> Source:
+def open_raw(database: Database, options: ReadOptions) -> LmdbSource:
     if not options.dialect and _is_arrow_serialized(database):
         raise UnsupportedError(
             "its values were made by pyarrow.serialize, which pyarrow itself no longer reads",

@@ -1,56 +1,67 @@
-"""The ways in which people lay out rows in an LMDB.
-
-A dialect is a module with ``matches(database) -> bool``, which looks at marker keys and a few
-values, and ``open_source(database, options) -> LmdbSource``. One that can be written has a
-`PACKER`. Dialects get the database with its bookkeeping entries already left out.
-"""
+"""The table of LMDB dialects, and opening a database in the one that fits it."""
 
 from __future__ import annotations
 
-import importlib
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from types import ModuleType
+from typing import NamedTuple
 
-from tensordb.core.errors import (
-    RecordError,
-    UnsupportedError,
-    UsageError,
-    did_you_mean,
-    notify,
-)
+from tensordb.core.errors import RecordError, UnsupportedError, UsageError, did_you_mean, notify
 from tensordb.core.text import listed, pluralize, printable
 from tensordb.formats.lmdb.bookkeeping import Bookkeeping, find_bookkeeping
 from tensordb.formats.lmdb.database import Database, key_text
-from tensordb.formats.lmdb.dialects import tensorprotos
+from tensordb.formats.lmdb.dialects import (
+    basicsr,
+    datum,
+    images,
+    msgpack,
+    ocr,
+    pickle,
+    raw,
+    stylegan2,
+    tensorprotos,
+)
+from tensordb.formats.lmdb.dialects.datum_packer import DatumPacker
+from tensordb.formats.lmdb.dialects.tensorprotos import TensorProtosPacker
 from tensordb.formats.lmdb.named_databases import find_named_databases
+from tensordb.formats.lmdb.packer import Packer
 from tensordb.formats.lmdb.source import LmdbSource
 from tensordb.formats.source import ReadOptions
 
+
+class Dialect(NamedTuple):
+    """One way to lay out rows. Its functions get the database without its bookkeeping entries."""
+
+    matches: Callable[[Database], bool]
+    """Detects the dialect from marker keys and a few values."""
+    open: Callable[[Database, ReadOptions], LmdbSource]
+    packer: type[Packer] | None = None
+    """None for a dialect that cannot be written."""
+
+
 # In the order of detection: marker keys, then values. The last one matches anything.
-DIALECTS = (
-    "tensorprotos",
-    "ocr",
-    "stylegan2",
-    "basicsr",
-    "datum",
-    "pickle",
-    "msgpack",
-    "images",
-    "raw",
-)
+DIALECTS = {
+    "tensorprotos": Dialect(tensorprotos.matches, tensorprotos.open_source, TensorProtosPacker),
+    "ocr": Dialect(ocr.is_ocr, ocr.open_ocr),
+    "stylegan2": Dialect(stylegan2.is_stylegan2, stylegan2.open_stylegan2),
+    "basicsr": Dialect(basicsr.matches, basicsr.open_source),
+    "datum": Dialect(datum.matches, datum.open_source, DatumPacker),
+    "pickle": Dialect(pickle.is_pickle, pickle.open_pickle),
+    "msgpack": Dialect(msgpack.is_msgpack, msgpack.open_msgpack),
+    "images": Dialect(images.holds_pictures, images.open_images),
+    "raw": Dialect(lambda database: True, raw.open_raw),
+}
 _ALIASES = {"caffe2": "tensorprotos", "classic": "tensorprotos", "caffe": "datum", "lsun": "images"}
 
 
-def dialect_module(name: str) -> ModuleType:
+def find_dialect(name: str) -> Dialect:
     name = _ALIASES.get(name, name)
     if name not in DIALECTS:
         raise UsageError(
             f"there is no LMDB dialect {name!r}",
             hint=did_you_mean(name, DIALECTS) or f"Use one of {', '.join(DIALECTS)}",
         )
-    return importlib.import_module(f"{__package__}.{name}")
+    return DIALECTS[name]
 
 
 def open_database(path: Path, options: ReadOptions) -> LmdbSource:
@@ -64,7 +75,7 @@ def open_database(path: Path, options: ReadOptions) -> LmdbSource:
 
 def _open(database: Database, options: ReadOptions) -> LmdbSource:
     if tensorprotos.has_only_rows(database):
-        return _open_rows(database, replace(options, dialect=options.dialect or "tensorprotos"))
+        return find_dialect(options.dialect or "tensorprotos").open(database, options)
     path, named = database.path, find_named_databases(database)
     database = database.without(named)
     found = Bookkeeping() if options.dialect == "raw" else find_bookkeeping(database)
@@ -76,7 +87,11 @@ def _open(database: Database, options: ReadOptions) -> LmdbSource:
             place=path,
             hint="Read them with py-lmdb, and pass their rows to tensordb.write",
         )
-    source = _open_rows(database, options)
+    if options.dialect:
+        dialect = find_dialect(options.dialect)
+    else:
+        dialect = next(dialect for dialect in DIALECTS.values() if dialect.matches(database))
+    source = dialect.open(database, options)
     if named:
         notify(f"{path}: left out {pluralize(len(named), 'named database')}: {_quoted(names)}")
     if keys := set(source.left_out()).difference(named, source.expected_keys):
@@ -89,15 +104,6 @@ def _open(database: Database, options: ReadOptions) -> LmdbSource:
             f"{path}: read as rows, since only their keys are unlike the others: {_quoted(keys)}. "
             "The rows are in the bytewise order of their keys"
         )
-    return source
-
-
-def _open_rows(database: Database, options: ReadOptions) -> LmdbSource:
-    if options.dialect:
-        module = dialect_module(options.dialect)
-    else:
-        module = next(m for m in map(dialect_module, DIALECTS) if m.matches(database))
-    source: LmdbSource = module.open_source(database, options)
     return source
 
 

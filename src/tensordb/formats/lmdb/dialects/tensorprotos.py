@@ -34,7 +34,7 @@ from tensordb.formats.manifest import (
     manifest_errors,
     whole_number,
 )
-from tensordb.formats.source import ReadOptions, Source
+from tensordb.formats.source import ReadOptions
 from tensordb.io.storage import read_header_file
 
 _MANIFEST_START = b'{"format":"lmdb"'
@@ -48,9 +48,6 @@ class TensorProtosPacker(Packer):
     def pack(self, batch: Batch) -> list[bytearray]:
         records = tensorprotos.encode(batch, compact=self.options.compact, tail=seal.BLANK)
         return list(map(seal.checksum_body, records))
-
-
-PACKER = TensorProtosPacker
 
 
 class TensorProtosSource(LmdbSource):
@@ -111,7 +108,7 @@ def has_only_rows(database: Database) -> bool:
     return False
 
 
-def open_source(database: Database, options: ReadOptions) -> Source:
+def open_source(database: Database, options: ReadOptions) -> LmdbSource:
     try:
         manifest = _find_manifest(database, options.checksums)
     except RecordError as error:
@@ -142,7 +139,7 @@ def open_source(database: Database, options: ReadOptions) -> Source:
     return TensorProtosSource(find_row_order(database), schema, None, False)
 
 
-def _open_described(database: Database, manifest: Manifest, checksums: bool) -> Source:
+def _open_described(database: Database, manifest: Manifest, checksums: bool) -> LmdbSource:
     with manifest_errors(database.path):
         if not manifest["finished"]:
             raise FormatError(
