@@ -16,8 +16,8 @@ import pytest
 from PIL import Image
 
 import tensordb
+from tensordb.formats.lmdb.bookkeeping import find_named_databases
 from tensordb.formats.lmdb.database import Database
-from tensordb.formats.lmdb.named_databases import find_named_databases
 from tensordb.formats.lmdb.pages import PageFile
 from tests import classic
 
@@ -225,7 +225,7 @@ def test_only_bookkeeping_is_no_rows(tmp_path):
     ],
 )
 def test_a_large_database_is_not_scanned_on_opening(tmp_path, monkeypatch, keys, names):
-    monkeypatch.setattr("tensordb.formats.lmdb.named_databases._SEARCHED_LEAVES", 10)
+    monkeypatch.setattr("tensordb.formats.lmdb.bookkeeping._SEARCHED_LEAVES", 10)
     monkeypatch.setattr("tensordb.formats.lmdb.row_order._SCANNED_KEYS", 10)
     entries = dict.fromkeys(map(keys, range(30_000)), bytes(900)) | dict.fromkeys(names, b"{}")
     path, pages, page = classic.put(tmp_path, entries), set(), PageFile.page
@@ -273,7 +273,7 @@ def test_named_databases_among_rows_are_left_out(tmp_path, dialect, names):
 
 @pytest.mark.parametrize("keys", [str, "row{:05d}".format])
 def test_a_named_database_keyed_like_the_rows_of_a_large_one(tmp_path, monkeypatch, keys):
-    monkeypatch.setattr("tensordb.formats.lmdb.named_databases._SEARCHED_LEAVES", 10)
+    monkeypatch.setattr("tensordb.formats.lmdb.bookkeeping._SEARCHED_LEAVES", 10)
     path = classic.put(tmp_path, {keys(n): bytes(900) for n in range(3000) if n != 1234})
     found, _, notes = opened(add_named(path, [keys(1234)]))
     assert (len(found), notes) == (2999, f"left out 1 named database: {keys(1234)!r}")
@@ -281,7 +281,7 @@ def test_a_named_database_keyed_like_the_rows_of_a_large_one(tmp_path, monkeypat
 
 @pytest.mark.parametrize("version", classic.FORMAT_VERSIONS)
 def test_free_pages_are_not_taken_for_a_named_database(tmp_path, monkeypatch, version):
-    monkeypatch.setattr("tensordb.formats.lmdb.named_databases._SEARCHED_LEAVES", 10)
+    monkeypatch.setattr("tensordb.formats.lmdb.bookkeeping._SEARCHED_LEAVES", 10)
     for step in (1, 2, 3, 5, 700):
         classic.put(tmp_path, dict.fromkeys(range(0, 3000, step), bytes(900 + step * 9)), **version)
     database, pages, page = Database(add_named(tmp_path, ["odd"])), set(), PageFile.page

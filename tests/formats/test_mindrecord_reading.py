@@ -21,7 +21,7 @@ from tensordb.core.errors import (
     TensorDBError,
     TensorDBWarning,
 )
-from tensordb.formats.mindrecord import detection
+from tensordb.formats.mindrecord.format import detect, is_index
 from tensordb.io.probe import Probe
 from tests.fixtures.mindrecord import make
 from tests.formats.mindrecord_samples import (
@@ -181,7 +181,7 @@ def test_a_missing_or_foreign_shard_is_named(tmp_path):
 def test_bad_files_are_recognised_and_explained(tmp_path, name, spoil, cause):
     path = tmp_path / name
     path.write_bytes(spoil((FIXTURES / "types.mindrecord").read_bytes()))
-    assert detection.detect(Probe(path))
+    assert detect(Probe(path))
     with pytest.raises(FormatError) as caught:
         open_source(path)
     assert caught.value.place == str(path)
@@ -191,14 +191,14 @@ def test_bad_files_are_recognised_and_explained(tmp_path, name, spoil, cause):
 @pytest.mark.parametrize("data", [bytes(1 << 15), b'\x08\0\0\0\0\0\0\0{"a": 1}', b"a,b\n1,2\n"])
 def test_other_files_are_left_to_other_formats(tmp_path, data):
     (tmp_path / "file").write_bytes(data)
-    assert not detection.detect(Probe(tmp_path / "file"))
+    assert not detect(Probe(tmp_path / "file"))
 
 
 def test_an_index_is_one_only_beside_its_data(tmp_path):
-    assert detection.is_index(Probe(FIXTURES / "types.mindrecord.db"))
-    assert not detection.is_index(Probe(FIXTURES / "types.mindrecord"))
+    assert is_index(Probe(FIXTURES / "types.mindrecord.db"))
+    assert not is_index(Probe(FIXTURES / "types.mindrecord"))
     shutil.copy(FIXTURES / "types.mindrecord.db", tmp_path / "a.db")
-    assert not detection.is_index(Probe(tmp_path / "a.db"))
+    assert not is_index(Probe(tmp_path / "a.db"))
 
 
 def test_the_engine_says_how_to_install_mindspore(monkeypatch):

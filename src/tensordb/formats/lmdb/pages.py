@@ -16,13 +16,13 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tensordb.core.errors import FormatError, RecordError, UnsupportedError
 from tensordb.formats.base.unrecognised import unrecognised
 from tensordb.formats.lmdb.format import HEADER_SIZES, MAGIC, MAGIC_ON_32_BITS
-from tensordb.formats.lmdb.stamp import Stamp, changed
 from tensordb.io.files import opened
 from tensordb.io.probe import Probe
 from tensordb.io.storage import truncated
@@ -43,6 +43,7 @@ _LONGEST_READ = 1 << 30
 # Well below the 256 open files that some systems allow. Further files are opened for each read.
 _MOST_DESCRIPTORS = 64
 _holding_descriptors: weakref.WeakSet[PageFile] = weakref.WeakSet()
+_identity = attrgetter("st_ino", "st_size", "st_mtime_ns")
 
 
 class Meta(NamedTuple):
@@ -268,3 +269,38 @@ def _open_and_read(path: Path, size: int, offset: int) -> bytes:
 
 def _damaged(page: int, how: str = "is damaged") -> RecordError:
     return RecordError(f"page {page} of the database {how}", hint="Copy or download it again")
+
+
+class Stamp:
+    """A file's inode, size and modification time at one moment."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._host = os.uname().nodename
+        self._identity = _identity(os.stat(path))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        if self._host != os.uname().nodename:
+            # Another machine may have its own copy, with another inode and time.
+            with suppress(OSError):
+                self.__dict__.update(vars(Stamp(self._path)))
+
+    def check(self, descriptor: int | None = None) -> None:
+        """Raise if the open file, or else the file now at the path, differs from the stamp."""
+        try:
+            status = os.stat(self._path) if descriptor is None else os.fstat(descriptor)
+        except FileNotFoundError:
+            raise changed(self._path) from None
+        if _identity(status) != self._identity:
+            raise changed(self._path)
+
+
+def changed(path: Path) -> FormatError:
+    """Not a `RecordError`, because no row can be trusted and skipping would hide that."""
+    return FormatError(
+        "the database was changed, replaced or removed after it was opened",
+        place=path,
+        hint="Open it again when nothing is writing to it, or read a copy",
+        kind="environment",
+    )

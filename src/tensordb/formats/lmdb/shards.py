@@ -18,7 +18,7 @@ from tensordb.formats import manifest
 from tensordb.formats.lmdb.dialects.registry import open_database
 from tensordb.formats.lmdb.format import DATA_FILE
 from tensordb.formats.lmdb.names import FEATURES, shard_name
-from tensordb.formats.lmdb.stamp import Stamp
+from tensordb.formats.lmdb.pages import Stamp
 from tensordb.formats.source import ReadOptions, Source, read_across
 from tensordb.io.storage import read_header_file
 

@@ -14,7 +14,7 @@ import numpy as np
 from tensordb.core.arrays import Array
 from tensordb.core.errors import FormatError, RecordError, TensorDBError, UncheckableError
 from tensordb.core.text import pluralize
-from tensordb.formats.mindrecord.detection import index_of
+from tensordb.formats.mindrecord.format import index_of
 from tensordb.formats.mindrecord.hashes import hash_faults, index_trailer
 from tensordb.formats.mindrecord.header import SetHeader, read_header
 from tensordb.formats.mindrecord.index import (

@@ -21,7 +21,7 @@ from tensordb.core.errors import FormatError, MissingError, TensorDBError, locat
 from tensordb.core.extras import require
 from tensordb.core.text import printable
 from tensordb.formats.base.streams import Block, StreamSource
-from tensordb.formats.mindrecord.detection import encryption_of, index_of
+from tensordb.formats.mindrecord.format import encryption_of, index_of
 from tensordb.formats.mindrecord.hashes import hash_faults, is_hashed
 from tensordb.formats.mindrecord.header import KEY_VARIABLE
 from tensordb.formats.mindrecord.shards import files_of, open_set, siblings_of

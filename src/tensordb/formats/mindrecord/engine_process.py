@@ -25,7 +25,7 @@ from tensordb.core.schema import Column, Schema
 from tensordb.core.text import printable
 from tensordb.core.values import stack
 from tensordb.formats.base.streams import Block
-from tensordb.formats.mindrecord.detection import encryption_of, index_of
+from tensordb.formats.mindrecord.format import encryption_of, index_of
 from tensordb.formats.mindrecord.header import KEY_VARIABLE, Header, SetHeader, read_header
 from tensordb.formats.mindrecord.shards import Shard, open_set
 from tensordb.io.probe import Probe

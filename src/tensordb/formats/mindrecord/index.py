@@ -16,7 +16,7 @@ from tensordb.core.arrays import Array, runs_of
 from tensordb.core.errors import OutputError, located
 from tensordb.core.location import Location
 from tensordb.core.schema import Column
-from tensordb.formats.mindrecord.fields import Fields
+from tensordb.formats.mindrecord.header import Fields
 from tensordb.formats.mindrecord.pages import Group
 from tensordb.formats.mindrecord.records import Records
 from tensordb.formats.mindrecord.shards import Shard

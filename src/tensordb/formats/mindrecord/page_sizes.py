@@ -14,8 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tensordb.core.schema import Column, Schema
-from tensordb.formats.mindrecord.fields import Fields
-from tensordb.formats.mindrecord.header import Header
+from tensordb.formats.mindrecord.header import Fields, Header
 from tensordb.formats.mindrecord.pages import Extent, Geometry, Group, end_of
 from tensordb.io.files import opened, read_span, write_all
 

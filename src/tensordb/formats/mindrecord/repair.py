@@ -12,7 +12,7 @@ from tensordb.core.errors import OutputError, OutputExistsError, UsageError, not
 from tensordb.formats.mindrecord import hashes, header
 from tensordb.formats.mindrecord import page_sizes as layout
 from tensordb.formats.mindrecord.audit import DisagreementError, index_faults, wanted_addresses
-from tensordb.formats.mindrecord.detection import index_of
+from tensordb.formats.mindrecord.format import index_of
 from tensordb.formats.mindrecord.header import SetHeader
 from tensordb.formats.mindrecord.index import TABLES, open_index, table_names, write_index
 from tensordb.formats.mindrecord.shards import Shard, require_utf8_name

@@ -15,12 +15,12 @@ from tensordb.core.schema import Column
 from tensordb.core.text import listed
 from tensordb.core.values import Values
 from tensordb.formats.base.shared_options import Sharding
-from tensordb.formats.mindrecord import index, owned, widening
+from tensordb.formats.mindrecord import index, widening
 from tensordb.formats.mindrecord import page_sizes as layout
-from tensordb.formats.mindrecord.detection import INDEX_SUFFIX, index_of
-from tensordb.formats.mindrecord.fields import Fields
+from tensordb.formats.mindrecord.format import INDEX_SUFFIX, index_of
 from tensordb.formats.mindrecord.header import (
     PACKED_VERSION,
+    Fields,
     Header,
     SetHeader,
     classes_to_text,
@@ -28,8 +28,10 @@ from tensordb.formats.mindrecord.header import (
 from tensordb.formats.mindrecord.pages import Geometry, end_of
 from tensordb.formats.mindrecord.shards import (
     Shard,
+    files_in_the_way,
     open_set,
     require_utf8_name,
+    set_files,
     shard_names,
 )
 from tensordb.formats.mindrecord.writer import Encoded, ShardWriter, groups_in
@@ -69,10 +71,10 @@ class MindRecordSink(Sink):
         )
 
     def existing(self) -> list[Path]:
-        return owned.files_in_the_way(self.path, self._names)
+        return files_in_the_way(self.path, self._names)
 
     def owned_files(self) -> Iterator[Path]:
-        return owned.set_files(self.path, self._names)
+        return set_files(self.path, self._names)
 
     def stored_fingerprint(self) -> str | None:
         try:

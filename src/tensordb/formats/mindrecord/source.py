@@ -15,7 +15,7 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, TensorDBError, located
 from tensordb.core.location import Location
 from tensordb.core.schema import Schema
-from tensordb.formats.mindrecord.detection import index_of
+from tensordb.formats.mindrecord.format import index_of
 from tensordb.formats.mindrecord.header import PACKED_VERSION
 from tensordb.formats.mindrecord.pages import Group
 from tensordb.formats.mindrecord.records import RecordCache

@@ -23,10 +23,10 @@ from tensordb.core.errors import FormatError, LimitError, RecordError, reading
 from tensordb.core.schema import VARIES, Column, Schema, merged_shape
 from tensordb.core.values import stack
 from tensordb.formats.lmdb.database import Database, Item
-from tensordb.formats.lmdb.dialects import common, images
+from tensordb.formats.lmdb.dialects import common, undecoded
+from tensordb.formats.lmdb.dialects.base import LmdbSource
 from tensordb.formats.lmdb.format import DATA_FILE
 from tensordb.formats.lmdb.row_order import Listed, RowOrder, find_row_order
-from tensordb.formats.lmdb.source import LmdbSource
 from tensordb.formats.source import ReadOptions
 from tensordb.io.storage import read_header_file
 
@@ -65,7 +65,7 @@ class PixelSource(common.ForeignSource):
 def matches(database: Database) -> bool:
     if _beside(database, _PICKLED_LISTING) or _has_meta_keys(database):
         return True
-    return _beside(database, _LISTING) is not None and images.holds_pictures(database)
+    return _beside(database, _LISTING) is not None and undecoded.holds_pictures(database)
 
 
 def open_source(database: Database, options: ReadOptions) -> LmdbSource:
@@ -74,7 +74,7 @@ def open_source(database: Database, options: ReadOptions) -> LmdbSource:
         shapes = {key: _sizes(database.get(key + _META) or b"") for key in keys}
         return PixelSource(Listed(database, keys), shapes, ())
     order = find_row_order(database)
-    encoded = images.holds_pictures(database)
+    encoded = undecoded.holds_pictures(database)
     faults: list[common.Fault] = []
     if path := _beside(database, _PICKLED_LISTING):
         shapes = _load_shapes(path)
@@ -86,7 +86,7 @@ def open_source(database: Database, options: ReadOptions) -> LmdbSource:
         raise common.wrong_dialect(database, "basicsr", cause)
     elif path := _beside(database, _LISTING):
         order, faults = common.in_listed_order(order, list(_listed_keys(path)), path.name)
-    return images.PictureSource("basicsr", order, faults, True)
+    return undecoded.PictureSource("basicsr", order, faults, True)
 
 
 def _beside(database: Database, name: str) -> Path | None:

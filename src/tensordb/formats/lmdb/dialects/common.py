@@ -22,8 +22,8 @@ from tensordb.core.schema import Schema
 from tensordb.core.text import pluralize
 from tensordb.formats.lmdb.bookkeeping import COUNT_KEYS, KNOWN_KEYS
 from tensordb.formats.lmdb.database import Database, key_text
+from tensordb.formats.lmdb.dialects.base import LmdbSource
 from tensordb.formats.lmdb.row_order import Listed, RowOrder
-from tensordb.formats.lmdb.source import LmdbSource
 
 _GLIMPSED_VALUES = 12
 _SAMPLED_ROWS = 2048

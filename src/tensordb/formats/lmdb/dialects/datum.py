@@ -17,8 +17,8 @@ from tensordb.core.text import pluralize
 from tensordb.core.values import stack, to_cell
 from tensordb.formats.lmdb.database import Database, Item
 from tensordb.formats.lmdb.dialects import common
+from tensordb.formats.lmdb.dialects.base import LmdbSource
 from tensordb.formats.lmdb.row_order import find_row_order
-from tensordb.formats.lmdb.source import LmdbSource
 from tensordb.formats.source import ReadOptions
 
 _SAMPLED_BYTES = 64 << 20

@@ -12,8 +12,8 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import SchemaError, UsageError
 from tensordb.core.schema import KEY, VARIES, Column, Schema
 from tensordb.core.text import listed
+from tensordb.formats.lmdb.dialects.base import Packer
 from tensordb.formats.lmdb.format import LmdbOptions
-from tensordb.formats.lmdb.packer import Packer
 from tensordb.formats.sink import OutputSpec
 
 _INT32 = range(-(2**31), 2**31)

@@ -1,4 +1,10 @@
-"""Rows that are spread over several numbered keys, such as ``image-7`` and ``label-7``."""
+"""Dialects that spread a row over several numbered keys, such as ``image-7`` and ``label-7``.
+
+``ocr`` is for text recognition sets (CRNN, MMOCR, TextZoom), with keys like ``label-000000001``.
+Early MMOCR has a line of text under each of the keys 0, 1, …, and its count in ``total_number``.
+
+``stylegan2`` is for StyleGAN2 and SR3: each picture at several sizes, with keys like ``256-00000``.
+"""
 
 from __future__ import annotations
 
@@ -6,18 +12,27 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from tensordb.codecs import pictures
 from tensordb.core.arrays import objects
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError
 from tensordb.core.schema import Column, Schema
-from tensordb.core.text import listed, pluralize
+from tensordb.core.text import listed, natural_order, pluralize
 from tensordb.formats.lmdb.database import Database, Item, key_text
 from tensordb.formats.lmdb.dialects import common
+from tensordb.formats.lmdb.dialects.base import LmdbSource
 from tensordb.formats.lmdb.dialects.common import Fault
 from tensordb.formats.lmdb.row_order import RowOrder
+from tensordb.formats.source import ReadOptions
 
 _NUMBERED = re.compile(rb"(.*[-_]|)([0-9]{1,18})", re.DOTALL)
 _MOST_FAMILIES = 64
+_OCR_COUNT, _OCR_LINE_COUNT = b"num-samples", b"total_number"
+_OCR_PREFIX, _NO_PREFIX = re.compile(rb"(?!key-)[A-Za-z]\w*-"), re.compile(b"")
+_OCR_TEXTS = ("label", "lexicon", "path", "imagepath")
+_STYLEGAN_COUNT = b"length"
+_STYLEGAN_PREFIX = re.compile(rb"[1-9]\d{0,4}-|[hls]r(?:_\d+){1,2}_")
+_STYLEGAN_KEY = re.compile(rb"(%b)\d{5,}" % _STYLEGAN_PREFIX.pattern)
 
 
 class Family(NamedTuple):
@@ -144,3 +159,51 @@ def _keys_outside(database: Database, families: Sequence[Family]) -> list[bytes]
 def _number_of(key: bytes) -> int:
     match = _NUMBERED.fullmatch(key)
     return int(match[2]) if match else -1
+
+
+def is_ocr(database: Database) -> bool:
+    if _has_lines(database):
+        return True
+    names = (b"label", b"image") if _OCR_COUNT in database else (b"label",)
+    return any(b"%b-%09d" % (name, n) in database for name in names for n in (0, 1, 2))
+
+
+def open_ocr(database: Database, options: ReadOptions) -> LmdbSource:
+    lines = _has_lines(database)
+    members = []
+    for family in find_families(database, _NO_PREFIX if lines else _OCR_PREFIX):
+        name = family.prefix[:-1].decode() or "label"
+        declared = options.schema.get(name)
+        is_text = name in _OCR_TEXTS and (declared is None or declared.dtype == "string")
+        members.append((Column(name, "string" if is_text else "bytes"), family))
+    if not any(column.name.startswith(("image", "label")) for column, _ in members):
+        raise common.wrong_dialect(database, "ocr", "it has no keys like 'label-000000001'")
+    return FamilySource("ocr", database, members, _OCR_LINE_COUNT if lines else _OCR_COUNT)
+
+
+def _has_lines(database: Database) -> bool:
+    return _OCR_LINE_COUNT in database and b"0" in database
+
+
+def is_stylegan2(database: Database) -> bool:
+    keys = [_STYLEGAN_KEY.fullmatch(key) for key in database.sample_keys(8)]
+    # Names like 2019-00042 have the same form, but do not all count from zero.
+    counted = _STYLEGAN_COUNT in database or all(
+        key and key[1] + b"00000" in database for key in keys
+    )
+    return all(keys) and counted and common.mostly(database, pictures.sniff)
+
+
+def open_stylegan2(database: Database, options: ReadOptions) -> LmdbSource:
+    families = sorted(
+        find_families(database, _STYLEGAN_PREFIX), key=lambda f: natural_order(f.prefix)
+    )
+    if not families:
+        raise common.wrong_dialect(database, "stylegan2", "it has no keys like '256-00000'")
+    members = []
+    for family in families:
+        name = family.prefix[:-1].decode()
+        if name.isdigit():
+            name = f"image_{name}" if len(families) > 1 else "image"
+        members.append((Column(name, "bytes"), family))
+    return FamilySource("stylegan2", database, members, _STYLEGAN_COUNT)

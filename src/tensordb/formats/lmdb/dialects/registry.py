@@ -8,24 +8,19 @@ from typing import NamedTuple
 
 from tensordb.core.errors import RecordError, UnsupportedError, UsageError, did_you_mean, notify
 from tensordb.core.text import listed, pluralize, printable
-from tensordb.formats.lmdb.bookkeeping import Bookkeeping, find_bookkeeping
+from tensordb.formats.lmdb.bookkeeping import Bookkeeping, find_bookkeeping, find_named_databases
 from tensordb.formats.lmdb.database import Database, key_text
 from tensordb.formats.lmdb.dialects import (
     basicsr,
     datum,
-    images,
-    msgpack,
-    ocr,
-    pickle,
-    raw,
-    stylegan2,
+    families,
+    serialized,
     tensorprotos,
+    undecoded,
 )
+from tensordb.formats.lmdb.dialects.base import LmdbSource, Packer
 from tensordb.formats.lmdb.dialects.datum_packer import DatumPacker
 from tensordb.formats.lmdb.dialects.tensorprotos import TensorProtosPacker
-from tensordb.formats.lmdb.named_databases import find_named_databases
-from tensordb.formats.lmdb.packer import Packer
-from tensordb.formats.lmdb.source import LmdbSource
 from tensordb.formats.source import ReadOptions
 
 
@@ -42,14 +37,14 @@ class Dialect(NamedTuple):
 # In the order of detection: marker keys, then values. The last one matches anything.
 DIALECTS = {
     "tensorprotos": Dialect(tensorprotos.matches, tensorprotos.open_source, TensorProtosPacker),
-    "ocr": Dialect(ocr.is_ocr, ocr.open_ocr),
-    "stylegan2": Dialect(stylegan2.is_stylegan2, stylegan2.open_stylegan2),
+    "ocr": Dialect(families.is_ocr, families.open_ocr),
+    "stylegan2": Dialect(families.is_stylegan2, families.open_stylegan2),
     "basicsr": Dialect(basicsr.matches, basicsr.open_source),
     "datum": Dialect(datum.matches, datum.open_source, DatumPacker),
-    "pickle": Dialect(pickle.is_pickle, pickle.open_pickle),
-    "msgpack": Dialect(msgpack.is_msgpack, msgpack.open_msgpack),
-    "images": Dialect(images.holds_pictures, images.open_images),
-    "raw": Dialect(lambda database: True, raw.open_raw),
+    "pickle": Dialect(serialized.is_pickle, serialized.open_pickle),
+    "msgpack": Dialect(serialized.is_msgpack, serialized.open_msgpack),
+    "images": Dialect(undecoded.holds_pictures, undecoded.open_images),
+    "raw": Dialect(lambda database: True, undecoded.open_raw),
 }
 _ALIASES = {"caffe2": "tensorprotos", "classic": "tensorprotos", "caffe": "datum", "lsun": "images"}
 

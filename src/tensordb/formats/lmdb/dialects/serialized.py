@@ -1,4 +1,8 @@
-"""Databases of serialised Python values, whichever library serialised them."""
+"""Dialects whose rows are serialised Python values.
+
+``pickle`` is what Open Catalyst, folder2lmdb and tensorpack write. Older tensorpack uses
+``msgpack``.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from tensordb.codecs import msgpack_values
+from tensordb.codecs.pickles import loading as pickles
 from tensordb.core.batch import Batch
 from tensordb.core.errors import LimitError, RecordError, notify
 from tensordb.core.schema import KEY
@@ -15,6 +21,7 @@ from tensordb.core.values import stack
 from tensordb.formats.lmdb.bookkeeping import LIST_KEYS
 from tensordb.formats.lmdb.database import Database, Item
 from tensordb.formats.lmdb.dialects import common
+from tensordb.formats.lmdb.dialects.base import LmdbSource
 from tensordb.formats.lmdb.dialects.plain_rows import RowLayout
 from tensordb.formats.lmdb.row_order import RowOrder, find_row_order
 from tensordb.formats.source import ReadOptions
@@ -84,3 +91,30 @@ def _as_key(key: Any) -> bytes:
 
 def _is_key(key: Any) -> bool:
     return isinstance(key, bytes | str) or common.is_count(key)
+
+
+def is_pickle(database: Database) -> bool:
+    return common.mostly(database, pickles.looks_pickled)
+
+
+def open_pickle(database: Database, options: ReadOptions) -> LmdbSource:
+    # Protocols 0 and 1 have no header, but every pickle ends in a full stop.
+    if len(database) and not any(value.endswith(b".") for _, value in database.sample(64)):
+        raise common.wrong_dialect(database, "pickle", "its values are not pickles")
+    return SerializedSource("pickle", database, pickles.load, options)
+
+
+def is_msgpack(database: Database) -> bool:
+    return common.mostly(database, msgpack_values.is_container)
+
+
+def open_msgpack(database: Database, options: ReadOptions) -> LmdbSource:
+    if len(database) and not any(_loads_as_msgpack(value) for _, value in database.sample(64)):
+        raise common.wrong_dialect(database, "msgpack", "its values are not msgpack")
+    return SerializedSource("msgpack", database, msgpack_values.load, options)
+
+
+def _loads_as_msgpack(value: bytes) -> bool:
+    return (
+        msgpack_values.is_container(value) or common.attempt(msgpack_values.load, value) is not None
+    )

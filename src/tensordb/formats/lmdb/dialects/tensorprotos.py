@@ -24,10 +24,9 @@ from tensordb.core.errors import (
 from tensordb.core.schema import VARIES, Column, Schema
 from tensordb.core.text import listed
 from tensordb.formats.lmdb.database import Database, Item
+from tensordb.formats.lmdb.dialects.base import LmdbSource, Packer
 from tensordb.formats.lmdb.names import FEATURES, KeyFormat, side_file_of
-from tensordb.formats.lmdb.packer import Packer
 from tensordb.formats.lmdb.row_order import Bytewise, Numbered, RowOrder, find_row_order
-from tensordb.formats.lmdb.source import LmdbSource
 from tensordb.formats.manifest import (
     Manifest,
     load_manifest,

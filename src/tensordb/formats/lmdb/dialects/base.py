@@ -1,21 +1,23 @@
-"""What every dialect's source has in common."""
+"""The base classes of a dialect: `LmdbSource` for reading, and `Packer` for writing."""
 
 from __future__ import annotations
 
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from tensordb.core.arrays import Indices, objects
+from tensordb.core.arrays import Array, Indices, objects
 from tensordb.core.batch import Batch
 from tensordb.core.errors import FormatError, LimitError, RecordError, TensorDBError
 from tensordb.core.location import Location
 from tensordb.core.schema import KEY, Schema
 from tensordb.formats.lmdb.database import Item, key_text
+from tensordb.formats.lmdb.format import LmdbOptions
 from tensordb.formats.lmdb.row_order import RowOrder
+from tensordb.formats.sink import OutputSpec
 from tensordb.formats.source import Source
 
 
@@ -93,3 +95,29 @@ class LmdbSource(Source):
         except FormatError as error:
             errors = [error]
         return iter(errors)
+
+
+class Packer(ABC):
+    """Makes one value of each row. Making a packer checks that the dialect can hold the schema."""
+
+    sealed: ClassVar[bool] = False
+    """Whether values end in a half-made checksum, and the first takes a manifest."""
+    reads_back = True
+    """Whether the database opens as the rows that went in."""
+
+    def __init__(self, spec: OutputSpec, options: LmdbOptions) -> None:
+        self.spec = spec
+        self.options = options
+        self.has_keys = spec.has_keys
+
+    @property
+    def key_format(self) -> str:
+        """The keys that readers of this dialect expect, unless the user asks for others."""
+        return "{index}"
+
+    def row_keys(self, batch: Batch) -> Array | None:
+        """What ``{key}`` in the key format stands for."""
+        return batch.row_keys
+
+    @abstractmethod
+    def pack(self, batch: Batch) -> list[bytearray]: ...
