@@ -11,7 +11,7 @@ import numpy as np
 import tensordb
 from fuzz.harness import Target, gather, lay_out, nested_rows, picture, read_dataset, table
 from fuzz.protobuf import field, number
-from tensordb.codecs.tensorprotos import checksum as seal
+from tensordb.codecs.tensorprotos import checksum
 from tensordb.formats.lmdb.names import shard_name
 from tensordb.formats.manifest import FILE_NAME
 
@@ -52,7 +52,7 @@ def read_tensorprotos(pieces, folder):
     of_set, manifest, *records = [*pieces, b"", b""][: max(len(pieces), 3)]
     if manifest:
         records[0] += field(_MANIFEST_FIELD, manifest)
-        records = [record + seal.BLANK for record in records]
+        records = [record + checksum.BLANK for record in records]
     database = folder / shard_name(0) if lay_out(folder, [FILE_NAME], [of_set]) else folder
     _store(database, ((b"%d" % row, record) for row, record in enumerate(records)))
     read_dataset(folder, format="lmdb:tensorprotos")
@@ -64,8 +64,8 @@ def tensorprotos_examples(folder):
         path = folder / str(job)
         tensordb.write(data, path, "lmdb", **options)
         values = _values_in(path / shard_name(0) if (path / shard_name(0)).exists() else path)
-        manifest = seal.manifest_of(values[0])
-        records = [value[: -len(seal.BLANK)] for value in values]
+        manifest = checksum.manifest_of(values[0])
+        records = [value[: -len(checksum.BLANK)] for value in values]
         records[0] = records[0].removesuffix(field(_MANIFEST_FIELD, manifest))
         yield [*gather(path, [FILE_NAME]), manifest, *records]
         yield [b"", b"", *records]

@@ -9,8 +9,7 @@ import msgpack
 import numpy as np
 import pytest
 
-from tensordb.codecs import msgpack_values
-from tensordb.codecs.pickles import loading as pickles
+from tensordb.codecs import msgpack_values, pickles
 from tensordb.codecs.plain_data import Unsupported
 from tensordb.core.errors import LimitError, RecordError
 from tensordb.core.schema import NUMERIC_DTYPES, Schema

@@ -3,7 +3,7 @@ import pytest
 
 from tensordb import Batch, Column, Schema, TensorDBError
 from tensordb.codecs import tensorprotos, varints
-from tensordb.codecs.tensorprotos import checksum as seal
+from tensordb.codecs.tensorprotos import checksum
 from tensordb.core.schema import DTYPES
 from tests.classic import generated, record
 from tests.support import assert_same, random_batch, random_column, random_elements
@@ -23,8 +23,8 @@ def decode(value, *columns):
 
 def test_the_documented_record_byte_for_byte():
     batch = Batch({"x": np.array([[1, 2]], np.float32), "label": np.array([7])})
-    [value] = tensorprotos.encode(batch, tail=seal.BLANK)
-    seal.stamp(b"0", seal.checksum_body(value))
+    [value] = tensorprotos.encode(batch, tail=checksum.BLANK)
+    checksum.stamp(b"0", checksum.checksum_body(value))
     assert value == bytes.fromhex(
         "0a0f 0a0102 1001 1a08 0000803f 00000040 0a05 1002 220107 957d 01eb1179"
     )

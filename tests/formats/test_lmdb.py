@@ -11,7 +11,7 @@ import pytest
 
 import tensordb
 from tensordb import TensorDBError
-from tensordb.codecs.tensorprotos import checksum as seal
+from tensordb.codecs.tensorprotos import checksum
 from tensordb.formats.lmdb.database import Database
 from tensordb.formats.manifest import dump_manifest
 from tests import classic
@@ -149,8 +149,8 @@ def test_checksums_without_a_manifest_mean_damage(db, tmp_path, cli):
 )  # fmt: skip
 def test_what_the_manifest_rules_out(db, tmp_path, change, cause):
     items = classic.items(db)
-    fields = json.loads(seal.manifest_of(items[b"0"])) | change
-    items[b"0"] = seal.with_manifest(items[b"0"], dump_manifest("lmdb", (), fields))
+    fields = json.loads(checksum.manifest_of(items[b"0"])) | change
+    items[b"0"] = checksum.with_manifest(items[b"0"], dump_manifest("lmdb", (), fields))
     with pytest.raises(TensorDBError, match=cause):
         tensordb.open(classic.put(tmp_path / "changed", items))
 

@@ -5,6 +5,7 @@ import io
 import json
 import pickle
 import re
+import shlex
 import warnings
 from contextlib import nullcontext
 
@@ -17,6 +18,7 @@ from PIL import Image
 import tensordb
 from tensordb.codecs import pictures
 from tensordb.core.errors import RecordError, TensorDBWarning
+from tensordb.core.wording import for_command_line
 from tests.classic import datum, record
 from tests.support import assert_same, random_elements
 
@@ -69,9 +71,9 @@ def faults(path):
 
 
 def hint_of(path):
-    with pytest.raises(RecordError) as caught:
+    with for_command_line(), pytest.raises(RecordError) as caught:
         tensordb.open(path).load()
-    return re.search(r"--schema '(.*)'", str(caught.value))[1]
+    return shlex.split(re.search(r"--schema (.*)", caught.value.hint)[1])[0]
 
 
 class TestRealSets:
@@ -152,7 +154,7 @@ class TestDatum:
 
     def test_wide_numbers_need_a_schema(self, make):
         path = make([datum(PIXELS.shape, data=PIXELS.astype("<i8").tobytes())])
-        with pytest.warns(TensorDBWarning, match="--schema"):
+        with pytest.warns(TensorDBWarning, match="schema="):
             load(path, "datum", "image=bytes")
         declared = tensordb.open(path, schema=["image=int64[3,5,6]"])
         assert declared[0]["image"].tolist() == PIXELS.tolist()
@@ -227,7 +229,7 @@ class TestDatum:
             ({"image": PIXELS.transpose(1, 2, 0)}, r"transpose\(2, 0, 1\)"),
             ({"image": PIXELS.astype("f8")}, "cast"),
             ({"image": PIXELS.ravel()}, "reshape"),
-            ({"image": PIXELS, "name": "a"}, "-c image,label"),
+            ({"image": PIXELS, "name": "a"}, r'columns=\["image", "label"\]'),
             ({"image": PIXELS, "label": 2**31}, "int32"),
             ({"image": b"text"}, "no picture"),
         ],
@@ -293,7 +295,7 @@ class TestNumberedKeys:
     def test_textzoom(self, make):
         entries = {"image_hr-000000001": picture(1), "image_lr-000000001": picture(2)}
         path = make(entries | {"label-000000001": b"\xff", "num-samples": b"1"})
-        with pytest.raises(RecordError, match="--schema label=bytes"):
+        with pytest.raises(RecordError, match='schema="label=bytes"'):
             load(path, "ocr", "image_hr=bytes, image_lr=bytes, label=string")
         assert tensordb.open(path, schema=["label=bytes"])[0]["label"] == b"\xff"
 

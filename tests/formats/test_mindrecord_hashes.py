@@ -2,7 +2,7 @@ import pytest
 
 from tensordb.core.batch import Batch
 from tensordb.core.errors import FormatError, UnsupportedError
-from tensordb.formats.mindrecord import page_sizes as layout
+from tensordb.formats.mindrecord import page_sizes
 from tensordb.formats.mindrecord.pages import Geometry
 from tensordb.formats.mindrecord.repair import repair
 from tests.formats.mindrecord_samples import add_hash, contents, load, open_source, write
@@ -12,7 +12,7 @@ ALGORITHMS = ["sha256", "sha384", "sha512", "sha3_256", "sha3_384", "sha3_512"]
 
 @pytest.fixture
 def path(tmp_path, monkeypatch):
-    monkeypatch.setattr(layout, "WORKING", Geometry(1 << 14, 1 << 15))
+    monkeypatch.setattr(page_sizes, "WORKING", Geometry(1 << 14, 1 << 15))
     return write(tmp_path / "a", Batch({"data": [b"first", b"second"], "n": [1, 2]}))
 
 

@@ -10,7 +10,7 @@ import pytest
 from tensordb.core.batch import Batch
 from tensordb.core.errors import FormatError, SchemaError, TensorDBWarning, UsageError
 from tensordb.core.schema import Schema
-from tensordb.formats.mindrecord import page_sizes as layout
+from tensordb.formats.mindrecord import page_sizes
 from tensordb.formats.mindrecord.pages import Geometry
 from tensordb.formats.mindrecord.repair import repair
 from tensordb.formats.sink import Checkpoint
@@ -36,7 +36,7 @@ TYPES = batch_of(make.EVERY_TYPE, make.rows_for(make.EVERY_TYPE, 300)).select(ma
 
 @pytest.fixture
 def small_pages(monkeypatch):
-    monkeypatch.setattr(layout, "WORKING", Geometry(1 << 14, 1 << 15))
+    monkeypatch.setattr(page_sizes, "WORKING", Geometry(1 << 14, 1 << 15))
 
 
 def with_one_large_row(column):
@@ -81,7 +81,7 @@ def test_files_have_the_users_umask(tmp_path):
 
 
 def test_a_large_set_is_written_in_one_pass(tmp_path, small_pages, monkeypatch):
-    monkeypatch.delattr(layout, "copy_pages")
+    monkeypatch.delattr(page_sizes, "copy_pages")
     assert_same(load(write(tmp_path / "a", TYPES, shards=2)), TYPES)
 
 
@@ -163,7 +163,7 @@ def test_empty_values_survive_with_a_notice(tmp_path):
 
 @pytest.mark.parametrize(
     ("column", "hint"),
-    [("a.b=int32", '"a_b"'), ("x=int32[-1,-1]", "resize"), ("x=string[2]", "--columns")],
+    [("a.b=int32", r'steps=.*"a_b\\"'), ("x=int32[-1,-1]", "resize"), ("x=string[2]", "columns=")],
 )
 def test_columns_that_do_not_fit_are_refused_at_once(tmp_path, column, hint):
     with pytest.raises(SchemaError, match=hint):

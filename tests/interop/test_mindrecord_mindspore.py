@@ -12,7 +12,7 @@ from mindspore.mindrecord import FileReader, set_enc_key
 
 from tensordb.core.batch import Batch
 from tensordb.core.errors import FormatError, TensorDBWarning
-from tensordb.formats.mindrecord import page_sizes as layout
+from tensordb.formats.mindrecord import page_sizes
 from tensordb.formats.mindrecord.pages import Geometry
 from tensordb.formats.mindrecord.repair import repair
 from tests.fixtures.mindrecord import make
@@ -76,7 +76,7 @@ def test_what_filewriter_writes_reads_the_same_in_both(tmp_path, name, shards, s
 @pytest.mark.parametrize("name", SCHEMAS)
 @pytest.mark.parametrize(("count", "shards"), [(1, None), (2, 4), (600, 3)])
 def test_mindspore_reads_what_we_write_in_order(tmp_path, monkeypatch, name, count, shards):
-    monkeypatch.setattr(layout, "WORKING", Geometry(1 << 14, 1 << 15))
+    monkeypatch.setattr(page_sizes, "WORKING", Geometry(1 << 14, 1 << 15))
     batch = batch_of(SCHEMAS[name], make.rows_for(SCHEMAS[name], count))
     path = write(tmp_path / "a", batch, shards)
     assert_same(through_minddataset(path, batch.schema), batch)

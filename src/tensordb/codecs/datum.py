@@ -38,7 +38,7 @@ class Datum(NamedTuple):
 
 
 def is_datum(data: bytes) -> bool:
-    """It begins with `channels`, or with `data` where the sizes are left out."""
+    """Whether it is a Datum, which begins with `channels`, or with `data` if it has no sizes."""
     if not data.startswith((b"\x08", b"\x22")) or len(data) > LONGEST_MESSAGE:
         return False
     try:
@@ -116,8 +116,5 @@ def _take_floats(message: Any) -> Array:
 
 
 def _damaged(cause: str) -> RecordError:
-    return RecordError(
-        f"the value is not a valid Datum: {cause}",
-        hint="Write it again",
-        or_skip=True,
-    )
+    cause = f"the value is not a valid Datum: {cause}"
+    return RecordError(cause, hint="Write it again", or_skip=True)

@@ -12,7 +12,7 @@ _CONTAINER_STARTS = frozenset((*range(0x81, 0x90), *range(0x91, 0xA0), *range(0x
 
 
 def is_container(data: bytes) -> bool:
-    """Most single bytes are a msgpack number, so only a complete map or array counts."""
+    """Whether it is a complete map or array. Scalars do not count: most single bytes are one."""
     if not data or data[0] not in _CONTAINER_STARTS:
         return False
     try:

@@ -17,6 +17,7 @@ import numpy as np
 from tensordb.core import limits
 from tensordb.core.arrays import objects
 from tensordb.core.errors import RecordError
+from tensordb.core.wording import option
 
 _NUMBER = re.compile(r"[<>|=]?(?:b1|[iu][1248]|f[248])")
 _TEXT = re.compile(r"([<>|=]?)([SU])([0-9]{1,9})")
@@ -39,13 +40,13 @@ def text_of(value: Any) -> str:
 
 
 def dict_of(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
-    """Keys are small integers or text, so that none can be crafted to make hashing slow."""
+    """Make a dict whose keys are small integers or text, so that none can make hashing slow."""
     named = [(_key(key), type(key), value) for key, value in pairs]
     fields = {name: value for name, _, value in named}
     if len(fields) < len(named) and len(fields) < len({entry[:2] for entry in named}):
         raise RecordError(
             "two keys of a dict differ only in their type, as 'a' and b'a' do",
-            hint="Take the bytes as they are with --from lmdb:raw",
+            hint=f"Take the bytes as they are with {option('--from', 'lmdb:raw')}",
             kind="unsupported",
         )
     return fields
@@ -76,11 +77,11 @@ def array_of(code: str, shape: Any, data: Any, fortran: bool = False) -> Any:
 def _texts(data: Any, byte_order: str, kind: str, width: int) -> list[Any]:
     if not isinstance(data, bytes):
         raise TypeError("an array of text has no bytes")
-    whole = data if kind == "S" else data.decode("utf-32-be" if byte_order == ">" else "utf-32-le")
+    joined = data if kind == "S" else data.decode("utf-32-be" if byte_order == ">" else "utf-32-le")
     padding: Any = b"\0" if kind == "S" else "\0"
     if not width:
-        return [whole[:0]]
-    return [whole[at : at + width].rstrip(padding) for at in range(0, len(whole), width)]
+        return [joined[:0]]
+    return [joined[at : at + width].rstrip(padding) for at in range(0, len(joined), width)]
 
 
 def _key(key: Any) -> int | str:

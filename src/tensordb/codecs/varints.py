@@ -1,4 +1,4 @@
-"""Protobuf's packed varints, a whole array at a time.
+"""Protobuf's packed varints, an array at a time.
 
 A varint holds seven bits a byte, lowest first, with the top bit set on all bytes but the last.
 Negative numbers are sign-extended to 64 bits, and so always take ten.
@@ -19,7 +19,7 @@ _BLOCK = 1 << 18
 
 
 def encode(values: Array) -> Array:
-    """The varints of a flat array of integers, end to end, as uint8."""
+    """The varints of a flat array of integers, concatenated, as uint8."""
     encode_block = _encode_bytes if values.dtype == np.uint8 else _encode_words
     blocks = [encode_block(values[at : at + _BLOCK]) for at in range(0, len(values), _BLOCK)]
     return blocks[0] if len(blocks) == 1 else np.concatenate([np.empty(0, np.uint8), *blocks])

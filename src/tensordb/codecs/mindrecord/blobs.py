@@ -1,6 +1,6 @@
 """The blob half of a MindRecord row: its arrays and bytes, in the order of their names.
 
-A lone field is the whole record. Several each have a big-endian u64 length in front.
+A lone field is the entire record. Several each have a big-endian u64 length in front.
 """
 
 from __future__ import annotations
@@ -50,7 +50,7 @@ def decode(
 def decode_one(
     record: Array, fields: Sequence[Column], wanted: Collection[str], packed: bool
 ) -> dict[str, Any]:
-    """As `decode`, for one record, without the fixed cost of working on whole columns."""
+    """As `decode`, for one record, without the fixed cost of working on columns."""
     values, stop = {}, 0
     for field in fields:
         start, size = stop, len(record)
@@ -103,12 +103,12 @@ def _decode_field(field: Column, payloads: Spans, packed: bool) -> Values:
         return _shaped(field, *integers.unpack(payloads, field.numpy))
     counts, spare = np.divmod(payloads.sizes, field.numpy.itemsize)
     if spare.any():
-        raise damaged(f"its bytes are no whole number of {field.dtype} values")
+        raise damaged(f"its bytes are not a whole number of {field.dtype} values")
     return _shaped(field, payloads.gather().view(field.numpy.newbyteorder("<")), counts)
 
 
 def _shaped(field: Column, elements: Array, counts: Indices) -> Values:
-    """Rows store no shape, so a varying axis takes up whatever the others leave."""
+    """Shape the elements. Rows store no shape, so a varying axis takes what the others leave."""
     known = math.prod(size for size in field.shape if size != VARIES)
     misfits = counts % known != 0 if field.varies else counts != known
     if misfits.any():

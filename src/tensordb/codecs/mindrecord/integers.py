@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tensordb.codecs.mindrecord.spans import Spans, damaged, side_by_side, words
+from tensordb.codecs.mindrecord.spans import Spans, damaged, join_parts, words
 from tensordb.core.arrays import Array, Indices, offsets_of, raw_bytes, spread
 
 _COUNT = 4
@@ -34,7 +34,7 @@ def pack(values: Array, counts: Indices) -> Spans:
         slots[_used_slots(counts, code_sizes)] = codes
     code_bytes = slots[0::4] << 6 | slots[1::4] << 4 | slots[2::4] << 2 | slots[3::4]
     body_offsets = offsets_of(_sums(1 << codes, counts))
-    return side_by_side(
+    return join_parts(
         [
             Spans.of_rows(counts.astype(">u4")),
             Spans.between(code_bytes, offsets_of(code_sizes)),
@@ -44,7 +44,7 @@ def pack(values: Array, counts: Indices) -> Spans:
 
 
 def unpack(payloads: Spans, dtype: np.dtype[Any]) -> tuple[Array, Indices]:
-    """All rows' values end to end, and how many each row has."""
+    """All rows' values concatenated, and how many each row has."""
     if (payloads.sizes < _COUNT).any():
         raise damaged("its packed integers have no count")
     counts = payloads.leading(">u4").astype(np.int64)

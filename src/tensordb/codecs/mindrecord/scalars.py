@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+import msgpack
 import numpy as np
 
 from tensordb.codecs import raw
@@ -37,10 +38,11 @@ class _Irregular(Exception):
 
 def encode(fields: Sequence[Column], values: Mapping[str, Values], count: int) -> Spans:
     """`count` framed records."""
-    parts = [Spans.repeated(_map_head(len(fields)) if fields else _FILLER, count)]
+    packer = msgpack.Packer()
+    parts = [Spans.repeated(packer.pack_map_header(len(fields)) if fields else _FILLER, count)]
     for field in fields:
         tag = _WRITTEN[field.dtype]
-        parts.append(Spans.repeated(_key(field.name) + bytes([tag]), count))
+        parts.append(Spans.repeated(packer.pack(field.name) + bytes([tag]), count))
         if field.numeric:
             parts.append(Spans.of_rows(np.asarray(values[field.name]).astype(_FOLLOWING[tag])))
         else:
@@ -58,7 +60,7 @@ def decode(records: Spans, fields: Sequence[Column], wanted: Collection[str]) ->
 
 
 def decode_one(record: Array, fields: Sequence[Column], wanted: Collection[str]) -> dict[str, Any]:
-    """As `decode`, for one record, without the fixed cost of working on whole columns."""
+    """As `decode`, for one record, without the fixed cost of working on columns."""
     columns = _decode_each([record.data], fields, wanted)
     if any(column[0] != column[0] for column in columns.values()):
         # On its way through a Python float, a NaN may lose a bit.
@@ -66,31 +68,13 @@ def decode_one(record: Array, fields: Sequence[Column], wanted: Collection[str])
     return {name: column[0] for name, column in columns.items()}
 
 
-def _map_head(count: int) -> bytes:
-    if count < 16:
-        return bytes([0x80 | count])
-    return (
-        b"\xde" + count.to_bytes(2, "big")
-        if count < 1 << 16
-        else b"\xdf" + count.to_bytes(4, "big")
-    )
-
-
-def _key(name: str) -> bytes:
-    text = name.encode()
-    if len(text) < 32:
-        return bytes([0xA0 | len(text)]) + text
-    power = (len(text) >= 1 << 8) + (len(text) >= 1 << 16)
-    return bytes([0xD9 + power]) + len(text).to_bytes(1 << power, "big") + text
-
-
 def _decode_together(
     rest: Spans, fields: Sequence[Column], wanted: Collection[str]
 ) -> dict[str, Array]:
-    values = {}
-    expected = _map_head(len(fields))
+    values, packer = {}, msgpack.Packer()
+    expected = packer.pack_map_header(len(fields))
     for field in fields:
-        expected += _key(field.name)
+        expected += packer.pack(field.name)
         if (rest.sizes <= len(expected)).any():
             raise _Irregular
         if rest.leading(f"V{len(expected)}").tobytes() != expected * len(rest.sizes):
@@ -125,9 +109,7 @@ def _tagged_numbers(rest: Spans, field: Column) -> tuple[Array, Spans]:
         if (rest.sizes[rows] <= stored.itemsize).any():
             raise _Irregular
         found = words(rest.data, stored)[rest.starts[rows] + 1]
-        if numbers.dtype.kind == "i" and not _within(
-            int(found.min()), int(found.max()), numbers.dtype
-        ):
+        if not (field.is_float or _within(int(found.min()), int(found.max()), numbers.dtype)):
             raise _Irregular
         with np.errstate(all="ignore"):
             numbers[rows] = found
@@ -161,8 +143,6 @@ def _decode_each(
 
 
 def _unpack(record: memoryview) -> dict[bytes, Any]:
-    import msgpack
-
     try:
         # Left as bytes, so that text which is not UTF-8 spoils only its own column.
         found = msgpack.unpackb(record, raw=True)
@@ -175,11 +155,11 @@ def _unpack(record: memoryview) -> dict[bytes, Any]:
 
 def _from_maps(field: Column, maps: list[dict[bytes, Any]]) -> Array:
     cells: list[Any] = [found.get(field.name.encode()) for found in maps]
-    kinds = {"i": (int,), "f": (int, float), "O": (bytes,)}[field.numpy.kind]
+    kinds = {int, float} if field.is_float else {int} if field.is_integer else {bytes}
     for cell in cells:
         if cell is None:
             raise damaged("the value is missing")
-        if type(cell) not in kinds or (kinds == (int,) and not _within(cell, cell, field.numpy)):
+        if type(cell) not in kinds or (field.is_integer and not _within(cell, cell, field.numpy)):
             raise damaged(f"{field.dtype} cannot hold the value {cell!r:.40}")
     if field.numeric:
         with np.errstate(all="ignore"):

@@ -78,7 +78,7 @@ class Spans(NamedTuple):
         return [view[start:stop] for start, stop in bounds]
 
     def gather(self) -> Array:
-        """A copy of the spans, end to end."""
+        """A copy of the spans, concatenated."""
         size = _common(self.sizes)
         if size is not None:
             rows = self._as_slice()
@@ -89,7 +89,7 @@ class Spans(NamedTuple):
         return np.frombuffer(bytearray().join(self.views()), np.uint8)
 
     def fill(self, content: Array) -> None:
-        """The inverse of `gather`: deal the bytes of `content` to the spans."""
+        """The inverse of `gather`: copy the bytes of `content` into the spans."""
         size = _common(self.sizes)
         if size is not None:
             _windows(self.data, size)[self._as_slice()] = content.reshape(len(self.starts), size)
@@ -116,7 +116,7 @@ def words(data: Array, dtype: Any) -> Array:
     return np.ndarray((count,), dtype, data, strides=(1,))
 
 
-def side_by_side(parts: Sequence[Spans]) -> Spans:
+def join_parts(parts: Sequence[Spans]) -> Spans:
     """Each row's parts joined. The parts, like the result, have no gaps between their rows."""
     offsets = offsets_of(np.sum([part.sizes for part in parts], axis=0))
     data = np.empty(offsets[-1], np.uint8)
@@ -130,7 +130,7 @@ def side_by_side(parts: Sequence[Spans]) -> Spans:
 def frame(parts: Sequence[Spans]) -> Spans:
     """Records as a page holds them, each made of its row's `parts`."""
     lengths = np.sum([part.sizes for part in parts], axis=0)
-    return side_by_side([Spans.of_rows(lengths.astype("<u8")), *parts])
+    return join_parts([Spans.of_rows(lengths.astype("<u8")), *parts])
 
 
 def record_ends(window: Array, most: int, room: int) -> Indices:
@@ -155,11 +155,8 @@ def record_ends(window: Array, most: int, room: int) -> Indices:
 
 
 def damaged(cause: str) -> RecordError:
-    return RecordError(
-        f"the record is damaged: {cause}",
-        hint="Restore the file from a copy",
-        or_skip=True,
-    )
+    cause = f"the record is damaged: {cause}"
+    return RecordError(cause, hint="Restore the file from a copy", or_skip=True)
 
 
 def _common(numbers: Indices) -> int | None:

@@ -2,7 +2,8 @@
 
 The `pickle` module is not used, even with a restricted `find_class`: a few bytes can make it
 reserve gigabytes or hash for ever, and NumPy's own reconstructors trust the state they are given.
-`syntax` turns the opcodes into an inert tree, and `values` builds what the allow-list knows.
+`syntax` turns the opcodes into an inert tree, and this module builds it with a stand-in for each
+class or function on the allow-list.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ from tensordb.codecs.plain_data import Unsupported, array_of, dict_of, text_of
 from tensordb.core import limits
 from tensordb.core.errors import RecordError, TensorDBError
 from tensordb.core.text import listed, printable
+from tensordb.core.wording import option
 
 # A pickle can mention one part many times, and each mention costs whoever uses the value. Weight
 # counts them all, roughly in bytes. Without repeats it stays well under the allowance.
@@ -156,7 +158,7 @@ class Builder:
 
     def _call(self, call: Call, depth: int) -> _Built:
         if not (isinstance(call.maker, Name) and isinstance(call.arguments, tuple)):
-            raise TypeError("it calls what is no function")
+            raise TypeError("it calls something that is not a function")
         if call.maker.text not in _MAKERS:
             raise Declined(f"calls {call.maker.text}")
         count = len(call.arguments)
@@ -176,7 +178,7 @@ def looks_pickled(data: bytes) -> bool:
 
 
 def load(data: bytes) -> Any:
-    """The pickle as `tensordb.codecs.plain_data`."""
+    """Load a pickle as the types that `tensordb.codecs.plain_data` lists."""
     parser = Parser()
     try:
         tree = parser.parse(data)
@@ -203,6 +205,7 @@ def _declined(what: str) -> RecordError:
     return RecordError(
         f"the pickle {what}, which is refused: "
         "only plain data and NumPy arrays are loaded, and no code is run",
-        hint="Store NumPy arrays instead, or take the bytes as they are with --from lmdb:raw",
+        hint="Store NumPy arrays instead, "
+        f"or take the bytes as they are with {option('--from', 'lmdb:raw')}",
         kind="unsupported",
     )

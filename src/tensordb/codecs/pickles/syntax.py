@@ -48,7 +48,7 @@ class Parser:
         self._below: list[list[Any]] = []
 
     def parse(self, data: bytes) -> Any:
-        """Damage raises a ValueError, a TypeError or a LookupError."""
+        """Return the tree. Damage raises a ValueError, a TypeError or a LookupError."""
         from pickletools import genops
 
         memo: dict[Any, Any] = {}
@@ -148,5 +148,5 @@ class Parser:
     def _fill(self, items: list[Any]) -> None:
         target = self._stack[-1]
         if not isinstance(target, list | Call):
-            raise TypeError("it adds items to what is no container")
+            raise TypeError("it adds items to something that is not a container")
         (target if isinstance(target, list) else target.items).extend(items)

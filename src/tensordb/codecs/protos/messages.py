@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from tensordb.core.errors import LimitError
+from tensordb.core.wording import option
 
 LONGEST_MESSAGE = 2**31 - 1
 
@@ -26,7 +27,7 @@ def check_length(size: int) -> None:
     if size > LONGEST_MESSAGE:
         raise LimitError(
             f"the value has {size:,} bytes, and protobuf parses at most 2 GiB",
-            hint="Take its bytes as they are with --from lmdb:raw",
+            hint=f"Take its bytes as they are with {option('--from', 'lmdb:raw')}",
         )
 
 
@@ -47,7 +48,7 @@ def _unknown_field_reader() -> Callable[[Any], Any]:
 
 @cache
 def _classes() -> dict[str, Any]:
-    """All are kept: older runtimes crash on a nested message whose class has been collected."""
+    """Build and keep all classes. Older runtimes crash if a nested message's is collected."""
     from google.protobuf import descriptor_pb2, message_factory
 
     files = []

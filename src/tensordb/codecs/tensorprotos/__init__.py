@@ -1,7 +1,7 @@
 """TensorProtos records, in the classic schema and in Caffe2's.
 
-`wire` speaks protobuf and knows tensors; `encoding` and `decoding` know columns; `seal` adds and
-checks tensordb's manifest and checksum fields.
+`wire` turns protobuf messages into tensors, and `encoding` and `decoding` map those to columns.
+`checksum` adds and checks tensordb's manifest and checksum fields.
 """
 
 from tensordb.codecs.tensorprotos.decoding import Decoder, guess_schema

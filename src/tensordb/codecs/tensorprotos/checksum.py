@@ -10,6 +10,7 @@ from zlib_ng.zlib_ng import crc32, crc32_combine
 from tensordb.codecs.protos.messages import message_class
 from tensordb.core.arrays import Buffer
 from tensordb.core.errors import RecordError
+from tensordb.core.wording import option
 
 _TAG = b"\x95\x7d"  # Field 2002, a fixed32.
 _NUMBER = struct.Struct("<I")
@@ -21,14 +22,14 @@ BLANK = _TAG + bytes(_NUMBER.size)
 
 
 def checksum_body(record: bytearray) -> bytearray:
-    """The slow half of the checksum, which any worker can do as it needs no key."""
+    """Store the CRC of the record alone. Any worker can do this slow half, as it needs no key."""
     body = memoryview(record)[_BODY]
     _NUMBER.pack_into(record, len(record) - _NUMBER.size, crc32(body))
     return record
 
 
 def stamp(key: bytes, record: bytearray) -> None:
-    """Finish what `checksum_body` began."""
+    """Combine the CRC that `checksum_body` stored with that of the LMDB key."""
     at, size = len(record) - _NUMBER.size, len(record) - len(BLANK)
     [body] = _NUMBER.unpack_from(record, at)
     _NUMBER.pack_into(record, at, crc32_combine(crc32(key), body, size))
@@ -43,7 +44,8 @@ def strip(key: bytes, record: bytes, check: bool) -> memoryview:
     if check and not is_stamped(key, record):
         raise RecordError(
             "the record does not match its checksum, so it is damaged or was moved to another key",
-            hint="Restore the database from a copy, or read it as it is with --no-checksums",
+            hint="Restore the database from a copy, "
+            f"or read it as it is with {option('--no-checksums')}",
         )
     return memoryview(record)[_BODY if check or record[-6:-4] == _TAG else slice(None)]
 

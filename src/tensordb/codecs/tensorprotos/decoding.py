@@ -15,11 +15,12 @@ from tensordb.codecs.tensorprotos.wire import Tensor
 from tensordb.core import limits
 from tensordb.core.arrays import Array, Buffer, objects, offsets_of
 from tensordb.core.batch import Batch
-from tensordb.core.errors import RecordError, located
+from tensordb.core.errors import Place, RecordError, located
 from tensordb.core.inference import ColumnGuess
 from tensordb.core.ragged import Ragged
 from tensordb.core.schema import VARIES, Column, Schema
 from tensordb.core.values import Values, stack
+from tensordb.core.wording import option
 
 # Below this many bytes a row, all rows' varints are decoded in one call.
 _LONG_ROW = 1 << 13
@@ -56,16 +57,13 @@ class Decoder:
     def _tensors(self, record: Buffer) -> list[Tensor]:
         tensors = self._parse(record)
         if len(tensors) != len(self._positions):
-            raise RecordError(
-                f"the record has {len(tensors)} tensors where {len(self.schema)} are expected",
-                hint="Write the record again",
-                or_skip=True,
-            )
+            count, expected = len(tensors), len(self.schema)
+            raise _damaged(f"the record has {count} tensors where {expected} are expected")
         return tensors
 
     def _values(self, column: Column, tensors: list[Tensor]) -> Values:
         if tensors and column.numeric and not column.optional and _are_alike(column, tensors):
-            # On a fault, the row by row path below finds it again and says what it is.
+            # On an error, the row by row path below finds it again and says what it is.
             with suppress(RecordError, OverflowError):
                 return _decode_together(column, tensors)
         return stack(column, [self._cell(column, tensor) for tensor in tensors])
@@ -90,7 +88,7 @@ class Decoder:
                 return None
             raise _unexpected(column, "a null", column.replace(optional=True))
         if (kind is wire.STRING) == column.numeric:
-            raise _unexpected(column, f"a {kind.name} tensor", None)
+            raise _unexpected(column, f"a {kind.name} tensor")
         if column.fields is not None:
             return Decoder(column.fields).decode(data, column.fields.names)
         if kind is wire.STRING:
@@ -107,13 +105,8 @@ class Decoder:
         if dims != column.shape:
             dims = _admitted(column, dims)
         if len(elements) != math.prod(dims):
-            raise RecordError(
-                f"dims {list(dims)} call for {math.prod(dims):,} values, "
-                f"but the tensor has {len(elements):,}",
-                place=column.place,
-                hint="Write the record again",
-                or_skip=True,
-            )
+            wanted = f"dims {list(dims)} call for {math.prod(dims):,} values"
+            raise _damaged(f"{wanted}, but the tensor has {len(elements):,}", column.place)
         return elements.reshape(dims) if dims else elements[0]
 
 
@@ -170,7 +163,7 @@ def _as_column(column: Column, kind: wire.DataType, elements: Array) -> Array:
         return elements
     if wire.BY_DTYPE.get(column.dtype) is wire.INT64 and kind in (wire.INT32, wire.INT64):
         return elements.astype(column.numpy)
-    raise _unexpected(column, f"a {kind.name} tensor", None)
+    raise _unexpected(column, f"a {kind.name} tensor")
 
 
 def _are_alike(column: Column, tensors: list[Tensor]) -> bool:
@@ -211,11 +204,14 @@ def _admitted(column: Column, dims: tuple[int, ...]) -> tuple[int, ...]:
     return dims
 
 
-def _unexpected(column: Column, what: str, wider: Column | None) -> RecordError:
-    return RecordError(
-        f"the record has {what} where {column.layout} is expected",
-        place=column.place,
-        hint=f"If that is right, add --schema '{wider}'" if wider else "Write the record again",
-        kind="unsupported" if wider else "damaged",
-        or_skip=not wider,
-    )
+def _unexpected(column: Column, what: str, wider: Column | None = None) -> RecordError:
+    """The error for a value that does not fit `column`, though it would fit a `wider` one."""
+    cause = f"the record has {what} where {column.layout} is expected"
+    if wider is None:
+        return _damaged(cause, column.place)
+    hint = f"If that is right, add {option('--schema', str(wider))}"
+    return RecordError(cause, place=column.place, hint=hint, kind="unsupported")
+
+
+def _damaged(cause: str, place: Place | None = None) -> RecordError:
+    return RecordError(cause, place=place, hint="Write the record again", or_skip=True)

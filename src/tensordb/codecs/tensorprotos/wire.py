@@ -18,6 +18,7 @@ from tensordb.codecs.protos.messages import (
 from tensordb.core import limits
 from tensordb.core.arrays import Buffer
 from tensordb.core.errors import LimitError, RecordError
+from tensordb.core.wording import option
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,11 +72,11 @@ class Tensor(NamedTuple):
 _Slot = tuple[DataType, tuple[int, ...], bytes, slice, slice]
 """A tensor's type, dims and frame; then where the frame and the data lie."""
 _tensor: Callable[[tuple[Any, ...]], Tensor] = partial(tuple.__new__, Tensor)
-"""Makes one without running a line of Python."""
+"""Makes a `Tensor` without the cost of calling its Python constructor."""
 
 
 def serialize(kind: DataType, dims: Sequence[int], pieces: Sequence[bytes]) -> bytes:
-    """A record of one tensor. Records joined end to end are a record of all their tensors."""
+    """Make a record of one tensor. Concatenated records are a record of all their tensors."""
     record = message_class("tensordb.PackedTensors")()
     tensor = record.protos.add(dims=dims, data_type=kind.number)
     getattr(tensor, kind.field).extend(pieces)
@@ -127,7 +128,7 @@ def _layout_of(record: memoryview, tensors: list[Tensor]) -> list[_Slot] | None:
 
 
 def holds_tensors(value: bytes) -> bool:
-    """Parsing alone proves nothing: an empty value or a Datum parses as no tensors."""
+    """Whether it parses and has a tensor. An empty value or a Datum parses too, but has none."""
     if not value.startswith(b"\n") or len(value) > LONGEST_MESSAGE:
         return False
     try:
@@ -158,14 +159,16 @@ def parse(record: Buffer) -> list[Tensor]:
             for index, tensor in enumerate(tensors)
         ]
     except DecodeError:
-        raise RecordError(
-            "the value is not a TensorProtos message",
-            hint="If the database is of another kind, name it with --from lmdb:DIALECT",
-        ) from None
+        raise _not_tensors("the value is not a TensorProtos message") from None
+
+
+def _not_tensors(cause: str) -> RecordError:
+    hint = f"If the database is of another kind, name it with {option('--from', 'lmdb:DIALECT')}"
+    return RecordError(cause, hint=hint)
 
 
 def _unpacked_fields(tensor: Any) -> set[int]:
-    """Numbers sent one by one do not match a bytes field, and so land among the unknown ones."""
+    """The fields whose numbers were sent one by one, which our bytes fields leave unknown."""
     return unknown_fields(tensor) & _NUMBER_FIELDS
 
 
@@ -181,10 +184,7 @@ def _read(tensor: Any) -> Tensor:
     kind = _BY_NUMBER.get(tensor.data_type)
     dims = tuple(tensor.dims)
     if kind is None or min(dims, default=0) < 0:
-        raise RecordError(
-            f"a tensor has data type {tensor.data_type} and dims {list(dims[:8])}",
-            hint="If the database is of another kind, name it with --from lmdb:DIALECT",
-        )
+        raise _not_tensors(f"a tensor has data type {tensor.data_type} and dims {list(dims[:8])}")
     if len(dims) > 4:
         limits.RANK.check(len(dims))
     if kind is STRING:

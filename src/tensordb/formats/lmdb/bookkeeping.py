@@ -1,4 +1,4 @@
-"""Telling an LMDB's rows from its other entries: counts, key lists and metadata.
+"""Telling an LMDB's rows from its other entries: counts, key lists, metadata and named databases.
 
 An entry is bookkeeping if its key is unlike the rows' keys, and its value is unlike the rows'
 values or is their count. The rows' keys are described by the strictest `_KeyStyle` that fits them.
@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,9 +19,7 @@ from tensordb.core.errors import RecordError
 from tensordb.formats.lmdb.database import Database
 from tensordb.formats.lmdb.pages import Page
 from tensordb.formats.lmdb.row_order import find_numbering
-
-if TYPE_CHECKING:
-    from tensordb.formats.lmdb.value_traits import Traits
+from tensordb.formats.lmdb.value_traits import Traits, traits_of
 
 COUNT_KEYS = (b"length", b"__len__", b"num-samples", b"num_samples", b"total_number")
 LIST_KEYS = (b"__keys__", b"keys")
@@ -65,7 +63,7 @@ _STYLES = (
 
 class Bookkeeping(NamedTuple):
     keys: Collection[bytes] = ()
-    doubtful: Collection[bytes] = ()
+    suspect: Collection[bytes] = ()
     """Entries that stay rows for their values, although their keys are unlike the rows'."""
 
 
@@ -107,9 +105,6 @@ def _judge(database: Database, style: _KeyStyle, odd: Sequence[bytes]) -> Bookke
     """Which of the `odd` entries are bookkeeping, or None if the rest cannot be all the rows."""
     if not odd:
         return Bookkeeping()
-    # Most databases never get here, and this loads every codec.
-    from tensordb.formats.lmdb.value_traits import traits_of
-
     rows = database.without(odd)
     usual, longest = [], _ALWAYS_DECODED_BYTES
     for _, data in rows.sample(_SAMPLED_VALUES):
@@ -143,7 +138,7 @@ def _is_row(
 
 
 def _starts_like_the_rows(key: bytes, rows: Database) -> bool:
-    """As 'img_last' does among 'img_1' and 'img_2'."""
+    """Whether it has the prefix of the rows' keys, as 'img_last' has among 'img_1' and 'img_2'."""
     prefix = _PREFIX.match(key)
     ends = rows.sample_keys(2)
     return bool(prefix and ends and all(end.startswith(prefix[0]) for end in ends))
@@ -192,10 +187,11 @@ def _value_under(database: Database, key: bytes) -> bytes:
 
 
 def find_named_databases(database: Database) -> list[bytes]:
-    """Only a flag on an entry shows a named database, and reading every leaf takes long.
+    """Find the entries that name other databases in the same file.
 
-    So a large file is searched where the first byte of the keys changes, and the rest only if some
-    of its pages are still unaccounted for. That misses none but an empty database.
+    Only a flag on an entry shows one, and reading every leaf is slow. So a large file is searched
+    where the first byte of the keys changes, and the rest only if some of its pages are still
+    unaccounted for. That can miss only an empty database.
     """
 
     def sizes_in(leaves: Iterable[Page]) -> dict[bytes, int]:

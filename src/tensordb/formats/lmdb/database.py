@@ -17,7 +17,7 @@ from tensordb.core.arrays import Indices, offsets_of
 from tensordb.core.errors import FormatError, RecordError, TensorDBError
 from tensordb.formats.lmdb.format import DATA_FILE
 from tensordb.formats.lmdb.pages import BRANCH, DEEPEST, LEAF, Page, PageFile
-from tensordb.io.storage import truncated
+from tensordb.io import storage
 
 _CACHED_LEAVES = 1024
 _CACHED_BRANCHES = 512
@@ -36,15 +36,15 @@ class Database:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.file = PageFile(path / DATA_FILE if path.is_dir() else path)
+        self.file = PageFile(path / DATA_FILE if storage.is_dir(path) else path)
         self.checks_pages = True
         """Turned off by a reader that checks each value against a checksum anyway."""
         self._leaves: dict[int, _Leaf] = {}
         self._branches: dict[int, tuple[list[bytes], list[int]]] = {}
         # A valid file is short too if its last transaction freed pages before writing them.
-        if self.file.size < self.file.full_size and not self._is_all_there():
+        if self.file.size < self.file.full_size and not self._has_all_used_pages():
             self.file.check_unchanged()
-            raise truncated(self.file.path, self.file.size, self.file.full_size)
+            raise storage.truncated(self.file.path, self.file.size, self.file.full_size)
 
     def __getstate__(self) -> dict[str, Any]:
         state = {**self.__dict__, "_leaves": {}, "_branches": {}}
@@ -57,7 +57,7 @@ class Database:
         rest.left_out = self.left_out.union(keys)
         vars(rest).pop("_gaps", None)
         if len(rest.left_out) > self.file.meta.entries:
-            raise self._damaged("it holds more entries than it counts")
+            raise self.file.damaged("it holds more entries than it counts")
         return rest
 
     def __len__(self) -> int:
@@ -121,12 +121,12 @@ class Database:
         return [self.file.key(data, node) for data, node in self._sample_nodes(count)]
 
     def audit(self) -> Iterator[TensorDBError]:
-        """Damage to the tree itself: a wrong count, or keys out of order."""
+        """Report damage to the tree itself: a wrong count, or keys out of order."""
         try:
             previous = b""
             for key in self._all_keys():
                 if key <= previous:
-                    yield self._damaged(f"key {key_text(key)!r} is out of order")
+                    yield self.file.damaged(f"key {key_text(key)!r} is out of order")
                 previous = key
         except TensorDBError as error:
             yield error
@@ -209,9 +209,9 @@ class Database:
             numbers = self._leaf_numbers()
             counts = np.fromiter((len(self.file.page(n, LEAF).nodes) for n in numbers), np.int64)
         except RecordError as error:
-            raise self._damaged(error.cause) from error
+            raise self.file.damaged(error.cause) from error
         if counts.sum() != (entries := self.file.meta.entries):
-            raise self._damaged(f"it holds {counts.sum():,} entries but counts {entries:,}")
+            raise self.file.damaged(f"it holds {counts.sum():,} entries but counts {entries:,}")
         return np.array(numbers, dtype=np.int64), offsets_of(counts)
 
     def _leaf_numbers(self) -> list[int]:
@@ -220,10 +220,10 @@ class Database:
         for _ in range(meta.depth - 1):
             level = [child for number in level for child in self._branch(number)[1]]
             if len(set(level)) < len(level):
-                raise self._damaged("its tree reaches a page twice")
+                raise self.file.damaged("its tree reaches a page twice")
         return level
 
-    def _is_all_there(self) -> bool:
+    def _has_all_used_pages(self) -> bool:
         pages, rest = divmod(self.file.size, self.file.meta.page_size)
         if rest or self.file.meta.free_root >= pages:
             return False
@@ -235,7 +235,7 @@ class Database:
             return False
 
     def _branch(self, number: int) -> tuple[list[bytes], list[int]]:
-        """The keys that part a branch's children (its first key is a filler), and the children."""
+        """The keys between a branch's children (its first key is a filler), and the children."""
         branch = self._branches.get(number)
         if branch is None:
             data, nodes = self.file.page(number, BRANCH)
@@ -256,9 +256,6 @@ class Database:
         self._leaves[number] = leaf
         return leaf
 
-    def _damaged(self, cause: str) -> FormatError:
-        return FormatError(cause, place=self.file.path, hint="Copy or download it again")
-
 
 def _common_prefix(first: bytes, second: bytes) -> bytes:
     differences = (at for at, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
@@ -266,5 +263,5 @@ def _common_prefix(first: bytes, second: bytes) -> bytes:
 
 
 def key_text(key: bytes) -> str:
-    """Bytes that are not UTF-8 are spelled out, unlike any key that itself spells them."""
+    """Decode an LMDB key, escaping bytes that are not UTF-8. No two keys give one text."""
     return _LIKE_AN_ESCAPE.sub(rb"\\x5c", key).decode(errors="backslashreplace")

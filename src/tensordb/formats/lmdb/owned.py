@@ -6,13 +6,15 @@ import fcntl
 import os
 import signal
 import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from tensordb.codecs.tensorprotos import checksum as seal
+from tensordb.codecs.tensorprotos import checksum
 from tensordb.core.errors import TensorDBError
 from tensordb.formats import manifest
+from tensordb.formats.lmdb.database import Database
 from tensordb.formats.lmdb.format import DATA_FILE, LOCK_FILE, has_magic
 from tensordb.formats.lmdb.names import FEATURES, shard_name, side_file_of
 from tensordb.io.files import opened
@@ -23,11 +25,9 @@ _BASICSR_FILES = ("meta_info.txt", "meta_info.pkl")
 
 def stored_manifest(database: Path) -> manifest.Manifest:
     """The manifest of a database or set of shards that tensordb wrote; empty for any other."""
-    from tensordb.formats.lmdb.database import Database
-
     described = manifest.peek_manifest(side_file_of(database))
     with suppress(TensorDBError, OSError):
-        if not described and (data := seal.manifest_of(Database(database).first()[1])):
+        if not described and (data := checksum.manifest_of(Database(database).first()[1])):
             described = manifest.load_manifest(data, database, FEATURES, True)
     return described if described.get("format") == "lmdb" else {}
 
@@ -56,7 +56,7 @@ def _is_database(file: Path) -> bool:
 
 
 def _has_writer(file: Path) -> bool:
-    """Linux refuses a read lease on a file that is open for writing, even with ``lock=False``."""
+    """Ask Linux for a read lease, which it refuses while any program has the file open to write."""
     if sys.platform == "linux":
         with suppress(OSError), opened(file) as descriptor:
             # A writer that arrives during the lease would otherwise kill us with SIGIO.
@@ -73,8 +73,6 @@ def _has_writer(file: Path) -> bool:
 
 
 def _grants_leases(folder: Path) -> bool:
-    import tempfile
-
     with tempfile.TemporaryFile(dir=folder) as scratch:
         try:
             fcntl.fcntl(scratch, fcntl.F_SETLEASE, fcntl.F_WRLCK)
@@ -84,7 +82,7 @@ def _grants_leases(folder: Path) -> bool:
 
 
 def _is_locked(file: Path) -> bool:
-    """Without leases only LMDB's own lock tells, and it does not tell readers from writers."""
+    """Test LMDB's own lock, for systems without leases. Readers hold it as well as writers."""
     lock = file.with_name(LOCK_FILE if file.name == DATA_FILE else f"{file.name}-lock")
     with suppress(OSError), opened(lock, os.O_RDWR) as descriptor:
         try:

@@ -2,7 +2,7 @@
 
 The C library maps the file and trusts it: a cut or zeroed page ends the process with a signal,
 every page read stays in its memory, and a second handle in one process is refused. Reading takes
-only a B-tree walk, so it is done here with ``pread``. Writing is left to the library.
+only a B-tree walk, so it is done here with plain reads. Writing is left to the library.
 
 No lock is taken, so a writer may reuse the pages that a reader is walking. Readers therefore call
 `PageFile.check_unchanged` after reading and before they hand anything out.
@@ -16,16 +16,14 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
-from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tensordb.core.errors import FormatError, RecordError, UnsupportedError
 from tensordb.formats.base.unrecognised import unrecognised
 from tensordb.formats.lmdb.format import HEADER_SIZES, MAGIC, MAGIC_ON_32_BITS
-from tensordb.io.files import opened
+from tensordb.io import storage
 from tensordb.io.probe import Probe
-from tensordb.io.storage import truncated
 
 BRANCH, LEAF, _OVERFLOW = 1, 2, 4
 DEEPEST = 32
@@ -43,7 +41,6 @@ _LONGEST_READ = 1 << 30
 # Well below the 256 open files that some systems allow. Further files are opened for each read.
 _MOST_DESCRIPTORS = 64
 _holding_descriptors: weakref.WeakSet[PageFile] = weakref.WeakSet()
-_identity = attrgetter("st_ino", "st_size", "st_mtime_ns")
 
 
 class Meta(NamedTuple):
@@ -81,7 +78,7 @@ class PageFile:
         self._stamp = Stamp(path)
         self._read_long: Callable[[int, int], bytes] | None = None
         self._open()
-        self.size = path.stat().st_size
+        self.size = storage.size(path)
         self.meta, self._next_meta_offset, self._next_meta = self._read_headers()
         self._header = HEADER_SIZES[self.meta.version]
         self._padding = int(self.meta.version == 3)  # Format 3 pads keys to an even length.
@@ -102,7 +99,7 @@ class PageFile:
         through a memory map or within one tick of the file system's clock.
         """
         self._stamp.check(self._descriptor)
-        if self._read(_META.size, self._next_meta_offset) != self._next_meta:
+        if self._read(self._next_meta_offset, _META.size) != self._next_meta:
             raise changed(self.path)
 
     @contextmanager
@@ -114,6 +111,9 @@ class PageFile:
         finally:
             self._read_long = None
             self.check_unchanged()
+
+    def damaged(self, cause: str) -> FormatError:
+        return FormatError(cause, place=self.path, hint="Copy or download it again")
 
     @property
     def full_size(self) -> int:
@@ -165,9 +165,9 @@ class PageFile:
         if check_page:
             self._start_of(number, self._header, _OVERFLOW)
         read = self._read if size <= _LONGEST_READ else self._read_long or self._read_in_pieces
-        value = read(size, start)
+        value = read(start, size)
         if len(value) < size:
-            raise truncated(self.path, start + len(value), start + size)
+            raise storage.truncated(self.path, start + len(value), start + size)
         return value
 
     def end_of_value(self, data: bytes, node: int) -> int:
@@ -179,14 +179,16 @@ class PageFile:
         self._descriptor: int | None = None
         self._read: Callable[[int, int], bytes] = partial(_open_and_read, self.path)
         if len(_holding_descriptors) < _MOST_DESCRIPTORS:
-            self._descriptor = os.open(self.path, os.O_RDONLY)
-            weakref.finalize(self, os.close, self._descriptor)
+            file = storage.open_file(self.path)
+            weakref.finalize(self, file.close)
             _holding_descriptors.add(self)
-            self._read = partial(os.pread, self._descriptor)
+            self._read = file.read
+            if isinstance(file, storage.LocalFile):
+                self._descriptor = file.descriptor
 
-    def _read_in_pieces(self, size: int, offset: int) -> bytes:
+    def _read_in_pieces(self, offset: int, size: int) -> bytes:
         starts = range(0, size, _LONGEST_READ)
-        return b"".join(self._read(min(size - at, _LONGEST_READ), offset + at) for at in starts)
+        return b"".join(self._read(offset + at, min(size - at, _LONGEST_READ)) for at in starts)
 
     def _value_span(self, data: bytes, node: int) -> tuple[int, int, bool]:
         """A value's size and its start: in the file if it overflows, and else in the page."""
@@ -205,7 +207,7 @@ class PageFile:
 
     def _start_of(self, number: int, size: int, kind: int) -> bytes:
         offset = number * self.meta.page_size
-        data = self._read(size, offset) if offset < self.size else b""
+        data = self._read(offset, size) if offset < self.size else b""
         if len(data) < size:
             raise _damaged(number, "lies past the end of the file")
         flags = _BOUNDS.unpack_from(data, self._header - 6)[0]
@@ -215,7 +217,7 @@ class PageFile:
 
     def _read_headers(self) -> tuple[Meta, int, bytes]:
         """The newer of the two headers; then the offset and bytes of the next commit's header."""
-        head = self._read(32, 0)
+        head = self._read(0, 32)
         if head.startswith(MAGIC, MAGIC_ON_32_BITS):
             raise UnsupportedError(
                 "this LMDB was written on a 32-bit machine",
@@ -229,7 +231,7 @@ class PageFile:
         second = self._meta_at(first.page_size + start, start)
         meta = second if second.transaction > first.transaction else first
         if first.page_size != second.page_size or bool(meta.depth) != bool(meta.entries):
-            raise self._damaged_header()
+            raise self.damaged("the header is damaged")
         if meta.flags:
             features = [text for flag, text in _KEY_FLAGS.items() if meta.flags & flag]
             raise UnsupportedError(
@@ -240,31 +242,26 @@ class PageFile:
         # Commits use the two headers in turn.
         slot = (meta.transaction + 1) % 2
         offset = start + slot * meta.page_size
-        data = self._read(_META.size, offset)
+        data = self._read(offset, _META.size)
         if _META.unpack(data) != (first, second)[slot]:
             raise changed(self.path)
         return meta, offset, data
 
     def _meta_at(self, offset: int, header: int) -> Meta:
-        data = self._read(_META.size, offset)
+        data = self._read(offset, _META.size)
         if len(data) < _META.size:
-            raise truncated(self.path, self.size, offset + _META.size)
+            raise storage.truncated(self.path, self.size, offset + _META.size)
         meta = Meta(*_META.unpack(data))
         valid = meta.page_size in (1 << bits for bits in range(9, 17)) and meta.depth <= DEEPEST
         valid = valid and meta.entries <= (meta.last_page + 1) * meta.page_size // 10 < 2**60
         if meta.magic != MAGIC or HEADER_SIZES.get(meta.version) != header or not valid:
-            raise self._damaged_header()
+            raise self.damaged("the header is damaged")
         return meta
 
-    def _damaged_header(self) -> FormatError:
-        return FormatError(
-            "the header is damaged", place=self.path, hint="Copy or download it again"
-        )
 
-
-def _open_and_read(path: Path, size: int, offset: int) -> bytes:
-    with opened(path) as descriptor:
-        return os.pread(descriptor, size, offset)
+def _open_and_read(path: Path, offset: int, size: int) -> bytes:
+    with storage.open_file(path) as file:
+        return file.read(offset, size)
 
 
 def _damaged(page: int, how: str = "is damaged") -> RecordError:
@@ -272,12 +269,10 @@ def _damaged(page: int, how: str = "is damaged") -> RecordError:
 
 
 class Stamp:
-    """A file's inode, size and modification time at one moment."""
+    """A file's size and modification time at one moment, and on the local disk its inode."""
 
     def __init__(self, path: Path) -> None:
-        self._path = path
-        self._host = os.uname().nodename
-        self._identity = _identity(os.stat(path))
+        self._path, self._host, self._identity = path, os.uname().nodename, _identity(path)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
@@ -289,15 +284,21 @@ class Stamp:
     def check(self, descriptor: int | None = None) -> None:
         """Raise if the open file, or else the file now at the path, differs from the stamp."""
         try:
-            status = os.stat(self._path) if descriptor is None else os.fstat(descriptor)
+            if _identity(self._path, descriptor) != self._identity:
+                raise changed(self._path)
         except FileNotFoundError:
             raise changed(self._path) from None
-        if _identity(status) != self._identity:
-            raise changed(self._path)
+
+
+def _identity(path: Path, descriptor: int | None = None) -> tuple[int, ...]:
+    if descriptor is None and not isinstance(storage.storage_of(path), storage.LocalStorage):
+        return storage.status(path)
+    status = os.stat(path) if descriptor is None else os.fstat(descriptor)
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def changed(path: Path) -> FormatError:
-    """Not a `RecordError`, because no row can be trusted and skipping would hide that."""
+    """The error for a changed file. It cannot be skipped, because no row can be trusted."""
     return FormatError(
         "the database was changed, replaced or removed after it was opened",
         place=path,

@@ -41,10 +41,10 @@ class Numbered(RowOrder):
 
     def __init__(self, database: Database, length: int, pattern: str, first: int = 0) -> None:
         super().__init__(database, length)
-        self._spell, self._first = index_formatter(pattern), first
+        self._format, self._first = index_formatter(pattern), first
 
     def key(self, row: int) -> bytes:
-        return self._spell(row + self._first).encode()
+        return self._format(row + self._first).encode()
 
 
 class Bytewise(RowOrder):

@@ -15,12 +15,13 @@ from tensordb.core.errors import FormatError, TensorDBError
 from tensordb.core.location import Location
 from tensordb.core.text import listed, pluralize
 from tensordb.formats import manifest
+from tensordb.formats.lmdb.dialects.base import LmdbSource
 from tensordb.formats.lmdb.dialects.registry import open_database
 from tensordb.formats.lmdb.format import DATA_FILE
 from tensordb.formats.lmdb.names import FEATURES, shard_name
 from tensordb.formats.lmdb.pages import Stamp
 from tensordb.formats.source import ReadOptions, Source, read_across
-from tensordb.io.storage import read_header_file
+from tensordb.io import storage
 
 # Each holds a descriptor and its own cache of pages.
 _OPEN_SHARDS = 32
@@ -34,7 +35,7 @@ class ShardSet(Source):
     def __init__(self, path: Path, options: ReadOptions) -> None:
         self.path = path
         self._manifest_path = path / manifest.FILE_NAME
-        data = read_header_file(self._manifest_path)
+        data = storage.read_header_file(self._manifest_path)
         described = manifest.load_manifest(data, self._manifest_path, FEATURES, options.checksums)
         with manifest.manifest_errors(self._manifest_path):
             self._counts = [manifest.whole_number(rows) for rows in described["shards"]]
@@ -42,7 +43,7 @@ class ShardSet(Source):
             self._options = dataclasses.replace(options, dialect=str(described["dialect"]))
             self._starts = offsets_of(np.array(self._counts))
             manifest.whole_number(len(self._counts), least=1)
-        if missing := [file.parent.name for file in self.files() if not file.exists()]:
+        if missing := [file.parent.name for file in self.files() if not storage.is_file(file)]:
             raise FormatError(
                 f"the set is missing {pluralize(len(missing), 'shard')}: {listed(missing)}",
                 place=path,
@@ -50,7 +51,7 @@ class ShardSet(Source):
             )
         # A shard that is opened later, or again, must be the one that was there now.
         self._stamps = [Stamp(self._data_file(number)) for number in range(len(self._counts))]
-        self._open: dict[int, Source] = {}
+        self._open: dict[int, LmdbSource] = {}
         first = self._shard(0)
         self.schema, self.has_keys = first.schema, first.has_keys
 
@@ -99,7 +100,7 @@ class ShardSet(Source):
         number, inner = segment_of(self._starts, row)
         return self._shard(number), inner
 
-    def _shard(self, number: int) -> Source:
+    def _shard(self, number: int) -> LmdbSource:
         shard = self._open.get(number)
         if shard is None:
             try:
@@ -112,9 +113,9 @@ class ShardSet(Source):
             self._open[number] = shard
         return shard
 
-    def _check(self, number: int, shard: Source) -> None:
+    def _check(self, number: int, shard: LmdbSource) -> None:
         """Every shard has keys from 0, so only its manifest shows one that was swapped."""
-        own = getattr(shard, "manifest", None) or {}
+        own = shard.manifest or {}
         identity = own.get("fingerprint", self._fingerprint), own.get("shard", number), len(shard)
         if identity != (self._fingerprint, number, self._counts[number]):
             raise FormatError(

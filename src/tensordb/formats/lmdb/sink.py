@@ -11,19 +11,13 @@ from typing import Any
 
 from tensordb.core.batch import Batch
 from tensordb.core.errors import UsageError
+from tensordb.core.wording import option
 from tensordb.formats import manifest
 from tensordb.formats.lmdb.dialects.registry import find_dialect
 from tensordb.formats.lmdb.format import LmdbOptions
 from tensordb.formats.lmdb.names import KeyFormat, shard_name, side_file_of
-from tensordb.formats.sink import (
-    Checkpoint,
-    OutputSpec,
-    Part,
-    Sink,
-    Stage,
-    Writer,
-    equal_parts,
-)
+from tensordb.formats.lmdb.owned import stored_manifest
+from tensordb.formats.sink import Checkpoint, OutputSpec, Part, Sink, Stage, Writer, equal_parts
 
 
 class LmdbSink(Sink):
@@ -31,15 +25,15 @@ class LmdbSink(Sink):
 
     def __init__(self, path: Path, spec: OutputSpec, options: LmdbOptions) -> None:
         super().__init__(path, spec)
-        self.options = options
-        packer = find_dialect(spec.dialect or "tensorprotos").packer
+        self.options, self._dialect = options, spec.dialect or "tensorprotos"
+        packer = find_dialect(self._dialect).packer
         if packer is None:
             raise UsageError(
                 f"the {spec.dialect} dialect can be read but not written",
-                hint="Use --to lmdb, or --to lmdb:datum for Caffe",
+                hint=f"Use {option('--to', 'lmdb')}, or {option('--to', 'lmdb:datum')} for Caffe",
             )
         self._packer = packer(spec, options)
-        self.stores_classes = self._packer.sealed
+        self.stores_classes = self._packer.has_checksums
         self.reads_back = self._packer.reads_back
         self._keys = KeyFormat(options.key_format or self._packer.key_format)
         # Arrays of anything but these are stored as varints.
@@ -49,7 +43,7 @@ class LmdbSink(Sink):
         self._single_file = path.suffix == ".mdb" and options.shards is None
         if self._keys.uses_row_key and not self._packer.has_keys:
             raise UsageError(
-                "these rows have no keys", place="--key-format", hint="Use {index} alone"
+                "these rows have no keys", place=option("--key-format"), hint="Use {index} alone"
             )
 
     def existing(self) -> list[Path]:
@@ -62,8 +56,6 @@ class LmdbSink(Sink):
         return [side_file] if manifest.peek_manifest(side_file).get("format") == "lmdb" else []
 
     def stored_fingerprint(self) -> str | None:
-        from tensordb.formats.lmdb.owned import stored_manifest
-
         return stored_manifest(self.path).get("fingerprint")
 
     def plan(self) -> list[Part]:
@@ -88,7 +80,7 @@ class LmdbSink(Sink):
         elif saved is None:
             shutil.rmtree(path, ignore_errors=True)
             path.mkdir()
-        describe = partial(self._describe, part.number) if self._packer.sealed else None
+        describe = partial(self._describe, part.number) if self._packer.has_checksums else None
         return LmdbWriter(path, self._keys, describe, saved)
 
     def commit(self, stage: Stage, parts: Sequence[Checkpoint]) -> list[str]:
@@ -96,7 +88,7 @@ class LmdbSink(Sink):
         if self.options.shards is not None:
             fields = {
                 "fingerprint": self.spec.fingerprint,
-                "dialect": self.spec.dialect or "tensorprotos",
+                "dialect": self._dialect,
                 "rows": sum(part.rows for part in parts),
                 "shards": [part.rows for part in parts],
             }
@@ -105,11 +97,6 @@ class LmdbSink(Sink):
         elif self._single_file and side_file_of(path).exists():
             return [side_file_of(path).name, path.name]
         return [path.name]
-
-    def _requires(self) -> set[str]:
-        has_records = any(column.fields is not None for column in self.spec.schema)
-        wanted = {"compact": self.options.compact, "records": has_records}
-        return {feature for feature, used in wanted.items() if used}
 
     def _describe(self, shard: int, rows: int | None) -> bytes:
         fields = {
@@ -121,4 +108,7 @@ class LmdbSink(Sink):
             "checksums": True,
             "columns": self.spec.schema.to_json(),
         }
-        return manifest.dump_manifest("lmdb", self._requires(), fields)
+        requires = ["compact"] if self.options.compact else []
+        if any(column.fields is not None for column in self.spec.schema):
+            requires.append("records")
+        return manifest.dump_manifest("lmdb", requires, fields)

@@ -11,8 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensordb.codecs import datum, msgpack_values, pictures
-from tensordb.codecs.pickles import loading as pickles
+from tensordb.codecs import datum, msgpack_values, pickles, pictures
 from tensordb.codecs.tensorprotos import wire
 from tensordb.core.errors import LimitError, RecordError
 

@@ -13,8 +13,7 @@ from typing import Any
 
 import lmdb
 
-from tensordb.codecs.tensorprotos import checksum as seal
-from tensordb.formats.lmdb.database import Item
+from tensordb.codecs.tensorprotos import checksum
 from tensordb.formats.lmdb.format import DATA_FILE
 from tensordb.formats.lmdb.names import KeyFormat, side_file_of
 from tensordb.formats.sink import Checkpoint, State, Writer
@@ -62,10 +61,10 @@ class LmdbWriter(Writer):
         first = self._sent + len(self._pending)
         keys = self._keys.keys(range(first, first + len(records)), row_keys)
         if self._describe and first == 0 and records:
-            records = [seal.with_manifest(records[0], self._describe(None)), *records[1:]]
+            records = [checksum.with_manifest(records[0], self._describe(None)), *records[1:]]
         for key, record in zip(keys, records, strict=True):
             if self._describe:
-                seal.stamp(key, record)
+                checksum.stamp(key, record)
             self._pending.append((key, record))
             self._pending_bytes += len(record) + _ENTRY_OVERHEAD
             if self._pending_bytes >= _TRANSACTION_BYTES:
@@ -80,9 +79,10 @@ class LmdbWriter(Writer):
         if self._describe and not self._committed:
             side_file_of(self._path).write_bytes(self._describe(0))
         elif self._describe:
-            key, old = self._first_item()
-            record = seal.with_manifest(old, self._describe(self._committed))
-            seal.stamp(key, record)
+            with self._env.begin() as transaction:
+                key, old = next(iter(transaction.cursor()))
+            record = checksum.with_manifest(old, self._describe(self._committed))
+            checksum.stamp(key, record)
             if record != old:
                 self._put([(key, record)])
         return {}
@@ -91,13 +91,8 @@ class LmdbWriter(Writer):
         self._committer.shutdown()
         self._env.close()
 
-    def _first_item(self) -> Item:
-        with self._env.begin() as transaction:
-            item: Item = next(iter(transaction.cursor()))
-        return item
-
     def _flush(self) -> None:
-        """Returns while the transaction is committing, so that the next is encoded meanwhile.
+        """Put the pending records. Return during the commit, so that encoding can go on.
 
         It does wait for the puts: each lets go of the interpreter lock, and winning that back from
         a busy thread would cost more than the put.
@@ -127,7 +122,7 @@ class LmdbWriter(Writer):
                         before_commit()
                     return
                 except lmdb.MapFullError:
-                    # The whole transaction is void, so all of it is put again.
+                    # The transaction is void, so all of it is put again.
                     self._env.set_mapsize(self._env.info()["map_size"] * 2)
 
 

@@ -14,20 +14,13 @@ import numpy as np
 from tensordb.core.arrays import Array
 from tensordb.core.errors import FormatError, RecordError, TensorDBError, UncheckableError
 from tensordb.core.text import pluralize
-from tensordb.formats.mindrecord.format import index_of
-from tensordb.formats.mindrecord.hashes import hash_faults, index_trailer
+from tensordb.formats.mindrecord import index
+from tensordb.formats.mindrecord.format import index_of, repair_command
+from tensordb.formats.mindrecord.hashes import hash_problems, index_trailer
 from tensordb.formats.mindrecord.header import SetHeader, read_header
-from tensordb.formats.mindrecord.index import (
-    TABLES,
-    Entries,
-    entries_of,
-    open_index,
-    quoted,
-    table_names,
-)
+from tensordb.formats.mindrecord.index import Entries
 from tensordb.formats.mindrecord.shards import Shard, member_paths
-
-_HINT = "Rebuild it with: tensordb verify --repair-index"
+from tensordb.io import storage
 
 
 class DisagreementError(FormatError):
@@ -38,16 +31,14 @@ def audit(common: SetHeader, shards: Sequence[Shard]) -> Iterator[TensorDBError]
     for shard, addresses in zip(shards, wanted_addresses(shards), strict=True):
         stored = read_header(shard.path).addresses
         if stored != addresses:
-            old, new = next(
-                pair for pair in zip(stored, addresses, strict=True) if len(set(pair)) > 1
-            )
+            old, new = next((a, b) for a, b in zip(stored, addresses, strict=True) if a != b)
             yield FormatError(
                 f"its header lists the file {new!r} as {old!r}, so MindSpore will not find it",
                 place=shard.path,
-                hint="Correct it with: tensordb verify --repair-index",
+                hint=f"Correct it with: {repair_command()}",
             )
-        yield from hash_faults(shard)
-        yield from index_faults(common, shard)
+        yield from hash_problems(shard)
+        yield from index_problems(common, shard)
 
 
 def wanted_addresses(shards: Sequence[Shard]) -> list[list[str]]:
@@ -58,22 +49,22 @@ def wanted_addresses(shards: Sequence[Shard]) -> list[list[str]]:
     return [[member.name for member in member_paths(path, read_header(path))]]
 
 
-def index_faults(common: SetHeader, shard: Shard) -> Iterator[TensorDBError]:
+def index_problems(common: SetHeader, shard: Shard) -> Iterator[TensorDBError]:
     path = index_of(shard.path)
-    if not path.is_file():
-        yield FormatError("the index is missing, and MindSpore needs it", place=path, hint=_HINT)
+    if not storage.is_file(path):
+        yield _bad_index("the index is missing, and MindSpore needs it").at(path)
         return
     try:
         if (trailer := index_trailer(path)) and trailer.checkable:
             trailer.verify()
     except FormatError as error:
-        yield FormatError(error.cause, place=path, hint=_HINT)
+        yield _bad_index(error.cause).at(path)
     try:
-        with closing(open_index(path)) as database:
-            for fault in _faults(database, common, shard):
-                yield fault.at(path)
+        with closing(index.open_index(path)) as database:
+            for problem in _compare(database, common, shard):
+                yield problem.at(path)
     except (sqlite3.Error, UnicodeDecodeError) as error:
-        yield FormatError(f"the index cannot be read: {error}", place=path, hint=_HINT)
+        yield _bad_index(f"the index cannot be read: {error}").at(path)
     except RecordError as error:
         yield UncheckableError(
             f"the index cannot be checked against damaged data ({error.place})",
@@ -82,49 +73,54 @@ def index_faults(common: SetHeader, shard: Shard) -> Iterator[TensorDBError]:
         )
 
 
-def _faults(database: sqlite3.Connection, common: SetHeader, shard: Shard) -> Iterator[FormatError]:
-    if not table_names(database) >= TABLES:
-        yield FormatError("the index lacks its tables", hint=_HINT)
+def _compare(
+    database: sqlite3.Connection, common: SetHeader, shard: Shard
+) -> Iterator[FormatError]:
+    if not index.table_names(database) >= index.TABLES:
+        yield _bad_index("the index lacks its tables")
         return
     [name] = database.execute("SELECT NAME FROM SHARD_NAME").fetchone() or [None]
     if name != shard.path.name:
-        yield FormatError(f"the index was made for a file called {name!r:.80}", hint=_HINT)
+        yield _bad_index(f"the index was made for a file called {name!r:.80}")
     [count] = database.execute("SELECT count(*) FROM INDEXES").fetchone()
     if count != shard.rows:
         cause = f"the index is stale: it has {pluralize(count, 'row')}, and the data {shard.rows:,}"
-        yield FormatError(cause, hint=_HINT)
+        yield _bad_index(cause)
         return
     first, wrong = "", 0
-    for expected, stored in _side_by_side(database, common, shard):
+    for expected, stored in _expected_and_stored(database, common, shard):
         if len(stored[0]) < len(_rows(expected)):
             raise sqlite3.DatabaseError("its rows end early")
         differs = np.zeros(len(stored[0]), bool)
         for (column, wanted), found in zip(expected.items(), stored, strict=True):
             if (mismatch := _mismatch(wanted, found)).any() and not first:
                 at = int(mismatch.argmax())
-                right = wanted if isinstance(wanted, int) else wanted[at : at + 1].tolist()[0]
-                first = (
-                    f"row {_rows(expected)[at]} has {column} {found[at]!r:.40}, not {right!r:.40}"
-                )
+                right = wanted if isinstance(wanted, int) else wanted.item(at)
+                row = _rows(expected)[at]
+                first = f"row {row} has {column} {found[at]!r:.40}, not {right!r:.40}"
             differs |= mismatch
         wrong += int(differs.sum())
     if wrong:
         yield DisagreementError(
             f"the index disagrees with the data in {pluralize(wrong, 'row')}: {first}",
             hint="Either may be the damaged one, so compare with a copy. If the data is right, "
-            "rebuild the index with: tensordb verify --repair-index",
+            f"rebuild the index with: {repair_command()}",
         )
 
 
-def _side_by_side(
+def _bad_index(cause: str) -> FormatError:
+    return FormatError(cause, hint=f"Rebuild it with: {repair_command()}")
+
+
+def _expected_and_stored(
     database: sqlite3.Connection, common: SetHeader, shard: Shard
 ) -> Iterator[tuple[Entries, Array]]:
     """What the index should hold and what it does hold, the latter as objects [column, row]."""
     cursor = None
     for group in shard.groups:
-        for expected in entries_of(shard.path, group, common.fields, common.index_fields):
+        for expected in index.entries_of(shard.path, group, common.fields, common.index_fields):
             if cursor is None:
-                columns = ", ".join(map(quoted, expected))
+                columns = ", ".join(map(index.quoted, expected))
                 cursor = database.execute(f"SELECT {columns} FROM INDEXES ORDER BY ROW_ID")
             stored = np.array(cursor.fetchmany(len(_rows(expected))), object)
             yield expected, stored.reshape(-1, len(expected)).T

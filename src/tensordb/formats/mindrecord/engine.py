@@ -20,11 +20,13 @@ from typing import Any
 from tensordb.core.errors import FormatError, MissingError, TensorDBError, located
 from tensordb.core.extras import require
 from tensordb.core.text import printable
+from tensordb.core.wording import command, is_for_command_line, option
 from tensordb.formats.base.streams import Block, StreamSource
-from tensordb.formats.mindrecord.format import encryption_of, index_of
-from tensordb.formats.mindrecord.hashes import hash_faults, is_hashed
+from tensordb.formats.mindrecord.format import encryption_of, index_of, repair_command
+from tensordb.formats.mindrecord.hashes import hash_problems, is_hashed
 from tensordb.formats.mindrecord.header import KEY_VARIABLE
 from tensordb.formats.mindrecord.shards import files_of, open_set, siblings_of
+from tensordb.io import storage
 from tensordb.io.probe import Probe
 
 # An empty entry is the working folder, where a file that came with the data could be imported.
@@ -39,7 +41,7 @@ class MindSporeSource(StreamSource):
 
     def __init__(self, path: Path, only_shard: bool = False) -> None:
         if importlib.util.find_spec("mindspore") is None:
-            require("mindspore", extra="mindspore", purpose="--engine mindspore")
+            require("mindspore", extra="mindspore", purpose=_engine())
         self.path, self._only_shard = path, only_shard
         self._cipher = encryption_of(Probe(path))
         if self._cipher and os.environ.get(KEY_VARIABLE):
@@ -50,11 +52,11 @@ class MindSporeSource(StreamSource):
             self.schema = self.header.schema
         self._length = sum(shard.rows for shard in self.shards)
         for shard in self.shards:
-            if not index_of(shard.path).is_file():
+            if not storage.is_file(index_of(shard.path)):
                 raise MissingError(
                     "the index is missing, and MindSpore needs it",
                     place=index_of(shard.path),
-                    hint="Read without --engine mindspore, or run tensordb verify --repair-index",
+                    hint=f"Read without {_engine()}, or run {repair_command()}",
                 )
 
     def __len__(self) -> int:
@@ -78,18 +80,22 @@ class MindSporeSource(StreamSource):
     def audit(self) -> Iterator[TensorDBError]:
         yield from super().audit()
         for shard in self.shards:
-            yield from hash_faults(shard)
+            yield from hash_problems(shard)
 
     def unchecked(self) -> list[str]:
         values = [] if all(map(is_hashed, self.shards)) else super().unchecked()
-        return [*values, "with --engine mindspore, the index is trusted as it is"]
+        return [*values, f"with {_engine()}, the index is trusted as it is"]
+
+
+def _engine() -> str:
+    return option("--engine", "mindspore")
 
 
 def _ask(place: Path, task: str, *arguments: Any) -> Iterator[Any]:
     """Run a task of `engine_process`, and pass on what it yields."""
     owner, scratch = os.getpid(), tempfile.mkdtemp(prefix="tensordb-")
     with tempfile.TemporaryFile() as request, tempfile.TemporaryFile() as log:
-        pickle.dump((task, Path(scratch), *arguments), request)
+        pickle.dump((task, is_for_command_line(), Path(scratch), *arguments), request)
         request.seek(0)
         helper = subprocess.Popen(
             [sys.executable, "-c", _HELPER], stdin=request, stdout=subprocess.PIPE, stderr=log
@@ -103,11 +109,11 @@ def _ask(place: Path, task: str, *arguments: Any) -> Iterator[Any]:
         except (EOFError, pickle.UnpicklingError):
             status = helper.wait()
             log.seek(0)
-            last_words = log.read().decode(errors="replace").strip().rpartition("\n")[2]
+            last_line = log.read().decode(errors="replace").strip().rpartition("\n")[2]
             raise FormatError(
-                f"MindSpore stopped with status {status}: {printable(last_words[:200])}",
+                f"MindSpore stopped with status {status}: {printable(last_line[:200])}",
                 place=place,
-                hint="Look for damage with tensordb verify",
+                hint=f"Look for damage with {command('verify')}",
             ) from None
         finally:
             helper.stdout.close()

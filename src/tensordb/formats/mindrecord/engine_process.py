@@ -24,6 +24,7 @@ from tensordb.core.extras import require
 from tensordb.core.schema import Column, Schema
 from tensordb.core.text import printable
 from tensordb.core.values import stack
+from tensordb.core.wording import command, for_command_line, option
 from tensordb.formats.base.streams import Block
 from tensordb.formats.mindrecord.format import encryption_of, index_of
 from tensordb.formats.mindrecord.header import KEY_VARIABLE, Header, SetHeader, read_header
@@ -37,12 +38,13 @@ _CELL_BYTES = 128
 def main() -> None:
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # MindSpore prints.
-    task, scratch, *arguments = pickle.load(sys.stdin.buffer)
+    task, names_flags, scratch, *arguments = pickle.load(sys.stdin.buffer)
     run: Any = {"open_encrypted": open_encrypted, "scan": scan}[task]
     try:
-        for answer in _with_ending(run(scratch, *arguments)):
-            pickle.dump(answer, answers, pickle.HIGHEST_PROTOCOL)
-            answers.flush()
+        with for_command_line(names_flags):
+            for answer in _with_ending(run(scratch, *arguments)):
+                pickle.dump(answer, answers, pickle.HIGHEST_PROTOCOL)
+                answers.flush()
     finally:
         # A worker that exits in the middle of a scan cannot do this, and decrypted data is here.
         shutil.rmtree(scratch, ignore_errors=True)
@@ -52,8 +54,8 @@ def open_encrypted(
     scratch: Path, path: Path, only_shard: bool
 ) -> Iterator[tuple[SetHeader, list[Shard]]]:
     def header_of(member: Path) -> Header:
-        with _in_the_clear(member, scratch) as clear:
-            return read_header(clear)
+        with _decrypted(member, scratch) as plain:
+            return read_header(plain)
 
     yield open_set(path, only_shard, header_of)
 
@@ -67,8 +69,8 @@ def scan(
     for shard in shards:
         skipped = max(start - first, 0)
         if skipped < shard.rows:
-            with _in_the_clear(shard.path, scratch) as clear, _refusals(shard.path):
-                dataset = _mindspore("dataset").MindDataset([str(clear)], names, shuffle=False)
+            with _decrypted(shard.path, scratch) as plain, _mindspore_errors(shard.path):
+                dataset = _mindspore("dataset").MindDataset([str(plain)], names, shuffle=False)
                 dataset = dataset.skip(skipped) if skipped else dataset
                 rows = dataset.create_dict_iterator(num_epochs=1, output_numpy=True)
                 row = first + skipped
@@ -89,12 +91,13 @@ def _with_ending(answers: Iterator[Any]) -> Iterator[Any]:
 
 
 def _mindspore(module: str) -> Any:
-    return require(f"mindspore.{module}", extra="mindspore", purpose="--engine mindspore")
+    purpose = option("--engine", "mindspore")
+    return require(f"mindspore.{module}", extra="mindspore", purpose=purpose)
 
 
 @contextmanager
-def _in_the_clear(path: Path, scratch: Path) -> Iterator[Path]:
-    """A shard that MindDataset can open without a key.
+def _decrypted(path: Path, scratch: Path) -> Iterator[Path]:
+    """Give the path of the shard, or of a decrypted copy if it is encrypted.
 
     MindSpore decrypts to a fixed place beside the file, where workers would meet and which may
     not be writable. So it is given a private copy.
@@ -128,7 +131,7 @@ def _in_the_clear(path: Path, scratch: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def _refusals(path: Path) -> Iterator[None]:
+def _mindspore_errors(path: Path) -> Iterator[None]:
     try:
         yield
     except (RuntimeError, ValueError) as error:
@@ -137,7 +140,7 @@ def _refusals(path: Path) -> Iterator[None]:
         raise FormatError(
             f"MindSpore cannot read it: {printable(said[:300]).rstrip('.')}",
             place=path,
-            hint="Look for damage with tensordb verify",
+            hint=f"Look for damage with {command('verify')}",
         ) from None
 
 

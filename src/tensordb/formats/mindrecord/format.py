@@ -1,4 +1,7 @@
-"""MindSpore's MindRecord: shards of paged records, each with an SQLite index beside it."""
+"""MindSpore's MindRecord: shards of paged records, each with an SQLite index beside it.
+
+It has no magic number, and has to be recognised even when it is damaged or encrypted.
+"""
 
 from __future__ import annotations
 
@@ -8,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tensordb.core.options import Choice, Options, Switch
+from tensordb.core.wording import worded
 from tensordb.formats.base.shared_options import Sharding
 from tensordb.formats.contract import Format
 from tensordb.io import storage
@@ -58,11 +62,10 @@ class MindRecord(Format):
         return data if storage.is_file(data) else None
 
     def find(self, path: Path) -> Path | None:
-        """A set also goes by the name that it was written under, which no shard has."""
+        """Find the first shard of a set from the name that it was written under."""
         firsts = (Path(f"{path}{'0' * digits}") for digits in range(1, 6))
-        return next(
-            (file for file in firsts if storage.is_file(file) and detect(Probe(file))), None
-        )
+        found = (file for file in firsts if storage.is_file(file) and detect(Probe(file)))
+        return next(found, None)
 
     def sink(self, path: Path, spec: OutputSpec, options: Sharding) -> Sink:
         from tensordb.formats.mindrecord.sink import MindRecordSink
@@ -73,9 +76,9 @@ class MindRecord(Format):
         return options.shards is not None
 
     def owned_files(self, path: Path) -> Iterable[Path]:
-        from tensordb.formats.mindrecord.shards import is_one_of_several_shards
+        from tensordb.formats.mindrecord.shards import listed_shards
 
-        return () if path.is_dir() or is_one_of_several_shards(path) else [path]
+        return () if path.is_dir() or len(listed_shards(path)) > 1 else [path]
 
     def shards(self, path: Path) -> list[Path]:
         from tensordb.formats.mindrecord.shards import numbered, siblings_of
@@ -95,7 +98,7 @@ def detect(probe: Probe) -> bool:
     if probe.is_dir or not probe.size:
         return False
     if probe.head[4:9] == b"\0\0\0\0{":
-        return bool(_HEADER_KEY.search(probe.head)) or has_usual_name(probe.path)
+        return bool(_HEADER_KEY.search(probe.head) or _USUAL_NAME.search(probe.path.name))
     return _is_unfinished(probe) or encryption_of(probe) is not None or holds_index(probe)
 
 
@@ -104,7 +107,7 @@ def is_index(probe: Probe) -> bool:
     if probe.is_dir or probe.path.suffix != INDEX_SUFFIX:
         return False
     data = probe.path.with_suffix("")
-    return data.is_file() and (holds_index(probe) or detect(Probe(data)))
+    return storage.is_file(data) and (holds_index(probe) or detect(Probe(data)))
 
 
 def holds_index(probe: Probe) -> bool:
@@ -115,19 +118,23 @@ def index_of(path: Path) -> Path:
     return path.with_name(path.name + INDEX_SUFFIX)
 
 
-def has_usual_name(path: Path) -> bool:
-    return bool(_USUAL_NAME.search(path.name))
-
-
 def encryption_of(probe: Probe) -> str | None:
     """The cipher that an encrypted file names, such as ``AES-GCM``."""
     found = _ENCRYPTED.search(probe.tail)
     return found[1].decode() if found else None
 
 
+def repair_command() -> str:
+    return worded("tensordb verify --repair-index", "tensordb.verify(path, repair_index=True)")
+
+
+def convert_command() -> str:
+    return worded("tensordb convert", "tensordb.write()")
+
+
 def _is_unfinished(probe: Probe) -> bool:
-    """The header is written last, so until then zeros lead up to the first record."""
-    if has_usual_name(probe.path):
+    """Whether zeros lead up to a first record, as they do until the header is written."""
+    if _USUAL_NAME.search(probe.path.name):
         return probe.size <= 8 or not any(probe.head[:8])
     # Raw arrays, such as masks, begin with zeros too.
     if probe.path.suffix.lower() == ".bin" or probe.head[: _HEADER_SIZES[0]].strip(b"\0"):

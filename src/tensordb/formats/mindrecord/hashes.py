@@ -7,15 +7,16 @@ It does not name its algorithm.
 from __future__ import annotations
 
 import hashlib
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from tensordb.core.errors import FormatError, UnsupportedError
+from tensordb.formats.mindrecord.format import convert_command
 from tensordb.formats.mindrecord.pages import end_of
 from tensordb.formats.mindrecord.shards import Shard
-from tensordb.io.files import opened, read_span, write_all
+from tensordb.io import storage
+from tensordb.io.probe import Probe
 
 _TAG = b"HASH"
 _FOOTER_BYTES = 8
@@ -40,17 +41,16 @@ class Trailer(NamedTuple):
             raise UnsupportedError(
                 f"its {self.digest_bytes}-byte hash comes from a custom function",
                 place=self.path,
-                hint="Write the set again with tensordb convert, which leaves the hash out",
+                hint=f"Write the set again with {convert_command()}, which leaves the hash out",
             )
-        with opened(self.path) as descriptor:
-            stored = os.pread(descriptor, self.digest_bytes, self.start)
-            for algorithm in _ALGORITHMS[self.digest_bytes]:
-                if _digest(algorithm, descriptor, self.start, self.path) == stored:
-                    return algorithm
+        stored = Probe(self.path).read(self.start, self.digest_bytes)
+        for algorithm in _ALGORITHMS[self.digest_bytes]:
+            if _digest(algorithm, self.path, self.start) == stored:
+                return algorithm
         raise _mismatch(self.path)
 
 
-def hash_faults(shard: Shard) -> Iterator[FormatError]:
+def hash_problems(shard: Shard) -> Iterator[FormatError]:
     try:
         if (trailer := shard_trailer(shard)) and trailer.checkable:
             trailer.verify()
@@ -59,7 +59,7 @@ def hash_faults(shard: Shard) -> Iterator[FormatError]:
 
 
 def is_hashed(shard: Shard) -> bool:
-    """Whether `hash_faults` finds every change to this shard."""
+    """Whether `hash_problems` finds every change to this shard."""
     try:
         trailer = shard_trailer(shard)
     except FormatError:
@@ -72,27 +72,23 @@ def shard_trailer(shard: Shard) -> Trailer | None:
 
 
 def index_trailer(path: Path) -> Trailer | None:
-    """SQLite writes complete pages only, so a file with no remainder has no trailer."""
-    if not path.is_file() or path.stat().st_size % _SMALLEST_SQLITE_PAGE == 0:
+    """The trailer of an index. SQLite writes complete pages, so only a remainder can be one."""
+    if not storage.is_file(path) or storage.size(path) % _SMALLEST_SQLITE_PAGE == 0:
         return None
     return _trailer(path, 0)
 
 
 def append_trailer(path: Path, algorithm: str) -> None:
-    with opened(path, os.O_RDWR) as descriptor:
-        size = os.fstat(descriptor).st_size
-        digest = _digest(algorithm, descriptor, size, path)
-        write_all(descriptor, digest + len(digest).to_bytes(4, "big") + _TAG, size)
+    digest = _digest(algorithm, path, storage.size(path))
+    with open(path, "ab") as file:
+        file.write(digest + len(digest).to_bytes(4, "big") + _TAG)
 
 
 def _trailer(path: Path, content_bytes: int) -> Trailer | None:
     """The trailer after `content_bytes`. A row that happens to end in ``HASH`` is not one."""
-    with opened(path) as descriptor:
-        footer_start = os.fstat(descriptor).st_size - _FOOTER_BYTES
-        if footer_start < content_bytes:
-            return None
-        footer = os.pread(descriptor, _FOOTER_BYTES, footer_start)
-    if not footer.endswith(_TAG):
+    probe = Probe(path)
+    footer_start, footer = probe.size - _FOOTER_BYTES, probe.tail[-_FOOTER_BYTES:]
+    if footer_start < content_bytes or not footer.endswith(_TAG):
         return None
     length = int.from_bytes(footer[:4], "big")
     # A length that reaches into the content is itself damaged.
@@ -101,10 +97,11 @@ def _trailer(path: Path, content_bytes: int) -> Trailer | None:
     return Trailer(path, footer_start - length, length)
 
 
-def _digest(algorithm: str, descriptor: int, size: int, path: Path) -> bytes:
+def _digest(algorithm: str, path: Path, size: int) -> bytes:
     state = hashlib.new(algorithm)
-    for start in range(0, size, _BYTES_AT_ONCE):
-        state.update(read_span(descriptor, start, min(_BYTES_AT_ONCE, size - start), path).data)
+    with storage.open_file(path) as file:
+        for start in range(0, size, _BYTES_AT_ONCE):
+            state.update(file.read_array(start, min(_BYTES_AT_ONCE, size - start)).data)
     return state.digest()
 
 

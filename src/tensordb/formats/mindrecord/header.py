@@ -1,9 +1,8 @@
-"""The front of a shard: a u64 length, then that much JSON."""
+"""The header of a shard: a u64 length, then that much JSON, which includes the schema."""
 
 from __future__ import annotations
 
 import json
-import os
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,18 +12,12 @@ from tensordb.codecs.mindrecord.spans import PREFIX
 from tensordb.core import limits
 from tensordb.core.errors import FormatError, UnsupportedError, located
 from tensordb.core.schema import VARIES, Column, Schema
+from tensordb.core.wording import option
+from tensordb.formats.mindrecord import pages
 from tensordb.formats.mindrecord.format import INDEX_SUFFIX, encryption_of, holds_index
-from tensordb.formats.mindrecord.pages import (
-    Geometry,
-    Group,
-    end_of,
-    groups_from_json,
-    groups_to_json,
-    whole,
-)
-from tensordb.io.files import opened, read_span
+from tensordb.formats.mindrecord.pages import Geometry, Group, end_of, whole_number
+from tensordb.io import storage
 from tensordb.io.probe import Probe
-from tensordb.io.storage import truncated
 
 NUMBERS = ("int32", "int64", "float32", "float64")
 KEY_VARIABLE = "TENSORDB_MINDRECORD_KEY"
@@ -36,7 +29,7 @@ _OUR_KEY = "tensordb"
 
 @dataclass(frozen=True)
 class Fields:
-    """Each half is in the order of the names, as it is stored."""
+    """The columns in each half of a row, in the order of their names, as they are stored."""
 
     scalars: tuple[Column, ...]
     blobs: tuple[Column, ...]
@@ -78,7 +71,7 @@ def _from_json(name: str, entry: dict[str, Any]) -> Column:
             hint="Write the dataset again from its original data",
         )
     if not name or not name.isprintable():
-        raise ValueError(f"{name!a:.40} is no name for a field")
+        raise ValueError(f"{name!a:.40} is not a name for a field")
     if dtype not in (NUMBERS if "shape" in entry else (*NUMBERS, "string", "bytes")):
         raise ValueError(f"field {name!r} has the type {dtype!r:.40}")
     valid = all(type(size) is int and (size > 0 or size == VARIES) for size in shape)
@@ -117,7 +110,7 @@ class SetHeader:
 class Header:
     common: SetHeader
     addresses: list[str]
-    """The names of all shards, as stored: whole paths, if it was written on Windows."""
+    """The names of all shards, as stored: full paths, if it was written on Windows."""
     number: int
     groups: list[Group]
 
@@ -128,23 +121,20 @@ class Header:
         ours = {"columns": common.order, "fingerprint": common.fingerprint}
         if common.classes:
             ours["classes"] = common.classes
-        return to_bytes(
-            {
-                "compression_size": 0,
-                "header_size": common.geometry.header_size,
-                "index_fields": indexed or None,
-                "page": groups_to_json(self.groups, self.number),
-                "page_size": common.geometry.page_size,
-                "schema": [
-                    {"blob_fields": blob_fields, "desc": "", "schema": common.fields.to_json()}
-                ],
-                "shard_addresses": self.addresses,
-                "shard_id": self.number,
-                "statistics": None,
-                _OUR_KEY: ours,
-                "version": common.version,
-            }
-        )
+        document = {
+            "compression_size": 0,
+            "header_size": common.geometry.header_size,
+            "index_fields": indexed or None,
+            "page": pages.groups_to_json(self.groups, self.number),
+            "page_size": common.geometry.page_size,
+            "schema": [{"blob_fields": blob_fields, "desc": "", "schema": common.fields.to_json()}],
+            "shard_addresses": self.addresses,
+            "shard_id": self.number,
+            "statistics": None,
+            _OUR_KEY: ours,
+            "version": common.version,
+        }
+        return to_bytes(document)
 
 
 def classes_to_text(schema: Schema) -> str | None:
@@ -184,26 +174,23 @@ def read_header(path: Path) -> Header:
         except ValueError as error:
             raise _damaged(str(error)) from None
     if size < end_of(header.groups):
-        raise truncated(path, size, end_of(header.groups))
+        raise storage.truncated(path, size, end_of(header.groups))
     return header
 
 
 def read_document(path: Path) -> tuple[dict[str, Any], int]:
     """The header's JSON, and the length of the file."""
-    if path.is_dir():
+    if storage.is_dir(path):
         raise UnsupportedError(
             "a folder is not a MindRecord", place=path, hint="Name one of its files"
         )
-    with opened(path) as descriptor:
-        size = os.fstat(descriptor).st_size
-        front = os.pread(descriptor, PREFIX + 1, 0)
+    with storage.open_file(path) as file:
+        size, front = file.size(), file.read(0, PREFIX + 1)
         length = int.from_bytes(front[:PREFIX], "little")
         if front[4:] != b"\0\0\0\0{" or not length:
             raise _headless(Probe(path))
         limits.HEADER_BYTES.check(length, path)
-        if size < PREFIX + length:
-            raise truncated(path, size, PREFIX + length)
-        text = read_span(descriptor, PREFIX, length, path).tobytes()
+        text = file.read_array(PREFIX, length).tobytes()
     try:
         return json.loads(text.decode()), size
     except (ValueError, RecursionError):
@@ -211,7 +198,7 @@ def read_document(path: Path) -> tuple[dict[str, Any], int]:
 
 
 def _parse(document: dict[str, Any]) -> Header:
-    addresses, number = document["shard_addresses"], whole(document["shard_id"], "shard_id")
+    addresses, number = document["shard_addresses"], whole_number(document["shard_id"], "shard_id")
     if not isinstance(addresses, list) or number >= len(addresses):
         raise ValueError("the file is not among the shards that it lists")
     if set(map(type, addresses)) != {str}:
@@ -221,7 +208,7 @@ def _parse(document: dict[str, Any]) -> Header:
             f"its MindRecord version is {document['version']!r:.40}, not 2.0 or 3.0",
             hint="Upgrade tensordb, or check that the file is intact",
         )
-    geometry = Geometry(*(whole(document[key], key) for key in Geometry._fields))
+    geometry = Geometry(*(whole_number(document[key], key) for key in Geometry._fields))
     if len(document["schema"]) != 1 or not document["schema"][0]["schema"]:
         raise ValueError("it has no schema, or several")
     fields = Fields.from_json(document["schema"][0]["schema"])
@@ -230,16 +217,10 @@ def _parse(document: dict[str, Any]) -> Header:
         raise ValueError("it indexes a field that is not a scalar of the schema")
     ours = document.get(_OUR_KEY, {})
     order = tuple(map(str, ours.get("columns", ())))
-    common = SetHeader(
-        document["version"],
-        geometry,
-        fields,
-        indexed,
-        order,
-        ours.get("fingerprint"),
-        ours.get("classes"),
-    )
-    return Header(common, addresses, number, groups_from_json(document["page"] or [], geometry))
+    fingerprint, classes = ours.get("fingerprint"), ours.get("classes")
+    common = SetHeader(document["version"], geometry, fields, indexed, order, fingerprint, classes)
+    groups = pages.groups_from_json(document["page"] or [], geometry)
+    return Header(common, addresses, number, groups)
 
 
 def _headless(probe: Probe) -> FormatError:
@@ -247,17 +228,16 @@ def _headless(probe: Probe) -> FormatError:
         return UnsupportedError(
             f"the MindRecord is encrypted ({cipher})",
             place=probe.path,
-            hint=f"Put its key in {KEY_VARIABLE} and add --engine mindspore",
+            hint=f"Put its key in {KEY_VARIABLE} and add {option('--engine', 'mindspore')}",
         )
-    if holds_index(probe) and probe.path.suffix == INDEX_SUFFIX:
+    if holds_index(probe):
         data = probe.path.with_suffix("")
-        if not data.exists():
+        if probe.path.suffix == INDEX_SUFFIX and not storage.exists(data):
             return FormatError(
                 f"{data.name} is missing: this is only the index of a MindRecord",
                 place=probe.path,
                 hint=f"Copy or download {data.name} too",
             )
-    if holds_index(probe):
         return UnsupportedError(
             "this is the index of a MindRecord, and holds none of its data",
             place=probe.path,
@@ -267,7 +247,9 @@ def _headless(probe: Probe) -> FormatError:
         cause = "the MindRecord is unfinished: it has no header, which is written at commit()"
         hint = "Wait for its writer to finish, or write it again"
     elif probe.size <= PREFIX:
-        return truncated(probe.path, probe.size, PREFIX + int.from_bytes(probe.head, "little"))
+        return storage.truncated(
+            probe.path, probe.size, PREFIX + int.from_bytes(probe.head, "little")
+        )
     else:
         cause = "it does not begin with a MindRecord header"
         hint = "Check the path and the format, or restore the file from a copy"

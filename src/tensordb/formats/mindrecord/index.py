@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sqlite3
 import struct
 from collections.abc import Iterator, Sequence
@@ -20,8 +19,7 @@ from tensordb.formats.mindrecord.header import Fields
 from tensordb.formats.mindrecord.pages import Group
 from tensordb.formats.mindrecord.records import Records
 from tensordb.formats.mindrecord.shards import Shard
-from tensordb.io.files import opened, read_span
-from tensordb.io.storage import truncated
+from tensordb.io import storage
 
 TABLES = frozenset({"SHARD_NAME", "INDEXES"})
 PLACE_COLUMNS = (
@@ -37,7 +35,6 @@ PLACE_COLUMNS = (
 Entries = dict[str, Array | int]
 """Consecutive rows of the index, by column. A number stands for the same value in all of them."""
 
-_SQL_TYPES = {"i": "INTEGER", "f": "REAL", "O": "TEXT"}
 _ROWS_AT_ONCE = 1 << 14
 _MOST_VARIABLES = 999  # In a statement, before SQLite 3.32.
 _MOST_FIELDS = 16
@@ -66,14 +63,14 @@ def quoted(name: str) -> str:
 
 
 def open_index(path: Path) -> sqlite3.Connection:
-    """As immutable, it is read without locks, and without leaving a journal beside it."""
+    """Open it as immutable, which takes no lock and leaves no journal. It has to be local."""
     database = sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro&immutable=1", uri=True)
     database.text_factory = lambda text: text.decode(errors="replace")
     return database
 
 
 def table_names(database: sqlite3.Connection) -> set[str]:
-    """In upper case, without SQLite's own."""
+    """The names of its tables in upper case, without SQLite's own."""
     rows = database.execute("SELECT upper(name) FROM sqlite_master WHERE type = 'table'")
     return {name for [name] in rows if not name.startswith("SQLITE_")}
 
@@ -81,12 +78,12 @@ def table_names(database: sqlite3.Connection) -> set[str]:
 def entries_of(
     path: Path, group: Group, fields: Fields, indexed: Sequence[str]
 ) -> Iterator[Entries]:
-    """What the index has to say about a group's rows."""
-    raws, blobs = Records(path, group.raw, group.rows), Records(path, group.blob, group.rows)
+    """Compute the index entries for a group's rows."""
+    raws, blobs = Records(group.raw, group.rows), Records(group.blob, group.rows)
     for rows in runs_of(group.rows, _ROWS_AT_ONCE):
         numbers, values = rows + group.first_row, {}
         place = Location.of(path, text=f"{path}, rows {numbers[0]} to {numbers[-1]}")
-        with opened(path) as file, located(place):
+        with storage.open_file(path) as file, located(place):
             if indexed:
                 values = scalars.decode(raws.read(file, rows), fields.scalars, indexed)
             raw, blob = raws.locate(file, rows), blobs.locate(file, rows)
@@ -103,8 +100,7 @@ def write_index(
     """Build at `target` the index for a data file that is, or will be, called `name`."""
     schema = fields.schema
     # Made here so that it gets the user's umask, which SQLite would narrow.
-    with opened(target, os.O_WRONLY | os.O_CREAT | os.O_TRUNC):
-        pass
+    target.write_bytes(b"")
     try:
         with closing(sqlite3.connect(target.absolute(), isolation_level=None)) as database:
             database.executescript(
@@ -128,7 +124,7 @@ def write_index(
 def _create_table(indexed: Sequence[Column]) -> str:
     columns = [f"{name} INT NOT NULL" for name in PLACE_COLUMNS]
     for number, field in enumerate(indexed):
-        sql_type = _SQL_TYPES[field.numpy.kind]
+        sql_type = "INTEGER" if field.is_integer else "REAL" if field.is_float else "TEXT"
         columns += f"INC_{number} INT", f"{quoted(value_column(field.name))} {sql_type}"
     key = ["ROW_ID", *(f"INC_{number}" for number in range(len(indexed)))]
     # Without a rowid there is one tree to fill instead of two.
@@ -138,7 +134,7 @@ def _create_table(indexed: Sequence[Column]) -> str:
 
 
 def _insert(database: sqlite3.Connection, entries: Entries) -> None:
-    """Many rows a statement, with constants spelled out: binding values is most of the cost."""
+    """Insert many rows a statement, with constants as literals: binding is most of the cost."""
     row = ",".join(str(column) if isinstance(column, int) else "?" for column in entries.values())
     arrays = [column for column in entries.values() if not isinstance(column, int)]
     alike = all(array.dtype.kind == "i" for array in arrays)
@@ -152,7 +148,7 @@ def _insert(database: sqlite3.Connection, entries: Entries) -> None:
 
 def check_size(index: Path) -> None:
     """Raise if an index is shorter than its SQLite header says: pages times the page size."""
-    with opened(index) as descriptor:
-        page_size, pages = struct.unpack_from(">H10xI", read_span(descriptor, 16, 16, index).data)
-    if (size := index.stat().st_size) < page_size * pages:
-        raise truncated(index, size, page_size * pages)
+    with storage.open_file(index) as file:
+        page_size, pages = struct.unpack_from(">H10xI", file.read_array(16, 16).data)
+        if file.size() < page_size * pages:
+            raise storage.truncated(index, file.size(), page_size * pages)

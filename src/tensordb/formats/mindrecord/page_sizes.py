@@ -16,7 +16,8 @@ from pathlib import Path
 from tensordb.core.schema import Column, Schema
 from tensordb.formats.mindrecord.header import Fields, Header
 from tensordb.formats.mindrecord.pages import Extent, Geometry, Group, end_of
-from tensordb.io.files import opened, read_span, write_all
+from tensordb.io import storage
+from tensordb.io.files import opened, write_all
 
 WORKING = Geometry(header_size=1 << 20, page_size=32 << 20)
 """FileWriter's own page size, and a header with room for some 150 GB of such pages."""
@@ -53,7 +54,7 @@ def settle(headers: Sequence[Header]) -> Geometry:
 
 
 def _page_for_appending(fields: Fields) -> int:
-    """FileWriter can only append rows that fit in a page, but a file is at least a page long."""
+    """The smallest page to use. FileWriter appends only rows that fit, but a file takes a page."""
     columns = (*fields.blobs, *fields.scalars)
     if any(column.dtype == "bytes" for column in columns):
         return WORKING.page_size  # Encoded pictures come in any size.
@@ -63,7 +64,7 @@ def _page_for_appending(fields: Fields) -> int:
 
 
 def _largest_row(columns: Collection[Column]) -> int:
-    """Of the fixed columns. Packing makes an integer array a sixteenth larger at worst."""
+    """The most bytes that the fixed columns take. Packing adds a sixteenth at worst."""
     return sum(column.nbytes or 0 for column in columns) * 17 // 16 + 32 * len(columns)
 
 
@@ -80,12 +81,12 @@ def with_geometry(header: Header, geometry: Geometry) -> Header:
 
 
 def copy_pages(source: Path, groups: Sequence[Group], target: Path, geometry: Geometry) -> None:
-    with opened(source) as old, opened(target, os.O_WRONLY | os.O_CREAT) as new:
+    with storage.open_file(source) as old, opened(target, os.O_WRONLY | os.O_CREAT) as new:
         for extent in _extents(groups):
             start = geometry.start_of(extent.page) + extent.offset
             for done in range(0, extent.size, _COPIED_AT_ONCE):
                 size = min(_COPIED_AT_ONCE, extent.size - done)
-                write_all(new, read_span(old, extent.start + done, size, source).data, start + done)
+                write_all(new, old.read_array(extent.start + done, size).data, start + done)
 
 
 def _extents(groups: Iterable[Group]) -> Iterator[Extent]:

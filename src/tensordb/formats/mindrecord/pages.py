@@ -54,7 +54,7 @@ def end_of(groups: Sequence[Group]) -> int:
     return max((max(group.blob.stop, group.raw.stop) for group in groups), default=0)
 
 
-def whole(value: Any, name: str) -> int:
+def whole_number(value: Any, name: str) -> int:
     if type(value) is not int or not 0 <= value < 1 << 62:
         raise ValueError(f"{name} is {value!r:.40}")
     return value
@@ -64,14 +64,14 @@ def groups_from_json(pages: list[dict[str, Any]], geometry: Geometry) -> list[Gr
     """Raises `ValueError`, `TypeError` or `KeyError` on a list that contradicts itself."""
     blobs, raws = [], {}
     for number, page in enumerate(pages):
-        used, start = whole(page["page_size"], "a page's size"), geometry.start_of(number)
+        used, start = whole_number(page["page_size"], "a page's size"), geometry.start_of(number)
         if page["page_id"] != number or used > geometry.page_size:
             raise ValueError(f"page {number} is out of place or overfull")
         if page["page_type"] == _BLOB:
             blobs.append((page, Extent(number, start, 0, used)))
         elif page["page_type"] == _RAW:
             entries = sorted(
-                (whole(entry["offset"], "an offset"), entry["id"])
+                (whole_number(entry["offset"], "an offset"), entry["id"])
                 for entry in page["row_group_ids"]
             )
             for (offset, group_id), (stop, _) in pairwise([*entries, (used, None)]):
@@ -80,8 +80,8 @@ def groups_from_json(pages: list[dict[str, Any]], geometry: Geometry) -> list[Gr
             raise ValueError(f"page {number} has the type {page['page_type']!r:.40}")
     groups, row = [], 0
     for page, blob in blobs:
-        group_id = whole(page["page_type_id"], "a row group's id")
-        rows = whole(page["end_row_id"], "a row number") - row
+        group_id = whole_number(page["page_type_id"], "a row group's id")
+        rows = whole_number(page["end_row_id"], "a row number") - row
         if page["start_row_id"] != row or rows < 0:
             raise ValueError(f"the rows of page {blob.page} do not follow those before it")
         if rows:

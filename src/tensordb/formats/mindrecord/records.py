@@ -15,16 +15,16 @@ from tensordb.codecs.mindrecord.spans import PREFIX, Spans, damaged, record_ends
 from tensordb.core import limits
 from tensordb.core.arrays import Array, Indices, offsets_of
 from tensordb.formats.mindrecord.pages import Extent
-from tensordb.io.files import read_into, read_span
+from tensordb.io.storage import File
 
 _WINDOW_BYTES = 8 << 20
-# Passing over this many bytes costs as much as one more system call.
+# Skipping this many bytes costs as much as one more system call.
 _SEEK_BYTES = 16 << 10
 _NOTHING = np.empty(0, np.uint8)
 
 
 class _Walked(NamedTuple):
-    """The first `known` records: all `stride` bytes long, or else parted by `bounds`."""
+    """The first `known` records: all `stride` bytes long, or else delimited by `bounds`."""
 
     known: int = 0
     stride: int = 0
@@ -43,8 +43,8 @@ class Records:
     Threads need no lock: each works on a snapshot of the walk, and all find the same offsets.
     """
 
-    def __init__(self, path: Path, extent: Extent, count: int) -> None:
-        self._path, self._extent, self._count = path, extent, count
+    def __init__(self, extent: Extent, count: int) -> None:
+        self._extent, self._count = extent, count
         self._walked = _Walked()
 
     @property
@@ -53,47 +53,47 @@ class Records:
         bounds = self._walked.bounds
         return 0 if bounds is None else bounds.nbytes
 
-    def locate(self, descriptor: int, rows: Indices) -> tuple[Indices, Indices]:
+    def locate(self, file: File, rows: Indices) -> tuple[Indices, Indices]:
         """Where these ascending rows start and stop in the page, with their lengths in front."""
-        walked, _, _ = self._walk(descriptor, int(rows[-1]) + 1)
+        walked, _, _ = self._walk(file, int(rows[-1]) + 1)
         offset = self._extent.offset
         return offset + walked.starts(rows), offset + walked.starts(rows + 1)
 
-    def read(self, descriptor: int, rows: Indices) -> Spans:
+    def read(self, file: File, rows: Indices) -> Spans:
         """These ascending rows' records, without their lengths."""
-        walked, window_start, window = self._walk(descriptor, int(rows[-1]) + 1)
+        walked, window_start, window = self._walk(file, int(rows[-1]) + 1)
         starts = walked.starts(rows)
         sizes = walked.starts(rows + 1) - starts
         first, stop, wanted = int(starts[0]), int(starts[-1] + sizes[-1]), int(sizes.sum())
         if wanted > _WINDOW_BYTES:
-            limits.DECOMPRESSED_BYTES.check(int(sizes.max()), self._path)
+            limits.DECOMPRESSED_BYTES.check(int(sizes.max()), file.path)
         if stop - first - wanted > min(_SEEK_BYTES * (len(rows) - 1), _WINDOW_BYTES):
-            return self._read_each(descriptor, starts, sizes).after(PREFIX)
+            return self._read_each(file, starts, sizes).after(PREFIX)
         if first < window_start or stop > window_start + len(window):
-            window_start, window = first, self._read(descriptor, first, stop - first)
+            window_start, window = first, self._read(file, first, stop - first)
         spans = Spans(window, starts - window_start, sizes)
         if len(window) > 2 * wanted:
             spans = Spans.between(spans.gather(), offsets_of(sizes))
         return spans.after(PREFIX)
 
-    def read_one(self, descriptor: int, row: int) -> Array:
-        walked, _, _ = self._walk(descriptor, row + 1)
+    def read_one(self, file: File, row: int) -> Array:
+        walked, _, _ = self._walk(file, row + 1)
         start, stop = walked.start(row) + PREFIX, walked.start(row + 1)
         if stop - start > _WINDOW_BYTES:
-            limits.DECOMPRESSED_BYTES.check(stop - start, self._path)
-        return self._read(descriptor, start, stop - start)
+            limits.DECOMPRESSED_BYTES.check(stop - start, file.path)
+        return self._read(file, start, stop - start)
 
-    def _read(self, descriptor: int, offset: int, size: int) -> Array:
-        return read_span(descriptor, self._extent.start + offset, size, self._path)
+    def _read(self, file: File, offset: int, size: int) -> Array:
+        return file.read_array(self._extent.start + offset, size)
 
-    def _read_each(self, descriptor: int, starts: Indices, sizes: Indices) -> Spans:
+    def _read_each(self, file: File, starts: Indices, sizes: Indices) -> Spans:
         offsets = offsets_of(sizes)
         data, bounds = np.empty(offsets[-1], np.uint8), offsets.tolist()
         for number, start in enumerate((starts + self._extent.start).tolist()):
-            read_into(descriptor, data[bounds[number] : bounds[number + 1]], start, self._path)
+            file.fill(data[bounds[number] : bounds[number + 1]], start)
         return Spans(data, offsets[:-1], sizes)
 
-    def _walk(self, descriptor: int, count: int) -> tuple[_Walked, int, Array]:
+    def _walk(self, file: File, count: int) -> tuple[_Walked, int, Array]:
         """Find the first `count` records. The last bytes read come along, as a scan wants them."""
         walked, start, window = self._walked, 0, _NOTHING
         while walked.known < count:
@@ -102,7 +102,7 @@ class Records:
             size = min(room * (count - walked.known) // left, _WINDOW_BYTES)
             if room > left * _SEEK_BYTES:
                 size = PREFIX
-            window = self._read(descriptor, start, min(max(size, PREFIX), room))
+            window = self._read(file, start, min(max(size, PREFIX), room))
             ends = record_ends(window, left, room)
             if not len(ends):
                 raise damaged("its length, or that of a record before it, leads out of the page")
@@ -142,7 +142,7 @@ class RecordCache:
             self._unweighed += self._OBJECT_BYTES + 4 * count
             if self._unweighed > self._MOST_BYTES // 8:
                 self._trim()
-            records = self._kept[path, extent.start] = Records(path, extent, count)
+            records = self._kept[path, extent.start] = Records(extent, count)
         return records
 
     def _trim(self) -> None:

@@ -1,4 +1,4 @@
-"""Making a set whose data is valid fit for MindSpore again. Each file is replaced atomically."""
+"""Rebuilding the indexes and the lists of shards of a set. Each file is replaced atomically."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ from contextlib import closing
 from pathlib import Path
 
 from tensordb.core.errors import OutputError, OutputExistsError, UsageError, notify
-from tensordb.formats.mindrecord import hashes, header
-from tensordb.formats.mindrecord import page_sizes as layout
-from tensordb.formats.mindrecord.audit import DisagreementError, index_faults, wanted_addresses
-from tensordb.formats.mindrecord.format import index_of
+from tensordb.core.wording import option
+from tensordb.formats.mindrecord import hashes, header, page_sizes
+from tensordb.formats.mindrecord.audit import DisagreementError, index_problems, wanted_addresses
+from tensordb.formats.mindrecord.format import convert_command, index_of
 from tensordb.formats.mindrecord.header import SetHeader
 from tensordb.formats.mindrecord.index import TABLES, open_index, table_names, write_index
 from tensordb.formats.mindrecord.shards import Shard, require_utf8_name
@@ -26,7 +26,8 @@ def repair(source: Source) -> list[Path]:
         raise UsageError(
             "there is no index here that can be rebuilt",
             place=source.path,
-            hint="Use --repair-index on an unencrypted MindRecord, with the native engine",
+            hint=f"Use {option('--repair-index', True)} on an unencrypted MindRecord, "
+            "with the native engine",
         )
     for shard in source.shards:
         require_utf8_name(shard.path)
@@ -44,17 +45,17 @@ def repair(source: Source) -> list[Path]:
 
 
 def _repair_shard(common: SetHeader, shard: Shard, addresses: list[str]) -> Iterator[Path]:
-    faults = list(index_faults(common, shard))
+    problems = list(index_problems(common, shard))
     renamed = header.read_header(shard.path).addresses != addresses
-    if not (faults or renamed):
+    if not (problems or renamed):
         return
     # A new hash over damaged data would hide the damage, so the old one is checked first.
     trailer = hashes.shard_trailer(shard)
     algorithm = trailer.verify() if trailer else None
-    for fault in faults:
-        if isinstance(fault, DisagreementError):
-            notify(f"{fault.place}: {fault.cause}. The data is taken to be right")
-    if faults:
+    for problem in problems:
+        if isinstance(problem, DisagreementError):
+            notify(f"{problem.place}: {problem.cause}. The data is taken to be right")
+    if problems:
         yield _rebuild_index(common, shard, algorithm)
     if renamed:
         yield _readdress(common, shard, addresses, algorithm)
@@ -90,17 +91,17 @@ def _is_another_database(path: Path) -> bool:
 def _readdress(
     common: SetHeader, shard: Shard, addresses: list[str], algorithm: str | None
 ) -> Path:
-    """Through a copy: a header that was torn in place would lose the whole shard."""
+    """Rewrite the list of shards, in a copy: a half-written header would lose the shard."""
     document, _ = header.read_document(shard.path)
     front = header.to_bytes({**document, "shard_addresses": addresses})
     if len(front) > common.geometry.header_size:
         raise OutputError(
             "its header has no room for the new names of the shards",
             place=shard.path,
-            hint="Give the files shorter names, or write the set anew with tensordb convert",
+            hint=f"Give the files shorter names, or write the set anew with {convert_command()}",
         )
     with replacing(shard.path, shard.path.parent) as new:
-        layout.copy_pages(shard.path, shard.groups, new, common.geometry)
+        page_sizes.copy_pages(shard.path, shard.groups, new, common.geometry)
         with opened(new, os.O_WRONLY) as descriptor:
             write_all(descriptor, front, 0)
         _finish(new, algorithm)

@@ -1,4 +1,4 @@
-"""The files of a set: what they are called, and finding them all from any one."""
+"""The files of a set: their names, finding them from any one, and which an output replaces."""
 
 from __future__ import annotations
 
@@ -10,9 +10,10 @@ from pathlib import Path
 
 from tensordb.core.errors import FormatError, MissingError, TensorDBError, UsageError
 from tensordb.core.text import listed, natural_order, pluralize, printable
-from tensordb.formats.mindrecord.format import detect, holds_index, index_of
+from tensordb.formats.mindrecord.format import MindRecordReading, detect, holds_index, index_of
 from tensordb.formats.mindrecord.header import Header, SetHeader, read_header
 from tensordb.formats.mindrecord.pages import Group
+from tensordb.io import storage
 from tensordb.io.probe import Probe
 
 _DIGITS = "0123456789"
@@ -36,19 +37,12 @@ def shard_names(name: str, count: int) -> list[str]:
 
 
 def require_utf8_name(path: Path) -> None:
-    """A shard's name is stored as text in its header and its index. Its folder's name is not."""
+    """Raise unless the file's name, which its header and index store as text, is UTF-8."""
     try:
         path.name.encode()
     except UnicodeEncodeError:
-        raise UsageError(
-            "MindSpore needs a file name that is valid UTF-8",
-            place=path,
-            hint="Give the file another name",
-        ) from None
-
-
-def base_name(address: str) -> str:
-    return address.replace("\\", "/").rpartition("/")[2]
+        cause = "MindSpore needs a file name that is valid UTF-8"
+        raise UsageError(cause, place=path, hint="Give the file another name") from None
 
 
 def open_set(
@@ -66,7 +60,8 @@ def open_set(
             raise FormatError(
                 f"this is not shard {number} of the set that {path.name} belongs to",
                 place=member,
-                hint="Put the right file back, or read single files with --only-shards",
+                hint="Put the right file back, "
+                f"or read single files with {MindRecordReading.only_shards}",
             )
         shards.append(Shard(member, header.groups))
     return named.common, shards
@@ -74,28 +69,29 @@ def open_set(
 
 def find_members(path: Path, header: Header) -> list[Path]:
     members = member_paths(path, header)
-    missing = [member.name for member in members if not os.path.isfile(member)]
-    if missing and path.is_symlink():
-        return find_members(path.resolve(), header)
+    missing = [member.name for member in members if not storage.is_file(member)]
+    if missing and os.path.islink(path):
+        return find_members(Path(os.path.realpath(path)), header)
     if missing:
         raise MissingError(
             f"its set of {len(members):,} lacks {pluralize(len(missing), 'shard')}: "
             f"{printable(listed(missing, 5))}",
             place=path,
-            hint="Put all shards in one folder, or read just the named ones with --only-shards",
+            hint="Put all shards in one folder, "
+            f"or read just the named ones with {MindRecordReading.only_shards}",
         )
     return members
 
 
 def member_paths(path: Path, header: Header) -> list[Path]:
     """Where the shards should be. `path` is always one of them, even if it was renamed."""
-    names = [base_name(address) for address in header.addresses]
+    names = [address.replace("\\", "/").rpartition("/")[2] for address in header.addresses]
     if names[header.number] != path.name and len(names) > 1:
         # Shards that were renamed together keep their numbers.
         number = shard_names("", len(names))[header.number]
         renamed = shard_names(path.name.removesuffix(number), len(names))
         others = (path.parent / name for name in renamed if name != path.name)
-        if path.name.endswith(number) and any(map(os.path.isfile, others)):
+        if path.name.endswith(number) and any(map(storage.is_file, others)):
             names = renamed
     names[header.number] = path.name
     return [path.parent / name for name in names]
@@ -105,7 +101,7 @@ def numbered(folder: Path, stem: str, suffix: str = "") -> list[Path]:
     """The files that are called `stem`, then a number, then `suffix`."""
     pattern = re.compile(f"{re.escape(stem)}[0-9]+{re.escape(suffix)}")
     try:
-        names = [name for name in os.listdir(folder) if pattern.fullmatch(name)]
+        names = [name for name in storage.names(folder) if pattern.fullmatch(name)]
     except OSError:
         return []
     return [folder / name for name in sorted(names, key=natural_order)]
@@ -114,12 +110,12 @@ def numbered(folder: Path, stem: str, suffix: str = "") -> list[Path]:
 def files_of(shards: list[Shard]) -> Iterator[Path]:
     for shard in shards:
         yield shard.path
-        if index_of(shard.path).is_file():
+        if storage.is_file(index_of(shard.path)):
             yield index_of(shard.path)
 
 
 def siblings_of(shard: Path) -> list[Path]:
-    """FileWriter's ``parallel_writer`` makes numbered files that are each a set of their own."""
+    """The files numbered like this one. FileWriter's ``parallel_writer`` makes each its own set."""
     stem = shard.name.rstrip(_DIGITS)
     return [] if stem == shard.name else numbered(shard.parent, stem)
 
@@ -142,22 +138,19 @@ def set_files(path: Path, new_names: Sequence[str]) -> Iterator[Path]:
             yield index
 
 
-def is_one_of_several_shards(path: Path) -> bool:
-    return len(_members(path)) > 1
-
-
 def _older_shards(path: Path) -> list[Path]:
-    """Judged by the headers, as `train2024` beside `train` may well be a dataset of its own."""
+    """Find the shards by their headers, as `train2024` beside `train` may be another dataset."""
     shards: dict[Path, None] = {}
     for candidate in numbered(path.parent, path.name):
         if candidate not in shards:
-            members = _members(candidate)
+            members = listed_shards(candidate)
             if [member.name for member in members] == shard_names(path.name, len(members)):
                 shards.update(dict.fromkeys(members))
     return list(shards)
 
 
-def _members(shard: Path) -> list[Path]:
+def listed_shards(shard: Path) -> list[Path]:
+    """The shards that its header lists, or only itself if the header cannot be read."""
     try:
         return member_paths(shard, read_header(shard))
     except (TensorDBError, OSError):

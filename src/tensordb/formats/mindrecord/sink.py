@@ -15,8 +15,7 @@ from tensordb.core.schema import Column
 from tensordb.core.text import listed
 from tensordb.core.values import Values
 from tensordb.formats.base.shared_options import Sharding
-from tensordb.formats.mindrecord import index, widening
-from tensordb.formats.mindrecord import page_sizes as layout
+from tensordb.formats.mindrecord import index, page_sizes, shards, widening
 from tensordb.formats.mindrecord.format import INDEX_SUFFIX, index_of
 from tensordb.formats.mindrecord.header import (
     PACKED_VERSION,
@@ -26,14 +25,7 @@ from tensordb.formats.mindrecord.header import (
     classes_to_text,
 )
 from tensordb.formats.mindrecord.pages import Geometry, end_of
-from tensordb.formats.mindrecord.shards import (
-    Shard,
-    files_in_the_way,
-    open_set,
-    require_utf8_name,
-    set_files,
-    shard_names,
-)
+from tensordb.formats.mindrecord.shards import Shard
 from tensordb.formats.mindrecord.writer import Encoded, ShardWriter, groups_in
 from tensordb.formats.sink import Checkpoint, OutputSpec, Part, Sink, Stage, equal_parts
 from tensordb.io.files import opened, replacing, require_kept, write_all
@@ -48,7 +40,7 @@ class MindRecordSink(Sink):
     def __init__(self, path: Path, spec: OutputSpec, options: Sharding) -> None:
         super().__init__(path, spec)
         self.options = options
-        require_utf8_name(path)
+        shards.require_utf8_name(path)
         name = path.name
         if set(name) & set(_NOT_IN_A_FILE_NAME) or name != name.strip() or not name.isprintable():
             raise UsageError(
@@ -56,13 +48,13 @@ class MindRecordSink(Sink):
                 place=path,
                 hint=f"Choose one without {' '.join(_NOT_IN_A_FILE_NAME)} or a space at either end",
             )
-        self._names = shard_names(name, options.shards or 1)
+        self._names = shards.shard_names(name, options.shards or 1)
         self._schema = widening.stored_schema(spec.schema)
         widening.announce(spec.schema, self._schema)
         fields, classes = Fields.of(self._schema), classes_to_text(self._schema)
         self._header = SetHeader(
             PACKED_VERSION,
-            layout.working_geometry(self._schema, classes),
+            page_sizes.working_geometry(self._schema, classes),
             fields,
             index.choose_fields(fields),
             self._schema.names,
@@ -71,18 +63,18 @@ class MindRecordSink(Sink):
         )
 
     def existing(self) -> list[Path]:
-        return files_in_the_way(self.path, self._names)
+        return shards.files_in_the_way(self.path, self._names)
 
     def owned_files(self) -> Iterator[Path]:
-        return set_files(self.path, self._names)
+        return shards.set_files(self.path, self._names)
 
     def stored_fingerprint(self) -> str | None:
         try:
-            header, shards = open_set(self.path.with_name(self._names[0]))
+            header, members = shards.open_set(self.path.with_name(self._names[0]))
         except (TensorDBError, OSError):
             return None
-        whole = all(index_of(shard.path).is_file() for shard in shards)
-        return header.fingerprint if whole else None
+        is_complete = all(index_of(shard.path).is_file() for shard in members)
+        return header.fingerprint if is_complete else None
 
     def footprint(self) -> tuple[int, int]:
         row_bytes = _LEAST_ROW_BYTES + sum(map(_least_bytes, self._schema))
@@ -115,12 +107,12 @@ class MindRecordSink(Sink):
             Header(self._header, self._names, number, groups_in(part.state))
             for number, part in enumerate(parts)
         ]
-        geometry = layout.settle(headers)
+        geometry = page_sizes.settle(headers)
         for header in headers:
             target = stage.out / self._names[header.number]
             require_kept(index_of(target), parts[header.number].state["index_bytes"])
             if not target.exists():
-                _seal(_pages_file(stage, header.number), header, geometry, target)
+                _finish_shard(_pages_file(stage, header.number), header, geometry, target)
         if empty := sorted({name for part in parts for name in part.state["empty"]}):
             notify(
                 f"{self.path}: there are empty values in {listed(empty)}. tensordb and MindSpore's "
@@ -133,19 +125,19 @@ def _pages_file(stage: Stage, number: int) -> Path:
     return stage.scratch / f"pages-{number}"
 
 
-def _seal(pages: Path, written: Header, geometry: Geometry, target: Path) -> None:
+def _finish_shard(pages: Path, written: Header, geometry: Geometry, target: Path) -> None:
     """Turn a part's pages into a shard. Until `target` appears, this can be done again."""
     require_kept(pages, end_of(written.groups))
-    header = layout.with_geometry(written, geometry)
-    sealed = pages
+    header = page_sizes.with_geometry(written, geometry)
+    finished = pages
     if header.groups != written.groups:
-        sealed = pages.with_suffix(".relaid")
-        layout.copy_pages(pages, written.groups, sealed, geometry)
+        finished = pages.with_suffix(".relaid")
+        page_sizes.copy_pages(pages, written.groups, finished, geometry)
     front = header.to_bytes()
-    with opened(sealed, os.O_WRONLY) as descriptor:
+    with opened(finished, os.O_WRONLY) as descriptor:
         write_all(descriptor, front, 0)
         os.ftruncate(descriptor, max(len(front), end_of(header.groups)))
-    os.replace(sealed, target)
+    os.replace(finished, target)
     pages.unlink(missing_ok=True)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from tensordb.codecs.mindrecord import blobs, scalars
 from tensordb.codecs.mindrecord.spans import Spans
 from tensordb.core.arrays import Indices, offsets_of, segment_of, segments
+from tensordb.core.bad_rows import bisect_rows
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, TensorDBError, located
 from tensordb.core.location import Location
@@ -21,9 +22,9 @@ from tensordb.formats.mindrecord.pages import Group
 from tensordb.formats.mindrecord.records import RecordCache
 from tensordb.formats.mindrecord.shards import files_of, open_set, siblings_of
 from tensordb.formats.source import Source, in_row_order
-from tensordb.io.files import opened
+from tensordb.io import storage
 
-# Records are read whole, so a small column beside a large one must not be asked for all at once.
+# Records are read in full, so a small column beside a large one must not be asked for all at once.
 _STORED_BYTES_AT_ONCE = 8 << 20
 
 
@@ -58,7 +59,7 @@ class MindRecordSource(Source):
         fields = self.header.fields
         values: dict[str, Any] = {}
         try:
-            with opened(path) as file:
+            with storage.open_file(path) as file:
                 if needs_raw:
                     record = self._cache.get(path, group.raw, group.rows).read_one(file, inside)
                     values |= scalars.decode_one(record, fields.scalars, columns)
@@ -122,37 +123,28 @@ class MindRecordSource(Source):
             self._mean_raw_bytes[owners] * needs_raw + self._mean_blob_bytes[owners] * needs_blob
         )
         cuts = np.flatnonzero(np.diff(stored.cumsum() // _STORED_BYTES_AT_ONCE)) + 1
-        return Batch.concat([self._read_or_blame(run, schema) for run in np.split(rows, cuts)])
-
-    def _read_or_blame(self, rows: Indices, schema: Schema) -> Batch:
-        """The codecs work on whole columns, so halving finds the row that they stumbled on."""
-        try:
-            return self._decode(rows, schema)
-        except RecordError as error:
-            if len(rows) == 1:
-                raise error.at(self.locate(int(rows[0]))) from None
-        return Batch.concat([self._read_or_blame(half, schema) for half in np.array_split(rows, 2)])
+        batches = []
+        for run in np.split(rows, cuts):
+            for index, outcome in bisect_rows(run, lambda some: self._decode(some, schema)):
+                if isinstance(outcome, TensorDBError):
+                    raise outcome.at(self.locate(int(run[index]))) from None
+                batches.append(outcome)
+        return Batch.concat(batches)
 
     def _decode(self, rows: Indices, schema: Schema) -> Batch:
         needs_raw, needs_blob = self._halves(schema)
-        raw_records, blob_records = [], []
+        raw_spans, blob_spans, records_of = [], [], self._cache.get
         for number, inside in segments(self._starts, rows):
             path, group = self._groups[number]
-            with opened(path) as file:
+            with storage.open_file(path) as file:
                 if needs_raw:
-                    raw_records.append(
-                        self._cache.get(path, group.raw, group.rows).read(file, inside)
-                    )
+                    raw_spans.append(records_of(path, group.raw, group.rows).read(file, inside))
                 if needs_blob:
-                    blob_records.append(
-                        self._cache.get(path, group.blob, group.rows).read(file, inside)
-                    )
-        fields = self.header.fields
+                    blob_spans.append(records_of(path, group.blob, group.rows).read(file, inside))
+        fields, names = self.header.fields, schema.names
         values: dict[str, Any] = {}
-        if raw_records:
-            values |= scalars.decode(Spans.concat(raw_records), fields.scalars, schema.names)
-        if blob_records:
-            values |= blobs.decode(
-                Spans.concat(blob_records), fields.blobs, schema.names, self._packed
-            )
-        return Batch.of(schema, {name: values[name] for name in schema.names}, len(rows))
+        if raw_spans:
+            values |= scalars.decode(Spans.concat(raw_spans), fields.scalars, names)
+        if blob_spans:
+            values |= blobs.decode(Spans.concat(blob_spans), fields.blobs, names, self._packed)
+        return Batch.of(schema, {name: values[name] for name in names}, len(rows))

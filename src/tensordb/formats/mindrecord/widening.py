@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import re
-import shlex
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from tensordb.core.ragged import Ragged
 from tensordb.core.schema import VARIES, Column, Schema
 from tensordb.core.text import listed
 from tensordb.core.values import Values
+from tensordb.core.wording import option
 from tensordb.formats.base.sink_checks import required_values
 
 _WIDER = {
@@ -27,13 +27,14 @@ _NOT_IN_A_NAME = re.compile(r"[^0-9A-Za-z_]")
 
 def stored_schema(schema: Schema) -> Schema:
     if not len(schema):
-        raise SchemaError("a MindRecord needs at least one column", hint="Keep one with --columns")
-    if unfit := [name for name in schema.names if _NOT_IN_A_NAME.search(name)]:
-        plain = {name: _NOT_IN_A_NAME.sub("_", name) for name in unfit}
+        hint = f"Keep one with {option('--columns')}"
+        raise SchemaError("a MindRecord needs at least one column", hint=hint)
+    if invalid := [name for name in schema.names if _NOT_IN_A_NAME.search(name)]:
+        plain = {name: _NOT_IN_A_NAME.sub("_", name) for name in invalid}
         raise SchemaError(
             "MindRecord allows only ASCII letters, digits and _ in a name",
-            place=schema[unfit[0]].place,
-            hint=f"Rename it with -s {shlex.quote(f'rename({json.dumps(plain)})')}",
+            place=schema[invalid[0]].place,
+            hint=f"Rename it with {option('-s', f'rename({json.dumps(plain)})')}",
         )
     return Schema(map(_stored_column, schema))
 
@@ -64,10 +65,11 @@ def _stored_column(column: Column) -> Column:
     shape = tuple(size or VARIES for size in column.shape)
     if column.fields is not None or (shape and not column.numeric):
         cause = f"MindRecord has arrays of numbers only, and cannot hold {column.layout}"
-        hint = "Leave the column out with --columns, or write Parquet"
+        hint = f"Leave the column out with {option('--columns')}, or write Parquet"
     elif shape.count(VARIES) > 1:
         cause = f"MindRecord allows one varying axis, and cannot hold {column.layout}"
-        hint = "Fix the others with --schema, resize(…) or pad(…), or store pictures encoded"
+        schema = option("--schema")
+        hint = f"Fix the others with {schema}, resize(…) or pad(…), or store pictures encoded"
     else:
         dtype = _WIDER.get(column.dtype, column.dtype)
         return Column(column.name, dtype, shape, classes=column.classes)
@@ -82,8 +84,9 @@ def _check_signed_range(batch: Batch, column: Column, values: Values) -> None:
             row = int(np.searchsorted(values.offsets, at, side="right")) - 1
         else:
             row = at // (len(flat) // len(values))
+        step = option("-s", f'{column.in_steps} |= cast("float64")')
         raise SchemaError(
             f"{flat[at]} is beyond int64, the widest integer of MindRecord",
             place=column.place.within(batch.place_of(row)),
-            hint=f"If it may be rounded, add -s '{column.in_steps} |= cast(\"float64\")'",
+            hint=f"If it may be rounded, add {step}",
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -55,7 +56,7 @@ class ShardWriter(Writer):
         require_kept(path, end_of(self._groups))
         self._open_rows, self._raws = 0, bytearray()
         self._blob = self._next_blob_page()
-        self._descriptor: int | None = os.open(path, os.O_WRONLY | os.O_CREAT, 0o666)
+        self._file = io.FileIO(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "w")
 
     def write(self, encoded: Encoded) -> None:
         blobs, raws, empty = encoded
@@ -74,7 +75,7 @@ class ShardWriter(Writer):
                 continue
             stop = max(stop, done + 1)
             data = blobs.data[blob_start : blob_stops[stop - 1]]
-            self._put(data.data, self._blob.stop)
+            write_all(self._file.fileno(), data.data, self._blob.stop)
             self._blob = self._blob._replace(size=self._blob.size + len(data))
             self._raws += raws.data[raw_start : raw_stops[stop - 1]].data
             self._open_rows += stop - done
@@ -90,17 +91,11 @@ class ShardWriter(Writer):
         return {**self._state(), "index_bytes": index_bytes}
 
     def close(self) -> None:
-        if self._descriptor is not None:
-            descriptor, self._descriptor = self._descriptor, None
-            os.close(descriptor)
+        self._file.close()
 
     def _state(self) -> State:
         groups = [[*group[:3], list(group.blob), list(group.raw)] for group in self._groups]
         return {"groups": groups, "empty": sorted(self._empty)}
-
-    def _put(self, data: bytearray | memoryview, offset: int) -> None:
-        assert self._descriptor is not None
-        write_all(self._descriptor, data, offset)
 
     def _close_group(self) -> None:
         raw = self._page_after(self._blob)
@@ -109,7 +104,7 @@ class ShardWriter(Writer):
             if last.offset + last.size + len(self._raws) <= self._geometry.page_size:
                 raw = last._replace(offset=last.offset + last.size)
         raw = raw._replace(size=len(self._raws))
-        self._put(self._raws, raw.start)
+        write_all(self._file.fileno(), self._raws, raw.start)
         number = len(self._groups)
         self._groups.append(Group(number, self._closed_rows, self._open_rows, self._blob, raw))
         self._closed_rows += self._open_rows

@@ -15,20 +15,21 @@ from typing import Any
 
 import numpy as np
 
-from tensordb.codecs.pickles import loading as pickles
+from tensordb.codecs import pickles
 from tensordb.codecs.plain_data import text_of
 from tensordb.core.arrays import Array
 from tensordb.core.batch import Batch
 from tensordb.core.errors import FormatError, LimitError, RecordError, reading
 from tensordb.core.schema import VARIES, Column, Schema, merged_shape
 from tensordb.core.values import stack
+from tensordb.core.wording import option
 from tensordb.formats.lmdb.database import Database, Item
 from tensordb.formats.lmdb.dialects import common, undecoded
-from tensordb.formats.lmdb.dialects.base import LmdbSource
+from tensordb.formats.lmdb.dialects.base import LmdbSource, Problem
 from tensordb.formats.lmdb.format import DATA_FILE
 from tensordb.formats.lmdb.row_order import Listed, RowOrder, find_row_order
 from tensordb.formats.source import ReadOptions
-from tensordb.io.storage import read_header_file
+from tensordb.io import storage
 
 _LISTING, _PICKLED_LISTING, _META = "meta_info.txt", "meta_info.pkl", b".meta"
 # The shape and the compression level after the name are often wrong, and are not used.
@@ -38,14 +39,14 @@ _THREE_SIZES = re.compile(r"\s*([1-9]\d{0,8})[_,] ?([1-9]\d{0,8})[_,] ?([1-9]\d{
 Shape = tuple[int, ...]
 
 
-class PixelSource(common.ForeignSource):
+class PixelSource(LmdbSource):
     def __init__(
-        self, order: RowOrder, shapes: Mapping[bytes, Shape | None], faults: Sequence[common.Fault]
+        self, order: RowOrder, shapes: Mapping[bytes, Shape | None], problems: Sequence[Problem]
     ) -> None:
         shape = merged_shape(*set(filter(None, shapes.values())))
         self._column = Column("image", "uint8", shape or (VARIES,) * 3)
         self._shapes = shapes
-        super().__init__("basicsr", order, Schema([self._column]), faults, keyed=True)
+        super().__init__("basicsr", order, Schema([self._column]), problems, keyed=True)
 
     def decode(self, items: Sequence[Item], columns: Sequence[str]) -> Batch:
         held = {name: stack(self._column, [self._pixels(*i) for i in items]) for name in columns}
@@ -57,7 +58,7 @@ class PixelSource(common.ForeignSource):
             recorded = f"the recorded shape is {list(shape)}" if shape else "no shape is recorded"
             raise RecordError(
                 f"it has {len(value):,} bytes of pixels, but {recorded}",
-                hint="Take the bytes as they are with --from lmdb:raw",
+                hint=f"Take the bytes as they are with {option('--from', 'lmdb:raw')}",
             )
         return np.frombuffer(value, np.uint8).reshape(shape)
 
@@ -75,24 +76,24 @@ def open_source(database: Database, options: ReadOptions) -> LmdbSource:
         return PixelSource(Listed(database, keys), shapes, ())
     order = find_row_order(database)
     encoded = undecoded.holds_pictures(database)
-    faults: list[common.Fault] = []
+    problems: list[Problem] = []
     if path := _beside(database, _PICKLED_LISTING):
         shapes = _load_shapes(path)
-        order, faults = common.in_listed_order(order, list(shapes), path.name)
+        order, problems = common.in_listed_order(order, list(shapes), path.name)
         if not encoded:
-            return PixelSource(order, shapes, faults)
+            return PixelSource(order, shapes, problems)
     elif order.length and not encoded:
         cause = f"its values are not picture files, and there is no {_PICKLED_LISTING}"
         raise common.wrong_dialect(database, "basicsr", cause)
     elif path := _beside(database, _LISTING):
-        order, faults = common.in_listed_order(order, list(_listed_keys(path)), path.name)
-    return undecoded.PictureSource("basicsr", order, faults, True)
+        order, problems = common.in_listed_order(order, list(_listed_keys(path)), path.name)
+    return undecoded.BytesSource("basicsr", order, undecoded.IMAGE, problems, keyed=True)
 
 
 def _beside(database: Database, name: str) -> Path | None:
     data_file = database.file.path
     path = data_file.with_name(name)
-    return path if data_file.name == DATA_FILE and path.is_file() else None
+    return path if data_file.name == DATA_FILE and storage.is_file(path) else None
 
 
 def _has_meta_keys(database: Database) -> bool:
@@ -102,7 +103,7 @@ def _has_meta_keys(database: Database) -> bool:
 
 def _read(path: Path) -> bytes:
     with reading(path):
-        return read_header_file(path)
+        return storage.read_header_file(path)
 
 
 def _listed_keys(path: Path) -> Iterator[bytes]:
@@ -118,14 +119,16 @@ def _load_shapes(path: Path) -> dict[bytes, Shape | None]:
         given = info["resolution"]
         sizes = [_sizes(text) for text in ([given] if isinstance(given, str | bytes) else given)]
         shapes = [chw and (*chw[1:], chw[0]) for chw in sizes]
-        return dict(zip(keys, shapes * len(keys) if len(shapes) == 1 else shapes, strict=True))
+        if len(shapes) == 1:
+            shapes *= len(keys)
+        return dict(zip(keys, shapes, strict=True))
     except RecordError as error:
         cause, kind = error.cause, error.kind
     except LimitError as error:
         raise error.at(path) from None
     except (LookupError, TypeError, ValueError):
         cause, kind = "it does not hold 'keys' and their 'resolution'", "unsupported"
-    hint = "Restore it, or take the bytes as they are with --from lmdb:raw"
+    hint = f"Restore it, or take the bytes as they are with {option('--from', 'lmdb:raw')}"
     raise FormatError(cause, place=path, hint=hint, kind=kind)
 
 

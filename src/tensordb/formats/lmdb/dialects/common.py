@@ -1,71 +1,35 @@
-"""What the dialects of other people's tools share: sampling, count keys and their faults."""
+"""What the dialects of other tools share: sampling values, and checking counts and key lists."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
-from tensordb.codecs.pickles import loading as pickles
+from tensordb.codecs import pickles
 from tensordb.core.errors import (
     FormatError,
-    Kind,
     LimitError,
     RecordError,
-    TensorDBError,
     UnsupportedError,
-    notify,
 )
 from tensordb.core.location import Location
-from tensordb.core.schema import Schema
 from tensordb.core.text import pluralize
-from tensordb.formats.lmdb.bookkeeping import COUNT_KEYS, KNOWN_KEYS
+from tensordb.core.wording import option
+from tensordb.formats.lmdb.bookkeeping import COUNT_KEYS
 from tensordb.formats.lmdb.database import Database, key_text
-from tensordb.formats.lmdb.dialects.base import LmdbSource
+from tensordb.formats.lmdb.dialects.base import Problem
 from tensordb.formats.lmdb.row_order import Listed, RowOrder
 
-_GLIMPSED_VALUES = 12
+_DETECTION_VALUES = 12
 _SAMPLED_ROWS = 2048
 _Value = TypeVar("_Value")
 
 
-class Fault(NamedTuple):
-    """Something wrong with the bookkeeping that does not keep the rows from being read."""
-
-    cause: str
-    kind: Kind = "damaged"
-    hint: str | None = "Check that the job that wrote it ran to its end"
-
-    @classmethod
-    def unreadable(cls, what: str, error: TensorDBError) -> Fault:
-        fault = cls(f"{what} cannot be read: {error.cause}")
-        return fault if error.kind == "damaged" else cls(fault.cause, error.kind, error.hint)
-
-
-class ForeignSource(LmdbSource):
-    """Its `faults` are notes on opening, and errors from `audit`."""
-
-    expected_keys: Collection[bytes] = KNOWN_KEYS
-
-    def __init__(
-        self, dialect: str, order: RowOrder, schema: Schema, faults: Iterable[Fault], *, keyed: bool
-    ) -> None:
-        super().__init__(order, schema, keyed=keyed)
-        self.dialect = dialect
-        self._faults = list(faults)
-        for fault in self._faults:
-            notify(f"{self.path}: {fault.cause}")
-
-    def audit(self) -> Iterator[TensorDBError]:
-        yield from super().audit()
-        for cause, kind, hint in self._faults:
-            yield FormatError(cause, place=self.path, hint=hint, kind=kind)
-
-
 def mostly(database: Database, test: Callable[[bytes], Any]) -> bool:
-    """Whether at least half of a few rows' values pass, so that a damaged one misleads nobody."""
-    passed = [bool(test(value)) for _, value in database.sample(_GLIMPSED_VALUES)]
+    """Whether at least half of a few rows' values pass, which allows for a damaged one."""
+    passed = [bool(test(value)) for _, value in database.sample(_DETECTION_VALUES)]
     return 2 * sum(passed) >= max(len(passed), 1)
 
 
@@ -79,7 +43,7 @@ def attempt(load: Callable[[bytes], _Value], data: bytes) -> _Value | None:
 def sample_rows(
     order: RowOrder, load: Callable[[bytes], _Value], budget: int
 ) -> tuple[list[_Value], bool]:
-    """The rows that load among about `budget` bytes of them, and whether all were tried."""
+    """Sample about `budget` bytes. Return the rows that load, and whether all were tried."""
     database = order.database
     affordable = budget * len(database) // max(database.file.size, 1)
     count = min(max(affordable, 16), _SAMPLED_ROWS)
@@ -98,14 +62,23 @@ def wrong_dialect(database: Database, dialect: str, cause: str) -> FormatError:
     return UnsupportedError(
         f"it is not in the {dialect} dialect: {cause}",
         place=database.path,
-        hint="Leave out --from, or look at its keys and values with --from lmdb:raw",
+        hint=f"Leave out {option('--from')}, "
+        f"or look at its keys and values with {option('--from', 'lmdb:raw')}",
     )
 
 
-def count_faults(
+def require_values(
+    database: Database, dialect: str, test: Callable[[bytes], Any], what: str
+) -> None:
+    """Raise unless the database is empty or one of its sampled values passes the `test`."""
+    if len(database) and not any(test(value) for _, value in database.sample(64)):
+        raise wrong_dialect(database, dialect, f"its values are not {what}")
+
+
+def count_problems(
     database: Database, rows: int, load: Callable[[bytes], Any] = pickles.load
-) -> Iterator[Fault]:
-    """Each count key that disagrees. A count is ASCII digits, or else something to `load`."""
+) -> Iterator[Problem]:
+    """Check each count key against `rows`. A count is ASCII digits, or else something to `load`."""
     for key in COUNT_KEYS:
         if key not in database.left_out or (data := attempt(database.get, key)) is None:
             continue
@@ -113,13 +86,13 @@ def count_faults(
         try:
             count = int(data) if len(data) < 20 and data.strip().isdigit() else load(data)
         except (RecordError, LimitError) as error:
-            yield Fault.unreadable(what, error)
+            yield Problem.unreadable(what, error)
             continue
         if not is_count(count):
-            yield Fault(f"{what} holds no count")
+            yield Problem(f"{what} holds no count")
         # To msgpack, the byte of a single digit is a number from 48 to 57.
         elif count != rows and not (len(data) == 1 and attempt(load, data) == rows):
-            yield Fault(f"{what} says {count:,}, but it has {pluralize(rows, 'row')}")
+            yield Problem(f"{what} says {count:,}, but it has {pluralize(rows, 'row')}")
 
 
 def is_count(value: Any) -> bool:
@@ -128,14 +101,14 @@ def is_count(value: Any) -> bool:
 
 def in_listed_order(
     order: RowOrder, keys: Sequence[bytes], name: str
-) -> tuple[RowOrder, list[Fault]]:
-    """The order of a list of the keys; or if that list is wrong, `order` and the fault."""
+) -> tuple[RowOrder, list[Problem]]:
+    """Order the rows as `keys` lists them. If the list is wrong, keep `order` and report that."""
     stored = [order.key(row) for row in range(order.length)]
     if stored == list(keys):
         return order, []
     if sorted(stored) == sorted(keys):
         return Listed(order.database, keys), []
-    fault = f"{name} lists {pluralize(len(keys), 'key')} for {pluralize(order.length, 'row')}"
+    cause = f"{name} lists {pluralize(len(keys), 'key')} for {pluralize(order.length, 'row')}"
     if missing := set(keys).difference(stored):
-        fault += f", and {key_text(min(missing)[:80])!r} is not in the database"
-    return order, [Fault(fault)]
+        cause += f", and {key_text(min(missing)[:80])!r} is not in the database"
+    return order, [Problem(cause)]

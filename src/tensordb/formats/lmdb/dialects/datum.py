@@ -11,10 +11,11 @@ import numpy as np
 from tensordb.codecs import datum
 from tensordb.codecs.datum import FLOATS
 from tensordb.core.batch import Batch
-from tensordb.core.errors import RecordError, notify
+from tensordb.core.errors import RecordError
 from tensordb.core.schema import VARIES, Column, Schema, merged_shape
 from tensordb.core.text import pluralize
 from tensordb.core.values import stack, to_cell
+from tensordb.core.wording import option
 from tensordb.formats.lmdb.database import Database, Item
 from tensordb.formats.lmdb.dialects import common
 from tensordb.formats.lmdb.dialects.base import LmdbSource
@@ -42,7 +43,7 @@ class _Outline(NamedTuple):
         return cls(row.image.dtype.name, row.image.shape, *counts)
 
 
-class DatumSource(common.ForeignSource):
+class DatumSource(LmdbSource):
     def __init__(self, database: Database, declared: Schema) -> None:
         order = find_row_order(database)
         self.path = database.path
@@ -60,12 +61,13 @@ class DatumSource(common.ForeignSource):
         if any(floats) or (FLOATS in declared and not complete):
             size = VARIES if FLOATS in declared or len(floats) > 1 else max(floats)
             columns.append(Column(FLOATS, "float32", (size,)))
-        faults = common.count_faults(database, order.length)
-        super().__init__("datum", order, Schema(columns), faults, keyed=not order.plain)
+        problems = common.count_problems(database, order.length)
+        super().__init__("datum", order, Schema(columns), problems, keyed=not order.plain)
         if self._kind == _WIDE and "image" not in declared:
-            notify(
-                f"{self.path}: its Datums hold {_WIDE}, so 'image' is left as bytes. "
-                "Give their dtype and shape, as in --schema 'image=float32[3,32,32]'"
+            example = option("--schema", "image=float32[3,32,32]")
+            self.note(
+                f"its Datums hold {_WIDE}, so 'image' is left as bytes. "
+                f"Give their dtype and shape, as in {example}"
             )
 
     def decode(self, items: Sequence[Item], columns: Sequence[str]) -> Batch:
@@ -82,20 +84,17 @@ class DatumSource(common.ForeignSource):
         row = datum.decode(value)
         for number in sorted(row.unread - self._unread):
             self._unread.add(number)
-            notify(
-                f"{self.path}: field {number} of its Datums is not one of Caffe's, and is left "
-                "out. --from lmdb:raw gives the complete values"
+            self.note(
+                f"field {number} of its Datums is not one of Caffe's, and is left out. "
+                f"{option('--from', 'lmdb:raw')} gives the complete values"
             )
         return row
 
     def _images(self, column: Column, rows: Sequence[datum.Datum]) -> Any:
         for kind, shape, *_ in set(map(_Outline.of, rows)):
             if kind != self._kind:
-                raise RecordError(
-                    f"it holds {kind}, but the other rows hold {self._kind}",
-                    kind="unsupported",
-                    or_skip=True,
-                )
+                cause = f"it holds {kind}, but the other rows hold {self._kind}"
+                raise RecordError(cause, kind="unsupported", or_skip=True)
             if not column.admits(shape):
                 hint = f"image={kind}[-1,-1,-1]"
                 raise _unlike(f"the shape {list(shape)}", str(list(column.shape)), hint)
@@ -130,8 +129,7 @@ def matches(database: Database) -> bool:
 
 
 def open_source(database: Database, options: ReadOptions) -> LmdbSource:
-    if len(database) and not any(datum.is_datum(value) for _, value in database.sample(64)):
-        raise common.wrong_dialect(database, "datum", "its values are not Caffe Datums")
+    common.require_values(database, "datum", datum.is_datum, "Caffe Datums")
     return DatumSource(database, options.schema)
 
 
@@ -158,6 +156,6 @@ def _image_column(kind: str, shapes: set[tuple[int, ...]], declared: Column | No
 def _unlike(own: str, usual: str, declaration: str) -> RecordError:
     return RecordError(
         f"it has {own}, but the schema has {usual}",
-        hint=f"Declare it: --schema '{declaration}'",
+        hint=f"Declare it: {option('--schema', declaration)}",
         kind="unsupported",
     )

@@ -1,4 +1,4 @@
-"""Writing for Caffe."""
+"""Packing rows as Caffe's Datums."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import SchemaError, UsageError
 from tensordb.core.schema import KEY, VARIES, Column, Schema
 from tensordb.core.text import listed
+from tensordb.core.wording import option, worded
 from tensordb.formats.lmdb.dialects.base import Packer
 from tensordb.formats.lmdb.format import LmdbOptions
 from tensordb.formats.sink import OutputSpec
@@ -26,13 +27,15 @@ class DatumPacker(Packer):
     def __init__(self, spec: OutputSpec, options: LmdbOptions) -> None:
         super().__init__(spec, options)
         if options.compact:
-            raise UsageError("--compact does not apply to Caffe's Datum", hint="Leave it out")
+            cause = f"{LmdbOptions.compact} does not apply to Caffe's Datum"
+            raise UsageError(cause, hint="Leave it out")
         self._key_column = spec.schema.get(KEY.name) == KEY
         stored = spec.schema.without([KEY.name] if self._key_column else [])
         self._floats = _floats_column(stored)
         stored = stored.without([datum.FLOATS] if self._floats else [])
         self._image, self._label = _choose_columns(stored)
         _check_image(self._image)
+        self.key_format = "{index:08d}_{key}" if self._key_column else "{index:08d}"
         self.has_keys = spec.has_keys or self._key_column
         self.reads_back = (
             self._image.name == "image"
@@ -40,10 +43,6 @@ class DatumPacker(Packer):
             and (self._label is None or (self._label.name == "label" and not self._label.optional))
             and not self._key_column
         )
-
-    @property
-    def key_format(self) -> str:
-        return "{index:08d}_{key}" if self._key_column else "{index:08d}"
 
     def row_keys(self, batch: Batch) -> Array | None:
         keys = batch.columns[KEY.name] if self._key_column else batch.row_keys
@@ -59,9 +58,8 @@ class DatumPacker(Packer):
         values = []
         for index, (image, label, extra) in enumerate(zip(images, labels, floats, strict=True)):
             try:
-                values.append(
-                    datum.encode(self._checked_image(image), self._checked_label(label), extra)
-                )
+                pixels = self._checked_image(image)
+                values.append(datum.encode(pixels, self._checked_label(label), extra))
             except SchemaError as error:
                 raise error.at(batch.place_of(index)) from None
         return values
@@ -73,7 +71,8 @@ class DatumPacker(Packer):
             raise SchemaError(
                 "it holds no picture that Caffe could read",
                 place=self._image.place,
-                hint="Leave such rows out with a filter, or give raw bytes a shape with --schema",
+                hint="Leave such rows out with a filter, "
+                f"or give raw bytes a shape with {option('--schema')}",
             )
         _refuse_hwc(self._image, image.shape)
         pixels: Array = image if image.ndim == 3 else image[None]
@@ -86,7 +85,7 @@ class DatumPacker(Packer):
             raise SchemaError(
                 f"{label} does not fit a Datum's int32 label",
                 place=self._label.place,
-                hint="Number the classes from 0, or write --to lmdb",
+                hint=f"Number the classes from 0, or write {option('--to', 'lmdb')}",
             )
         return int(label)
 
@@ -101,12 +100,14 @@ def _floats_column(schema: Schema) -> Column | None:
 
 
 def _choose_columns(schema: Schema) -> tuple[Column, Column | None]:
-    labels = [column for column in schema if "int" in column.dtype and not column.shape]
+    labels = [column for column in schema if column.is_integer and not column.shape]
     images = [column for column in schema if column.shape or column.dtype == "bytes"]
     if len(images) != 1 or len(labels) > 1 or len(images) + len(labels) < len(schema):
+        example = worded("-c image,label", 'columns=["image", "label"]')
         raise SchemaError(
             f"a Datum holds one picture and at most one integer label, not {listed(schema)}",
-            hint="Choose them, as in -c image,label, or keep every column with --to lmdb",
+            hint=f"Choose them, as in {example}, "
+            f"or keep every column with {option('--to', 'lmdb')}",
         )
     return images[0], labels[0] if labels else None
 
@@ -115,25 +116,21 @@ def _check_image(column: Column) -> None:
     if column.dtype == "bytes" and not column.shape:
         return
     if column.dtype not in ("uint8", "float32"):
-        raise SchemaError(
-            f"a Datum holds uint8 or float32, not {column.dtype}",
-            place=column.place,
-            hint=f"Convert it with a step: -s '{column.in_steps} |= cast(\"float32\")'",
-        )
+        cause = f"a Datum holds uint8 or float32, not {column.dtype}"
+        raise _needs_step(column, cause, "Convert it with a step:", 'cast("float32")')
     if len(column.shape) not in (2, 3):
-        raise SchemaError(
-            f"a Datum has the shape CHW or HW, not {list(column.shape)}",
-            place=column.place,
-            hint=f"Give it three axes, as with -s '{column.in_steps} |= reshape(-1, 1, 1)'",
-        )
+        cause = f"a Datum has the shape CHW or HW, not {list(column.shape)}"
+        raise _needs_step(column, cause, "Give it three axes, as with", "reshape(-1, 1, 1)")
     if VARIES not in column.shape:
         _refuse_hwc(column, column.shape)
 
 
 def _refuse_hwc(column: Column, shape: Sequence[int]) -> None:
     if len(shape) == 3 and shape[2] in (1, 3, 4) and min(shape[:2]) > 4:
-        raise SchemaError(
-            f"the shape {list(shape)} looks like HWC, and Caffe reads CHW",
-            place=column.place,
-            hint=f"Add the step -s '{column.in_steps} |= transpose(2, 0, 1)'",
-        )
+        cause = f"the shape {list(shape)} looks like HWC, and Caffe reads CHW"
+        raise _needs_step(column, cause, "Add the step", "transpose(2, 0, 1)")
+
+
+def _needs_step(column: Column, cause: str, advice: str, call: str) -> SchemaError:
+    step = option("-s", f"{column.in_steps} |= {call}")
+    return SchemaError(cause, place=column.place, hint=f"{advice} {step}")

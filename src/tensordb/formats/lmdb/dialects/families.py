@@ -18,10 +18,10 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError
 from tensordb.core.schema import Column, Schema
 from tensordb.core.text import listed, natural_order, pluralize
+from tensordb.core.wording import option
 from tensordb.formats.lmdb.database import Database, Item, key_text
 from tensordb.formats.lmdb.dialects import common
-from tensordb.formats.lmdb.dialects.base import LmdbSource
-from tensordb.formats.lmdb.dialects.common import Fault
+from tensordb.formats.lmdb.dialects.base import LmdbSource, Problem
 from tensordb.formats.lmdb.row_order import RowOrder
 from tensordb.formats.source import ReadOptions
 
@@ -45,6 +45,9 @@ class Family(NamedTuple):
 
     def key(self, number: int) -> bytes:
         return b"%b%0*d" % (self.prefix, self.width, number)
+
+
+_Members = Sequence[tuple[Column, Family]]
 
 
 def find_families(database: Database, prefixes: re.Pattern[bytes]) -> list[Family]:
@@ -90,16 +93,10 @@ class _Numbers(RowOrder):
         return self.key(row), b""  # Each column fetches its own value, and only when it is wanted.
 
 
-class FamilySource(common.ForeignSource):
-    """A column a family. One that lacks some of the numbers is optional."""
+class FamilySource(LmdbSource):
+    """Reads each family as a column, which is optional if the family lacks some numbers."""
 
-    def __init__(
-        self,
-        dialect: str,
-        database: Database,
-        members: Sequence[tuple[Column, Family]],
-        count: bytes,
-    ) -> None:
+    def __init__(self, dialect: str, database: Database, members: _Members, count: bytes) -> None:
         """`count` is the key that should hold the number of rows."""
         self._families = {column.name: family for column, family in members}
         order = _Numbers(database, list(self._families.values()))
@@ -131,22 +128,22 @@ class FamilySource(common.ForeignSource):
             raise RecordError(
                 "the text is not UTF-8",
                 place=column.place,
-                hint=f"Read it as it is with --schema {column.name}=bytes",
+                hint=f"Read it as it is with {option('--schema', f'{column.name}=bytes')}",
                 kind="unsupported",
             ) from None
 
-    def _check(self, order: RowOrder, count: bytes) -> Iterator[Fault]:
+    def _check(self, order: RowOrder, count: bytes) -> Iterator[Problem]:
         if count not in order.database:
-            yield Fault(f"the count key {count.decode()!r} is missing, so it may be unfinished")
-        yield from common.count_faults(order.database, order.length)
+            yield Problem(f"the count key {count.decode()!r} is missing, so it may be unfinished")
+        yield from common.count_problems(order.database, order.length)
         for name, family in self._families.items():
             if (lacking := order.length - len(family.positions)) > 0:
                 rows = pluralize(lacking, "row")
-                yield Fault(f"the {name} is missing in {rows} of {order.length:,}")
+                yield Problem(f"the {name} is missing in {rows} of {order.length:,}")
         if numbered := [key_text(key) for key in self._others if _number_of(key) >= 0]:
             keys = f"{pluralize(len(numbered), 'other key')}: {listed(map(repr, numbered), 4)}"
-            hint = "Read them with --from lmdb:raw"
-            yield Fault(f"no row accounts for {keys}", "unsupported", hint)
+            hint = f"Read them with {option('--from', 'lmdb:raw')}"
+            yield Problem(f"no row accounts for {keys}", "unsupported", hint)
 
 
 def _keys_outside(database: Database, families: Sequence[Family]) -> list[bytes]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tensordb.core.errors import RecordError, UnsupportedError, UsageError, did_you_mean, notify
 from tensordb.core.text import listed, pluralize, printable
+from tensordb.core.wording import option
 from tensordb.formats.lmdb.bookkeeping import Bookkeeping, find_bookkeeping, find_named_databases
 from tensordb.formats.lmdb.database import Database, key_text
 from tensordb.formats.lmdb.dialects import (
@@ -92,9 +93,9 @@ def _open(database: Database, options: ReadOptions) -> LmdbSource:
     if keys := set(source.left_out()).difference(named, source.expected_keys):
         notify(
             f"{path}: left out {pluralize(len(keys), 'entry', 'entries')} unlike the rows: "
-            f"{_quoted(keys)}. --from lmdb:raw shows every entry"
+            f"{_quoted(keys)}. {option('--from', 'lmdb:raw')} shows every entry"
         )
-    if keys := set(found.doubtful).difference(source.left_out()):
+    if keys := set(found.suspect).difference(source.left_out()):
         notify(
             f"{path}: read as rows, since only their keys are unlike the others: {_quoted(keys)}. "
             "The rows are in the bytewise order of their keys"

@@ -11,17 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from tensordb.codecs import msgpack_values
-from tensordb.codecs.pickles import loading as pickles
+from tensordb.codecs import msgpack_values, pickles
 from tensordb.core.batch import Batch
-from tensordb.core.errors import LimitError, RecordError, notify
+from tensordb.core.errors import LimitError, RecordError
 from tensordb.core.schema import KEY
 from tensordb.core.text import listed
 from tensordb.core.values import stack
+from tensordb.core.wording import option
 from tensordb.formats.lmdb.bookkeeping import LIST_KEYS
 from tensordb.formats.lmdb.database import Database, Item
 from tensordb.formats.lmdb.dialects import common
-from tensordb.formats.lmdb.dialects.base import LmdbSource
+from tensordb.formats.lmdb.dialects.base import LmdbSource, Problem
 from tensordb.formats.lmdb.dialects.plain_rows import RowLayout
 from tensordb.formats.lmdb.row_order import RowOrder, find_row_order
 from tensordb.formats.source import ReadOptions
@@ -33,33 +33,33 @@ _SAMPLED_BYTES = 8 << 20
 _LISTED_ROWS = 200_000
 
 
-class SerializedSource(common.ForeignSource):
+class SerializedSource(LmdbSource):
     def __init__(self, dialect: str, database: Database, load: Load, options: ReadOptions) -> None:
         self._load = load
         order = find_row_order(database)
         rows, complete = common.sample_rows(order, load, _SAMPLED_BYTES)
         self._layout = RowLayout(rows, options.schema, complete=complete)
-        order, faults = _follow_key_list(order, load)
-        faults += common.count_faults(database, order.length, load)
-        super().__init__(dialect, order, self._layout.schema, faults, keyed=not order.plain)
+        order, problems = _follow_key_list(order, load)
+        problems += common.count_problems(database, order.length, load)
+        super().__init__(dialect, order, self._layout.schema, problems, keyed=not order.plain)
         if names := [name for name in self._layout.as_json if name not in options.schema]:
-            notify(f"{self.path}: read as JSON text, since no one dtype fits: {listed(names)}")
+            self.note(f"read as JSON text, since no one dtype fits: {listed(names)}")
         for name, cause in self._layout.left_out.items():
-            notify(f"{self.path}: {name!r} is left out, since {cause}")
+            self.note(f"{name!r} is left out, since {cause}")
         if self.has_keys and KEY.name in self._layout.schema and not self._repeats_key():
-            notify(
-                f"{self.path}: the column 'key' is a field of the rows, so the database's own keys "
-                "are in no column. --from lmdb:raw shows them"
+            self.note(
+                "the column 'key' is a field of the rows, so the database's own keys "
+                f"are in no column. {option('--from', 'lmdb:raw')} shows them"
             )
 
     def _repeats_key(self) -> bool:
         """Whether the rows' field `key` is a copy of the key that they are stored under."""
         for key, value in self.database.sample(4):
             row = common.attempt(self._load, value)
-            if isinstance(row, dict) and not (
-                _is_key(own := row.get(KEY.name)) and _as_key(own) == key
-            ):
-                return False
+            if isinstance(row, dict):
+                own = row.get(KEY.name)
+                if not _is_key(own) or _as_key(own) != key:
+                    return False
         return True
 
     def decode(self, items: Sequence[Item], columns: Sequence[str]) -> Batch:
@@ -69,7 +69,7 @@ class SerializedSource(common.ForeignSource):
         return Batch.of(schema, held, len(items))
 
 
-def _follow_key_list(order: RowOrder, load: Load) -> tuple[RowOrder, list[common.Fault]]:
+def _follow_key_list(order: RowOrder, load: Load) -> tuple[RowOrder, list[Problem]]:
     name = next((key for key in LIST_KEYS if key in order.database.left_out), None)
     if name is None or (order.plain and order.length > _LISTED_ROWS):
         return order, []
@@ -77,11 +77,11 @@ def _follow_key_list(order: RowOrder, load: Load) -> tuple[RowOrder, list[common
     try:
         keys = load(order.database.get(name) or b"")
     except (RecordError, LimitError) as error:
-        return order, [common.Fault.unreadable(what, error)]
+        return order, [Problem.unreadable(what, error)]
     if isinstance(keys, np.ndarray):
         keys = keys.tolist()
     if not isinstance(keys, list | tuple) or not all(map(_is_key, keys)):
-        return order, [common.Fault(f"{what} is not a list of keys")]
+        return order, [Problem(f"{what} is not a list of keys")]
     return common.in_listed_order(order, list(map(_as_key, keys)), what)
 
 
@@ -99,8 +99,7 @@ def is_pickle(database: Database) -> bool:
 
 def open_pickle(database: Database, options: ReadOptions) -> LmdbSource:
     # Protocols 0 and 1 have no header, but every pickle ends in a full stop.
-    if len(database) and not any(value.endswith(b".") for _, value in database.sample(64)):
-        raise common.wrong_dialect(database, "pickle", "its values are not pickles")
+    common.require_values(database, "pickle", lambda value: value.endswith(b"."), "pickles")
     return SerializedSource("pickle", database, pickles.load, options)
 
 
@@ -109,8 +108,7 @@ def is_msgpack(database: Database) -> bool:
 
 
 def open_msgpack(database: Database, options: ReadOptions) -> LmdbSource:
-    if len(database) and not any(_loads_as_msgpack(value) for _, value in database.sample(64)):
-        raise common.wrong_dialect(database, "msgpack", "its values are not msgpack")
+    common.require_values(database, "msgpack", _loads_as_msgpack, "msgpack")
     return SerializedSource("msgpack", database, msgpack_values.load, options)
 
 

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tensordb.codecs import tensorprotos
-from tensordb.codecs.tensorprotos import checksum as seal
-from tensordb.codecs.tensorprotos import wire
+from tensordb.codecs.tensorprotos import checksum, wire
 from tensordb.core.arrays import Buffer
 from tensordb.core.batch import Batch
 from tensordb.core.errors import (
@@ -23,18 +22,14 @@ from tensordb.core.errors import (
 )
 from tensordb.core.schema import VARIES, Column, Schema
 from tensordb.core.text import listed
+from tensordb.core.wording import option
 from tensordb.formats.lmdb.database import Database, Item
 from tensordb.formats.lmdb.dialects.base import LmdbSource, Packer
 from tensordb.formats.lmdb.names import FEATURES, KeyFormat, side_file_of
 from tensordb.formats.lmdb.row_order import Bytewise, Numbered, RowOrder, find_row_order
-from tensordb.formats.manifest import (
-    Manifest,
-    load_manifest,
-    manifest_errors,
-    whole_number,
-)
+from tensordb.formats.manifest import Manifest, load_manifest, manifest_errors, whole_number
 from tensordb.formats.source import ReadOptions
-from tensordb.io.storage import read_header_file
+from tensordb.io import storage
 
 _MANIFEST_START = b'{"format":"lmdb"'
 _SAMPLED_BYTES = 32 << 20
@@ -42,22 +37,22 @@ _SAMPLED_ROWS = 1024
 
 
 class TensorProtosPacker(Packer):
-    sealed = True
+    has_checksums = True
 
     def pack(self, batch: Batch) -> list[bytearray]:
-        records = tensorprotos.encode(batch, compact=self.options.compact, tail=seal.BLANK)
-        return list(map(seal.checksum_body, records))
+        records = tensorprotos.encode(batch, compact=self.options.compact, tail=checksum.BLANK)
+        return list(map(checksum.checksum_body, records))
 
 
 class TensorProtosSource(LmdbSource):
-    dialect = "tensorprotos"
+    expected_keys = ()
 
     def __init__(
         self, order: RowOrder, schema: Schema, manifest: Manifest | None, checksums: bool
     ) -> None:
-        super().__init__(order, schema, keyed=manifest is None and not order.plain)
-        self.manifest = manifest
-        self._checksums = checksums
+        keyed = manifest is None and not order.plain
+        super().__init__("tensorprotos", order, schema, (), keyed=keyed)
+        self.manifest, self._checksums = manifest, checksums
         self.database.checks_pages = manifest is None or not checksums
         self._compact = manifest is not None and "compact" in manifest["requires"]
         self._decoder = tensorprotos.Decoder(schema)
@@ -76,7 +71,7 @@ class TensorProtosSource(LmdbSource):
         return super().read_row(row, columns)
 
     def _record(self, key: bytes, value: bytes) -> Buffer:
-        return value if self.manifest is None else seal.strip(key, value, self._checksums)
+        return value if self.manifest is None else checksum.strip(key, value, self._checksums)
 
     def files(self) -> Iterator[Path]:
         yield from super().files()
@@ -93,15 +88,15 @@ class TensorProtosSource(LmdbSource):
 
 def matches(database: Database) -> bool:
     if not len(database):
-        return side_file_of(database.path).exists()
+        return storage.exists(side_file_of(database.path))
     values = [value for _, value in database.sample(8)]
-    return _was_sealed(database) or 2 * sum(map(wire.holds_tensors, values)) > len(values)
+    return _has_our_checksums(database) or 2 * sum(map(wire.holds_tensors, values)) > len(values)
 
 
 def has_only_rows(database: Database) -> bool:
     """Whether a manifest of tensordb's counts every entry as a row."""
     with suppress(TensorDBError):
-        if len(database) and seal.is_stamped(*database.first()):
+        if len(database) and checksum.is_stamped(*database.first()):
             manifest = _find_manifest(database, checksums=True)
             return manifest is not None and manifest.get("rows") == len(database)
     return False
@@ -116,23 +111,23 @@ def open_source(database: Database, options: ReadOptions) -> LmdbSource:
         manifest = None
     if manifest is not None:
         return _open_described(database, manifest, options.checksums)
-    if options.checksums and _was_sealed(database):
+    if options.checksums and _has_our_checksums(database):
         raise FormatError(
             "its records have tensordb's checksums, but the manifest in the first one is gone",
             place=database.path,
-            hint="Restore it from a copy, or read it without column names with --no-checksums",
+            hint="Restore it from a copy, "
+            f"or read it without column names with {option('--no-checksums')}",
         )
     records = _sampled_records(database)
     with located(database.path):
         schema = tensorprotos.guess_schema(records)
     if len(database) and not len(schema):
-        raise UnsupportedError(
-            "its values are not TensorProtos", place=database.path, hint="Leave out --from"
-        )
+        hint = f"Leave out {option('--from')}"
+        raise UnsupportedError("its values are not TensorProtos", place=database.path, hint=hint)
     if unread := sorted({field for record in records for field in wire.unread_fields(record)}):
         notify(
             f"{database.path}: its records have fields that are left out: {listed(unread)}. "
-            "--from lmdb:raw gives the complete values"
+            f"{option('--from', 'lmdb:raw')} gives the complete values"
         )
     schema = Schema(_loosened(column, options.schema.get(column.name)) for column in schema)
     return TensorProtosSource(find_row_order(database), schema, None, False)
@@ -144,7 +139,7 @@ def _open_described(database: Database, manifest: Manifest, checksums: bool) -> 
             raise FormatError(
                 "the database is unfinished: the job that wrote it did not end",
                 place=database.path,
-                hint="Run that job again, with --resume",
+                hint=f"Run that job again, with {option('--resume', True)}",
             )
         rows = whole_number(manifest["rows"])
         schema = Schema.from_json(manifest["columns"])
@@ -152,36 +147,34 @@ def _open_described(database: Database, manifest: Manifest, checksums: bool) -> 
     if rows != len(database):
         cause = f"it has {len(database):,} entries, but its manifest counts {rows:,} rows"
         if checksums:
-            raise FormatError(
-                cause,
-                place=database.path,
-                hint="Restore it from a copy, or read what is there with --no-checksums",
-            )
+            hint = f"Restore it from a copy, or read what is there with {option('--no-checksums')}"
+            raise FormatError(cause, place=database.path, hint=hint)
         notify(f"{database.path}: {cause}")
-        return TensorProtosSource(find_row_order(database), schema, manifest, checksums)
-    order = Bytewise(database) if keys.uses_row_key else Numbered(database, rows, keys.text)
+        order = find_row_order(database)
+    else:
+        order = Bytewise(database) if keys.uses_row_key else Numbered(database, rows, keys.text)
     return TensorProtosSource(order, schema, manifest, checksums)
 
 
 def _find_manifest(database: Database, checksums: bool) -> Manifest | None:
     if len(database):
-        data = seal.manifest_of(database.first()[1])
+        data = checksum.manifest_of(database.first()[1])
     else:
         side_file = side_file_of(database.path)
-        data = read_header_file(side_file) if side_file.exists() else None
+        data = storage.read_header_file(side_file) if storage.exists(side_file) else None
     return None if data is None else load_manifest(data, database.path, FEATURES, checksums)
 
 
-def _was_sealed(database: Database) -> bool:
+def _has_our_checksums(database: Database) -> bool:
     """Whether tensordb wrote it, however damaged it is now."""
     items = list(database.sample(4))
-    return any(seal.is_stamped(*item) or _MANIFEST_START in item[1] for item in items) or (
-        len(items) > 1 and all(value[-6:-4] == seal.BLANK[:2] for _, value in items)
+    return any(checksum.is_stamped(*item) or _MANIFEST_START in item[1] for item in items) or (
+        len(items) > 1 and all(value[-6:-4] == checksum.BLANK[:2] for _, value in items)
     )
 
 
 def _sampled_records(database: Database) -> list[bytes]:
-    """Records that parse. If all are beyond a limit, that error is raised."""
+    """Sample the records that parse. If all are beyond a limit, raise that error."""
     row_bytes = database.file.size // max(len(database), 1)
     count = min(max(_SAMPLED_BYTES // max(row_bytes, 1), 4), _SAMPLED_ROWS)
     records, failure = [], None
@@ -197,7 +190,7 @@ def _sampled_records(database: Database) -> list[bytes]:
 
 
 def _loosened(guessed: Column, declared: Column | None) -> Column:
-    """Leave it to the declaration to say what a sample of the rows could only suggest."""
+    """Loosen a column that was guessed from a sample, so that it admits what is declared."""
     if declared is None:
         return guessed
     alike = {guessed.dtype, declared.dtype} in ({"string", "bytes"}, {"int32", "int64"})
