@@ -15,7 +15,7 @@ from tensordb.core.errors import FormatError, TensorDBError
 from tensordb.core.location import Location
 from tensordb.core.text import listed, pluralize
 from tensordb.formats import manifest
-from tensordb.formats.lmdb.dialects.base import LmdbSource
+from tensordb.formats.lmdb.dialects.common import LmdbSource
 from tensordb.formats.lmdb.dialects.registry import open_database
 from tensordb.formats.lmdb.format import DATA_FILE
 from tensordb.formats.lmdb.names import FEATURES, shard_name

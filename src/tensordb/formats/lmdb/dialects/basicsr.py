@@ -25,7 +25,7 @@ from tensordb.core.values import stack
 from tensordb.core.wording import option
 from tensordb.formats.lmdb.database import Database, Item
 from tensordb.formats.lmdb.dialects import common, undecoded
-from tensordb.formats.lmdb.dialects.base import LmdbSource, Problem
+from tensordb.formats.lmdb.dialects.common import LmdbSource, Problem
 from tensordb.formats.lmdb.format import DATA_FILE
 from tensordb.formats.lmdb.row_order import Listed, RowOrder, find_row_order
 from tensordb.formats.source import ReadOptions

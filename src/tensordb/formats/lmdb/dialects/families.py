@@ -21,7 +21,7 @@ from tensordb.core.text import listed, natural_order, pluralize
 from tensordb.core.wording import option
 from tensordb.formats.lmdb.database import Database, Item, key_text
 from tensordb.formats.lmdb.dialects import common
-from tensordb.formats.lmdb.dialects.base import LmdbSource, Problem
+from tensordb.formats.lmdb.dialects.common import LmdbSource, Problem
 from tensordb.formats.lmdb.row_order import RowOrder
 from tensordb.formats.source import ReadOptions
 

@@ -19,8 +19,8 @@ from tensordb.formats.lmdb.dialects import (
     tensorprotos,
     undecoded,
 )
-from tensordb.formats.lmdb.dialects.base import LmdbSource, Packer
-from tensordb.formats.lmdb.dialects.datum_packer import DatumPacker
+from tensordb.formats.lmdb.dialects.common import LmdbSource, Packer
+from tensordb.formats.lmdb.dialects.datum import DatumPacker
 from tensordb.formats.lmdb.dialects.tensorprotos import TensorProtosPacker
 from tensordb.formats.source import ReadOptions
 

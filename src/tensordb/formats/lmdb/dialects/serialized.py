@@ -21,7 +21,7 @@ from tensordb.core.wording import option
 from tensordb.formats.lmdb.bookkeeping import LIST_KEYS
 from tensordb.formats.lmdb.database import Database, Item
 from tensordb.formats.lmdb.dialects import common
-from tensordb.formats.lmdb.dialects.base import LmdbSource, Problem
+from tensordb.formats.lmdb.dialects.common import LmdbSource, Problem
 from tensordb.formats.lmdb.dialects.plain_rows import RowLayout
 from tensordb.formats.lmdb.row_order import RowOrder, find_row_order
 from tensordb.formats.source import ReadOptions

@@ -24,7 +24,7 @@ from tensordb.core.schema import VARIES, Column, Schema
 from tensordb.core.text import listed
 from tensordb.core.wording import option
 from tensordb.formats.lmdb.database import Database, Item
-from tensordb.formats.lmdb.dialects.base import LmdbSource, Packer
+from tensordb.formats.lmdb.dialects.common import LmdbSource, Packer
 from tensordb.formats.lmdb.names import FEATURES, KeyFormat, side_file_of
 from tensordb.formats.lmdb.row_order import Bytewise, Numbered, RowOrder, find_row_order
 from tensordb.formats.manifest import Manifest, load_manifest, manifest_errors, whole_number

@@ -16,7 +16,7 @@ from tensordb.core.schema import Column, Schema
 from tensordb.core.wording import option
 from tensordb.formats.lmdb.database import Database, Item
 from tensordb.formats.lmdb.dialects import common
-from tensordb.formats.lmdb.dialects.base import LmdbSource
+from tensordb.formats.lmdb.dialects.common import LmdbSource
 from tensordb.formats.lmdb.row_order import find_row_order
 from tensordb.formats.source import ReadOptions
 
