@@ -14,7 +14,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -55,7 +55,7 @@ class MindSporeSource(StreamSource):
         self.path, self._only_shard = path, only_shard
         self._cipher = encryption_of(Probe(path))
         if self._cipher and os.environ.get(KEY_VARIABLE):
-            [(self.header, self.shards)] = _ask(path, "open_encrypted", path, only_shard)
+            [(self.header, self.shards)] = _ask(path, _open_encrypted, path, only_shard)
         else:
             self.header, self.shards = open_set(path, only_shard)
         with located(path):
@@ -77,7 +77,7 @@ class MindSporeSource(StreamSource):
 
     def scan(self, start: int, columns: Sequence[str]) -> Iterator[Block]:
         schema = self.schema.select(columns)
-        return _ask(self.path, "scan", self.header, self.shards, start, schema)
+        return _ask(self.path, _scan, self.header, self.shards, start, schema)
 
     def files(self) -> Iterator[Path]:
         return files_of(self.shards)
@@ -101,8 +101,12 @@ def _engine() -> str:
     return option("--engine", "mindspore")
 
 
-def _ask(place: Path, task: str, *arguments: Any) -> Iterator[Any]:
-    """Run a task of `engine_process`, and pass on what it yields."""
+def _failure(cause: str, place: Path) -> FormatError:
+    return FormatError(cause, place=place, hint=f"Look for damage with {command('verify')}")
+
+
+def _ask(place: Path, task: Callable[..., Iterator[Any]], *arguments: Any) -> Iterator[Any]:
+    """Run `task` in a new process, and pass on what it yields."""
     owner, scratch = os.getpid(), tempfile.mkdtemp(prefix="tensordb-")
     with tempfile.TemporaryFile() as request, tempfile.TemporaryFile() as log:
         pickle.dump((task, is_for_command_line(), Path(scratch), *arguments), request)
@@ -120,11 +124,8 @@ def _ask(place: Path, task: str, *arguments: Any) -> Iterator[Any]:
             status = helper.wait()
             log.seek(0)
             last_line = log.read().decode(errors="replace").strip().rpartition("\n")[2]
-            raise FormatError(
-                f"MindSpore stopped with status {status}: {printable(last_line[:200])}",
-                place=place,
-                hint=f"Look for damage with {command('verify')}",
-            ) from None
+            cause = f"MindSpore stopped with status {status}: {printable(last_line[:200])}"
+            raise _failure(cause, place) from None
         finally:
             helper.stdout.close()
             if os.getpid() == owner:  # A forked worker drops its parent's scan, unfinished.
@@ -134,13 +135,13 @@ def _ask(place: Path, task: str, *arguments: Any) -> Iterator[Any]:
 
 
 def main() -> None:
+    """Run the pickled task on stdin, and pickle its answers. The last is None, or an error."""
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # MindSpore prints.
     task, names_flags, scratch, *arguments = pickle.load(sys.stdin.buffer)
-    run: Any = {"open_encrypted": open_encrypted, "scan": scan}[task]
     try:
         with for_command_line(names_flags):
-            for answer in _with_ending(run(scratch, *arguments)):
+            for answer in _with_ending(task(scratch, *arguments)):
                 pickle.dump(answer, answers, pickle.HIGHEST_PROTOCOL)
                 answers.flush()
     finally:
@@ -148,7 +149,7 @@ def main() -> None:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def open_encrypted(
+def _open_encrypted(
     scratch: Path, path: Path, only_shard: bool
 ) -> Iterator[tuple[SetHeader, list[Shard]]]:
     def header_of(member: Path) -> Header:
@@ -158,7 +159,7 @@ def open_encrypted(
     yield open_set(path, only_shard, header_of)
 
 
-def scan(
+def _scan(
     scratch: Path, header: SetHeader, shards: list[Shard], start: int, schema: Schema
 ) -> Iterator[Block]:
     # Asked for indexed fields alone, MindSpore takes them from the index, which rounds them.
@@ -189,8 +190,7 @@ def _with_ending(answers: Iterator[Any]) -> Iterator[Any]:
 
 
 def _mindspore(module: str) -> Any:
-    purpose = option("--engine", "mindspore")
-    return require(f"mindspore.{module}", extra="mindspore", purpose=purpose)
+    return require(f"mindspore.{module}", extra="mindspore", purpose=_engine())
 
 
 @contextmanager
@@ -235,11 +235,8 @@ def _mindspore_errors(path: Path) -> Iterator[None]:
     except (RuntimeError, ValueError) as error:
         said = re.sub(r"-{4,}|- Dataset Pipeline Error Message:|\[ERROR\]", "", str(error))
         said = " ".join(said.partition("- C++ Call Stack")[0].split())
-        raise FormatError(
-            f"MindSpore cannot read it: {printable(said[:300]).rstrip('.')}",
-            place=path,
-            hint=f"Look for damage with {command('verify')}",
-        ) from None
+        cause = f"MindSpore cannot read it: {printable(said[:300]).rstrip('.')}"
+        raise _failure(cause, path) from None
 
 
 def _batches(rows: Iterator[dict[str, Array]], schema: Schema) -> Iterator[Batch]:

@@ -20,8 +20,6 @@ from tensordb.formats.lmdb.dialects import (
     undecoded,
 )
 from tensordb.formats.lmdb.dialects.common import LmdbSource, Packer
-from tensordb.formats.lmdb.dialects.datum import DatumPacker
-from tensordb.formats.lmdb.dialects.tensorprotos import TensorProtosPacker
 from tensordb.formats.source import ReadOptions
 
 
@@ -37,11 +35,13 @@ class Dialect(NamedTuple):
 
 # In the order of detection: marker keys, then values. The last one matches anything.
 DIALECTS = {
-    "tensorprotos": Dialect(tensorprotos.matches, tensorprotos.open_source, TensorProtosPacker),
+    "tensorprotos": Dialect(
+        tensorprotos.matches, tensorprotos.open_source, tensorprotos.TensorProtosPacker
+    ),
     "ocr": Dialect(families.is_ocr, families.open_ocr),
     "stylegan2": Dialect(families.is_stylegan2, families.open_stylegan2),
     "basicsr": Dialect(basicsr.matches, basicsr.open_source),
-    "datum": Dialect(datum.matches, datum.open_source, DatumPacker),
+    "datum": Dialect(datum.matches, datum.open_source, datum.DatumPacker),
     "pickle": Dialect(serialized.is_pickle, serialized.open_pickle),
     "msgpack": Dialect(serialized.is_msgpack, serialized.open_msgpack),
     "images": Dialect(undecoded.holds_pictures, undecoded.open_images),
