@@ -23,7 +23,7 @@ from tensordb.core.errors import UsageError
 from tensordb.core.options import as_texts, check_int
 from tensordb.evaluation import score as scoring
 from tensordb.evaluation.results.checking import check_dtype
-from tensordb.evaluation.results.inputs import Filing
+from tensordb.evaluation.results.files import Filing
 from tensordb.evaluation.results.pairing import Pairing, pair_up
 from tensordb.evaluation.score import Score
 from tensordb.evaluation.stitch import stitching as stitching

@@ -12,7 +12,7 @@ from tensordb.cli.command import FOUND_PROBLEM, tensordb_command
 from tensordb.core.text import pluralize
 
 if TYPE_CHECKING:
-    from tensordb.evaluation.results.inputs import Filing
+    from tensordb.evaluation.results.files import Filing
     from tensordb.evaluation.score import Score
 
 filing = options.together(
@@ -46,7 +46,7 @@ filing = options.together(
 
 
 def filing_of(flags: Mapping[str, Any]) -> Filing:
-    from tensordb.evaluation.results.inputs import Filing
+    from tensordb.evaluation.results.files import Filing
 
     return Filing(
         flags["name"],

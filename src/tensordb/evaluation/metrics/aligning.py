@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from tensordb.core.arrays import Array
 from tensordb.core.errors import RecordError
 from tensordb.core.schema import Column
-from tensordb.formats.bin.sizes import likely_cause
+from tensordb.formats.bin.expect import likely_cause
 
 Shape = tuple[int, ...]
 Stacks = Sequence[tuple[Array, Array]]

@@ -25,14 +25,13 @@ from tensordb.evaluation.metrics.agreement import Agreement, agreement
 from tensordb.evaluation.metrics.aligning import Stacks
 from tensordb.evaluation.metrics.base import Metric
 from tensordb.evaluation.metrics.classes import ClassMetric
-from tensordb.evaluation.results import readings
+from tensordb.evaluation.results import alternatives
+from tensordb.evaluation.results.alternatives import Reading, far_better
 from tensordb.evaluation.results.dtypes import is_ordinary, likelier_dtype
 from tensordb.evaluation.results.paired import TRUTH, Paired
 from tensordb.evaluation.results.pairing import Pairing
-from tensordb.evaluation.results.readings import Reading
 from tensordb.evaluation.results.result_layout import RESULT
 from tensordb.evaluation.results.sampling import elements, raw_sample, sample, stacks
-from tensordb.evaluation.results.trials import far_better
 from tensordb.steps.row_views import require_end
 
 
@@ -42,7 +41,9 @@ def check_layout(pairing: Pairing, metrics: Sequence[Metric]) -> None:
         try:
             check_dtype(pairing.paired)
         except RecordError as error:  # The files' size does not fit the dtype.
-            raise _with_advice(error, pairing, readings.other_dtypes(pairing), metrics) from None
+            raise _with_advice(
+                error, pairing, alternatives.other_dtypes(pairing), metrics
+            ) from None
         _check_columns(pairing)
         rows = sample(pairing.recipe.flow())
         found = stacks(rows)
@@ -103,7 +104,7 @@ def _check_agreement(
     objection, own = current.objection, None
     if objection and objection.step:
         # Its own hint competes, or a reading that is only half right could displace it.
-        own = readings.adding(pairing, objection.cause, objection.step)
+        own = alternatives.adding(pairing, objection.cause, objection.step)
         others = chain([own], others)
     better = far_better(current, others, metrics) if current.bar <= 1 else None
     if objection and (better is None or (own and better.finding == own.finding)):
@@ -169,12 +170,12 @@ def _other_readings(
         result, truth = found[0]
         by_class = [metric for metric in metrics if isinstance(metric, ClassMetric)]
         if any(metric.cuts_scores for metric in by_class):
-            yield from readings.other_labels(pairing, result, truth)
+            yield from alternatives.other_labels(pairing, result, truth)
         if by_class:
-            yield from readings.other_class_axes(pairing, result, truth)
+            yield from alternatives.other_class_axes(pairing, result, truth)
         else:
-            yield from readings.other_scales(pairing, result, truth)
-        yield from readings.other_arrangements(pairing, truth)
-    yield from readings.other_filings(pairing)
+            yield from alternatives.other_scales(pairing, result, truth)
+        yield from alternatives.other_arrangements(pairing, truth)
+    yield from alternatives.other_filings(pairing)
     if not pairing.paired.holds_npy:
-        yield from readings.other_dtypes(pairing)
+        yield from alternatives.other_dtypes(pairing)

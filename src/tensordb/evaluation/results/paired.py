@@ -17,8 +17,7 @@ from tensordb.core.location import Location
 from tensordb.core.ragged import Ragged
 from tensordb.core.schema import VARIES, Column, Schema
 from tensordb.core.values import Values
-from tensordb.evaluation.results.finding import find_results
-from tensordb.evaluation.results.inputs import Filing, Inputs
+from tensordb.evaluation.results.files import Filing, Inputs, find_results
 from tensordb.evaluation.results.result_layout import (
     DECLARE,
     RESULT,

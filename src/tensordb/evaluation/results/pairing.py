@@ -12,7 +12,7 @@ from tensordb.core.schema import Column
 from tensordb.core.text import listed
 from tensordb.engine.recipe import Recipe
 from tensordb.engine.selection import Selection
-from tensordb.evaluation.results.inputs import Filing
+from tensordb.evaluation.results.files import Filing
 from tensordb.evaluation.results.paired import TRUTH, Paired
 from tensordb.evaluation.results.result_layout import RESULT, split_declared
 from tensordb.formats import manifest

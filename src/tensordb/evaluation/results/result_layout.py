@@ -12,8 +12,8 @@ from tensordb.codecs import npy
 from tensordb.core.errors import RecordError, UsageError, located, reading
 from tensordb.core.schema import VARIES, Column, Schema
 from tensordb.core.text import pluralize
-from tensordb.evaluation.results.finding import ResultFiles
-from tensordb.formats.bin.sizes import likely_cause
+from tensordb.evaluation.results.files import ResultFiles
+from tensordb.formats.bin.expect import likely_cause
 
 RESULT = "result"
 DECLARE = "Check -b, or declare one row's result with --schema 'result=DTYPE[SHAPE]'"

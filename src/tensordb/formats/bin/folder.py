@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tensordb.core.errors import FormatError, RecordError, TensorDBError
 from tensordb.core.schema import Column
-from tensordb.formats.bin.sizes import likely_cause
+from tensordb.formats.bin.expect import likely_cause
 
 # Up to this size a file is read without first asking for its length.
 _SMALL_FILE = 1 << 24

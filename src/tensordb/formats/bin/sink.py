@@ -17,11 +17,11 @@ from tensordb.core.location import Location
 from tensordb.formats import manifest
 from tensordb.formats.base.sink_checks import shapes_differ
 from tensordb.formats.bin import runners, side_file
+from tensordb.formats.bin.expect import check_expected, expectations
 from tensordb.formats.bin.format import SIDE_FILE, BinOptions, is_bin_name
 from tensordb.formats.bin.owned import ExportFolder
 from tensordb.formats.bin.placements import Layout, Placement
 from tensordb.formats.bin.side_file import PartLogs, npy_log
-from tensordb.formats.bin.sizes import check_expected, expectations
 from tensordb.formats.bin.writer import BinWriter, check_last_batch
 from tensordb.formats.sink import Checkpoint, OutputSpec, Part, Stage, Writer
 from tensordb.io.files import no_longer_complete, require_all_kept

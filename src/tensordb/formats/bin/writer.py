@@ -23,9 +23,9 @@ from tensordb.core.text import pluralize
 from tensordb.core.values import Values, concatenate, stack
 from tensordb.formats.base.sink_checks import common_shape, required_values
 from tensordb.formats.bin import side_file
+from tensordb.formats.bin.expect import check_expected
 from tensordb.formats.bin.placements import Layout, Placement
 from tensordb.formats.bin.side_file import PartLogs, npy_log
-from tensordb.formats.bin.sizes import check_expected
 from tensordb.formats.sink import Checkpoint, Part, Stage, State, Writer
 from tensordb.io.files import opened, write_all
 
