@@ -13,8 +13,9 @@ import io
 import os
 import stat
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -26,7 +27,12 @@ from tensordb.core.errors import FormatError, Place
 
 AnyPath = str | os.PathLike[str]
 
+ReadFile = Callable[[str, int | None], bytes | None]
+"""Given a name and an expected size, if any: the file's content, or None if its size differs."""
+
 _BUFFER_BYTES = 1 << 16
+# Up to this size a file is read without first asking for its length.
+_SMALL_FILE = 1 << 24
 
 
 class Status(NamedTuple):
@@ -107,6 +113,17 @@ class Storage(ABC):
     @abstractmethod
     def open(self, path: AnyPath) -> File: ...
 
+    @contextmanager
+    def file_reader(self, folder: AnyPath) -> Iterator[ReadFile]:
+        """A function that reads complete files of one folder. Override it to read many faster."""
+
+        def read(name: str, size: int | None) -> bytes | None:
+            with self.open(os.path.join(folder, name)) as file:
+                found = file.size()
+                return file.read(0, found) if size in (None, found) else None
+
+        yield read
+
 
 class LocalFile(File):
     def __init__(self, path: AnyPath) -> None:
@@ -144,6 +161,28 @@ class LocalStorage(Storage):
     def open(self, path: AnyPath) -> File:
         return LocalFile(path)
 
+    @contextmanager
+    def file_reader(self, folder: AnyPath) -> Iterator[ReadFile]:
+        with closing(LocalFile(folder)) as opened:
+            yield partial(_read_local_file, opened.descriptor)
+
+
+def _read_local_file(folder: int, name: str, size: int | None) -> bytes | None:
+    # Without O_NONBLOCK, a pipe among the files would wait for a writer.
+    descriptor = os.open(name, os.O_RDONLY | os.O_NONBLOCK, dir_fd=folder)
+    try:
+        if size is not None and size <= _SMALL_FILE:
+            content = os.read(descriptor, size + 1)
+            if len(content) == size:
+                return content
+        if size not in (None, os.fstat(descriptor).st_size):
+            return None
+        os.lseek(descriptor, 0, os.SEEK_SET)
+        with open(descriptor, "rb", closefd=False) as file:
+            return file.read()
+    finally:
+        os.close(descriptor)
+
 
 _LOCAL = LocalStorage()
 _NOTHING = Status(is_file=False, is_dir=False)
@@ -178,6 +217,10 @@ def entries(folder: AnyPath) -> Iterator[Entry]:
 
 def open_file(path: AnyPath) -> File:
     return storage_of(path).open(path)
+
+
+def file_reader(folder: AnyPath) -> AbstractContextManager[ReadFile]:
+    return storage_of(folder).file_reader(folder)
 
 
 def names(folder: AnyPath) -> list[str]:
