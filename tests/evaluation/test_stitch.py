@@ -78,7 +78,7 @@ def test_overlaps_are_averaged_and_gaps_are_reported(cli):
 def test_any_dataset_of_patches(name):
     whole = RANDOM.random((3, 8, 9), np.float32)
     tensordb.write({"image": whole}, name, steps=[GRID, "twice = image | mul(2)"])
-    with pytest.raises(tensordb.TensorDBError, match="--column"):
+    with pytest.raises(tensordb.TensorDBError, match="column="):
         tensordb.stitch(name, "whole.npy")
     report = tensordb.stitch(name, "whole.npy", like=tensordb.open(name), column="twice")
     assert (report.rows, report.details["patches"]) == (3, 27)

@@ -112,7 +112,7 @@ def test_names_from_data_stay_inside(here, cli):
         (["--name", "{index}.bin", "--first-index", 8], "take 10.bin before 9.bin"),
         (["--name", "a.{index:03d}.bin"], "a.000.bin and a.001.bin collide"),
         (["--name", "{column}_{index:03d}.bin"], "msame opens the first folder's names"),
-        (["--name", "{index:03d}.raw"], "ais_bench passes over"),
+        (["--name", "{index:03d}.raw"], "ais_bench skips"),
         (["--folder", "x=x.bins"], "contains '.bin'"),
         (["--folder", "x=my inputs"], "ais_bench refuses out/my inputs because of its ' '"),
         (["--name", "图_{index}.bin"], "ais_bench refuses 图_0.bin"),

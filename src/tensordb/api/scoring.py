@@ -1,4 +1,4 @@
-"""After the device: `tensordb.score`, `tensordb.pairs` and `tensordb.stitch`."""
+"""`tensordb.score`, `pairs` and `stitch`: working with the results of a model."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from typing import Any
 
 from tensordb.api.dataset import Dataset
 from tensordb.converters.job import (
-    Job,
     Paths,
     PathText,
     Rows,
@@ -17,18 +16,13 @@ from tensordb.converters.job import (
     Texts,
     job_from,
 )
-from tensordb.converters.output import Execution
 from tensordb.converters.report import Report
-from tensordb.core.errors import UsageError
 from tensordb.core.options import as_texts, check_int
-from tensordb.evaluation import score as scoring
 from tensordb.evaluation.results.checking import check_dtype
-from tensordb.evaluation.results.files import Filing
-from tensordb.evaluation.results.pairing import Pairing, pair_up
-from tensordb.evaluation.score import Score
-from tensordb.evaluation.stitch import stitching as stitching
-from tensordb.formats.source import Source
-from tensordb.sources.opening import Sources
+from tensordb.evaluation.results.files import ResultOptions
+from tensordb.evaluation.results.pairing import pair_up
+from tensordb.evaluation.score import Score, score_pairs
+from tensordb.evaluation.stitch import stitching
 
 
 def score(
@@ -62,17 +56,38 @@ def score(
     workers: int | None = None,
     **options: Any,
 ) -> Score:
-    """Score a folder of results against one column of `truth`.
+    """Score a model's results, which are paired with the truth by their file names.
 
-    The other keywords are the command line's flags: `name`, `batch_size`, `first_index`,
-    `output_index`, `as_declared`; `schema`, `steps`, `rows`, `workers`; those of `tensordb.open`.
-    A missed threshold is listed in the score's `missed`, and raises nothing.
+    Args:
+        results: The folder of ``.bin`` or ``.npy`` files that the runner wrote.
+        truth: The export that the model ran on, or a `Dataset` or source with the same rows.
+        column: The column that holds the truth. By default, the only one.
+        metrics: The text of each metric, such as ``"top1"`` or ``"psnr(peak=255)"``.
+        minimum: Lower thresholds by metric. One that is missed is listed in the score's
+            ``missed``, and raises nothing.
+        maximum: Upper thresholds, likewise.
+        worst: How many of the worst rows to list.
+        name: The pattern that named the input files. By default, the export's.
+        batch_size: The rows in each file. By default, the export's, or 1.
+        first_index: The first file's index. By default, the export's, or 0.
+        output_index: Which of the model's outputs to read.
+        as_declared: Go on, with a warning, if the results look misread.
+        schema: Layouts, where ``"result=float16"`` describes one row's result. By default that is
+            float32, shaped like the truth or as class scores.
+        steps: Steps, which see the columns ``result`` and ``truth``, and the source's own.
 
-    >>> tensordb.score("result_Files", "val", "origin", ["psnr", "ssim"])["psnr"]  # doctest: +SKIP
+    The other keywords are those of `Job`.
+
+    Example:
+        >>> _ = tensordb.write({"label": [0, 1, 2, 1]}, "inputs", "bin", batch_size=4)
+        >>> np.eye(3, dtype="float32")[[0, 1, 2, 2]].tofile("0000000_0.bin")  # The model's result.
+        >>> tensordb.score(".", "inputs", "label", ["top1"])["top1"]
+        0.75
     """
-    pairing = _pair_up(results, truth, column, locals())
+    given = locals()
+    pairing = pair_up(Path(results), job_from(truth, given), column, ResultOptions.of(given))
     check_int(worst, "worst")
-    outcome = scoring.score(pairing, as_texts(metrics), minimum or {}, maximum or {}, worst)
+    outcome = score_pairs(pairing, as_texts(metrics), minimum or {}, maximum or {}, worst)
     outcome.losses.notify()
     return outcome
 
@@ -104,13 +119,20 @@ def pairs(
     workers: int | None = None,
     **options: Any,
 ) -> Iterator[tuple[Any, Any]]:
-    """Each row's (result, truth), for a metric of your own. The keywords are those of `score`.
+    """Iterate over each row's result and truth, for a metric of your own.
 
-    >>> [np.abs(r - t).max() for r, t in tensordb.pairs("out", "val", "origin")]  # doctest: +SKIP
+    The arguments are those of `score`, which takes some from `Job`.
+
+    Example:
+        >>> _ = tensordb.write({"y": [1.0, 2.0]}, "inputs", "bin", batch_size=2)
+        >>> np.array([1.5, 2.0], "float32").tofile("0000000_0.bin")  # The model's result.
+        >>> [float(result - truth) for result, truth in tensordb.pairs(".", "inputs")]
+        [0.5, 0.0]
     """
-    pairing = _pair_up(results, truth, column, locals())
+    given = locals()
+    pairing = pair_up(Path(results), job_from(truth, given), column, ResultOptions.of(given))
     check_dtype(pairing.paired)
-    pairing.paired.results.note_doubts()
+    pairing.paired.results.check_numbering()
     recipe = pairing.recipe
     flow = recipe.flow()  # Here, so that mistakes show before the first pair is asked for.
 
@@ -143,56 +165,35 @@ def stitch(
     workers: int | None = None,
     overwrite: bool = False,
 ) -> Report:
-    """Average patches into the pictures that `like` says they were cut from.
+    """Average overlapping patches back into the pictures that they were cut from.
 
-    >>> tensordb.stitch("result_Files", "enhanced", like="inputs")  # doctest: +SKIP
+    Args:
+        patches: A folder of a model's results, or a `Dataset` or source with the rows of `like`.
+        output: A folder, or one stacked array if the name ends in ``.npy``.
+        like: What the ``patches`` step wrote, which has their places. By default, `patches`.
+        to: The kind of file for each picture: ``"png"``, the default, or ``"npy"``.
+        column: The column that holds the patches. That of results is ``result``.
+        peak: The value of white in a PNG. By default, 1 for floats and 255 for integers.
+        overwrite: Replace an earlier output.
+
+    The other keywords are those of `score` and `Job`.
+
+    Example:
+        >>> pictures = np.ones((2, 8, 8), "float32")
+        >>> _ = tensordb.write({"x": pictures}, "inputs", "bin", steps='patches("x", 4, 2)')
+        >>> tensordb.stitch("inputs", "stitched.npy").rows
+        2
+        >>> np.array_equal(np.load("stitched.npy"), pictures)
+        True
     """
     given = locals()
-    job = job_from(patches, given)
     return stitching.stitch(
-        _source(job),
-        None if like is None else _source(Job(like, checksums=checksums)),
+        job_from(patches, given),
+        like,
         Path(output),
         to=to,
         column=column,
         peak=peak,
-        filing=filing_from(given),
-        selection=job.selection,
-        plugins=job.plugins,
-        execution=Execution(workers, overwrite),
-    )
-
-
-def _pair_up(
-    results: PathText, truth: SourceArgument | Dataset, column: str | None, given: dict[str, Any]
-) -> Pairing:
-    job = job_from(truth, {**given, "schema": None})
-    declared, filing = as_texts(given["schema"]), filing_from(given)
-    return pair_up(
-        Path(results),
-        _source(job),
-        column,
-        declared,
-        filing,
-        job.selection,
-        job.plugins,
-        job.workers,
-    )
-
-
-def _source(job: Job) -> Sources | Source:
-    if job.open_data is None:
-        return job.sources
-    if job.source_keywords():
-        raise UsageError("a dataset is already open", hint="Give its options to tensordb.open")
-    return job.open_data.source
-
-
-def filing_from(given: Mapping[str, Any]) -> Filing:
-    return Filing(
-        given["name"],
-        check_int(given["batch_size"], "batch_size", 1),
-        check_int(given["first_index"], "first_index"),
-        check_int(given["output_index"], "output_index") or 0,
-        given["as_declared"],
+        options=ResultOptions.of(given),
+        overwrite=overwrite,
     )

@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,10 +12,9 @@ from tensordb.cli.command import FOUND_PROBLEM, tensordb_command
 from tensordb.core.text import pluralize
 
 if TYPE_CHECKING:
-    from tensordb.evaluation.results.files import Filing
     from tensordb.evaluation.score import Score
 
-filing = options.together(
+result_options = options.together(
     click.option(
         "--name", metavar="PATTERN", help="How the inputs were named. [default: the export's]"
     ),
@@ -43,18 +42,6 @@ filing = options.together(
         "--as-declared", is_flag=True, help="Go on, with a note, if the results look misread."
     ),
 )
-
-
-def filing_of(flags: Mapping[str, Any]) -> Filing:
-    from tensordb.evaluation.results.files import Filing
-
-    return Filing(
-        flags["name"],
-        flags["batch_size"],
-        flags["first_index"],
-        flags["output_index"],
-        flags["as_declared"],
-    )
 
 
 def _thresholds(
@@ -118,7 +105,7 @@ def _thresholds(
     metavar="N",
     help="How many of the worst rows to show. [default: 5]",
 )
-@filing
+@result_options
 @options.reading_all_columns
 @options.as_json
 def command(results: Path, **flags: Any) -> None:
@@ -135,23 +122,15 @@ def command(results: Path, **flags: Any) -> None:
     """
     from tensordb.converters.job import job_from
     from tensordb.evaluation.metrics.registry import parse_metrics
+    from tensordb.evaluation.results.files import ResultOptions
     from tensordb.evaluation.results.pairing import pair_up
-    from tensordb.evaluation.score import score
+    from tensordb.evaluation.score import score_pairs
 
-    parse_metrics(flags["metrics"])  # A slip here should not wait for the sources to open.
+    parse_metrics(flags["metrics"])  # A typo here should not wait for the sources to open.
     job = job_from(flags["patterns"], flags)
-    pairing = pair_up(
-        results,
-        job.sources,
-        flags["column"],
-        flags["schema"],
-        filing_of(flags),
-        job.selection,
-        flags["plugins"],
-        flags["workers"],
-    )
+    pairing = pair_up(results, job, flags["column"], ResultOptions.of(flags))
     with console.progress_bar() as progress:
-        outcome = score(
+        outcome = score_pairs(
             pairing, flags["metrics"], flags["minimum"], flags["maximum"], flags["worst"], progress
         )
     console.tell_losses(outcome.losses)

@@ -6,7 +6,7 @@ import click
 
 from tensordb.cli import console, options
 from tensordb.cli.command import tensordb_command
-from tensordb.cli.score import filing, filing_of
+from tensordb.cli.score import result_options
 
 
 @tensordb_command(
@@ -36,7 +36,7 @@ from tensordb.cli.score import filing, filing_of
     metavar="X",
     help="The value of white in a PNG. [default: 1 for floats, 255 for integers]",
 )
-@filing
+@result_options
 @options.schema
 @options.steps
 @options.plugins
@@ -52,22 +52,19 @@ def command(patches: str, like: str | None, **flags: Any) -> None:
     """
     from tensordb.cli.writing import tell
     from tensordb.converters.job import job_from
-    from tensordb.converters.output import Execution
-    from tensordb.engine.selection import Selection
+    from tensordb.evaluation.results.files import ResultOptions
     from tensordb.evaluation.stitch.stitching import stitch
 
     with console.progress_bar("picture") as progress:
         report = stitch(
-            job_from(patches, flags).sources,
-            None if like is None else job_from(like, {**flags, "schema": ()}).sources,
+            job_from(patches, flags),
+            like,
             flags["output"],
             to=flags["to"],
             column=flags["column"],
             peak=flags["peak"],
-            filing=filing_of(flags),
-            selection=Selection(flags["steps"]),
-            plugins=flags["plugins"],
-            execution=Execution(flags["workers"], flags["overwrite"]),
+            options=ResultOptions.of(flags),
+            overwrite=flags["overwrite"],
             progress=progress,
         )
     tell(report, flags["as_json"])

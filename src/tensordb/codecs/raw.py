@@ -12,10 +12,11 @@ from tensordb.core.arrays import Array, Buffer, Indices, offsets_of, raw_bytes
 from tensordb.core.errors import RecordError
 from tensordb.core.ragged import Ragged
 from tensordb.core.schema import VARIES, Column
+from tensordb.core.wording import option, worded
 
 
 def encode(column: Column, values: Any) -> tuple[Array, Indices]:
-    """All rows' bytes end to end, and the offsets that part them.
+    """Return the concatenated bytes of all rows, and the offset at which each row starts.
 
     The column is numeric, or has one text or bytes value a row; none is None.
     """
@@ -51,10 +52,12 @@ def decode_text(column: Column, data: Buffer) -> str | bytes:
     try:
         return str(data, "utf-8") if column.dtype == "string" else bytes(data)
     except UnicodeDecodeError as error:
+        as_bytes = str(column.replace(dtype="bytes"))
+        declared = worded(f"--schema '{as_bytes}'", option("--schema", as_bytes))
         raise RecordError(
             f"byte {error.start} of the text is not UTF-8",
             place=column.place,
-            hint=f"If it is not text, read it with --schema '{column.replace(dtype='bytes')}'",
+            hint=f"If it is not text, read it with {declared}",
         ) from None
 
 
@@ -64,8 +67,8 @@ def decode_elements(dtype: Any, data: Buffer | Array) -> Array:
     size = memoryview(data).nbytes  # type: ignore[arg-type]
     if size % little.itemsize:
         raise RecordError(
-            f"{size:,} bytes are no whole number of {little.name} values",
-            hint="Check the dtype, and that the data is whole",
+            f"{size:,} bytes are not a whole number of {little.name} values",
+            hint="Check the dtype, and that the data is complete",
         )
     return np.frombuffer(data, little)
 
@@ -89,3 +92,23 @@ def fit_shape(column: Column, shape: Sequence[int], count: int) -> tuple[int, ..
             hint="Declare the dtype and shape that the data has",
         )
     return fitted
+
+
+def likely_cause(size: int, wanted: int, column: Column) -> str:
+    """Guess, in parentheses, why there are `size` bytes and not `wanted`. Empty without a guess."""
+    if not size or not wanted:
+        return ""
+    larger = size > wanted
+    factor, rest = divmod(max(size, wanted), min(size, wanted))
+    if rest:
+        return " (128 bytes too many: a .npy header?)" if size - wanted == 128 else ""
+    bits = column.numpy.itemsize * 8 * size / wanted
+    guesses = []
+    if bits in (8, 16, 32, 64):
+        kind = "float" if column.is_float else "int"
+        guesses.append("uint8" if bits == 8 else f"{kind}{bits:.0f}")
+    if factor == 3:
+        guesses.append("colour for grey" if larger else "grey for colour")
+    guesses.append(f"a batch of {factor}" if larger else "a smaller batch")
+    times = "twice" if factor == 2 else f"{factor} times"
+    return f" ({times} too {'large' if larger else 'small'}: {'? Or '.join(guesses)}?)"

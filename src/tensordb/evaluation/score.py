@@ -16,6 +16,7 @@ from tensordb.core.arrays import Array
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, UsageError, did_you_mean, notify
 from tensordb.core.text import listed, pluralize
+from tensordb.core.wording import option
 from tensordb.engine.flow import Chunk, HasLosses, RowLosses, Runner
 from tensordb.engine.pool import Pool, may_start_workers
 from tensordb.engine.recipe import Recipe
@@ -53,19 +54,19 @@ class Score(HasLosses):
 
     def to_json(self) -> dict[str, Any]:
         worst = [
-            {"row": row, "result": str(result), **_spelled(figures)}
+            {"row": row, "result": str(result), **_json_numbers(figures)}
             for row, result, figures in self.worst
         ]
         return {
             "rows": self.rows,
-            **_spelled(self.metrics),
+            **_json_numbers(self.metrics),
             "worst": worst,
             "missed": self.missed,
             "skipped": len(self.losses.skipped),
         }
 
 
-def score(
+def score_pairs(
     pairing: Pairing,
     texts: Sequence[str],
     minimum: Mapping[str, float],
@@ -77,7 +78,7 @@ def score(
     metrics = parse_metrics(texts)
     _check_thresholds(metrics, [*minimum, *maximum])
     check_layout(pairing, list(metrics.values()))
-    pairing.paired.results.note_doubts()
+    pairing.paired.results.check_numbering()
     recipe = pairing.recipe
     flow = recipe.flow()
     ranking = _Ranking(metrics, worst)
@@ -100,7 +101,9 @@ def score(
             if progress:
                 progress(chunk.span.stop, len(flow.base))
         if not rows:
-            raise UsageError("no row is left to score", hint="Check --rows and the steps")
+            raise UsageError(
+                "no row is left to score", hint=f"Check {option('--rows')} and the steps"
+            )
         values = {name: metric.value() for name, metric in metrics.items()}
     if rows_with_nan:
         notify(
@@ -133,7 +136,7 @@ class _Measurer:
             return replace(chunk, payload=list(self._measure(chunk.payload)) if chunk.rows else [])
 
     def _measure(self, batch: Batch) -> Iterator[_Part]:
-        """All rows at once, or else one by one: if their shapes differ, or to find a bad one."""
+        """Measure all rows at once, or one by one if their shapes differ or one is bad."""
         assert batch.origin is not None
         sides = batch.columns[RESULT], batch.columns[TRUTH]
         if all(map(is_one_array, sides)):
@@ -188,14 +191,15 @@ def _check_thresholds(metrics: Mapping[str, Metric], bounded: Sequence[str]) -> 
         if name not in metrics:
             raise UsageError(
                 f"there is a threshold for {name!r}, and the metrics are {listed(metrics)}",
-                hint=did_you_mean(name, metrics) or f"Add --metric {name}",
+                hint=did_you_mean(name, metrics)
+                or f"Add {option('--metric', name, keyword='metrics')}",
             )
 
 
 def _missed(
     values: Mapping[str, float], minimum: Mapping[str, float], maximum: Mapping[str, float]
 ) -> Iterator[str]:
-    """NaN misses every threshold."""
+    """Yield a sentence for each threshold that is missed. NaN misses them all."""
     for name, bound in minimum.items():
         if not values[name] >= bound:
             yield f"{name} is {values[name]:.8g}, which misses the minimum of {bound:.8g}"
@@ -204,5 +208,5 @@ def _missed(
             yield f"{name} is {values[name]:.8g}, which misses the maximum of {bound:.8g}"
 
 
-def _spelled(figures: Mapping[str, float]) -> dict[str, float | str]:
+def _json_numbers(figures: Mapping[str, float]) -> dict[str, float | str]:
     return {name: json_number(figure) for name, figure in figures.items()}

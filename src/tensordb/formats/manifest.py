@@ -1,4 +1,4 @@
-"""The JSON that describes an LMDB or a `.bin` export: what the two have in common."""
+"""Reading and writing the manifest: the JSON that describes an LMDB or a `.bin` export."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from typing import Any
 
 from tensordb.core.errors import FormatError, Place, SchemaError, UnsupportedError, UsageError
 from tensordb.core.text import listed
+from tensordb.core.wording import option
 from tensordb.io.storage import read_header_file
 
 FILE_NAME = "tensordb.json"
@@ -40,7 +41,7 @@ def load_manifest(data: bytes, place: Place, features: Collection[str], check: b
             raise FormatError(
                 "the manifest does not match its checksum, so it is damaged or was edited",
                 place=place,
-                hint="Restore it, or trust it as it is with --no-checksums",
+                hint=f"Restore it, or trust it as it is with {option('--no-checksums')}",
             )
     return manifest
 
@@ -56,7 +57,7 @@ def peek_manifest(path: Path) -> Manifest:
 
 @contextmanager
 def manifest_errors(place: Place) -> Iterator[None]:
-    """For code that takes a manifest apart: a missing or mistyped field means damage."""
+    """Report a missing or mistyped field, in code that takes a manifest apart, as damage."""
     try:
         yield
     except _SIGNS_OF_DAMAGE as error:
@@ -84,7 +85,7 @@ def whole_number(value: Any, least: int = 0) -> int:
 
 
 def _checksum(manifest: Manifest) -> str:
-    """Of the content, so that other line ends or indentation do no harm."""
+    """Checksum the parsed content, so that other line ends or indentation do no harm."""
     content = {key: value for key, value in manifest.items() if key != "checksum"}
     canonical = json.dumps(content, sort_keys=True, separators=(",", ":"))
     return f"{zlib.crc32(canonical.encode()):08x}"

@@ -16,6 +16,7 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import TensorDBError
 from tensordb.core.location import Location
 from tensordb.core.schema import Schema
+from tensordb.formats.base.naming import FileNames
 from tensordb.io import storage
 
 
@@ -38,6 +39,23 @@ class ReadOptions:
     """The names from ``--classes``, which settle that folders of these names are classes."""
     chosen: tuple[str, ...] = ()
     """The columns of ``-c``. Steps may need others, but one that cannot be read may be left out."""
+
+
+@dataclass(frozen=True)
+class BatchFiles:
+    """How rows are stored as numbered files that a model reads, one batch a file.
+
+    A model's results are named after those files, so this is what pairs them with the rows.
+    """
+
+    patterns: Sequence[FileNames] = ()
+    """How the files of each column are named."""
+    batch_size: int = 1
+    first_index: int = 0
+    padded: bool = False
+    """Whether a short last batch was filled up."""
+    named_by_key: bool = False
+    """Whether each row is one file whose name is the row's key. If so, nothing else is known."""
 
 
 class Source(ABC):
@@ -97,6 +115,13 @@ class Source(ABC):
         """The unit, such as ``ms``, of a column of times. They are read as plain integers."""
         return None
 
+    def batch_files(self) -> BatchFiles | None:
+        """How the rows are batched and named, if they are stored as a model's input files.
+
+        Only a stored source answers, since a `View` may have other rows or another order.
+        """
+        return None
+
     def siblings(self) -> list[Path]:
         """Files that are named as if they were of the same set, whether or not they are."""
         return []
@@ -115,7 +140,7 @@ class Source(ABC):
         return {}
 
     def audit(self) -> Iterator[TensorDBError]:
-        """Damage that reading every row would not show: in an index, a count, a stray file."""
+        """Damage that reading the rows would not show, as in an index or an unexpected file."""
         return iter(())
 
     def check_complete(self) -> None:  # noqa: B027
@@ -199,7 +224,7 @@ def in_row_order(rows: Indices, read_ascending: Callable[[Indices], Batch]) -> B
 def read_across(
     starts: Array, source_at: Callable[[int], Source], rows: Indices, columns: Sequence[str]
 ) -> Batch:
-    """Any `rows` of numbered sources that lie end to end, and begin at `starts`."""
+    """Any `rows` of numbered sources that are concatenated, and begin at `starts`."""
 
     def read_ascending(rows: Indices) -> Batch:
         owned = segments(starts, rows)

@@ -1,1 +1,1 @@
-"""Metrics, spelled as steps are: ``top1``, ``psnr(peak=255)``, ``miou(classes=19, ignore=-1)``."""
+"""Metrics, written as steps are: ``top1``, ``psnr(peak=255)``, ``miou(classes=19, ignore=-1)``."""

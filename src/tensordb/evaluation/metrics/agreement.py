@@ -9,13 +9,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tensordb.core.arrays import Array
-from tensordb.evaluation.metrics import warnings as objections
-from tensordb.evaluation.metrics.aligning import Stacks, alike, has_scores
+from tensordb.evaluation.metrics.aligning import Stacks, has_scores, same_shape
 from tensordb.evaluation.metrics.base import Metric
 from tensordb.evaluation.metrics.classes import ClassMetric
 from tensordb.evaluation.metrics.labels import NO_CLASS
 from tensordb.evaluation.metrics.ranking import binary_labels, binary_scores, margins
-from tensordb.evaluation.metrics.warnings import Objection
+from tensordb.evaluation.metrics.warnings import LabelProblem, class_number_problem, one_hot_problem
 
 SMALL_GAIN = 0.1
 _LARGE_GAIN = 0.25
@@ -35,16 +34,16 @@ class Agreement:
     true: range = range(0)
     """From the least to the greatest class on each side, if there are classes."""
     one_label_a_row: bool = False
-    objection: Objection | None = None
+    problem: LabelProblem | None = None
 
     @property
     def ranges_are_offset(self) -> bool:
-        """A model that only tends to name the next class still shares an end with the labels."""
+        """Whether both ends differ. A model that is merely biased shares one with the labels."""
         return self.predicted.start != self.true.start and self.predicted.stop != self.true.stop
 
     @property
-    def bar(self) -> float:
-        """The skill at which another reading of the same results is far better than this one."""
+    def skill_to_beat(self) -> float:
+        """The skill from which another way to read the same results counts as far better."""
         if self.one_label_a_row and self.skill < SMALL_GAIN:
             return self.skill + SMALL_GAIN  # Unlike pixels, rows are independent evidence.
         if self.true or self.skill > _NEARLY_PERFECT:
@@ -54,13 +53,13 @@ class Agreement:
 
 
 def agreement(stacks: Stacks, metrics: Iterable[Metric]) -> Agreement:
-    """Raises a `RecordError` if the results cannot be right as the metrics read them."""
+    """Measure the agreement. Raises a `RecordError` if the metrics cannot take the results."""
     if not stacks:
         return Agreement()
     by_class = [metric for metric in metrics if isinstance(metric, ClassMetric)]
     if not by_class:
         return _of_values(stacks)
-    one_hot = objections.to_one_hot(stacks, by_class)
+    one_hot = one_hot_problem(stacks, by_class)
     found = [
         (_classified if metric.cuts_scores else _ranked)(stacks, metric)
         for metric in {(m.cuts_scores, *m.ignored): m for m in by_class}.values()
@@ -68,21 +67,21 @@ def agreement(stacks: Stacks, metrics: Iterable[Metric]) -> Agreement:
     return replace(
         min(found, key=lambda each: each.skill),
         one_label_a_row=all(truth.size == len(truth) for _, truth in stacks),
-        objection=next((each.objection for each in found if each.objection), one_hot),
+        problem=next((each.problem for each in found if each.problem), one_hot),
     )
 
 
 def _classified(stacks: Stacks, metric: ClassMetric) -> Agreement:
-    """By the predicted and the true class of each counted label."""
+    """Compare the predicted and the true class of each counted label."""
     pairs = [metric.classify(result, truth) for result, truth in stacks]
     predicted = np.concatenate([ours[labels.counted] for ours, labels in pairs])
     true = np.concatenate([labels.classes[labels.counted] for _, labels in pairs])
-    predicted, true = _thinned(predicted, true)
+    predicted, true = _subsample(predicted, true)
     found = _of_classes(predicted, true)
     if has_scores(*stacks[0]):
         return found
     ours, theirs = (set(np.unique(side).tolist()) - {NO_CLASS} for side in (predicted, true))
-    return replace(found, objection=objections.to_codes(ours, theirs))
+    return replace(found, problem=class_number_problem(ours, theirs))
 
 
 def _ranked(stacks: Stacks, metric: ClassMetric) -> Agreement:
@@ -93,9 +92,9 @@ def _ranked(stacks: Stacks, metric: ClassMetric) -> Agreement:
         labels = binary_labels(truth, metric.ignored)
         scores.append(ranked[labels.counted])
         positive.append(labels.classes[labels.counted] == 1)
-    ours, true = _thinned(np.concatenate(scores), np.concatenate(positive))
-    highest_of_the_rest = np.sort(ours)[: len(ours) - true.sum()][-1:]
-    predicted = ours > highest_of_the_rest if len(highest_of_the_rest) else true
+    ours, true = _subsample(np.concatenate(scores), np.concatenate(positive))
+    negatives = len(ours) - true.sum()
+    predicted = ours > np.sort(ours)[negatives - 1] if negatives else true
     return _of_classes(predicted.astype(np.int64), true.astype(np.int64))
 
 
@@ -122,9 +121,9 @@ def _of_classes(predicted: Array, true: Array) -> Agreement:
 
 def _of_values(stacks: Stacks) -> Agreement:
     """Half for correlation and half for closeness, so order and scale each show on their own."""
-    pairs = [alike(result, truth) for result, truth in stacks]
+    pairs = [same_shape(result, truth) for result, truth in stacks]
     sides = (np.concatenate([pair[side].ravel() for pair in pairs]) for side in (0, 1))
-    ours, theirs = _thinned(*sides)
+    ours, theirs = _subsample(*sides)
     finite = np.isfinite(ours) & np.isfinite(theirs)
     if finite.sum() < 2:
         return Agreement()
@@ -135,8 +134,8 @@ def _of_values(stacks: Stacks) -> Agreement:
     return Agreement(float(correlation + closeness) / 2, bool(significant))
 
 
-def _thinned(ours: Array, theirs: Array) -> tuple[Array, Array]:
-    """At random places, since every third element would be one channel of a picture."""
+def _subsample(ours: Array, theirs: Array) -> tuple[Array, Array]:
+    """Subsample both at random, since every third element would be one channel of a picture."""
     if len(ours) <= _MOST_ELEMENTS:
         return ours, theirs
     places = np.random.default_rng(0).integers(len(ours), size=_MOST_ELEMENTS)

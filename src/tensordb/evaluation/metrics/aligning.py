@@ -1,14 +1,15 @@
-"""Bringing stacked results and truths into line, or saying why they cannot be."""
+"""Reshaping stacked results and truths so that they can be compared."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
 
+from tensordb.codecs.raw import likely_cause
 from tensordb.core.arrays import Array
 from tensordb.core.errors import RecordError
 from tensordb.core.schema import Column
-from tensordb.formats.bin.expect import likely_cause
+from tensordb.core.wording import option
 
 Shape = tuple[int, ...]
 Stacks = Sequence[tuple[Array, Array]]
@@ -16,12 +17,12 @@ Stacks = Sequence[tuple[Array, Array]]
 
 
 def mismatch(cause: str, hint: str) -> RecordError:
-    """A result and a truth that may both be valid, but cannot be compared as they are."""
+    """The error for a result and a truth that may be valid, but cannot be compared as they are."""
     return RecordError(cause, hint=hint, kind="usage")
 
 
-def alike(result: Array, truth: Array) -> tuple[Array, Array]:
-    """Both in one shape, without axes of length 1. A flat side takes the other's shape."""
+def same_shape(result: Array, truth: Array) -> tuple[Array, Array]:
+    """Give both one shape, without axes of length 1. A flat side takes the other's shape."""
     ours, theirs = row_shape(result), row_shape(truth)
     if math.prod(ours) != math.prod(theirs):
         raise _other_size(result, truth)
@@ -77,6 +78,6 @@ def _other_size(result: Array, truth: Array) -> RecordError:
     return mismatch(
         f"the result has {ours:,} {result.dtype} values ({result[0].nbytes:,} bytes) "
         f"where the truth has {theirs:,}{guess}",
-        "Declare the result with --schema 'result=DTYPE[SHAPE]', check -b, "
-        "or match the two with --step",
+        f"Declare the result with {option('--schema', 'result=DTYPE[SHAPE]')}, "
+        f"check {option('-b')}, or match the two with {option('--step', keyword='steps')}",
     )

@@ -9,6 +9,7 @@ import numpy as np
 
 from tensordb.core.arrays import Array
 from tensordb.core.errors import UsageError
+from tensordb.core.wording import option, worded
 
 
 class Measured(NamedTuple):
@@ -28,8 +29,8 @@ class Metric(ABC):
     def measure(self, result: Array, truth: Array) -> Measured:
         """Take rows that are stacked along the first axis. A bad row raises a `RecordError`."""
 
-    def doubt(self, result: Array, truth: Array) -> str | None:
-        """Why the value may not mean what the user thinks, judging by a sample of rows."""
+    def warning(self, result: Array, truth: Array) -> str | None:
+        """Say why the value may be misleading, judging by a sample of rows, or return None."""
         return None
 
     @abstractmethod
@@ -70,3 +71,9 @@ def nothing_counted() -> UsageError:
 
 def by_row(values: Array) -> Array:
     return values.reshape(len(values), -1)
+
+
+def steps_option(*steps: str) -> str:
+    """One or more steps, written for a hint as the caller would give them."""
+    flags = " ".join(option("-s", step) for step in steps)
+    return worded(flags, option("-s", steps[0] if len(steps) == 1 else list(steps)))

@@ -75,7 +75,7 @@ class _TopK(ClassMetric, Mean):
         super().__init__(ignore)
         self._k = k
 
-    def doubt(self, result: Array, truth: Array) -> str | None:
+    def warning(self, result: Array, truth: Array) -> str | None:
         if 1 < result.size // truth.size <= self._k:
             return f"with {self._k} classes or fewer, top{self._k} counts every label as right"
         return None

@@ -8,7 +8,7 @@ import numpy as np
 
 from tensordb.core.arrays import Array
 from tensordb.core.errors import UsageError
-from tensordb.evaluation.metrics.aligning import alike
+from tensordb.evaluation.metrics.aligning import same_shape
 from tensordb.evaluation.metrics.base import Mean, Measured, Metric, by_row
 
 
@@ -30,7 +30,7 @@ def checked_peak(peak: float) -> float:
     return float(peak)
 
 
-def peak_doubt(peak: float, truth: Array) -> str | None:
+def peak_warning(peak: float, truth: Array) -> str | None:
     if peak == 1 and truth.max() > 2:
         return (
             f"psnr and ssim take the range of values to be 1, and the truth reaches "
@@ -45,7 +45,7 @@ def peak_doubt(peak: float, truth: Array) -> str | None:
 
 
 def _differences(result: Array, truth: Array) -> Array:
-    return by_row(np.subtract(*alike(result, truth), dtype=np.float64, order="C"))
+    return by_row(np.subtract(*same_shape(result, truth), dtype=np.float64, order="C"))
 
 
 class _Psnr(Mean):
@@ -55,8 +55,8 @@ class _Psnr(Mean):
         super().__init__()
         self._peak = peak
 
-    def doubt(self, result: Array, truth: Array) -> str | None:
-        return peak_doubt(self._peak, truth)
+    def warning(self, result: Array, truth: Array) -> str | None:
+        return peak_warning(self._peak, truth)
 
     def measure(self, result: Array, truth: Array) -> Measured:
         errors = _differences(result, truth)

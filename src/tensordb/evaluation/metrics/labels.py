@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tensordb.core.arrays import Array
-from tensordb.evaluation.metrics.aligning import alike, class_scores, has_scores, mismatch
+from tensordb.core.wording import option
+from tensordb.evaluation.metrics.aligning import class_scores, has_scores, mismatch, same_shape
 from tensordb.evaluation.metrics.base import by_row
 
 WHITE = 255
@@ -35,28 +36,30 @@ class Labels(NamedTuple):
         if values.dtype.kind == "f" and (fractions := classes != values).any():
             raise mismatch(
                 f"the truth holds {values[fractions][0]:g}, which is not a class number",
-                "Make it one, as with -s 'truth |= threshold(0.5)', or use a metric such as mae",
+                f"Make it one, as with {option('-s', 'truth |= threshold(0.5)')}, "
+                "or use a metric such as mae",
             )
         return cls(classes, ~np.isin(classes, ignored))
 
     def require_below(self, count: int, reason: str) -> None:
         """Each counted label must be one of `count` classes. `reason` says why."""
         outside = self.classes[((self.classes < 0) | (self.classes >= count)) & self.counted]
-        if not len(outside):
-            return
-        label = int(outside[0])
-        raise mismatch(f"the label is {label}, and {reason}", _hint_for(label, count))
+        if len(outside):
+            label = int(outside[0])
+            raise mismatch(f"the label is {label}, and {reason}", _hint_for(label, count))
 
 
 def _hint_for(label: int, count: int) -> str:
-    otherwise = "check -b and the results' dtype, as in --schema result=float16"
+    example = option("--schema", "result=float16")
+    otherwise = f"check {option('-b')} and the results' dtype, as in {example}"
     if label < 0 or label == WHITE > count:
         otherwise = f"give each metric ignore={label} to leave such labels out"
     if label == count:
-        return f"If the labels count from 1, add -s 'truth |= sub(1)'; if not, {otherwise}"
+        step = option("-s", "truth |= sub(1)")
+        return f"If the labels count from 1, add {step}; if not, {otherwise}"
     if count == 2 and label in RECODING:
-        step = f"truth |= {RECODING[label]}"
-        return f"If it is one of the two classes, add -s '{step}'; if not, {otherwise}"
+        step = option("-s", f"truth |= {RECODING[label]}")
+        return f"If it is one of the two classes, add {step}; if not, {otherwise}"
     return otherwise[0].upper() + otherwise[1:]
 
 
@@ -75,7 +78,7 @@ def predicted_classes(result: Array, truth: Array, labels: Labels) -> Array:
         if scores.dtype.kind == "f" and np.isnan(result.min()):
             best[np.isnan(scores).any(axis=2)] = NO_CLASS
         return best
-    values = by_row(alike(result, truth)[0])
+    values = by_row(same_shape(result, truth)[0])
     classes = values.astype(np.int64)
     if values.dtype.kind != "f":
         return classes
@@ -85,8 +88,9 @@ def predicted_classes(result: Array, truth: Array, labels: Labels) -> Array:
             raise mismatch(
                 f"the result holds {values[outside][0]:g}, "
                 "which is neither a class number nor a probability",
-                "If the results are logits, add -s 'result |= threshold(0)', and leave that out "
-                "for auc. Otherwise check their dtype, as in --schema result=float16",
+                f"If the results are logits, add {option('-s', 'result |= threshold(0)')}, "
+                "and leave that out for auc. Otherwise check their dtype, "
+                f"as in {option('--schema', 'result=float16')}",
             )
         labels.require_below(2, "the result is one probability, which tells two classes apart")
         classes[fractions & (values > 0.5)] = 1

@@ -8,8 +8,9 @@ import numpy as np
 
 from tensordb.core.arrays import Array
 from tensordb.core.errors import UsageError
-from tensordb.evaluation.metrics.aligning import alike, class_scores, has_scores, mismatch
-from tensordb.evaluation.metrics.base import Measured, Metric, by_row
+from tensordb.core.wording import option
+from tensordb.evaluation.metrics.aligning import class_scores, has_scores, mismatch, same_shape
+from tensordb.evaluation.metrics.base import Measured, Metric, by_row, steps_option
 from tensordb.evaluation.metrics.classes import ClassMetric, Ignore
 from tensordb.evaluation.metrics.labels import Labels
 
@@ -24,13 +25,13 @@ def auc(ignore: Ignore = None) -> Metric:
 def binary_scores(result: Array, truth: Array) -> Array:
     """``[rows, labels, 1 or 2]``: the score of class 1, after that of class 0 if there is one."""
     if not has_scores(result, truth):
-        return by_row(alike(result, truth)[0])[..., None]
+        return by_row(same_shape(result, truth)[0])[..., None]
     scores = class_scores(result, truth)
     if scores.shape[2] != 2:
         raise mismatch(
             f"auc takes one or two scores a label, and there are {scores.shape[2]:,}",
-            "Check -b and the results' dtype, or judge one class against the rest, as in "
-            "-s 'result |= take(1)' -s 'truth |= remap({1: 1}, default=0)'",
+            f"Check {option('-b')} and the results' dtype, or judge one class against the rest, "
+            "as in " + steps_option("result |= take(1)", "truth |= remap({1: 1}, default=0)"),
         )
     return scores
 
@@ -44,13 +45,13 @@ def binary_labels(truth: Array, ignored: Sequence[int]) -> Labels:
         hint = f"To leave such labels out, give each metric ignore={label}"
         if label > 0:
             step = f"truth |= remap({{{label}: 1}}, default=0)"
-            hint = f"If that is the positive class, add -s '{step}'. {hint}"
+            hint = f"If that is the positive class, add {option('-s', step)}. {hint}"
         raise mismatch(f"auc takes the labels 0 and 1, not {label}", hint)
     return labels
 
 
 def margins(scores: Array) -> Array:
-    """What `binary_scores` say for class 1. A logit only means something beside the other one."""
+    """The score of class 1, less that of class 0 if there is one, since logits are relative."""
     if scores.shape[-1] == 1:
         return scores[..., 0]
     differences: Array = np.subtract(scores[..., 1], scores[..., 0], dtype=np.float64)
@@ -70,7 +71,7 @@ class _Auc(ClassMetric):
         self._positive: list[Array] = []
         self._negative_labels: set[int] = set()
 
-    def doubt(self, result: Array, truth: Array) -> str | None:
+    def warning(self, result: Array, truth: Array) -> str | None:
         if result.dtype.kind != "f" and result.size == truth.size and np.isin(result, (0, 1)).all():
             return "auc is computed from class numbers. For the usual figure, give it uncut scores"
         return None

@@ -1,4 +1,4 @@
-"""Metrics, spelled as steps are: ``top1``, ``psnr(peak=255)``, ``miou(classes=19, ignore=-1)``."""
+"""The metrics by name, and parsing the text that names one."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ METRICS: dict[str, Callable[..., Metric]] = {
 
 
 def parse_metrics(texts: Iterable[str]) -> dict[str, Metric]:
-    """Fresh metrics by their bare names. One whose name is taken goes by its whole text."""
+    """Make new metrics, keyed by name. A second one of the same name is keyed by its text."""
     metrics: dict[str, Metric] = {}
     choices = f"Use {', '.join(METRICS)}"
     for text in dict.fromkeys(text.strip() for text in texts):

@@ -1,4 +1,4 @@
-"""SSIM, for many rows at once. Only windows that lie wholly inside a row count."""
+"""SSIM, for many rows at once. Only windows that lie completely inside a row count."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from typing import Literal
 import numpy as np
 
 from tensordb.core.arrays import Array
-from tensordb.evaluation.metrics.aligning import alike, mismatch
+from tensordb.evaluation.metrics.aligning import mismatch, same_shape
 from tensordb.evaluation.metrics.base import Mean, Measured, Metric, by_row
-from tensordb.evaluation.metrics.distances import checked_peak, peak_doubt
+from tensordb.evaluation.metrics.distances import checked_peak, peak_warning
 
 _UNIFORM_WIDTH = 7
 _GAUSSIAN = np.exp(-0.5 * (np.arange(-5, 6) / 1.5) ** 2)
@@ -31,11 +31,11 @@ class _Ssim(Mean):
         self._width = len(_GAUSSIAN) if gaussian else _UNIFORM_WIDTH
         self._c1, self._c2 = (0.01 * peak) ** 2, (0.03 * peak) ** 2
 
-    def doubt(self, result: Array, truth: Array) -> str | None:
-        return peak_doubt(self._peak, truth)
+    def warning(self, result: Array, truth: Array) -> str | None:
+        return peak_warning(self._peak, truth)
 
     def measure(self, result: Array, truth: Array) -> Measured:
-        result, truth = alike(result, truth)
+        result, truth = same_shape(result, truth)
         axes = [axis for axis in range(1, truth.ndim) if truth.shape[axis] > _MOST_CHANNELS]
         if min((truth.shape[axis] for axis in axes), default=0) < self._width:
             raise mismatch(

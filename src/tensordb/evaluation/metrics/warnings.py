@@ -9,6 +9,7 @@ import numpy as np
 
 from tensordb.core.arrays import Array
 from tensordb.core.errors import RecordError
+from tensordb.core.wording import option
 from tensordb.evaluation.metrics.aligning import Stacks, mismatch, row_shape
 from tensordb.evaluation.metrics.classes import ClassMetric
 from tensordb.evaluation.metrics.labels import RECODING, WHITE
@@ -16,33 +17,33 @@ from tensordb.evaluation.metrics.labels import RECODING, WHITE
 _MOST_MASK_CLASSES = 200
 
 
-class Objection(NamedTuple):
+class LabelProblem(NamedTuple):
     cause: str
     hint: str
     step: str | None = None
     """The step that the hint asks for, if it does."""
-    stops: bool = True
+    is_error: bool = True
     """False where valid data often looks the same, so that a note has to do."""
 
 
-def _with_hint(step: str, cause: str, opening: str = "Add") -> Objection:
-    return Objection(cause, f"{opening} -s '{step}'", step)
+def _fixed_by_step(step: str, cause: str, opening: str = "Add") -> LabelProblem:
+    return LabelProblem(cause, f"{opening} {option('-s', step)}", step)
 
 
-def to_codes(predicted: set[int], true: set[int]) -> Objection | None:
-    """Where the results are class numbers, both sides must use the same ones."""
+def class_number_problem(predicted: set[int], true: set[int]) -> LabelProblem | None:
+    """Check that results which are class numbers use the same numbers as the truth."""
     if not predicted or not true:
         return None
     for side, ours, theirs in (("truth", true, predicted), ("result", predicted, true)):
         for odd, usual, other in ((WHITE, 1, 0), (-1, 0, 1)):
             if ours - {other} == {odd} and theirs - {other} == {usual}:
                 cause = f"the {side} has {odd} for the class that the other side calls {usual}"
-                return _with_hint(f"{side} |= {RECODING[odd]}", cause)
+                return _fixed_by_step(f"{side} |= {RECODING[odd]}", cause)
     if true <= {-1, 0, 1} and min(predicted) < -1:
         cause = f"the result holds {min(predicted)}, which is neither a class nor a probability"
-        return _with_hint("result |= threshold(0)", cause, "If the results are logits, add")
+        return _fixed_by_step("result |= threshold(0)", cause, "If the results are logits, add")
     if true == {0, 1} and WHITE // 2 < max(predicted) <= WHITE:
-        return _with_hint(
+        return _fixed_by_step(
             f"result |= {RECODING[WHITE]}",
             f"the results reach {max(predicted)}, and the truth has only the classes 0 and 1",
             "If they are probabilities times 255, add",
@@ -50,15 +51,15 @@ def to_codes(predicted: set[int], true: set[int]) -> Objection | None:
     for label in sorted(true - predicted):
         far_from_the_rest = label == WHITE and max(true - {WHITE}, default=0) < _MOST_MASK_CLASSES
         if (label < 0 or far_from_the_rest) and len(true) > 2:
-            return Objection(
+            return LabelProblem(
                 f"the truth has the label {label}, which no result has",
                 f"To leave such labels out, give each metric ignore={label}",
             )
     return None
 
 
-def to_one_hot(stacks: Stacks, metrics: Sequence[ClassMetric]) -> Objection | None:
-    """Compared element by element, the zeros of a one-hot truth make any model look good.
+def one_hot_problem(stacks: Stacks, metrics: Sequence[ClassMetric]) -> LabelProblem | None:
+    """Check for a one-hot truth, whose zeros make any model look good element by element.
 
     A multi-label truth or a thin mask can look the same, so the results have to settle it. Raises
     if they cannot be compared element by element at all.
@@ -68,19 +69,19 @@ def to_one_hot(stacks: Stacks, metrics: Sequence[ClassMetric]) -> Objection | No
     if axis is None:
         return None
     step = "truth |= argmax" if axis == truth.ndim - 1 else f"truth |= argmax({axis - 1})"
-    objection = _with_hint(step, "the truth is one-hot, and the metrics take class numbers")
+    problem = _fixed_by_step(step, "the truth is one-hot, and the metrics take class numbers")
     try:
         for metric in metrics:
             metric.measure(result, truth)
     except RecordError:
-        raise mismatch(objection.cause, objection.hint) from None
+        raise mismatch(problem.cause, problem.hint) from None
     if not any(metric.cuts_scores for metric in metrics):
         return None  # Ranking the scores of all classes together is the usual micro average.
     are_probabilities = result.size == truth.size and (result % 1).any()
     if are_probabilities and _sums_to_one(result.reshape(truth.shape), axis):
-        return objection
+        return problem
     cause = "the truth looks one-hot, and is compared element by element"
-    return _with_hint(step, cause, "To compare classes, add")._replace(stops=False)
+    return _fixed_by_step(step, cause, "To compare classes, add")._replace(is_error=False)
 
 
 def _one_hot_axis(truths: Sequence[Array]) -> int | None:

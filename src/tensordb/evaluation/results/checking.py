@@ -2,7 +2,7 @@
 
 A `.bin` file says nothing of its dtype, axes or rows, and a wrong guess scores like a bad model.
 The difference is that a bad model is bad however its results are read. So where a sample agrees
-poorly with the truth, other readings are tried on it. Another layout that does far better is an
+poorly with the truth, alternatives are tried on it. Another layout that does far better is an
 error. Other values that do so get a note, since they would also improve a biased model.
 
 Only what cannot be scored at all is certain. ``--as-declared`` makes notes of the other errors.
@@ -20,13 +20,14 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, SchemaError, TensorDBError, notify
 from tensordb.core.location import Place
 from tensordb.core.ragged import Ragged
+from tensordb.core.wording import option
 from tensordb.engine.recipe import Recipe
 from tensordb.evaluation.metrics.agreement import Agreement, agreement
 from tensordb.evaluation.metrics.aligning import Stacks
 from tensordb.evaluation.metrics.base import Metric
 from tensordb.evaluation.metrics.classes import ClassMetric
 from tensordb.evaluation.results import alternatives
-from tensordb.evaluation.results.alternatives import Reading, far_better
+from tensordb.evaluation.results.alternatives import Alternative, best_alternative
 from tensordb.evaluation.results.dtypes import is_ordinary, likelier_dtype
 from tensordb.evaluation.results.paired import TRUTH, Paired
 from tensordb.evaluation.results.pairing import Pairing
@@ -36,27 +37,26 @@ from tensordb.steps.row_views import require_end
 
 
 def check_layout(pairing: Pairing, metrics: Sequence[Metric]) -> None:
-    """Raise if the results are misread, and give a note for each lesser doubt."""
+    """Raise if the results are misread, and give a note for each lesser problem."""
     with np.errstate(all="ignore"):
         try:
             check_dtype(pairing.paired)
         except RecordError as error:  # The files' size does not fit the dtype.
-            raise _with_advice(
-                error, pairing, alternatives.other_dtypes(pairing), metrics
-            ) from None
+            raise _with_hint(error, pairing, alternatives.other_dtypes(pairing), metrics) from None
         _check_columns(pairing)
         rows = sample(pairing.recipe.flow())
         found = stacks(rows)
-        others = _other_readings(pairing, found, metrics)
+        others = _alternatives(pairing, found, metrics)
         try:
             current = agreement(found, metrics)
         except RecordError as error:
             error.at(_place_of(error, pairing, rows, metrics))
-            raise _with_advice(error, pairing, others, metrics) from None
+            raise _with_hint(error, pairing, others, metrics) from None
         _check_agreement(pairing, current, others, metrics)
-        doubts = (metric.doubt(*stack) for stack in found[:1] for metric in metrics)
-        for doubt in dict.fromkeys(filter(None, doubts)):
-            notify(doubt)
+        if found:
+            warnings = (metric.warning(*found[0]) for metric in metrics)
+            for warning in dict.fromkeys(filter(None, warnings)):
+                notify(warning)
 
 
 def check_dtype(paired: Paired) -> None:
@@ -76,7 +76,7 @@ def check_dtype(paired: Paired) -> None:
     if like_truth and not is_ordinary(elements(sample(Recipe(paired, columns=[TRUTH]).flow()))):
         return  # The truth has such values too.
     cause = f"the results look like {dtype}, but are read as {column.dtype}"
-    _report(paired, cause, f"Use --schema result={dtype}")
+    _report(paired, cause, "Use " + option("--schema", f"result={dtype}"))
 
 
 def check_channel_order(paired: Paired) -> None:
@@ -84,55 +84,54 @@ def check_channel_order(paired: Paired) -> None:
     column = paired.schema[RESULT]
     if paired.shape_is_known or len(column.shape) != 3 or 1 in column.shape or column.varies:
         return
+    cause = "the results seem to have their channels on another axis than the inputs"
     with np.errstate(all="ignore"):
         for result, truth in stacks(sample(Recipe(paired, columns=[RESULT, TRUTH]).flow())):
-            bar = agreement([(result, truth)], []).bar
+            needed = agreement([(result, truth)], []).skill_to_beat
             for moved in (np.moveaxis(truth, 3, 1), np.moveaxis(truth, 1, 3)):
                 other = agreement([(result.reshape(moved.shape), moved)], [])
-                if other.significant and other.skill >= bar:
-                    _report(
-                        paired,
-                        "the results seem to have their channels on another axis than the inputs",
-                        f"Use --schema '{column.replace(shape=moved.shape[1:])}'",
-                    )
+                if other.significant and other.skill >= needed:
+                    declared = str(column.replace(shape=moved.shape[1:]))
+                    _report(paired, cause, f"Use {option('--schema', declared)}")
                     return
 
 
 def _check_agreement(
-    pairing: Pairing, current: Agreement, others: Iterable[Reading], metrics: Sequence[Metric]
+    pairing: Pairing, current: Agreement, others: Iterable[Alternative], metrics: Sequence[Metric]
 ) -> None:
-    objection, own = current.objection, None
-    if objection and objection.step:
-        # Its own hint competes, or a reading that is only half right could displace it.
-        own = alternatives.adding(pairing, objection.cause, objection.step)
+    problem, own = current.problem, None
+    if problem and problem.step:
+        # Its own hint competes, or an alternative that is only half right could displace it.
+        own = alternatives.with_steps(pairing, problem.cause, problem.step)
         others = chain([own], others)
-    better = far_better(current, others, metrics) if current.bar <= 1 else None
-    if objection and (better is None or (own and better.finding == own.finding)):
-        _report(pairing.paired, objection.cause, objection.hint, objection.stops)
+    better = best_alternative(current, others, metrics) if current.skill_to_beat <= 1 else None
+    if problem and (better is None or (own and better.cause == own.cause)):
+        _report(pairing.paired, problem.cause, problem.hint, problem.is_error)
     elif better:
         is_offset = better.changes == "numbering" and current.ranges_are_offset
-        stops = better.changes == "layout" or is_offset or bool(objection and objection.stops)
-        cause = f"as they are read now, the results agree poorly with the truth; {better.finding}"
-        _report(pairing.paired, cause, better.advice, stops)
+        is_error = better.changes == "layout" or is_offset or bool(problem and problem.is_error)
+        cause = f"as they are read now, the results agree poorly with the truth; {better.cause}"
+        _report(pairing.paired, cause, better.hint, is_error)
 
 
-def _report(paired: Paired, cause: str, hint: str, stops: bool = True) -> None:
-    """Raise or note a finding that rests on statistics, and so may be wrong."""
-    if stops and not paired.as_declared:
-        hint += ". If the results are read as you intend, --as-declared goes on regardless"
+def _report(paired: Paired, cause: str, hint: str, is_error: bool = True) -> None:
+    """Raise or note a problem that rests on statistics, and so may be wrong."""
+    if is_error and not paired.as_declared:
+        override = option("--as-declared", True)
+        hint += f". If the results are read as you intend, {override} goes on regardless"
         raise SchemaError(cause, place=paired.results.folder, hint=hint)
     notify(f"{cause}. {hint}, unless the results are read as you intend")
 
 
-def _with_advice(
-    error: RecordError, pairing: Pairing, others: Iterable[Reading], metrics: Sequence[Metric]
+def _with_hint(
+    error: RecordError, pairing: Pairing, others: Iterable[Alternative], metrics: Sequence[Metric]
 ) -> TensorDBError:
-    """For results that cannot be scored as they are: the error, with any reading that works."""
-    better = far_better(Agreement(), others, metrics)
+    """The error for results that cannot be scored, with an alternative that works."""
+    better = best_alternative(Agreement(), others, metrics)
     if better is None:
         return error
-    cause = f"{error.cause}; {better.finding}"
-    return SchemaError(cause, place=error.place or pairing.results, hint=better.advice)
+    cause = f"{error.cause}; {better.cause}"
+    return SchemaError(cause, place=error.place or pairing.results, hint=better.hint)
 
 
 def _check_columns(pairing: Pairing) -> None:
@@ -143,14 +142,14 @@ def _check_columns(pairing: Pairing) -> None:
             step = "decode" if column.dtype == "bytes" else 'remap({"cat": 0, "dog": 1})'
             raise SchemaError(
                 f"the {column.name} is {column.layout}, and metrics take numbers",
-                hint=f"Convert it with a step, such as -s '{column.name} |= {step}'",
+                hint="Convert it with a step, such as " + option("-s", f"{column.name} |= {step}"),
             )
 
 
 def _place_of(
     error: RecordError, pairing: Pairing, rows: Batch, metrics: Sequence[Metric]
 ) -> Place:
-    """The first row that has this error by itself, or else the whole folder."""
+    """The first row that has this error by itself, or else the folder."""
     assert rows.origin is not None
     for at in np.argsort(rows.origin["row"]).tolist():
         try:
@@ -162,10 +161,10 @@ def _place_of(
     return pairing.results
 
 
-def _other_readings(
+def _alternatives(
     pairing: Pairing, found: Stacks, metrics: Sequence[Metric]
-) -> Iterator[Reading]:
-    """The simplest explanations first."""
+) -> Iterator[Alternative]:
+    """Yield every alternative worth trying, the simplest first."""
     if found:
         result, truth = found[0]
         by_class = [metric for metric in metrics if isinstance(metric, ClassMetric)]
@@ -176,6 +175,6 @@ def _other_readings(
         else:
             yield from alternatives.other_scales(pairing, result, truth)
         yield from alternatives.other_arrangements(pairing, truth)
-    yield from alternatives.other_filings(pairing)
+    yield from alternatives.other_numberings(pairing)
     if not pairing.paired.holds_npy:
         yield from alternatives.other_dtypes(pairing)

@@ -1,31 +1,35 @@
-"""Finding the folder that holds the results, and which runner's naming they follow."""
+"""Finding the result file of each row. A result is named after the input file of its rows."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice, product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from tensordb.core.arrays import Indices, runs_of
 from tensordb.core.errors import MissingError, UsageError, notify, reading
+from tensordb.core.location import Location
+from tensordb.core.options import check_int
 from tensordb.core.text import listed
+from tensordb.core.wording import option
 from tensordb.formats.base.naming import FileNames
-from tensordb.formats.bin.export import Export
-from tensordb.formats.bin.placements import DEFAULT_NAMES
-from tensordb.formats.source import Source, View
+from tensordb.formats.base.raw_files import DEFAULT_NAMES
+from tensordb.formats.source import BatchFiles, Source, View, stored_sources
+from tensordb.io import storage
 from tensordb.steps.row_views import Mapped
 
 _BY_STEM = "{stem}.bin"
 _PROBED_FILES = 16
+_ENTRIES_LOOKED_AT = 256
 
 
 @dataclass(frozen=True)
-class Filing:
-    """What the user said about the files. An export fills in whatever is None."""
+class ResultOptions:
+    """How the user says that the files are named and batched. An export fills in each None."""
 
     name: str | None = None
     batch_size: int | None = None
@@ -34,25 +38,37 @@ class Filing:
     as_declared: bool = False
     """Whether to read the results this way even if they look misread."""
 
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> ResultOptions:
+        """The options among a command's flags or a function's ``locals()``."""
+        return cls(
+            given["name"],
+            check_int(given["batch_size"], "batch_size", 1),
+            check_int(given["first_index"], "first_index"),
+            check_int(given["output_index"], "output_index") or 0,
+            given["as_declared"],
+        )
 
-class Inputs:
+
+class InputFiles:
     """A source's rows as numbered input files."""
 
-    def __init__(self, source: Source, filing: Filing, column: str) -> None:
-        self.source, self.filing = source, filing
-        export = _export_in(source, insist=filing.name is None)
-        self.batch_size = filing.batch_size or (export.layout.batch_size if export else 1)
-        self.first_index = filing.first_index or 0
-        if export and filing.first_index is None:
-            self.first_index = export.layout.first_index
+    def __init__(self, source: Source, options: ResultOptions, column: str) -> None:
+        self.source, self.options = source, options
+        export = _export_in(source, required=options.name is None)
+        known = export or BatchFiles()
+        self.batch_size = options.batch_size or known.batch_size
+        self.first_index = known.first_index if options.first_index is None else options.first_index
         self.files = -(-len(source) // self.batch_size)
-        self.padded: bool | None = None
+        self.padded = export.padded if export and self.batch_size == export.batch_size else None
         """Whether a short last batch was filled up, where that is known."""
-        if export and self.batch_size == export.layout.batch_size:
-            self.padded = export.padded_rows > 0
-        self.patterns = _patterns(source, export, filing.name, column)
-        """Those that the inputs may have been named by, the likeliest first."""
-        self.patterns[0].check_count(self.files)
+        try:
+            self.patterns = _patterns(source, export, options.name, column)
+            """The patterns that may have named the inputs, the likeliest first."""
+            self.patterns[0].check_count(self.files)
+        except UsageError as error:
+            error.place = Location(_name_option())
+            raise
 
     def names(self, pattern: FileNames, files: Indices) -> list[str]:
         keys = None
@@ -63,7 +79,7 @@ class Inputs:
         return pattern.names([self.first_index + file for file in files.tolist()], keys)
 
     def rows_in(self, file: int) -> int:
-        """Without any padding."""
+        """How many rows a file holds, without any padding."""
         return min(self.batch_size, len(self.source) - file * self.batch_size)
 
     def probes(self) -> Indices:
@@ -71,37 +87,47 @@ class Inputs:
         return np.unique([*range(min(self.files, _PROBED_FILES)), self.files - 1])
 
 
+def _name_option() -> str:
+    """The keyword is `names` for writing, but `name` here."""
+    return option("--name", keyword="name")
+
+
 def _patterns(
-    source: Source, export: Export | None, name: str | None, column: str
+    source: Source, export: BatchFiles | None, name: str | None, column: str
 ) -> Sequence[FileNames]:
     if name is not None:
         given = FileNames(name, column)
         given.check_keys(source.has_keys)
         return [given]
-    if export and (known := [placement.names for placement in export.layout.folders()]):
-        return known
-    if source.format == "bin" and source.has_keys and not export:
-        return [FileNames(_BY_STEM, column), FileNames(DEFAULT_NAMES, column)]
+    if export and export.patterns:
+        return export.patterns
     texts = [DEFAULT_NAMES, _BY_STEM] if source.has_keys else [DEFAULT_NAMES]
+    if not export and all(stored.batch_files() for stored in stored_sources(source)):
+        texts.reverse()  # The rows are input files themselves, so their keys are the names.
     return [FileNames(text, column) for text in texts]
 
 
-def _export_in(source: Source, insist: bool) -> Export | None:
-    """The export that `source` shows row for row. One that it shows otherwise cannot give names."""
-    inner, whole = source, True
+def _export_in(source: Source, required: bool) -> BatchFiles | None:
+    """The files of the export that `source` shows row for row, if there is one.
+
+    An export that it shows only in part, or in another order, is an error if names are `required`.
+    """
+    inner, has_all_rows = source, True
     while isinstance(inner, View):
-        whole &= not isinstance(inner, Mapped) and len(inner) == len(inner.inner[0])
+        has_all_rows &= not isinstance(inner, Mapped) and len(inner) == len(inner.inner[0])
         inner = inner.inner[0]
-    if not isinstance(inner, Export):
+    export = inner.batch_files()
+    if export is None or export.named_by_key:
         return None
-    if whole and _is_in_order(source):
-        return inner
-    if not insist:
+    if has_all_rows and _is_in_order(source):
+        return export
+    if not required:
         return None
     raise UsageError(
         "these are not the rows of one export, in its order, so it cannot name their results",
         place=source.path,
-        hint="Give one export or one bucket's folder, and pick rows with --rows; or give --name",
+        hint=f"Give one export or one bucket's folder, and pick rows with {option('--rows')}; "
+        f"or give {_name_option()}",
     )
 
 
@@ -112,9 +138,6 @@ def _is_in_order(source: Source) -> bool:
     return origin is None or bool((origin["row"] == rows).all())
 
 
-_ENTRIES_LOOKED_AT = 256
-
-
 @dataclass(frozen=True)
 class Naming:
     """How a result's name comes from its input's: a stem, and then an ending."""
@@ -122,6 +145,11 @@ class Naming:
     pattern: FileNames
     to_first_dot: bool
     ending: str
+
+    @property
+    def by_index(self) -> bool:
+        """Whether a file's number alone gives its name."""
+        return not (self.pattern.by_stem or self.pattern.is_fixed)
 
     def of(self, inputs: Sequence[str]) -> list[str]:
         if self.to_first_dot:
@@ -132,7 +160,7 @@ class Naming:
 @dataclass(frozen=True)
 class ResultFiles:
     folder: Path
-    inputs: Inputs
+    inputs: InputFiles
     naming: Naming
 
     def names(self, files: Indices) -> list[str]:
@@ -145,19 +173,23 @@ class ResultFiles:
         for files in runs_of(self.inputs.files):
             yield from map(self.folder.joinpath, self.names(files))
 
-    def note_doubts(self) -> None:
-        if "index" not in self.naming.pattern.fields and self.inputs.filing.first_index is not None:
-            notify("--first-index has no effect: the results' names have no index")
-        if self.naming.pattern.by_stem or self.naming.pattern.is_fixed:
-            return
-        if os.path.exists(extra := self.path(self.inputs.files)):
-            notify(f"{extra}: there are more results than rows to pair them with; is -b right?")
+    def check_numbering(self) -> None:
+        """Give a note if the first index has no effect, or if results continue past the rows."""
+        if (
+            "index" not in self.naming.pattern.fields
+            and self.inputs.options.first_index is not None
+        ):
+            notify(f"{option('--first-index')} has no effect: the results' names have no index")
+        if self.naming.by_index and storage.exists(extra := self.path(self.inputs.files)):
+            question = f"is {option('-b')} right?"
+            notify(f"{extra}: there are more results than rows to pair them with; {question}")
 
 
-def find_results(path: Path, inputs: Inputs, output_index: int) -> ResultFiles:
-    """In `path`, or in its one subfolder that has any, as msame and ais_bench make for a run."""
-    with reading(path), os.scandir(path) as entries:
-        seen = sorted(islice(entries, _ENTRIES_LOOKED_AT), key=lambda entry: entry.name)
+def find_results(path: Path, inputs: InputFiles, output_index: int) -> ResultFiles:
+    """Find results in `path`, or in its one subfolder with any, as msame and ais_bench make."""
+    with reading(path):
+        entries = islice(storage.entries(path), _ENTRIES_LOOKED_AT)
+        seen = sorted(entries, key=lambda entry: entry.name)
     found = _best_naming(path, inputs, output_index)
     if found is None:
         folders = (path / entry.name for entry in seen if entry.is_dir())
@@ -182,16 +214,16 @@ def _namings(pattern: FileNames, output_index: int) -> Iterator[Naming]:
         yield Naming(pattern, to_first_dot, mark + extension)
 
 
-def _best_naming(folder: Path, inputs: Inputs, output_index: int) -> ResultFiles | None:
+def _best_naming(folder: Path, inputs: InputFiles, output_index: int) -> ResultFiles | None:
     """The naming that finds most of a few results, so that a missing one cannot mislead."""
     best, most = None, 0
     for pattern in inputs.patterns:
         names = inputs.names(pattern, inputs.probes())
-        rivals: dict[tuple[str, ...], Naming] = {}
+        candidates: dict[tuple[str, ...], Naming] = {}
         for naming in _namings(pattern, output_index):
-            present = tuple(name for name in naming.of(names) if os.path.isfile(folder / name))
-            rivals.setdefault(present, naming)
-        first, *others = sorted(rivals, key=lambda present: -len(set(present)))
+            present = tuple(name for name in naming.of(names) if _is_file(folder / name))
+            candidates.setdefault(present, naming)
+        first, *others = sorted(candidates, key=lambda present: -len(set(present)))
         if len(first) > most:
             if others and len(set(others[0])) == len(names):
                 raise UsageError(
@@ -199,12 +231,17 @@ def _best_naming(folder: Path, inputs: Inputs, output_index: int) -> ResultFiles
                     place=folder,
                     hint="Remove those of the earlier run",
                 )
-            best, most = ResultFiles(folder, inputs, rivals[first]), len(first)
+            best, most = ResultFiles(folder, inputs, candidates[first]), len(first)
     return best
 
 
+def _is_file(path: Path) -> bool:
+    """False, rather than an error, in a subfolder that may not be searched."""
+    return storage.exists(path) and storage.is_file(path)
+
+
 def _check_distinct(results: ResultFiles) -> None:
-    """Names that come from the index alone either all differ, or are all the same."""
+    """Raise if two inputs have one result. For names from the index, two files show that."""
     inputs, naming = results.inputs, results.naming
     count = inputs.files if naming.pattern.by_stem else min(inputs.files, 2)
     taken: set[str] = set()
@@ -216,17 +253,20 @@ def _check_distinct(results: ResultFiles) -> None:
                     f"this is the result of {name} and of an earlier input: "
                     "their stems collide, so one has overwritten the other",
                     place=results.folder / result,
-                    hint="Export with --name '{index:07d}.bin', and run the model again",
+                    hint=f"Export with {option('--name', DEFAULT_NAMES)}, and run the model again",
                 )
             taken.add(result)
 
 
-def _none_found(path: Path, inputs: Inputs, output_index: int, seen: list[str]) -> MissingError:
+def _none_found(path: Path, inputs: InputFiles, output_index: int, seen: list[str]) -> MissingError:
     pattern = inputs.patterns[0]
     first = inputs.names(pattern, np.array([0]))
     namings = (naming for naming in _namings(pattern, output_index) if ".bin" in naming.ending)
     tried = dict.fromkeys(naming.of(first)[0] for naming in namings)
-    hint = "Say how the inputs were named with --name and --first-index, and check --output-index"
+    hint = (
+        f"Say how the inputs were named with {_name_option()} and {option('--first-index')}, "
+        f"and check {option('--output-index')}"
+    )
     if any(name.endswith(".txt") for name in seen):
         hint = "Results as text cannot be read; have the runner write .bin"
     held = f"names such as {', '.join(seen[:3])}" if seen else "nothing"

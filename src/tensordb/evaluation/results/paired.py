@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -17,18 +16,18 @@ from tensordb.core.location import Location
 from tensordb.core.ragged import Ragged
 from tensordb.core.schema import VARIES, Column, Schema
 from tensordb.core.values import Values
-from tensordb.evaluation.results.files import Filing, Inputs, find_results
+from tensordb.core.wording import option
+from tensordb.evaluation.results.files import InputFiles, ResultOptions, find_results
 from tensordb.evaluation.results.result_layout import (
-    DECLARE,
     RESULT,
-    Model,
+    Template,
+    declare_hint,
     result_layout,
     wrong_size,
 )
-from tensordb.formats.bin.folder import read_file
+from tensordb.formats.base.raw_files import unreadable
 from tensordb.formats.source import Source, View
-from tensordb.io.files import opened
-from tensordb.io.storage import truncated
+from tensordb.io import storage
 
 TRUTH = "truth"
 
@@ -44,7 +43,7 @@ class Paired(View):
         source: Source,
         column: str | None,
         folder: Path,
-        filing: Filing,
+        options: ResultOptions,
         declared: Column | None = None,
     ) -> None:
         super().__init__(source)
@@ -52,17 +51,17 @@ class Paired(View):
             raise SchemaError("it has no rows", place=source.path, hint="Check the path")
         self._origins = {name: name for name in (*source.schema.names, *source.hidden.names)}
         self.schema, self.hidden = Schema([*source.schema, *source.hidden]), Schema()
-        model = None
+        template = None
         if column is not None:
             with located(source.path):
                 truth = source.schema[column]
-            model = Model(truth, np.shape(source.read_row(0, [column])[column]))
+            template = Template(truth, np.shape(source.read_row(0, [column])[column]))
             self._origins[TRUTH] = column
             self.schema = self.schema.with_column(truth.replace(name=TRUTH))
-        self.declared, self.as_declared = declared, filing.as_declared
-        self._inputs = Inputs(source, filing, column or RESULT)
-        self.results = find_results(folder, self._inputs, filing.output_index)
-        layout = result_layout(self.results, declared, model)
+        self.declared, self.as_declared = declared, options.as_declared
+        self._inputs = InputFiles(source, options, column or RESULT)
+        self.results = find_results(folder, self._inputs, options.output_index)
+        layout = result_layout(self.results, declared, template)
         self._result, self._usual_size, self.holds_npy = layout
         self.schema = self.schema.with_column(self._result)
         self.shape_is_known = self.holds_npy or bool(declared and declared.shape)
@@ -70,13 +69,14 @@ class Paired(View):
         self._shaped_by_truth = (
             self._result.shape.count(VARIES) > 1
             and not self.holds_npy
-            and model is not None
-            and (model.column.shape, model.column.optional) == (self._result.shape, False)
+            and template is not None
+            and (template.column.shape, template.column.optional) == (self._result.shape, False)
         )
 
     def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
         others = [name for name in columns if name != RESULT]
-        others += [TRUTH] if self._shaped_by_truth and RESULT in columns else []
+        if self._shaped_by_truth and RESULT in columns:
+            others.append(TRUTH)
         batch = self.inner[0].read(rows, list(dict.fromkeys(self._origins[n] for n in others)))
         values = {name: batch.columns[self._origins[name]] for name in others}
         if RESULT in columns:
@@ -110,8 +110,8 @@ class Paired(View):
         column, size = self._result, self._inputs.batch_size
         files, places = np.unique(rows // size, return_inverse=True)
         names = self.results.names(files)
-        with opened(self.results.folder) as folder:
-            contents = [self._content(folder, name) for name in names]
+        with storage.file_reader(self.results.folder) as read:
+            contents = [self._content(read, name) for name in names]
         if self.holds_npy:
             arrays = list(map(self._array, names, contents))
             contents = [raw_bytes(array).data for array in arrays]
@@ -144,7 +144,7 @@ class Paired(View):
                 error = wrong_size(int(sizes[at]), 1, column.replace(shape=shapes[at]))
             else:
                 cause = f"its {sizes[at]:,} bytes do not make {column.layout}"
-                error = RecordError(cause, hint=DECLARE)
+                error = RecordError(cause, hint=declare_hint())
             raise error.at(self.result_path(int(rows[at])))
         return Ragged(raw.decode_elements(column.numpy, bytearray().join(contents)), shapes)
 
@@ -155,28 +155,27 @@ class Paired(View):
         cuts = ((shape, len(shape) - rank + 1) for shape in padded)
         return np.array([(np.prod(shape[:cut]), *shape[cut:]) for shape, cut in cuts])
 
-    def _content(self, folder: int, name: str) -> Buffer:
-        path, column = self.results.folder, self._result
-        if not self.holds_npy:
-            try:  # Knowing the size spares two calls to the system.
-                return read_file(folder, path, name, self._usual_size, column)
-            except RecordError:
-                pass
-        if not os.path.lexists(path / name):
+    def _content(self, read: storage.ReadFile, name: str) -> Buffer:
+        try:  # Knowing the size spares two system calls.
+            content = None if self.holds_npy else read(name, self._usual_size)
+            return content or read(name, None) or b""
+        except FileNotFoundError:
             raise RecordError(
                 "this result is missing",
-                place=path / name,
-                hint="Run the model on its input again, check -b, or leave rows out with --rows",
+                place=self.results.folder / name,
+                hint=f"Run the model on its input again, check {option('-b')}, "
+                f"or leave rows out with {option('--rows')}",
                 kind="environment",
-            )
-        return read_file(folder, path, name, None, column)
+            ) from None
+        except OSError as error:
+            raise unreadable(self.results.folder / name, error) from error
 
     def _array(self, name: str, content: Buffer) -> Array:
         path = self.results.folder / name
         try:
             header = npy.read_header(io.BytesIO(content))
             if len(content) < header.file_size:
-                raise truncated(path, len(content), header.file_size)
+                raise storage.truncated(path, len(content), header.file_size)
         except FormatError as error:
             error.place = Location.of(path)
             raise RecordError.from_error(error) from None
@@ -184,7 +183,7 @@ class Paired(View):
             raise RecordError(
                 f"it holds {header.dtype}, and the results are {self._result.dtype}",
                 place=path,
-                hint="Correct --schema, or run the model on its input again",
+                hint=f"Correct {option('--schema')}, or run the model on its input again",
                 kind="usage",
             )
         return header.view(memoryview(content)[header.size :], header.shape)

@@ -17,6 +17,7 @@ from tensordb.core.errors import RecordError, SchemaError, located, notify
 from tensordb.core.location import Location
 from tensordb.core.schema import VARIES, Column, Schema
 from tensordb.core.values import stack
+from tensordb.core.wording import option, worded
 from tensordb.engine.flow import Flow
 from tensordb.engine.recipe import Recipe
 from tensordb.evaluation.stitch.shapes import PatchShape, check_size
@@ -28,7 +29,7 @@ from tensordb.steps.row_views import require_end
 PICTURE = "picture"
 _ELEMENTS_AT_ONCE = 1 << 20
 _OVERSHOOT = 0.1
-"""A model may stray this far below black, or further in this share of the pixels."""
+"""A model may go this far below black, or further in this share of the pixels."""
 _CORNERS = ("patch_top", "patch_left")
 
 
@@ -64,7 +65,7 @@ class Stitched(View):
         for picture in self._pictures:
             elements = picture.height * picture.width * (self._shape.channels or 1)
             limits.ELEMENTS.check(elements, f"{self.path}, picture {picture.number}")
-        self._peak = peak or (1 if patch.numpy.kind in "fb" else 255)
+        self._peak = peak or (255 if patch.is_integer else 1)
         dtype = "uint8" if as_pixels else "float64" if patch.dtype == "float64" else "float32"
         shape = self._arranged((VARIES, VARIES, self._shape.channels or 1))
         self.schema, self.hidden = Schema([Column(PICTURE, dtype, shape)]), Schema()
@@ -108,17 +109,18 @@ class Stitched(View):
                     f"one array cannot hold pictures of different sizes: {self.names[0]} is "
                     f"{first.height}x{first.width}, and {name} is {other.height}x{other.width}",
                     place=output,
-                    hint="Write a file for each with --to npy -o DIR",
+                    hint="Write a file for each with "
+                    + worded("--to npy -o DIR", 'to="npy" and a folder as the output'),
                 )
 
     def note_clipping(self) -> None:
-        """The first picture stands for all: a wrong scale shows in any of them."""
+        """Give a note if much of the first picture is clipped, as a wrong scale would cause."""
         means, name = self._means(self._pictures[0]), self.names[0]
         if 2 * np.count_nonzero(means > self._peak) > means.size:
             notify(
                 f"most of picture {name} is clipped to white: its values reach "
                 f"{np.nanmax(means):.4g}, and white is {self._peak:g}. "
-                "Give the value of white with --peak"
+                f"Give the value of white with {option('--peak')}"
             )
         elif np.count_nonzero(means < -_OVERSHOOT * self._peak) > _OVERSHOOT * means.size:
             notify(
@@ -128,7 +130,10 @@ class Stitched(View):
             )
 
     def note_repeats(self) -> None:
-        """Every run of the patches step numbers its pictures from 0, so the first one tells."""
+        """Give a note if the first picture has several patches at every place.
+
+        Each run of the patches step numbers its pictures from 0, so joined runs always share it.
+        """
         corners = [
             np.column_stack([batch.columns[name] for name in _CORNERS])
             for batch in self._batches(self._pictures[0], _CORNERS)
@@ -158,7 +163,8 @@ class Stitched(View):
         with np.errstate(all="ignore"):
             if self._as_pixels:
                 if np.isnan(means.min()):
-                    notify("some patches hold NaN, which is written as black. --to npy keeps it")
+                    as_npy = option("--to", "npy", keyword="to")
+                    notify(f"some patches hold NaN, which is written as black. {as_npy} keeps it")
                 means *= 255 / self._peak
                 np.rint(np.nan_to_num(means, copy=False), out=means).clip(0, 255, out=means)
             if shape.channels_first and not self._as_pixels:
@@ -238,7 +244,7 @@ def _misplaced(flow: Flow, batch: Batch, at: int, how: str) -> RecordError:
     return RecordError(
         f"this patch {how}",
         place=flow.locate(int(batch.origin["row"][at])),
-        hint="Give --like what one run of the patches(…) step wrote",
+        hint=f"Give {option('--like')} what one run of the patches(…) step wrote",
         kind="usage",
     )
 

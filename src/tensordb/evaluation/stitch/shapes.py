@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from tensordb.core.arrays import Array
 from tensordb.core.errors import SchemaError, notify
 from tensordb.core.schema import Column
+from tensordb.core.wording import option
 from tensordb.formats.source import Source
 
 _CHANNELS = (1, 3, 4)
@@ -40,7 +41,7 @@ class PatchShape:
                 return cls(height, width, channels, channels_first=True)
         raise SchemaError(
             f"a patch of shape {list(stored)} is neither HW, HWC, CHW nor a flat square",
-            hint="Give its dtype and shape, as in --schema 'result=float32[17,17,3]'",
+            hint=f"Give its dtype and shape, as in {option('--schema', 'result=float32[17,17,3]')}",
         )
 
     @property
@@ -61,7 +62,7 @@ def check_size(patch: PatchShape, before_steps: Column | None, like: Source) -> 
     ours = {(patch.height, patch.width), before_steps and _sides(before_steps)}
     theirs = {column: sides for column in like.schema if (sides := _sides(column))}
     # A flat column may be a square patch, but is as likely to hold features.
-    odd = [c for c, sides in theirs.items() if sides not in ours and max(c.shape) < _count(c)]
+    odd = [c for c in theirs if theirs[c] not in ours and max(c.shape) < math.prod(c.shape)]
     if not odd:
         return
     height, width = theirs[odd[0]]
@@ -73,20 +74,17 @@ def check_size(patch: PatchShape, before_steps: Column | None, like: Source) -> 
         notify(f"{like.path}: {cause}. The pictures are right only at the size that was cut")
         return
     name = "COLUMN" if before_steps is None else before_steps.in_steps
+    step = option("-s", f"{name} |= resize([{height},{width}])")
     raise SchemaError(
         cause,
         place=like.path,
-        hint=f"Bring them to the size that was cut, as in -s '{name} |= resize([{height},{width}])'"
-        ", or give --like the patches as they were cut",
+        hint=f"Bring them to the size that was cut, as in {step}, "
+        f"or give {option('--like')} the patches as they were cut",
     )
 
 
-def _count(column: Column) -> int:
-    return math.prod(column.shape)
-
-
 def _sides(column: Column) -> tuple[int, int] | None:
-    if not column.numeric or column.varies or _count(column) < 2:
+    if not column.numeric or column.varies or math.prod(column.shape) < 2:
         return None
     try:
         shape = PatchShape.of(column.shape)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from pathlib import Path
 
+from tensordb.converters.job import Job, OpenData, SourceArgument
 from tensordb.converters.output import Execution, Output
 from tensordb.converters.report import Report
 from tensordb.converters.run import run
@@ -16,39 +16,40 @@ from tensordb.core.errors import SchemaError, UsageError, notify
 from tensordb.core.location import Location
 from tensordb.core.schema import Schema
 from tensordb.core.text import listed, pluralize
+from tensordb.core.wording import option, worded
 from tensordb.engine.flow import OnProgress
 from tensordb.engine.recipe import Recipe
-from tensordb.engine.selection import Selection
 from tensordb.evaluation.results.checking import check_channel_order, check_dtype
-from tensordb.evaluation.results.files import Filing
+from tensordb.evaluation.results.files import ResultOptions
 from tensordb.evaluation.results.paired import Paired
+from tensordb.evaluation.results.pairing import open_source
 from tensordb.evaluation.results.result_layout import RESULT, split_declared
 from tensordb.evaluation.stitch.pictures import Stitched
 from tensordb.formats import manifest
+from tensordb.formats.base.raw_files import bin_folders_in, mostly_end_in
 from tensordb.formats.source import Source, View
+from tensordb.io import storage
 from tensordb.io.probe import Probe
 from tensordb.sources.discovery import detect_format
-from tensordb.sources.opening import Opened, Sources
+from tensordb.sources.opening import Opened
 from tensordb.steps.builtin.images.patches import PATCH_COLUMNS
 
 FORMATS = ("png", "npy")
 
 
 def stitch(
-    patches: Sources | Source,
-    like: Sources | Source | None,
+    job: Job,
+    like: SourceArgument | OpenData | None,
     output: Path,
     *,
     to: str | None,
     column: str | None,
     peak: float | None,
-    filing: Filing,
-    selection: Selection,
-    plugins: Sequence[Path],
-    execution: Execution,
+    options: ResultOptions,
+    overwrite: bool,
     progress: OnProgress | None = None,
 ) -> Report:
-    """Write a folder of pictures or of arrays; an `output` named ``*.npy`` is one stacked array."""
+    """Stitch the job's rows into a folder of files, or into one array if `output` is a ``.npy``."""
     one_array = output.suffix.lower() == ".npy"
     to = to or ("npy" if one_array else "png")
     if to not in FORMATS:
@@ -56,16 +57,21 @@ def stitch(
     if output.suffix.lower() == ".png" or (one_array and to != "npy"):
         notify(f"{output} will be a folder, with a .{to} file for each picture")
     if peak is not None and (to != "png" or not 0 < peak < float("inf")):
-        raise UsageError("it is the positive value of white in a PNG", place="--peak")
-    joined = open_patches(patches, like, filing, bool(selection.steps))
-    recipe = replace(selection, columns=None).recipe(Opened(joined.source), plugins)
-    pictures = Stitched(recipe, joined.column(recipe.flow().schema, column), to == "png", peak)
-    pictures.check_patch_size(joined.like)
+        raise UsageError("it is the positive value of white in a PNG", place=option("--peak"))
+    places = None if like is None else Job(like, checksums=job.sources.checksums)
+    if places is not None and _is_results_folder(job):
+        patches: View = _pair_results(job, places, options)
+        column = column or RESULT
+    else:
+        patches = _pair_by_row(job, places, options)
+    recipe = job.selection.recipe(Opened(patches), job.plugins)
+    pictures = Stitched(recipe, _patch_column(recipe, column), to == "png", peak)
+    pictures.check_patch_size(patches.inner[0])
     if one_array and to == "npy":
         pictures.require_one_size(output)
     bare, pixels = pictures.uncovered()
     target = Output(output, "images" if to == "png" else "npy" if one_array else "npy:folder")
-    report = run(Recipe(pictures), target, execution, progress)
+    report = run(Recipe(pictures), target, Execution(job.workers, overwrite), progress)
     report.details.update(patches=pictures.patches, uncovered_pixels=pixels)
     pictures.note_repeats()
     if to == "png":
@@ -79,81 +85,80 @@ def stitch(
     return report
 
 
-@dataclass(frozen=True)
-class Patches:
-    source: Source
-    from_results: bool
-    like: Source
-    """The rows that say where the patches belong."""
-
-    def column(self, schema: Schema, chosen: str | None) -> str:
-        """The column that holds the patches once steps have left `schema`."""
-        if chosen is not None or self.from_results:
-            return schema[chosen or RESULT].name
-        arrays = [column.name for column in schema if column.numeric and column.shape]
-        if len(arrays) != 1:
-            raise UsageError(
-                f"the columns of arrays are: {listed(arrays) or 'none'}",
-                place=self.source.path,
-                hint="Say which holds the patches with --column; decode encoded ones with a step",
-            )
-        return arrays[0]
+def _is_results_folder(job: Job) -> bool:
+    """Whether the source is a folder of a runner's files, or at least not another dataset."""
+    if len(job.sources.patterns) != 1:
+        return False
+    folder = Path(job.sources.patterns[0])
+    if not storage.is_dir(folder) or storage.exists(folder / manifest.FILE_NAME):
+        return False
+    probe = Probe(folder)
+    if bin_folders_in(probe) or mostly_end_in(".npy", probe.entries):
+        return True
+    return detect_format(probe) is None
 
 
-def open_patches(
-    patches: Sources | Source, like: Sources | Source | None, filing: Filing, has_steps: bool
-) -> Patches:
-    """Results pair with the rows of `like` by name, and a dataset's rows by number."""
-    if isinstance(patches, Sources) and like is not None and _is_results_folder(patches):
-        declared, others = split_declared(patches.schema)
-        if isinstance(like, Sources):
-            like = replace(like, schema=tuple(map(str, others))).open().source
-        _check_places(like)
-        folder = Path(patches.patterns[0])
-        paired = Paired(like, _cut_column(like), folder, filing, declared)
-        check_dtype(paired)
-        if not has_steps:  # Steps may put the channels right.
-            check_channel_order(paired)
-        paired.results.note_doubts()
-        return Patches(paired, True, like)
-    if filing != Filing():
-        notify(
-            "--name, -b, --first-index, --output-index and --as-declared have no effect here: "
-            "they describe a folder of results, which needs --like"
+def _pair_results(job: Job, places: Job, options: ResultOptions) -> Paired:
+    """Pair a folder of results with the rows of `places`, by the names of the files."""
+    declared, others = split_declared(job.sources.schema)
+    like = open_source(places, others if places.open_data is None else ())
+    _check_places(like)
+    paired = Paired(like, _cut_column(like), Path(job.sources.patterns[0]), options, declared)
+    check_dtype(paired)
+    if not job.selection.steps:  # Steps may put the channels right.
+        check_channel_order(paired)
+    paired.results.check_numbering()
+    return paired
+
+
+def _pair_by_row(job: Job, places: Job | None, options: ResultOptions) -> _Placed:
+    """Pair the rows of a dataset with those of `places`, or with its own, by number."""
+    if options != ResultOptions():
+        names = worded(
+            "--name, -b, --first-index, --output-index and --as-declared",
+            "name, batch_size, first_index, output_index and as_declared",
         )
-    if isinstance(patches, Sources):
-        patches = patches.open().source
-    if isinstance(like, Sources):
-        like = like.open().source
-    like = patches if like is None else like
+        notify(
+            f"{names} have no effect here: "
+            f"they describe a folder of results, which needs {option('--like')}"
+        )
+    patches = open_source(job, job.sources.schema)
+    like = patches if places is None else open_source(places, ())
     _check_places(like)
     if len(patches) != len(like):
         raise SchemaError(
             f"it has {pluralize(len(patches), 'row')}, and {like.path} has {len(like):,}",
             place=patches.path,
-            hint="Give --like the rows that these patches came from",
+            hint=f"Give {option('--like')} the rows that these patches came from",
         )
-    return Patches(_Placed(like, patches), False, like)
+    return _Placed(like, patches)
 
 
-def _is_results_folder(patches: Sources) -> bool:
-    folder = Path(patches.patterns[0])
-    if len(patches.patterns) > 1 or not folder.is_dir() or (folder / manifest.FILE_NAME).exists():
-        return False
-    found = detect_format(Probe(folder))
-    return found is None or found.name in ("bin", "npy")
+def _patch_column(recipe: Recipe, chosen: str | None) -> str:
+    """The column that holds the patches after the steps."""
+    if chosen is not None:
+        return recipe.flow().schema[chosen].name
+    arrays = [column.name for column in recipe.flow().schema if column.numeric and column.shape]
+    if len(arrays) != 1:
+        raise UsageError(
+            f"the columns of arrays are: {listed(arrays) or 'none'}",
+            place=recipe.source.path,
+            hint=f"Say which holds the patches with {option('--column')}; "
+            "decode encoded ones with a step",
+        )
+    return arrays[0]
 
 
 def _check_places(like: Source) -> None:
     columns = Schema([*like.schema, *like.hidden])
     for name in PATCH_COLUMNS.names:
         column = columns.get(name)
-        if column is None or "int" not in column.dtype or column.layout != column.dtype:
+        if column is None or not column.is_integer or column.layout != column.dtype:
             raise SchemaError(
                 f"it does not say where patches belong: there is no integer column {name!r}",
                 place=like.path,
-                hint="Give --like what the patches(…) step wrote; only a .bin export keeps "
-                "these columns when -c leaves them out",
+                hint=f"Give {option('--like')} what the patches(…) step wrote; only a .bin export "
+                f"keeps these columns when {option('-c')} leaves them out",
             )
 
 

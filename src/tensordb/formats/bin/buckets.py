@@ -9,7 +9,7 @@ from typing import Any
 
 from tensordb.core.arrays import Array, Indices
 from tensordb.core.errors import UsageError, located
-from tensordb.formats import manifest
+from tensordb.core.wording import option
 from tensordb.formats.bin.format import BinOptions
 from tensordb.formats.bin.owned import ExportFolder
 from tensordb.formats.bin.sink import BinSink
@@ -17,13 +17,15 @@ from tensordb.formats.sink import Checkpoint, OutputSpec, Part, Stage, Writer
 
 
 class BucketSink(ExportFolder):
-    """Takes rows that are sorted by bucket, and makes a whole export of each bucket's."""
+    """Takes rows that are sorted by bucket, and makes a complete export of each bucket."""
 
     def __init__(self, path: Path, spec: OutputSpec, options: BinOptions) -> None:
         super().__init__(path, spec)
         self.options = options
         if options.batch_size is not None:
-            raise UsageError("bucket(…) sets the batch sizes", place="-b", hint="Leave it out")
+            raise UsageError(
+                "bucket(…) sets the batch sizes", place=option("-b"), hint="Leave it out"
+            )
         self._sinks = []
         for bound, batch_size, rows in spec.buckets:
             with located(f"bucket {bound}"):
@@ -39,7 +41,9 @@ class BucketSink(ExportFolder):
     def plan(self) -> list[Part]:
         parts, start = [], 0
         for number, (_, part) in enumerate(self._parts):
-            parts.append(Part(number, start, start := start + (part.stop or 0) - part.start))
+            stop = start + (part.stop or 0) - part.start
+            parts.append(Part(number, start, stop))
+            start = stop
         return parts
 
     def prepare(self, stage: Stage) -> None:
@@ -56,15 +60,10 @@ class BucketSink(ExportFolder):
     def commit(self, stage: Stage, parts: Sequence[Checkpoint]) -> list[str]:
         for sink, own in self._by_bucket(parts):
             sink.commit(_stage_of(sink, stage), own)
-        fields = {
-            "fingerprint": self.spec.fingerprint,
-            "rows": self.summary(parts)["rows"],
-            "columns": self.spec.schema.to_json(),
-            "buckets": self.entries,
-        }
-        described = manifest.dump_manifest("bin", {"buckets"}, fields, indent=1)
-        (stage.out / manifest.FILE_NAME).write_bytes(described + b"\n")
-        return [*self.entries, manifest.FILE_NAME]
+        rows, columns = self.summary(parts)["rows"], self.spec.schema.to_json()
+        return self.write_manifest(
+            stage, {"buckets"}, rows=rows, columns=columns, buckets=self.entries
+        )
 
     def check_staged(self, stage: Stage, parts: Sequence[Checkpoint]) -> None:
         for sink, own in self._by_bucket(parts):

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import io
 import math
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -28,24 +28,26 @@ from tensordb.core.location import Location
 from tensordb.core.ragged import Ragged
 from tensordb.core.schema import Column, Schema
 from tensordb.core.values import Values
+from tensordb.core.wording import option
 from tensordb.formats import manifest
 from tensordb.formats.base.conform import conform
 from tensordb.formats.base.naming import is_plain_name
+from tensordb.formats.base.raw_files import read_files
 from tensordb.formats.base.views import Concatenation
 from tensordb.formats.bin import side_file
-from tensordb.formats.bin.folder import audit_entry, read_file
 from tensordb.formats.bin.format import SIDE_FILE
 from tensordb.formats.bin.placements import FEATURES, Layout, Placement
-from tensordb.formats.source import ReadOptions, Source, in_row_order
-from tensordb.io.files import opened, read_span
-from tensordb.io.storage import read_header_file
+from tensordb.formats.bin.runners import audit_folder
+from tensordb.formats.source import BatchFiles, ReadOptions, Source, in_row_order
+from tensordb.io import storage
 
 _HINT = "Restore it, or export again"
+_OTHER_ARRAY = "this is not the array that was exported"
 
 
 def open_export(path: Path, options: ReadOptions) -> Source:
     place = path / manifest.FILE_NAME
-    data = read_header_file(place)
+    data = storage.read_header_file(place)
     described = manifest.load_manifest(data, place, FEATURES, options.checksums)
     with manifest.manifest_errors(place):
         if "buckets" not in described["requires"]:
@@ -57,19 +59,19 @@ def open_export(path: Path, options: ReadOptions) -> Source:
 
 
 def _npy_header(path: Path) -> npy.Header:
-    with reading(path), path.open("rb") as file, located(path):
+    with reading(path), storage.open_stream(path) as file, located(path):
         return npy.read_header(file)
 
 
-def _read_npy_file(folder: int, path: Path, name: str, size: int, column: Column) -> bytes:
+def _npy_data(folder: Path, name: str, content: bytes, size: int, column: Column) -> bytes:
     """The data after the header. The checksum covers the data, so the header is checked here."""
-    file = io.BytesIO(read_file(folder, path, name, None, column))
+    file = io.BytesIO(content)
     with suppress(FormatError):
         header, data = npy.read_header(file), file.read()
         found = header.dtype, header.fortran_order, math.prod(header.shape) * header.dtype.itemsize
         if found == (column.numpy, False, size) and len(data) == size:
             return data
-    raise RecordError("this is not the array that was exported", place=path / name, hint=_HINT)
+    raise RecordError(_OTHER_ARRAY, place=folder / name, hint=_HINT)
 
 
 class _Buckets(Concatenation):
@@ -95,10 +97,10 @@ class Export(Source):
         self._checksums = checksums
         self._side = side_file.SideFile(path / SIDE_FILE, described["sections"], checksums)
         self.batches = -(-self._rows // self.layout.batch_size)
-        if 4 * self.batches > self._side.path.stat().st_size:
+        if 4 * self.batches > storage.size(self._side.path):
             raise ValueError("more rows than checksums")
         for placement in self.layout.placements:
-            if not (path / placement.entry).exists() and self._rows:
+            if not storage.exists(path / placement.entry) and self._rows:
                 raise FormatError(
                     f"{placement.column.place} of the export is missing",
                     place=path / placement.entry,
@@ -111,6 +113,11 @@ class Export(Source):
     def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
         return in_row_order(rows, lambda rows: self._read_ascending(rows, columns))
 
+    def batch_files(self) -> BatchFiles:
+        layout = self.layout
+        patterns = [placement.names for placement in layout.folders()]
+        return BatchFiles(patterns, layout.batch_size, layout.first_index, self.padded_rows > 0)
+
     def file_names(self, placement: Placement, files: Indices) -> list[str]:
         """The names of ascending `files` in one column's folder."""
         by_stem = placement.names.by_stem
@@ -121,9 +128,10 @@ class Export(Source):
         yield from self.fingerprint_files()
         for placement in self.layout.placements:
             entry = self.path / placement.entry
-            yield from (
-                map(entry.joinpath, self._all_names(placement)) if placement.pattern else [entry]
-            )
+            if placement.pattern is None:
+                yield entry
+            else:
+                yield from map(entry.joinpath, self._all_names(placement))
 
     def fingerprint_files(self) -> Iterator[Path]:
         return iter((self.path / manifest.FILE_NAME, self._side.path))
@@ -137,19 +145,16 @@ class Export(Source):
         return {**details, "padded_rows": self.padded_rows} if self.padded_rows else details
 
     def audit(self) -> Iterator[TensorDBError]:
-        for placement in self.layout.folders() if self._rows else ():
-            expected = set(self._all_names(placement))
-            with os.scandir(self.path / placement.entry) as entries:
-                for entry in entries:
-                    yield from audit_entry(entry, entry.name in expected)
+        if not self._rows:
+            return
+        for placement in self.layout.folders():
+            yield from audit_folder(self.path / placement.entry, set(self._all_names(placement)))
 
     def check_complete(self) -> None:
         with reading(self.path):
-            size = sum(map(os.path.getsize, self.files())) - sum(
-                map(os.path.getsize, self.fingerprint_files())
-            )
-            for placement in self.layout.placements:
-                size -= self._header_bytes(placement)
+            size = sum(map(storage.size, self.files()))
+            size -= sum(map(storage.size, self.fingerprint_files()))
+            size -= sum(map(self._header_bytes, self.layout.placements))
         if size != self._bytes:
             raise FormatError(
                 f"its files hold {size:,} bytes, and the manifest says {self._bytes:,}",
@@ -186,7 +191,7 @@ class Export(Source):
         )
 
     def _read_column(self, position: int, rows: Indices) -> Values:
-        """Whole files are read, as a checksum covers one, and the rows are then picked out."""
+        """Read complete files, since a checksum covers one, and then pick the rows out."""
         placement, size = self.layout.placements[position], self.layout.batch_size
         column = placement.column
         files = np.unique(rows // size)
@@ -195,13 +200,11 @@ class Export(Source):
         if placement.axes:
             section = side_file.shapes_section(position)
             shapes = self._side.entries(section, np.uint32, placement.axes, held).astype(np.int64)
-            limits.ELEMENTS.check(
-                int(np.maximum(shapes, 1).prod(axis=1, dtype=float).max()), self.path
-            )
+            largest = np.maximum(shapes, 1).prod(axis=1, dtype=float).max()
+            limits.ELEMENTS.check(int(largest), self.path)
         else:
-            shapes = np.broadcast_to(
-                np.array(column.shape, np.int64), (len(held), len(column.shape))
-            )
+            shape = np.array(column.shape, np.int64)
+            shapes = np.broadcast_to(shape, (len(held), len(shape)))
         row_bytes = shapes.prod(axis=1) * (column.numpy.itemsize if column.numeric else 1)
         sizes = np.diff(offsets_of(row_bytes)[offsets_of(counts)]).tolist()
         if column.numeric and files[-1] == self.batches - 1:
@@ -222,26 +225,23 @@ class Export(Source):
         entry = self.path / placement.entry
         if placement.pattern is None:
             contents = self._read_npy_batches(placement, files, sizes[0])
-            places = [f"batch {file}" for file in files.tolist()]
         else:
-            places = self.file_names(placement, files)
-            with reading(entry), opened(entry) as folder:
-                contents = [
-                    _read_npy_file(folder, entry, name, size, placement.column)
-                    if placement.npy_files
-                    else read_file(folder, entry, name, size, placement.column)
-                    for name, size in zip(places, sizes, strict=True)
-                ]
+            names, column = self.file_names(placement, files), placement.column
+            with reading(entry):
+                exact_sizes = repeat(None) if placement.npy_files else sizes
+                contents = read_files(entry, names, exact_sizes, column)
+            if placement.npy_files:
+                each = zip(names, contents, sizes, strict=True)
+                contents = [_npy_data(entry, name, data, size, column) for name, data, size in each]
         if self._checksums:
             stored = self._side.entries(side_file.checksums_section(position), np.uint32, 1, files)
             wrong = np.flatnonzero(stored[:, 0] != np.fromiter(map(crc32, contents), np.uint32))
             if len(wrong):
+                batch = Location(f"batch {files[wrong[0]]}").within(entry)
                 raise RecordError(
                     "it does not match its checksum, so it has changed since the export",
-                    place=entry / places[wrong[0]]
-                    if placement.pattern
-                    else Location(places[wrong[0]]).within(entry),
-                    hint=f"{_HINT}, or read it as it is with --no-checksums",
+                    place=entry / names[wrong[0]] if placement.pattern else batch,
+                    hint=f"{_HINT}, or read it as it is with {option('--no-checksums')}",
                 )
         return np.frombuffer(bytearray().join(contents), np.uint8)
 
@@ -250,7 +250,7 @@ class Export(Source):
         header = _npy_header(path)
         found = header.dtype, header.shape[:2], header.row_bytes, header.fortran_order
         if found != (placement.column.numpy, (self.batches, self.layout.batch_size), size, False):
-            raise FormatError("this is not the array that was exported", place=path, hint=_HINT)
-        with opened(path) as descriptor:
-            offsets = (header.size + file * size for file in files.tolist())
-            return [read_span(descriptor, offset, size, path).tobytes() for offset in offsets]
+            raise FormatError(_OTHER_ARRAY, place=path, hint=_HINT)
+        with storage.open_file(path) as file:
+            offsets = (header.size + number * size for number in files.tolist())
+            return [file.read_array(offset, size).tobytes() for offset in offsets]

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from tensordb.core.options import ByColumn, Choice, Number, TextList
 from tensordb.formats import manifest
+from tensordb.formats.base.raw_files import bin_folders_in, is_bin_name
 from tensordb.formats.base.shared_options import FileNaming
 from tensordb.formats.contract import Format
 from tensordb.io import storage
@@ -39,8 +40,6 @@ class Bin(Format):
     def detect(self, probe: Probe) -> bool:
         if not probe.is_dir:
             return is_bin_name(probe.path.name)
-        from tensordb.formats.bin.plain import bin_folders_in
-
         return storage.exists(probe.path / manifest.FILE_NAME) or bool(bin_folders_in(probe))
 
     def open(self, path: Path, options: ReadOptions) -> Source:
@@ -75,7 +74,3 @@ class Bin(Format):
         from tensordb.formats.bin.owned import export_files
 
         return export_files(path) if path.is_dir() else ()
-
-
-def is_bin_name(name: str) -> bool:
-    return name.lower().endswith(".bin")

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from tensordb.core.arrays import runs_of
 from tensordb.core.errors import OutputError, TensorDBError
@@ -15,7 +16,7 @@ from tensordb.formats.bin.format import SIDE_FILE
 from tensordb.formats.bin.placements import Layout
 from tensordb.formats.bin.side_file import SideFile, checksums_section
 from tensordb.formats.registry import file_formats
-from tensordb.formats.sink import Sink
+from tensordb.formats.sink import Sink, Stage
 from tensordb.io.probe import Probe
 
 
@@ -56,6 +57,13 @@ class ExportFolder(Sink):
 
     def stored_fingerprint(self) -> str | None:
         return _manifest_of(self.path).get("fingerprint")
+
+    def write_manifest(self, stage: Stage, requires: Collection[str], **fields: Any) -> list[str]:
+        """Write the manifest, and return the names to publish."""
+        fields = {"fingerprint": self.spec.fingerprint, **fields}
+        described = manifest.dump_manifest("bin", requires, fields, indent=1)
+        (stage.out / manifest.FILE_NAME).write_bytes(described + b"\n")
+        return [*self.entries, manifest.FILE_NAME]
 
 
 def export_files(export: Path) -> Iterator[str | Path]:

@@ -14,13 +14,14 @@ from typing import Any
 from tensordb.codecs import pictures
 from tensordb.core.errors import SchemaError, UsageError, located
 from tensordb.core.schema import Column, Schema
+from tensordb.core.wording import option, worded
 from tensordb.formats import manifest
 from tensordb.formats.base.naming import FileNames, is_plain_name
+from tensordb.formats.base.raw_files import DEFAULT_NAMES
 from tensordb.formats.bin.format import SIDE_FILE, BinOptions
 from tensordb.formats.registry import PACKED_SUFFIXES, format_named
 from tensordb.formats.sink import OutputSpec
 
-DEFAULT_NAMES = "{index:07d}.bin"
 FEATURES = ("buckets", "npy-files")
 """What a manifest may require of its reader."""
 
@@ -67,7 +68,7 @@ class Layout:
         return {"npy-files" for placement in self.placements if placement.npy_files}
 
     def file_names(self, placement: Placement, files: Sequence[int], keys: Any) -> list[str]:
-        """`keys` has the key of each file's first row, where the pattern needs it."""
+        """The names of `files`. `keys` has the key of each one's first row, if that is needed."""
         placement.names.check_count(files[-1] + 1 if len(files) else 0)
         return placement.names.names(map(self.first_index.__add__, files), keys)
 
@@ -114,7 +115,7 @@ class Layout:
         schema = spec.schema
         by_flag = {"--name": options.names, "--folder": options.folders, "--npy": options.npy}
         for flag, chosen in by_flag.items():
-            with located(flag):
+            with located(option(flag)):
                 schema.require(filter(None, chosen))
         placements = []
         for column in schema:
@@ -135,48 +136,55 @@ class Layout:
         return layout
 
     def unused_options(self, options: BinOptions) -> Iterator[str]:
-        """A note for each option that this layout gives nothing to do."""
+        """Yield a note for each option that has no effect in this layout."""
+        npy = option("--npy")
         for flag, chosen in (("--name", options.names), ("--folder", options.folders)):
             for name in chosen.keys() & options.npy.keys():
-                yield f"{flag} has no effect on {name!r}, which --npy writes as one file"
+                yield f"{option(flag)} has no effect on {name!r}, which {npy} writes as one file"
         if options.first_index and not any("index" in p.names.fields for p in self.folders()):
-            yield "--first-index has no effect: no file name has an {index}"
+            yield f"{option('--first-index')} has no effect: no file name has an {{index}}"
 
     def check(self) -> None:
         entries = Counter([manifest.FILE_NAME, SIDE_FILE])
         for placement in self.placements:
             column = placement.column
             if not column.numeric and (column.shape or column.fields or not placement.pattern):
+                target = ".bin" if placement.pattern else option("--npy")
                 raise SchemaError(
-                    f"{'.bin' if placement.pattern else '--npy'} cannot hold {column.layout}",
+                    f"{target} cannot hold {column.layout}",
                     place=column.place,
-                    hint="Leave it out with -c",
+                    hint=f"Leave it out with {option('-c')}",
                 )
             # Some file systems take names that differ in case for the same.
             entries[placement.entry.lower()] += 1
             if not is_plain_name(placement.entry) or entries[placement.entry.lower()] > 1:
+                example = option("--folder", f"{safe_name(column.name)}=input_0")
                 raise UsageError(
-                    f"{placement.entry!r} is taken, or is no plain name inside the output",
+                    f"{placement.entry!r} is taken, or is not a plain name inside the output",
                     place=column.place,
-                    hint=f"Choose another, as in --folder {safe_name(column.name)}=input_0",
+                    hint=f"Choose another, as in {example}",
                 )
             if placement.pattern is not None:
                 placement.names.check_keys(self.has_keys)
         if any(not column.nbytes for column in self.hidden) or not len(self.schema):
-            raise SchemaError("there is no column to export", hint="Name some with -c")
+            raise SchemaError("there is no column to export", hint=f"Name some with {option('-c')}")
 
 
 def _asks_for_npy(column: Column, pattern: str) -> bool:
-    """A file must be what its name says. Text and bytes are verbatim, so they may be anything."""
+    """Whether the files get `.npy` headers. Raises if their suffix is that of another format.
+
+    Text and bytes are written verbatim, so their files may have any suffix.
+    """
     suffix = os.path.splitext(pattern)[1].lower()
     if not column.numeric or suffix == ".npy":
         return column.numeric
     is_picture = suffix[1:] in pictures.EXTENSIONS
     if is_picture or suffix in (".txt", ".json", *PACKED_SUFFIXES) or format_named(Path(suffix)):
+        pictures_hint = worded("Use convert --to images", 'Use format="images"')
         raise UsageError(
             f"these files would hold raw numbers, which is not what {suffix} means",
-            place="--name",
-            hint="Use convert --to images" if is_picture else "End the names in .bin or .npy",
+            place=option("--name"),
+            hint=pictures_hint if is_picture else "End the names in .bin or .npy",
         )
     return False
 

@@ -6,7 +6,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import pairwise
+from itertools import pairwise, repeat
 from pathlib import Path
 
 import numpy as np
@@ -27,16 +27,17 @@ from tensordb.core.location import Location
 from tensordb.core.schema import Column, Schema
 from tensordb.core.text import listed, natural_order
 from tensordb.core.values import Values, from_stacked, stack
+from tensordb.core.wording import option, worded
 from tensordb.formats import manifest
+from tensordb.formats.base.raw_files import bin_folders_in, is_bin_name, read_files
 from tensordb.formats.base.signatures import UNMISTAKABLE
 from tensordb.formats.base.unrecognised import not_supported, placeholder_error
 from tensordb.formats.base.views import Renamed
-from tensordb.formats.bin.export import open_export
-from tensordb.formats.bin.folder import audit_entry, read_file
-from tensordb.formats.bin.format import is_bin_name
-from tensordb.formats.source import ReadOptions, Source
-from tensordb.io.files import opened
-from tensordb.io.probe import Probe, is_clutter
+from tensordb.formats.bin.export import Export, open_export
+from tensordb.formats.bin.runners import audit_folder
+from tensordb.formats.source import BatchFiles, ReadOptions, Source
+from tensordb.io import storage
+from tensordb.io.probe import Probe
 
 _NUMBER = re.compile(r"[0-9]{1,18}")
 _PNG_OR_JPEG = rb"\x89PNG\r\n\x1a\n|\xff\xd8\xff[\xe0\xe1]..(JFIF|Exif)\0"
@@ -48,29 +49,15 @@ _HAS_HEADER = re.compile(
 _HEADER_BYTES = 1024
 
 
-def bin_folders_in(probe: Probe) -> list[Path]:
-    """The folder itself if it is mostly `.bin` files, or else those of its subfolders that are."""
-    if 2 * sum(is_bin_name(entry.name) for entry in probe.entries) >= max(len(probe.entries), 1):
-        return [probe.path]
-    folders = [Path(entry.path) for entry in probe.entries if entry.is_dir()]
-    return sorted(filter(_starts_with_bin_files, folders), key=natural_order)
-
-
-def _starts_with_bin_files(folder: Path) -> bool:
-    with os.scandir(folder) as entries:
-        names = [entry.name for _, entry in zip(range(8), entries, strict=False)]
-    names = [name for name in names if not is_clutter(name)]
-    return 2 * sum(map(is_bin_name, names)) >= max(len(names), 1)
-
-
 def open_plain(path: Path, options: ReadOptions) -> Source:
     declared = options.schema
-    if not path.is_dir():
+    if not storage.is_dir(path):
         return PlainFiles.of_files([path], declared)
     parent = Path(os.path.abspath(path)).parent
-    if not len(declared) and (parent / manifest.FILE_NAME).exists():
+    if not len(declared) and storage.exists(parent / manifest.FILE_NAME):
         export = open_export(parent, options)
-        for placement in getattr(getattr(export, "layout", None), "placements", ()):
+        placements = export.layout.placements if isinstance(export, Export) else ()
+        for placement in placements:
             if placement.entry == path.name:
                 return Renamed(export, {placement.column.name: placement.column.name})
     folders = bin_folders_in(Probe(path)) or [path]
@@ -85,12 +72,9 @@ def open_plain(path: Path, options: ReadOptions) -> Source:
     found = {folder.name: (folder, files) for folder, files in zip(folders, names, strict=True)}
     schema = Schema(column for column in declared if column.name in found)
     if not len(schema):
-        flags = " ".join(
-            _suggestion(name, folder / files[0]) for name, (folder, files) in found.items()
-        )
-        raise _needs_schema(path, flags)
+        raise _needs_schema(path, {name: at / files[0] for name, (at, files) in found.items()})
     if left_out := [name for name in found if name not in schema]:
-        notify(f"{path}: no --schema is given for {listed(left_out)}, left out")
+        notify(f"{path}: no {option('--schema')} is given for {listed(left_out)}, left out")
     return PlainFiles(path, schema, {name: found[name] for name in schema.names})
 
 
@@ -105,12 +89,12 @@ class PlainFiles(Source):
         path: Path,
         schema: Schema,
         folders: Mapping[str, tuple[Path, list[str]]],
-        whole_folders: bool = True,
+        lists_folder: bool = True,
     ) -> None:
         self.path, self.schema = path, schema
         self._folders = {column: folder for column, (folder, _) in folders.items()}
         self._names = {column: names for column, (_, names) in folders.items()}
-        self.lists_folder = whole_folders
+        self.lists_folder = lists_folder
         if len(folders) > 1:
             uses = Counter(name for names in self._names.values() for name in names)
             if max(uses.values()) == len(folders):
@@ -122,7 +106,7 @@ class PlainFiles(Source):
         folder = Path(os.path.commonpath([path.parent for path in paths]))
         column = _only_column(declared, paths[0], paths[0])
         names = [os.fspath(path.relative_to(folder)) for path in paths]
-        return cls(folder, Schema([column]), {column.name: (folder, names)}, whole_folders=False)
+        return cls(folder, Schema([column]), {column.name: (folder, names)}, lists_folder=False)
 
     def __len__(self) -> int:
         return len(self._keys)
@@ -137,16 +121,18 @@ class PlainFiles(Source):
         for column, folder in self._folders.items():
             yield from map(folder.joinpath, self._names[column])
 
+    def batch_files(self) -> BatchFiles:
+        return BatchFiles(named_by_key=True)
+
     def locate(self, row: int) -> Location:
         key = self._keys[row]
         return Location.of(self.path, row=row, key=key, text=f"{self.path}, row {row} ({key})")
 
     def audit(self) -> Iterator[TensorDBError]:
-        for column, folder in self._folders.items() if self.lists_folder else ():
-            expected = set(self._names[column])
-            with os.scandir(folder) as entries:
-                for entry in entries:
-                    yield from audit_entry(entry, entry.name in expected)
+        if not self.lists_folder:
+            return
+        for column, folder in self._folders.items():
+            yield from audit_folder(folder, set(self._names[column]))
             yield from _gaps(folder, self._names[column])
             if self._names[column] != self._keys:
                 yield FormatError(
@@ -170,21 +156,19 @@ class PlainFiles(Source):
                 place=folder,
                 hint="Restore the missing files, or write the folders again",
             )
-        with opened(folder) as descriptor:
-            contents = [
-                read_file(descriptor, folder, names[r], column.nbytes, column) for r in rows
-            ]
-        for row, content in zip(rows, contents, strict=True):
+        names = [names[row] for row in rows]
+        contents = read_files(folder, names, repeat(column.nbytes), column)
+        for name, content in zip(names, contents, strict=True):
             if _HAS_HEADER.match(content, 0, _HEADER_BYTES) and (
                 error := _not_raw(content, column)
             ):
-                raise RecordError.from_error(error).at(folder / names[row])
+                raise RecordError.from_error(error).at(folder / name)
         if column.nbytes is not None:
             elements = raw.decode_elements(column.numpy, bytearray().join(contents))
             return from_stacked(column, elements.reshape(len(rows), *column.shape))
         cells = []
-        for row, content in zip(rows, contents, strict=True):
-            with located(folder / names[row]):
+        for name, content in zip(names, contents, strict=True):
+            with located(folder / name):
                 cells.append(raw.decode_value(column, bytearray(content)))
         return stack(column, cells)
 
@@ -198,7 +182,7 @@ def _not_raw(content: bytes, column: Column | None) -> TensorDBError | None:
     if content.startswith(npy.MAGIC):
         return UnsupportedError(
             "this is a .npy file, and its header would be read as values",
-            hint="Rename such files to .npy, and leave out --schema",
+            hint=f"Rename such files to .npy, and leave out {option('--schema')}",
         )
     if column is not None and column.dtype == "uint8":
         return None  # Some models take an encoded file, such as a JPEG, as their input.
@@ -210,24 +194,25 @@ def _not_raw(content: bytes, column: Column | None) -> TensorDBError | None:
     return next((not_supported(k) for k in UNMISTAKABLE if k.matches("", content)), None)
 
 
-def _require_raw(example: Path) -> None:
-    """Name a file that is no raw tensor instead of suggesting a schema for it."""
-    if example.is_file() and (error := _not_raw(Probe(example).read(0, _HEADER_BYTES), None)):
-        raise error.at(example)
-
-
 def _bin_names(folder: Path) -> list[str]:
     entries = Probe(folder).entries
     others = (Path(entry.path) for entry in entries if entry.is_dir())
-    if below := sorted(path.name for path in others if any(path.glob("*.bin"))):
+    if below := sorted(path.name for path in others if _has_bin_file(path)):
         notify(f"{folder}: only its own .bin files are read, and not those in {listed(below, 5)}")
     return sorted((entry.name for entry in entries if is_bin_name(entry.name)), key=natural_order)
+
+
+def _has_bin_file(folder: Path) -> bool:
+    try:
+        return any(entry.name.endswith(".bin") for entry in storage.entries(folder))
+    except PermissionError:
+        return False
 
 
 def _only_column(declared: Schema, path: Path, example: Path) -> Column:
     column = declared.get(path.name) or (declared[0] if len(declared) == 1 else None)
     if column is None:
-        raise _needs_schema(path, _suggestion("data", example))
+        raise _needs_schema(path, {"data": example})
     if not column.numeric and column.shape:
         raise UsageError(
             f"a .bin file cannot hold {column}", place=path, hint="Leave out the shape"
@@ -235,22 +220,25 @@ def _only_column(declared: Schema, path: Path, example: Path) -> Column:
     return column
 
 
-def _suggestion(name: str, example: Path) -> str:
-    _require_raw(example)
-    size = example.stat().st_size if example.exists() else 0
-    return f"--schema '{name}={f'uint8[{size}]' if size % 4 else f'float32[{size // 4}]'}'"
-
-
-def _needs_schema(path: Path, flags: str) -> UsageError:
+def _needs_schema(path: Path, examples: Mapping[str, Path]) -> TensorDBError:
+    """Suggest a layout for each column from one of its files, unless that is not a raw tensor."""
+    guesses = []
+    for name, file in examples.items():
+        if storage.is_file(file) and (error := _not_raw(Probe(file).read(0, _HEADER_BYTES), None)):
+            return error.at(file)
+        size = storage.size(file) if storage.exists(file) else 0
+        guesses.append(f"{name}=uint8[{size}]" if size % 4 else f"{name}=float32[{size // 4}]")
+    flags = " ".join(option("--schema", guess) for guess in guesses)
+    declared = worded(flags, option("--schema", guesses))
     return UsageError(
         f".bin files store no dtype or shape, and there is no {manifest.FILE_NAME}",
         place=path,
-        hint=f"Declare them; by the size of the first file, perhaps {flags}",
+        hint=f"Declare them; by the size of the first file, perhaps {declared}",
     )
 
 
 def _gaps(folder: Path, names: Sequence[str]) -> Iterator[TensorDBError]:
-    """Holes in the one number that counts through the names, if there is such a number."""
+    """Report gaps in the one number that counts through the names, if there is such a number."""
     numbers = [_NUMBER.findall(name) for name in names]
     if len({_NUMBER.sub("#", name) for name in names}) != 1:
         return

@@ -1,23 +1,25 @@
-"""Names that would go wrong under the model zoo's C++ main, msame or ais_bench."""
+"""Checks for files that the runners would mishandle: the model zoo's main, msame and ais_bench."""
 
 from __future__ import annotations
 
 import re
 import shlex
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from tensordb.core.errors import SchemaError
+from tensordb.core.errors import FormatError, SchemaError
+from tensordb.core.wording import option
 from tensordb.formats.bin.placements import Layout, Placement
+from tensordb.io import storage
 
 _ODD_CHARACTER = re.compile(r"[^_A-Za-z0-9/.-]")
 
-Stretches = Iterable[tuple[range, list[str] | None]]
+FileRuns = Iterable[tuple[Sequence[int], list[str] | None]]
 """File numbers, with their keys where the rows have any."""
 
 
-def check_names(layout: Layout, placement: Placement, stretches: Stretches) -> Iterator[str]:
+def check_names(layout: Layout, placement: Placement, runs: FileRuns) -> Iterator[str]:
     """Warnings about one folder's names. Two files of one name are an error."""
     by_stem = placement.names.by_stem
     by_position = not by_stem or any(other.pattern is None for other in layout.placements)
@@ -25,13 +27,13 @@ def check_names(layout: Layout, placement: Placement, stretches: Stretches) -> I
     results: dict[str, str] = {}
     warnings: dict[str, str] = {}
     previous = ""
-    for files, keys in stretches:
+    for files, keys in runs:
         for at, name in enumerate(layout.file_names(placement, files, keys)):
             if name in seen:
                 assert keys is not None
                 raise SchemaError(
                     f"the keys {seen[name]!r} and {keys[at]!r} both give the file name {name!r}",
-                    place="--name",
+                    place=option("--name"),
                     hint="Put {index} in the pattern too",
                 )
             seen[name] = keys[at] if keys else name
@@ -48,18 +50,19 @@ def check_names(layout: Layout, placement: Placement, stretches: Stretches) -> I
                     f"{previous}, out of order. Start with a padded index, as in {{index:07d}}",
                 )
             if not name.endswith((".bin", ".BIN")) and not placement.npy_files:
-                warnings.setdefault("suffix", f"ais_bench passes over {name}: end names in .bin")
+                warnings.setdefault("suffix", f"ais_bench skips {name}: end names in .bin")
             if odd := _ODD_CHARACTER.search(name):
-                warnings.setdefault("character", _refused_path(name, odd[0], "Change --name"))
+                hint = f"Change {option('--name')}"
+                warnings.setdefault("character", _refused_path(name, odd[0], hint))
             previous = name
     return iter(warnings.values())
 
 
-def telling_files(layout: Layout, count: int) -> Stretches:
-    """Where names come from the index alone, order can only break where it gains a digit."""
+def files_to_check(layout: Layout, count: int) -> FileRuns:
+    """The files around each point where the index gains a digit, as only there can order break."""
     firsts = {0, *(10**digits - 1 - layout.first_index for digits in range(1, 19))}
     numbers = sorted({first + step for first in firsts for step in (0, 1)})
-    return [(range(number, number + 1), None) for number in numbers if 0 <= number < count]
+    return [([number], None) for number in numbers if 0 <= number < count]
 
 
 def check_folders(layout: Layout, root: Path) -> Iterator[str]:
@@ -80,7 +83,7 @@ def check_folders(layout: Layout, root: Path) -> Iterator[str]:
 
 
 def check_mode(staged_file: Path, root: Path) -> Iterator[str]:
-    """All of an export's files get the mode that this one got."""
+    """Warn if others may write `staged_file`, whose mode all files of the export share."""
     if staged_file.stat().st_mode & (stat.S_IWGRP | stat.S_IWOTH):
         yield (
             "ais_bench refuses inputs that the group or others may write. "
@@ -88,8 +91,25 @@ def check_mode(staged_file: Path, root: Path) -> Iterator[str]:
         )
 
 
-def _refused_path(path: str, character: str, fix: str) -> str:
+def audit_folder(folder: Path, expected: Container[str]) -> Iterator[FormatError]:
+    """Report the entries of an input folder that are not `expected`, or are symlinks."""
+    for entry in storage.entries(folder):
+        if entry.name not in expected:
+            yield FormatError(
+                "an unexpected file in an input folder, which a runner would take for an input",
+                place=Path(entry.path),
+                hint="Move it out",
+            )
+        elif entry.is_symlink():
+            yield FormatError(
+                "a symlink, which the zoo's main skips",
+                place=Path(entry.path),
+                hint="Replace it with the file itself",
+            )
+
+
+def _refused_path(path: str, character: str, hint: str) -> str:
     return (
         f"ais_bench refuses {path} because of its {character!r}: a path may have only ASCII "
-        f"letters, digits, '_', '-', '.' and '/'. {fix}"
+        f"letters, digits, '_', '-', '.' and '/'. {hint}"
     )

@@ -16,9 +16,10 @@ from zlib_ng.zlib_ng import crc32
 from tensordb.codecs import raw
 from tensordb.core.arrays import Array, Indices, objects, raw_bytes
 from tensordb.core.errors import FormatError
+from tensordb.core.wording import option
 from tensordb.formats.manifest import whole_number
+from tensordb.io import storage
 from tensordb.io.append_log import AppendLog
-from tensordb.io.files import opened, read_span
 
 KEY_ENDS, KEY_TEXT = "keys.ends", "keys.text"
 _BLOCK = 1 << 16
@@ -37,8 +38,12 @@ def hidden_section(position: int) -> str:
     return f"carried.{position}"
 
 
+def npy_log(position: int) -> str:
+    return f"npy.{position}"
+
+
 def write_side_file(path: Path, sections: Mapping[str, Iterable[bytes]]) -> dict[str, list[int]]:
-    """Returns each section's offset and size."""
+    """Write the sections and their checksums. Returns each section's offset and size."""
     places = {}
     with path.open("w+b") as file:
         for name, pieces in sections.items():
@@ -58,9 +63,9 @@ class SideFile:
         self._end = max((start + size for start, size in self._places.values()), default=0)
         self._check = check
         expected = self._end + -(-self._end // _BLOCK) * _CHECKSUM.itemsize
-        if not path.is_file():
+        if not storage.is_file(path):
             raise self._damaged("this file of the export is missing")
-        if (size := path.stat().st_size) != expected:
+        if (size := storage.size(path)) != expected:
             raise self._damaged(f"it has {size:,} bytes where the manifest says {expected:,}")
 
     def entries(self, section: str, dtype: Any, width: int, rows: Indices) -> Array:
@@ -93,10 +98,10 @@ class SideFile:
             raise self._damaged(f"its section {section} does not cover the rows")
         start, stop = offset + start, offset + stop
         first, last = start // _BLOCK, -(-stop // _BLOCK)
-        with opened(self.path) as descriptor:
+        with storage.open_file(self.path) as file:
             span = min(last * _BLOCK, self._end) - first * _BLOCK
-            data = read_span(descriptor, first * _BLOCK, span, self.path)
-            stored = read_span(descriptor, self._end + 4 * first, 4 * (last - first), self.path)
+            data = file.read_array(first * _BLOCK, span)
+            stored = file.read_array(self._end + 4 * first, 4 * (last - first))
         found = (crc32(data[at : at + _BLOCK].data) for at in range(0, span, _BLOCK))
         if self._check and list(found) != raw.decode_elements(_CHECKSUM, stored).tolist():
             raise self._damaged(f"it does not match its checksums near byte {start:,}")
@@ -106,17 +111,13 @@ class SideFile:
         return FormatError(
             cause,
             place=self.path,
-            hint="Restore it, export again, or read one column's folder with --schema",
+            hint=f"Restore it, export again, or read one column's folder with {option('--schema')}",
         )
 
 
 def _clusters(rows: Indices, reach: int) -> list[Indices]:
     """Ascending rows, cut wherever the next is too far away to be worth reading through."""
     return np.split(rows, np.flatnonzero(np.diff(rows) > reach) + 1)
-
-
-def npy_log(position: int) -> str:
-    return f"npy.{position}"
 
 
 class PartLogs:

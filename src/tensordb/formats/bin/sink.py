@@ -11,14 +11,15 @@ from typing import Any
 import numpy as np
 
 from tensordb.codecs import npy, raw
-from tensordb.core.arrays import Array, Indices
+from tensordb.core.arrays import Array, Indices, runs_of
 from tensordb.core.errors import notify
 from tensordb.core.location import Location
 from tensordb.formats import manifest
+from tensordb.formats.base.raw_files import is_bin_name
 from tensordb.formats.base.sink_checks import shapes_differ
 from tensordb.formats.bin import runners, side_file
-from tensordb.formats.bin.expect import check_expected, expectations
-from tensordb.formats.bin.format import SIDE_FILE, BinOptions, is_bin_name
+from tensordb.formats.bin.expect import check_expected, parse_expected
+from tensordb.formats.bin.format import SIDE_FILE, BinOptions
 from tensordb.formats.bin.owned import ExportFolder
 from tensordb.formats.bin.placements import Layout, Placement
 from tensordb.formats.bin.side_file import PartLogs, npy_log
@@ -43,7 +44,7 @@ class BinSink(ExportFolder):
         self.replaces_namesakes = any(
             p.names.by_stem or p.names.is_fixed for p in self.layout.folders()
         )
-        self._expected = expectations(options.expect, spec.schema)
+        self._expected = parse_expected(options.expect, spec.schema)
         for expected in self._expected:
             column = spec.schema[expected.name]
             shape = None if column.varies else column.shape
@@ -54,7 +55,7 @@ class BinSink(ExportFolder):
                 placement.names.check_count(spec.rows // self.layout.batch_size)
 
     def owned_files(self) -> Iterator[str | Path]:
-        """Without a manifest, that is what the model zoo's script for this job would have left."""
+        """What the manifest lists, and what the model zoo's script for this job would leave."""
         in_manifest = set(super().owned_files())
         yield from in_manifest
         for placement in self.layout.placements:
@@ -71,7 +72,7 @@ class BinSink(ExportFolder):
                 yield self.path / placement.entry / layout.file_names(placement, [file], [key])[0]
 
     def stored_fingerprint(self) -> str | None:
-        """Format version 1 wrote raw bytes under `.npy` names, so that was another job."""
+        """None for an export with raw bytes under `.npy` names, as older releases wrote them."""
         requires = manifest.peek_manifest(self.path / manifest.FILE_NAME).get("requires")
         is_outdated = self.layout.requires() and requires == []
         return None if is_outdated else super().stored_fingerprint()
@@ -120,18 +121,13 @@ class BinSink(ExportFolder):
         sections = side_file.write_side_file(stage.out / SIDE_FILE, self._sections(logs))
         self._check_names(side_file.SideFile(stage.out / SIDE_FILE, sections, True), files)
         summary = self.summary(parts)
-        fields = {
-            "fingerprint": self.spec.fingerprint,
-            "rows": rows,
+        totals = {
             "padded_rows": summary["padded_rows"],
             "batches": files,
             "bytes": summary["bytes"],
-            **layout.to_json(),
-            "sections": sections,
         }
-        described = manifest.dump_manifest("bin", layout.requires(), fields, indent=1)
-        (stage.out / manifest.FILE_NAME).write_bytes(described + b"\n")
-        return [*self.entries, manifest.FILE_NAME]
+        fields = {"rows": rows, **totals, **layout.to_json(), "sections": sections}
+        return self.write_manifest(stage, layout.requires(), **fields)
 
     def check_staged(self, stage: Stage, parts: Sequence[Checkpoint]) -> None:
         _, files = self._counts(parts)
@@ -139,9 +135,9 @@ class BinSink(ExportFolder):
             require_all_kept(stage.out / placement.entry, files, _sizes(placement, parts)[2])
 
     def is_kept(self, rows: Indices, written: int) -> Array:
-        return (
-            rows < written if self.options.last_batch == "drop" else super().is_kept(rows, written)
-        )
+        if self.options.last_batch == "drop":
+            return rows < written
+        return super().is_kept(rows, written)
 
     def summary(self, parts: Sequence[Checkpoint]) -> dict[str, Any]:
         rows, files = self._counts(parts)
@@ -180,7 +176,8 @@ class BinSink(ExportFolder):
         names = []
         for position, placement in enumerate(self.layout.placements):
             names.append(side_file.checksums_section(position))
-            names += [side_file.shapes_section(position)] if placement.axes else []
+            if placement.axes:
+                names.append(side_file.shapes_section(position))
         names += map(side_file.hidden_section, range(len(self.layout.hidden)))
         sections: dict[str, Iterable[bytes]] = {name: _joined(logs, name) for name in names}
         if self.layout.has_keys:
@@ -189,20 +186,17 @@ class BinSink(ExportFolder):
         return sections
 
     def _check_names(self, side: side_file.SideFile, files: int) -> None:
-        layout = self.layout
+        layout, size = self.layout, self.layout.batch_size
         warnings = [
             *layout.unused_options(self.options),
             *runners.check_folders(layout, self.path),
             *runners.check_mode(side.path, self.path),
         ]
         for placement in {p.pattern: p for p in layout.folders()}.values():
-            stretches = runners.telling_files(layout, files)
+            runs = runners.files_to_check(layout, files)
             if placement.names.by_stem:
-                runs = (range(at, min(at + 4096, files)) for at in range(0, files, 4096))
-                stretches = (
-                    (run, side.keys(np.array(run) * layout.batch_size).tolist()) for run in runs
-                )
-            warnings += runners.check_names(layout, placement, stretches)
+                runs = ((run.tolist(), side.keys(run * size).tolist()) for run in runs_of(files))
+            warnings += runners.check_names(layout, placement, runs)
         for warning in dict.fromkeys(warnings):
             notify(warning)
 
@@ -222,7 +216,7 @@ def _running_totals(pieces: Iterable[bytes]) -> Iterator[bytes]:
 def _agreed_shape(
     placement: Placement, parts: Sequence[Checkpoint], unknown: Sequence[int] | None = None
 ) -> list[int]:
-    """Each part has held its own rows to one shape, where that is needed; so must they all."""
+    """The shape of a column's rows. Raises if parts that each need one shape disagree on it."""
     column, agreed, start = placement.column, None, 0
     for part in parts:
         shape = part.state["shapes"].get(column.name, agreed)

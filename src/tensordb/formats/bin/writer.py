@@ -21,6 +21,7 @@ from tensordb.core.ragged import Ragged
 from tensordb.core.schema import Column, Schema
 from tensordb.core.text import pluralize
 from tensordb.core.values import Values, concatenate, stack
+from tensordb.core.wording import option, worded
 from tensordb.formats.base.sink_checks import common_shape, required_values
 from tensordb.formats.bin import side_file
 from tensordb.formats.bin.expect import check_expected
@@ -39,6 +40,8 @@ class _Files(NamedTuple):
 
 
 class BinWriter(Writer):
+    """No file stays open between writes, so that any number of columns can be written."""
+
     def __init__(
         self,
         layout: Layout,
@@ -62,12 +65,12 @@ class BinWriter(Writer):
     def write(self, encoded: Batch) -> None:
         self._waiting.append(encoded)
         self._waiting_rows += len(encoded)
-        whole = self._waiting_rows - self._waiting_rows % self._layout.batch_size
-        if whole:
+        complete = self._waiting_rows - self._waiting_rows % self._layout.batch_size
+        if complete:
             batch = Batch.concat(self._waiting)
-            self._write_rows(batch.take(slice(whole)))
-            self._waiting_rows -= whole
-            self._waiting = [batch.take(slice(whole, None))] if self._waiting_rows else []
+            self._write_rows(batch.take(slice(complete)))
+            self._waiting_rows -= complete
+            self._waiting = [batch.take(slice(complete, None))] if self._waiting_rows else []
 
     def checkpoint(self) -> Checkpoint:
         return Checkpoint(self._written, self._state())
@@ -81,9 +84,6 @@ class BinWriter(Writer):
                 padding = missing if self._last_batch == "pad" else 0
                 self._write_rows(Batch.concat(self._waiting), padding)
         return self._state()
-
-    def close(self) -> None:
-        """No file stays open between writes, so that any number of columns can be written."""
 
     def _state(self) -> State:
         return {
@@ -110,7 +110,7 @@ class BinWriter(Writer):
     def _place(
         self, position: int, placement: Placement, batch: Batch, padding: int
     ) -> _Files | None:
-        """Note one column on the logs, and say which files it makes."""
+        """Append one column's checksums and shapes to the logs, and return its files."""
         column, size = placement.column, self._layout.batch_size
         values = required_values(batch, column, "a .bin file")
         if isinstance(values, Ragged):
@@ -145,7 +145,7 @@ class BinWriter(Writer):
             if expected and column.name not in self._shapes:
                 with located(batch.place_of(0)):
                     check_expected(expected, column, rows.shapes[0].tolist(), size)
-            why = "-b" if size > 1 else "--expect" if expected else "--npy"
+            why = option("-b" if size > 1 else "--expect" if expected else "--npy")
             known = self._shapes.get(column.name)
             self._shapes[column.name] = common_shape(batch, column, rows, known, why)
         if rows.shapes.max(initial=0) >> 32:
@@ -159,14 +159,14 @@ class BinWriter(Writer):
 def check_last_batch(layout: Layout, expected: Schema, last_batch: str | None, rows: int) -> None:
     size = layout.batch_size
     rest = rows % size
-    needs_whole = len(expected) or any(p.pattern is None for p in layout.placements)
-    if rest and (last_batch is None or (last_batch == "keep" and needs_whole)):
-        keep = "" if needs_whole else "keep (a short file), "
-        raise UsageError(
-            f"batches of {size} leave {pluralize(rest, 'row')} of {rows:,} over"
-            + (", and --npy and --expect need whole batches" if last_batch else ""),
-            hint=f"Say what to do with --last-batch: {keep}drop, or pad (with zeros)",
-        )
+    needs_complete = len(expected) or any(p.pattern is None for p in layout.placements)
+    if rest and (last_batch is None or (last_batch == "keep" and needs_complete)):
+        cause = f"batches of {size} leave {pluralize(rest, 'row')} of {rows:,} over"
+        if last_batch:
+            cause += f", and {option('--npy')} and {option('--expect')} need complete batches"
+        keep = "" if needs_complete else "keep (a short file), "
+        name = worded("--last-batch", "last_batch")
+        raise UsageError(cause, hint=f"Say what to do with {name}: {keep}drop, or pad (with zeros)")
 
 
 def _padded(column: Column, values: Values, count: int) -> Values:
@@ -178,7 +178,7 @@ def _padded(column: Column, values: Values, count: int) -> Values:
 def _with_npy_headers(
     column: Column, values: Values, batch_size: int, contents: Sequence[Buffer]
 ) -> list[Buffer]:
-    """Each file is one batch, ``[rows, …]``, as the model takes it."""
+    """Put a header before each file, whose shape is that of one batch: ``[rows, …]``."""
     starts = range(0, len(values), batch_size)
     shapes = ((min(batch_size, len(values) - at), *np.shape(values[at])) for at in starts)
     pairs = zip(shapes, contents, strict=True)
@@ -186,7 +186,10 @@ def _with_npy_headers(
 
 
 def _create_files(every: Sequence[_Files]) -> None:
-    """The kernel creates one file at a time in a folder, so workers keep to different ones."""
+    """Create the files, beginning with folders that no other worker is writing to.
+
+    The kernel creates only one file at a time in a folder.
+    """
     pending, busy = deque(every), 0
     while pending:
         files = pending.popleft()
