@@ -10,7 +10,10 @@ from PIL import Image
 
 import tensordb
 from tensordb.engine import pool
+from tensordb.io import storage
 from tests.evaluation.runners import NAMINGS, in_batches, leave_results
+from tests.formats.memory_storage import MemoryStorage
+from tests.support import tree
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -258,3 +261,32 @@ def test_likely_mistakes_get_a_note(cli, metric, result, truth, note):
     tensordb.write({"y": truth}, "val", "bin")
     leave_results("out", result[:, None])
     cli.ok("score", "out", "--truth", "val", "-m", metric, notes=note)
+
+
+def test_any_storage_can_supply_the_results(here):
+    export()
+    leave_results("out", NOISY, runner="msame")
+    nowhere, files = here.with_name(f"{here.name}-in-memory"), tree(here)
+    with storage.mounted(nowhere, MemoryStorage(nowhere, files)):
+        found = tensordb.score(nowhere / "out", nowhere / "val", "origin", "psnr")
+    assert found["psnr"] == PSNR
+    files["val/origin/0000003.bin"] *= 2
+    with storage.mounted(nowhere, MemoryStorage(nowhere, files)):
+        [damage] = tensordb.verify(nowhere / "val").damage
+    assert "twice too large" in str(damage)
+
+
+@pytest.mark.parametrize(
+    ("results", "keywords", "hint"),
+    [
+        (LABELS.astype("i8"), {}, 'Use schema="result=int64". .* as_declared=True goes on'),
+        (np.eye(11, dtype="f4")[LABELS + 1], {}, r'Add steps="truth \|= add\(1\)"'),
+        (SCORES, {"name": "input.bin"}, "^name=: .* the same name"),
+        (SCORES, {"minimum": {"auc": 0.5}}, 'Add metrics="auc"'),
+    ],
+)
+def test_hints_name_keywords_in_python(results, keywords, hint):
+    export()
+    leave_results("out", results)
+    with pytest.raises(tensordb.TensorDBError, match=hint):
+        tensordb.score("out", "val", "label", "accuracy", **keywords)

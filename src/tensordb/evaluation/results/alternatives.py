@@ -74,7 +74,7 @@ def other_numberings(pairing: Pairing) -> Iterator[Alternative]:
     files = pairing.paired.results
     inputs, rows = files.inputs, len(pairing.truth)
     present = inputs.files
-    if files.naming.by_index:
+    if files.by_index:
         present = bisect_left(range(rows), True, 1, key=lambda n: not storage.exists(files.path(n)))
         for step, beyond in ((1, inputs.files), (-1, -1)):
             first = inputs.first_index + step
@@ -189,11 +189,11 @@ def _evaluate(other: Alternative, metrics: Sequence[Metric]) -> tuple[Alternativ
     The skill is 0 for one that cannot be right, or that may be lucky.
     """
     try:
-        rows = stacks(sample(other.pairing.recipe.flow()))
+        rows = stacks(sample(other.pairing.recipe))
         found = agreement(rows, metrics)
         if found.problem and found.problem.is_error and found.problem.step:
             other = other.followed_by(found.problem.step)
-            found = agreement(stacks(sample(other.pairing.recipe.flow())), metrics)
+            found = agreement(stacks(sample(other.pairing.recipe)), metrics)
         if found.problem and other.changes == "values":
             return other, 0  # Changing values loses information, so it has to settle everything.
         if not found.significant or (other.dtype and _are_pieces(other, *rows[0])):

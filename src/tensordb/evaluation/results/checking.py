@@ -44,7 +44,7 @@ def check_layout(pairing: Pairing, metrics: Sequence[Metric]) -> None:
         except RecordError as error:  # The files' size does not fit the dtype.
             raise _with_hint(error, pairing, alternatives.other_dtypes(pairing), metrics) from None
         _check_columns(pairing)
-        rows = sample(pairing.recipe.flow())
+        rows = sample(pairing.recipe)
         found = stacks(rows)
         others = _alternatives(pairing, found, metrics)
         try:
@@ -73,7 +73,7 @@ def check_dtype(paired: Paired) -> None:
     if dtype is None:
         return
     like_truth = truth is not None and count and truth.dtype == column.dtype
-    if like_truth and not is_ordinary(elements(sample(Recipe(paired, columns=[TRUTH]).flow()))):
+    if like_truth and not is_ordinary(elements(sample(Recipe(paired, columns=[TRUTH])))):
         return  # The truth has such values too.
     cause = f"the results look like {dtype}, but are read as {column.dtype}"
     _report(paired, cause, "Use " + option("--schema", f"result={dtype}"))
@@ -86,7 +86,7 @@ def check_channel_order(paired: Paired) -> None:
         return
     cause = "the results seem to have their channels on another axis than the inputs"
     with np.errstate(all="ignore"):
-        for result, truth in stacks(sample(Recipe(paired, columns=[RESULT, TRUTH]).flow())):
+        for result, truth in stacks(sample(Recipe(paired, columns=[RESULT, TRUTH]))):
             needed = agreement([(result, truth)], []).skill_to_beat
             for moved in (np.moveaxis(truth, 3, 1), np.moveaxis(truth, 1, 3)):
                 other = agreement([(result.reshape(moved.shape), moved)], [])

@@ -139,10 +139,13 @@ def _is_in_order(source: Source) -> bool:
 
 
 @dataclass(frozen=True)
-class Naming:
-    """How a result's name comes from its input's: a stem, and then an ending."""
+class ResultFiles:
+    """A folder of results, each named by its input's stem and an `ending`."""
 
+    folder: Path
+    inputs: InputFiles
     pattern: FileNames
+    """What named the inputs."""
     to_first_dot: bool
     ending: str
 
@@ -151,20 +154,13 @@ class Naming:
         """Whether a file's number alone gives its name."""
         return not (self.pattern.by_stem or self.pattern.is_fixed)
 
-    def of(self, inputs: Sequence[str]) -> list[str]:
+    def names_for(self, inputs: Sequence[str]) -> list[str]:
         if self.to_first_dot:
             return [name.partition(".")[0] + self.ending for name in inputs]
         return [(name.rpartition(".")[0] or name) + self.ending for name in inputs]
 
-
-@dataclass(frozen=True)
-class ResultFiles:
-    folder: Path
-    inputs: InputFiles
-    naming: Naming
-
     def names(self, files: Indices) -> list[str]:
-        return self.naming.of(self.inputs.names(self.naming.pattern, files))
+        return self.names_for(self.inputs.names(self.pattern, files))
 
     def path(self, file: int) -> Path:
         return self.folder / self.names(np.array([file]))[0]
@@ -175,25 +171,22 @@ class ResultFiles:
 
     def check_numbering(self) -> None:
         """Give a note if the first index has no effect, or if results continue past the rows."""
-        if (
-            "index" not in self.naming.pattern.fields
-            and self.inputs.options.first_index is not None
-        ):
+        if "index" not in self.pattern.fields and self.inputs.options.first_index is not None:
             notify(f"{option('--first-index')} has no effect: the results' names have no index")
-        if self.naming.by_index and storage.exists(extra := self.path(self.inputs.files)):
+        if self.by_index and storage.exists(extra := self.path(self.inputs.files)):
             question = f"is {option('-b')} right?"
             notify(f"{extra}: there are more results than rows to pair them with; {question}")
 
 
-def find_results(path: Path, inputs: InputFiles, output_index: int) -> ResultFiles:
+def find_results(path: Path, inputs: InputFiles) -> ResultFiles:
     """Find results in `path`, or in its one subfolder with any, as msame and ais_bench make."""
     with reading(path):
         entries = islice(storage.entries(path), _ENTRIES_LOOKED_AT)
         seen = sorted(entries, key=lambda entry: entry.name)
-    found = _best_naming(path, inputs, output_index)
+    found = _best_naming(path, inputs)
     if found is None:
         folders = (path / entry.name for entry in seen if entry.is_dir())
-        runs = [run for f in folders if (run := _best_naming(f, inputs, output_index))]
+        runs = [run for f in folders if (run := _best_naming(f, inputs))]
         if len(runs) > 1:
             raise UsageError(
                 f"it holds several sets of results: {listed(run.folder.name for run in runs)}",
@@ -201,27 +194,28 @@ def find_results(path: Path, inputs: InputFiles, output_index: int) -> ResultFil
                 hint=f"Name one, as in {runs[-1].folder}",
             )
         if not runs:
-            raise _none_found(path, inputs, output_index, [entry.name for entry in seen])
+            raise _none_found(path, inputs, [entry.name for entry in seen])
         [found] = runs
     _check_distinct(found)
     return found
 
 
-def _namings(pattern: FileNames, output_index: int) -> Iterator[Naming]:
+def _namings(folder: Path, inputs: InputFiles, pattern: FileNames) -> Iterator[ResultFiles]:
+    index = inputs.options.output_index
     # The zoo's main and ais_bench; msame; and LLNet's main, which keeps the input's name.
-    marks = [f"_{output_index}", f"_output_{output_index}", *([] if output_index else [""])]
+    marks = [f"_{index}", f"_output_{index}", *([] if index else [""])]
     for mark, extension, to_first_dot in product(marks, (".bin", ".npy"), (False, True)):
-        yield Naming(pattern, to_first_dot, mark + extension)
+        yield ResultFiles(folder, inputs, pattern, to_first_dot, mark + extension)
 
 
-def _best_naming(folder: Path, inputs: InputFiles, output_index: int) -> ResultFiles | None:
+def _best_naming(folder: Path, inputs: InputFiles) -> ResultFiles | None:
     """The naming that finds most of a few results, so that a missing one cannot mislead."""
     best, most = None, 0
     for pattern in inputs.patterns:
         names = inputs.names(pattern, inputs.probes())
-        candidates: dict[tuple[str, ...], Naming] = {}
-        for naming in _namings(pattern, output_index):
-            present = tuple(name for name in naming.of(names) if _is_file(folder / name))
+        candidates: dict[tuple[str, ...], ResultFiles] = {}
+        for naming in _namings(folder, inputs, pattern):
+            present = tuple(name for name in naming.names_for(names) if _is_file(folder / name))
             candidates.setdefault(present, naming)
         first, *others = sorted(candidates, key=lambda present: -len(set(present)))
         if len(first) > most:
@@ -231,7 +225,7 @@ def _best_naming(folder: Path, inputs: InputFiles, output_index: int) -> ResultF
                     place=folder,
                     hint="Remove those of the earlier run",
                 )
-            best, most = ResultFiles(folder, inputs, candidates[first]), len(first)
+            best, most = candidates[first], len(first)
     return best
 
 
@@ -242,12 +236,12 @@ def _is_file(path: Path) -> bool:
 
 def _check_distinct(results: ResultFiles) -> None:
     """Raise if two inputs have one result. For names from the index, two files show that."""
-    inputs, naming = results.inputs, results.naming
-    count = inputs.files if naming.pattern.by_stem else min(inputs.files, 2)
+    inputs, pattern = results.inputs, results.pattern
+    count = inputs.files if pattern.by_stem else min(inputs.files, 2)
     taken: set[str] = set()
     for files in runs_of(count):
-        names = inputs.names(naming.pattern, files)
-        for name, result in zip(names, naming.of(names), strict=True):
+        names = inputs.names(pattern, files)
+        for name, result in zip(names, results.names_for(names), strict=True):
             if result in taken:
                 raise UsageError(
                     f"this is the result of {name} and of an earlier input: "
@@ -258,11 +252,11 @@ def _check_distinct(results: ResultFiles) -> None:
             taken.add(result)
 
 
-def _none_found(path: Path, inputs: InputFiles, output_index: int, seen: list[str]) -> MissingError:
+def _none_found(path: Path, inputs: InputFiles, seen: list[str]) -> MissingError:
     pattern = inputs.patterns[0]
     first = inputs.names(pattern, np.array([0]))
-    namings = (naming for naming in _namings(pattern, output_index) if ".bin" in naming.ending)
-    tried = dict.fromkeys(naming.of(first)[0] for naming in namings)
+    namings = (naming for naming in _namings(path, inputs, pattern) if ".bin" in naming.ending)
+    tried = dict.fromkeys(naming.names_for(first)[0] for naming in namings)
     hint = (
         f"Say how the inputs were named with {_name_option()} and {option('--first-index')}, "
         f"and check {option('--output-index')}"

@@ -60,7 +60,7 @@ class Paired(View):
             self.schema = self.schema.with_column(truth.replace(name=TRUTH))
         self.declared, self.as_declared = declared, options.as_declared
         self._inputs = InputFiles(source, options, column or RESULT)
-        self.results = find_results(folder, self._inputs, options.output_index)
+        self.results = find_results(folder, self._inputs)
         layout = result_layout(self.results, declared, template)
         self._result, self._usual_size, self.holds_npy = layout
         self.schema = self.schema.with_column(self._result)

@@ -12,7 +12,6 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError
 from tensordb.core.ragged import Ragged
 from tensordb.core.values import Values
-from tensordb.engine.flow import Flow
 from tensordb.engine.recipe import Recipe
 from tensordb.evaluation.results.result_layout import RESULT
 from tensordb.formats.source import Source
@@ -21,9 +20,9 @@ _ROWS = 256
 _BYTES = 4 << 20
 
 
-def sample(flow: Flow) -> Batch:
-    """The same rows on every run, without bad ones. Datasets are often sorted, so not the first."""
-    flow = replace(flow, skipping=True, budget=None)
+def sample(recipe: Recipe) -> Batch:
+    """Read valid rows at fixed random places. The first would not do, as data is often sorted."""
+    flow = replace(recipe.flow(), skipping=True, budget=None)
     count = len(flow.base)
     positions = np.random.default_rng(0).choice(count, min(count, _ROWS), replace=False)
     found, done = Batch.empty(flow.schema), 0
@@ -35,13 +34,13 @@ def sample(flow: Flow) -> Batch:
 
 
 def raw_sample(paired: Source) -> Batch:
-    """Results before any step. Zeros look alike in every dtype, so this reads on past them."""
-    flow = Recipe(paired, columns=[RESULT]).flow()
-    batch = sample(flow)
+    """Sample the results before any step, reading on past zeros, which suit every dtype."""
+    recipe = Recipe(paired, columns=[RESULT])
+    batch = sample(recipe)
     if not len(batch) or elements(batch).any():
         return batch
     with suppress(RecordError):  # Reading the rows will report it.
-        return next((more for more in flow.batches() if elements(more).any()), batch)
+        return next((more for more in recipe.flow().batches() if elements(more).any()), batch)
     return batch
 
 

@@ -118,12 +118,6 @@ class Export(Source):
         patterns = [placement.names for placement in layout.folders()]
         return BatchFiles(patterns, layout.batch_size, layout.first_index, self.padded_rows > 0)
 
-    def file_names(self, placement: Placement, files: Indices) -> list[str]:
-        """The names of ascending `files` in one column's folder."""
-        by_stem = placement.names.by_stem
-        keys = self._side.keys(files * self.layout.batch_size) if by_stem else None
-        return self.layout.file_names(placement, files.tolist(), keys)
-
     def files(self) -> Iterator[Path]:
         yield from self.fingerprint_files()
         for placement in self.layout.placements:
@@ -173,7 +167,7 @@ class Export(Source):
 
     def _all_names(self, placement: Placement) -> Iterator[str]:
         for files in runs_of(self.batches):
-            yield from self.file_names(placement, files)
+            yield from self.layout.stored_names(placement, files, self._side)
 
     def _read_ascending(self, rows: Indices, names: Sequence[str]) -> Batch:
         schema = Schema(self.hidden.get(name) or self.schema[name] for name in names)
@@ -222,11 +216,11 @@ class Export(Source):
 
     def _read_files(self, position: int, files: Indices, sizes: list[int]) -> Array:
         placement = self.layout.placements[position]
-        entry = self.path / placement.entry
+        entry, column = self.path / placement.entry, placement.column
         if placement.pattern is None:
             contents = self._read_npy_batches(placement, files, sizes[0])
         else:
-            names, column = self.file_names(placement, files), placement.column
+            names = self.layout.stored_names(placement, files, self._side)
             with reading(entry):
                 exact_sizes = repeat(None) if placement.npy_files else sizes
                 contents = read_files(entry, names, exact_sizes, column)

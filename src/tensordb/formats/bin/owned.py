@@ -88,12 +88,10 @@ def _batch_files(export: Path, described: manifest.Manifest) -> Iterator[str]:
     batches = min(batches, described["sections"][checksums_section(0)][1] // 4)
     for placement in sorted(layout.folders(), key=lambda placement: placement.names.by_stem):
         folder = os.path.join(export / placement.entry, "")
+        by_stem = placement.names.by_stem
+        side = SideFile(export / SIDE_FILE, described["sections"], check=True) if by_stem else None
         for files in runs_of(batches):
-            keys = None
-            if placement.names.by_stem:
-                side = SideFile(export / SIDE_FILE, described["sections"], check=True)
-                keys = side.keys(files * layout.batch_size)
-            yield from map(folder.__add__, layout.file_names(placement, files.tolist(), keys))
+            yield from map(folder.__add__, layout.stored_names(placement, files, side))
 
 
 def _manifest_of(export: Path) -> manifest.Manifest:

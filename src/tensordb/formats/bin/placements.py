@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from tensordb.codecs import pictures
+from tensordb.core.arrays import Indices
 from tensordb.core.errors import SchemaError, UsageError, located
 from tensordb.core.schema import Column, Schema
 from tensordb.core.wording import option, worded
@@ -19,6 +20,7 @@ from tensordb.formats import manifest
 from tensordb.formats.base.naming import FileNames, is_plain_name
 from tensordb.formats.base.raw_files import DEFAULT_NAMES
 from tensordb.formats.bin.format import SIDE_FILE, BinOptions
+from tensordb.formats.bin.side_file import SideFile
 from tensordb.formats.registry import PACKED_SUFFIXES, format_named
 from tensordb.formats.sink import OutputSpec
 
@@ -71,6 +73,13 @@ class Layout:
         """The names of `files`. `keys` has the key of each one's first row, if that is needed."""
         placement.names.check_count(files[-1] + 1 if len(files) else 0)
         return placement.names.names(map(self.first_index.__add__, files), keys)
+
+    def stored_names(
+        self, placement: Placement, files: Indices, side: SideFile | None
+    ) -> list[str]:
+        """The names of ascending `files`. Only a pattern with a stem needs the `side` file."""
+        keys = side.keys(files * self.batch_size) if side and placement.names.by_stem else None
+        return self.file_names(placement, files.tolist(), keys)
 
     def to_json(self) -> dict[str, Any]:
         return {
