@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from tensordb.codecs import pictures
-from tensordb.core.errors import notify
+from tensordb.core.errors import TensorDBError, notify, without_notes
 from tensordb.core.text import pluralize
 from tensordb.formats.images import folders, lists
+from tensordb.formats.images.labels import LIST_NAME
 from tensordb.formats.images.source import PathList, PictureSource
 from tensordb.formats.source import ReadOptions, Source
 from tensordb.io.probe import Probe
@@ -52,3 +54,20 @@ def _is_picture(probe: Probe) -> bool:
 
 def _is_picture_file(path: Path) -> bool:
     return folders.is_picture_name(path.name) or _is_picture(Probe(path))
+
+
+def picture_files(folder: Path) -> Iterator[Path]:
+    """The pictures of a flat folder or of class folders, with those folders and their label list.
+
+    Pictures further down are left out, as a folder of several datasets looks just like that.
+    """
+    if not folder.is_dir():
+        return
+    yield folder
+    yield from (Path(entry.path) for entry in Probe(folder).entries if entry.is_dir())
+    if (folder / LIST_NAME).is_file() and lists.is_list(Probe(folder / LIST_NAME)):
+        yield folder / LIST_NAME
+    pictures: list[Path] = []
+    with suppress(TensorDBError), without_notes():
+        pictures += folders.open_folder(folder).files()
+    yield from (picture for picture in pictures if folder in picture.parents[:2])

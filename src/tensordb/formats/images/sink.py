@@ -16,8 +16,8 @@ from tensordb.core.schema import KEY, Schema
 from tensordb.core.text import listed, pluralize
 from tensordb.formats.base.shared_options import FileNaming
 from tensordb.formats.images import labels
+from tensordb.formats.images.opening import picture_files
 from tensordb.formats.images.outputs import Picture, PictureColumn
-from tensordb.formats.images.owned import picture_files
 from tensordb.formats.sink import (
     Checkpoint,
     OutputSpec,

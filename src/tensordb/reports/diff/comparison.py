@@ -17,13 +17,11 @@ from tensordb.core.text import listed, pluralize
 from tensordb.engine.flow import Flow, OnProgress
 from tensordb.engine.recipe import Recipe
 from tensordb.engine.selection import Selection
-from tensordb.reports.diff.keys import Partners, key_comparison, pair_keys
-from tensordb.reports.diff.matching import Matching
+from tensordb.reports.diff.keys import Matching, Partners, key_comparison, pair_keys
 from tensordb.reports.diff.report import LISTED, ColumnDiff, Diff, Difference
 from tensordb.reports.diff.rows import Join, Reader, match_rows
-from tensordb.reports.diff.showing import show
 from tensordb.reports.diff.sides import open_sides, pair_columns
-from tensordb.reports.diff.values import Mismatch, Tolerance, compare
+from tensordb.reports.diff.values import Mismatch, Tolerance, compare, show
 from tensordb.sources.opening import Opened
 from tensordb.steps.row_views import as_slice, parse_rows, pick, require_end
 
