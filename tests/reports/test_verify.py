@@ -51,7 +51,7 @@ def test_every_bad_row_is_listed_once(cli, here):
     assert [fault["row"] for fault in damage(cli, "a_lmdb", "--rows", "100::2")] == [150]
     assert len(damage(cli, "a_lmdb", "-s", "where(y > 3)", "-s", "shuffle(buffer=50)")) == 3
     assert "a_lmdb, row 150 (key '150')" in cli("verify", "a_lmdb").out
-    assert "passed over" in cli.ok("verify", "a_lmdb", "--no-checksums").out
+    assert "checksums were skipped" in cli.ok("verify", "a_lmdb", "--no-checksums").out
     assert not tensordb.verify(tensordb.open("a_lmdb")[100:]).ok
 
 

@@ -21,13 +21,14 @@ from tensordb.converters.job import (
 )
 from tensordb.core.errors import notify
 from tensordb.engine.flow import OnProgress
-from tensordb.reports.diff.comparison import diff_jobs
+from tensordb.reports.diff import comparison
 from tensordb.reports.diff.report import Diff
 from tensordb.reports.diff.values import Tolerance
 from tensordb.reports.overview import Overview, overview
 from tensordb.reports.preview import cells
 from tensordb.reports.stats import summary
 from tensordb.reports.verify import verification
+from tensordb.reports.verify.findings import Verification
 
 Data = Dataset | SourceArgument
 
@@ -184,7 +185,7 @@ def verify(
     workers: int | None = None,
     progress: OnProgress | None = None,
     **options: Any,
-) -> verification.Verification:
+) -> Verification:
     """Read and check everything. Damage raises nothing: see the result's ``ok`` and ``damage``.
 
     Args:
@@ -243,7 +244,7 @@ def diff(
         >>> tensordb.diff("train_lmdb", tensordb.sample("classic", 10)).equal
         True
     """
-    given = locals()
-    found = diff_jobs(job_from(a, given), job_from(b, given), Tolerance(atol, rtol), progress)
+    jobs = job_from(a, locals()), job_from(b, locals())
+    found = comparison.diff(*jobs, Tolerance(atol, rtol), progress)
     found.losses.notify()
     return found

@@ -10,7 +10,7 @@ from tensordb.cli.command import FOUND_PROBLEM, tensordb_command
 from tensordb.core.text import listed, pluralize
 
 if TYPE_CHECKING:
-    from tensordb.reports.diff.comparison import ColumnDiff, Diff
+    from tensordb.reports.diff.report import ColumnDiff, Diff
 
 
 @tensordb_command(
@@ -34,11 +34,11 @@ def command(a: str, b: str, atol: float, rtol: float, as_json: bool, **flags: An
     Rows are paired in order, or with --join key by their keys.
     """
     from tensordb.converters.job import job_from
-    from tensordb.reports.diff.comparison import diff_jobs
+    from tensordb.reports.diff.comparison import diff
     from tensordb.reports.diff.values import Tolerance
 
     with console.progress_bar() as progress:
-        found = diff_jobs(job_from(a, flags), job_from(b, flags), Tolerance(atol, rtol), progress)
+        found = diff(job_from(a, flags), job_from(b, flags), Tolerance(atol, rtol), progress)
     console.tell_losses(found.losses)
     if as_json:
         console.say_json(found.to_json())
@@ -78,7 +78,7 @@ def _line(column: ColumnDiff) -> tuple[str, ...]:
 
 def _verdict(found: Diff) -> str:
     if found.equal:
-        within = " within the tolerance" * any(column.max_error for column in found.columns)
+        within = " within the tolerance" if any(c.max_error for c in found.columns) else ""
         size = f"{pluralize(found.rows, 'row')}, {pluralize(len(found.columns), 'column')}"
         return f"Equal{within}: {size}."
     reasons = []

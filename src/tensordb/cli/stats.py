@@ -78,8 +78,7 @@ def _overview(columns: list[ColumnStats]) -> str:
     lines = [("column", "layout", *_FIGURES, *counts)]
     for found in columns:
         column = found.column
-        applies = {"nan": column.is_float, "nulls": column.optional}
-        applies["inf"] = applies["nan"]
+        applies = {"nan": column.is_float, "inf": column.is_float, "nulls": column.optional}
         odd = (f"{getattr(found, key):,}" if applies[key] else "-" for key in counts.values())
         layout = column.layout if column.fields is None else column.dtype
         lines.append((column.name, layout, *_figures(found), *odd))
@@ -93,7 +92,7 @@ def _lengths(found: ColumnStats) -> Iterator[tuple[str, ...]]:
         remark = ""
         if shapes and (len(column.shape) > 1 or not column.numeric):
             least, greatest = shapes
-            remark = f"shape {least}" + f" to {greatest}" * (least != greatest)
+            remark = f"shape {least}" if least == greatest else f"shape {least} to {greatest}"
         yield column.name, unit, *_figures(found.lengths)[:3], remark
 
 

@@ -13,7 +13,7 @@ from tensordb.core.location import Location
 from tensordb.core.text import listed, pluralize, printable
 
 if TYPE_CHECKING:
-    from tensordb.reports.verify.verification import Damage, Verification
+    from tensordb.reports.verify.findings import Damage, Verification
 
 
 @tensordb_command(
@@ -51,8 +51,8 @@ def command(repair_index: bool, as_json: bool, **flags: Any) -> None:
 
 def _lines(found: Verification, name: str) -> Iterator[str]:
     yield from (f"Repaired {path}" for path in found.repaired)
-    for hint, faults in groupby(found.damage, lambda damage: damage.cure):
-        yield from (f"{_place(damage)}: {damage.cause}" for damage in faults)
+    for hint, problems in groupby(found.damage, lambda damage: damage.cure):
+        yield from (f"{_place(damage)}: {damage.cause}" for damage in problems)
         if hint:
             yield f"  {hint}{'' if hint.endswith('?') else '.'}"
     if found.damage or found.repaired:
@@ -66,9 +66,8 @@ def _lines(found: Verification, name: str) -> Iterator[str]:
 def _verdict(found: Verification) -> str:
     if not (found.opened or found.damage or found.rows):
         return "not checked"
-    verdict = (
-        f"damaged, {pluralize(len(found.damage), 'fault')}" if found.damage else "no damage found"
-    )
+    problems = pluralize(len(found.damage), "problem")
+    verdict = f"damaged, {problems}" if found.damage else "no damage found"
     declined = {(problem.path, problem.row): problem.rows for problem in found.declined}
     unread = min(sum(declined.values()), found.rows)
     verdict += f"; {pluralize(found.rows - unread, 'row')} checked"
@@ -79,8 +78,5 @@ def _place(damage: Damage) -> str:
     if damage.rows > 1:
         start = "" if damage.row is None else f" from row {damage.row}"
         return f"{damage.place}, {pluralize(damage.rows, 'row')}{start}"
-    if damage.row is None or (
-        isinstance(damage.place, Location) and damage.place.row == damage.row
-    ):
-        return damage.place
-    return f"{damage.place}, row {damage.row}"
+    names_row = isinstance(damage.place, Location) and damage.place.row == damage.row
+    return damage.place if damage.row is None or names_row else f"{damage.place}, row {damage.row}"

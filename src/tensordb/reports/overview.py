@@ -20,25 +20,28 @@ _LISTED_FILES = 8
 
 @dataclass(frozen=True)
 class Overview:
+    """The result of `inspect`: the format, size and columns of a dataset."""
+
     format: str
+    """The name of the format, such as ``"lmdb"``."""
     rows: int | None
-    """None for a stream that repeats for ever."""
+    """The number of rows, or None for a stream that repeats for ever."""
     files: int
+    """The number of files that hold the data."""
     bytes: int
+    """The total size of those files."""
     paths: list[str]
-    """The first few files."""
+    """The paths of the first eight files."""
     schema: Schema
+    """The columns, after any steps."""
     first_shapes: dict[str, list[int]]
-    """The first row's shape in each column that may vary."""
+    """The first row's shape in each column whose shape may vary."""
     details: dict[str, Any]
+    """Facts that depend on the format, such as its dialect."""
 
     def to_json(self) -> dict[str, Any]:
-        counts = {
-            "format": self.format,
-            "rows": self.rows,
-            "bytes": self.bytes,
-            "files": self.files,
-        }
+        """Return the result as a dict of JSON values, as the command prints it."""
+        counts = {name: getattr(self, name) for name in ("format", "rows", "bytes", "files")}
         fields = {**counts, "paths": self.paths, "columns": self.schema.to_json()}
         return fields | {key: value for key, value in self.details.items() if key not in fields}
 

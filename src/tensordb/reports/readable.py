@@ -13,14 +13,14 @@ from tensordb.core.errors import TensorDBError
 from tensordb.core.schema import Column
 from tensordb.core.text import pluralize, printable
 
-_WHOLE_ARRAY = 16
+_SHOWN_ELEMENTS = 16
 _EDGE = 3
-_WHOLE_TEXT = 200
+_SHOWN_CHARACTERS = 200
 _SHOWN_BYTES = 24
 
 
 def describe(column: Column, value: Any) -> tuple[str, str]:
-    """A value's own layout, and the value: whole if it is small, and else summarised."""
+    """Return a value's layout, and the value as text, which is summarised if it is large."""
     if value is None:
         return column.dtype, "null"
     if column.fields is not None:
@@ -33,12 +33,12 @@ def describe(column: Column, value: Any) -> tuple[str, str]:
 
 def _class_names(column: Column, value: Any) -> str:
     """`` (cat, dog)`` for the few labels of one row, with ``?`` for one that has no name."""
-    if column.classes is None or value.size > _WHOLE_ARRAY:
+    if column.classes is None or value.size > _SHOWN_ELEMENTS:
         return ""
     names = [column.class_name(label) for label in value.reshape(-1).tolist()]
     if not any(names):
         return ""
-    return f" ({', '.join(printable((name or '?')[:_WHOLE_TEXT]) for name in names)})"
+    return f" ({', '.join(printable((name or '?')[:_SHOWN_CHARACTERS]) for name in names)})"
 
 
 def _records(batch: Any) -> str:
@@ -52,7 +52,7 @@ def _records(batch: Any) -> str:
 
 
 def _array(array: Array) -> str:
-    if array.size <= _WHOLE_ARRAY:
+    if array.size <= _SHOWN_ELEMENTS:
         return _nested(array) if array.size else "[]"
     flat = array.reshape(-1)
     ends = " … ".join(" ".join(map(_brief, part)) for part in (flat[:_EDGE], flat[-_EDGE:]))
@@ -82,8 +82,8 @@ def _brief(value: Any) -> str:
 
 def _item(value: Any) -> str:
     if isinstance(value, str):
-        more = f"… ({len(value):,} characters)" if len(value) > _WHOLE_TEXT else ""
-        return f'"{printable(value[:_WHOLE_TEXT])}"{more}'
+        more = f"… ({len(value):,} characters)" if len(value) > _SHOWN_CHARACTERS else ""
+        return f'"{printable(value[:_SHOWN_CHARACTERS])}"{more}'
     if isinstance(value, bytes):
         return _bytes(value)
     return str(value).lower() if isinstance(value, np.bool_) else str(value)

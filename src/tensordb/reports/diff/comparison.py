@@ -1,10 +1,9 @@
-"""Whether two datasets hold the same, and where they do not."""
+"""Comparing the rows of two jobs, batch by batch."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
@@ -13,78 +12,50 @@ from tensordb.core.arrays import Array
 from tensordb.core.batch import Batch
 from tensordb.core.errors import UsageError, located, notify
 from tensordb.core.schema import KEY, Column
-from tensordb.core.text import listed, pluralize
+from tensordb.core.text import pluralize
+from tensordb.core.wording import option
 from tensordb.engine.flow import Flow, OnProgress
 from tensordb.engine.recipe import Recipe
-from tensordb.engine.selection import Selection
-from tensordb.reports.diff.keys import Matching, Partners, key_comparison, pair_keys
+from tensordb.reports.diff.keys import Matching, key_comparison, pair_keys
 from tensordb.reports.diff.report import LISTED, ColumnDiff, Diff, Difference
-from tensordb.reports.diff.rows import Join, Reader, match_rows
+from tensordb.reports.diff.rows import Reader, match_rows
 from tensordb.reports.diff.sides import open_sides, pair_columns
 from tensordb.reports.diff.values import Mismatch, Tolerance, compare, show
 from tensordb.sources.opening import Opened
 from tensordb.steps.row_views import as_slice, parse_rows, pick, require_end
 
-__all__ = ["ColumnDiff", "Diff", "Difference", "Join", "diff"]
-
 _Shared = Sequence[tuple[ColumnDiff, Column, Column]]
 
-_BETWEEN_SIDES = ("schema", "by_position", "join", "key_replace")
 
-
-def diff_jobs(a: Job, b: Job, tolerance: Tolerance, progress: OnProgress | None = None) -> Diff:
-    """Compare the rows of two jobs that differ only in their sources."""
-    flags = a.sources
-    late = [name for name in a.source_keywords() if name not in _BETWEEN_SIDES]
-    if late and a.open_data and b.open_data:
-        notify(f"both datasets are already open, so {listed(late)} has no effect")
-    sides = [job.open_data or job.sources for job in (a, b)]
-    return diff(
-        open_sides(sides, flags.schema, a.selection.on_error == "skip"),
-        a.selection,
-        tolerance,
-        Join(flags.join, flags.key_replace),
-        by_position=flags.by_position,
-        plugins=a.plugins,
-        workers=a.workers,
-        progress=progress,
-    )
-
-
-def diff(
-    sides: Sequence[Opened],
-    selection: Selection,
-    tolerance: Tolerance,
-    join: Join,
-    *,
-    by_position: bool = False,
-    plugins: Sequence[Path] = (),
-    workers: int | None = None,
-    progress: OnProgress | None = None,
-) -> Diff:
-    """Compare A and B, the two `sides`, each after `selection`."""
+def diff(job: Job, other: Job, tolerance: Tolerance, progress: OnProgress | None = None) -> Diff:
+    """Compare the rows of two jobs, A and B, that differ only in their sources."""
+    sides, selection = open_sides(job, other), replace(job.selection, columns=None)
     sources, partners = [side.source for side in sides], None
-    if join.by == "key":
-        sides, partners = _in_order_of_keys(sides, join, selection.rows)
+    if job.sources.join == "key":
+        # Partners get the same row number before any step, so random steps treat them alike.
+        rows = None if selection.rows is None else as_slice(parse_rows(selection.rows), sources[0])
+        partners = pair_keys(sources[0], sources[1], job.sources.key_replace, rows)
+        sides = [Opened(pick(sources[0], partners.a)), Opened(pick(sources[1], partners.b))]
         selection = replace(selection, rows=None)
-    recipes = [replace(selection, columns=None).recipe(side, plugins, workers) for side in sides]
+    recipes = [selection.recipe(side, job.plugins, job.workers) for side in sides]
     a, b = (_flow_of(recipe, name) for recipe, name in zip(recipes, "AB", strict=True))
-    if partners is not None:  # Keys have done their part, and may differ in extension or folder.
+    if partners is not None:  # The keys are matched already, and may differ in extension or folder.
         a, b = (replace(flow, columns=flow.schema.without([KEY.name]).names) for flow in (a, b))
-    pairs = pair_columns(a, b, selection.columns, by_position)
+    pairs = pair_columns(a, b, job.selection.columns, job.sources.by_position)
     found = Diff([ColumnDiff(a.available.get(x or ""), b.available.get(y or "")) for x, y in pairs])
     shared = [(c, c.a, c.b) for c in found.columns if c.a and c.b and c.compared]
     for column, x, y in shared:
         column.time_units = sources[0].time_unit(x.name), sources[1].time_unit(y.name)
         column.max_error = 0.0 if x.numeric else None
     if shared and tolerance != Tolerance() and not any(x.numeric or x.fields for _, x, _ in shared):
-        notify("--atol and --rtol have no effect: no compared column holds numbers")
+        options = f"{option('--atol')} and {option('--rtol')}"
+        notify(f"{options} have no effect: no compared column holds numbers")
     a, b = a.selecting(x.name for _, x, _ in shared), b.selecting(y.name for _, _, y in shared)
     matching = None
     if partners is not None:
         recipes = [replace(r, columns=f.columns) for r, f in zip(recipes, (a, b), strict=True)]
-        ours, theirs = match_rows([recipe.counted_flow() for recipe in recipes], partners)
-        a, b, found.only_in_a, found.only_in_b = ours.flow, theirs.flow, ours.lone, theirs.lone
+        a, b = (recipe.counted_flow() for recipe in recipes)
+        (a, found.only_in_a), (b, found.only_in_b) = match_rows(a, b, partners.paired)
     elif not all(KEY.name in source.schema for source in sources):
         matching = key_comparison(*sources)
     for recipe in recipes:
@@ -104,22 +75,13 @@ def diff(
             renamed = [*renamed, *others][:LISTED]
     found.rows_a = left.total() + len(found.only_in_a)
     found.rows_b = right.total() + len(found.only_in_b)
-    _report_keys(found, renamed, counted_in=selection.columns is None)
+    _report_keys(found, renamed, counted_in=job.selection.columns is None)
     if found.equal and not found.rows:
         if any(map(len, sources)):
-            raise UsageError("no row is left to compare", hint="Check --rows and the steps")
+            hint = f"Check {option('--rows')} and the steps"
+            raise UsageError("no row is left to compare", hint=hint)
         notify("both datasets are empty, so only their columns were compared")
     return found
-
-
-def _in_order_of_keys(
-    sides: Sequence[Opened], join: Join, rows: str | None
-) -> tuple[list[Opened], Partners]:
-    """Partners get the same row number before any step, so random steps treat them alike."""
-    a, b = (side.source for side in sides)
-    chosen = None if rows is None else as_slice(parse_rows(rows), a)
-    partners = pair_keys(a, b, join.key_replace, chosen)
-    return [Opened(pick(a, partners.a)), Opened(pick(b, partners.b))], partners
 
 
 def _flow_of(recipe: Recipe, name: str) -> Flow:
@@ -168,7 +130,7 @@ def _other_keys(left: Batch, right: Batch, numbers: Array, matching: Matching) -
 
 
 def _report_keys(found: Diff, renamed: list[Difference], counted_in: bool) -> None:
-    """Keys count as a column would: unless ``-c`` leaves them out."""
+    """List the differing keys, or only mention them if the chosen columns leave them out."""
     if not renamed:
         return
     if counted_in:
@@ -176,6 +138,7 @@ def _report_keys(found: Diff, renamed: list[Difference], counted_in: bool) -> No
         return
     notify(
         f"the names of {pluralize(found.differing_keys, 'row')} differ, such as {renamed[0].a} and "
-        f"{renamed[0].b}. With -c that is not a difference; --join key pairs rows by name"
+        f"{renamed[0].b}. With {option('-c')} that is not a difference; "
+        f"{option('--join', 'key')} pairs rows by name"
     )
     found.differing_keys = 0

@@ -13,6 +13,7 @@ from tensordb.codecs.pictures.kinds import EXTENSIONS
 from tensordb.core.arrays import Indices
 from tensordb.core.errors import SchemaError, UsageError, notify
 from tensordb.core.text import listed
+from tensordb.core.wording import option
 from tensordb.formats.base.views import read_in_runs
 from tensordb.formats.source import Source
 from tensordb.sources.joining import replace_in_keys
@@ -20,13 +21,13 @@ from tensordb.sources.joining import replace_in_keys
 _KEYS_THAT_SET_THE_RULE = 4096
 # A list, because what follows the dot in 'john.smith' or 'v1.2' is part of the name.
 _FILE_TYPES = (*EXTENSIONS, "bin", "npy", "npz", "raw", "txt", "json", "xml", "wav", "flac", "mp3")
-EXTENSION = rf"(?<=[^/])\.(?i:{'|'.join(_FILE_TYPES)})$"
-FOLDERS = r"^.*/"
-OUTPUT_NUMBER = r"(?:_output)?_(\d)"
+_EXTENSION = rf"(?<=[^/])\.(?i:{'|'.join(_FILE_TYPES)})$"
+_FOLDERS = r"^.*/"
+_OUTPUT_NUMBER = r"(?:_output)?_(\d)"
 """What a runner adds to an input's name to name its result."""
 
-_RESULT_FILE = re.compile(rf".+?{OUTPUT_NUMBER}\.(?:bin|npy)")
-_NUMBERED_FILE = re.compile(rf"\d+(?:{OUTPUT_NUMBER})?\.(?:bin|npy)")
+_RESULT_FILE = re.compile(rf".+?{_OUTPUT_NUMBER}\.(?:bin|npy)")
+_NUMBERED_FILE = re.compile(rf"\d+(?:{_OUTPUT_NUMBER})?\.(?:bin|npy)")
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Matching:
     from_a: tuple[str, ...] = ()
     from_b: tuple[str, ...] = ()
     ignored: tuple[str, ...] = ()
-    """The same in words."""
+    """What the patterns remove, in words."""
 
     def ignoring(self, words: str, pattern: str, in_a: bool = True, in_b: bool = True) -> Matching:
         return Matching(
@@ -47,13 +48,7 @@ class Matching:
 
     def names(self, ours: Sequence[str], theirs: Sequence[str]) -> tuple[list[str], list[str]]:
         """The keys of A and of B, as they are compared."""
-        return without(self.from_a, ours), without(self.from_b, theirs)
-
-    def mention(self, ours: str, theirs: str) -> None:
-        notify(
-            f"no keys are equal as they are, so they are matched without {listed(self.ignored)}: "
-            f"{ours!r} with {theirs!r}"
-        )
+        return _without(self.from_a, ours), _without(self.from_b, theirs)
 
 
 def strictest_matching(ours: Sequence[str], theirs: Sequence[str]) -> Matching:
@@ -69,12 +64,15 @@ def strictest_matching(ours: Sequence[str], theirs: Sequence[str]) -> Matching:
         for key, name in zip(ours, a, strict=True):
             if name in partners:
                 if matching.ignored:
-                    matching.mention(key, partners[name])
+                    notify(
+                        "no keys are equal as they are, so they are matched without "
+                        f"{listed(matching.ignored)}: {key!r} with {partners[name]!r}"
+                    )
                 return matching
     return Matching()
 
 
-def without(patterns: Sequence[str], keys: Sequence[str]) -> list[str]:
+def _without(patterns: Sequence[str], keys: Sequence[str]) -> list[str]:
     names = list(keys)
     for pattern in map(re.compile, patterns):
         names = [pattern.sub("", name) for name in names]
@@ -82,16 +80,16 @@ def without(patterns: Sequence[str], keys: Sequence[str]) -> list[str]:
 
 
 def _matchings(*sides: Sequence[str]) -> Iterator[Matching]:
-    """From the strictest to the loosest."""
+    """Yield the rules that suit these keys, from the strictest to the loosest."""
     yield (matching := Matching())
     in_a, in_b = (any("/" in key for key in side) for side in sides)
     if in_a != in_b:  # If both sides have folders, 'cat/1.png' is not 'dog/1.png'.
-        yield (matching := matching.ignoring("folders", FOLDERS, in_a, in_b))
-    yield (matching := matching.ignoring("extensions", EXTENSION))
+        yield (matching := matching.ignoring("folders", _FOLDERS, in_a, in_b))
+    yield (matching := matching.ignoring("extensions", _EXTENSION))
     if all(_NUMBERED_FILE.fullmatch(key) for side in sides for key in side):
         yield (matching := matching.ignoring("leading zeros", r"^0+(?=\d)"))
     ours, theirs = map(_output_number, sides)
-    suffix = "a result's output number", f"{OUTPUT_NUMBER}$"
+    suffix = "a result's output number", f"{_OUTPUT_NUMBER}$"
     if ours:
         yield matching.ignoring(*suffix, in_b=False)
     if theirs:
@@ -158,7 +156,7 @@ def _are_numbered_files(source: Source) -> bool:
 
 
 def _number_in(key: str) -> int | None:
-    [name] = without((FOLDERS, EXTENSION, f"{OUTPUT_NUMBER}$"), [key])
+    [name] = _without((_FOLDERS, _EXTENSION, f"{_OUTPUT_NUMBER}$"), [key])
     return int(name) if name.isdecimal() and len(name) < 20 else None
 
 
@@ -173,7 +171,7 @@ def _keys_of(source: Source) -> list[str]:
         raise UsageError(
             "its rows have no keys to join by",
             place=source.path,
-            hint="Give it a text column named key, or leave out --join key",
+            hint=f"Give it a text column named key, or leave out {option('--join', 'key')}",
         )
     return list(_each_key(source))
 
@@ -183,7 +181,7 @@ def _require_distinct(source: Source, keys: Sequence[str]) -> None:
     for row, key in enumerate(keys):
         if rows.setdefault(key, row) != row:
             raise SchemaError(
-                f"row {rows[key]} has the key {key!r} too, so its partner cannot be told",
+                f"row {rows[key]} has the key {key!r} too, so its partner is ambiguous",
                 place=source.locate(row),
-                hint="Give each row a key of its own, or leave out --join key",
+                hint=f"Give each row a key of its own, or leave out {option('--join', 'key')}",
             )

@@ -6,45 +6,57 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import zip_longest
 
-from tensordb.core.errors import ColumnError
-from tensordb.core.schema import Column, Schema
+from tensordb.converters.job import Job
+from tensordb.core.errors import ColumnError, UsageError, notify
+from tensordb.core.options import check_choice
+from tensordb.core.schema import Schema
+from tensordb.core.text import listed
+from tensordb.core.wording import option
 from tensordb.engine.flow import Flow
 from tensordb.formats.base.conform import conform
-from tensordb.sources.opening import Opened, Sources, mention_unused_flags
+from tensordb.sources.opening import Opened, mention_unused_flags
 
-Side = Sources | Opened
 Pair = tuple[str | None, str | None]
 
-
-def open_sides(sides: Sequence[Side], declared: Sequence[str], skipping: bool) -> list[Opened]:
-    """Each side takes the declared layouts that fit it. One that fits no side is an error."""
-    columns = list(Schema(declared))
-    results = [_open_side(side, columns, skipping) for side in sides]
-    for column in columns:
-        if all(column.name in refused for _, refused in results):
-            raise results[0][1][column.name]
-    opened = [each for each, _ in results]
-    if asked := [
-        each for each, side in zip(opened, sides, strict=True) if isinstance(side, Sources)
-    ]:
-        mention_unused_flags(*asked)
-    return opened
+# These keywords say how the two sides meet, not how one of them is put together.
+_BETWEEN_SIDES = ("schema", "by_position", "join", "key_replace")
 
 
-def _open_side(
-    side: Side, columns: Sequence[Column], skipping: bool
-) -> tuple[Opened, dict[str, ColumnError]]:
+def open_sides(a: Job, b: Job) -> list[Opened]:
+    """Open both sources with the declared layouts that fit each. One that fits neither raises."""
+    _check_keywords(a, b)
+    columns = Schema(a.sources.schema)
+    (ours, refused_by_a), (theirs, refused_by_b) = _open_side(a, columns), _open_side(b, columns)
+    for name in columns.names:
+        if name in refused_by_a and name in refused_by_b:
+            raise refused_by_a[name]
+    if from_paths := [side for side, job in ((ours, a), (theirs, b)) if job.open_data is None]:
+        mention_unused_flags(*from_paths)
+    return [ours, theirs]
+
+
+def _check_keywords(a: Job, b: Job) -> None:
+    late = [name for name in a.source_keywords() if name not in _BETWEEN_SIDES]
+    if late and a.open_data and b.open_data:
+        notify(f"both datasets are already open, so {listed(late)} has no effect")
+    check_choice(a.sources.join, option("--join"), ("position", "key"))
+    if a.sources.key_replace and a.sources.join != "key":
+        cause = f"it only serves {option('--join', 'key')}"
+        raise UsageError(cause, place=option("--key-replace"), hint="Add that")
+
+
+def _open_side(job: Job, columns: Schema) -> tuple[Opened, dict[str, ColumnError]]:
+    alone = replace(job.sources, by_position=False, join="position", key_replace=())
+    skipping = job.selection.on_error == "skip"
     refused: dict[str, ColumnError] = {}
     while True:
-        kept = Schema(column for column in columns if column.name not in refused)
+        kept = columns.without(refused)
         try:
-            if isinstance(side, Sources):
-                # These flags say how the two sides meet, not how one of them is put together.
-                alone = replace(side, by_position=False, join="position", key_replace=())
+            if job.open_data is None:
                 alone = replace(alone, schema=tuple(map(str, kept)))
                 return alone.open(skipping=skipping, mention_unused=False), refused
-            side.source.schema.require(kept.names)
-            return Opened(conform(side.source, kept)), refused
+            job.open_data.source.schema.require(kept.names)
+            return Opened(conform(job.open_data.source, kept)), refused
         except ColumnError as error:
             if error.column not in kept:
                 raise
@@ -52,20 +64,19 @@ def _open_side(
 
 
 def pair_columns(a: Flow, b: Flow, wanted: Sequence[str] | None, by_position: bool) -> list[Pair]:
-    """Names from `a` and from `b`, with None for a partner that is missing."""
+    """Pair column names from `a` and from `b`, with None for a partner that is missing."""
     left, right = a.columns, b.columns
     if wanted is not None:
         left, right = (tuple(dict.fromkeys(_held(flow, wanted))) for flow in (a, b))
-        for name in wanted:
-            if not any(any(_held(flow, [name])) for flow in (a, b)):
-                Schema({c.name: c for c in (*a.available, *b.available)}.values()).select([name])
+        both = Schema({column.name: column for column in (*a.available, *b.available)}.values())
+        both.require(name for name in wanted if not both.group(name))
     if not by_position:
         names = dict.fromkeys((*left, *right))
         return [(n if n in left else None, n if n in right else None) for n in names]
     if len(left) != len(right) and len(a.columns) == len(b.columns):
         # One side's names were given, and each brings the column at its position along.
-        whole = zip(a.columns, b.columns, strict=True)
-        return [(x, y) for x, y in whole if x in left or y in right]
+        pairs = zip(a.columns, b.columns, strict=True)
+        return [(x, y) for x, y in pairs if x in left or y in right]
     return list(zip_longest(left or a.columns, right or b.columns))
 
 

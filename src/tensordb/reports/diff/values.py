@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +16,7 @@ from tensordb.core.schema import VARIES, Column
 from tensordb.core.values import stack
 from tensordb.reports.readable import describe
 
-WHOLE_VALUE = -1
+_NO_ELEMENT = -1
 """Stands for an element where a null, a shape or a record is what differs."""
 
 # A multiple of this has at most 53 significant bits in a 64-bit integer, so float64 holds it.
@@ -46,7 +47,7 @@ class Mismatch:
 
     @classmethod
     def none(cls, rows: int) -> Mismatch:
-        return cls(np.full(rows, WHOLE_VALUE, np.int64), np.zeros(rows, np.int64), np.zeros(rows))
+        return cls(np.full(rows, _NO_ELEMENT, np.int64), np.zeros(rows, np.int64), np.zeros(rows))
 
     def put(self, rows: Array, part: Mismatch | None) -> None:
         if part is not None:
@@ -110,7 +111,9 @@ def _compare_records(left: Array, right: Array, tolerance: Tolerance) -> Mismatc
     found = Mismatch.none(len(left))
     for row, (x, y) in enumerate(zip(left, right, strict=True)):
         found.counts[row] = len(x) != len(y)
-        for name in x.schema.names if 0 < len(x) == len(y) else ():
+        if not 0 < len(x) == len(y):
+            continue
+        for name in x.schema.names:
             inner = compare(x.schema[name], x[name], y.schema[name], y[name], tolerance)
             if inner is not None:
                 found.counts[row] += inner.counts.sum()
@@ -174,7 +177,7 @@ def _split(values: Array) -> tuple[Array, Any]:
     return (values - rest).astype(np.float64), rest.astype(np.float64)
 
 
-def _as_bytes(items: Array) -> Array:
+def _as_bytes(items: Iterable[Any]) -> Array:
     return objects(v.encode(errors="surrogatepass") if isinstance(v, str) else v for v in items)
 
 
@@ -192,27 +195,28 @@ def _by_row(rows: Ragged, wrong: Array, errors: Array | None) -> Mismatch:
 
 
 def show(a: Column, x: Any, b: Column, y: Any, element: int) -> tuple[list[int] | None, str, str]:
-    if element == WHOLE_VALUE:
+    """Return the index of a differing element, and its value on each side as text."""
+    if element == _NO_ELEMENT:
         if x is not None and y is not None and a.fields is None:
-            return None, f"shape {list(_shape(a, x))}", f"shape {list(_shape(b, y))}"
+            return None, _shape_text(a, x), _shape_text(b, y)
         return None, describe(a, x)[1], describe(b, y)[1]
     index = [int(i) for i in np.unravel_index(element, x.shape)] if a.shape else None
     x, y = (v.flat[element] if column.shape else v for column, v in ((a, x), (b, y)))
     if not a.numeric:
         return index, *_excerpts(x, y)
-    if a.dtype != b.dtype:  # The shortest spelling of a float32 may be another float64's too.
+    if a.dtype != b.dtype:  # The shortest text of a float32 may be another float64's too.
         x, y = x.item(), y.item()
     return index, str(x).lower(), str(y).lower()
 
 
-def _shape(column: Column, value: Any) -> tuple[int, ...]:
-    return tuple(value.shape) if column.shape else ()
+def _shape_text(column: Column, value: Any) -> str:
+    return f"shape {list(value.shape) if column.shape else []}"
 
 
 def _excerpts(x: str | bytes, y: str | bytes) -> tuple[str, str]:
-    """Two texts around the place where they part."""
+    """Return both texts around their first difference."""
     if type(x) is not type(y):
-        x, y = (v.encode(errors="surrogatepass") if isinstance(v, str) else v for v in (x, y))
+        x, y = _as_bytes((x, y))
     unequal = (at for at, (p, q) in enumerate(zip(x, y, strict=False)) if p != q)
     at = next(unequal, min(len(x), len(y)))
     reach = _CONTEXT if isinstance(x, str) else _CONTEXT // 4

@@ -18,15 +18,22 @@ _SAFE_EXPONENT = 400
 
 @dataclass(frozen=True)
 class Spread:
-    """`min`, `max`, `mean` and `std` are of the finite values, and None where there are none."""
+    """Summary statistics of some numbers."""
 
     count: int = 0
+    """How many values there are, including NaN and infinite ones."""
     min: float | None = None
+    """The least finite value, or None if there is none."""
     max: float | None = None
+    """The greatest finite value, or None if there is none."""
     mean: float | None = None
+    """The mean of the finite values, or None if there are none."""
     std: float | None = None
+    """The population standard deviation of the finite values, or None if there are none."""
     nan: int = 0
+    """How many values are NaN."""
     inf: int = 0
+    """How many values are infinite."""
 
 
 class Moments:
@@ -42,7 +49,7 @@ class Moments:
         self._sum = self._squares = Fraction()
 
     def add(self, values: Array) -> None:
-        """`values` has one axis."""
+        """Add the numbers of a one-dimensional array."""
         while len(values):
             taken = values[: len(self._block) - self._held]
             self._block[self._held : self._held + len(taken)] = taken
@@ -97,8 +104,8 @@ def _centred(values: Array, low: Any, high: Any) -> tuple[Array, Fraction, Fract
         # float64 would round away the differences between huge integers that lie close together.
         shift = low if values.itemsize == 8 and high - low < 2**53 else 0
         floats = (values - values.dtype.type(shift)).astype(np.float64)
-        whole = round(float(floats.mean()))
-        return floats - float(whole), Fraction(shift + whole), Fraction(1)
+        rounded = round(float(floats.mean()))
+        return floats - float(rounded), Fraction(shift + rounded), Fraction(1)
     exponent = math.frexp(max(-low, high))[1]
     unit = Fraction(1)
     if abs(exponent) > _SAFE_EXPONENT:

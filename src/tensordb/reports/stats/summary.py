@@ -1,4 +1,4 @@
-"""What the values of a dataset are like, from one pass in constant memory."""
+"""Collecting the statistics of each column in one pass over the rows."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from tensordb.core.errors import UsageError, notify
 from tensordb.core.ragged import Ragged
 from tensordb.core.schema import Column, Schema
 from tensordb.core.values import stack
+from tensordb.core.wording import option, worded
 from tensordb.engine.flow import HasLosses, OnProgress, RowLosses
 from tensordb.engine.recipe import Recipe
 from tensordb.reports.stats.moments import Moments, Spread
@@ -30,46 +31,55 @@ _COUNT = np.dtype(np.int64)
 
 @dataclass(frozen=True, kw_only=True)
 class ColumnStats(Spread):
-    """The figures of `Spread` cover every element of every row."""
+    """The statistics of one column. Those of `Spread` cover every element of every row."""
 
     column: Column
+    """The column that was measured."""
     nulls: int = 0
+    """How many rows hold None."""
     lengths: Spread | None = None
-    """Of each text in characters or bytes; else of each row, where its size may vary."""
+    """The lengths of text or bytes, or the number of elements in rows whose shape may vary."""
     shapes: tuple[list[int], ...] | None = None
-    """The least and the greatest size of each axis, where one may vary."""
+    """The least and the greatest size of each axis, if the shape may vary."""
     classes: dict[Any, int] | None = None
-    """How often each value occurs, where a row holds one integer, bool or short text."""
+    """How often each value occurs, if each row holds one integer, bool or short text."""
     channels: list[Spread] | None = None
+    """With ``per_channel``, the statistics of each channel."""
     normalize: str | None = None
-    """The step that gives each channel a mean of 0 and a standard deviation of 1."""
+    """With ``per_channel``, the step that gives each channel mean 0 and standard deviation 1."""
 
     def to_json(self) -> dict[str, Any]:
-        entry = {"dtype": self.column.dtype, "shape": list(self.column.shape)}
+        """Return the statistics as a dict of JSON values."""
+        entry: dict[str, Any] = {"dtype": self.column.dtype, "shape": list(self.column.shape)}
         entry |= {name: getattr(self, name) for name in (*asdict(Spread()), "nulls")}
-        more: dict[str, Any] = {}
         if self.lengths is not None:
-            more["lengths"] = {key: getattr(self.lengths, key) for key in ("min", "max", "mean")}
+            entry["lengths"] = {key: getattr(self.lengths, key) for key in ("min", "max", "mean")}
         if self.shapes is not None:
-            more["min_shape"], more["max_shape"] = self.shapes
+            entry["min_shape"], entry["max_shape"] = self.shapes
         if self.classes is not None:
-            more["classes"] = {class_name(value): n for value, n in self.classes.items()}
+            entry["classes"] = {class_name(value): n for value, n in self.classes.items()}
         if self.column.classes is not None:
-            more["class_names"] = list(self.column.classes)
+            entry["class_names"] = list(self.column.classes)
         if self.channels is not None:
             keys = "min", "max", "mean", "std"
-            more["per_channel"] = {key: [getattr(c, key) for c in self.channels] for key in keys}
-            more["normalize"] = self.normalize
-        return entry | more
+            entry["per_channel"] = {key: [getattr(c, key) for c in self.channels] for key in keys}
+            entry["normalize"] = self.normalize
+        return entry
 
 
 @dataclass(frozen=True)
 class Stats(HasLosses):
+    """The result of `stats`: statistics for each column of a dataset."""
+
     rows: int
+    """How many rows were measured."""
     columns: dict[str, ColumnStats]
+    """The statistics by column name. A field of a column of records is ``COLUMN.FIELD``."""
     losses: RowLosses
+    """The rows that were skipped as bad, or dropped by a step."""
 
     def to_json(self) -> dict[str, Any]:
+        """Return the result as a dict of JSON values, as the command prints it."""
         return {"rows": self.rows, "columns": {n: c.to_json() for n, c in self.columns.items()}}
 
 
@@ -78,7 +88,7 @@ def class_name(value: Any) -> str:
 
 
 def stats(recipe: Recipe, axis: int | None = None, progress: OnProgress | None = None) -> Stats:
-    """`axis` is the axis of a row's value along which channels lie, if they are wanted."""
+    """Measure every column, and with `axis` also each channel along that axis of a value."""
     flow = recipe.flow()
     require_end(flow.base, "stats")
     columns = [column for column, _ in _leaves(Batch.empty(flow.schema))]
@@ -114,7 +124,7 @@ class _Survey:
         has_lengths = column.varies or not column.numeric
         self._lengths = Moments(_COUNT, _block(room)) if has_lengths else None
         self._extremes = np.empty((0, len(column.shape)), np.int64)
-        names_classes = column.dtype == "string" or column.numpy.kind in "biu" or column.classes
+        names_classes = column.dtype in ("string", "bool") or column.is_integer or column.classes
         self._classes: Counter[Any] | None = Counter() if names_classes else None
         self._channels: list[Moments] | None = None
 
@@ -165,7 +175,8 @@ class _Survey:
         if self._channels is None:
             block = _block(self._room // max(count, 1))
             self._channels = [Moments(self.column.numpy, block) for _ in range(count)]
-        for stacked in _stacks(rows):
+        stacks = [np.asarray(rows)] if rows.uniform else [row[None] for row in rows]
+        for stacked in stacks:
             planes = np.moveaxis(stacked, axis + 1 if axis >= 0 else axis, 0)
             for channel, plane in zip(self._channels, planes, strict=True):
                 channel.add(plane.reshape(-1))
@@ -173,10 +184,6 @@ class _Survey:
 
 def _block(room: int) -> int:
     return min(max(room, 1 << 10), 1 << 16)
-
-
-def _stacks(rows: Ragged) -> list[Array]:
-    return [np.asarray(rows)] if rows.uniform else [row[None] for row in rows]
 
 
 def _lengths_of(items: Array) -> Array:
@@ -200,7 +207,7 @@ def _has_axis(column: Column, axis: int) -> bool:
 
 
 def _normalize(column: Column, channels: list[Spread], axis: int) -> str | None:
-    """With all the digits of float32, in which `normalize` works. It cannot divide by 0."""
+    """Write the `normalize` step with all the digits of float32, and 1 for a deviation of 0."""
     with np.errstate(over="ignore", under="ignore"):
         figures = np.array([(c.mean or 0, c.std or 0) for c in channels]).astype(np.float32).T
     if not np.isfinite(figures).all():
@@ -211,11 +218,9 @@ def _normalize(column: Column, channels: list[Spread], axis: int) -> str | None:
 
 
 def _no_such_axis(schema: Schema, axis: int) -> UsageError:
-    encoded = next((column for column in schema if column.dtype == "bytes"), None)
-    return UsageError(
-        f"no column of numbers has an axis {axis} ({schema})",
-        place="--per-channel",
-        hint="Count the axes of one row's value: 0 for CHW, -1 for HWC"
-        if encoded is None
-        else f"Decode pictures first: -s '{encoded.in_steps} |= decode' --per-channel -1",
-    )
+    hint = "Count the axes of one row's value: 0 for CHW, -1 for HWC"
+    if encoded := next((column for column in schema if column.dtype == "bytes"), None):
+        options = option("-s", f"{encoded.in_steps} |= decode"), option("--per-channel", -1)
+        hint = f"Decode pictures first: {worded(' ', ', ').join(options)}"
+    cause = f"no column of numbers has an axis {axis} ({schema})"
+    return UsageError(cause, place=option("--per-channel"), hint=hint)

@@ -11,21 +11,30 @@ from tensordb.formats.base.unrecognised import UnrecognisedError
 
 @dataclass
 class Damage:
-    """One problem. It costs `rows` rows from source row `row` on, where it is tied to rows."""
+    """One problem that `verify` found."""
 
     place: str
+    """Where the problem is, as text for people."""
     cause: str
+    """What is wrong."""
     cure: str | None = None
-    """How to fix it."""
+    """A hint on how to fix it, or None."""
     row: int | None = None
+    """The number of the first source row that is affected, or None if that is not known."""
     rows: int = 0
+    """How many rows are affected. It is 0 for a problem that is not tied to rows."""
     kind: Kind = "damaged"
+    """``damaged``, ``usage``, ``unsupported``, ``over a limit`` or ``environment``."""
     path: str | None = None
+    """The file or folder that has the problem, if that is known."""
     key: str | None = None
+    """The key of the affected row, if that is known."""
     column: str | None = None
+    """The name of the affected column, if that is known."""
 
     @classmethod
     def of(cls, error: TensorDBError) -> Damage:
+        """Describe an error as a problem that is not yet tied to rows."""
         # Within a dataset, a file that is gone or has lost its signature is damage.
         kind = "damaged" if isinstance(error, MissingError | UnrecognisedError) else error.kind
         fields = {"path": error.path, "key": error.key, "column": error.column}
@@ -34,28 +43,34 @@ class Damage:
 
 @dataclass
 class Verification:
+    """The result of `verify`: the damage in a dataset, and what could not be checked."""
+
     rows: int = 0
-    """How many source rows were tried, the bad ones included."""
+    """How many source rows were tried, including the bad ones."""
     damage: list[Damage] = field(default_factory=list)
+    """The problems that were found."""
     unchecked: list[str] = field(default_factory=list)
-    """What a clean result does not vouch for, in words. It covers `declined`."""
+    """A sentence for each thing that was not checked, including the problems in `declined`."""
     repaired: list[str] = field(default_factory=list)
+    """The paths of the index files that were rebuilt."""
     leftovers: list[str] = field(default_factory=list)
-    """Outputs here that a job is still writing, or left unfinished."""
+    """The paths of outputs here that a job is still writing, or has left unfinished."""
     declined: list[Damage] = field(default_factory=list)
-    """What may well be valid, but is unsupported, over a limit, or not readable by this user."""
+    """Data that may be valid, but is unsupported, over a limit, or not readable by this user."""
     opened: bool = True
-    """False if a whole dataset was declined, so that nothing is known about it."""
+    """False if an entire dataset was declined, so that nothing is known about it."""
 
     @property
     def ok(self) -> bool:
+        """True if every dataset could be opened and no damage was found."""
         return self.opened and not self.damage
 
     def add(self, problem: Damage) -> None:
+        """Add a problem to `damage` or to `declined`, according to its kind."""
         (self.damage if problem.kind in ("damaged", "usage") else self.declined).append(problem)
 
     def describe_declined(self) -> list[str]:
-        """A line for each reason, however many rows it applies to."""
+        """Return one line of text for each distinct cause in `declined`."""
         by_cause: dict[str, list[Damage]] = {}
         for problem in self.declined:
             by_cause.setdefault(problem.cause, []).append(problem)
@@ -67,4 +82,5 @@ class Verification:
         return lines
 
     def to_json(self) -> dict[str, Any]:
+        """Return the result as a dict of JSON values, as the command prints it."""
         return {"ok": self.ok, **asdict(self)}

@@ -1,7 +1,8 @@
-"""Reading every row, and going on past whatever cannot be read."""
+"""Reading every row, and collecting the errors of those that cannot be read."""
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections import Counter, defaultdict
 from contextlib import closing
 from copy import copy
@@ -10,26 +11,28 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from tensordb.codecs import pictures
+from tensordb.core.bad_rows import bisect_rows
 from tensordb.core.batch import Batch
 from tensordb.core.errors import FormatError, LimitError, MissingError, RecordError, TensorDBError
 from tensordb.engine.flow import Chunk, Flow, OnProgress, RowLosses
 from tensordb.formats.registry import formats_of
 
 ROW_ERRORS = (RecordError, LimitError)
-FILE_ERRORS = (FormatError, MissingError)
+DATA_ERRORS = (*ROW_ERRORS, FormatError, MissingError)
 
-# A column is given up as one of pictures once it has this many more values that are none.
+_LOAD_OF_A_BAD_ROW = 0.01
+# A column stops counting as pictures once its other values outnumber them by this many.
 _PATIENCE = 256
 
 
 @dataclass
 class Findings:
-    """What some rows showed. Errors are copies, as a traceback would keep a whole batch alive."""
+    """The errors in some rows. They are copies, as a traceback would keep a whole batch alive."""
 
     unreadable: list[tuple[range, TensorDBError]] = field(default_factory=list)
-    """Errors, each with the positions that it costs."""
+    """Errors, each with the positions that it affects."""
     stopped: tuple[int, TensorDBError] | None = None
-    """The position at which a fault of a whole file ended the reading."""
+    """The position at which an error that affects a whole file ended the reading."""
     lead: Counter[str] = field(default_factory=Counter)
     """By column, how many more values begin as pictures than do not."""
     undecodable: defaultdict[str, list[tuple[range, TensorDBError]]] = field(
@@ -48,7 +51,7 @@ def _identity(error: TensorDBError) -> tuple[str | None, str]:
 
 
 class RowCheck:
-    """Bytes count as pictures, and so have to decode, where most of a column begins as one."""
+    """Reads all rows. If most of a column's bytes begin as pictures, they must all decode."""
 
     def __init__(self, flow: Flow, decode_pictures: bool) -> None:
         self._flow = replace(flow, skipping=False)
@@ -76,66 +79,58 @@ class RowCheck:
         return sorted(found.unreadable + bad, key=lambda entry: entry[0].start)
 
     def _check(self, span: range) -> Chunk:
-        found = Findings()
-        return Chunk(span, len(span), found, RowLosses(), self._bisect(span, found))
-
-    def _bisect(self, span: range, found: Findings) -> float:
-        """Check `span`, halving it where it fails, and return its load."""
-        try:
-            chunk = self._flow.run(span)
-        except (*ROW_ERRORS, *FILE_ERRORS) as error:
-            if len(span) == 1:
-                if isinstance(error, FILE_ERRORS):
-                    found.stopped = span.start, copy(error)
-                else:
-                    found.unreadable += [(span, e) for e in self._errors_in(span, copy(error))]
-                return 0.01
-        else:
-            self._decode_pictures(chunk.payload, found)
-            return chunk.load
-        middle = len(span) // 2
-        return sum(
-            self._bisect(h, found) for h in (span[:middle], span[middle:]) if not found.stopped
-        )
+        found, load = Findings(), 0.0
+        for start, outcome in bisect_rows(span, self._flow.run, DATA_ERRORS, span.start):
+            load += outcome.load if isinstance(outcome, Chunk) else _LOAD_OF_A_BAD_ROW
+            if isinstance(outcome, Chunk):
+                if outcome.rows:
+                    self._decode_pictures(outcome.payload, found)
+            elif isinstance(outcome, ROW_ERRORS):
+                row = range(start, start + 1)
+                found.unreadable += [(row, error) for error in self._errors_in(row, copy(outcome))]
+            else:
+                found.stopped = start, copy(outcome)
+                break
+        return Chunk(span, len(span), found, RowLosses(), load)
 
     def _errors_in(self, row: range, first: TensorDBError) -> list[TensorDBError]:
         """Where each column of a row is a file of its own, one bad file must not hide another."""
         flow, errors = self._flow, {_identity(first): first}
         formats = formats_of(flow.base)
-        if len(formats) > 1 or any(format.file_per_column for format in formats):
-            for name in () if flow.base.sequential else flow.columns:
+        several_files = len(formats) > 1 or any(format.file_per_column for format in formats)
+        if several_files and not flow.base.sequential:
+            for name in flow.columns:
                 try:
                     flow.selecting([name]).run(row)
-                except (*ROW_ERRORS, *FILE_ERRORS) as error:
+                except DATA_ERRORS as error:
                     errors.setdefault(_identity(error), copy(error))
         return list(errors.values())
 
-    def _end_of(self, position: int, fault: TensorDBError) -> int:
-        """The first position after those that `fault` spoils. Trying each could take for ever."""
+    def _end_of(self, position: int, error: TensorDBError) -> int:
+        """The first position after those that `error` affects. Trying each could take too long."""
         end, reach = len(self._flow.base), 1
-        while position + reach < end and self._fails_alike(position + reach, fault):
+        while position + reach < end and self._fails_alike(position + reach, error):
             position, reach = position + reach, reach * 2
-        end = min(position + reach, end)
-        while end - position > 1:
-            middle = (position + end) // 2
-            position, end = (
-                (middle, end) if self._fails_alike(middle, fault) else (position, middle)
-            )
-        return end
+        unknown = range(position + 1, min(position + reach, end))
+        affected = bisect_left(unknown, True, key=lambda at: not self._fails_alike(at, error))
+        return unknown.start + affected
 
-    def _fails_alike(self, position: int, fault: TensorDBError) -> bool:
+    def _fails_alike(self, position: int, earlier: TensorDBError) -> bool:
         try:
             self._flow.read(np.array([position]))
-        except (*ROW_ERRORS, *FILE_ERRORS) as error:
-            return _identity(error) == _identity(fault)
+        except DATA_ERRORS as error:
+            return _identity(error) == _identity(earlier)
         return False
 
     def _decode_pictures(self, batch: Batch, found: Findings) -> None:
-        for name in self._pictured if len(batch) else ():
-            assert batch.origin is not None
+        assert batch.origin is not None
+        for name in self._pictured:
             column = batch.schema[name]
             for origin, value in zip(batch.origin, batch.columns[name], strict=True):
-                for data in () if value is None else value.flat if column.shape else [value]:
+                if value is None:
+                    continue
+                items = value.flat if column.shape else [value]
+                for data in items:
                     found.lead[name] += 1 if pictures.sniff(data) else -1
                     try:
                         pictures.check(data)

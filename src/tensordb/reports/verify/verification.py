@@ -1,10 +1,10 @@
-"""Everything that is wrong with a dataset, and what could not be checked."""
+"""Opening, reading and auditing a dataset, to list all its damage."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from tensordb.converters.job import Job
@@ -21,40 +21,40 @@ from tensordb.core.errors import (
 from tensordb.core.wording import option
 from tensordb.engine.flow import Flow, OnProgress
 from tensordb.engine.recipe import Recipe
-from tensordb.engine.selection import Selection
 from tensordb.engine.skipping import SkippedRow
 from tensordb.formats.base.unrecognised import UnrecognisedError
 from tensordb.formats.contract import Format
 from tensordb.formats.registry import file_formats, format_named, formats_of, main_file
 from tensordb.formats.source import Source, stored_sources
+from tensordb.io import storage
 from tensordb.io.globs import expand_pattern
-from tensordb.reports.verify.findings import Damage as Damage
-from tensordb.reports.verify.findings import Verification as Verification
-from tensordb.reports.verify.rows import FILE_ERRORS, ROW_ERRORS, RowCheck
+from tensordb.reports.verify.findings import Damage, Verification
+from tensordb.reports.verify.rows import DATA_ERRORS, ROW_ERRORS, RowCheck
 from tensordb.sources.opening import Argument, Opened, Sources
 from tensordb.steps.row_views import as_slice, parse_rows, require_end
 
-_DAMAGE = (*ROW_ERRORS, *FILE_ERRORS)
 _RowProblem = tuple[str, str | None, int | None]
 """A cause, with the path and the row that it was found at."""
 
 
 def verify(job: Job, *, repair: bool = False, progress: OnProgress | None = None) -> Verification:
-    """With `repair`, MindRecord indexes are rebuilt first where they need it."""
-    sources, selection, plugins, workers = job.inputs(), job.selection, job.plugins, job.workers
+    """Check the rows of `job`. With `repair`, first rebuild the indexes that need it."""
+    sources, selection = job.inputs(), job.selection
     if selection.on_error == "skip":
-        notify("--on-error and --max-errors have no effect: verify always lists every bad row")
-    verifier = _Verifier(replace(selection, on_error="skip"), repair, plugins, workers, progress)
+        options = f"{option('--on-error')} and {option('--max-errors')}"
+        notify(f"{options} have no effect: verify always lists every bad row")
+    verifier = _Verifier(job, repair, progress)
     found = verifier.found
     if isinstance(sources, Opened):
         verifier.check(sources)
         paths = [source.path for source in stored_sources(sources.source)]
     else:
-        paths = list(_paths(sources))
+        patterns = [Argument.parse(text).pattern for text in sources.patterns]
+        paths = [path for text in patterns for path in expand_pattern(text) or [Path(text)]]
         if verifier.check(sources) is None and selection.rows is None:
             verifier.check_each(sources, paths)
         if not sources.checksums:
-            found.unchecked.append("stored checksums were passed over, as asked")
+            found.unchecked.append("stored checksums were skipped, as asked")
     if selection.rows is not None or selection.columns is not None:
         found.unchecked.append("only the chosen rows and columns were read")
     found.unchecked = list(dict.fromkeys([*found.describe_declined(), *found.unchecked]))
@@ -63,32 +63,30 @@ def verify(job: Job, *, repair: bool = False, progress: OnProgress | None = None
     return found
 
 
-@dataclass
 class _Verifier:
-    selection: Selection
-    repair: bool
-    plugins: Sequence[Path]
-    workers: int | None
-    progress: OnProgress | None
-    found: Verification = field(default_factory=Verification)
-    _listed: dict[tuple[str, str], tuple[TensorDBError, Damage]] = field(default_factory=dict)
-    _is_first: bool = True
-    """Only the first opening has the flags as the user gave them."""
+    def __init__(self, job: Job, repair: bool, progress: OnProgress | None) -> None:
+        self.job, self.repair, self.progress = job, repair, progress
+        self.selection = replace(job.selection, on_error="skip")
+        self.found = Verification()
+        self._listed: dict[tuple[str, str], tuple[TensorDBError, Damage]] = {}
+        self._is_first = True  # Only the first opening has the options as the user gave them.
 
     def check(self, sources: Sources | Opened) -> Source | None:
-        """The source that was checked, or None if it is too damaged to be opened."""
+        """Check a source and return it, or return None if it is too damaged to open."""
         opened = self._open(sources)
         self._is_first = False
         if opened is not None and self.repair and self._repair(opened.source):
             opened = self._open(sources)
         if opened is None:
             return None
-        recipe = self.selection.recipe(opened, self.plugins, self.workers, may_skip_all=True)
+        recipe = self.selection.recipe(
+            opened, self.job.plugins, self.job.workers, may_skip_all=True
+        )
         before = len(self.found.damage)
         try:
-            self._read(recipe, recipe.flow())
-        except _DAMAGE as error:
-            if _is_mistyped(error, self.plugins):
+            self._read(recipe)
+        except DATA_ERRORS as error:
+            if _is_mistyped(error, self.job.plugins):
                 raise
             self.found.opened &= self._list(error).kind == "damaged"
             self.found.unchecked.append("the steps could not start, so the rows were not read")
@@ -98,7 +96,7 @@ class _Verifier:
         return opened.source
 
     def check_each(self, sources: Sources, paths: Sequence[Path]) -> None:
-        """So that one file that does not open cannot hide the damage in the others."""
+        """Check each file alone, so that one that does not open cannot hide other damage."""
         covered: set[Path] = set()
         for path in paths:
             try:
@@ -122,9 +120,9 @@ class _Verifier:
             return Opened(recipe.source, recipe.source_starts)
         try:
             return sources.open(skipping=True, mention_unused=self._is_first)
-        except _DAMAGE as error:
+        except DATA_ERRORS as error:
             patterns = [Argument.parse(text).pattern or "''" for text in sources.patterns]
-            if _is_mistyped(error, patterns) or _is_foreign(error):
+            if _is_mistyped(error, patterns) or _is_unreadable(error):
                 raise
             self.found.opened &= self._list(error).kind == "damaged"
             self.found.unchecked.append("the rows of a dataset that does not open")
@@ -138,11 +136,10 @@ class _Verifier:
                     repaired = [format.repair(member) for format in formats_of(member)]
                 has_index |= any(files is not None for files in repaired)
                 self.found.repaired += (str(file) for files in repaired for file in files or ())
-            except _DAMAGE as error:
+            except DATA_ERRORS as error:
                 has_index = True
-                self.found.unchecked.append(
-                    f"the index of {member.path} cannot be rebuilt: {error.cause}"
-                )
+                note = f"the index of {member.path} cannot be rebuilt: {error.cause}"
+                self.found.unchecked.append(note)
         if not has_index:
             raise UsageError(
                 "there is no index here that can be rebuilt",
@@ -151,14 +148,14 @@ class _Verifier:
             )
         return len(self.found.repaired) > before
 
-    def _read(self, recipe: Recipe, flow: Flow) -> None:
+    def _read(self, recipe: Recipe) -> None:
+        flow = recipe.flow()
         require_end(flow.base, "verify")
         numbers = _source_rows(recipe, flow)
         # A picture folder decodes its own pictures, in its audit.
-        check = RowCheck(
-            flow, decode_pictures=not all(f.audits_pictures for f in formats_of(recipe.source))
-        )
-        # Threads pay where Pillow or a step lets go of the interpreter, and cost elsewhere.
+        is_audited = all(format.audits_pictures for format in formats_of(recipe.source))
+        check = RowCheck(flow, decode_pictures=not is_audited)
+        # Threads help only where Pillow or a step releases the GIL.
         heavy = flow.steps or any(column.dtype == "bytes" for column in flow.schema)
         for positions, error in check.run(recipe.threads if heavy else 0, self.progress):
             damage = self._list(error)
@@ -182,7 +179,7 @@ class _Verifier:
                 for error in source.audit():
                     self._list_unless_known(error, bad_rows)
                 self.found.unchecked += source.unchecked()
-        except _DAMAGE as error:
+        except DATA_ERRORS as error:
             self._list_unless_known(error, bad_rows)
 
     def _list_unless_known(self, error: TensorDBError, bad_rows: set[_RowProblem]) -> None:
@@ -205,16 +202,17 @@ class _Verifier:
 
 def _is_mistyped(error: TensorDBError, arguments: Iterable[str | Path]) -> bool:
     """Whether it is a path that the user gave that is missing, and not a part of a dataset."""
-    missing = (os.path.abspath(path) for path in arguments if not os.path.exists(path))
+    missing = (os.path.abspath(path) for path in arguments if not storage.exists(path))
     return isinstance(error, MissingError) and os.path.abspath(error.path or "") in missing
 
 
-def _is_foreign(error: TensorDBError) -> bool:
+def _is_unreadable(error: TensorDBError) -> bool:
+    """Whether a file is forbidden or in an unsupported format, rather than damaged."""
     # A file that is named as a dataset or a shard was one once, even if its signature is gone.
     path = Path(error.path or "")
-    defaced = isinstance(error, UnrecognisedError) and (format_named(path) or _shards_of(path))
+    was_valid = isinstance(error, UnrecognisedError) and (format_named(path) or _shards_of(path))
     denied = isinstance(error.__cause__, PermissionError)
-    return denied or (isinstance(error, UnsupportedError) and not defaced)
+    return denied or (isinstance(error, UnsupportedError) and not was_valid)
 
 
 def _source_rows(recipe: Recipe, flow: Flow) -> range | None:
@@ -227,9 +225,3 @@ def _source_rows(recipe: Recipe, flow: Flow) -> range | None:
 
 def _shards_of(path: Path) -> list[tuple[Format, Path]]:
     return [(format, shard) for format in file_formats() for shard in format.shards(path)]
-
-
-def _paths(sources: Sources) -> Iterator[Path]:
-    for text in sources.patterns:
-        pattern = Argument.parse(text).pattern
-        yield from expand_pattern(pattern) or [Path(pattern)]
