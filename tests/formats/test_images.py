@@ -159,7 +159,7 @@ def test_keys_stay_inside_the_output(tmp_path):
 @pytest.mark.parametrize("interrupted", [False, True])
 def test_rows_of_different_parts_cannot_share_a_file(tmp_path, interrupted):
     keys = [f"{row % 599}.png" for row in range(600)]
-    with pytest.raises(OutputError, match="--name"):
+    with pytest.raises(OutputError, match='names="{index:07d}"'):
         write(Batch({"image": [PNG] * 600, "key": keys}), tmp_path, interrupted)
 
 
@@ -167,7 +167,7 @@ def test_rows_of_different_parts_cannot_share_a_file(tmp_path, interrupted):
     ("columns", "hint"),
     [
         ({"image": PIXELS[:1] / 255}, r"image \|= mul\(255\) \| round"),
-        ({"image": [PNG], "label": [1], "score": [0.5]}, "-c image,label"),
+        ({"image": [PNG], "label": [1], "score": [0.5]}, r"columns=\['image', 'label'\]"),
         ({"image": [b"text"]}, "row 0.*not a picture"),
     ],
 )

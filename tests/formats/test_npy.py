@@ -155,7 +155,7 @@ def test_a_field_that_no_column_holds_can_be_left_out(dtype, save, here):
     assert tensordb.open("table", ["y", "g"])[1] == {"y": 2.5, "g": {"x": 0}}
     assert tensordb.open("z=table::y")[0] == {"z": 1.5}
     for columns in (None, ["odd", "y"]):
-        with pytest.raises(TensorDBError, match="Leave the field out with -c") as caught:
+        with pytest.raises(TensorDBError, match="Leave the field out with columns=") as caught:
             tensordb.open("table", columns)
         assert caught.value.kind == "unsupported"
 
@@ -208,7 +208,7 @@ def test_an_npy_file_named_bin_is_never_read_with_its_header(layout, here):
 def test_arrays_named_as_datasets_are_not_two_samples(names, here):
     for name in names:
         np.save(name, np.zeros(5))
-    with pytest.raises(TensorDBError, match=r"several datasets.*--from npy:folder"):
+    with pytest.raises(TensorDBError, match=r'several datasets.*format="npy:folder"'):
         tensordb.open(".")
     assert len(tensordb.open(".", format="npy:folder")) == 2
 

@@ -29,7 +29,7 @@ class Variant:
         return Schema(["image=uint8[32,32,3]", *(f"{name}=int32" for name in self.labels[::-1])])
 
     def impossible(self, records: Array) -> Array:
-        """Which of the records, given as rows of uint8, have a label that is no class."""
+        """Which of the records, given as rows of uint8, have a label that is not a class."""
         return np.asarray((records[:, : len(self.labels)] >= np.array(self.classes)).any(axis=1))
 
     def decode(self, records: Array, column: str) -> Array:

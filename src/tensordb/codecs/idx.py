@@ -46,6 +46,6 @@ class Header:
         return self.size + self.rows * self.row_bytes
 
     def decode(self, data: Buffer | Array, dtype: str) -> Array:
-        """Whole rows, as a fresh array of `dtype`."""
+        """Decode complete rows into a new array of `dtype`."""
         stored = np.frombuffer(data, np.dtype(self.dtype).newbyteorder(">"))
         return stored.astype(dtype).reshape(-1, *self.shape)

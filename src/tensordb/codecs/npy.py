@@ -19,6 +19,7 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import FormatError, RecordError, UnsupportedError
 from tensordb.core.location import Location
 from tensordb.core.schema import NUMERIC_DTYPES, Column, Schema, groups_above
+from tensordb.core.wording import option
 
 MAGIC = b"\x93NUMPY"
 # NumPy parses a header as Python, which takes a few hundred times its size in memory.
@@ -66,9 +67,8 @@ def _parse_header(start: bytes, text: bytes) -> Header:
             raise EOFError("it is shorter than its stated length")
         # Only version 3 is UTF-8, and NumPy has no public parser for that. With its characters
         # escaped, the text of any version is a valid header of version 2.
-        escaped = text.decode("utf-8" if start[6] == 3 else "latin-1").encode(
-            "ascii", "backslashreplace"
-        )
+        decoded = text.decode("utf-8" if start[6] == 3 else "latin-1")
+        escaped = decoded.encode("ascii", "backslashreplace")
         stream = io.BytesIO(len(escaped).to_bytes(4, "little") + escaped)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -92,12 +92,8 @@ def _parse_header(start: bytes, text: bytes) -> Header:
 
 
 def write_header(dtype: Any, shape: tuple[int, ...]) -> bytes:
-    described = {
-        "descr": npy_format.dtype_to_descr(np.dtype(dtype).newbyteorder("<")),
-        "fortran_order": False,
-        "shape": shape,
-    }
-    file = io.BytesIO()
+    descr, file = npy_format.dtype_to_descr(np.dtype(dtype).newbyteorder("<")), io.BytesIO()
+    described = {"descr": descr, "fortran_order": False, "shape": shape}
     npy_format.write_array_header_1_0(file, described)
     return file.getvalue()
 
@@ -116,18 +112,14 @@ def columns_of(
         stored = dtype[field]
         if _is_supported(stored.base):
             columns.append(Column(field, _dtype_name(stored.base), row_shape + stored.shape))
-        elif not wanted or is_wanted(field, wanted):
+        elif not wanted or any(name in wanted for name in (field, *groups_above(field))):
             raise UnsupportedError(
                 f"no column can hold the dtype {stored.base}",
                 place=Location.of(column=field),
-                hint="Leave the field out with -c, or save it as integers, floats or text",
+                hint=f"Leave the field out with {option('-c')}, "
+                "or save it as integers, floats or text",
             )
     return Schema(columns)
-
-
-def is_wanted(name: str, wanted: Collection[str]) -> bool:
-    """Whether a column is named in `wanted`, by itself or as a member of a group."""
-    return name in wanted or any(group in wanted for group in groups_above(name))
 
 
 def to_batch(schema: Schema, stored: Array) -> Batch:

@@ -121,29 +121,23 @@ def _opened(data: Buffer) -> Iterator[Picture]:
     try:
         yield _READERS[kind](bytes(data))
     except LimitError as error:
-        raise RecordError(
-            f"the picture is too large: {error.cause}", hint=error.hint, kind=error.kind
-        ) from None
+        cause = f"the picture is too large: {error.cause}"
+        raise RecordError(cause, hint=error.hint, kind=error.kind) from None
     except DecompressionBombError:
-        hint = "Make it smaller with another tool"
-        raise RecordError(
-            "the picture is too large for Pillow", hint=hint, kind="over a limit"
-        ) from None
+        cause, hint = "the picture is too large for Pillow", "Make it smaller with another tool"
+        raise RecordError(cause, hint=hint, kind="over a limit") from None
     except (TensorDBError, MemoryError):
         raise
     except Exception as error:  # Pillow's parsers let a dozen kinds of exception through.
-        raise RecordError(
-            f"the {kind} picture is damaged or truncated ({error})",
-            hint="Replace it",
-            or_skip=True,
-        ) from None
+        raise _damaged(f"the {kind} picture is damaged or truncated ({error})") from None
 
 
 def _unrecognised(data: Buffer) -> RecordError:
     if name := other_format(data):
         return unsupported(f"{name} pictures are")
-    return RecordError(
-        f"it is not a picture: it begins {bytes(data[:12])!r}" if len(data) else "it is empty",
-        hint="Replace it",
-        or_skip=True,
-    )
+    start = bytes(data[:12])
+    return _damaged(f"it is not a picture: it begins {start!r}" if start else "it is empty")
+
+
+def _damaged(cause: str) -> RecordError:
+    return RecordError(cause, hint="Replace it", or_skip=True)

@@ -50,10 +50,8 @@ class Tiff(Picture):
         self._tags = tags = next(directories(data))
         self._stored_size = tags.value(Tag.HEIGHT), tags.value(Tag.WIDTH)
         self._bits, self._channels = tags.value(Tag.BITS, 1), tags.value(Tag.CHANNELS, 1)
-        self._colour, self._compression = (
-            tags.value(Tag.PHOTOMETRIC),
-            tags.value(Tag.COMPRESSION, 1),
-        )
+        self._colour = tags.value(Tag.PHOTOMETRIC)
+        self._compression = tags.value(Tag.COMPRESSION, UNCOMPRESSED)
         self._orientation = tags.value(Tag.ORIENTATION)
         self.is_deep, self.has_palette = self._bits > 8, self._colour == _PALETTE
         extra = self._channels - _COLOUR_CHANNELS.get(self._colour, self._channels)

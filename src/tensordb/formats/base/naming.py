@@ -10,6 +10,7 @@ from pathlib import Path
 from string import Formatter
 
 from tensordb.core.errors import SchemaError, UsageError
+from tensordb.core.wording import option
 
 LONGEST_NAME = 255
 _DIGITS = re.compile(r" *[0-9]{1,20}")
@@ -37,8 +38,11 @@ def is_plain_name(name: str) -> bool:
 class Pattern:
     """A format string whose fields are limited to a few plain names."""
 
-    def __init__(self, text: str, flag: str, fields: Collection[str]) -> None:
-        self.text = text
+    def __init__(
+        self, text: str, flag: str, fields: Collection[str], keyword: str | None = None
+    ) -> None:
+        """`flag` and `keyword` name the option that gave the pattern, as for `option`."""
+        self.text, self._flag, self._keyword = text, flag, keyword
         hint = f"Use {', '.join(f'{{{name}}}' for name in fields)}, as in '{{index:07d}}'"
         try:
             pieces = list(Formatter().parse(text))
@@ -50,9 +54,10 @@ class Pattern:
                 raise ValueError("a field's width is not a small number")
             text.format(**{name: 2**63 if name == "index" else name for name in fields}).encode()
         except (ValueError, OverflowError) as error:
-            raise UsageError(
-                f"cannot use the pattern {text!r}: {error}", place=flag, hint=hint
-            ) from None
+            raise self._error(f"cannot use the pattern {text!r}: {error}", hint) from None
+
+    def _error(self, cause: str, hint: str) -> UsageError:
+        return UsageError(cause, place=option(self._flag, keyword=self._keyword), hint=hint)
 
 
 def index_formatter(text: str, **fixed: str) -> Callable[[int], str]:
@@ -73,44 +78,35 @@ class FileNames(Pattern):
     A pattern with neither an index nor a stem `is_fixed`, and serves for a single file.
     """
 
-    def __init__(self, text: str, column: str) -> None:
-        super().__init__(text, "--name", ("index", "column", "stem"))
+    def __init__(self, text: str, column: str, keyword: str | None = None) -> None:
+        super().__init__(text, "--name", ("index", "column", "stem"), keyword)
         self.column = column
         self.by_stem = "stem" in self.fields
         self.is_fixed = not self.fields & {"index", "stem"}
         if not is_plain_name(self._format(0, "stem")):
-            raise UsageError(
-                f"the pattern {text!r} does not give plain file names",
-                place="--name",
-                hint="Leave out slashes, control codes and a leading dot",
-            )
+            hint = "Leave out slashes, control codes and a leading dot"
+            raise self._error(f"the pattern {text!r} does not give plain file names", hint)
 
     def check_keys(self, has_keys: bool) -> None:
         if self.by_stem and not has_keys:
-            raise UsageError(
-                "these rows have no keys to take a {stem} from",
-                place="--name",
-                hint="Use {index}, or a source with keys, such as a folder of pictures",
-            )
+            hint = "Use {index}, or a source with keys, such as a folder of pictures"
+            raise self._error("these rows have no keys to take a {stem} from", hint)
 
     def check_count(self, files: int) -> None:
         if self.is_fixed and files > 1:
-            raise UsageError(
-                f"the pattern {self.text!r} gives every file the same name",
-                place="--name",
-                hint="Put {index} or {stem} in it",
-            )
+            hint = "Put {index} or {stem} in it"
+            raise self._error(f"the pattern {self.text!r} gives every file the same name", hint)
 
     def numbered_files(self, folder: Path, known: Container[object] = ()) -> Iterator[str]:
         """The paths in `folder` whose names some decimal index gives, apart from `known` ones."""
         if self.by_stem or self.is_fixed or not folder.is_dir():
             return
-        spell = index_formatter(self.text, column=self.column)
-        pairs = enumerate(zip(spell(1), spell(2 * 10**19), strict=False))
+        name_of = index_formatter(self.text, column=self.column)
+        pairs = enumerate(zip(name_of(1), name_of(2 * 10**19), strict=False))
         start = next((at for at, (small, large) in pairs if small != large), 0)
         prefix = os.path.join(folder, "")
         for name in (name for name in os.listdir(folder) if prefix + name not in known):
-            if (digits := _DIGITS.match(name, start)) and spell(int(digits[0])) == name:
+            if (digits := _DIGITS.match(name, start)) and name_of(int(digits[0])) == name:
                 yield prefix + name
 
     def names(self, indices: Iterable[int], keys: Sequence[str] | None = None) -> list[str]:

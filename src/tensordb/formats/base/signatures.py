@@ -15,6 +15,7 @@ class Signature:
 
     what: str
     advice: str
+    """The hint for the user, in which ``{files}`` stands for that option."""
     magic: bytes = b""
     """A regular expression for the start of the file."""
     suffixes: tuple[str, ...] = ()
@@ -31,7 +32,7 @@ def _load_with(library: str) -> str:
 
 def _keep_or_decode(library: str) -> str:
     return (
-        "To store such files as bytes, list their paths in a CSV file and use --files. "
+        "To store such files as bytes, list their paths in a CSV file and use {files}. "
         f"For their values, decode them with {library} and pass the arrays to tensordb.write"
     )
 
@@ -39,6 +40,7 @@ def _keep_or_decode(library: str) -> str:
 _UNPACK = "Unpack it, and name what is inside"
 _DECOMPRESS = "Decompress it, and name the result"
 _AS_CSV = "Save the table as CSV"
+_EXPORT_CSV = "Export its tables as CSV"
 _AS_PARQUET = "Save the table as Parquet with pyarrow"
 _NO_ROWS = "It holds no rows. Name the dataset instead"
 _TORCH = "Load it with torch.load, and pass the tensors to tensordb.write"
@@ -78,11 +80,9 @@ SIGNATURES = (
     Signature("a Feather file", _AS_PARQUET, rb"FEA1"),
     Signature("an ORC file", _AS_PARQUET, rb"ORC", (".orc",)),
     Signature("an Avro file", _load_with("fastavro"), rb"Obj\x01"),
-    Signature("an SQLite database", "Export its tables as CSV", rb"SQLite format 3\0"),
+    Signature("an SQLite database", _EXPORT_CSV, rb"SQLite format 3\0"),
     Signature("a DuckDB database", "Export its tables as Parquet", rb".{8}DUCK"),
-    Signature(
-        "a Microsoft Access database", "Export its tables as CSV", rb".{4}Standard (Jet|ACE)"
-    ),
+    Signature("a Microsoft Access database", _EXPORT_CSV, rb".{4}Standard (Jet|ACE)"),
     Signature("an SPSS file", _AS_CSV, rb"\$FL[23]"),
     Signature("a Stata file", _AS_CSV, suffixes=(".dta",)),
     Signature("a SAS file", _AS_CSV, suffixes=(".sas7bdat", ".xpt")),
@@ -118,7 +118,7 @@ SIGNATURES = (
     Signature("a Caffe model", _NO_ROWS, suffixes=(".caffemodel",)),
     Signature("a model checkpoint", _NO_ROWS, suffixes=(".ckpt",)),
     Signature("a serialised protobuf message, such as a model", _NO_ROWS, suffixes=(".pb",)),
-    # Sound, video and pictures
+    # Audio, video and pictures
     Signature("FLAC audio", _AUDIO, rb"fLaC"),
     Signature("Ogg audio or video", _AUDIO, rb"OggS\0"),
     Signature("MP3 audio", _AUDIO, rb"ID3[\x02-\x04]"),

@@ -10,6 +10,7 @@ from tensordb.core.location import Location
 from tensordb.core.ragged import Ragged
 from tensordb.core.schema import Column
 from tensordb.core.values import Values, stack
+from tensordb.core.wording import option
 
 
 def required_values(batch: Batch, column: Column, target: str) -> Values:
@@ -19,11 +20,12 @@ def required_values(batch: Batch, column: Column, target: str) -> Values:
         return values
     for index, value in enumerate(values):
         if value is None:
+            step = option("-s", f"where({column.in_steps} is not None)")
             raise SchemaError(
                 f"{target} cannot hold a missing value",
                 place=column.place.within(batch.place_of(index)),
-                hint=f"Drop such rows with -s 'where({column.in_steps} is not None)', "
-                "or leave the column out with --columns",
+                hint=f"Drop such rows with {step}, or leave the column out with "
+                + option("--columns"),
             )
     return stack(column.replace(optional=False), list(values))
 
@@ -36,9 +38,8 @@ def common_shape(
     differs = (rows.shapes != shape).any(axis=1)
     if differs.any():
         index = int(differs.argmax())
-        raise shapes_differ(
-            column, batch.place_of(index), rows.shapes[index].tolist(), shape, target
-        )
+        other = rows.shapes[index].tolist()
+        raise shapes_differ(column, batch.place_of(index), other, shape, target)
     return shape
 
 

@@ -1,10 +1,11 @@
-"""Saying what a file is when it is not what was hoped for."""
+"""Errors that say what a file is, when it is not a dataset that tensordb reads."""
 
 from __future__ import annotations
 
 import re
 
 from tensordb.core.errors import FormatError, UnsupportedError
+from tensordb.core.wording import option
 from tensordb.formats.base.signatures import SIGNATURES, Signature
 from tensordb.io.probe import Probe
 
@@ -13,27 +14,12 @@ _PLACEHOLDERS = (
     (b"<!doctype html", "a web page, not the data", "Download it again from the direct link"),
     (b"<html", "a web page, not the data", "Download it again from the direct link"),
 )
-_NEAR_MISSES = (
-    (
-        re.compile(rb'\s*\[\s*\{\s*"'),
-        "a JSON array, not JSON Lines",
-        "Put one object on each line, as jq -c '.[]' does",
-    ),
-    (
-        re.compile(rb'\s*\{\s*\n\s*"'),
-        "a JSON document, not JSON Lines",
-        "Put each of its records on a line of its own, as jq -c '.NAME[]' does",
-    ),
-    (
-        re.compile(rb"[^\0\r\n]{1,200}\.(?:jpe?g|png|bmp)[ ,\t\r\n]", re.IGNORECASE),
-        "a list of pictures whose lines are not a path, a space and a whole number",
-        "Read it as a table: --from csv:space,no-header (or csv:no-header) --files column_0",
-    ),
-)
+_PICTURE_LIST = rb"(?i)[^\0\r\n]{1,200}\.(?:jpe?g|png|bmp)[ ,\t\r\n]"
+_JQ_COMPACT = "-c"  # This flag is jq's, so it is the same for Python callers.
 
 
 class UnrecognisedError(UnsupportedError):
-    """A file that bears no known signature at all."""
+    """A file that has no known signature at all."""
 
 
 def empty_file() -> FormatError:
@@ -57,28 +43,47 @@ def identify(probe: Probe) -> Signature | None:
     """The well-known format of a file that tensordb does not read, looking through gzip."""
     name = probe.path.name
     for known_as, head in ((name.removesuffix(".gz"), probe.unzipped_head), (name, probe.head)):
-        for foreign in SIGNATURES:
-            if foreign.matches(known_as, head):
-                return foreign
+        for signature in SIGNATURES:
+            if signature.matches(known_as, head):
+                return signature
     return None
 
 
-def not_supported(foreign: Signature) -> UnsupportedError:
-    return UnsupportedError(f"this is {foreign.what}, which is not supported", hint=foreign.advice)
+def not_supported(signature: Signature) -> UnsupportedError:
+    hint = signature.advice.format(files=option("--files"))
+    return UnsupportedError(f"this is {signature.what}, which is not supported", hint=hint)
 
 
 def unrecognised(
     probe: Probe, wanted: str = "a dataset in a format that tensordb reads"
 ) -> FormatError:
+    """Return the most helpful error for a file that is not the `wanted` thing."""
     if error := placeholder_error(probe.head):
         return error.at(probe.path)
-    if foreign := identify(probe):
-        return not_supported(foreign).at(probe.path)
-    for pattern, what, hint in _NEAR_MISSES:
-        if pattern.match(probe.head[:512]):
-            return UnsupportedError(f"this is {what}", place=probe.path, hint=hint)
+    if signature := identify(probe):
+        return not_supported(signature).at(probe.path)
+    if error := _near_miss(probe.head[:512]):
+        return error.at(probe.path)
     return UnrecognisedError(
         f"this is not {wanted} (it starts with {probe.head[:12]!r})",
         place=probe.path,
-        hint="Check the path and that the file is complete, or name its format with --from",
+        hint="Check the path and that the file is complete, or name its format with "
+        + option("--from"),
     )
+
+
+def _near_miss(head: bytes) -> UnsupportedError | None:
+    """Return an error if the text is close to a format that tensordb reads."""
+    if re.match(rb'\s*\[\s*\{\s*"', head):
+        what = "a JSON array, not JSON Lines"
+        hint = f"Put one object on each line, as jq {_JQ_COMPACT} '.[]' does"
+    elif re.match(rb'\s*\{\s*\n\s*"', head):
+        what = "a JSON document, not JSON Lines"
+        hint = f"Put each of its records on a line of its own, as jq {_JQ_COMPACT} '.NAME[]' does"
+    elif re.match(_PICTURE_LIST, head):
+        what = "a list of pictures whose lines are not a path, a space and a whole number"
+        table = option("--from", "csv:space,no-header")
+        hint = f"Read it as a table: {table} (or csv:no-header) {option('--files', 'column_0')}"
+    else:
+        return None
+    return UnsupportedError(f"this is {what}", hint=hint)

@@ -1,4 +1,4 @@
-"""The binary version of CIFAR-10 and CIFAR-100. It has no header and no magic."""
+"""Recognising and reading CIFAR's binary files, and explaining its other downloads."""
 
 from __future__ import annotations
 
@@ -28,12 +28,14 @@ _USE_BINARY = "Download the binary version, cifar-10-binary.tar.gz or cifar-100-
 
 
 def detect(probe: Probe) -> bool:
+    """Whether a path holds CIFAR, even as an archive or as pickles, which opening refuses."""
     if probe.is_dir:
         return bool(_files_in(probe))
     return _is_pickled(probe) or _is_archive(probe) or _variant_of(probe) is not None
 
 
 def open_source(path: Path, options: ReadOptions) -> Source:
+    """Open one binary file, or a folder that holds the files of one split."""
     probe = Probe(path)
     asked = next((variant for variant in VARIANTS if variant.name == options.dialect), None)
     if options.dialect is not None and asked is None:
@@ -44,12 +46,12 @@ def open_source(path: Path, options: ReadOptions) -> Source:
         raise UnsupportedError("it is CIFAR's archive", place=path, hint="Unpack it with tar -xf")
     files = _files_in(probe) if probe.is_dir else [probe]
     if not files:
-        raise UnsupportedError(
-            "it holds no CIFAR batches", place=path, hint="Name the files themselves"
-        )
+        hint = "Name the files themselves"
+        raise UnsupportedError("it holds no CIFAR batches", place=path, hint=hint)
     if any(map(_is_pickled, files)):
         raise UnsupportedError(_PYTHON_VERSION, place=path, hint=_USE_BINARY)
-    variant = asked or _variant_of(files[0]) or _variant_by_size(files[0])
+    by_size = CIFAR_10 if files[0].size % CIFAR_100.record_bytes else CIFAR_100
+    variant = asked or _variant_of(files[0]) or by_size
     if len({file.path.name.startswith("test") for file in files}) > 1:
         training, test = ("data_batch_*", "test_*") if variant is CIFAR_10 else ("train*", "test*")
         raise UsageError(
@@ -63,13 +65,15 @@ def open_source(path: Path, options: ReadOptions) -> Source:
 
 
 class CifarSource(Source):
+    """The records of one or more binary files, concatenated."""
+
     format = "cifar"
 
     def __init__(self, path: Path, files: Sequence[Probe], variant: Variant) -> None:
         for file in files:
             if file.size % variant.record_bytes or not file.size:
                 raise FormatError(
-                    f"the file is truncated: {file.size:,} bytes are no whole number of "
+                    f"the file is truncated: {file.size:,} bytes are not a whole number of "
                     f"CIFAR-{variant.name} records of {variant.record_bytes:,}",
                     place=file.path,
                     hint="Copy or download it again",
@@ -95,12 +99,9 @@ class CifarSource(Source):
         return {"dialect": self._variant.name}
 
     def _read(self, rows: Indices, columns: Sequence[str]) -> Batch:
-        records = np.concatenate(
-            [
-                read_records(self._paths[file], 0, self._variant.record_bytes, inside)
-                for file, inside in segments(self._starts, rows)
-            ]
-        )
+        size, by_file = self._variant.record_bytes, segments(self._starts, rows)
+        pieces = [read_records(self._paths[file], 0, size, inside) for file, inside in by_file]
+        records = np.concatenate(pieces)
         if (wrong := self._variant.impossible(records)).any():
             raise RecordError(
                 f"its label is not a class of CIFAR-{self._variant.name}",
@@ -112,7 +113,7 @@ class CifarSource(Source):
 
 
 def _variant_of(file: Probe) -> Variant | None:
-    """Whole records with possible labels, under a usual name or else varied enough to convince."""
+    """Guess the variant from a file's name, its size, and whether its labels are plausible."""
     usual = _USUAL_NAME.fullmatch(file.path.name)
     if usual and usual["ten"] and usual["binary"]:
         return CIFAR_10
@@ -128,14 +129,10 @@ def _variant_of(file: Probe) -> Variant | None:
         # Masks and sparse tensors have a small value wherever one looks.
         telling = labels.min() < labels.max() and (pixels >= variant.classes[0]).mean() > 0.5
         convincing = telling and count >= _LEAST_RECORDS_TO_JUDGE
-        whole = file.size % size == 0
-        if (whole and (usual or convincing)) or (usual and convincing):
+        complete = file.size % size == 0
+        if (complete and (usual or convincing)) or (usual and convincing):
             return variant
     return None
-
-
-def _variant_by_size(file: Probe) -> Variant:
-    return CIFAR_100 if file.size % CIFAR_100.record_bytes == 0 else CIFAR_10
 
 
 def _is_pickled(file: Probe) -> bool:
@@ -150,16 +147,15 @@ def _is_archive(file: Probe) -> bool:
 
 
 def _check_batches(folder: Probe, files: Sequence[Probe]) -> None:
-    """CIFAR-10's training split is five files, and nothing in them tells when one is lost."""
+    """Give a note if some of CIFAR-10's five training files are missing."""
     for entry in folder.entries:
         if _USUAL_NAME.fullmatch(entry.name):
             require_target(entry.path)
     present = {file.path.name for file in files}
     missing = [name for name in _TRAINING_BATCHES if name not in present]
     if 0 < len(missing) < len(_TRAINING_BATCHES):
-        notify(
-            f"{folder.path}: CIFAR-10's training split also has {listed(missing)}, not found here"
-        )
+        absent = listed(missing)
+        notify(f"{folder.path}: CIFAR-10's training split also has {absent}, not found here")
 
 
 def _files_in(folder: Probe) -> list[Probe]:

@@ -1,1 +1,1 @@
-"""Pictures: one file, a flat folder, class subfolders, or a list of ``path label`` lines."""
+"""Reading and writing picture files."""

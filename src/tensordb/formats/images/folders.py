@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from tensordb.core.text import listed, natural_order, pluralize
 from tensordb.formats.images.source import PathList, PictureSource
 from tensordb.formats.images.subfolders import refuse_false_classes
 from tensordb.formats.registry import file_formats
+from tensordb.io import storage
 from tensordb.io.globs import may_be_folder, require_target
 from tensordb.io.probe import Probe, is_clutter
 
@@ -51,7 +53,7 @@ def is_picture_folder(path: Path) -> bool:
 
 
 def open_folder(path: Path, known_classes: Sequence[str] = ()) -> PictureSource:
-    """Subfolders that are among the `known_classes` are classes, whatever their names suggest."""
+    """Open a flat folder or class folders. One named in `known_classes` is always a class."""
     top = _Listing(path)
     if splits := _splits(path, [name for name in top.folders if name not in known_classes]):
         raise UsageError(
@@ -67,7 +69,7 @@ def open_folder(path: Path, known_classes: Sequence[str] = ()) -> PictureSource:
         paths.extend(_walk(path, name, skipped))
         sizes.append(len(paths) - before)
     skipped.add("", top.others)
-    # The few are the strays: a cover picture beside classes, or thumbnails below a flat folder.
+    # Skip the minority: a cover picture beside classes, or thumbnails below a flat folder.
     if len(paths) and len(paths) >= len(top.pictures):
         if set(known_classes).isdisjoint(classes):
             refuse_false_classes(path, classes, lambda name: _walk(path, name, _Skipped()))
@@ -80,7 +82,7 @@ def open_folder(path: Path, known_classes: Sequence[str] = ()) -> PictureSource:
         }
         if top.hidden_folders:
             notify(
-                f"{path}: {listed(sorted(top.hidden_folders))} is no class here, but MindSpore's "
+                f"{path}: {listed(sorted(top.hidden_folders))} is not a class here, but MindSpore's "
                 "ImageFolderDataset would give it a number"
             )
     else:
@@ -99,19 +101,18 @@ class _Listing:
         self.folders: list[str] = []
         self.hidden_folders: list[str] = []
         self.others: list[str] = []
-        with os.scandir(folder) as entries:
-            for entry in entries:
-                if is_clutter(entry.name):
-                    if entry.is_dir():
-                        self.hidden_folders.append(entry.name)
-                elif _is_picture(entry):
-                    self.pictures.append(entry.name)
-                elif entry.is_dir():
-                    self.folders.append(entry.name)
-                else:
-                    if entry.is_symlink() and may_be_folder(entry.name):
-                        require_target(entry.path)  # Losing a class would shift the labels.
-                    self.others.append(entry.name)
+        for entry in storage.entries(folder):
+            if is_clutter(entry.name):
+                if entry.is_dir():
+                    self.hidden_folders.append(entry.name)
+            elif _is_picture(entry):
+                self.pictures.append(entry.name)
+            elif entry.is_dir():
+                self.folders.append(entry.name)
+            else:
+                if entry.is_symlink() and may_be_folder(entry.name):
+                    require_target(entry.path)  # Losing a class would shift the labels.
+                self.others.append(entry.name)
         for names in (self.pictures, self.folders, self.others):
             names.sort(key=natural_order)
 
@@ -158,23 +159,23 @@ def _has_pictures(folder: Path | str, depth: int) -> bool:
 
 
 def _is_other_dataset(path: Path) -> bool:
-    """Text is left out: notes and tables of labels lie in many a picture folder."""
-    if not (path.is_dir() or path.is_file()) or not os.access(path, os.R_OK):
+    """Whether another format detects `path`. Text may be notes or labels, so it never counts."""
+    if not (storage.is_dir(path) or storage.is_file(path)):
         return False
     probe = Probe(path)
     others = (format for format in file_formats() if format.name != "images" and not format.is_text)
-    return any(format.detect(probe) for format in others)
+    try:
+        return any(format.detect(probe) for format in others)
+    except PermissionError:
+        return False
 
 
-def _is_picture(entry: os.DirEntry[str]) -> bool:
+def _is_picture(entry: storage.Entry) -> bool:
     # A dangling link stays a row, so that its loss is reported.
     return is_picture_name(entry.name) and not entry.is_dir()
 
 
-def _visible(folder: Path | str) -> Iterator[os.DirEntry[str]]:
-    """Lazily, since a look at a huge folder mostly ends at its first entry."""
-    try:
-        with os.scandir(folder) as entries:
-            yield from (entry for entry in entries if not is_clutter(entry.name))
-    except (NotADirectoryError, PermissionError):
-        return
+def _visible(folder: Path | str) -> Iterator[storage.Entry]:
+    """List a folder lazily, since a look at a huge one mostly ends at its first entry."""
+    with suppress(NotADirectoryError, PermissionError):
+        yield from (entry for entry in storage.entries(folder) if not is_clutter(entry.name))

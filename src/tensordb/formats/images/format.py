@@ -23,14 +23,14 @@ class Images(Format):
     write_options = FileNaming
 
     def detect(self, probe: Probe) -> bool:
-        from tensordb.formats.images.opening import detect
+        from tensordb.formats.images.opening import holds_pictures
 
-        return detect(probe)
+        return holds_pictures(probe)
 
     def open(self, path: Path, options: ReadOptions) -> Source:
-        from tensordb.formats.images.opening import open_source
+        from tensordb.formats.images.opening import open_pictures
 
-        return open_source(path, options)
+        return open_pictures(path, options)
 
     def open_files(
         self, paths: Sequence[Path], options: ReadOptions, guessed: bool

@@ -1,4 +1,4 @@
-"""Making written labels read back: by class folders where those can say them, else by a list."""
+"""Storing written labels: as class folders where those read back right, or else in a list."""
 
 from __future__ import annotations
 
@@ -23,12 +23,12 @@ def class_folders(classes: Sequence[str] | None) -> dict[int, str]:
 
 
 def journal_line(folder: str, name: str, label: int) -> bytes:
-    """`folder` is the key's or the class's. Without one, the label's number names the folder."""
+    """Record one picture. Without a `folder` from its key or class, its label names the folder."""
     return f"{folder}\t{name}\t{label}\n".encode()
 
 
 def settle(root: Path, journals: Sequence[Path], folders: Mapping[int, str]) -> bool:
-    """Whether the folders under `root` now give the labels; where not, a list file does.
+    """Make the folders under `root` give the labels, or write a list file and return False.
 
     `folders` are those of `class_folders`.
     """

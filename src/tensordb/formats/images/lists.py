@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from array import array
 from collections.abc import Iterator, Sequence
@@ -17,7 +16,7 @@ from tensordb.core.errors import RecordError, UnsupportedError, notify
 from tensordb.core.location import Location
 from tensordb.formats.images.folders import is_picture_name
 from tensordb.formats.images.source import PathList, PictureSource
-from tensordb.io import text_files
+from tensordb.io import storage, text_files
 from tensordb.io.probe import Probe
 
 _LABEL = re.compile(r"[-+]?[0-9]{1,10}")
@@ -26,8 +25,8 @@ _LINE_HINT = "Write each line as a path, a space and a whole number"
 
 
 def is_list(probe: Probe) -> bool:
-    """A header over tab-separated entries makes a table, whose columns have names of their own."""
-    lines = filter(_says_something, (text_files.head_text(probe) or "").splitlines())
+    """Whether a file lists pictures. With a header and tabs, it is a table instead."""
+    lines = filter(_has_content, (text_files.head_text(probe) or "").splitlines())
     for position, line in enumerate(islice(lines, _MOST_TITLE_LINES + 1)):
         entry = _parse(line)
         if entry is not None and is_picture_name(entry[0]):
@@ -45,12 +44,12 @@ class ListSource(PictureSource):
         self._bad_rows: set[int] = set()
         titles = 0
         for number, line in enumerate(text_files.read_lines(path), 1):
-            if not _says_something(line):
+            if not _has_content(line):
                 continue
             entry = _parse(line)
             names_picture = any(map(is_picture_name, re.split(r"[\s,;\"']+", line)))
             if not (labels or names_picture or titles == _MOST_TITLE_LINES) and (
-                entry is None or not ("/" in entry[0] or os.path.isfile(path.parent / entry[0]))
+                entry is None or not ("/" in entry[0] or _is_file(path.parent / entry[0]))
             ):
                 notify(f"{path}, line {number}: skipped {line[:60]!r} as a title")
                 titles += 1
@@ -62,9 +61,8 @@ class ListSource(PictureSource):
             labels.append(label)
             self._lines.append(number)
         if len(self._bad_rows) == len(labels) and (labels or titles):
-            raise UnsupportedError(
-                "it is no picture and no list of them", place=path, hint=_LINE_HINT
-            )
+            cause = "it is not a picture or a list of them"
+            raise UnsupportedError(cause, place=path, hint=_LINE_HINT)
         super().__init__(path, path.parent, paths, np.array(labels, np.int32), {"layout": "list"})
 
     def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
@@ -86,7 +84,11 @@ class ListSource(PictureSource):
         return Location.of(self.path, row=row, key=key, text=text)
 
 
-def _says_something(line: str) -> bool:
+def _is_file(path: Path) -> bool:
+    return storage.exists(path) and storage.is_file(path)  # A forbidden folder is not an error.
+
+
+def _has_content(line: str) -> bool:
     return bool(line.strip()) and not line.lstrip().startswith("#")
 
 

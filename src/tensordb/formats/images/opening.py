@@ -1,4 +1,4 @@
-"""Opening pictures in any of their layouts."""
+"""Telling which layout a picture dataset has, opening it, and finding its files."""
 
 from __future__ import annotations
 
@@ -14,30 +14,33 @@ from tensordb.formats.images import folders, lists
 from tensordb.formats.images.labels import LIST_NAME
 from tensordb.formats.images.source import PathList, PictureSource
 from tensordb.formats.source import ReadOptions, Source
+from tensordb.io import storage
 from tensordb.io.probe import Probe
 
 
-def detect(probe: Probe) -> bool:
+def holds_pictures(probe: Probe) -> bool:
+    """Whether a path is a picture, a folder of pictures or a list of them."""
     if probe.is_dir:
         return folders.is_picture_folder(probe.path)
-    return _is_picture(probe) or lists.is_list(probe)
+    is_named = folders.is_picture_name(probe.path.name)
+    return is_named or pictures.sniff(probe.head) is not None or lists.is_list(probe)
 
 
-def open_source(path: Path, options: ReadOptions) -> Source:
-    probe = Probe(path)
-    if probe.is_dir:
+def open_pictures(path: Path, options: ReadOptions) -> Source:
+    """Open a folder, a single picture or a list file."""
+    if storage.is_dir(path):
         return folders.open_folder(path, options.classes)
-    if _is_picture(probe):
+    if _is_picture(path):
         return PictureSource(path, path.parent, PathList([path.name]), facts={"layout": "file"})
     return lists.ListSource(path)
 
 
 def open_files(paths: Sequence[Path], options: ReadOptions) -> list[Source]:
-    """Many picture files as one source, in the order given, without opening any."""
-    if not _is_picture_file(paths[0]) and lists.is_list(Probe(paths[0])):
-        return [open_source(path, options) for path in paths]
+    """Make one source of many picture files, in the order given, or one for each list file."""
+    if not _is_picture(paths[0]) and lists.is_list(Probe(paths[0])):
+        return [open_pictures(path, options) for path in paths]
     # A glob also catches notes and the like; only files without a picture's name are looked into.
-    names = [os.path.abspath(path) for path in paths if _is_picture_file(path)]
+    names = [os.path.abspath(path) for path in paths if _is_picture(path)]
     root = os.path.commonpath(list({os.path.dirname(name) for name in names} or {os.getcwd()}))
     shown = Path(root if paths[0].is_absolute() else os.path.relpath(root))
     if skipped := len(paths) - len(names):
@@ -48,12 +51,8 @@ def open_files(paths: Sequence[Path], options: ReadOptions) -> list[Source]:
     return [PictureSource(shown, shown, relative, facts=facts)]
 
 
-def _is_picture(probe: Probe) -> bool:
-    return folders.is_picture_name(probe.path.name) or pictures.sniff(probe.head) is not None
-
-
-def _is_picture_file(path: Path) -> bool:
-    return folders.is_picture_name(path.name) or _is_picture(Probe(path))
+def _is_picture(path: Path) -> bool:
+    return folders.is_picture_name(path.name) or pictures.sniff(Probe(path).head) is not None
 
 
 def picture_files(folder: Path) -> Iterator[Path]:

@@ -11,9 +11,12 @@ from tensordb.codecs import pictures
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, SchemaError, UsageError
 from tensordb.core.schema import VARIES, Column
+from tensordb.core.wording import option, worded
 from tensordb.formats.base.naming import LONGEST_NAME, FileNames, is_plain_name
 from tensordb.formats.base.shared_options import FileNaming
 from tensordb.io.probe import is_clutter
+
+BY_INDEX = "{index:07d}"
 
 _CHANNELS = (1, 3, 4)
 _GREY_AND_ALPHA = 2
@@ -34,11 +37,11 @@ class PictureColumn:
             raise UsageError(
                 f"{self.folder!r} is not a plain name for a folder",
                 place=column.place,
-                hint="Choose one with --folder COLUMN=NAME",
+                hint=f"Choose one with {option('--folder', 'COLUMN=NAME')}",
             )
         pattern = options.names.get(column.name, options.names.get(""))
         if pattern is None and not (keyed and options.first_index is None):
-            pattern = "{index:07d}"
+            pattern = BY_INDEX
         self._names = None if pattern is None else FileNames(pattern, column.name)
         if self._names is not None:
             self._names.check_keys(keyed)
@@ -47,7 +50,7 @@ class PictureColumn:
         if column.numeric and self.kind not in (None, *pictures.WRITABLE):
             raise UsageError(
                 f"cannot write pictures as {self.kind}",
-                place="--name",
+                place=option("--name"),
                 hint=f"Use one of {', '.join(pictures.WRITABLE)}",
             )
 
@@ -61,10 +64,8 @@ class PictureColumn:
         return len(column.shape) == 2 or bool(ends & {VARIES, *_CHANNELS})
 
     def encode(self, batch: Batch, keys: Sequence[str | None]) -> list[Picture]:
-        encoded = []
-        for row, (value, key) in enumerate(
-            zip(batch.columns[self._column.name], keys, strict=True)
-        ):
+        values, encoded = batch.columns[self._column.name], []
+        for row, (value, key) in enumerate(zip(values, keys, strict=True)):
             try:
                 encoded.append(self._picture(value, key))
             except RecordError as error:
@@ -73,9 +74,9 @@ class PictureColumn:
         return encoded
 
     def file_name(self, index: int, key: str | None, extension: str) -> str:
-        """By the pattern, else as the key has it; always with an extension that fits."""
+        """Name a file by the pattern, or else by the row's key, with the right extension."""
         if self._names is None:
-            name = _ARRAY_EXTENSION.sub("", (_steps_of(key or "") or ["_"])[-1])
+            name = _ARRAY_EXTENSION.sub("", (_path_parts(key or "") or ["_"])[-1])
         else:
             [name] = self._names.names([index], [key or ""])
         named = _kind_named(name)
@@ -87,7 +88,7 @@ class PictureColumn:
         """The key's folders. A pattern lays files flat, unless the folders stand for labels."""
         if key is None or not (self._names is None or labelled):
             return ""
-        return "/".join(_short_enough(name, key) for name in _steps_of(key)[:-1])
+        return "/".join(_short_enough(name, key) for name in _path_parts(key)[:-1])
 
     def _picture(self, value: Any, key: str | None) -> Picture:
         if value is None:
@@ -99,7 +100,8 @@ class PictureColumn:
             if extension is None:
                 raise RecordError(
                     f"the bytes are not a picture: they begin {value[:12]!r}",
-                    hint="Leave the column out with -c, or write it with export-bin",
+                    hint=f"Leave the column out with {option('-c')}, or write it with "
+                    + worded("export-bin", 'format="bin"'),
                     kind="usage",
                 )
             return Picture(extension, value)
@@ -108,7 +110,7 @@ class PictureColumn:
         return Picture(self.kind or "png", pictures.encode(value, self.kind or "png"))
 
     def _channels_first(self, shape: Sequence[int]) -> bool:
-        """The schema knows better than one row, which may happen to be three pixels wide."""
+        """Whether a value is CHW. The schema decides first, as a row may be three pixels wide."""
         if self._column.shape[-1] == _GREY_AND_ALPHA and self._column.shape[0] not in _CHANNELS:
             return False
         for sizes in (self._column.shape, shape):
@@ -122,7 +124,7 @@ def _kind_named(name: str) -> str | None:
     return pictures.EXTENSIONS.get(extension.lower()) if dot else None
 
 
-def _steps_of(key: str) -> list[str]:
+def _path_parts(key: str) -> list[str]:
     """Sanitise a key into the parts of a relative path with no ``..`` and no hidden names."""
     names = _CONTROL_CODES.sub("_", key).replace("\\", "/").split("/")
     return [f"_{name}" if is_clutter(name) else name for name in names if name.strip(".")]
@@ -132,6 +134,6 @@ def _short_enough(name: str, key: str | None) -> str:
     if len(os.fsencode(name)) > LONGEST_NAME:
         raise SchemaError(
             f"the key {key!r:.60} is too long for a file name",
-            hint="Name the files by number: --name '{index:07d}'",
+            hint="Name the files by number: " + option("--name", BY_INDEX),
         )
     return name

@@ -14,24 +14,17 @@ from tensordb.core.errors import OutputError, SchemaError, UsageError, notify
 from tensordb.core.location import Location
 from tensordb.core.schema import KEY, Schema
 from tensordb.core.text import listed, pluralize
+from tensordb.core.wording import option, worded
 from tensordb.formats.base.shared_options import FileNaming
 from tensordb.formats.images import labels
 from tensordb.formats.images.opening import picture_files
-from tensordb.formats.images.outputs import Picture, PictureColumn
-from tensordb.formats.sink import (
-    Checkpoint,
-    OutputSpec,
-    Part,
-    Sink,
-    Stage,
-    State,
-    Writer,
-)
+from tensordb.formats.images.outputs import BY_INDEX, Picture, PictureColumn
+from tensordb.formats.sink import Checkpoint, OutputSpec, Part, Sink, Stage, State, Writer
+from tensordb.io.append_log import AppendLog
 from tensordb.io.files import no_longer_complete, opened, require_kept, usage_below, write_all
 
 _LEAST_PART_ROWS = 256
 _MOST_PARTS = 64
-_NAME_BY_INDEX = "Put the row's number in the names: --name '{index:07d}'"
 
 
 @dataclass(frozen=True)
@@ -54,17 +47,17 @@ class PictureSink(Sink):
         schema = spec.schema
         self._key_column = schema.get(KEY.name) == KEY
         label = schema.get("label")
-        self.labelled = label is not None and "int" in label.dtype and label.layout == label.dtype
+        self.labelled = label is not None and label.is_integer and label.layout == label.dtype
         self.class_folders = labels.class_folders(label.classes if label else None)
-        held = schema.without(["key"] * self._key_column + ["label"] * self.labelled)
+        held = schema.without(["key"]) if self._key_column else schema
+        held = held.without(["label"]) if self.labelled else held
         _check_columns(held, schema)
         held.require(name for name in {**options.names, **options.folders} if name)
         keyed = self._key_column or spec.has_keys
         self.columns = [PictureColumn(column, options, keyed, len(held) > 1) for column in held]
         if len({column.folder.lower() for column in self.columns}) < len(held):
-            raise UsageError(
-                "two columns would share a folder", place="--folder", hint="Give each its own"
-            )
+            cause = "two columns would share a folder"
+            raise UsageError(cause, place=option("--folder"), hint="Give each its own")
 
     def owned_files(self) -> Iterator[Path]:
         for folder in dict.fromkeys(["", *(column.folder for column in self.columns)]):
@@ -102,14 +95,12 @@ class PictureSink(Sink):
                 raise SchemaError(
                     f"a picture's label is an int32, which cannot hold {label}",
                     place=Location.of(column="label").within(batch.place_of(index)),
-                    hint="Number the classes with remap(…), or leave the column out with -c",
+                    hint="Number the classes with remap(…), "
+                    f"or leave the column out with {option('-c')}",
                 )
         row_keys: Sequence[str | None] = absent if keys is None else keys.tolist()
-        return _Encoded(
-            [column.encode(batch, row_keys) for column in self.columns],
-            row_keys,
-            row_labels,
-        )
+        pictures = [column.encode(batch, row_keys) for column in self.columns]
+        return _Encoded(pictures, row_keys, row_labels)
 
     def open_part(self, stage: Stage, part: Part, saved: Checkpoint | None) -> Writer:
         return _PictureWriter(self, stage, part, saved)
@@ -130,21 +121,24 @@ class PictureSink(Sink):
         if renamed := sum(part.state["renamed"] for part in parts):
             notify(
                 f"{self.path}: {pluralize(renamed, 'picture')} came already encoded and got the "
-                "extension of the content, not that of --name; add a decode step to convert them"
+                f"extension of the content, not that of {option('--name')}; "
+                "add a decode step to convert them"
             )
         return [self.path.name]
 
     def folder_of(self, stage: Stage, column: PictureColumn) -> Path:
         return stage.out / self.path.name / column.folder
 
+    def name_clash(self, cause: str) -> OutputError:
+        hint = f"Put the row's number in the names: {option('--name', BY_INDEX)}"
+        return OutputError(cause, place=self.path, hint=hint)
+
     def _check_files(self, folder: Path, position: int, parts: Sequence[Checkpoint]) -> None:
         rows, (files, size) = sum(part.rows for part in parts), usage_below(folder)
         if files != rows and any(part.state["reopened"] for part in parts):
-            raise OutputError(
+            raise self.name_clash(
                 f"{pluralize(rows, 'row')} gave {pluralize(files, 'file')}: rows share names, "
-                "or what was written earlier is no longer whole",
-                place=self.path,
-                hint=_NAME_BY_INDEX,
+                "or what was written earlier is no longer complete"
             )
         if (files, size) != (rows, sum(part.state["bytes"][position] for part in parts)):
             raise no_longer_complete(self.path, "some of its pictures are missing or cut short")
@@ -159,24 +153,21 @@ class _PictureWriter(Writer):
         self._sink = sink
         self._first_index = (sink.options.first_index or 0) + part.start
         self._roots = [sink.folder_of(stage, column) for column in sink.columns]
-        self._journals = [_journal(stage, part.number, n) for n in range(len(sink.columns))]
+        paths = [_journal(stage, part.number, n) for n in range(len(sink.columns))]
         # A file that is in the way of a new part is another row's. A part that ran before may
         # meet its own, so it writes over them and leaves the check to the count at commit.
-        self._reopened = self._journals[0].exists()
+        self._reopened = paths[0].exists()
         self.rows = saved.rows if saved else 0
         self._renamed: int = saved.state["renamed"] if saved else 0
         self._bytes: list[int] = list(saved.state["bytes"]) if saved else [0] * len(self._roots)
-        sizes = saved.state["journal_bytes"] if saved else [0] * len(self._journals)
-        for journal, size in zip(self._journals, sizes, strict=True):
-            require_kept(journal, size)
-            journal.touch()
-            os.truncate(journal, size)
+        sizes = saved.state["journal_bytes"] if saved else [0] * len(paths)
+        self._journals = list(map(AppendLog, paths, sizes))
+        for path in paths:
+            path.touch()  # Even an empty journal shows a later run that this part has begun.
 
     def write(self, encoded: _Encoded) -> None:
-        for column, root, journal, pictures in zip(
-            self._sink.columns, self._roots, self._journals, encoded.pictures, strict=True
-        ):
-            lines = []
+        for position, column in enumerate(self._sink.columns):
+            root, pictures, lines = self._roots[position], encoded.pictures[position], []
             rows = zip(pictures, encoded.keys, encoded.labels, strict=True)
             for index, (picture, key, label) in enumerate(rows, self._first_index + self.rows):
                 name = column.file_name(index, key, picture.extension)
@@ -187,9 +178,7 @@ class _PictureWriter(Writer):
                     folder = folder or str(label)
                 self._create(root, os.path.join(folder, name), picture.content)
                 self._renamed += column.kind not in (None, picture.extension)
-            with journal.open("ab") as file:
-                file.writelines(lines)
-        for position, pictures in enumerate(encoded.pictures):
+            self._journals[position].append(b"".join(lines))
             self._bytes[position] += sum(len(picture.content) for picture in pictures)
         self.rows += len(encoded.keys)
 
@@ -201,11 +190,8 @@ class _PictureWriter(Writer):
             "reopened": self._reopened,
             "renamed": self._renamed,
             "bytes": list(self._bytes),
-            "journal_bytes": [journal.stat().st_size for journal in self._journals],
+            "journal_bytes": [journal.size for journal in self._journals],
         }
-
-    def close(self) -> None:
-        """No file stays open between writes."""
 
     def _create(self, root: Path, relative: str, content: bytes) -> None:
         path = os.path.join(root, os.fsdecode(relative.encode()))  # UTF-8, whatever the locale.
@@ -216,11 +202,7 @@ class _PictureWriter(Writer):
             with opened(path, flags) as descriptor:
                 write_all(descriptor, content, 0)
         except (FileExistsError, NotADirectoryError, IsADirectoryError):
-            raise OutputError(
-                f"two rows would both be written to {relative!r}",
-                place=self._sink.path,
-                hint=_NAME_BY_INDEX,
-            ) from None
+            raise self._sink.name_clash(f"two rows would both be written to {relative!r}") from None
 
 
 def _journal(stage: Stage, part: int, column: int) -> Path:
@@ -235,16 +217,17 @@ def _check_columns(columns: Schema, everything: Schema) -> None:
     hints = []
     for column in misfits:
         if column.numeric and column.dtype != "uint8" and len(column.shape) in (2, 3):
-            scaling = "mul(255) | round | " if column.dtype.startswith("float") else ""
+            scaling = "mul(255) | round | " if column.is_float else ""
             when = " (without mul if it is 0..255 already)" if scaling else ""
             step = f'{column.in_steps} |= {scaling}clip(0, 255) | cast("uint8")'
-            hints = [f"add -s '{step}'{when}"]
             if column.dtype == "uint16" and len(column.shape) == 2:
-                hints = [f"add -s '{column.in_steps} |= encode(\"png\")', which keeps all 16 bits"]
+                step, when = f'{column.in_steps} |= encode("png")', ", which keeps all 16 bits"
+            hints = [f"add {option('-s', step)}{when}"]
             break
     if len(misfits) < len(columns):
         kept = everything.without(column.name for column in misfits).names
-        hints.append(f"keep the others with -c {','.join(kept)}")
+        choice = worded(f"-c {','.join(kept)}", f"columns={list(kept)}")
+        hints.append(f"keep the others with {choice}")
     hint = ", or ".join(hints) or 'make one uint8 HW, HWC or CHW with reshape(…) and cast("uint8")'
     raise SchemaError(
         f"a picture folder cannot hold {listed(misfits)}" if misfits else "no column is a picture",

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import stat
 from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -17,33 +16,34 @@ from tensordb.core.location import Location
 from tensordb.core.schema import Schema
 from tensordb.formats.base.unrecognised import placeholder_error
 from tensordb.formats.source import Source
+from tensordb.io import storage
 
 
 class PathList:
-    """Relative paths in one buffer: a million cost little more than their letters."""
+    """Relative paths in one buffer: a million take little more memory than their text."""
 
     def __init__(self, paths: Iterable[str] = ()) -> None:
-        self._letters = bytearray()
+        self._buffer = bytearray()
         self._offsets = array("q", [0])
         self.extend(paths)
 
     def extend(self, paths: Iterable[str]) -> None:
         for path in paths:
-            self._letters += path.encode(errors="surrogateescape")
-            self._offsets.append(len(self._letters))
+            self._buffer += path.encode(errors="surrogateescape")
+            self._offsets.append(len(self._buffer))
 
     def __len__(self) -> int:
         return len(self._offsets) - 1
 
     def __getitem__(self, row: int) -> str:
-        return os.fsdecode(bytes(self._spelling(row)))
+        return os.fsdecode(bytes(self._encoded(row)))
 
     def key(self, row: int) -> str:
         """The path as text that any format can store, even if its bytes are not UTF-8."""
-        return self._spelling(row).decode(errors="replace")
+        return self._encoded(row).decode(errors="replace")
 
-    def _spelling(self, row: int) -> bytearray:
-        return self._letters[self._offsets[row] : self._offsets[row + 1]]
+    def _encoded(self, row: int) -> bytearray:
+        return self._buffer[self._offsets[row] : self._offsets[row + 1]]
 
 
 class PictureSource(Source):
@@ -114,29 +114,20 @@ class PictureSource(Source):
     def _content(self, row: int) -> bytes:
         path = os.path.join(self._root, self._paths[row])
         try:
-            # Opening a named pipe would wait for ever.
-            if stat.S_ISREG(os.stat(path).st_mode):
-                with open(path, "rb", buffering=0) as file:
-                    content = file.readall()
-                if (error := placeholder_error(content)) is None:
-                    return content
-                raise RecordError(
-                    error.cause, place=self.locate(row), hint=error.hint, kind=error.kind
-                )
-            reason = "it is not a file"
-        except (FileNotFoundError, NotADirectoryError) as failure:
-            reason = str(failure.strerror).lower()
+            status = storage.status(path)
+            if not status.is_file:  # Opening a named pipe would wait for ever.
+                raise FileNotFoundError(0, "it is not a file")
+            with storage.open_file(path) as file:
+                content = file.read(0, status.size)
         except OSError as failure:
+            is_missing = isinstance(failure, FileNotFoundError | NotADirectoryError)
             raise RecordError(
                 f"cannot read the picture: {str(failure.strerror).lower()}",
                 place=self.locate(row),
-                hint="Check the file and its permissions",
-                kind="environment",
+                hint="Put it there" if is_missing else "Check the file and its permissions",
+                kind="damaged" if is_missing else "environment",
                 or_skip=True,
             ) from failure
-        raise RecordError(
-            f"cannot read the picture: {reason}",
-            place=self.locate(row),
-            hint="Put it there",
-            or_skip=True,
-        )
+        if error := placeholder_error(content):
+            raise RecordError.from_error(error).at(self.locate(row))
+        return content

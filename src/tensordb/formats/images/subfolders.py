@@ -9,6 +9,8 @@ from pathlib import Path
 
 from tensordb.core.errors import UnsupportedError, notify
 from tensordb.core.text import listed
+from tensordb.core.wording import option, worded
+from tensordb.io import storage
 
 _PICTURES = r"(jpe?g|png)?_?(images?|imgs?)|pictures|photos|frames|leftimg8bit"
 _ANNOTATIONS = (
@@ -24,7 +26,6 @@ _HALF_OF_A_PAIR = (
     r"(.*[-_ ])?(inputs?|sources?|targets?|origin(al)?|rgb|depth|seg|low|high|[lh][rq]"
     r"|noisy|clean|dark(ened)?|blur(red)?|sharp)|mask"
 )
-_IF_CLASSES = "If the subfolders really are classes, list them in a file and add --classes FILE"
 
 
 def refuse_false_classes(
@@ -42,22 +43,20 @@ def refuse_false_classes(
     inputs = [name for name in inputs if name in filled]
     others = set(filled).difference(inputs, annotations, halves)
     if len(filled) > 1 and filled == _named(filled, _SPLIT):
-        raise UnsupportedError(
-            f"its subfolders are splits, not classes ({listed(filled)})",
-            place=path,
-            hint=f"Name one, as in {path / filled[0]}. {_IF_CLASSES}",
-        )
+        cause = f"its subfolders are splits, not classes ({listed(filled)})"
+        raise _unless_classes(path, cause, f"Name one, as in {path / filled[0]}")
     if inputs and annotations and len(others) < 2:
         raise _not_classes(path, folders, inputs[0], [n for n in annotations if n in filled])
     if len(filled) > 1 and not others and _pair_up(filled, pictures_in):
         first = (inputs or filled)[0]
         raise _not_classes(path, folders, first, [name for name in filled if name != first])
     for name in annotations:
-        if name not in filled and os.listdir(path / name):
+        if name not in filled and storage.names(path / name):
             raise UnsupportedError(
                 f"its subfolder {name!r} holds annotations, and would be numbered as a class",
                 place=path,
-                hint="Move it out, or list the classes in a file and add --classes FILE",
+                hint="Move it out, or list the classes in a file and add "
+                + option("--classes", "FILE"),
             )
     if inputs and len(folders) == 1:
         notify(
@@ -84,13 +83,16 @@ def _not_classes(
 ) -> UnsupportedError:
     hint = f"Name the folder of pictures, as in {path / pictures}"
     if partners:
-        hint += f", or pair two: image={path / pictures} target={path / partners[0]} --join key"
-    return UnsupportedError(
-        f"it is laid out as {_layout_name(folders)}, so its subfolders are not classes "
-        f"({listed(folders)})",
-        place=path,
-        hint=f"{hint}. {_IF_CLASSES}",
-    )
+        pair = {"image": str(path / pictures), "target": str(path / partners[0])}
+        arguments = worded(f"image={pair['image']} target={pair['target']}", f"{pair},")
+        hint += f", or pair two: {arguments} {option('--join', 'key')}"
+    cause = f"it is laid out as {_layout_name(folders)}, so its subfolders are not classes"
+    return _unless_classes(path, f"{cause} ({listed(folders)})", hint)
+
+
+def _unless_classes(path: Path, cause: str, hint: str) -> UnsupportedError:
+    hint += ". If the subfolders really are classes, list them in a file and add "
+    return UnsupportedError(cause, place=path, hint=hint + option("--classes", "FILE"))
 
 
 def _layout_name(folders: Sequence[str]) -> str:

@@ -1,9 +1,7 @@
-"""MNIST and its look-alikes: an IDX file of pictures and one of labels, plain or gzipped."""
+"""Finding and reading a pair of IDX files: one of pictures and one of their labels."""
 
 from __future__ import annotations
 
-import glob
-import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -17,11 +15,11 @@ from tensordb.core.schema import Column, Schema
 from tensordb.core.text import listed, pluralize
 from tensordb.formats.base.streams import Block, StreamSource
 from tensordb.formats.source import Source
+from tensordb.io import storage
 from tensordb.io.fixed_records import read_records
 from tensordb.io.globs import require_target
 from tensordb.io.gzipped import ForwardReader
 from tensordb.io.probe import Probe
-from tensordb.io.storage import truncated
 
 _USUAL_NAME = re.compile(
     r"(?P<prefix>.*)(?P<kind>image|label)s[-._]idx\d(?:[-._](?:u?byte|short|int|float|double))?"
@@ -29,20 +27,14 @@ _USUAL_NAME = re.compile(
 )
 # QMNIST gives each digit eight integers: its class, these six, and one that is unused.
 _QMNIST_LABELS = "int32[8]"
-_QMNIST_FIELDS = (
-    "label",
-    "series",
-    "writer",
-    "writer_index",
-    "nist_class",
-    "nist_index",
-    "duplicate",
-)
+_QMNIST_EXTRAS = ("series", "writer", "writer_index", "nist_class", "nist_index", "duplicate")
+_QMNIST_FIELDS = ("label", *_QMNIST_EXTRAS)
 _BLOCK_BYTES = 1 << 20
 _GREATEST_DEFLATE_RATIO = 1032
 
 
 def detect(probe: Probe) -> bool:
+    """Whether a path is an IDX file, or a folder that holds some under their usual names."""
     if probe.is_dir:
         return bool(_sets_in(probe))
     header = Header.parse(probe.unzipped_head)
@@ -53,6 +45,7 @@ def detect(probe: Probe) -> bool:
 
 
 def open_source(path: Path) -> Source:
+    """Open an IDX file with its partner, or the only such pair in a folder."""
     probe = Probe(path)
     if not probe.is_dir:
         return MnistSource(path)
@@ -70,7 +63,7 @@ def open_source(path: Path) -> Source:
 
 
 class MnistSource(Source):
-    """The named file, beside its partner where that exists."""
+    """The column of the named file, joined with that of its partner if there is one."""
 
     format = "mnist"
 
@@ -89,16 +82,16 @@ class MnistSource(Source):
                 notify(f"{path}: its partner is not beside it, so it gives {named.column} alone")
         if len({len(file) for file in self._files.values()}) > 1:
             sizes = (f"{f.path.name} has {pluralize(len(f), 'row')}" for f in self._files.values())
-            raise FormatError(
-                f"the pair disagrees: {listed(sizes)}", place=path, hint="Download both again"
-            )
+            cause = f"the pair disagrees: {listed(sizes)}"
+            raise FormatError(cause, place=path, hint="Download both again")
         self.schema = Schema(self._files[name].column for name in sorted(self._files))
         label = self.schema.get("label")
         if match and label is not None and label.layout == _QMNIST_LABELS:
             self.schema = self.schema.with_column(Column("label", "int32"))
-            self.hidden = Schema(Column(name, "int32") for name in _QMNIST_FIELDS[1:])
+            self.hidden = Schema(Column(name, "int32") for name in _QMNIST_EXTRAS)
             # The same labels as text, which a glob for the split matches too.
-            self._paths += path.parent.glob(f"{glob.escape(match['prefix'])}labels.tsv*")
+            names, start = storage.names(path.parent), f"{match['prefix']}labels.tsv"
+            self._paths += (path.with_name(name) for name in names if name.startswith(start))
         self.sequential = any(file.zipped for file in self._files.values())
 
     def __len__(self) -> int:
@@ -115,7 +108,7 @@ class MnistSource(Source):
         return self._files[name].read(rows, [name]).columns[name]
 
     def files(self) -> Iterator[Path]:
-        """torchvision keeps unpacked copies beside the archives, and they are the same set."""
+        """Include the unpacked copies that torchvision keeps beside the archives."""
         return iter(self._paths)
 
     def details(self) -> dict[str, Any]:
@@ -135,7 +128,7 @@ class _IdxFile(StreamSource):
         self.path, self._header = path, header
         self.zipped = probe.is_gzip
         if header.file_bytes > probe.size * (_GREATEST_DEFLATE_RATIO if self.zipped else 1):
-            raise truncated(path, probe.size, header.file_bytes)
+            raise storage.truncated(path, probe.size, header.file_bytes)
         if not self.zipped and probe.size > header.file_bytes:
             raise self._too_long()
         name = name or ("image" if header.shape else "label")
@@ -163,7 +156,9 @@ class _IdxFile(StreamSource):
             if reader.position == header.file_bytes and reader.peek(1):
                 raise self._too_long()
             if reader.damage is not None or len(data) < size:
-                raise reader.damage or truncated(self.path, reader.position, header.file_bytes)
+                raise reader.damage or storage.truncated(
+                    self.path, reader.position, header.file_bytes
+                )
             yield first, self._batch(data)
 
     def _batch(self, data: Any) -> Batch:
@@ -171,25 +166,18 @@ class _IdxFile(StreamSource):
         return Batch.of(self.schema, {self.column.name: values}, len(values))
 
     def _too_long(self) -> FormatError:
-        return FormatError(
-            f"it goes on after the {pluralize(len(self), 'row')} that its header counts",
-            place=self.path,
-            hint="Copy or download it again",
-        )
+        cause = f"it goes on after the {pluralize(len(self), 'row')} that its header counts"
+        return FormatError(cause, place=self.path, hint="Copy or download it again")
 
 
 def _same_set(path: Path, match: re.Match[str]) -> Iterator[tuple[str, Path]]:
     """The other files that are named as `path` is, each with its kind, unpacked ones first."""
-    for name in sorted(name for name in os.listdir(path.parent) if "idx" in name):
-        other = _USUAL_NAME.fullmatch(name)
-        if (
-            other
-            and name != path.name
-            and other.group("prefix", "rest") == match.group("prefix", "rest")
-        ):
-            require_target(path.with_name(name))
-            if path.with_name(name).is_file():
-                yield other["kind"], path.with_name(name)
+    for name in sorted(name for name in storage.names(path.parent) if "idx" in name):
+        other, file = _USUAL_NAME.fullmatch(name), path.with_name(name)
+        if other and other.group("prefix", "rest") == match.group("prefix", "rest"):
+            require_target(file)
+            if file != path and storage.is_file(file):
+                yield other["kind"], file
 
 
 def _sets_in(folder: Probe) -> dict[str, Path]:
@@ -197,6 +185,6 @@ def _sets_in(folder: Probe) -> dict[str, Path]:
     sets: dict[str, Path] = {}
     for name in sorted(entry.name for entry in folder.entries if "idx" in entry.name):
         match, path = _USUAL_NAME.fullmatch(name), folder.path / name
-        if match and path.is_file() and detect(Probe(path)):
+        if match and storage.is_file(path) and detect(Probe(path)):
             sets.setdefault(match["prefix"], path)
     return sets

@@ -13,17 +13,10 @@ from tensordb.core.arrays import raw_bytes
 from tensordb.core.batch import Batch
 from tensordb.core.errors import OutputError, SchemaError
 from tensordb.core.schema import Column
+from tensordb.core.wording import option
 from tensordb.formats.base.naming import FileNames
 from tensordb.formats.base.sink_checks import required_values
-from tensordb.formats.sink import (
-    Checkpoint,
-    OutputSpec,
-    Part,
-    Sink,
-    Stage,
-    State,
-    Writer,
-)
+from tensordb.formats.sink import Checkpoint, OutputSpec, Part, Sink, Stage, State, Writer
 from tensordb.io.files import require_all_kept
 
 
@@ -39,7 +32,7 @@ class SampleFolderSink(Sink):
             raise SchemaError(
                 f"a folder of .npy files holds one numeric column, not {columns}",
                 place=path,
-                hint="Choose one with -c",
+                hint=f"Choose one with {option('-c')}",
             )
         self._column = columns[0]
         self._names = FileNames("{stem}.npy" if spec.has_keys else "{index:07d}.npy", "")
@@ -86,6 +79,3 @@ class _SampleWriter(Writer):
 
     def finish(self) -> State:
         return {"bytes": self._bytes}
-
-    def close(self) -> None:
-        """No file stays open between writes."""

@@ -1,4 +1,4 @@
-"""NumPy's `.npy` (one array, or a folder of one file a row) and `.npz` (an array a column)."""
+"""NumPy's two formats, `.npy` and `.npz`."""
 
 from __future__ import annotations
 
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 
 class Npy(Format):
+    """One array whose first axis is the rows, or a folder with one file for each row."""
+
     name = "npy"
     suffixes = (".npy",)
     has_dialects = True
@@ -49,12 +51,9 @@ class Npy(Format):
         return SampleFolderSink(path, spec) if spec.dialect else NpySink(path, spec)
 
 
-def _check_dialect(dialect: str | None, flag: str) -> None:
-    if dialect not in (None, "folder"):
-        raise UsageError(f"npy has no dialect {dialect!r}", hint=f"Write {option(flag, 'npy')}")
-
-
 class Npz(Format):
+    """A zip archive with one array for each column."""
+
     name = "npz"
     suffixes = (".npz",)
     beside_data = "metadata"
@@ -75,3 +74,9 @@ class Npz(Format):
         from tensordb.formats.npy.npz import NpzSink
 
         return NpzSink(path, spec)
+
+
+def _check_dialect(dialect: str | None, flag: str) -> None:
+    """Refuse any dialect but ``folder``. `flag` is the option that named the format."""
+    if dialect not in (None, "folder"):
+        raise UsageError(f"npy has no dialect {dialect!r}", hint=f"Write {option(flag, 'npy')}")

@@ -7,7 +7,8 @@ import zlib
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import Any
+from zipfile import BadZipFile, ZipExtFile, ZipFile, ZipInfo
 
 from tensordb.codecs import npy
 from tensordb.core import limits
@@ -24,16 +25,13 @@ from tensordb.core.errors import (
 from tensordb.core.location import Location
 from tensordb.core.schema import Schema, groups_above
 from tensordb.core.text import listed
+from tensordb.core.wording import option
 from tensordb.formats.base.streams import Block, StreamSource
 from tensordb.formats.npy.sink import ArraySink
 from tensordb.formats.npy.source import ArrayFile, mention_trailing_data, schema_of
 from tensordb.formats.sink import Checkpoint, OutputSpec, Stage
 from tensordb.formats.source import ReadOptions, Source, View
 from tensordb.io import storage
-from tensordb.io.files import opened, read_span
-
-if TYPE_CHECKING:
-    from zipfile import ZipFile, ZipInfo
 
 _LOCAL_HEADER = struct.Struct("<26xHH")
 _ENCRYPTED = 1
@@ -43,7 +41,7 @@ _BLOCK_BYTES = 2 << 20
 def open_archive(path: Path, options: ReadOptions) -> Source:
     with _archive(path) as archive:
         members = [info for info in archive.infolist() if info.filename.endswith(".npy")]
-        chosen = _wanted_members(archive, members, options.wanted)
+        chosen = _wanted_members(archive, members, options.wanted) if options.wanted else []
         arrays = [
             _open_member(path, archive, info, options.wanted or options.chosen)
             for info in chosen or members
@@ -52,12 +50,11 @@ def open_archive(path: Path, options: ReadOptions) -> Source:
     if arrays and others and not chosen:
         notify(f"{path}: only its .npy members are read, and not {listed(others, 5)}")
     if not arrays:
-        raise UnsupportedError(
-            "the archive holds no array", place=path, hint="Save it with np.savez"
-        )
+        hint = "Save it with np.savez"
+        raise UnsupportedError("the archive holds no array", place=path, hint=hint)
     if len(set(map(len, arrays))) > 1:
         error = unequal_lengths({listed(array.schema.names, 3): len(array) for array in arrays})
-        error.hint = f"Choose some of one length, with -c or as NAME={path}::ARRAY"
+        error.hint = f"Choose some of one length, with {option('-c')} or as NAME={path}::ARRAY"
         raise error.at(path)
     return NpzSource(arrays)
 
@@ -70,22 +67,21 @@ class NpzSource(View):
         self._array_of = {name: array for array in arrays for name in array.schema.names}
 
     def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
-        """In time that is linear in the columns, of which an archive may have thousands."""
+        """Read in time that is linear in the columns, of which an archive may have thousands."""
         names_in: dict[Source, list[str]] = {}
         for name in columns:
             names_in.setdefault(self._array_of[name], []).append(name)
         values = {}
         for array, names in names_in.items():
             values.update(array.read(rows, names).columns)
-        return Batch.of(
-            self.schema.select(columns), {name: values[name] for name in columns}, len(rows)
-        )
+        ordered = {name: values[name] for name in columns}
+        return Batch.of(self.schema.select(columns), ordered, len(rows))
 
     def files(self) -> Iterator[Path]:
         yield self.path
 
     def disk_usage(self) -> tuple[int, int]:
-        return 1, self.path.stat().st_size
+        return 1, storage.size(self.path)
 
     def audit(self) -> Iterator[TensorDBError]:
         """A zip checksum covers a whole array, so reading single rows cannot check it."""
@@ -113,10 +109,8 @@ class _CompressedArray(StreamSource):
         return self._header.shape[0]
 
     def scan(self, start: int, columns: Sequence[str]) -> Iterator[Block]:
-        from zipfile import ZipExtFile
-
         header, schema = self._header, self.schema.select(columns)
-        # In Fortran order no row is whole before the last byte.
+        # In Fortran order no row is complete before the last byte.
         step = len(self) if header.fortran_order else _BLOCK_BYTES // max(header.row_bytes, 1) + 1
         limits.DECOMPRESSED_BYTES.check(step * header.row_bytes, self.path)
         # Opening the archive for each member would read its whole directory again.
@@ -136,10 +130,10 @@ def _wanted_members(
 ) -> list[ZipInfo]:
     """The members that hold the `wanted` columns; none unless all of those are found.
 
-    The other members may be of another length, or be no columns at all.
+    The other members may be of another length, or not be columns at all.
     """
     holders: dict[str, list[ZipInfo]] = {name: [] for name in wanted}
-    for info in members if wanted else ():
+    for info in members:
         for column in _column_names(archive, info):
             for name in holders.keys() & {column, *groups_above(column)}:
                 holders[name].append(info)
@@ -158,7 +152,6 @@ def _column_names(archive: ZipFile, info: ZipInfo) -> tuple[str, ...]:
 
 
 def _open_member(path: Path, archive: ZipFile, info: ZipInfo, wanted: Collection[str]) -> Source:
-    file: IO[bytes]
     name = info.filename.removesuffix(".npy")
     place = Location.of(path, column=name, text=f"{path}, array {name!r}")
     if info.flag_bits & _ENCRYPTED:
@@ -170,8 +163,8 @@ def _open_member(path: Path, archive: ZipFile, info: ZipInfo, wanted: Collection
     if info.file_size > header.file_size:
         mention_trailing_data(place)
     schema = schema_of(name, header, place, wanted)
-    with opened(path) as descriptor:
-        local_header = read_span(descriptor, info.header_offset, _LOCAL_HEADER.size, path)
+    with storage.open_file(path) as stored:
+        local_header = stored.read_array(info.header_offset, _LOCAL_HEADER.size)
     offset = info.header_offset + _LOCAL_HEADER.size + sum(_LOCAL_HEADER.unpack(local_header.data))
     if info.compress_type:
         return _CompressedArray(path, schema, header, offset, info)
@@ -180,18 +173,17 @@ def _open_member(path: Path, archive: ZipFile, info: ZipInfo, wanted: Collection
 
 @contextmanager
 def _archive(path: Path) -> Iterator[ZipFile]:
-    import zipfile
-
-    with path.open("rb") as file, _zip_errors(path):
-        yield zipfile.ZipFile(file)
+    file = storage.open_stream(path)
+    file.peek()  # ZipFile would report a file that cannot be read as damaged.
+    with file, _zip_errors(path):
+        yield ZipFile(file)
 
 
 @contextmanager
 def _zip_errors(path: Path) -> Iterator[None]:
-    import lzma
-    import zipfile
+    import lzma  # Python may be built without it, and writing does not need it.
 
-    faults = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, OverflowError)
+    errors = (BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, OverflowError)
     try:
         yield
     except TensorDBError:
@@ -202,7 +194,7 @@ def _zip_errors(path: Path) -> Iterator[None]:
             place=path,
             hint="Unpack it, or save it again with np.savez",
         ) from error
-    except (*faults, ValueError, OSError) as error:
+    except (*errors, ValueError, OSError) as error:
         if isinstance(error, OSError) and error.filename:  # The machine's, and not the archive's.
             raise
         raise _damaged(path, str(error)) from error
@@ -222,17 +214,15 @@ class NpzSink(ArraySink):
             parts = column.name.split("/")
             if not column.name.isprintable() or "\\" in column.name or {"", ".."} & set(parts):
                 raise SchemaError(
-                    "this is no safe name for a member of an archive",
+                    "this is not a safe name for a member of an archive",
                     place=column.place,
                     hint="Give it another with the rename step",
                 )
 
     def commit(self, stage: Stage, parts: Sequence[Checkpoint]) -> list[str]:
-        import zipfile
-
-        with zipfile.ZipFile(stage.out / self.path.name, "w") as archive:
+        with ZipFile(stage.out / self.path.name, "w") as archive:
             for position, name in enumerate(self.spec.schema.names):
                 # A bare ZipInfo has a fixed date, so the same rows give the same bytes.
-                with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
+                with archive.open(ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
                     self.write_array(stage, parts[0], position, member)
         return [self.path.name]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -25,10 +26,11 @@ from tensordb.core.location import Location
 from tensordb.core.schema import KEY, Column, Schema, merged_shape
 from tensordb.core.text import listed, natural_order
 from tensordb.core.values import stack
+from tensordb.core.wording import option
 from tensordb.formats.npy.source import mention_trailing_data
 from tensordb.formats.source import Source
+from tensordb.io import storage
 from tensordb.io.probe import Probe
-from tensordb.io.storage import truncated
 
 _COMPARED_FILES = 8
 _UNDECODED = re.compile("[\udc80-\udcff]")
@@ -40,7 +42,7 @@ _DATASET_NAME = re.compile(
 
 
 def holds_samples(folder: Probe) -> bool:
-    """Files of one kind are samples; `x.npy` beside `y.npy` are datasets of their own."""
+    """Whether a folder mostly holds arrays of one dtype and rank, unlike `x.npy` and `y.npy`."""
     names = _names_in(folder)
     if len(names) < 2 or 2 * len(names) <= len(folder.entries):
         return False
@@ -49,13 +51,14 @@ def holds_samples(folder: Probe) -> bool:
 
 
 def refuse_separate_datasets(folder: Path) -> None:
-    """`x_train.npy` and `x_test.npy` are of one kind, but hardly two samples."""
+    """Raise for names such as `x_train.npy` and `x_test.npy`, which are not two samples."""
     names = _names_in(Probe(folder))
     if len(names) > 1 and all(map(_DATASET_NAME.fullmatch, names)):
         raise UsageError(
             f"the folder seems to hold several datasets: {listed(names)}",
             place=folder,
-            hint="Name one, join some as NAME=PATH, or for one row a file use --from npy:folder",
+            hint="Name one, join some as NAME=PATH, or for one row a file use "
+            + option("--from", "npy:folder"),
         )
 
 
@@ -70,9 +73,8 @@ class SampleFolder(Source):
         columns = _readable(path, self._names)
         first = next(columns, None)
         if first is None:
-            raise UnsupportedError(
-                "it holds no readable .npy file", place=path, hint="Check the path"
-            )
+            cause = "it holds no readable .npy file"
+            raise UnsupportedError(cause, place=path, hint="Check the path")
         if below := sorted(entry.name for entry in folder.entries if entry.is_dir()):
             notify(f"{path}: only its own .npy files are read, and not those in {listed(below, 5)}")
         shape = first.shape
@@ -104,11 +106,11 @@ class SampleFolder(Source):
     def _load(self, name: str) -> Array:
         path = self.path / name
         try:
-            with reading(path), path.open("rb") as file:
-                header = npy.read_header(file)
-                data = file.read()
-            if header.size + len(data) < header.file_size:
-                raise truncated(path, header.size + len(data), header.file_size)
+            with reading(path):
+                data = storage.read_bytes(path)
+            header = npy.read_header(io.BytesIO(data))
+            if len(data) < header.file_size:
+                raise storage.truncated(path, len(data), header.file_size)
             found = _column_of(header)
         except (FormatError, MissingError) as error:
             raise RecordError(error.cause, place=path, hint=error.hint, kind=error.kind) from None
@@ -120,9 +122,9 @@ class SampleFolder(Source):
                 kind="unsupported",
                 or_skip=True,
             )
-        if header.size + len(data) > header.file_size:
+        if len(data) > header.file_size:
             mention_trailing_data(self.path)
-        stored = header.view(data, header.shape)[None]
+        stored = header.view(memoryview(data)[header.size :], header.shape)[None]
         with located(path):
             cell: Array = npy.to_batch(Schema([found]), stored).columns[found.name][0]
         return cell
@@ -142,7 +144,7 @@ def _readable(folder: Path, names: Sequence[str]) -> Iterator[Column]:
     """What each file holds. A bad file is left for the reading of its row to report."""
     for name in names:
         try:
-            with (folder / name).open("rb") as file:
+            with storage.open_stream(folder / name) as file:
                 yield _column_of(npy.read_header(file))
         except (TensorDBError, OSError):
             continue

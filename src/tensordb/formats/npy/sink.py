@@ -17,16 +17,9 @@ from tensordb.core.errors import SchemaError
 from tensordb.core.ragged import Ragged
 from tensordb.core.schema import Column, Schema
 from tensordb.core.text import listed
+from tensordb.core.wording import option
 from tensordb.formats.base.sink_checks import common_shape, required_values
-from tensordb.formats.sink import (
-    Checkpoint,
-    OutputSpec,
-    Part,
-    Sink,
-    Stage,
-    State,
-    Writer,
-)
+from tensordb.formats.sink import Checkpoint, OutputSpec, Part, Sink, Stage, State, Writer
 
 _TARGET = "a NumPy array"
 
@@ -41,7 +34,7 @@ class ArraySink(Sink):
                 raise SchemaError(
                     f"{_TARGET} cannot hold lists of records",
                     place=column.place,
-                    hint="Leave it out with -c, or write LMDB or Parquet",
+                    hint=f"Leave it out with {option('-c')}, or write LMDB or Parquet",
                 )
 
     def open_part(self, stage: Stage, part: Part, saved: Checkpoint | None) -> Writer:
@@ -68,7 +61,7 @@ class NpySink(ArraySink):
             raise SchemaError(
                 f"a .npy file holds one column, and there are {listed(spec.schema.names)}",
                 place=path,
-                hint="Choose one with -c, or write a .npz file",
+                hint=f"Choose one with {option('-c')}, or write a .npz file",
             )
 
     def commit(self, stage: Stage, parts: Sequence[Checkpoint]) -> list[str]:
@@ -109,16 +102,13 @@ class _WaitingRows(Writer):
                 raise SchemaError(
                     f"{_TARGET} of {column.dtype} would drop the zero byte that ends this value",
                     place=column.place.within(batch.place_of(index * len(batch) // len(items))),
-                    hint="Leave the column out with -c, or write LMDB or Parquet",
+                    hint=f"Leave the column out with {option('-c')}, or write LMDB or Parquet",
                 )
         self._widths[column.name] = max([self._widths.get(column.name, 0), *map(len, items)])
         return items
 
     def finish(self) -> State:
         return {"shapes": self._shapes, "widths": self._widths}
-
-    def close(self) -> None:
-        """No file stays open between writes."""
 
 
 def _waiting_file(folder: Path, position: int) -> Path:

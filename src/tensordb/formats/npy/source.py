@@ -9,14 +9,14 @@ from pathlib import Path
 import numpy as np
 
 from tensordb.codecs import npy
-from tensordb.core.arrays import Array, Indices, is_run
+from tensordb.core.arrays import Array, Indices
 from tensordb.core.batch import Batch
 from tensordb.core.errors import Place, UnsupportedError, located, notify
 from tensordb.core.schema import Schema
+from tensordb.core.wording import option
 from tensordb.formats.source import Source
 from tensordb.io import storage
-from tensordb.io.files import opened, read_into
-from tensordb.io.storage import truncated
+from tensordb.io.fixed_records import read_records
 
 _MAPPED_BYTES = 32 << 20
 
@@ -26,14 +26,15 @@ def schema_of(name: str, header: npy.Header, place: Place, wanted: Collection[st
         raise UnsupportedError(
             f"{name!r} is a single value, with no first axis to count rows by",
             place=place,
-            hint="Save it with one entry a row, or in an archive, choose other arrays with -c",
+            hint="Save it with one entry a row, or in an archive, choose other arrays with "
+            + option("-c"),
         )
     with located(place):
         return npy.columns_of(name, header.dtype, header.shape[1:], wanted)
 
 
 def mention_trailing_data(place: Place) -> None:
-    """NumPy ignores whatever follows an array, and says nothing."""
+    """Give a note about data after an array, which NumPy ignores in silence."""
     notify(
         f"{place}: data follows the array that the .npy header describes, and is not read. "
         "If several arrays were saved into one file, save each to a file of its own"
@@ -57,22 +58,16 @@ class ArrayFile(Source):
         if not columns:
             return Batch.of(Schema(), {}, len(rows))
         header = self._header
-        interleaved = header.fortran_order and header.row_bytes
-        stored = self._read_interleaved(rows) if interleaved else self._read_contiguous(rows)
+        if header.fortran_order and header.row_bytes:
+            stored = self._read_interleaved(rows)
+        else:
+            data = read_records(self.path, self._start, header.row_bytes, rows)
+            stored = header.view(data, (len(rows), *header.shape[1:]))
         with located(self.locate(int(rows[0]))):
             return npy.to_batch(self.schema.select(columns), stored)
 
-    def _read_contiguous(self, rows: Indices) -> Array:
-        size = self._header.row_bytes
-        data = np.empty((len(rows), size), dtype=np.uint8)
-        spans = [(data.reshape(-1), rows[0])] if is_run(rows) else zip(data, rows, strict=True)
-        with opened(self.path) as descriptor:
-            for target, row in spans:
-                read_into(descriptor, target, self._start + int(row) * size, self.path)
-        return self._header.view(data, (len(rows), *self._header.shape[1:]))
-
     def _read_interleaved(self, rows: Indices) -> Array:
-        """In Fortran order a row is spread over the whole file, which is mapped in pieces."""
+        """In Fortran order a row is spread over the entire file, which is taken in pieces."""
         self._check_size()
         dtype, (length, *row_shape) = self._header.dtype, self._header.shape
         stored = np.empty((math.prod(row_shape), len(rows)), dtype)
@@ -81,12 +76,20 @@ class ArrayFile(Source):
         for line in range(0, len(stored), step):
             target = stored[line : line + step]
             offset = self._start + line * line_bytes
-            target[:] = np.memmap(self.path, dtype, "r", offset, (len(target), length))[:, rows]
+            data = self._piece(offset, len(target) * line_bytes)
+            target[:] = np.ndarray((len(target), length), dtype, data)[:, rows]
         return stored.reshape(*row_shape[::-1], len(rows)).T
 
+    def _piece(self, offset: int, size: int) -> Array:
+        """A local file is mapped, so that a few rows cost only the pages that hold them."""
+        with storage.open_file(self.path) as file:
+            if isinstance(file, storage.LocalFile):
+                return np.memmap(self.path, np.uint8, "r", offset, size)
+            return file.read_array(offset, size)
+
     def _check_size(self) -> None:
-        if (size := self.path.stat().st_size) < self._end:
-            raise truncated(self.path, size, self._end)
+        if (size := storage.size(self.path)) < self._end:
+            raise storage.truncated(self.path, size, self._end)
 
 
 def open_array(path: Path, wanted: tuple[str, ...]) -> ArrayFile:
