@@ -159,7 +159,7 @@ def test_keys_stay_inside_the_output(tmp_path):
 @pytest.mark.parametrize("interrupted", [False, True])
 def test_rows_of_different_parts_cannot_share_a_file(tmp_path, interrupted):
     keys = [f"{row % 599}.png" for row in range(600)]
-    with pytest.raises(OutputError, match='names="{index:07d}"'):
+    with pytest.raises(OutputError, match=r'names="\{index:07d\}"'):
         write(Batch({"image": [PNG] * 600, "key": keys}), tmp_path, interrupted)
 
 

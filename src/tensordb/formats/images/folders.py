@@ -82,8 +82,8 @@ def open_folder(path: Path, known_classes: Sequence[str] = ()) -> PictureSource:
         }
         if top.hidden_folders:
             notify(
-                f"{path}: {listed(sorted(top.hidden_folders))} is not a class here, but MindSpore's "
-                "ImageFolderDataset would give it a number"
+                f"{path}: {listed(sorted(top.hidden_folders))} is not a class here, but "
+                "MindSpore's ImageFolderDataset would give it a number"
             )
     else:
         skipped.add("", paths)
