@@ -165,6 +165,7 @@ CASES = {
     ],
     "--source": [Case("../other_lmdb")],
     "--count": [Case("2")],
+    "--by-class": [Case(sources="../reversed_lmdb", others="--count 2")],
     "--limit": [Case("1")],
     "--raw": [Case(others="-c label")],
     "--per-channel": [Case("0")],

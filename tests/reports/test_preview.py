@@ -1,13 +1,14 @@
 import json
 import os
+import re
 from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageDraw
 
 import tensordb
-from tensordb import Batch
+from tensordb import Batch, Column, Schema
 from tensordb.api.dataset import Dataset
 from tensordb.codecs import pictures
 from tensordb.formats.memory import BatchSource
@@ -97,3 +98,139 @@ def test_max_errors_bounds_the_rows_that_are_skipped(cli, here):
     job = ["preview", "db_lmdb", "-s", "image |= decode", "--on-error", "skip", "-o", "sheet.png"]
     assert "--max-errors 1" in cli.fails(*job, "--max-errors", 1)
     cli.ok(*job, "--max-errors", 2)
+
+
+@pytest.fixture
+def written(monkeypatch):
+    """Each line of text that is drawn on a sheet."""
+    lines, text = [], ImageDraw.ImageDraw.text
+
+    def spy(pen, place, line, *others):
+        lines.append(line)
+        text(pen, place, line, *others)
+
+    monkeypatch.setattr(ImageDraw.ImageDraw, "text", spy)
+    return lines
+
+
+@pytest.fixture
+def by_class(written):
+    """Previews by class, and returns the numbers of the rows on the sheet."""
+
+    def by_class(data, count, **options):
+        written.clear()
+        found = tensordb.preview(data, count=count, by_class=True, **options)
+        rows = [int(line[4:]) for line in written if line.startswith("row ")]
+        assert found.rows == len(rows)
+        return rows
+
+    return by_class
+
+
+def labelled(labels, **others):
+    return Dataset(BatchSource(Batch({"x": [GREY] * len(labels), "label": labels, **others})))
+
+
+@pytest.mark.parametrize(
+    ("labels", "count", "rows"),
+    [
+        ([0] * 9 + [1] * 9 + [2] * 9, 6, [0, 1, 9, 10, 18, 19]),
+        ([0] * 9 + [1] * 9 + [2] * 9, 4, [0, 1, 9, 18]),
+        ([0] * 9 + [1] + [2] * 9, 7, [0, 1, 2, 9, 10, 11, 12]),
+        ([10, 2, -1, 2, 10], 24, [2, 1, 3, 0, 4]),
+        (["dog", "dog", "dog", "cat"], 3, [3, 0, 1]),
+        ([None, None, 1, 1, 0], 3, [4, 2, 0]),
+        (["b", None, "b", "a"], 3, [3, 0, 1]),
+        ([[1], [1], [0]], 2, [2, 0]),
+    ],
+)
+def test_by_class_shares_the_places_and_groups_the_rows(by_class, labels, count, rows):
+    assert by_class(labelled(labels), count) == rows
+
+
+def test_by_class_prefers_class_names_and_captions_them_first(by_class, written):
+    kind = Column("kind", "float32", classes=("cat", "dog"))
+    schema = Schema(["x=uint8[16,16]", "label=int64", "n=int64", kind])
+    values = [[GREY] * 5, [0, 1, 2, 3, 4], [7] * 5, [np.nan, 1, 1, np.nan, 0]]
+    data = Dataset(BatchSource(Batch(dict(zip(schema.names, values, strict=True)), schema)))
+    assert by_class(data, 3) == [4, 1, 0]
+    assert written[1:4] == ["row 4", "kind 0.0 (cat)", "label 4"]
+
+
+@pytest.mark.parametrize("name", ["a.npz", "a.parquet", "a_lmdb", "a.mindrecord"])
+def test_by_class_uses_labels_that_are_left_off_the_sheet(here, by_class, written, name):
+    tensordb.write(labelled([0, 0, 0, 1]), name)
+    assert by_class(name, 2, columns="x") == [0, 3]
+    assert not any("label" in line for line in written)
+
+
+def test_by_class_comes_after_rows_and_steps(by_class):
+    data = labelled([0] * 4 + [1] * 4 + [2] * 4, n=list(range(12)))
+    assert by_class(data, 4, rows="6:") == [6, 7, 8, 9]
+    assert by_class(data, 3, steps="where(n % 4 == 3)") == [3, 7, 11]
+    assert by_class(data, 2, steps="label = n | clip(0, 1)") == [0, 1]
+    shuffled = by_class(data, 6, steps="shuffle(buffer=12)")
+    assert [row // 4 for row in shuffled] == [0, 0, 1, 1, 2, 2]
+    assert shuffled == by_class(data, 6, steps="shuffle(buffer=12)", workers=0) != by_class(data, 6)
+
+
+def test_by_class_tells_apart_the_rows_that_one_row_became():
+    packed = {"x": [np.stack([GREY, GREY, 255 - GREY])], "label": [[0, 0, 1]]}
+    data = Dataset(BatchSource(Batch(packed)))
+    found = tensordb.preview(data, count=2, by_class=True, steps="unbatch()")
+    assert shows(found.image, GREY) and shows(found.image, 255 - GREY)
+
+
+def test_by_class_reads_pictures_only_to_show_them_and_replaces_skipped_ones(here, by_class):
+    tensordb.write(labelled([0] * 4 + [1] * 4), "a", format="bin")
+    os.remove("a/x/0000003.bin")
+    assert by_class("a", 4) == [0, 1, 4, 5]
+    os.remove("a/x/0000004.bin")
+    with pytest.warns(tensordb.TensorDBWarning, match="cannot show .*0000004.bin"):
+        assert by_class("a", 4) == [0, 1, 4, 5]
+    with pytest.warns(tensordb.TensorDBWarning, match="cannot show .*0000004.bin"):
+        assert by_class("a", 4, on_error="skip") == [0, 1, 5, 6]
+    os.remove("a/label/0000001.bin")
+    with pytest.warns(tensordb.TensorDBWarning, match="cannot show .*0000001.bin"):
+        assert by_class("a", 2, rows=":3") == [0, 2]
+    with pytest.raises(tensordb.TensorDBError, match=r"0000001\.bin"):
+        by_class("a", 2, rows=1)
+    with pytest.raises(tensordb.TensorDBError, match="more rows are bad than"):
+        by_class("a", 4, on_error="skip", max_errors=1)
+
+
+def test_by_class_says_when_classes_are_left_out(cli, here):
+    tensordb.write(labelled([2, 1, 0]), "a_lmdb")
+    job = ["preview", "a_lmdb", "--by-class", "-o", "a.png", "--overwrite", "--count"]
+    cli.ok(*job, 3)
+    cli.ok(*job, 2, notes="has 3 classes, but --count 2 leaves room for only the first 2")
+    assert "never end" in cli.fails(*job, 2, "-s", "repeat()")
+    assert "no rows to show" in cli.fails(*job, 2, "-s", "where(label > 2)")
+
+
+@pytest.mark.parametrize("others", [{"y": [0]}, {"label": [0.5]}, {"label": [[0, 1]]}])
+def test_by_class_needs_a_column_of_classes(cli, here, others):
+    tensordb.write({"x": [GREY], **others}, "a_lmdb")
+    message = cli.fails("preview", "a_lmdb", "--by-class", "-o", "a.png")
+    assert "--by-class: no column gives each row one class" in message
+    assert not os.path.exists("a.png")
+    with pytest.raises(tensordb.TensorDBError, match=r"^by_class=True: .* named label"):
+        tensordb.preview("a_lmdb", by_class=True)
+
+
+@pytest.mark.parametrize(
+    ("key", "pattern"),
+    [
+        ("cat/1.png", 'key "cat/1.png"'),
+        ("imagenet/train/n0144/IMG_0042.JPEG", r"\.\.\./n0144/IMG_0042\.JPEG"),
+        ("long/" * 99 + "n0144/IMG_0042.JPEG", r"\.\.\./n0144/IMG_0042\.JPEG"),
+        ("x" * 99 + "_0042/image.png", r"\.\.\.x+_0042/image\.png"),
+        ("x" * 99 + "_0042.JPEG", r"\.\.\.x+_0042\.JPEG"),
+        ("文" * 99 + "_0042.JPEG", r"\.\.\.(\\u6587)+_0042\.JPEG"),
+    ],
+    ids=["short", "folders", "very long", "long folder", "no slash", "escaped"],
+)
+def test_a_long_key_keeps_its_end(written, key, pattern):
+    tensordb.preview(labelled(["y" * 99], key=[key]))
+    assert re.fullmatch(r'label "y+\.\.\.', written[-2])
+    assert re.fullmatch(pattern, written[-1])

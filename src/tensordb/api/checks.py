@@ -120,6 +120,7 @@ def preview(
     path: PathText | None = None,
     *,
     count: int = 24,
+    by_class: bool = False,
     overwrite: bool = False,
     columns: Texts | None = None,
     rows: Rows | None = None,
@@ -146,6 +147,8 @@ def preview(
         data: A `Dataset`, or the `source` of `Job`.
         path: A PNG file to save the sheet as.
         count: How many rows to show.
+        by_class: Spread those rows evenly over the classes, rather than show the first. The
+            classes come from the column that has class names, or else from ``label``.
         overwrite: Replace an existing file.
         progress: Called with the number of rows that are done, and their total.
 
@@ -155,9 +158,9 @@ def preview(
         >>> tensordb.preview(tensordb.sample("llnet"), "sheet.png", count=6).rows
         6
     """
-    recipe = job_from(data, locals()).recipe
+    job = job_from(data, locals())
     target = None if path is None else Path(path)
-    found = cells.preview(recipe, target, count, overwrite=overwrite, progress=progress)
+    found = cells.preview(job, target, count, by_class, overwrite, progress)
     for message in found.bad:
         notify(f"cannot show {message}")
     return found

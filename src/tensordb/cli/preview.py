@@ -14,6 +14,7 @@ from tensordb.core.text import pluralize, printable
     "preview",
     """
     tensordb preview val.mindrecords -o sheet.png
+    tensordb preview photos --by-class -o sheet.png
     tensordb preview photos -s 'shuffle(buffer=1000)' --count 60 -o sheet.png
     """,
     reads=True,
@@ -21,10 +22,13 @@ from tensordb.core.text import pluralize, printable
 @options.sources
 @options.output("FILE.png")
 @click.option("--count", type=int, default=24, metavar="N", help="Rows to show. [default: 24]")
+@click.option("--by-class", is_flag=True, help="Spread those rows evenly over the classes.")
 @options.overwrite
 @options.reading
 @options.as_json
-def command(output: Path, count: int, overwrite: bool, as_json: bool, **flags: Any) -> None:
+def command(
+    output: Path, count: int, by_class: bool, overwrite: bool, as_json: bool, **flags: Any
+) -> None:
     """Draw the first rows as a labelled contact sheet.
 
     Shows encoded pictures, HWC, CHW, grey and flat squares, and says what it assumed.
@@ -32,14 +36,9 @@ def command(output: Path, count: int, overwrite: bool, as_json: bool, **flags: A
     from tensordb.converters.job import job_from
     from tensordb.reports.preview.cells import preview
 
+    job = job_from(flags["patterns"], flags)
     with console.progress_bar() as progress:
-        found = preview(
-            job_from(flags["patterns"], flags).recipe,
-            output,
-            count,
-            overwrite=overwrite,
-            progress=progress,
-        )
+        found = preview(job, output, count, by_class, overwrite, progress)
     for message in found.bad:
         console.complain(printable(f"cannot show {message}"))
     if as_json:

@@ -1,1 +1,1 @@
-"""The first rows of a dataset as a labelled contact sheet."""
+"""Rows of a dataset as a labelled contact sheet."""

@@ -1,16 +1,18 @@
-"""The first rows of a dataset as a labelled contact sheet."""
+"""Reading the rows of a preview, and turning each into a cell of the sheet."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tensordb.codecs.pictures import sniff
 from tensordb.converters.guards import already_exists, writing
+from tensordb.converters.job import Job
 from tensordb.converters.output import local_path
 from tensordb.core.arrays import Array
 from tensordb.core.batch import Batch
@@ -23,13 +25,14 @@ from tensordb.core.errors import (
     UsageError,
     reading,
 )
-from tensordb.core.schema import Column
+from tensordb.core.schema import KEY, Column
+from tensordb.core.wording import option
 from tensordb.engine.flow import Flow, OnProgress
-from tensordb.engine.recipe import Recipe
 from tensordb.engine.skipping import SkippedRow
 from tensordb.formats.source import Source
 from tensordb.io.files import replacing
 from tensordb.io.probe import Probe
+from tensordb.reports.preview.by_class import class_column, recipe_with_labels, spread_over_classes
 from tensordb.reports.preview.pixels import Picture, as_picture, assumed_range, misfit, to_rgb
 from tensordb.reports.readable import describe
 
@@ -44,11 +47,12 @@ _LONGEST_SEARCH = 256
 
 @dataclass(frozen=True)
 class Assumption:
-    """How a column was drawn."""
+    """How the values of a column were interpreted as pictures."""
 
     layout: str
+    """The order of the axes, such as ``HWC``, ``CHW`` or ``grey``, or ``encoded`` for files."""
     range: tuple[float, float]
-    """The values of black and of white."""
+    """The values that were drawn as black and as white."""
 
     def __str__(self) -> str:
         return f"{self.layout}, {self.range[0]:.4g} to {self.range[1]:.4g}"
@@ -56,14 +60,21 @@ class Assumption:
 
 @dataclass(frozen=True)
 class Preview:
+    """The result of `preview`: a contact sheet, and what was assumed in drawing it."""
+
     image: Image
+    """The sheet, as a Pillow image."""
     path: Path | None
+    """Where the sheet was saved, or None if it was not."""
     rows: int
+    """How many rows the sheet shows."""
     columns: dict[str, Assumption]
+    """For each column that is shown as pictures, how its values were interpreted."""
     bad: list[str]
     """A message for each row or picture that could not be shown."""
 
     def to_json(self) -> dict[str, Any]:
+        """Return the result as a dict of JSON values, as the command prints it."""
         return {
             "path": self.path and str(self.path),
             "rows": self.rows,
@@ -86,36 +97,49 @@ class _Row:
     others: dict[str, RecordError] = field(default_factory=dict)
     """For each value that does not look like a picture, what to say if it should have."""
     labels: dict[str, str] = field(default_factory=dict)
+    key: str | None = None
 
 
 def preview(
-    recipe: Recipe,
+    job: Job,
     path: Path | None,
     count: int,
-    *,
-    overwrite: bool = False,
-    progress: OnProgress | None = None,
+    by_class: bool,
+    overwrite: bool,
+    progress: OnProgress | None,
 ) -> Preview:
-    """Draw the first `count` rows, and save the sheet at `path` if there is one."""
+    """Draw `count` rows, the first or some of each class, and save the sheet at any `path`."""
     from tensordb.reports.preview.sheet import Cell, draw
 
+    recipe = recipe_with_labels(job) if by_class else job.recipe
     if not 1 <= count <= MOST_ROWS:
         raise UsageError(f"count cannot be {count}", hint=f"Give a number from 1 to {MOST_ROWS:,}")
     if path is not None:
         path = local_path(path)
         _check_output(path, overwrite, recipe.source)
-    flow, rows = recipe.flow(), []
+    flow = recipe.flow()
     bad = recipe.losses_of_counting().skipped
-    for row in islice(_rows(flow, bad), count):
-        rows.append(row)
-        if progress is not None:
-            progress(len(rows), count)
+    read = partial(_rows, flow, bad, len(bad))
+    if by_class:
+        label = class_column(flow)
+        rows = spread_over_classes(flow, label, count, read, bad, progress)
+    else:
+        label, rows = None, []
+        for row in islice(read(range(len(flow.base))), count):
+            rows.append(row)
+            if progress is not None:
+                progress(len(rows), count)
     columns = {name: _assume(name, rows) for name in _picture_columns(flow, rows)}
+    captioned = [name for name in flow.columns if name not in columns]
+    if label is not None:
+        captioned.sort(key=lambda name: name != label.name)
     cells = []
     for row in rows:
-        labels = [text for name, text in row.labels.items() if name not in columns]
+        names = [name for name in captioned if name in row.labels]
+        caption = [row.title, *(row.labels[name] for name in names[:_MOST_LABELS])]
         tiles = [_tile(row, name, assumed, bad) for name, assumed in columns.items()]
-        cells.append(Cell(tiles, [row.title, *labels[:_MOST_LABELS]]))
+        keys = {} if row.key is None else {row.labels[KEY.name]: row.key}
+        cells.append(Cell(tiles, caption, keys))
     heading = [f"{name}: {assumed}" for name, assumed in columns.items()]
     image = draw(["  |  ".join(heading)] if len(heading) < 3 else heading, cells)
     if path is not None:
@@ -136,9 +160,8 @@ def _check_output(path: Path, overwrite: bool, source: Source) -> None:
     if not os.path.lexists(path):
         return
     if not _is_replaceable(path):
-        raise OutputExistsError(
-            "this exists and is not a PNG file", place=path, hint="Choose another output"
-        )
+        cause = "this exists and is not a PNG file"
+        raise OutputExistsError(cause, place=path, hint="Choose another output")
     if not overwrite:
         raise already_exists(path)
 
@@ -148,12 +171,14 @@ def _is_replaceable(path: Path) -> bool:
         return path.is_file() and (not Probe(path).size or sniff(Probe(path).head) == "png")
 
 
-def _rows(flow: Flow, bad: list[str]) -> Iterator[_Row]:
-    """One position at a time, so none is read in vain, unless a filter lets few through."""
-    strict, start, size = replace(flow, skipping=False), 0, 1
-    earlier = len(bad)
-    while start < len(flow.base):
-        span = range(start, min(start + size, len(flow.base)))
+def _rows(flow: Flow, bad: list[str], earlier: int, positions: range) -> Iterator[_Row]:
+    """Read one position at a time, so none is read in vain, unless a filter lets few through.
+
+    Bad rows are added to `bad`, whose first `earlier` messages the error budget has counted.
+    """
+    strict, start, size = replace(flow, skipping=False), positions.start, 1
+    while start < positions.stop:
+        span = range(start, min(start + size, positions.stop))
         try:
             batch = strict.run(span).payload
         except (RecordError, LimitError) as error:
@@ -182,6 +207,8 @@ def _row(flow: Flow, batch: Batch, index: int) -> _Row:
             continue
         if _is_label(column, value):
             row.labels[column.name] = f"{column.name} {describe(column, value)[1]}"
+        if column.name == KEY.name and isinstance(value, str):
+            row.key = value
         try:
             if picture := as_picture(value):
                 row.pictures[column.name] = picture
@@ -197,7 +224,7 @@ def _is_label(column: Column, value: Any) -> bool:
 
 
 def _picture_columns(flow: Flow, rows: Sequence[_Row]) -> list[str]:
-    """Those in which at least half of the values look like pictures."""
+    """Return the columns in which at least half of the values look like pictures."""
     names = []
     for name in flow.columns:
         like = sum(name in row.pictures for row in rows)
@@ -212,7 +239,7 @@ def _picture_columns(flow: Flow, rows: Sequence[_Row]) -> list[str]:
     raise UsageError(
         f"no column looks like pictures ({flow.schema})",
         place=flow.base.path,
-        hint="Give one the shape HW, HWC or CHW, as in -s 'x |= reshape([28, 28])'",
+        hint=f"Give one the shape HW, HWC or CHW, as in {option('-s', 'x |= reshape([28, 28])')}",
     )
 
 

@@ -68,9 +68,9 @@ def _arranged(value: Array) -> tuple[Array, str] | None:
 
 
 def misfit(value: Any) -> RecordError:
-    """Why a value in a column of pictures is none."""
+    """Say why a value in a column of pictures is not one."""
     if isinstance(value, np.ndarray):
-        return RecordError(f"shape {list(value.shape)} is no picture")
+        return RecordError(f"shape {list(value.shape)} is not a picture")
     return RecordError("it is not a picture" if len(value) else "it is empty")
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from PIL import Image, ImageDraw, ImageFont
@@ -15,6 +15,7 @@ from tensordb.reports.preview.pixels import TILE
 _MARGIN, _GAP, _INNER_GAP, _LINE = 12, 12, 3, 14
 _LEAST_TEXT_WIDTH = 96
 _LETTERS_IN_A_TILE = 19
+_LONGEST_LINE = 160
 _PAPER, _INK, _FAINT = (250, 250, 250), (30, 30, 30), (110, 110, 110)
 _BAD_PAPER, _BAD_INK = (253, 228, 228), (165, 25, 25)
 
@@ -25,6 +26,8 @@ class Cell:
 
     tiles: Sequence[Array | str]
     caption: Sequence[str]
+    keys: Mapping[str, str]
+    """For a line of the caption that shows the row's key, the key itself."""
 
 
 def draw(heading: Sequence[str], cells: Sequence[Cell]) -> Image.Image:
@@ -49,6 +52,9 @@ def draw(heading: Sequence[str], cells: Sequence[Cell]) -> Image.Image:
                 line = line[:-4] + "..."
             pen.text((x, y + number * _LINE), line, ink, font)
 
+    def fits(line: str) -> bool:
+        return len(line) <= _LONGEST_LINE and font.getlength(_drawable(line)) <= cell_width
+
     write(_MARGIN, _MARGIN, heading, inner, _INK)
     for number, (cell, row) in enumerate(zip(cells, tiles, strict=True)):
         left, y = _MARGIN + number % across * step_x, top + number // across * step_y
@@ -60,9 +66,24 @@ def draw(heading: Sequence[str], cells: Sequence[Cell]) -> Image.Image:
                 write(x + 6, y + 6, words, width - 12, _BAD_INK)
             else:
                 sheet.paste(tile, (x, y + height - tile.height))
-        write(left, y + height + _INNER_GAP, cell.caption[:1], cell_width, _INK)
-        write(left, y + height + _INNER_GAP + _LINE, cell.caption[1:], cell_width, _FAINT)
+        caption = [
+            _end_of(cell.keys[line], fits) if line in cell.keys and not fits(line) else line
+            for line in cell.caption
+        ]
+        write(left, y + height + _INNER_GAP, caption[:1], cell_width, _INK)
+        write(left, y + height + _INNER_GAP + _LINE, caption[1:], cell_width, _FAINT)
     return sheet
+
+
+def _end_of(key: str, fits: Callable[[str], bool]) -> str:
+    """Shorten a key from its start, which many keys share."""
+    if fits(key):
+        return key
+    end = key[-_LONGEST_LINE:]
+    while not fits(f"...{end}"):
+        end = end[1:]
+    # A cut folder name is only worth showing if it is the last folder, which may tell rows apart.
+    return "..." + (end[end.index("/") :] if end.count("/") > 1 else end)
 
 
 def _cells_across(count: int, width: int, height: int) -> int:
@@ -82,4 +103,6 @@ def _enlarged(pixels: Array) -> Image.Image:
 
 def _drawable(text: str) -> str:
     """Pillow's own font has little beyond ASCII."""
-    return "".join(char if " " <= char <= "~" else ascii(char)[1:-1] for char in text[:160])
+    return "".join(
+        char if " " <= char <= "~" else ascii(char)[1:-1] for char in text[:_LONGEST_LINE]
+    )
