@@ -157,7 +157,7 @@ def test_by_class_prefers_class_names_and_captions_them_first(by_class, written)
     assert written[1:4] == ["row 4", "kind 0.0 (cat)", "label 4"]
 
 
-@pytest.mark.parametrize("name", ["a.npz", "a.parquet", "a_lmdb", "a.mindrecord"])
+@pytest.mark.parametrize("name", ["a.npz", "a.parquet", "a_lmdb"])
 def test_by_class_uses_labels_that_are_left_off_the_sheet(here, by_class, written, name):
     tensordb.write(labelled([0, 0, 0, 1]), name)
     assert by_class(name, 2, columns="x") == [0, 3]

@@ -39,9 +39,9 @@ class Picture:
     def image(self) -> Any:
         return open_image(self.plugin, self.data)
 
-    @property
+    @cached_property
     def size(self) -> tuple[int, int]:
-        """Height and width."""
+        """Height and width. A subclass that reads the header itself assigns this."""
         return self.image.height, self.image.width
 
     def has_more_frames(self) -> bool:

@@ -37,14 +37,14 @@ class Bmp(Picture):
             fields = (*struct.unpack_from("<HH2xH", data, 18), _PLAIN, 0)
         else:
             fields = struct.unpack_from("<ii2xHI12xI", data, 18)
-        self._width, self._signed_height, self._bits, self._compression, self._colours = fields
+        width, self._signed_height, self._bits, self._compression, colours = fields
+        self.size = abs(self._signed_height), width
         self.has_palette = 0 < self._bits <= 8
+        self._colours = colours or 1 << self._bits
+        self._palette_start: int = _FILE_HEADER_BYTES + self._header_bytes
+        self._entry_bytes = 3 if self._header_bytes == _CORE_HEADER_BYTES else 4
         self._masks = self._read_masks()
         self.is_deep = any(mask.bit_count() > 8 for mask in self._masks)
-
-    @property
-    def size(self) -> tuple[int, int]:
-        return abs(self._signed_height), self._width
 
     def rendered(self) -> Image:
         self._require_supported()
@@ -69,7 +69,7 @@ class Bmp(Picture):
         stride = (width * self._bits + 31) // 32 * 4
         start = self._start
         if self.has_palette and start in (0, self._palette_start):  # Some writers forget it.
-            start = self._palette_start + self._palette_shape[0] * self._palette_shape[1]
+            start = self._palette_start + self._colours * self._entry_bytes
         content = self.data[start : start + height * stride]
         if len(content) < (height - 1) * stride + (width * self._bits + 7) // 8:
             raise ValueError("its pixels end early")
@@ -86,9 +86,8 @@ class Bmp(Picture):
     def _run_length_indices(self) -> Array:
         """Pillow keeps them only if the palette has a colour, so it is given one."""
         start = self._palette_start
-        return np.asarray(
-            open_image(self.plugin, self.data[:start] + b"\1\2\3" + self.data[start + 3 :])
-        )
+        coloured = self.data[:start] + b"\1\2\3" + self.data[start + 3 :]
+        return np.asarray(open_image(self.plugin, coloured))
 
     def _read_masks(self) -> tuple[int, ...]:
         """The bits of red, green, blue and perhaps alpha in a pixel of 16 or 32 bits."""
@@ -111,21 +110,11 @@ class Bmp(Picture):
         if self._bits not in (1, 2, 4, 8, 16, 24, 32) or self._compression > _ALPHA_BIT_FIELDS:
             raise ValueError("its header is invalid")
 
-    @property
-    def _palette_start(self) -> int:
-        return int(_FILE_HEADER_BYTES + self._header_bytes)
-
-    @property
-    def _palette_shape(self) -> tuple[int, int]:
-        entry_bytes = 3 if self._header_bytes == _CORE_HEADER_BYTES else 4
-        return self._colours or 1 << self._bits, entry_bytes
-
     def _palette(self) -> Array:
         """RGB for each of 256 indices. Those that the file does not define are black."""
-        count, entry_bytes = self._palette_shape
-        stored = self.data[self._palette_start :][: min(count, 256) * entry_bytes]
-        entries = np.frombuffer(stored.ljust(256 * entry_bytes, b"\0"), np.uint8)
-        return entries.reshape(256, entry_bytes)[:, 2::-1]
+        stored = self.data[self._palette_start :][: min(self._colours, 256) * self._entry_bytes]
+        entries = np.frombuffer(stored.ljust(256 * self._entry_bytes, b"\0"), np.uint8)
+        return entries.reshape(256, self._entry_bytes)[:, 2::-1]
 
 
 def _lowest_bit(mask: int) -> int:

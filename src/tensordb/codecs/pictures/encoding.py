@@ -38,9 +38,8 @@ def encode(array: Array, format: str) -> bytes:
 
     kind = EXTENSIONS.get(format.lower().lstrip("."))
     if kind is None or kind not in _WRITERS:
-        raise UsageError(
-            f"cannot write pictures as {format!r}", hint=f"Use one of {', '.join(WRITABLE)}"
-        )
+        hint = f"Use one of {', '.join(WRITABLE)}"
+        raise UsageError(f"cannot write pictures as {format!r}", hint=hint)
     writer = _WRITERS[kind]
     channels = 1 if array.ndim == 2 else array.shape[2] if array.ndim == 3 else 0
     if array.dtype != "uint8" and not (channels == 1 and array.dtype.name in writer.grey_dtypes):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -28,7 +29,7 @@ _FILLERS = [bytes([first, 0x6D, 0x93, 0x2E]) * 1024 for first in (0x25, 0x5A, 0x
 class Jpeg(Picture):
     plugin = "Jpeg"
 
-    @property
+    @cached_property
     def size(self) -> tuple[int, int]:
         try:
             return super().size

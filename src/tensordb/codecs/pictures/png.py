@@ -29,12 +29,8 @@ class Png(Picture):
         name, width, height, self._bits, self._colour = struct.unpack_from(">4sIIBB", data, 12)
         if name != b"IHDR":
             raise ValueError("it has no header")
-        self._size = height, width
+        self.size = height, width
         self.is_deep, self.has_palette = self._bits == 16, self._colour == _PALETTE
-
-    @property
-    def size(self) -> tuple[int, int]:
-        return self._size
 
     @cached_property
     def image(self) -> Any:

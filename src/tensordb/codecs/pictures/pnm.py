@@ -25,15 +25,12 @@ class Pnm(Picture):
         magic, self._start = int(data[1:2]), 2
         self._is_text, self._is_bitmap = magic <= 3, magic in (1, 4)
         width, height = self._next_number(), self._next_number()
+        self.size = height, width
         self._shape = (height, width, 3 if magic in (3, 6) else 1)
         self._white = 1 if self._is_bitmap else self._next_number()
         if not 0 < self._white < 1 << 16:
             raise ValueError(f"its largest value is {self._white}")
         self.is_deep = self._white > 255
-
-    @property
-    def size(self) -> tuple[int, int]:
-        return self._shape[:2]
 
     def has_more_frames(self) -> bool:
         rest = self.data[self._start + self._raster_bytes() :]

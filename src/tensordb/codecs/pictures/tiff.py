@@ -39,6 +39,7 @@ _COLOUR_CHANNELS = {
     _CMYK: 4,
 }
 _FAX_OR_JPEG = (2, 3, 4, 6, 7, 32771, 32809)
+_TURNED = (5, 6, 7, 8)
 _PREVIEW_OR_MASK = 0b101
 _USE_RAW = 'Use decode("raw") for the stored values'
 _IMAGEJ_STACK = re.compile(rb"ImageJ=.*\nimages=(?!1\n)")
@@ -53,14 +54,10 @@ class Tiff(Picture):
         self._colour = tags.value(Tag.PHOTOMETRIC)
         self._compression = tags.value(Tag.COMPRESSION, UNCOMPRESSED)
         self._orientation = tags.value(Tag.ORIENTATION)
+        self.size = self._stored_size[::-1] if self._orientation in _TURNED else self._stored_size
         self.is_deep, self.has_palette = self._bits > 8, self._colour == _PALETTE
         extra = self._channels - _COLOUR_CHANNELS.get(self._colour, self._channels)
         self.has_extra_bands = extra > 1 or tags.values(Tag.EXTRA_SAMPLES) == (0,)
-
-    @property
-    def size(self) -> tuple[int, int]:
-        height, width = self._stored_size
-        return (width, height) if self._orientation in (5, 6, 7, 8) else (height, width)
 
     @cached_property
     def image(self) -> Any:
@@ -131,7 +128,7 @@ class Tiff(Picture):
 
 def _upright(values: Array, orientation: int) -> Array:
     """Apply the orientation tag, as Pillow and MindSpore do for TIFF."""
-    if orientation in (5, 6, 7, 8):
+    if orientation in _TURNED:
         values = values.swapaxes(0, 1)
     if orientation in (2, 3, 6, 7):
         values = values[:, ::-1]

@@ -75,11 +75,9 @@ def open_folder(path: Path, known_classes: Sequence[str] = ()) -> PictureSource:
             refuse_false_classes(path, classes, lambda name: _walk(path, name, _Skipped()))
         skipped.add("", top.pictures)
         labels = np.repeat(np.arange(len(classes), dtype=np.int32), sizes)
-        facts: dict[str, object] = {
-            "layout": "class folders",
-            # Names that are not UTF-8 must stay distinct, as labels are matched by name.
-            "classes": [os.fsencode(name).decode(errors="backslashreplace") for name in classes],
-        }
+        # Names that are not UTF-8 must stay distinct, as labels are matched by name.
+        names = [os.fsencode(name).decode(errors="backslashreplace") for name in classes]
+        facts: dict[str, object] = {"layout": "class folders", "classes": names}
         if top.hidden_folders:
             notify(
                 f"{path}: {listed(sorted(top.hidden_folders))} is not a class here, but "
@@ -90,7 +88,7 @@ def open_folder(path: Path, known_classes: Sequence[str] = ()) -> PictureSource:
         paths, labels, facts = PathList(top.pictures), None, {"layout": "flat folder"}
     if skipped.count:
         notify(f"{path}: skipped {pluralize(skipped.count, 'file')}, such as {skipped.example!r}")
-    return PictureSource(path, path, paths, labels, {**facts, "skipped_files": skipped.count})
+    return PictureSource(path, path, paths, labels, **facts, skipped_files=skipped.count)
 
 
 class _Listing:
@@ -118,9 +116,9 @@ class _Listing:
 
 
 class _Skipped:
-    def __init__(self) -> None:
-        self.count = 0
-        self.example = ""
+    """Counts the files that are not rows, and remembers the first."""
+
+    count, example = 0, ""
 
     def add(self, prefix: str, names: list[str] | PathList) -> None:
         if len(names) and not self.count:

@@ -63,7 +63,7 @@ class ListSource(PictureSource):
         if len(self._bad_rows) == len(labels) and (labels or titles):
             cause = "it is not a picture or a list of them"
             raise UnsupportedError(cause, place=path, hint=_LINE_HINT)
-        super().__init__(path, path.parent, paths, np.array(labels, np.int32), {"layout": "list"})
+        super().__init__(path, path.parent, paths, np.array(labels, np.int32), layout="list")
 
     def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
         if bad := self._bad_rows.intersection(rows.tolist()):

@@ -31,7 +31,7 @@ def open_pictures(path: Path, options: ReadOptions) -> Source:
     if storage.is_dir(path):
         return folders.open_folder(path, options.classes)
     if _is_picture(path):
-        return PictureSource(path, path.parent, PathList([path.name]), facts={"layout": "file"})
+        return PictureSource(path, path.parent, PathList([path.name]), None, layout="file")
     return lists.ListSource(path)
 
 
@@ -47,8 +47,7 @@ def open_files(paths: Sequence[Path], options: ReadOptions) -> list[Source]:
         notify(f"{shown}: skipped {pluralize(skipped, 'file')} of another kind than pictures")
     start = len(os.path.join(root, ""))
     relative = PathList(name[start:] for name in names)
-    facts = {"layout": "files", "skipped_files": skipped}
-    return [PictureSource(shown, shown, relative, facts=facts)]
+    return [PictureSource(shown, shown, relative, None, layout="files", skipped_files=skipped)]
 
 
 def _is_picture(path: Path) -> bool:

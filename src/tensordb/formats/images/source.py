@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from array import array
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -53,21 +53,14 @@ class PictureSource(Source):
     has_keys = True
 
     def __init__(
-        self,
-        path: Path,
-        root: Path,
-        paths: PathList,
-        labels: Array | None = None,
-        facts: Mapping[str, Any] | None = None,
+        self, path: Path, root: Path, paths: PathList, labels: Array | None, **facts: Any
     ) -> None:
-        self.path = path
-        self._root = root
-        self._paths = paths
-        self._labels = labels
-        self._facts = dict(facts or {})
-        self.lists_folder = self._facts.get("layout") in ("class folders", "flat folder")
+        """`facts` are what `details` gives: the ``layout``, and perhaps the ``classes``."""
+        self.path, self._root, self._paths = path, root, paths
+        self._labels, self._facts = labels, facts
+        self.lists_folder = facts["layout"] in ("class folders", "flat folder")
         schema = Schema(["image=bytes", "label=int32", "key=string"])
-        label = schema["label"].replace(classes=self._facts.get("classes"))
+        label = schema["label"].replace(classes=facts.get("classes"))
         self.schema = schema.without(["label"]) if labels is None else schema.with_column(label)
 
     def __len__(self) -> int:

@@ -58,8 +58,7 @@ def open_source(path: Path) -> Source:
             place=path,
             hint=f"Pick one with a glob, such as '{path / max(sets)}*'",
         )
-    [file] = sets.values()
-    return MnistSource(file)
+    return MnistSource(*sets.values())
 
 
 class MnistSource(Source):

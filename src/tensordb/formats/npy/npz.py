@@ -201,9 +201,8 @@ def _zip_errors(path: Path) -> Iterator[None]:
 
 
 def _damaged(path: Path, detail: str) -> FormatError:
-    return FormatError(
-        f"the archive is truncated or damaged ({detail})", place=path, hint="Copy or save it again"
-    )
+    cause = f"the archive is truncated or damaged ({detail})"
+    return FormatError(cause, place=path, hint="Copy or save it again")
 
 
 class NpzSink(ArraySink):

@@ -9,14 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from tensordb.codecs import npy
-from tensordb.core.arrays import Array, Indices
+from tensordb.core.arrays import Array, Indices, is_run
 from tensordb.core.batch import Batch
 from tensordb.core.errors import Place, UnsupportedError, located, notify
 from tensordb.core.schema import Schema
 from tensordb.core.wording import option
 from tensordb.formats.source import Source
 from tensordb.io import storage
-from tensordb.io.fixed_records import read_records
 
 _MAPPED_BYTES = 32 << 20
 
@@ -58,13 +57,19 @@ class ArrayFile(Source):
         if not columns:
             return Batch.of(Schema(), {}, len(rows))
         header = self._header
-        if header.fortran_order and header.row_bytes:
-            stored = self._read_interleaved(rows)
-        else:
-            data = read_records(self.path, self._start, header.row_bytes, rows)
-            stored = header.view(data, (len(rows), *header.shape[1:]))
+        interleaved = header.fortran_order and header.row_bytes
+        stored = self._read_interleaved(rows) if interleaved else self._read_contiguous(rows)
         with located(self.locate(int(rows[0]))):
             return npy.to_batch(self.schema.select(columns), stored)
+
+    def _read_contiguous(self, rows: Indices) -> Array:
+        size = self._header.row_bytes
+        data = np.empty((len(rows), size), dtype=np.uint8)
+        spans = [(data.reshape(-1), rows[0])] if is_run(rows) else zip(data, rows, strict=True)
+        with storage.open_file(self.path) as file:
+            for target, row in spans:
+                file.fill(target, self._start + int(row) * size)
+        return self._header.view(data, (len(rows), *self._header.shape[1:]))
 
     def _read_interleaved(self, rows: Indices) -> Array:
         """In Fortran order a row is spread over the entire file, which is taken in pieces."""

@@ -115,18 +115,15 @@ class Partners:
 
 def pair_keys(a: Source, b: Source, replacements: Sequence[str], chosen: slice | None) -> Partners:
     """Pair the `chosen` rows of A, or all rows of both."""
-    keys = [replace_in_keys(_keys_of(source), replacements) for source in (a, b)]
-    for source, side in zip((a, b), keys, strict=True):
-        _require_distinct(source, side)
+    keys = [_distinct_keys(source, replacements) for source in (a, b)]
     ours, theirs = strictest_matching(*keys).names(*keys)
     row_in_b = {key: row for row, key in enumerate(theirs)}
     rows = np.arange(len(ours))[chosen or slice(None)]
     partners = np.array([row_in_b.get(ours[row], -1) for row in rows.tolist()], np.int64)
     found = partners >= 0
     lone_in_b = np.setdiff1d(np.arange(0 if chosen else len(theirs)), partners)
-    return Partners(
-        np.r_[rows[found], rows[~found]], np.r_[partners[found], lone_in_b], int(found.sum())
-    )
+    in_a, in_b = np.r_[rows[found], rows[~found]], np.r_[partners[found], lone_in_b]
+    return Partners(in_a, in_b, int(found.sum()))
 
 
 def key_comparison(a: Source, b: Source) -> Matching | None:
@@ -166,22 +163,17 @@ def _each_key(source: Source) -> Iterator[str]:
         yield from batch.row_keys.tolist()
 
 
-def _keys_of(source: Source) -> list[str]:
+def _distinct_keys(source: Source, replacements: Sequence[str]) -> list[str]:
+    or_else = f", or leave out {option('--join', 'key')}"
     if not source.has_keys:
-        raise UsageError(
-            "its rows have no keys to join by",
-            place=source.path,
-            hint=f"Give it a text column named key, or leave out {option('--join', 'key')}",
-        )
-    return list(_each_key(source))
-
-
-def _require_distinct(source: Source, keys: Sequence[str]) -> None:
+        hint = f"Give it a text column named key{or_else}"
+        raise UsageError("its rows have no keys to join by", place=source.path, hint=hint)
     rows: dict[str, int] = {}
-    for row, key in enumerate(keys):
+    for row, key in enumerate(replace_in_keys(list(_each_key(source)), replacements)):
         if rows.setdefault(key, row) != row:
             raise SchemaError(
                 f"row {rows[key]} has the key {key!r} too, so its partner is ambiguous",
                 place=source.locate(row),
-                hint=f"Give each row a key of its own, or leave out {option('--join', 'key')}",
+                hint=f"Give each row a key of its own{or_else}",
             )
+    return list(rows)
