@@ -9,6 +9,8 @@ import pytest
 
 import tensordb
 from tensordb import Batch, TensorDBError, TensorDBWarning
+from tensordb.io import storage
+from tests.formats.memory_storage import MemoryStorage
 from tests.support import assert_same, tree
 
 ARRAY = np.arange(5 * 3 * 4, dtype=np.float32).reshape(5, 3, 4)
@@ -224,3 +226,16 @@ def test_a_field_that_cannot_be_read_may_be_left_out_when_there_are_steps(cli, h
     np.save("a.npy", np.array([(0, 5, 1), (0, 6, 0)], [("t", "M8[s]"), ("y", "i4"), ("ok", "i4")]))
     assert cli.ok("dump", "a.npy", "-c", "y", "-s", "where(ok == 1)", "--json").out == '{"y": 5}\n'
     assert tensordb.write("a.npy", "b.npz", columns=["y"]).rows == 2
+
+
+@pytest.mark.parametrize("name", ["a.npy", "stored.npz", "packed.npz", "samples"])
+def test_fortran_order_is_read_from_any_storage(name, here):
+    np.save("a.npy", TWINS["both"])
+    np.savez("stored.npz", data=TWINS["both"])
+    np.savez_compressed("packed.npz", data=TWINS["both"])
+    os.mkdir("samples")
+    for row, value in enumerate(ARRAY):
+        np.save(f"samples/{row}.npy", np.asfortranarray(value))
+    nowhere = here / "nowhere"
+    with storage.mounted(nowhere, MemoryStorage(nowhere, tree(here))):
+        assert np.array_equal(tensordb.open(nowhere / name)[[3, 1]].load()["data"], ARRAY[[3, 1]])
