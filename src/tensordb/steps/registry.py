@@ -24,9 +24,6 @@ GROUPS = {
     "tensordb.steps.builtin.images.darkening": "Patches and darkening",
     "tensordb.steps.builtin.rows": "Rows and columns",
     "tensordb.steps.builtin.order": "Order",
-    "tensordb.steps.builtin.splitting": "Order",
-    "tensordb.steps.builtin.mixing": "Order",
-    "tensordb.steps.builtin.repeating": "Order",
     "tensordb.steps.builtin.buckets": "Order",
 }
 """The modules that hold built-in steps, and the heading that each is listed under."""

@@ -4,18 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from typing import Literal
 
 import numpy as np
 
-from tensordb.core.arrays import Indices
-from tensordb.core.batch import Batch
+from tensordb.core.arrays import Array, Indices, segment_of
+from tensordb.core.batch import ORIGIN, Batch
 from tensordb.core.errors import UsageError
+from tensordb.core.location import Location
+from tensordb.core.randomness import fold
+from tensordb.core.schema import Column
+from tensordb.core.text import pluralize
 from tensordb.formats.base.views import read_in_runs
-from tensordb.formats.source import Source
-from tensordb.steps.base import Context, Reorder
+from tensordb.formats.source import Source, View, read_across
+from tensordb.steps.base import Context, Reorder, Transform
+from tensordb.steps.builtin.rows import AddedColumn
 from tensordb.steps.registry import row_step
-from tensordb.steps.row_views import Mapped, pick, require_end
+from tensordb.steps.row_views import ENDLESS, Mapped, is_endless, pick, require_end
 
 Upstream = Callable[[int], Source]
 
@@ -88,3 +94,164 @@ def spans_of(source: Source, columns: Sequence[str]) -> Iterator[tuple[slice, Ba
     for batch in read_in_runs(source, columns):
         yield slice(start, start + len(batch)), batch
         start += len(batch)
+
+
+@row_step
+def split(
+    context: Context, part: Literal["train", "val"], fraction: float = 0.1, by: str | None = None
+) -> Reorder:
+    """Keep one side of a seeded split, in which "val" has `fraction` of each class of `by`."""
+    if not 0 <= fraction <= 1:
+        raise UsageError(f"{fraction} is no fraction", hint="Give val's share, from 0 to 1")
+    if by is not None and (context.schema[by].shape or context.schema[by].fields):
+        raise UsageError(f"{context.schema[by]} has no classes", hint="Use one value a row")
+
+    return _Split(context.seed, part == "val", fraction, by)
+
+
+@dataclass(frozen=True)
+class _Split(Reorder):
+    seed: int
+    keeps_held_out: bool
+    fraction: float
+    by: str | None
+
+    def __call__(self, upstream: Upstream, epoch: int) -> Source:
+        source = upstream(epoch)
+        require_end(source, "split")
+        draws, classes = self._survey(source, self.by)
+        distinct = np.unique(draws)
+        first = np.sort(self._survey(upstream(0), None)[0]) if epoch else distinct
+        if len(distinct) < len(draws) or not np.array_equal(distinct, first):
+            raise UsageError(
+                "split needs the same rows in every epoch, once each, or its sides would overlap",
+                hint="Put split before repeat, and before steps that choose rows at random",
+            )
+        held_out = _hold_out(draws, classes, self.fraction)
+        return pick(source, np.flatnonzero(held_out == self.keeps_held_out))
+
+    def _survey(self, source: Source, by: str | None) -> tuple[Array, Array]:
+        """Each row's random draw, and the number of its class."""
+        draws, classes = np.empty(len(source), np.uint64), np.zeros(len(source), np.int64)
+        numbers: dict[str, int] = {}
+        for span, batch in spans_of(source, [by] if by else []):
+            assert batch.origin is not None
+            # Not the epoch, the position or the step's number: both sides must always agree.
+            draws[span] = fold(self.seed, batch.origin["row"], batch.origin["piece"])
+            if by:
+                labels = map(repr, batch.columns[by].tolist())
+                classes[span] = [numbers.setdefault(label, len(numbers)) for label in labels]
+        return draws, classes
+
+
+def _hold_out(draws: Array, classes: Array, fraction: float) -> Array:
+    """The lowest draws of each class. Classes round up or down so that the total comes right."""
+    order = np.lexsort((draws, classes))
+    sizes = np.bincount(classes)
+    starts = np.cumsum(sizes) - sizes
+    quotas = np.floor(sizes * fraction).astype(np.int64)
+    spare = round(len(draws) * fraction) - int(quotas.sum())
+    quotas[np.lexsort((draws[order[starts]], quotas - sizes * fraction))[:spare]] += 1
+    held_out = np.empty(len(draws), dtype=bool)
+    held_out[order] = np.arange(len(draws)) < np.repeat(starts + quotas, sizes)
+    return held_out
+
+
+@row_step
+def mix(
+    context: Context, weights: list[float] | None = None, until: Literal["all", "first"] = "all"
+) -> Reorder:
+    """Interleave the sources at random by `weights`, until all, or the first, have run out."""
+    sources = len(context.source_starts)
+    shares = np.array([1.0] * sources if weights is None else weights, dtype=np.float64)
+    if len(shares) != sources or not (shares >= 0).all() or not 0 < shares.sum() < np.inf:
+        raise UsageError(
+            f"cannot mix {pluralize(sources, 'source')} by the weights {weights}",
+            hint="Give one weight a source, none negative and not all 0",
+        )
+    randomness = context.next_randomness()
+
+    def reorder(source: Source, epoch: int) -> Source:
+        require_end(source, "mix")
+        ids = np.empty(len(source), np.int32)
+        for span, batch in spans_of(source, []):
+            ids[span] = _source_ids(context, batch)
+        # Each source's rows arrive as a Poisson process at its own rate, and are taken as they do.
+        times, ends = np.full(len(source), np.inf), []
+        for number in np.flatnonzero(shares).tolist():
+            own = np.flatnonzero(ids == number)
+            origin = np.zeros(1, ORIGIN)
+            origin["row"], origin["epoch"] = number, epoch
+            gaps = -np.log1p(-randomness.uniform(origin, len(own))[0])
+            times[own] = np.cumsum(gaps) / shares[number]
+            ends += times[own[-1:]].tolist()
+        end = (min if until == "first" else max)(ends, default=0)
+        return pick(source, np.argsort(times, kind="stable")[: int((times <= end).sum())])
+
+    return WithinEpoch(reorder)
+
+
+@row_step
+def source_id(context: Context) -> Transform:
+    """Add the int32 column `source_id`: the position of each row's source among those given."""
+    return AddedColumn(context.schema, Column("source_id", "int32"), partial(_source_ids, context))
+
+
+def _source_ids(context: Context, batch: Batch) -> Array:
+    assert batch.origin is not None
+    after = np.searchsorted(context.source_starts, batch.origin["row"], side="right")
+    ids: Array = (after - 1).astype(np.int32)
+    return ids
+
+
+@dataclass(frozen=True)
+class _Repeat(Reorder):
+    count: int | None
+
+    def __call__(self, upstream: Upstream, epoch: int) -> Source:
+        first = epoch << 32 if self.count is None else epoch * self.count
+        return _Epochs(lambda number: upstream(first + number), self.count)
+
+
+@row_step
+def repeat(context: Context, n: int | None = None) -> Reorder:
+    """Give the rows `n` times, or for ever. Each time is a new epoch for the steps before."""
+    if n is not None and not 1 <= n <= 1_000_000:
+        raise UsageError(f"cannot repeat {n} times", hint="Give 1 to a million, or no count")
+    return _Repeat(n)
+
+
+class _Epochs(View):
+    """Epochs end to end. A filter on random values can give each another length."""
+
+    def __init__(self, epoch: Upstream, count: int | None) -> None:
+        self._epoch = lru_cache(maxsize=4)(epoch)
+        super().__init__(self._epoch(0))
+        first = self.inner[0]
+        self._starts = np.array([0, len(first)])
+        if is_endless(first) or not len(first):
+            self._length = len(first)
+        elif count is None:
+            self._length = ENDLESS
+        else:
+            self._starts = np.cumsum([0, *(len(self._epoch(number)) for number in range(count))])
+            self._length = int(self._starts[-1])
+
+    def __len__(self) -> int:
+        return self._length
+
+    def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
+        return read_across(self._starts_past(int(rows.max())), self._epoch, rows, columns)
+
+    def locate(self, row: int) -> Location:
+        number, inner = segment_of(self._starts_past(row), row)
+        return self._epoch(number).locate(inner)
+
+    def _starts_past(self, row: int) -> Array:
+        starts = self._starts
+        if starts[-1] <= row:
+            grown = starts.tolist()
+            while grown[-1] <= row:
+                grown.append(grown[-1] + len(self._epoch(len(grown) - 1)))
+            starts = self._starts = np.array(grown)
+        return starts
