@@ -1,8 +1,8 @@
+"""``tensordb steps``: the list of steps, and the help for each."""
+
 from __future__ import annotations
 
-import json
 import textwrap
-from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,6 +11,7 @@ import click
 
 from tensordb.cli import console, options
 from tensordb.cli.command import tensordb_command
+from tensordb.core.text import printable
 
 if TYPE_CHECKING:
     from tensordb.steps.registry import Definition
@@ -21,6 +22,10 @@ _USE = {
     "rows": "Use it as a step of its own: '{name}(…)'.",
     "plugin": "Use it in a chain if it takes a value, or on its own if it takes a row.",
 }
+_FOOTER = (
+    "Change a column with -s 'image |= decode | resize(256)', add one with -s 'b = a | log',\n"
+    "or act on rows with -s 'where(label < 5)'. 'tensordb steps NAME' says more about one."
+)
 
 
 def _names(ctx: click.Context, param: click.Parameter, start: str) -> list[str]:
@@ -40,13 +45,14 @@ def command(name: str | None, plugins: tuple[Path, ...], as_json: bool) -> None:
 
     for plugin in plugins:
         load_plugin(plugin)
-    if name is not None:
-        step = registry.named(name)
-        console.say(json.dumps(_entry(step), indent=2) if as_json else "\n".join(_page(step)))
+    if as_json and name is None:
+        console.say_json({"steps": list(map(_entry, registry.definitions()))})
+    elif name is None:
+        _say_listing(registry.definitions())
     elif as_json:
-        console.say(json.dumps({"steps": list(map(_entry, registry.definitions()))}, indent=2))
+        console.say_json(_entry(registry.named(name)))
     else:
-        console.say("\n".join(_listing(registry.definitions())))
+        _say_help(registry.named(name))
 
 
 def _entry(step: Definition) -> dict[str, Any]:
@@ -54,21 +60,25 @@ def _entry(step: Definition) -> dict[str, Any]:
     return {key: getattr(step, key) for key in keys}
 
 
-def _listing(steps: list[Definition]) -> Iterator[str]:
+def _say_listing(steps: list[Definition]) -> None:
     for group, members in groupby(steps, lambda step: step.group):
-        yield click.style(group, bold=True)
+        _say_heading(group)
         for step in members:
-            yield f"  {step.usage}"
-            yield from (f"      {line}" for line in textwrap.wrap(step.summary, _WIDTH - 6))
-        yield ""
-    yield "Change a column with -s 'image |= decode | resize(256)', add one with -s 'b = a | log',"
-    yield "or act on rows with -s 'where(label < 5)'. 'tensordb steps NAME' says more about one."
+            summary = textwrap.wrap(step.summary, _WIDTH - 6)
+            console.say("\n      ".join([f"  {step.usage}", *summary]))
+        console.say()
+    console.say(_FOOTER)
 
 
-def _page(step: Definition) -> Iterator[str]:
-    yield click.style(step.usage, bold=True)
-    yield from (f"  {name}: {takes}" for name, takes in step.arguments.items())
-    for paragraph in filter(
-        None, [*step.help.split("\n\n"), _USE[step.kind].format(name=step.name)]
-    ):
-        yield f"\n{textwrap.fill(paragraph, _WIDTH)}"
+def _say_help(step: Definition) -> None:
+    _say_heading(step.usage)
+    for name, takes in step.arguments.items():
+        console.say(f"  {name}: {takes}")
+    for paragraph in [*step.help.split("\n\n"), _USE[step.kind].format(name=step.name)]:
+        if paragraph:
+            console.say(f"\n{textwrap.fill(paragraph, _WIDTH)}")
+
+
+def _say_heading(text: str) -> None:
+    """Print in bold on a terminal. `console.say` would escape the control codes."""
+    click.secho(printable(text), bold=True, file=console.results())
