@@ -10,6 +10,7 @@ import pytest
 import tensordb
 from tensordb.core.batch import Batch
 from tensordb.core.errors import LimitError, StepError, TensorDBError
+from tensordb.core.wording import for_command_line
 from tensordb.steps import registry
 from tensordb.steps.language.binding import call_with, check, parse_call
 from tests.steps.running import bound, encoded, run
@@ -107,7 +108,9 @@ def test_limits(data, inside):
 
 def test_check_needs_no_schema():
     check("anything |= decode | resize(256)")
-    with pytest.raises(StepError, match="--plugin"):
+    with pytest.raises(StepError, match="plugins="):
+        check("anything |= my_own")
+    with for_command_line(), pytest.raises(StepError, match="--plugin"):
         check("anything |= my_own")
 
 

@@ -57,8 +57,8 @@ def test_a_full_shuffle_favours_no_place():
     [
         (["shuffle()"], "buffer must be set"),
         (["shard(2, 2)"], "no shard 2 of 2"),
-        (["mix(weights=[1, 2])"], "one weight a source"),
-        (['split("val", fraction=2)'], "no fraction"),
+        (["mix(weights=[1, 2])"], "one weight per source"),
+        (['split("val", fraction=2)'], "2 is not a fraction"),
         (["repeat()", 'shuffle(buffer="all")'], "never end"),
     ],
 )

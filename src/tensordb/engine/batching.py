@@ -1,9 +1,9 @@
-"""Cutting a flow into batches of a set size, from a place that can be saved and returned to."""
+"""Cutting a flow into batches of a fixed size, from a position that can be saved and resumed."""
 
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING
 
@@ -22,7 +22,7 @@ Mark = tuple[int, int]
 
 
 class _Queue:
-    """The rows that wait for one batch size, with their marks."""
+    """The rows that are waiting to fill a batch of one bucket, with their marks."""
 
     def __init__(self, size: int) -> None:
         self.size = size
@@ -40,7 +40,7 @@ class _Queue:
         return position, ordinal
 
     def pop(self) -> Batch:
-        """The next batch: a view, unless it spans chunks."""
+        """Remove and return the next batch. It is a view, unless it spans chunks."""
         count = missing = min(self.size, self.waiting)
         pieces = []
         while missing:
@@ -55,10 +55,10 @@ class _Queue:
 
 
 class Batcher:
-    """Gives each batch when its last row arrives, so chunks and workers cannot change the order.
+    """Yields each batch when its last row arrives, so the order never depends on the workers.
 
-    `cursors` has, for each bucket, a mark before which all its rows have been given, and from
-    which none has. Without buckets, all rows are in one.
+    `cursors` has a mark for each bucket. All of the bucket's rows before that mark have been
+    yielded, and no others. Without buckets, there is one cursor.
     """
 
     def __init__(
@@ -82,16 +82,17 @@ class Batcher:
             for chunk in chunks:
                 self.losses.add(chunk.losses)
                 if chunk.rows:
-                    self._deal(chunk)
+                    self._enqueue(chunk)
                 while full := [queue for queue in queues if queue.waiting >= queue.size]:
                     queue = min(full, key=lambda queue: queue.mark(queue.size - 1))
                     position, ordinal = queue.mark(queue.size - 1)
-                    yield self._give(queue, (position, ordinal + 1))
+                    yield self._next_batch(queue, (position, ordinal + 1))
         for queue in queues:
             if queue.waiting:
-                yield self._give(queue, (positions.stop, 0))
+                yield self._next_batch(queue, (positions.stop, 0))
 
-    def _deal(self, chunk: Chunk) -> None:
+    def _enqueue(self, chunk: Chunk) -> None:
+        """Add each row to its bucket's queue, unless it is before that bucket's cursor."""
         batch: Batch = chunk.payload
         assert batch.origin is not None
         positions = batch.origin["position"]
@@ -106,22 +107,20 @@ class Batcher:
             if own.any():
                 queue.add(batch if own.all() else batch.take(own), marks[own])
 
-    def _give(self, queue: _Queue, reached: Mark) -> Batch:
+    def _next_batch(self, queue: _Queue, reached: Mark) -> Batch:
         batch = queue.pop().select(self._columns)
         self.cursors = [
             max(cursor, min(other.mark(0), reached) if other.waiting else reached)
             for cursor, other in zip(self.cursors, self._queues, strict=True)
         ]
-        for column in self._padded(batch):
-            stacked = np.asarray(batch.columns[column])
-            batch = batch.with_column(
-                batch.schema[column].replace(shape=stacked.shape[1:]), stacked
-            )
-        return batch
+        return batch if self._bucket is None else _stack_padded(batch)
 
-    def _padded(self, batch: Batch) -> Iterator[str]:
-        """The columns that a bucket has given one shape, so that they are plain arrays."""
-        for column in batch.schema if self._bucket else ():
-            values = batch.columns[column.name]
-            if column.numeric and isinstance(values, Ragged) and values.uniform:
-                yield column.name
+
+def _stack_padded(batch: Batch) -> Batch:
+    """Turn the columns that a bucket has padded to one shape into plain arrays."""
+    for column in batch.schema:
+        values = batch.columns[column.name]
+        if column.numeric and isinstance(values, Ragged) and values.uniform:
+            stacked = np.asarray(values)
+            batch = batch.with_column(column.replace(shape=stacked.shape[1:]), stacked)
+    return batch

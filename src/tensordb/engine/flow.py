@@ -1,4 +1,4 @@
-"""Rows running through row-local steps, a chunk at a time."""
+"""Running a source's rows through `Transform` steps, a chunk at a time."""
 
 from __future__ import annotations
 
@@ -6,12 +6,13 @@ import time
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from tensordb.core.arrays import Indices, let_the_allocator_keep_memory
+from tensordb.core.bad_rows import bisect_rows
 from tensordb.core.batch import Batch
 from tensordb.core.errors import LimitError, RecordError, notify, reading
 from tensordb.core.location import Location
@@ -26,12 +27,15 @@ from tensordb.steps.base import Transform
 _CHUNK_BYTES = 4 << 20
 _CHUNK_SECONDS = 0.25
 _GROWTH = 8
-_BYTES_A_ROW_AT_LEAST = 64
+_MIN_ROW_BYTES = 64
+
+ROW_ERRORS = (RecordError, LimitError)
+"""The errors that one row can cause, and for which it can be skipped."""
 
 
 @dataclass
 class RowLosses:
-    """The rows that did not come through."""
+    """The rows that were skipped as bad, or dropped by a step."""
 
     skipped: list[str] = field(default_factory=list)
     """One message for each bad row."""
@@ -52,7 +56,7 @@ class RowLosses:
 
 
 class HasLosses:
-    """A result that tells which rows were skipped or dropped on the way to it."""
+    """A result that reports which rows were skipped or dropped while it was computed."""
 
     losses: RowLosses
 
@@ -64,7 +68,7 @@ class HasLosses:
 
 @dataclass
 class Chunk:
-    """What became of one span of positions."""
+    """The result of running one range of positions."""
 
     span: range
     rows: int
@@ -78,13 +82,14 @@ class Chunk:
 OnProgress = Callable[[int, int], None]
 """Called with how many source rows are done, and how many there are."""
 Runner = Callable[[Iterable[range]], Iterator[Chunk]]
+"""Runs ranges of positions, perhaps in parallel, and yields their chunks in order."""
 
 
 @dataclass(frozen=True)
 class Flow:
-    """A source and the row-local steps after it. A *position* is a row number of that source.
+    """A source and the `Transform` steps after it. A *position* is a row number of that source.
 
-    Any span of positions can be run anywhere, in any order, with the same result.
+    Any range of positions can be run in any process, in any order, with the same result.
     """
 
     base: Source
@@ -93,7 +98,7 @@ class Flow:
     """Every column that could be asked for."""
     columns: tuple[str, ...]
     locate: Callable[[int], Location]
-    """Names a row of the original source."""
+    """Returns the location of a row of the original source, for errors."""
     skipping: bool = False
     budget: ErrorBudget | None = None
     """Without one, any number of rows may be skipped, even all."""
@@ -104,11 +109,12 @@ class Flow:
 
     @property
     def length(self) -> int | None:
-        """The number of rows, unless only running the steps would tell."""
+        """The number of rows, or None if it is known only after running the steps."""
         open_ended = self.skipping or any(step.drops_rows or step.adds_rows for step in self.steps)
         return None if open_ended else len(self.base)
 
     def selecting(self, columns: Iterable[str]) -> Flow:
+        """Return the same flow with these columns. It reads and runs only what they need."""
         return replace(self, columns=self.available.expand(columns))
 
     def batches(
@@ -118,7 +124,7 @@ class Flow:
         progress: OnProgress | None = None,
         stop: int | None = None,
     ) -> Iterator[Batch]:
-        """The rows in order, up to position `stop`, in batches of a few megabytes, none empty."""
+        """Yield the rows before position `stop`, in non-empty batches of a few megabytes."""
         for chunk in self.chunks(range(len(self.base))[:stop], self.in_threads(threads)):
             if losses is not None:
                 losses.add(chunk.losses)
@@ -128,11 +134,15 @@ class Flow:
                 progress(chunk.span.stop, len(self.base))
 
     def in_threads(self, threads: int, run: Callable[[range], Chunk] | None = None) -> Runner:
+        """Return a runner that uses threads: at most one, for a source that is read in order."""
         threads = min(threads, 1) if self.base.sequential else threads
         return lambda spans: map_ahead(run or self.run, spans, threads)
 
     def chunks(self, positions: range, runner: Runner) -> Generator[Chunk, None, None]:
-        """Spans start at one row and grow to what the chunks so far show to be a fair load."""
+        """Run `positions` in chunks, and enforce the limit on skipped rows.
+
+        The first chunk is one row. Later ones grow until their `load` is about 1.
+        """
         let_the_allocator_keep_memory()
         size = 1
 
@@ -157,32 +167,33 @@ class Flow:
             self.budget.check_something_is_left(rows, skipped, first_skipped)
 
     def run(self, span: range) -> Chunk:
-        began, losses, sizes = time.perf_counter(), RowLosses(), [len(span) * _BYTES_A_ROW_AT_LEAST]
+        began, losses, sizes = time.perf_counter(), RowLosses(), [len(span) * _MIN_ROW_BYTES]
         batch = self._run_or_bisect(np.arange(span.start, span.stop), losses, sizes)
         load = max(max(sizes) / _CHUNK_BYTES, (time.perf_counter() - began) / _CHUNK_SECONDS)
         return Chunk(span, len(batch), batch, losses, load)
 
     def read(self, positions: Indices) -> Batch:
-        """What becomes of the rows at any positions."""
+        """Return the result of the steps for the rows at any positions."""
         return self._run_or_bisect(positions, RowLosses(), [])
 
     def _run_or_bisect(self, positions: Indices, losses: RowLosses, sizes: list[int]) -> Batch:
-        """Halving a failed batch finds its bad rows, so no format or step has to."""
-        try:
-            return self._run(positions, losses, sizes)
-        except (RecordError, LimitError) as error:
-            if len(positions) == 1:
-                if not self.skipping:
-                    raise
-                losses.skipped.append(SkippedRow.of(error))
-                return Batch.empty(self.schema)
-        halves = np.array_split(positions, 2)
-        batch = Batch.concat([self._run_or_bisect(half, losses, sizes) for half in halves])
-        sizes.append(batch.nbytes)
-        return batch
+        """Run the rows, and find the bad ones if that fails, so that no format or step has to."""
+        batches = []
+        for _, outcome in bisect_rows(positions, partial(self._run, losses, sizes), ROW_ERRORS):
+            if isinstance(outcome, Batch):
+                batches.append(outcome)
+            elif self.skipping:
+                losses.skipped.append(SkippedRow.of(outcome))
+            else:
+                raise outcome
+        if len(batches) > 1:
+            batches = [Batch.concat(batches)]
+            sizes.append(batches[0].nbytes)
+        return batches[0] if batches else Batch.empty(self.schema)
 
-    def _run(self, positions: Indices, losses: RowLosses, sizes: list[int]) -> Batch:
-        inputs, stages = self._route
+    def _run(self, losses: RowLosses, sizes: list[int], positions: Indices) -> Batch:
+        """Read the rows and run the steps. The size of each intermediate is added to `sizes`."""
+        inputs, stages = self._stages
         with reading(self.base.path):
             batch = self.base.read(positions, inputs)
         assert batch.origin is not None
@@ -193,12 +204,12 @@ class Flow:
         for step, kept in stages:
             try:
                 changed = step(batch)
-            except (RecordError, LimitError) as error:
+            except ROW_ERRORS as error:
                 if len(positions) == 1:
                     error.at(self.locate(first_row))
                 raise
-            if step.dropped_as and len(changed) < len(batch):
-                dropped[step.dropped_as] += len(batch) - len(changed)
+            if step.drop_reason and len(changed) < len(batch):
+                dropped[step.drop_reason] += len(batch) - len(changed)
             if not len(changed):
                 batch = Batch.empty(self.schema)
                 break
@@ -208,8 +219,8 @@ class Flow:
         return batch.select(self.columns)
 
     @cached_property
-    def _route(self) -> tuple[list[str], list[tuple[Transform, list[str]]]]:
-        """The columns to read, and the steps that matter, each with the columns to keep."""
+    def _stages(self) -> tuple[list[str], list[tuple[Transform, list[str]]]]:
+        """The columns to read, and the steps to run, each with the columns to keep after it."""
         wanted, stages = set(self.columns), []
         for step in reversed(self.steps):
             needed = step.needs(wanted)

@@ -14,6 +14,7 @@ import threading
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import cache
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Any
@@ -26,8 +27,8 @@ START_METHOD = "fork" if sys.platform == "linux" else "spawn"
 _TICK_SECONDS = 0.2
 
 
-class _Unexpected(RuntimeError):
-    """A worker's error, which may not pickle, as text. Only a traceback shows the second part."""
+class _UnexpectedError(RuntimeError):
+    """A worker's exception as text, since it may not pickle. Tracebacks also show `details`."""
 
     def __init__(self, summary: str, details: str) -> None:
         super().__init__(summary, details)
@@ -38,7 +39,7 @@ class _Unexpected(RuntimeError):
 
 
 def may_start_workers() -> bool:
-    """A daemon, such as a DataLoader's worker, may have no children."""
+    """Whether this process may have children. A daemon, such as a DataLoader's worker, may not."""
     return not multiprocessing.current_process().daemon
 
 
@@ -47,19 +48,19 @@ def resume_hint() -> str:
 
 
 class WorkerNotes:
-    """Every worker meets the same things, and the user is told of each once."""
+    """Passes the workers' notes on to the user, once each, although every worker may give them."""
 
     def __init__(self) -> None:
-        self._given: set[str] = set()
+        self._notify_once = cache(notify)
 
     def pass_on(self, notes: Iterable[str]) -> None:
         for note in notes:
-            if note not in self._given:
-                self._given.add(note)
-                notify(note)
+            self._notify_once(note)
 
 
 class Pool:
+    """Calls one function in up to `workers` processes, which start when they are needed."""
+
     def __init__(self, function: Callable[[Any], Any], workers: int) -> None:
         self._function, self._size = function, workers
         self._workers: dict[Connection, BaseProcess] = {}
@@ -73,7 +74,10 @@ class Pool:
             connection.close()
 
     def map(self, items: Iterable[Any], tick: Callable[[], None] = lambda: None) -> Iterator[Any]:
-        """Results, and errors, in the order of `items`, with a bounded number in hand."""
+        """Yield results, or raise errors, in the order of `items`, and call `tick` while waiting.
+
+        Only a few results are computed ahead, so memory stays bounded.
+        """
         numbered = enumerate(items)
         busy: dict[Connection, int] = {}
         finished: dict[int, tuple[bool, Any, list[str]]] = {}
@@ -85,7 +89,7 @@ class Pool:
                 connection = (
                     next((c for c in self._workers if c not in busy), None) or self._start()
                 )
-                self._talk(connection, connection.send, task[1])
+                self._communicate(connection, connection.send, task[1])
                 busy[connection] = task[0]
             if turn in finished:
                 failed, result, notes = finished.pop(turn)
@@ -98,7 +102,7 @@ class Pool:
                 return
             for ready in wait(list(busy), 0 if turn in finished or not busy else _TICK_SECONDS):
                 assert isinstance(ready, Connection)
-                finished[busy.pop(ready)] = self._talk(ready, ready.recv)
+                finished[busy.pop(ready)] = self._communicate(ready, ready.recv)
             tick()
 
     def _start(self) -> Connection:
@@ -116,7 +120,10 @@ class Pool:
         theirs.close()
         return ours
 
-    def _talk(self, connection: Connection, action: Callable[..., Any], *message: Any) -> Any:
+    def _communicate(
+        self, connection: Connection, action: Callable[..., Any], *message: Any
+    ) -> Any:
+        """Send or receive on a worker's pipe, and raise `WorkerError` if the worker has died."""
         try:
             return action(*message)
         except (EOFError, OSError):
@@ -146,7 +153,7 @@ def _serve(function: Callable[[Any], Any], connection: Connection, with_flags: b
                 except (TensorDBError, OSError, MemoryError) as error:
                     outcome = True, error
                 except Exception as error:
-                    outcome = True, _Unexpected(repr(error), traceback.format_exc())
+                    outcome = True, _UnexpectedError(repr(error), traceback.format_exc())
             connection.send((*outcome, notes))
 
 

@@ -16,30 +16,35 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, StepError, UsageError, notify
 from tensordb.core.randomness import Randomness
 from tensordb.core.schema import Schema
+from tensordb.core.wording import option, worded
 from tensordb.engine.flow import Flow, RowLosses
-from tensordb.engine.row_counts import Counts, as_source, count_rows
+from tensordb.engine.row_counts import RowCounts, as_source, count_rows
 from tensordb.engine.skipping import ErrorBudget
 from tensordb.formats.source import Source
-from tensordb.steps.base import Context, Reorder, Transform
-from tensordb.steps.row_views import Stamped, as_slice, parse_rows, pick
+from tensordb.steps.base import Context, Reorder, SetColumn, Transform
+from tensordb.steps.row_views import WithOrigin, as_slice, parse_rows, pick
 
 if TYPE_CHECKING:
     from tensordb.steps.builtin.buckets import Bucket
 
-_REMEMBERED_COUNTS = 16
-_MOST_BAD_FIRST_ROWS = 1000
+_MAX_CACHED_COUNTS = 16
+_MAX_BAD_FIRST_ROWS = 1000
 
 
 @dataclass(frozen=True)
-class _Bound:
+class _BoundStep:
     step: Transform | Reorder
     random_steps: int
-    """How many there are up to and with this one. With any, rows differ from epoch to epoch."""
+    """The number of random steps up to and including this one. With any, epochs differ."""
 
 
 @dataclass
 class Recipe:
-    """Pickles as text and counts; steps, which hold closures, are bound again on arrival."""
+    """A source, and the steps to run on it.
+
+    Bound steps hold closures, so they are not pickled. Each process binds the text again. The step
+    language is imported only when there are steps, to keep other commands quick to start.
+    """
 
     source: Source
     steps: Sequence[str] = ()
@@ -50,54 +55,53 @@ class Recipe:
     plugins: Sequence[Path] = ()
     source_starts: tuple[int, ...] = (0,)
     threads: int = 0
-    """For passes that count rows."""
+    """The number of threads for passes that count rows."""
     max_errors: int | str | None = None
     may_skip_all: bool = False
-    """For a check that lists the bad rows, however many there are."""
+    """Lifts the limits on skipped rows, for a check that lists them all."""
     class_list: Path | None = None
-    """Where ``--classes`` came from, which is a source too."""
-    _counts: dict[tuple[int, int, bool], Counts] = field(
+    """The path given as `classes`. Like a source, it must not be overwritten."""
+    _counts: dict[tuple[int, int, bool], RowCounts] = field(
         default_factory=dict, init=False, repr=False
     )
+    """By the number of steps, the epoch, and whether columns were read to find bad rows."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in self.__dict__.items() if name != "_bound"}
 
     def flow(self, epoch: int = 0) -> Flow:
-        """The rows as a stream. Mistakes in steps and column names show here."""
+        """Return the rows as a flow. Mistakes in steps and column names are raised here."""
         flow = self._flow(self._bound, epoch)
         return flow if self.columns is None else flow.selecting(self.columns)
 
-    def mention_idle_steps(self) -> None:
-        """A step whose result is not used never runs, so it cannot skip the rows it fails on."""
+    def warn_of_unused_steps(self) -> None:
+        """Warn that a step whose result is not used never runs, and so skips no bad rows."""
         if not (self.skipping and self.steps):
             return
-        from tensordb.steps.chain import Assignment
-
         wanted = set(self.flow().columns)
         for text, bound in zip(self.steps[::-1], self._bound[::-1], strict=True):
             needed = bound.step.needs(wanted) if isinstance(bound.step, Transform) else wanted
             if needed is not None:
                 wanted = set(needed)
-            elif isinstance(bound.step, Assignment):
-                target = bound.step.column.in_steps
+            elif isinstance(bound.step, SetColumn) and bound.step.reads:
+                where = f"where({bound.step.column.in_steps} is not None)"
                 notify(
                     f"the step {text!r} never runs, because its result is not used, so no row is "
                     "skipped for failing it. To drop those rows, follow it with "
-                    f"-s 'where({target} is not None)'"
+                    + worded(option("-s", where), f"the step {where!r}")
                 )
 
     def counted_flow(self, epoch: int = 0) -> Flow:
-        """The same rows, with a length and a position each, at the cost of a pass if need be."""
+        """Return a flow with a known length and one row per position. This may take a pass."""
         flow = self.flow(epoch)
         if flow.length is not None:
             return flow
         # Only reading a row's columns shows whether it has to be skipped.
-        source = self._numbered(self._bound, epoch, flow.columns if self.skipping else None)
+        source = self._as_source(self._bound, epoch, flow.columns if self.skipping else None)
         return replace(flow, base=source, steps=(), skipping=False)
 
     def cache_key(self) -> Any:
-        """JSON values for all that decides the rows, besides the content of the source's files."""
+        """Return JSON values for all that decides the rows, except the content of the files."""
         source = self.source
         return [
             [source.schema.layouts(), source.details().get("dialect"), source.cache_key()],
@@ -107,7 +111,7 @@ class Recipe:
         ]
 
     def losses_of_counting(self) -> RowLosses:
-        """The rows that were lost in counting passes, and so will not be met again."""
+        """Return the rows lost in the passes that counted rows, which no flow reports again."""
         losses = RowLosses()
         for counts in {steps: counts for (steps, _, _), counts in self._counts.items()}.values():
             losses.add(counts.losses)
@@ -124,7 +128,7 @@ class Recipe:
         if bucket is not None and bucket.length.name not in self.flow().available:
             raise UsageError(
                 f"batches are formed by {bucket.length.name!r}, which a later step removes",
-                hint="Leave it out with -c or columns= instead",
+                hint=f"Leave it out with {option('-c')} instead",
             )
         return bucket
 
@@ -136,7 +140,7 @@ class Recipe:
             yield from code_of_script_steps(self.steps)
 
     @cached_property
-    def _bound(self) -> list[_Bound]:
+    def _bound(self) -> list[_BoundStep]:
         if isinstance(self.steps, str) or isinstance(self.columns, str):
             raise UsageError("steps and columns are lists of text", hint="Put the text in a list")
         if not (self.steps or self.plugins):
@@ -145,20 +149,20 @@ class Recipe:
 
         for plugin in self.plugins:
             load_plugin(plugin)
-        bound: list[_Bound] = []
+        bound: list[_BoundStep] = []
         for text in self.steps:
             bound.append(self._bind(text, bound))
         return bound
 
-    def _bind(self, text: str, before: Sequence[_Bound]) -> _Bound:
-        """A plugin may be tried on the first row. If that is bad, the next takes its place."""
+    def _bind(self, text: str, before: Sequence[_BoundStep]) -> _BoundStep:
+        """Bind one step. If it looks at the first row and that is skipped as bad, try the next."""
         from tensordb.steps.language.binding import bind
 
         schemas = (b.step.schema for b in before[::-1] if isinstance(b.step, Transform))
         schema = next(schemas, self.source.schema)
         earlier_streams = before[-1].random_steps if before else 0
         streams: list[Randomness] = []
-        rows = islice(self._each_row(before), _MOST_BAD_FIRST_ROWS)
+        rows = islice(self._each_row(before), _MAX_BAD_FIRST_ROWS)
         tried: list[Batch] = []
 
         def next_randomness() -> Randomness:
@@ -173,7 +177,7 @@ class Recipe:
         context = Context(schema, self.seed, next_randomness, first_row, self.source_starts)
         while True:
             try:
-                return _Bound(bind(text, context), earlier_streams + len(streams))
+                return _BoundStep(bind(text, context), earlier_streams + len(streams))
             except StepError as error:
                 origin = tried[-1].origin if tried else None
                 if origin is None or not isinstance(error.__cause__, RecordError):
@@ -182,47 +186,53 @@ class Recipe:
                     raise error.at(self.source.locate(int(origin["row"][0]))) from None
                 tried[:], streams[:] = [following], []
 
-    def _flow(self, bound: Sequence[_Bound], epoch: int) -> Flow:
-        """Everything up to the last step that reorders rows is the flow's base."""
+    def _flow(self, bound: Sequence[_BoundStep], epoch: int) -> Flow:
+        """Build the flow for `bound`. The steps up to the last `Reorder` form its base."""
         local: list[Transform] = []
-        while bound and isinstance(last := bound[-1].step, Transform):
-            local.insert(0, last)
-            bound = bound[:-1]
-        base: Source
-        if bound and isinstance(reorder := bound[-1].step, Reorder):
-            base = reorder(partial(self._numbered, bound[:-1]), epoch)
+        for entry in reversed(bound):
+            if not isinstance(entry.step, Transform):
+                base = entry.step(partial(self._as_source, bound[: -len(local) - 1]), epoch)
+                break
+            local.insert(0, entry.step)
         else:
-            base = Stamped(self.source, epoch)
+            base = WithOrigin(self.source, epoch)
             if self.rows is not None:
-                base = pick(base, as_slice(parse_rows(self.rows), base))
+                base = pick(base, self._row_slice())
         schema = local[-1].schema if local else base.schema
         available = schema if local else Schema([*schema, *base.hidden])
-        flow = Flow(base, tuple(local), available, schema.names, self.source.locate, self.skipping)
-        return replace(flow, budget=self._budget(len(bound))) if self.skipping else flow
+        budget = self._budget(len(bound) - len(local))
+        return Flow(
+            base, tuple(local), available, schema.names, self.source.locate, self.skipping, budget
+        )
+
+    def _row_slice(self) -> slice:
+        return slice(None) if self.rows is None else as_slice(parse_rows(self.rows), self.source)
 
     def _budget(self, earlier_steps: int) -> ErrorBudget | None:
-        if self.may_skip_all:
+        if self.may_skip_all or not self.skipping:
             return None
-        rows = range(len(self.source))
-        if self.rows is not None:
-            rows = rows[as_slice(parse_rows(self.rows), self.source)]
+        rows = range(len(self.source))[self._row_slice()]
         passes = {steps: c for (steps, _, _), c in self._counts.items() if steps < earlier_steps}
         spent = sum(len(counts.losses.skipped) for counts in passes.values())
         return ErrorBudget(self.max_errors, len(rows), spent)
 
-    def _numbered(
-        self, bound: Sequence[_Bound], epoch: int, checked: Sequence[str] | None = None
+    def _as_source(
+        self, bound: Sequence[_BoundStep], epoch: int, checked: Sequence[str] | None = None
     ) -> Source:
+        """Return the rows after `bound` as a source, counting them first if necessary.
+
+        With `checked`, the count reads those columns, and leaves out the rows where they are bad.
+        """
         flow = self._flow(bound, epoch)
         if checked is None and replace(flow, skipping=False).length is not None:
             return as_source(flow, None)
         key = len(bound), epoch if bound and bound[-1].random_steps else 0, checked is not None
         if key not in self._counts:
-            if len(self._counts) >= _REMEMBERED_COUNTS:
+            if len(self._counts) >= _MAX_CACHED_COUNTS:
                 self._counts.pop(next(iter(self._counts)), None)
             self._counts[key] = count_rows(flow.selecting(checked or ()), self.threads)
         return as_source(flow, self._counts[key])
 
-    def _each_row(self, bound: Sequence[_Bound]) -> Iterator[Batch]:
+    def _each_row(self, bound: Sequence[_BoundStep]) -> Iterator[Batch]:
         for batch in self._flow(bound, 0).batches():
             yield from (batch.take(slice(row, row + 1)) for row in range(len(batch)))

@@ -1,4 +1,4 @@
-"""A flow as a source, so that its rows can be reached by number."""
+"""Counting the rows of a flow, and presenting it as a source whose rows have numbers."""
 
 from __future__ import annotations
 
@@ -9,61 +9,58 @@ import numpy as np
 
 from tensordb.core.arrays import Array, Indices
 from tensordb.core.batch import Batch
-from tensordb.core.errors import LimitError, RecordError, UsageError
+from tensordb.core.errors import RecordError, UsageError
 from tensordb.core.location import Location
 from tensordb.core.schema import Schema
-from tensordb.engine.flow import Chunk, Flow, RowLosses
+from tensordb.engine.flow import ROW_ERRORS, Flow, RowLosses
 from tensordb.formats.base.streams import Block, StreamSource
 from tensordb.formats.source import Source, View
 from tensordb.steps.row_views import require_end
 
 
 @dataclass(frozen=True)
-class Counts:
+class RowCounts:
+    """How many rows each position of a flow gives."""
+
     ends: Array
-    """For each position, how many rows the flow has given up to and with it."""
+    """The cumulative number of rows, up to and including each position."""
     losses: RowLosses
 
     @property
     def total(self) -> int:
         return int(self.ends[-1]) if len(self.ends) else 0
 
-    def start_of(self, position: int) -> int:
-        return int(self.ends[position - 1]) if position else 0
-
     def positions_of(self, rows: Indices) -> Indices:
         return self.ends.searchsorted(rows.astype(self.ends.dtype), side="right")
 
 
-def count_rows(flow: Flow, threads: int) -> Counts:
-    """Run `flow` once. Only steps and columns that decide the count, or its columns, cost time."""
+def count_rows(flow: Flow, threads: int) -> RowCounts:
+    """Run `flow` once. Only its columns, and the steps that can change the count, cost time."""
     require_end(flow.base, "a step after a filter")
     counts, losses = np.zeros(len(flow.base), np.uint32), RowLosses()
     for chunk in flow.chunks(range(len(counts)), flow.in_threads(threads)):
         losses.add(chunk.losses)
-        counts[chunk.span.start : chunk.span.stop] = _rows_by_position(chunk)
+        if chunk.rows:
+            start, stop = chunk.span.start, chunk.span.stop
+            offsets = chunk.payload.origin["position"] - start
+            counts[start:stop] = np.bincount(offsets, minlength=stop - start)
     fits = counts.sum(dtype=np.int64) < 2**32
-    return Counts(np.cumsum(counts, dtype=np.uint32 if fits else np.int64), losses)
+    return RowCounts(np.cumsum(counts, dtype=np.uint32 if fits else np.int64), losses)
 
 
-def _rows_by_position(chunk: Chunk) -> Array:
-    positions = chunk.payload.origin["position"] if chunk.rows else np.empty(0, np.int64)
-    return np.bincount(positions - chunk.span.start, minlength=len(chunk.span))
-
-
-def as_source(flow: Flow, counts: Counts | None) -> Source:
-    """`counts` are needed where the flow drops or adds rows."""
+def as_source(flow: Flow, counts: RowCounts | None) -> Source:
+    """Present `flow` as a source. `counts` is needed if the flow drops or adds rows."""
     if counts is None and not flow.steps:
         return flow.base
     if counts is not None and any(step.adds_rows for step in flow.steps):
-        return _Expanded(flow, counts)
-    return _Stepped(flow, counts)
+        return _ExpandingFlowSource(flow, counts)
+    return _FlowSource(flow, counts)
 
 
-class _Stepped(View):
-    """Each position gives one row at most."""
+class _FlowSource(View):
+    """A flow in which each position gives at most one row."""
 
-    def __init__(self, flow: Flow, counts: Counts | None) -> None:
+    def __init__(self, flow: Flow, counts: RowCounts | None) -> None:
         super().__init__(flow.base)
         self.schema = flow.steps[-1].schema if flow.steps else flow.base.schema
         self.hidden = Schema() if flow.steps else flow.base.hidden
@@ -97,25 +94,26 @@ class _Stepped(View):
         return batch
 
 
-class _Expanded(StreamSource, _Stepped):
-    """A position gives many rows at once, which are worth keeping while they are being read."""
+class _ExpandingFlowSource(StreamSource, _FlowSource):
+    """A flow in which a position may give many rows, which are kept while they are being read."""
 
     seekable = True
 
-    def __init__(self, flow: Flow, counts: Counts) -> None:
-        _Stepped.__init__(self, flow, counts)
+    def __init__(self, flow: Flow, counts: RowCounts) -> None:
+        _FlowSource.__init__(self, flow, counts)
         self.sequential = True
 
     def scan(self, start: int, columns: Sequence[str]) -> Iterator[Block]:
         counts = self._counts
         assert counts is not None
-        first = counts.start_of(int(counts.positions_of(np.array([start]))[0]))
+        [position] = counts.positions_of(np.array([start]))
+        first = int(counts.ends[position - 1]) if position else 0
         while first < counts.total:
             positions = counts.positions_of(np.array([first]))
             count = int(counts.ends[positions[0]]) - first
             try:
                 yield first, self._run(positions, columns, count)
-            except (RecordError, LimitError) as error:
+            except ROW_ERRORS as error:
                 bad = RecordError.from_error(error)
                 yield from ((row, bad) for row in range(first, first + count))
             first += count

@@ -1,4 +1,4 @@
-"""What a job does to the rows of its sources."""
+"""A job's options for rows, columns and steps, checked before any source is opened."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from tensordb.sources.opening import Opened, Sources
 
 @dataclass(frozen=True)
 class Selection:
-    """What is done to the sources' rows."""
+    """Which rows and columns a job takes, the steps that it runs, and how it treats bad rows."""
 
     steps: tuple[str, ...] = ()
     columns: tuple[str, ...] | None = None
@@ -49,6 +49,7 @@ class Selection:
         *,
         may_skip_all: bool = False,
     ) -> Recipe:
+        """Open the sources if they are not open yet, and combine them with this selection."""
         skipping = self.on_error == "skip"
         if isinstance(sources, Opened):
             opened = sources
@@ -72,5 +73,5 @@ class Selection:
             as_path(sources.classes) if isinstance(sources, Sources) and sources.classes else None,
         )
         if not may_skip_all:
-            recipe.mention_idle_steps()
+            recipe.warn_of_unused_steps()
         return recipe

@@ -1,4 +1,22 @@
-"""What a step is, once its text has been bound to a schema."""
+"""The contract for steps. Start here to add one.
+
+A built-in step is an annotated function in a module of `steps/builtin/` that `registry.GROUPS`
+lists. Its name, its parameters after the first, and its docstring are what users see, and their
+arguments are checked against its annotations. Its docstring ends with an example, which a test
+runs. The step also needs a line in the manual.
+
+The function is called once, when the step's text is *bound* to the incoming columns and before any
+data moves. It checks its arguments, raises `StepError` for a mistake, and returns what will run:
+
+- A ``@value_step`` changes one column, as in ``x |= log``. It takes a `Chain` and returns a longer
+  one. See `steps/chain.py`, and `builtin/numbers.py` for examples.
+- A ``@row_step`` stands alone, as in ``where(label < 5)``. It takes a `Context`. It returns a
+  `Transform` if it can treat each row separately (see `builtin/rows.py`), and a `Reorder` if it
+  selects or orders rows by their numbers (see `builtin/order.py`).
+
+Results may depend only on the rows, the arguments and `Context.next_randomness`, so that they are
+the same for any batch size and any number of workers.
+"""
 
 from __future__ import annotations
 
@@ -9,8 +27,17 @@ from dataclasses import dataclass
 from tensordb.core.batch import Batch
 from tensordb.core.errors import Kind, RecordError
 from tensordb.core.randomness import Randomness
-from tensordb.core.schema import Schema
+from tensordb.core.schema import Column, Schema
+from tensordb.core.values import Values
 from tensordb.formats.source import Source
+
+Upstream = Callable[[int], Source]
+"""Returns the rows that reach a step in the given epoch."""
+Reorder = Callable[[Upstream, int], Source]
+"""A step that selects or orders rows, and leaves the columns alone. It is called with the incoming
+rows and an epoch, and returns that epoch's rows as a view (see `steps/row_views.py`)."""
+
+FILTER_FIRST = "Leave such rows out first, with where(…)"
 
 
 class StepValueError(RecordError):
@@ -24,46 +51,60 @@ class Context:
     """What a step may know while it is being bound."""
 
     schema: Schema
-    """The columns that reach it."""
+    """The columns that reach the step."""
     seed: int
     next_randomness: Callable[[], Randomness]
-    """Each call gives the next random step's own stream. Only random steps call it, once."""
+    """Returns a new stream of random numbers. A random step calls it once. Other steps must not,
+    because streams are numbered in order, and later steps would get different draws."""
     first_row: Callable[[], Batch]
-    """The first row that reaches it (or no row, if none does), for a plugin's undeclared schema."""
+    """Returns the first row that reaches the step, or an empty batch if none does. It is for steps
+    whose output schema depends on the data."""
     source_starts: tuple[int, ...] = (0,)
-    """The first source row of each of the sources that are joined end to end."""
+    """The number of the first row of each concatenated source."""
 
 
 class Transform(ABC):
-    """A step that treats each row on its own, so that any range of rows can go to any worker.
+    """A step that treats each row separately, so that any range of rows can go to any worker.
 
-    Its result never depends on how rows are batched. For a bad value it raises a `RecordError`
-    that names the column; the flow finds the row and adds it.
+    Its result never depends on how rows are batched. For a bad value it raises `StepValueError`,
+    with the column as the place. The engine finds the row and adds it to the error.
     """
 
     schema: Schema
-    """The columns that leave it."""
+    """The columns that leave the step."""
     drops_rows = False
     adds_rows = False
-    """The pieces of a row stay together, in order, and get their origins from `subdivide`."""
-    dropped_as: str | None = None
-    """If set, the rows that it drops are counted and reported in these words."""
+    """The rows made from one row stay together, in order, and get origins from `subdivide`."""
+    drop_reason: str | None = None
+    """If set, the rows that the step drops are counted and reported with these words."""
 
     @abstractmethod
     def needs(self, wanted: Set[str]) -> Set[str] | None:
-        """The input columns that it takes to give `wanted`; None if the step can be left out."""
+        """Return the input columns needed for the `wanted` ones, or None to leave the step out."""
 
     @abstractmethod
     def __call__(self, batch: Batch) -> Batch:
         """Change a batch of one or more rows that has `origin` and at least what `needs` named.
 
-        Other columns pass through. The arrays that come in are never written to.
+        Other columns must pass through, and the incoming arrays must not be written to.
         """
 
 
-class Reorder(ABC):
-    """A step that picks or orders rows by looking at all of them. It leaves the columns alone."""
+class SetColumn(Transform):
+    """Adds or replaces `column` with the result of `compute`, which uses the columns in `reads`."""
 
-    @abstractmethod
-    def __call__(self, upstream: Callable[[int], Source], epoch: int) -> Source:
-        """The rows of `epoch`, given a way to get any epoch's incoming rows."""
+    def __init__(
+        self,
+        schema: Schema,
+        column: Column,
+        compute: Callable[[Batch], Values],
+        reads: Set[str] = frozenset(),
+    ) -> None:
+        self.schema = schema.with_column(column)
+        self.column, self._compute, self.reads = column, compute, reads
+
+    def needs(self, wanted: Set[str]) -> Set[str] | None:
+        return (wanted - {self.column.name}) | self.reads if self.column.name in wanted else None
+
+    def __call__(self, batch: Batch) -> Batch:
+        return batch.with_column(self.column, self._compute(batch))

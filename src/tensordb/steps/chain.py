@@ -1,7 +1,16 @@
-"""Chains of value steps, and the one loop that runs them over every kind of column.
+"""Chains of value steps, such as ``image |= decode | resize(256)``, and how they are run.
 
-A value step is written against a stacked array ``[rows, …]``. Varying and optional columns, and
-keeping intermediates small, are dealt with here.
+A value step checks `Chain.column` and its own arguments, and then adds a function to the chain
+with `Chain.elementwise` or `Chain.then`::
+
+    @value_step
+    def negate(chain: Chain) -> Chain:
+        if not chain.require_numbers().is_float:
+            raise chain.refuse("floats", 'Put cast("float32") first')
+        return chain.elementwise(np.negative)
+
+That function only ever gets a plain array of shape ``[rows, …]``. This module handles columns
+whose rows vary in shape or are missing, and keeps the intermediate arrays small.
 """
 
 from __future__ import annotations
@@ -17,9 +26,9 @@ from tensordb.core.arrays import Array, objects
 from tensordb.core.batch import Batch
 from tensordb.core.errors import StepError, located, notify
 from tensordb.core.ragged import Ragged
-from tensordb.core.schema import Column, Schema
+from tensordb.core.schema import Column
 from tensordb.core.values import Values, concatenate, from_stacked
-from tensordb.steps.base import Context, Transform
+from tensordb.steps.base import Context
 
 _BLOCK_BYTES = 1 << 18
 """Rows go through a chain in blocks whose intermediates stay in the processor's cache."""
@@ -29,15 +38,12 @@ Apply = Callable[[Array, Batch], Array]
 
 @dataclass(frozen=True)
 class Operation:
-    """One bound value step."""
+    """One link of a chain. `Chain.then` describes the fields."""
 
     output: Column
     apply: Apply
-    """Takes stacked values, and their rows for `origin` and the columns in `reads`."""
     on_ragged: Callable[[Ragged], Values] | None = None
-    """A way to treat rows of different shapes all at once."""
     by_row: bool = False
-    """Rows of one shape may come out in different shapes, so each has to go alone."""
     reads: frozenset[str] = frozenset()
     step: str = "a step"
     """The name of the step that added it."""
@@ -45,7 +51,7 @@ class Operation:
 
 @dataclass(frozen=True)
 class Chain:
-    """A column and what has been done to it so far. A value step returns a longer chain."""
+    """A column and the operations on it so far. A value step returns a longer chain."""
 
     context: Context
     source: Column
@@ -56,11 +62,12 @@ class Chain:
 
     @property
     def column(self) -> Column:
-        """What comes out."""
+        """The dtype and shape that the operations so far produce, which the next step gets."""
         return self.operations[-1].output if self.operations else self.source
 
     @property
     def reads(self) -> Set[str]:
+        """The names of all the columns that the chain uses."""
         return {self.source.name}.union(*(operation.reads for operation in self.operations))
 
     def then(
@@ -74,9 +81,20 @@ class Chain:
         reads: Iterable[str] = (),
         classes: tuple[str, ...] | None = None,
     ) -> Chain:
-        """Add an operation. The dtype and shape stay unless they are given.
+        """Return this chain with one more operation.
 
-        Class names are dropped. A step that leaves the numbers as they are passes on `classes`.
+        Args:
+            apply: Takes an array ``[rows, …]``, and the batch of those rows, which has their
+                `origin` and the columns in `reads`. It returns an array ``[rows, …]``, and must
+                not write to its input. For a bad value, it raises `StepValueError`.
+            dtype: The dtype of the result, if it changes.
+            shape: The shape of one row's result, if it changes, with -1 for an axis that varies.
+            on_ragged: A faster form of `apply`, for rows of different shapes all at once.
+            by_row: Call `apply` on one row at a time, because rows of the same shape may give
+                results of different shapes.
+            reads: The other columns that `apply` uses. This implies `by_row`.
+            classes: The class names of the result. They are dropped by default, so a step that
+                does not change the numbers should pass on those of `column`.
         """
         now, reads = self.column, frozenset(reads)
         output = now.replace(
@@ -93,7 +111,7 @@ class Chain:
         dtype: str | None = None,
         classes: tuple[str, ...] | None = None,
     ) -> Chain:
-        """Add an operation for which shapes do not matter."""
+        """Add an operation that maps each element separately, on an array of any shape."""
         return self.then(
             lambda values, _: function(values),
             dtype=dtype,
@@ -102,17 +120,18 @@ class Chain:
         )
 
     def refuse(self, wanted: str, hint: str | None = None) -> StepError:
-        return refusal(self.column, wanted, hint)
+        """Return the error "this step takes `wanted`, but gets …", for the step to raise."""
+        return wrong_input(self.column, wanted, hint)
 
-    def numbers(self) -> np.dtype[Any]:
-        """The dtype, for a step that takes only numbers."""
+    def require_numbers(self) -> Column:
+        """Return `column`, or raise `StepError` if it is not numeric."""
         if not self.column.numeric:
             text = self.column.dtype == "string"
             raise self.refuse("numbers", "Put cast(…) or remap(…) first" if text else None)
-        return self.column.numpy
+        return self.column
 
     def axis(self, axis: int) -> int:
-        """An axis of one row's value, checked and counted from the front."""
+        """Check an axis of one row's value, and return it as a number from 0."""
         rank = len(self.column.shape)
         if not rank:
             raise self.refuse("arrays")
@@ -122,7 +141,7 @@ class Chain:
         return axis % rank
 
     def run(self, batch: Batch) -> Values:
-        """The chain's result for one or more rows, held as `column` wants it."""
+        """Compute the values of `column` for a batch of one or more rows."""
         values = batch.columns[self.source.name]
         if not self.operations:
             # A copy, or assigning to one row of the result would change two columns.
@@ -136,7 +155,8 @@ class Chain:
             result = np.full(len(batch), None, dtype=object)
             present = np.flatnonzero([cell is not None for cell in values])
             if len(present):
-                dense = _densify(self.source, values[present])
+                cells, dtype = values[present], self.source.numpy
+                dense = Ragged.from_rows(list(cells)) if self.source.shape else cells.astype(dtype)
                 result[present] = objects(self._run(dense, rows.take(present), watch))
             return result
 
@@ -149,7 +169,7 @@ class Chain:
             watch.check(operations.pop(0), before, values)
         if not operations:
             return values if isinstance(values, Ragged) else from_stacked(column, values)
-        results = _through(operations, values, rows, watch)
+        results = _run_in_blocks(operations, values, rows, watch)
         if column.varies:
             return concatenate([Ragged.from_stacked(result) for result in results])
         stacked, done = np.empty((len(rows), *column.shape), column.numpy), 0
@@ -160,9 +180,9 @@ class Chain:
 
 
 class _InfinityWatch:
-    """Gives a note when an operation turns finite numbers into inf or NaN.
+    """Warns when an operation turns finite numbers into inf or NaN.
 
-    The values are looked at only after the processor has flagged such a result.
+    The values are examined only after the processor has flagged such a result.
     """
 
     def __init__(self, chain: Chain) -> None:
@@ -185,30 +205,24 @@ def _count_not_finite(values: Values) -> int:
     return int(np.count_nonzero(~np.isfinite(elements))) if elements.dtype.kind == "f" else 0
 
 
-def refusal(column: Column, wanted: str, hint: str | None = None) -> StepError:
-    """The error for a step that cannot take what reaches it."""
+def wrong_input(column: Column, wanted: str, hint: str | None = None) -> StepError:
+    """Return the error for a step that cannot take `column`."""
     if column.dtype == "bytes" and hint is None:
         hint = "If these are encoded pictures, put decode first"
     return StepError(f"this step takes {wanted}, but gets {column.layout}", hint=hint)
 
 
-def _densify(column: Column, cells: Array) -> Values:
-    if not column.shape:
-        return cells.astype(column.numpy)
-    return Ragged.from_rows(list(cells))
-
-
-def _through(
+def _run_in_blocks(
     operations: list[Operation], values: Values, rows: Batch, watch: _InfinityWatch
 ) -> Iterator[Array]:
     """Take each block of rows through all the operations before starting on the next."""
-    uneven = isinstance(values, Ragged) and not values.uniform
-    stacked: Any = values if uneven else np.asarray(values)
-    alone = uneven or any(operation.by_row for operation in operations)
+    ragged = isinstance(values, Ragged) and not values.uniform
+    stacked: Any = values if ragged else np.asarray(values)
+    by_row = ragged or any(operation.by_row for operation in operations)
     start, count = 0, 1
     while start < len(rows):
         span = slice(start, start + count)
-        block, block_rows = stacked[start][None] if uneven else stacked[span], rows.take(span)
+        block, block_rows = stacked[start][None] if ragged else stacked[span], rows.take(span)
         largest = block.nbytes
         for operation in operations:
             before, block = block, operation.apply(block, block_rows)
@@ -216,22 +230,5 @@ def _through(
             largest = max(largest, block.nbytes)
         yield block
         start += count
-        if not alone:  # The first row has shown how large a row gets on its way.
+        if not by_row:  # The first row has shown how large a row gets on its way.
             count = max(1, _BLOCK_BYTES * count // max(largest, count))
-
-
-class Assignment(Transform):
-    """``a |= …`` or ``b = a | …``."""
-
-    def __init__(self, target: str, chain: Chain) -> None:
-        self._chain = chain
-        self.column = chain.column.replace(name=target)
-        self.schema: Schema = chain.context.schema.with_column(self.column)
-
-    def needs(self, wanted: Set[str]) -> Set[str] | None:
-        if self.column.name not in wanted:
-            return None
-        return (wanted - {self.column.name}) | self._chain.reads
-
-    def __call__(self, batch: Batch) -> Batch:
-        return batch.with_column(self.column, self._chain.run(batch))

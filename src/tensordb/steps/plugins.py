@@ -16,7 +16,7 @@ from typing import Any, TypeVar, overload
 from tensordb.core.errors import MissingError, TensorDBError, UsageError
 from tensordb.steps import registry
 from tensordb.steps.registry import PLUGINS, Definition
-from tensordb.steps.user_code import Returns, UserFunction, explain
+from tensordb.steps.user_code import Returns, UserFunction, describe_exception
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -29,14 +29,33 @@ def step(function: _Function, /) -> _Function: ...
 @overload
 def step(*, returns: Returns | None = None) -> Callable[[_Function], _Function]: ...
 def step(function: Any = None, /, *, returns: Returns | None = None) -> Any:
-    """Make a function a step, under its own name.
+    """Register a function as a step, under the function's name. Use it as a decorator.
 
-    In a chain (``x |= f``) it gets one value and returns one. Called bare (``f()``) it gets one
-    row as a dict, and returns a row, None or a list of rows, or yields rows. Further parameters
-    take the arguments in the step's text.
+    In a chain, as in ``"x |= f"``, the function gets one row's value and returns a value. On its
+    own, as in ``"f()"``, it gets one row as a dict, and returns a row, None or a list of rows, or
+    yields rows. Any further parameters take the arguments in the step's text.
 
-    `returns` declares the result: ``"float32[-1,4]"`` for a value, or all the columns of a row, as
-    in ``["box=float32[4]", "label=int32"]``. Without it, the first row's result sets the schema.
+    The function gets copies, which it may write to. It must always give the same result for the
+    same row. An exception that it raises makes that row a bad row.
+
+    Args:
+        function: The function, which is returned unchanged.
+        returns: The dtype and shape of the result: ``"float32[-1,4]"`` for a value, or all the
+            columns of a row, as in ``["box=float32[4]", "label=int32"]``. By default, they are
+            taken from the first row's result, so give them if shapes vary.
+
+    Example:
+        >>> @tensordb.step
+        ... def power(x, exponent=2):
+        ...     return x**exponent
+        >>> @tensordb.step(returns=["i=int64"])
+        ... def count_up(row):
+        ...     return [{"i": i} for i in range(row["x"])]
+        >>> _ = tensordb.write({"x": np.array([1, 2, 3])}, "numbers.npz")
+        >>> tensordb.open("numbers.npz", steps="x |= power(3)").load()["x"].tolist()
+        [1, 8, 27]
+        >>> tensordb.open("numbers.npz", steps="count_up()").load()["i"].tolist()
+        [0, 0, 1, 0, 1, 2]
     """
     if function is None:
         return partial(step, returns=returns)
@@ -59,7 +78,7 @@ def step(function: Any = None, /, *, returns: Returns | None = None) -> Any:
 
 
 def load_plugin(path: Path | str) -> None:
-    """Run a Python file for the steps that it defines, once a process unless it changes."""
+    """Run a Python file and register its steps. It runs once per process, unless it changes."""
     file = Path(path).resolve()
     try:
         source = file.read_bytes()
@@ -75,7 +94,7 @@ def load_plugin(path: Path | str) -> None:
 
 
 def code_of_script_steps(texts: Sequence[str]) -> Iterator[bytes]:
-    """The code of each user's step that `texts` mention, and that no plugin file holds."""
+    """Yield the code of each user's step that `texts` mention and that no plugin file defines."""
     words = set(re.findall(r"\w+", " ".join(texts)))
     for definition in registry.definitions():
         function = definition.function
@@ -98,7 +117,7 @@ def _run(name: str, file: Path, source: bytes) -> list[Definition]:
         exec(compile(source, file, "exec", dont_inherit=True), module.__dict__)
     except (Exception, SystemExit) as error:
         del sys.modules[name]
-        place, what = explain(error, str(file))
+        place, what = describe_exception(error, str(file))
         if isinstance(error, TensorDBError):
             raise UsageError(error.cause, place=place, hint=error.hint) from error
         raise UsageError(

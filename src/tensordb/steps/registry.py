@@ -1,4 +1,4 @@
-"""The table of known steps: the only names that step text can reach."""
+"""The registry of steps. The text of a step can call nothing but what is registered here."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 from tensordb.core.errors import StepError, did_you_mean
+from tensordb.core.wording import worded
 from tensordb.steps.base import Reorder, Transform
 from tensordb.steps.chain import Chain
 from tensordb.steps.language.arguments import describe, signature_of, usage
@@ -37,7 +38,7 @@ _Value = TypeVar("_Value", bound=ValueStep)
 
 @dataclass(frozen=True)
 class Definition:
-    """A step by name. A plugin has both forms, and its use decides which is meant."""
+    """A registered step. A plugin has both forms, and the step's text decides which is used."""
 
     function: Callable[..., Any]
     """Gives the name, the summary and, after its first parameter, the arguments."""
@@ -47,6 +48,7 @@ class Definition:
 
     @property
     def name(self) -> str:
+        """A built-in step may end in an underscore, so as not to shadow Python's own names."""
         name = self.function.__name__
         return name if self.group == PLUGINS else name.removesuffix("_")
 
@@ -84,7 +86,7 @@ def register(definition: Definition) -> None:
 
 
 def row_step(function: _Row) -> _Row:
-    """Register ``function(context, …)`` as a step that is called bare."""
+    """Register ``function(context, …)`` as a step that stands alone and acts on rows."""
     register(Definition(function, GROUPS[function.__module__], on_rows=function))
     return function
 
@@ -107,16 +109,20 @@ def find(name: str) -> Definition | None:
 
 
 def named(name: str) -> Definition:
+    """Return the step with this name, or raise `StepError`."""
     definition = find(name)
     if definition is None:
-        hint = "'tensordb steps' lists them, and your own need --plugin FILE.py"
+        hint = worded(
+            "'tensordb steps' lists them, and your own need --plugin FILE.py",
+            "The manual lists them, and your own need @tensordb.step or plugins=",
+        )
         guess = did_you_mean(name, _definitions)
         raise StepError(f"there is no step {name!r}", hint=f"{hint}. {guess}" if guess else hint)
     return definition
 
 
 def definitions() -> list[Definition]:
-    """Every step, in the order of the manual."""
+    """Return every step, in the order of `GROUPS`, with plugins last."""
     _load_built_in()
     order = [*GROUPS, PLUGINS]
     return sorted(

@@ -1,8 +1,9 @@
-"""Views that choose rows by number and leave the records alone."""
+"""Views that select a source's rows by number without reading them, and row ranges as text."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from tensordb.core.batch import ORIGIN, Batch
 from tensordb.core.errors import UsageError
 from tensordb.core.location import Location
 from tensordb.core.text import pluralize
+from tensordb.core.wording import option
 from tensordb.formats.source import Source, View
 
 ENDLESS = 1 << 62
@@ -23,6 +25,7 @@ def is_endless(source: Source) -> bool:
 
 
 def require_end(source: Source, who: str) -> None:
+    """Raise `UsageError` if `source` is endless. `who` names what needs all the rows."""
     if is_endless(source):
         raise UsageError(
             f"{who} needs all the rows, and after repeat() they never end",
@@ -30,8 +33,8 @@ def require_end(source: Source, who: str) -> None:
         )
 
 
-class Stamped(View):
-    """A source whose batches say where their rows came from."""
+class WithOrigin(View):
+    """A source whose batches have `origin`: each row's number in this source, and the epoch."""
 
     def __init__(self, source: Source, epoch: int) -> None:
         super().__init__(source)
@@ -48,16 +51,19 @@ class Stamped(View):
 
 
 class Mapped(View):
-    """`length` rows of a source, found by a function of their numbers."""
+    """A view of `length` rows. `find` maps their numbers to row numbers of `source`.
+
+    `description` identifies that mapping in the job's fingerprint.
+    """
 
     def __init__(
-        self, source: Source, length: int, find: Callable[[Indices], Indices], spelled: str = ""
+        self, source: Source, length: int, find: Callable[[Indices], Indices], description: str = ""
     ) -> None:
         super().__init__(source)
-        self._length, self._find, self._spelled = length, find, spelled
+        self._length, self._find, self._description = length, find, description
 
     def cache_key(self) -> Any:
-        return [self._spelled, *super().cache_key()]
+        return [self._description, *super().cache_key()]
 
     def __len__(self) -> int:
         return self._length
@@ -72,25 +78,23 @@ class Mapped(View):
         return self.inner[0].locate(int(self._find(np.array([row]))[0]))
 
 
-class _Stride:
-    def __init__(self, rows: range) -> None:
-        self._start, self._step = rows.start, rows.step if len(rows) > 1 else 1
-
-    def __call__(self, rows: Indices) -> Indices:
-        return self._start + rows * self._step
+def _stride(start: int, step: int, rows: Indices) -> Indices:
+    return start + rows * step
 
 
 def pick(source: Source, rows: slice | Indices) -> Source:
+    """Return a view of the given rows. It can be pickled if `source` can."""
     if not isinstance(rows, slice):
         return Mapped(source, len(rows), rows.take, digest(rows))
-    picked = range(len(source))[rows]
-    if picked == range(len(source)):
+    selected = range(len(source))[rows]
+    if selected == range(len(source)):
         return source
-    return Mapped(source, len(picked), _Stride(picked), repr(picked))
+    find = partial(_stride, selected.start, selected.step if len(selected) > 1 else 1)
+    return Mapped(source, len(selected), find, repr(selected))
 
 
 def parse_rows(text: str) -> int | slice:
-    """``7`` or ``100:200:2``, as in Python."""
+    """Parse a row number or a slice, such as ``7`` or ``100:200:2``."""
     try:
         bounds = [int(piece) if piece.strip() else None for piece in text.split(":")]
         if len(bounds) == 1 and bounds[0] is not None:
@@ -99,14 +103,12 @@ def parse_rows(text: str) -> int | slice:
             return slice(*bounds)
     except ValueError:
         pass
-    raise UsageError(
-        f"cannot read {text!r}",
-        place="--rows",
-        hint="Give a row such as 7, or a slice such as 100:200:2",
-    )
+    hint = "Give a row such as 7, or a slice such as 100:200:2"
+    raise UsageError(f"cannot read {text!r}", place=option("--rows"), hint=hint)
 
 
 def rows_text(rows: int | slice | range | str | None) -> str | None:
+    """Format a row number or a slice as the text that `parse_rows` reads."""
     if isinstance(rows, slice | range):
         stop = None if isinstance(rows, range) and rows.stop < 0 else rows.stop
         bounds = ("" if bound is None else str(bound) for bound in (rows.start, stop, rows.step))
@@ -115,6 +117,7 @@ def rows_text(rows: int | slice | range | str | None) -> str | None:
 
 
 def as_slice(rows: int | slice, source: Source) -> slice:
+    """Return `rows` as a slice. A single row must exist in `source`."""
     if isinstance(rows, slice):
         return rows
     if not -len(source) <= rows < len(source):

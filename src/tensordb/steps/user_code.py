@@ -1,11 +1,11 @@
-"""Running a plugin's function as a step, and holding its results to a schema."""
+"""Running a user's function as a step, and checking its results against a schema."""
 
 from __future__ import annotations
 
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -27,8 +27,8 @@ Returns = str | Column | Schema | Iterable[str | Column] | Mapping[str, str]
 _UNNAMED = "(value)"
 
 
-def explain(error: BaseException, file: str) -> tuple[str, str]:
-    """The last line of `file` that `error` passed through, and what it says."""
+def describe_exception(error: BaseException, file: str) -> tuple[str, str]:
+    """Return the last line of `file` in the traceback of `error`, and the error as text."""
     lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == file]
     message = str(error)
     if isinstance(error, SyntaxError) and error.filename == file:
@@ -38,38 +38,37 @@ def explain(error: BaseException, file: str) -> tuple[str, str]:
 
 
 class UserFunction:
-    """A function under ``@tensordb.step``."""
+    """A function under ``@tensordb.step``, which can be bound as a value step or a row step."""
 
     def __init__(self, function: Callable[..., Any], returns: Returns | None) -> None:
         self._function = function
         self._name = function.__name__
-        self._declared = None if returns is None else _declared(returns)
+        self._declared = None if returns is None else _parse_returns(returns)
 
     def on_values(self, chain: Chain, /, *args: Any, **kwargs: Any) -> Chain:
         def call(value: Any) -> Any:
-            with self._running():
-                result = self._function(_own_copy(value), *args, **kwargs)
+            with self._calling_user_code():
+                result = self._function(_copy(value), *args, **kwargs)
             if result is None or isinstance(result, Mapping | Iterator):
                 raise StepValueError(
                     f"{self._name} gave {'None' if result is None else 'rows'}, not a value",
-                    hint=f"Return an array, a number or text; for rows, call {self._name}() bare",
+                    hint=f"Return an array, a number or text; for rows, use {self._name}() alone",
                 )
             return result
 
         if self._declared is None:
-            first = self._first_row(chain.context)
-            sample = chain.run(first)[0]
+            sample = chain.run(self._first_row(chain.context))[0]
             if sample is None:
-                raise self._undeclared("the first row has no value")
+                raise self._cannot_infer("the first row has no value")
             column = infer_column(chain.source.name, [call(sample)])
         elif len(self._declared) == 1:
             column = self._declared[0].replace(name=chain.source.name, optional=False)
         else:
-            raise StepError(f"{self._name} returns rows", hint=f"Call it bare: {self._name}()")
+            raise StepError(f"{self._name} returns rows", hint=f"Use it alone: {self._name}()")
 
         def apply(values: Array, rows: Batch) -> Array:
             result = call(values[0])
-            with self._fitting(rows, 0, in_chain=True):
+            with self._checking_result(rows, 0, in_chain=True):
                 cell = to_cell(column, result)
             return np.array(cell)[None] if column.numeric or column.shape else objects([cell])
 
@@ -80,11 +79,11 @@ class UserFunction:
     def on_rows(self, context: Context, /, *args: Any, **kwargs: Any) -> Transform:
         def call(batch: Batch, index: int) -> list[dict[str, Any]]:
             row = nest({name: batch.columns[name][index] for name in context.schema.names})
-            with self._running():
-                result = self._function(_own_copy(row), *args, **kwargs)
+            with self._calling_user_code():
+                result = self._function(_copy(row), *args, **kwargs)
                 many = isinstance(result, Iterator | list | tuple | Batch)
                 # Copied at once, since a generator may fill the same array for its next row.
-                rows = [_own_copy(r) for r in (result if many else [result]) if r is not None]
+                rows = [_copy(r) for r in (result if many else [result]) if r is not None]
             for given in rows:
                 if not isinstance(given, dict):
                     raise StepValueError(
@@ -94,7 +93,7 @@ class UserFunction:
             return [dict(flatten(given)) for given in rows]
 
         if self._declared is None:
-            schema = _guess(call(self._first_row(context), 0), context.schema)
+            schema = _infer_output(call(self._first_row(context), 0), context.schema)
         elif _UNNAMED in self._declared:
             raise StepError(
                 f"the returns= of {self._name} names no column",
@@ -105,7 +104,7 @@ class UserFunction:
 
         def expand(batch: Batch, index: int) -> list[list[Any]]:
             rows = call(batch, index)
-            with self._fitting(batch, index):
+            with self._checking_result(batch, index):
                 return [_cells(schema, row) for row in rows]
 
         return _RowPlugin(context.schema, schema, expand)
@@ -113,27 +112,29 @@ class UserFunction:
     def _first_row(self, context: Context) -> Batch:
         first = context.first_row()
         if not len(first):
-            raise self._undeclared("no row reaches it")
+            raise self._cannot_infer("no row reaches it")
         return first
 
-    def _undeclared(self, reason: str) -> StepError:
+    def _cannot_infer(self, reason: str) -> StepError:
         return StepError(
             f"cannot tell what {self._name} returns, because {reason}",
             hint="Declare it with @tensordb.step(returns=…)",
         )
 
     @contextmanager
-    def _running(self) -> Iterator[None]:
+    def _calling_user_code(self) -> Iterator[None]:
+        """Turn any exception into a bad row that names the user's file and line."""
         try:
             yield
         except (Exception, SystemExit) as error:
-            place, what = explain(error, self._function.__code__.co_filename)
+            place, what = describe_exception(error, self._function.__code__.co_filename)
             raise StepValueError(
                 f"{self._name} raised {what}", place=place, hint="Correct the plugin or the row"
             ) from error
 
     @contextmanager
-    def _fitting(self, batch: Batch, index: int, in_chain: bool = False) -> Iterator[None]:
+    def _checking_result(self, batch: Batch, index: int, in_chain: bool = False) -> Iterator[None]:
+        """Reword the error for a result that does not fit the declared or inferred schema."""
         try:
             yield
         except TensorDBError as error:
@@ -141,28 +142,28 @@ class UserFunction:
             if self._declared is not None:
                 cause = f"the result of {self._name} is not as its returns= says: {error.cause}"
                 raise StepValueError(cause, place=place, hint="Correct one of them") from None
-            # The guess is at fault, not the row, so this is no error to skip.
+            # The inferred schema is wrong, not the row, so this error must not be skipped.
             raise SchemaError(
-                f"the result of {self._name} is unlike that for the first row: {error.cause}",
+                f"the result of {self._name} differs from that for the first row: {error.cause}",
                 place=place,
                 hint="Declare it with @tensordb.step(returns=…), with -1 for an axis that varies",
             ).at(batch.place_of(index)) from None
 
 
+@dataclass
 class _RowPlugin(Transform):
+    incoming: Schema
+    schema: Schema
+    expand: Callable[[Batch, int], list[list[Any]]]
+    """Returns the cells of each row that the plugin makes from one row of a batch."""
     drops_rows = adds_rows = True
 
-    def __init__(
-        self, incoming: Schema, schema: Schema, expand: Callable[[Batch, int], list[list[Any]]]
-    ) -> None:
-        self._incoming, self.schema, self._expand = incoming, schema, expand
-
     def needs(self, wanted: Set[str]) -> Set[str]:
-        return set(self._incoming.names)
+        return set(self.incoming.names)
 
     def __call__(self, batch: Batch) -> Batch:
         assert batch.origin is not None
-        groups = [self._expand(batch, index) for index in range(len(batch))]
+        groups = [self.expand(batch, index) for index in range(len(batch))]
         counts = np.array([len(group) for group in groups], dtype=np.int64)
         rows = [row for group in groups for row in group]
         columns = {c.name: stack(c, [row[at] for row in rows]) for at, c in enumerate(self.schema)}
@@ -170,7 +171,7 @@ class _RowPlugin(Transform):
         return Batch.of(self.schema, columns, len(rows), keys, subdivide(batch.origin, counts))
 
 
-def _declared(returns: Returns) -> Schema:
+def _parse_returns(returns: Returns) -> Schema:
     if isinstance(returns, Mapping):
         return Schema(f"{name}={layout}" for name, layout in returns.items())
     if isinstance(returns, str):
@@ -179,14 +180,17 @@ def _declared(returns: Returns) -> Schema:
     columns = list(returns) if isinstance(returns, Iterable) else [returns]
     if not columns or not all(isinstance(column, str | Column) for column in columns):
         raise SchemaError(
-            f"returns={returns!r} is no schema",
+            f"returns={returns!r} is not a schema",
             hint='Write "float32[-1,4]" for a value, or ["box=float32[4]", "label=int32"] for rows',
         )
     return Schema(columns)
 
 
-def _guess(rows: list[dict[str, Any]], incoming: Schema) -> Schema:
-    """The schema of the first row's results. One row cannot show what varies; `incoming` can."""
+def _infer_output(rows: list[dict[str, Any]], incoming: Schema) -> Schema:
+    """Infer a schema from the first row's results.
+
+    One row cannot show which axes vary, so a column that fits its `incoming` layout keeps it.
+    """
     # A plugin may change any number, so class names stay only where it declares them.
     incoming = Schema.from_json(incoming.layouts())
     if not rows:
@@ -206,12 +210,12 @@ def _cells(schema: Schema, row: dict[str, Any]) -> list[Any]:
     return [to_cell(column, row.get(column.name)) for column in schema]
 
 
-def _own_copy(value: Any) -> Any:
-    """A value that user code may write to, or that it can no longer reach."""
+def _copy(value: Any) -> Any:
+    """Copy the arrays in a value, so that user code and the engine never share one."""
     if isinstance(value, np.ndarray):
         return value.copy()
     if isinstance(value, Batch):
         return value.take(np.arange(len(value)))
     if isinstance(value, Mapping):
-        return {name: _own_copy(item) for name, item in value.items()}
+        return {name: _copy(item) for name, item in value.items()}
     return value

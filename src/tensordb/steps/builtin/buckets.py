@@ -22,7 +22,15 @@ from tensordb.steps.registry import row_step
 def bucket(
     context: Context, column: str, bounds: list[int], batch_sizes: list[int], pad: int | float = 0
 ) -> Transform:
-    """Pad each row to the first bound that holds its length, and batch each bound's rows apart."""
+    """Group rows of similar length into batches, and pad them to the same length.
+
+    Each row goes to the first of `bounds` that its length in `column` does not exceed, and its
+    varying arrays are padded to that bound with `pad`. Rows longer than the last bound are dropped.
+    `batch_sizes` has one size for each bound. The original length is added as the column
+    COLUMN_length.
+
+    Example: ``bucket(tokens, bounds=[16, 64], batch_sizes=[32, 8])``
+    """
     measured = context.schema[column]
     if not bounds or bounds[0] < 1 or any(low >= high for low, high in pairwise(bounds)):
         raise UsageError(f"the bounds {bounds} do not ascend", hint="Give lengths like [16, 64]")
@@ -35,7 +43,7 @@ def bucket(
 
 
 class Bucket(Transform):
-    """Pads and drops rows. Whoever makes batches asks `buckets_of` which belong together."""
+    """Pads rows and drops those that are too long. Batching groups them by `buckets_of`."""
 
     drops_rows = True
 
@@ -49,7 +57,7 @@ class Bucket(Transform):
     ) -> None:
         self.bounds, self.batch_sizes = bounds, batch_sizes
         self.length = Column(f"{measured.name}_length", "int32")
-        self.dropped_as = f"longer than {bounds[-1]} in {measured.name!r}"
+        self.drop_reason = f"longer than {bounds[-1]} in {measured.name!r}"
         self._measured = measured
         self._padded = [c for c in context.schema if c.varies and c.numeric and not c.optional]
         self._fill = {column.name: to_elements(column, pad) for column in self._padded}

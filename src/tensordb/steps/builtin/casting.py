@@ -1,4 +1,4 @@
-"""Steps that change what type a value has, or what it stands for, without ever damaging it."""
+"""Steps that change a value's dtype or meaning. None of them corrupts a value silently."""
 
 from __future__ import annotations
 
@@ -19,13 +19,13 @@ from tensordb.steps.registry import value_step
 _Scalar = int | float | str | bytes | bool
 
 
-def bounds(dtype: np.dtype[Any]) -> tuple[int, int]:
-    """The smallest and largest value of an integer or bool dtype."""
+def integer_range(dtype: np.dtype[Any]) -> tuple[int, int]:
+    """Return the smallest and largest value of an integer or bool dtype."""
     return (0, 1) if dtype.kind == "b" else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
 
 
 def as_element(column: Column, value: Any) -> Any:
-    """An argument in the column's own dtype, which must be able to hold it."""
+    """Convert a step's argument to the column's dtype, or raise `StepError` if it does not fit."""
     try:
         return to_elements(column, value)[()]
     except RecordError:
@@ -33,7 +33,7 @@ def as_element(column: Column, value: Any) -> Any:
         raise StepError(f"{column.dtype} cannot hold {value!r}", hint=hint) from None
 
 
-def known_dtype(name: str) -> str:
+def _check_dtype(name: str) -> str:
     if name not in DTYPES:
         hint = did_you_mean(name, DTYPES) or f"Use one of {', '.join(DTYPES)}"
         raise StepError(f"there is no dtype {name!r}", hint=hint)
@@ -42,11 +42,15 @@ def known_dtype(name: str) -> str:
 
 @value_step
 def cast(chain: Chain, dtype: str) -> Chain:
-    """Change the dtype. Overflow and lost fractions are errors; narrowing a float rounds.
+    """Convert values to another dtype.
 
-    Text is read as a decimal number, or converted to and from bytes as UTF-8.
+    A value that would overflow, or lose its fraction, is an error. Converting to a smaller float
+    rounds. Text is parsed as a decimal number, numbers are formatted as text, and text is converted
+    to and from bytes as UTF-8.
+
+    Example: ``label |= cast("int32")``
     """
-    old, new = chain.column, chain.column.replace(dtype=known_dtype(dtype))
+    old, new = chain.column, chain.column.replace(dtype=_check_dtype(dtype))
     if old == new:
         return chain
     if old.numeric and new.numeric:
@@ -55,9 +59,9 @@ def cast(chain: Chain, dtype: str) -> Chain:
         raise chain.refuse("text" if dtype == "bytes" else "numbers or text")
     if new.numeric:
         return chain.elementwise(lambda texts: _parse(texts, new), dtype)
-    spellings: dict[str, Callable[[Any], Any]] = {"string": str.encode, "bytes": bytes.decode}
-    spell = spellings.get(old.dtype, str)
-    return chain.elementwise(lambda values: _each(spell, values, dtype), dtype)
+    converters: dict[str, Callable[[Any], Any]] = {"string": str.encode, "bytes": bytes.decode}
+    convert = converters.get(old.dtype, str)
+    return chain.elementwise(lambda values: _convert_each(convert, values, dtype), dtype)
 
 
 def _cast_numbers(chain: Chain, new: Column) -> Chain:
@@ -66,7 +70,7 @@ def _cast_numbers(chain: Chain, new: Column) -> Chain:
 
     def convert(values: Array) -> Array:
         converted = _convert(values, new.numpy)
-        if may_round and _rounded(values, converted, exact):
+        if may_round and _were_rounded(values, converted, exact):
             chain.notify_once(
                 f"{chain.source.place}: cast rounded some integers, as {new.dtype} holds them "
                 f"exactly only up to {exact:,}"
@@ -78,11 +82,11 @@ def _cast_numbers(chain: Chain, new: Column) -> Chain:
     return chain.elementwise(convert, new.dtype, old.classes if keeps_labels else None)
 
 
-def _rounded(integers: Array, floats: Array, exact: int) -> bool:
+def _were_rounded(integers: Array, floats: Array, exact: int) -> bool:
     if not integers.size or -exact <= int(integers.min()) <= int(integers.max()) <= exact:
         return False
     # The largest integers round up to a float that no longer converts back.
-    too_large = float(floats.max()) > bounds(integers.dtype)[1]
+    too_large = float(floats.max()) > integer_range(integers.dtype)[1]
     return too_large or bool((floats.astype(integers.dtype) != integers).any())
 
 
@@ -96,14 +100,16 @@ def _convert(values: Array, dtype: np.dtype[Any]) -> Array:
             largest = float(np.finfo(dtype).max)
             raise _overflow(overflowed[0], dtype, -largest, largest)
         return converted
-    low, high = bounds(dtype)
+    low, high = integer_range(dtype)
     for extreme in (values.min().item(), values.max().item()):
         if extreme != extreme:
             raise StepValueError(
                 f"{dtype} cannot hold nan", hint="Replace it first: remap({nan: 0})"
             )
         if not low <= extreme <= high:
-            raise _overflow(extreme, dtype, *(_inward(end, values.dtype) for end in (low, high)))
+            raise _overflow(
+                extreme, dtype, *(_clip_bound(end, values.dtype) for end in (low, high))
+            )
     if values.dtype.kind == "f" and (fractional := values[converted != values]).size:
         raise StepValueError(
             f"casting to {dtype} would drop the fraction of {fractional[0]!s}",
@@ -112,8 +118,8 @@ def _convert(values: Array, dtype: np.dtype[Any]) -> Array:
     return converted
 
 
-def _inward(bound: int, dtype: np.dtype[Any]) -> int:
-    """The nearest number towards 0 that a clip in `dtype` would not round past `bound`."""
+def _clip_bound(bound: int, dtype: np.dtype[Any]) -> int:
+    """Return the number nearest to `bound` that a clip in `dtype` would not round past it."""
     if dtype.kind != "f":
         return bound
     largest = int(np.finfo(dtype).max)
@@ -128,23 +134,22 @@ def _overflow(value: Any, dtype: np.dtype[Any], low: float, high: float) -> Step
 
 def _parse(texts: Array, column: Column) -> Array:
     if column.is_float:
-        floats = _each(float, texts, "a number").astype(np.float64)
+        floats = _convert_each(float, texts, "a number").astype(np.float64)
         for text in texts[np.isinf(floats)]:
             if "inf" not in text.lower():
                 raise StepValueError(
                     f"{text:.60} would overflow any float", hint="Correct the value"
                 )
         return _convert(floats, column.numpy)
-    numbers = _each(int, texts, "a whole number")
-    low, high = bounds(column.numpy)
-    for outside in numbers[(numbers < low) | (numbers > high)][:1]:
-        raise StepValueError(
-            f"{outside} would overflow {column.dtype}", hint="Choose a wider dtype"
-        )
+    numbers = _convert_each(int, texts, "a whole number")
+    low, high = integer_range(column.numpy)
+    if (outside := numbers[(numbers < low) | (numbers > high)]).size:
+        cause = f"{outside[0]} would overflow {column.dtype}"
+        raise StepValueError(cause, hint="Choose a wider dtype")
     return numbers.astype(column.numpy)
 
 
-def _each(function: Callable[[Any], Any], values: Array, wanted: str) -> Array:
+def _convert_each(function: Callable[[Any], Any], values: Array, wanted: str) -> Array:
     results = []
     for value in values.flat:
         try:
@@ -157,9 +162,13 @@ def _each(function: Callable[[Any], Any], values: Array, wanted: str) -> Array:
 
 @value_step
 def remap(chain: Chain, table: dict[_Scalar, _Scalar], default: _Scalar | None = None) -> Chain:
-    """Replace values by a table, as in ``remap({7: 0})``. Others become `default`, or else stay.
+    """Replace values by looking them up in a table.
 
-    Numbers keep their dtype. Text mapped to whole numbers is int32, as labels are.
+    A value that is not in the table becomes `default`. Without a default it is kept, or is an error
+    if the dtype changes. Numbers keep their dtype, and text that is mapped to whole numbers becomes
+    int32.
+
+    Example: ``name |= remap({"cat": 0, "dog": 1})``
     """
     old = chain.column.replace(shape=(), optional=False)
     if not table:
@@ -206,18 +215,23 @@ def _result_dtype(old: Column, results: list[_Scalar]) -> str:
 
 @value_step
 def one_hot(chain: Chain, n: int, dtype: str | None = None) -> Chain:
-    """Turn class numbers into a new last axis of length `n`, in the same dtype or `dtype`."""
+    """Turn each class number into a vector of length `n`, with a 1 at that position.
+
+    The vectors form a new last axis. The dtype is unchanged unless `dtype` is given.
+
+    Example: ``label |= one_hot(10, "float32")``
+    """
     if not chain.column.is_integer:
         raise chain.refuse("class numbers", 'Put cast("int32") or remap(…) first')
-    result = chain.column.replace(dtype=known_dtype(dtype or chain.column.dtype))
+    result = chain.column.replace(dtype=_check_dtype(dtype or chain.column.dtype))
     if n < 1 or not result.numeric:
         raise StepError("one_hot needs at least one class, and a numeric dtype")
 
     def apply(labels: Array, _: object) -> Array:
         wide = labels.astype(np.int64)
-        for outside in labels[(wide < 0) | (wide >= n)][:1]:
+        if (outside := labels[(wide < 0) | (wide >= n)]).size:
             raise StepValueError(
-                f"{outside} is not one of the classes 0 to {n - 1}",
+                f"{outside[0]} is not one of the classes 0 to {n - 1}",
                 hint="Raise n, or put remap(…) or where(…) first",
             )
         hot = np.zeros((*labels.shape, n), result.numpy)

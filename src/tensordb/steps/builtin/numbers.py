@@ -1,4 +1,4 @@
-"""Arithmetic steps. Each rounds exactly where MindSpore's, or else NumPy's, does."""
+"""Arithmetic steps. Each rounds exactly as MindSpore's version does, or else as NumPy does."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from tensordb.core.errors import StepError
 from tensordb.core.schema import VARIES
 from tensordb.core.text import pluralize
 from tensordb.steps.base import StepValueError
-from tensordb.steps.builtin.casting import as_element, bounds
+from tensordb.steps.builtin.casting import as_element, integer_range
 from tensordb.steps.chain import Chain
 from tensordb.steps.registry import value_step
 
@@ -24,43 +24,57 @@ _TO_WIDER = "Put a cast(…) to a wider dtype first"
 
 @value_step
 def round_(chain: Chain) -> Chain:
-    """Round to the nearest whole number, halves to the even one. The dtype stays."""
-    return chain.elementwise(np.rint) if chain.numbers().kind == "f" else chain
+    """Round to the nearest whole number, keeping the dtype.
+
+    A half goes to the even neighbour, so 2.5 becomes 2.
+
+    Example: ``x |= round``
+    """
+    return chain.elementwise(np.rint) if chain.require_numbers().is_float else chain
 
 
 @value_step
 def trunc(chain: Chain) -> Chain:
-    """Drop the fraction, towards zero. The dtype stays."""
-    return chain.elementwise(np.trunc) if chain.numbers().kind == "f" else chain
+    """Round towards zero, keeping the dtype.
+
+    Example: ``x |= trunc``
+    """
+    return chain.elementwise(np.trunc) if chain.require_numbers().is_float else chain
 
 
 @value_step
 def clip(chain: Chain, lo: float | None = None, hi: float | None = None) -> Chain:
-    """Hold values between `lo` and `hi`. Either may be left out."""
-    dtype = chain.numbers()
-    least, most = (-math.inf, math.inf) if dtype.kind == "f" else bounds(dtype)
+    """Limit values to the range from `lo` to `hi`. Either bound may be left out.
+
+    Example: ``x |= clip(0, 1)``
+    """
+    dtype = chain.require_numbers().numpy
     if lo is None and hi is None:
         raise StepError("clip needs a bound", hint="Write clip(0, 255), clip(0) or clip(hi=1)")
     lo, hi = -math.inf if lo is None else lo, math.inf if hi is None else hi
     if not lo <= hi:
         raise StepError(f"no value lies between {lo} and {hi}", hint="Give the lower bound first")
-    if dtype.kind == "f":
+    if chain.column.is_float:
         with np.errstate(over="ignore"):
             low, high = dtype.type(float(lo)), dtype.type(float(hi))
         if low == math.inf or high == -math.inf:
             raise StepError(f"no finite {dtype} lies between {lo} and {hi}", hint=_TO_WIDER)
     else:
-        low, high = (
-            as_element(chain.column, max(lo, least)),
-            as_element(chain.column, min(hi, most)),
-        )
+        least, most = integer_range(dtype)
+        low = as_element(chain.column, max(lo, least))
+        high = as_element(chain.column, min(hi, most))
     return chain.elementwise(lambda values: np.clip(values, low, high))
 
 
 @value_step
 def rescale(chain: Chain, scale: float, shift: float = 0) -> Chain:
-    """``x * scale + shift`` as float32, rounded once, as MindSpore's Rescale."""
-    dtype = chain.numbers()
+    """Compute ``x * scale + shift``, and give the result as float32.
+
+    The result is rounded only once, and equals that of MindSpore's Rescale.
+
+    Example: ``pixels |= rescale(1/255)``
+    """
+    dtype = chain.require_numbers().numpy
     factor, offset = _float32([scale, shift]).tolist()
 
     def apply(values: Array) -> Array:
@@ -84,8 +98,14 @@ def rescale(chain: Chain, scale: float, shift: float = 0) -> Chain:
 def normalize(
     chain: Chain, mean: float | list[float], std: float | list[float], axis: int = -1
 ) -> Chain:
-    """``(x - mean) / std`` in float32, as MindSpore's Normalize. Lists run along `axis`."""
-    chain.numbers()
+    """Compute ``(x - mean) / std`` in float32.
+
+    `mean` and `std` are single numbers, or lists with one number for each entry of `axis`. The
+    result equals that of MindSpore's Normalize.
+
+    Example: ``pixels |= normalize([124, 116, 104], [58, 57, 57])``
+    """
+    shape = list(chain.require_numbers().shape)
     means, stds = _float32(mean), _float32(std)
     channels = max(len(means), len(stds))
     if not {len(means), len(stds)} <= {1, channels} or not channels:
@@ -94,16 +114,18 @@ def normalize(
         raise StepError("std must be above zero")
     if channels == 1:
         return chain.elementwise(lambda x: (x.astype(np.float32) - means) / stds, "float32")
-    axis, shape = chain.axis(axis), list(chain.column.shape)
+    axis = chain.axis(axis)
     mismatch = f"mean and std have {channels} values, but axis {axis} has"
     if shape[axis] not in (VARIES, channels):
-        hint = f"Add axis={shape.index(channels)}" if channels in shape else "Give one a channel"
+        hint = f"Add axis={shape.index(channels)}" if channels in shape else "Give one per channel"
         raise StepError(f"{mismatch} {shape[axis]} in {chain.column.layout}", hint=hint)
     shape[axis] = channels
 
     def apply(values: Array, _: object) -> Array:
         if values.shape[axis + 1] != channels:
-            raise StepValueError(f"{mismatch} {values.shape[axis + 1]}", hint="Give one a channel")
+            raise StepValueError(
+                f"{mismatch} {values.shape[axis + 1]}", hint="Give one per channel"
+            )
         # Channels first makes long loops instead of loops of three, and a later chw is then free.
         planes = np.moveaxis(values, axis + 1, 1).astype(np.float32, order="C")
         along = (-1, *[1] * (planes.ndim - 2))
@@ -124,26 +146,38 @@ def _float32(numbers: float | list[float]) -> Array:
 
 @value_step
 def add(chain: Chain, constant: float) -> Chain:
-    """Add a constant, in the column's own dtype. Integer overflow is an error."""
+    """Add a constant, keeping the dtype. Integer overflow is an error.
+
+    Example: ``label |= add(1)``
+    """
     return _with_constant(chain, operator.add, "+", constant)
 
 
 @value_step
 def sub(chain: Chain, constant: float) -> Chain:
-    """Subtract a constant, in the column's own dtype. Integer overflow is an error."""
+    """Subtract a constant, keeping the dtype. Integer overflow is an error.
+
+    Example: ``label |= sub(1)``
+    """
     return _with_constant(chain, operator.sub, "-", constant)
 
 
 @value_step
 def mul(chain: Chain, constant: float) -> Chain:
-    """Multiply by a constant, in the column's own dtype. Integer overflow is an error."""
+    """Multiply by a constant, keeping the dtype. Integer overflow is an error.
+
+    Example: ``x |= mul(255)``
+    """
     return _with_constant(chain, operator.mul, "*", constant)
 
 
 @value_step
 def div(chain: Chain, constant: float) -> Chain:
-    """Divide a float column by a constant, in its own dtype."""
-    if chain.numbers().kind != "f":
+    """Divide floats by a constant, keeping the dtype.
+
+    Example: ``pixels |= cast("float32") | div(255)``
+    """
+    if not chain.require_numbers().is_float:
         raise chain.refuse("floats", f"{_TO_FLOAT}: dividing integers would drop the fraction")
     if as_element(chain.column, float(constant)) == 0:
         raise StepError("this divides by zero")
@@ -153,25 +187,24 @@ def div(chain: Chain, constant: float) -> Chain:
 def _with_constant(
     chain: Chain, operation: Callable[[Any, Any], Any], sign: str, constant: float
 ) -> Chain:
-    dtype = chain.numbers()
-    if dtype.kind == "f":
+    dtype = chain.require_numbers().numpy
+    if chain.column.is_float:
         operand = as_element(chain.column, float(constant))
         if constant and not operand and operation is operator.mul:
             raise StepError(f"{constant} is 0 as {dtype}, so every result would be", hint=_TO_WIDER)
         return chain.elementwise(lambda values: operation(values, operand))
-    if dtype.kind == "b" or not float(constant).is_integer():
+    if not chain.column.is_integer or not float(constant).is_integer():
         raise StepError(f"{dtype} cannot hold x {sign} {constant}", hint=_TO_FLOAT)
-    whole, (low, high) = int(constant), bounds(dtype)
+    integer, (low, high) = int(constant), integer_range(dtype)
     # Wrapping arithmetic is exact wherever the true result fits, which is checked first.
-    wrapped = np.array([whole % 2**64], np.uint64).astype(dtype)
+    wrapped = np.array([integer % 2**64], np.uint64).astype(dtype)
 
     def apply(values: Array) -> Array:
-        for extreme in (int(values.min()), int(values.max())) if values.size else ():
-            if not low <= operation(extreme, whole) <= high:
-                raise StepValueError(
-                    f"{extreme} {sign} {whole} would overflow {dtype}",
-                    hint=_TO_WIDER,
-                )
+        extremes = (int(values.min()), int(values.max())) if values.size else ()
+        for extreme in extremes:
+            if not low <= operation(extreme, integer) <= high:
+                cause = f"{extreme} {sign} {integer} would overflow {dtype}"
+                raise StepValueError(cause, hint=_TO_WIDER)
         result: Array = operation(values, wrapped)
         return result
 
@@ -180,32 +213,40 @@ def _with_constant(
 
 @value_step
 def log(chain: Chain) -> Chain:
-    """The natural logarithm. Floats keep their dtype, and integers become float32."""
-    if chain.numbers().kind == "f":
+    """Take the natural logarithm. Floats keep their dtype, and integers become float32.
+
+    Example: ``x |= add(1) | log``
+    """
+    if chain.require_numbers().is_float:
         return chain.elementwise(lambda values: np.log(np.ascontiguousarray(values)))
     return chain.elementwise(lambda x: np.log(x.astype(np.float64)).astype(np.float32), "float32")
 
 
 @value_step
 def threshold(chain: Chain, t: float) -> Chain:
-    """1 where a value is above `t` and 0 elsewhere, as uint8."""
-    dtype = chain.numbers()
-    if dtype.kind == "f":
+    """Give 1 where a value is greater than `t`, and 0 elsewhere, as uint8.
+
+    Example: ``mask = x | threshold(0.5)``
+    """
+    dtype = chain.require_numbers().numpy
+    if chain.column.is_float:
         level = as_element(chain.column, float(t))
     elif not math.isfinite(t):
-        raise StepError(f"{t} is no threshold for {dtype}")
-    elif t < bounds(dtype)[0]:
+        raise StepError(f"{t} is not a threshold for {dtype}")
+    elif t < integer_range(dtype)[0]:
         return chain.elementwise(lambda values: np.ones(values.shape, np.uint8), "uint8")
     else:
-        level = dtype.type(min(math.floor(t), bounds(dtype)[1]))
+        level = dtype.type(min(math.floor(t), integer_range(dtype)[1]))
     return chain.elementwise(lambda values: (values > level).view(np.uint8), "uint8")
 
 
 @value_step
 def argmax(chain: Chain, axis: int = -1) -> Chain:
-    """The position of the first largest value along `axis`, as int64."""
-    chain.numbers()
-    axis, shape = chain.axis(axis), chain.column.shape
+    """Give the index of the largest value along `axis`, as int64. The first one wins a tie.
+
+    Example: ``best = x | argmax``
+    """
+    shape, axis = chain.require_numbers().shape, chain.axis(axis)
 
     def apply(values: Array, _: object) -> Array:
         if not values.shape[axis + 1]:

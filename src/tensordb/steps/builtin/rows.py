@@ -1,8 +1,8 @@
-"""Steps that pick rows, unpack them, or change which columns they have."""
+"""Steps that filter rows, unpack them, or change which columns they have."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Set
+from collections.abc import Set
 from typing import Any
 
 import numpy as np
@@ -15,13 +15,15 @@ from tensordb.core.ragged import Ragged
 from tensordb.core.randomness import subdivide
 from tensordb.core.schema import Column, Schema
 from tensordb.core.values import Values, to_cell
-from tensordb.steps.base import Context, StepValueError, Transform
+from tensordb.steps.base import Context, SetColumn, StepValueError, Transform
 from tensordb.steps.language.formulas import CONDITION, Formula
 from tensordb.steps.registry import row_step
 
+_RESHAPE_FIRST = "Put the samples on the first axis of each, as in 'ids |= reshape(-1, 39)'"
+
 
 def column_names(schema: Schema, *given: str | list[str]) -> tuple[str, ...]:
-    """Check names given alone, in lists, or as ``"a,b"``. A group stands for its members."""
+    """Check column names given singly, in lists or as ``"a,b"``, and expand any groups."""
     names = [name for item in given for name in ([item] if isinstance(item, str) else item)]
     parts = [part for name in names for part in ([name] if name in schema else name.split(","))]
     return schema.expand(part if part in schema else part.strip() for part in parts)
@@ -29,12 +31,16 @@ def column_names(schema: Schema, *given: str | list[str]) -> tuple[str, ...]:
 
 @row_step
 def where(context: Context, condition: Formula) -> Transform:
-    """Keep the rows that meet a condition, such as ``label < 5 and label not in [0, 2]``."""
+    """Keep only the rows that meet a condition.
+
+    A condition uses columns that have one value per row, with comparisons, in, is None, and, or,
+    not and + - * / // %.
+
+    Example: ``where(label < 5 and label not in [0, 2])``
+    """
     if condition.kind != CONDITION:
-        hint = (
-            "Leave out the quotes round it" if not condition.columns else "Compare it: label != 0"
-        )
-        raise StepError(f"{condition.spelling} is {condition.kind}, not a condition", hint=hint)
+        hint = "Compare it: label != 0" if condition.columns else "Leave out the quotes around it"
+        raise StepError(f"{condition.source} is {condition.kind}, not a condition", hint=hint)
     return _Where(context.schema, condition)
 
 
@@ -54,25 +60,31 @@ class _Where(Transform):
 
 @row_step
 def rename(context: Context, names: dict[str, str]) -> Transform:
-    """Give columns new names, as in ``rename({"old": "new"})``."""
+    """Rename columns, given a dict from old names to new names.
+
+    Example: ``rename({"label": "target"})``
+    """
     schema = context.schema
     new_names = {name: name for name in schema.names}
     for old, new in names.items():
         new_names.update({name: new + name[len(old) :] for name in schema.expand([old])})
-    return _Relabel(schema, new_names)
+    return _RenameColumns(schema, new_names)
 
 
 @row_step
 def drop(context: Context, columns: str | list[str], *more: str) -> Transform:
-    """Leave out one column, or several."""
+    """Remove one or more columns.
+
+    Example: ``drop(name, tokens)``
+    """
     kept = context.schema.without(column_names(context.schema, columns, *more)).names
     if not kept:
         raise StepError("no column would be left", hint="Keep at least one")
-    return _Relabel(context.schema, {name: name for name in kept})
+    return _RenameColumns(context.schema, {name: name for name in kept})
 
 
-class _Relabel(Transform):
-    """Keeps the columns of `names`, under the names that it maps them to."""
+class _RenameColumns(Transform):
+    """Keeps only the columns in `names`, each under the name that it maps to."""
 
     def __init__(self, schema: Schema, names: dict[str, str]) -> None:
         self._names = names
@@ -88,9 +100,11 @@ class _Relabel(Transform):
 
 @row_step
 def constant(context: Context, name: str, value: Any, dtype: str | None = None) -> Transform:
-    """Add a column with the same value in every row.
+    """Add a column that has the same value in every row.
 
-    A dtype with a shape, such as ``"int32[128]"``, is filled with a single value.
+    If `dtype` includes a shape, a single value is repeated to fill that shape.
+
+    Example: ``constant("mask", 1, "int32[128]")``
     """
     if value is None or isinstance(value, dict):
         raise StepError("a constant is a number, text, bytes or a list of those")
@@ -103,29 +117,19 @@ def constant(context: Context, name: str, value: Any, dtype: str | None = None) 
             raise StepError("a constant has one fixed shape", hint="Give every axis its size")
         column = declared.replace(name=name, shape=declared.shape or column.shape)
     cell = to_cell(column if isinstance(value, list) else column.replace(shape=()), value)
-    held = objects([cell]) if isinstance(cell, str | bytes) else np.asarray(cell)[None]
-    row = np.broadcast_to(held, (1, *column.shape))
-    return AddedColumn(context.schema, column, lambda batch: repeated(row, len(batch)))
-
-
-class AddedColumn(Transform):
-    """A column that is made without reading any other."""
-
-    def __init__(self, schema: Schema, column: Column, make: Callable[[Batch], Array]) -> None:
-        self.schema, self._column, self._make = schema.with_column(column), column, make
-
-    def needs(self, wanted: Set[str]) -> Set[str] | None:
-        return wanted - {self._column.name} if self._column.name in wanted else None
-
-    def __call__(self, batch: Batch) -> Batch:
-        return batch.with_column(self._column, self._make(batch))
+    cells = objects([cell]) if isinstance(cell, str | bytes) else np.asarray(cell)[None]
+    row = np.broadcast_to(cells, (1, *column.shape))
+    return SetColumn(context.schema, column, lambda batch: repeated(row, len(batch)))
 
 
 @row_step
 def unbatch(context: Context, columns: str | list[str] | None = None, *more: str) -> Transform:
-    """Make a row of each entry along the first axis, for rows that pack many samples.
+    """Split each row into several rows, one for each entry along the first axis.
 
-    It cuts the named columns, or else every column that has an axis. The others are repeated.
+    It splits the named columns, or by default every column that has an axis. The other columns are
+    repeated.
+
+    Example: ``unbatch(tokens)``
     """
     schema = context.schema
     if columns is None:
@@ -140,9 +144,6 @@ def unbatch(context: Context, columns: str | list[str] | None = None, *more: str
     if len({column.shape[0] for column in packed if column.shape[0] >= 0}) > 1:
         raise StepError(f"the first axes differ: {Schema(packed)}", hint=_RESHAPE_FIRST)
     return _Unbatch(schema, packed)
-
-
-_RESHAPE_FIRST = "Put the samples on the first axis of each, as in 'ids |= reshape(-1, 39)'"
 
 
 class _Unbatch(Transform):
@@ -161,9 +162,10 @@ class _Unbatch(Transform):
         counts = _lengths(batch[first])
         for name in others:
             lengths = _lengths(batch[name])
-            for odd in np.flatnonzero(lengths != counts)[:1]:
+            if (lengths != counts).any():
+                row = np.argmax(lengths != counts)
                 raise StepValueError(
-                    f"{first!r} packs {counts[odd]} samples, but {name!r} packs {lengths[odd]}",
+                    f"{first!r} packs {counts[row]} samples, but {name!r} packs {lengths[row]}",
                     hint=_RESHAPE_FIRST,
                 )
         pieces = repeat_rows(batch, counts, without=self._packed)
@@ -174,7 +176,7 @@ class _Unbatch(Transform):
 
 
 def repeat_rows(batch: Batch, counts: Array, without: list[str]) -> Batch:
-    """Each row `counts` times, as pieces of itself, without the columns that will be cut."""
+    """Repeat each row `counts` times with new origins, leaving out the columns in `without`."""
     assert batch.origin is not None
     rest = batch.select(batch.schema.without(without).names)
     pieces = rest.take(np.arange(len(batch)).repeat(counts))

@@ -26,13 +26,12 @@ _NOUNS: dict[Any, tuple[str, str]] = {
     dict: ("a dict", "dicts"),
     Formula: ("a column", "columns"),
 }
-_MISFIT = object()
 _BRACKETS = "several values for one argument go in [brackets]"
 
 
 @lru_cache(maxsize=512)
 def signature_of(function: Callable[..., Any], skip: int) -> inspect.Signature:
-    """The parameters that text can give: those after the first `skip`, with their types."""
+    """Return the parameters after the first `skip`, with their annotations resolved."""
     try:
         hints = typing.get_type_hints(function)
     except Exception:  # A plugin's annotations may name things that exist only for its checker.
@@ -44,39 +43,45 @@ def signature_of(function: Callable[..., Any], skip: int) -> inspect.Signature:
 
 
 def usage(name: str, signature: inspect.Signature) -> str:
-    """``resize(size, method="linear")``."""
+    """Format a signature without its annotations, as in ``resize(size, method="linear")``."""
     parameters = signature.parameters.values()
-    spelled = [str(p.replace(annotation=p.empty)).replace("'", '"') for p in parameters]
-    return f"{name}({', '.join(spelled)})" if spelled else name
+    texts = [str(p.replace(annotation=p.empty)).replace("'", '"') for p in parameters]
+    return f"{name}({', '.join(texts)})" if texts else name
 
 
 def read_arguments(
     call: Call, signature: inspect.Signature, schema: Schema | None = None
 ) -> tuple[list[Any], dict[str, Any]]:
-    """The positional and named values. With a `schema`, a `Formula` may name its columns."""
+    """Return the positional and keyword arguments of `call`, checked against `signature`.
+
+    With a `schema`, a parameter annotated as `Formula` may refer to its columns.
+    """
     values: dict[str | None, list[Any]] = {None: []}
-    for name, parameter, node in _pair(call, signature):
+    for name, parameter, node in _match_parameters(call, signature):
         values.setdefault(name, []).append(_read(call, parameter, node, schema))
     return values.pop(None), {name: value for name, [value] in values.items() if name}
 
 
-def _pair(
+def _match_parameters(
     call: Call, signature: inspect.Signature
 ) -> Iterator[tuple[str | None, inspect.Parameter, ast.expr]]:
-    """Each argument's keyword, if it has one, its parameter and its text."""
+    """Yield each argument's keyword (None if it is positional), parameter and syntax node.
+
+    `inspect.Signature.bind` would not tell which argument is wrong, for the error to point at.
+    """
     error, write = call.text.error, f"Write {usage(call.name, signature)}"
     parameters = signature.parameters.values()
-    by_place = [p for p in parameters if p.kind <= p.VAR_POSITIONAL]
+    positional = [p for p in parameters if p.kind <= p.VAR_POSITIONAL]
     by_name = {p.name: p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
     any_name = next((p for p in parameters if p.kind is p.VAR_KEYWORD), None)
     given: set[str] = set()
     for node in call.args:
-        if not by_place:
+        if not positional:
             hint = f"{write}; {_BRACKETS}"
             raise error(node, f"too many arguments for {call.name}", hint if given else write)
-        first = by_place[0]
+        first = positional[0]
         given.add(first.name)
-        yield None, first if first.kind is first.VAR_POSITIONAL else by_place.pop(0), node
+        yield None, first if first.kind is first.VAR_POSITIONAL else positional.pop(0), node
     for keyword in call.keywords:
         name = keyword.arg or "**"
         parameter = by_name.get(name, any_name)
@@ -97,10 +102,9 @@ def _pair(
 
 def _read(call: Call, parameter: inspect.Parameter, node: ast.expr, schema: Schema | None) -> Any:
     value = _interpret(call.text, node, parameter.annotation, schema)
-    fitted = _fit(value, parameter.annotation)
-    if fitted is not _MISFIT:
-        return fitted
-    options = _options(parameter.annotation)
+    if _fits(value, parameter.annotation):
+        return value
+    options = _union_members(parameter.annotation)
     words = [str(word) for o in options if typing.get_origin(o) is Literal for word in o.__args__]
     hint = did_you_mean(value, words) if isinstance(value, str) else None
     if words and isinstance(value, int) and node in call.args[1:]:
@@ -110,8 +114,9 @@ def _read(call: Call, parameter: inspect.Parameter, node: ast.expr, schema: Sche
 
 
 def _interpret(text: StepText, node: ast.expr, annotation: Any, schema: Schema | None) -> Any:
+    """Read an argument as a formula if its annotation allows one, and otherwise as a literal."""
     if schema is not None:
-        options = _options(annotation)
+        options = _union_members(annotation)
         if isinstance(node, ast.List | ast.Tuple):
             for option in options:
                 if typing.get_origin(option) is list and option.__args__:
@@ -121,36 +126,31 @@ def _interpret(text: StepText, node: ast.expr, annotation: Any, schema: Schema |
     return text.literal(node)
 
 
-def _options(annotation: Any) -> tuple[Any, ...]:
+def _union_members(annotation: Any) -> tuple[Any, ...]:
     is_union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
     return typing.get_args(annotation) if is_union else (annotation,)
 
 
-def _fit(value: Any, annotation: Any) -> Any:
-    """`value` as the annotation wants it, or `_MISFIT`."""
-    for option in _options(annotation):
-        kind, inner = typing.get_origin(option) or option, typing.get_args(option)
-        if kind is Literal:
-            if value in inner:
-                return value
-        elif kind is list and inner and isinstance(value, list):
-            if all(_fit(item, inner[0]) is not _MISFIT for item in value):
-                return value
-        elif kind is dict and inner and isinstance(value, dict):
-            fitted = [
-                _fit(part, inner[at]) for pair in value.items() for at, part in enumerate(pair)
-            ]
-            if _MISFIT not in fitted:
-                return value
-        elif kind not in _NOUNS or type(value) is kind or (kind is float and type(value) is int):
-            return value
-    return _MISFIT
+def _fits(value: Any, annotation: Any) -> bool:
+    """Whether `value` has the annotated type. A type that text cannot express admits any value."""
+    return any(_fits_member(value, member) for member in _union_members(annotation))
+
+
+def _fits_member(value: Any, member: Any) -> bool:
+    kind, inner = typing.get_origin(member) or member, typing.get_args(member)
+    if kind is Literal:
+        return value in inner
+    if kind is list and inner and isinstance(value, list):
+        return all(_fits(item, inner[0]) for item in value)
+    if kind is dict and inner and isinstance(value, dict):
+        return all(_fits(key, inner[0]) and _fits(item, inner[1]) for key, item in value.items())
+    return kind not in _NOUNS or type(value) is kind or (kind is float and type(value) is int)
 
 
 def describe(annotation: Any, plural: bool = False) -> str:
-    """``a whole number or a list of whole numbers``."""
+    """Describe an annotation in words, such as ``a whole number or a list of whole numbers``."""
     phrases: list[str] = []
-    for option in _options(annotation):
+    for option in _union_members(annotation):
         kind, inner = typing.get_origin(option) or option, typing.get_args(option)
         if kind is Literal:
             phrases += [repr(word).replace("'", '"') for word in inner]

@@ -1,4 +1,4 @@
-"""From the text of a step to something that runs. Mistakes are found here, before data moves."""
+"""Binding: turning the text of a step into something that runs, and reporting its mistakes."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 from tensordb.core.schema import Column, Schema
 from tensordb.core.text import name_in_steps
 from tensordb.steps import registry
-from tensordb.steps.base import Context, Reorder, Transform
-from tensordb.steps.chain import Assignment, Chain
+from tensordb.steps.base import Context, Reorder, SetColumn, Transform
+from tensordb.steps.chain import Chain
 from tensordb.steps.language.arguments import read_arguments, signature_of
 from tensordb.steps.language.syntax import FORMS, Call, StepText, links
 from tensordb.steps.registry import Definition
@@ -20,16 +20,18 @@ _Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
-class _Assigning:
+class _Assignment:
+    """``target = source | call | …``, or ``target |= call | …``, whose source is its target."""
+
     target: str
     source: ast.expr
     calls: list[Call]
 
 
 def bind(text: str, context: Context) -> Transform | Reorder:
-    """The step that `text` describes, for the columns of `context`."""
+    """Build the step that `text` describes, for the columns of `context`."""
     parsed = StepText(text)
-    form, schema = _form(parsed), context.schema
+    form, schema = _parse_statement(parsed), context.schema
     if isinstance(form, Call):
         return _invoke(form, _row_step(form, schema), context, schema)
     chain = Chain(context, _source(parsed, form, schema))
@@ -39,12 +41,12 @@ def bind(text: str, context: Context) -> Transform | Reorder:
             if chain.column.fields is not None:
                 raise chain.refuse("arrays, text or bytes", "Change records with a row plugin")
         chain = _invoke(call, step, replace(chain, step=call.name), schema)
-    return Assignment(form.target, chain)
+    return SetColumn(schema, chain.column.replace(name=form.target), chain.run, chain.reads)
 
 
 def check(text: str) -> None:
     """Check what can be checked without a schema: the syntax and the names of the steps."""
-    form = _form(StepText(text))
+    form = _parse_statement(StepText(text))
     if isinstance(form, Call):
         _row_step(form, Schema())
     else:
@@ -53,8 +55,8 @@ def check(text: str) -> None:
 
 
 def parse_call(text: str) -> tuple[str, list[Any], dict[str, Any]]:
-    """The name and the literal arguments of text such as ``miou(classes=19)`` or ``top1``."""
-    call = _lone_call(text)
+    """Return the name and the literal arguments of text such as ``miou(classes=19)``."""
+    call = _single_call(text)
     literal = call.text.literal
     named = {keyword.arg or "**": literal(keyword.value) for keyword in call.keywords}
     return call.name, [literal(node) for node in call.args], named
@@ -62,13 +64,13 @@ def parse_call(text: str) -> tuple[str, list[Any], dict[str, Any]]:
 
 def call_with(function: Callable[..., _Result], text: str, *leading: Any) -> _Result:
     """Call `function` with `leading` and then the arguments in `text`, checked as a step's are."""
-    call = _lone_call(text)
+    call = _single_call(text)
     args, kwargs = read_arguments(call, signature_of(function, len(leading)))
     with call.text.at(call.node):
         return function(*leading, *args, **kwargs)
 
 
-def _lone_call(text: str) -> Call:
+def _single_call(text: str) -> Call:
     parsed = StepText(text)
     match parsed.statement:
         case ast.Expr(value=ast.Name() | ast.Call(func=ast.Name()) as node):
@@ -76,32 +78,34 @@ def _lone_call(text: str) -> Call:
     raise parsed.error(parsed.statement, "this is not a call", "Write NAME or NAME(ARGUMENTS)")
 
 
-def _form(text: StepText) -> Call | _Assigning:
+def _parse_statement(text: StepText) -> Call | _Assignment:
     match text.statement:
         case ast.AugAssign(target=target, op=ast.BitOr(), value=value):
-            return _Assigning(_name(text, target), target, [text.call(n) for n in links(value)])
+            return _Assignment(_name(text, target), target, [text.call(n) for n in links(value)])
         case ast.Assign(targets=[assigned], value=value):
             source, *steps = links(value)
             name = _name(text, assigned)
             if isinstance(source, ast.Call):
-                raise text.error(source, "a chain starts from a column", _use_in_place(name))
+                raise text.error(source, "a chain starts from a column", _assignment_hint(name))
             _name(text, source)
-            return _Assigning(name, source, [text.call(node) for node in steps])
+            return _Assignment(name, source, [text.call(node) for node in steps])
         case ast.Expr(value=value):
             first, *rest = links(value)
             if not rest:
                 return text.call(first)
             column = text.name(first)
             hint = (
-                _use_in_place(column) if column else "Give each step that acts on rows on its own"
+                _assignment_hint(column)
+                if column
+                else "Give each step that acts on rows on its own"
             )
             raise text.error(value, "this chain's result goes nowhere", hint)
     raise text.error(text.statement, "this is not a step", FORMS)
 
 
-def _use_in_place(name: str) -> str:
-    spelled = name_in_steps(name)
-    return f"Write '{spelled} |= …' to change a column, or 'new = {spelled} | …' to add one"
+def _assignment_hint(name: str) -> str:
+    written = name_in_steps(name)
+    return f"Write '{written} |= …' to change a column, or 'new = {written} | …' to add one"
 
 
 def _name(text: StepText, node: ast.expr) -> str:
@@ -112,10 +116,12 @@ def _name(text: StepText, node: ast.expr) -> str:
     return name
 
 
-def _source(text: StepText, form: _Assigning, schema: Schema) -> Column:
+def _source(text: StepText, form: _Assignment, schema: Schema) -> Column:
     name = _name(text, form.source)
     if name not in schema and name != form.target and registry.find(name):
-        raise text.error(form.source, f"{name} is a step, not a column", _use_in_place(form.target))
+        raise text.error(
+            form.source, f"{name} is a step, not a column", _assignment_hint(form.target)
+        )
     with text.at(form.source):
         return schema[name]
 
@@ -125,7 +131,7 @@ def _definition(call: Call) -> Definition:
         return registry.named(call.name)
 
 
-def _row_step(call: Call, schema: Schema) -> tuple[Definition, registry.RowStep]:
+def _row_step(call: Call, schema: Schema) -> registry.RowStep:
     if call.name in schema and registry.find(call.name) is None:
         hint = f"Quote the whole step, or the shell cuts it at the |: '{call.name} |= …'"
         raise call.text.error(call.head, f"{call.name} is a column, not a step", hint)
@@ -133,21 +139,18 @@ def _row_step(call: Call, schema: Schema) -> tuple[Definition, registry.RowStep]
     if definition.on_rows is None:
         hint = f"Name the column: 'COLUMN |= {call.text.source(call.node)}'"
         raise call.text.error(call.head, f"{call.name} changes one column's values", hint)
-    return definition, definition.on_rows
+    return definition.on_rows
 
 
-def _value_step(call: Call) -> tuple[Definition, registry.ValueStep]:
+def _value_step(call: Call) -> registry.ValueStep:
     definition = _definition(call)
     if definition.on_values is None:
         hint = f"Give it as a step of its own: {definition.usage}"
-        raise call.text.error(call.head, f"{call.name} acts on whole rows", hint)
-    return definition, definition.on_values
+        raise call.text.error(call.head, f"{call.name} acts on rows", hint)
+    return definition.on_values
 
 
-def _invoke(
-    call: Call, step: tuple[Definition, Callable[..., _Result]], first: Any, schema: Schema
-) -> _Result:
-    definition, function = step
-    args, kwargs = read_arguments(call, definition.signature, schema)
+def _invoke(call: Call, step: Callable[..., _Result], first: Any, schema: Schema) -> _Result:
+    args, kwargs = read_arguments(call, _definition(call).signature, schema)
     with call.text.at(call.node):
-        return function(first, *args, **kwargs)
+        return step(first, *args, **kwargs)

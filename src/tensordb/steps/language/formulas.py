@@ -1,4 +1,4 @@
-"""Conditions and sizes that differ by row, such as ``label < 5`` or ``4 * height``."""
+"""Formulas: conditions and sizes that are computed for each row, such as ``label < 5``."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import ast
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import reduce
 from itertools import pairwise
 from typing import Any
 
@@ -18,14 +17,14 @@ from tensordb.core.errors import did_you_mean
 from tensordb.core.ragged import Ragged
 from tensordb.core.schema import VARIES, Column, Schema
 from tensordb.core.text import listed, name_in_steps
-from tensordb.steps.base import StepValueError
+from tensordb.steps.base import FILTER_FIRST, StepValueError
 from tensordb.steps.language.syntax import ARITHMETIC, StepText
 
-CONDITION, WHOLE, REAL, TEXT, BYTES, NOTHING = (
+CONDITION, INTEGER, REAL, TEXT, BYTES, NONE = (
     "a condition", "a whole number", "a number", "text", "bytes", "None",
 )  # fmt: skip
-_NUMBERS = (CONDITION, WHOLE, REAL)
-_KINDS = {bool: CONDITION, int: WHOLE, float: REAL, str: TEXT, bytes: BYTES, type(None): NOTHING}
+_NUMBERS = (CONDITION, INTEGER, REAL)
+_KINDS = {bool: CONDITION, int: INTEGER, float: REAL, str: TEXT, bytes: BYTES, type(None): NONE}
 _COMPARISONS: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
     ast.Eq: operator.eq,
     ast.NotEq: operator.ne,
@@ -38,10 +37,12 @@ _COMPARISONS: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
 
 @dataclass(frozen=True)
 class _Term:
+    """A part of a formula. `kind` is its type, in the words that errors use."""
+
     kind: str
     compute: Callable[[Batch], Array]
-    """One value a row. Integers are Python's, so that nothing wraps round or loses a bit."""
-    width: np.dtype[Any] | None = None
+    """Returns one value per row. Integers are Python's, so that they never overflow or round."""
+    float_dtype: np.dtype[Any] | None = None
     """A float column's dtype: ``x == 0.1`` means the 0.1 that the column can hold."""
     constant: bool = False
 
@@ -51,25 +52,23 @@ def mentions_columns(node: ast.expr) -> bool:
 
 
 class Formula:
-    """Comparisons, logic and arithmetic over columns that hold one value a row."""
+    """Comparisons, logic and arithmetic over columns that hold one value per row."""
 
     def __init__(self, text: StepText, node: ast.expr, schema: Schema) -> None:
         self._text, self._schema = text, schema
         self.columns: set[str] = set()
-        self.spelling = text.source(node)
+        self.source = text.source(node)
         term = self._term(node)
         self.kind, self._compute = term.kind, term.compute
 
     def __call__(self, batch: Batch) -> Array:
-        """One value a row: booleans for a condition, and otherwise Python objects."""
+        """Compute one value per row: booleans for a condition, and otherwise Python objects."""
         try:
             with np.errstate(all="ignore"):
                 return self._compute(batch.select(self.columns))
         except (ZeroDivisionError, OverflowError) as error:
-            raise StepValueError(
-                f"cannot work out {self.spelling}: {error}",
-                hint="Leave such rows out first, with where(…)",
-            ) from None
+            cause = f"cannot compute {self.source}: {error}"
+            raise StepValueError(cause, hint=FILTER_FIRST) from None
 
     def _term(self, node: ast.expr) -> _Term:
         name = self._text.name(node)
@@ -78,9 +77,9 @@ class Formula:
         match node:
             case ast.Compare():
                 pairs = zip(node.ops, pairwise([node.left, *node.comparators]), strict=True)
-                return _joined(True, [self._compare(op, *sides) for op, sides in pairs])
+                return _short_circuit(True, [self._compare(op, *sides) for op, sides in pairs])
             case ast.BoolOp(op=op, values=parts):
-                return _joined(isinstance(op, ast.And), [self._condition(p) for p in parts])
+                return _short_circuit(isinstance(op, ast.And), [self._condition(p) for p in parts])
             case ast.UnaryOp(op=ast.Not(), operand=operand):
                 inner = self._condition(operand)
                 return _Term(CONDITION, lambda batch: ~inner.compute(batch))
@@ -92,7 +91,7 @@ class Formula:
                 return self._arithmetic(op, node.left, node.right)
         raise self._text.error(
             node,
-            "this cannot be worked out row by row",
+            "this cannot be computed row by row",
             "Use comparisons, in, and, or, not and + - * / // %. For more, add a column first, "
             "as in 'length = tokens | size(0)'",
         )
@@ -101,8 +100,8 @@ class Formula:
         value = self._text.literal(node)
         if type(value) not in _KINDS:
             raise self._text.error(node, "a single value belongs here", "Use 'in' with a list")
-        held = np.array([value]) if isinstance(value, bool) else objects([value])
-        return _Term(_KINDS[type(value)], lambda batch: repeated(held, len(batch)), constant=True)
+        values = np.array([value]) if isinstance(value, bool) else objects([value])
+        return _Term(_KINDS[type(value)], lambda batch: repeated(values, len(batch)), constant=True)
 
     def _column(self, node: ast.expr, name: str) -> _Term:
         column = self._schema.get(name)
@@ -117,13 +116,12 @@ class Formula:
                 f"Make such a column first, as in 'first = {name_in_steps(name)} | take(0)'",
             )
         self.columns.add(name)
-        kinds = {"b": CONDITION, "i": WHOLE, "u": WHOLE, "f": REAL}
-        kind = kinds.get(column.numpy.kind, TEXT if column.dtype == "string" else BYTES)
-        width = column.numpy if kind == REAL else None
-        if kind == CONDITION and column.optional:
-            kind = WHOLE  # A condition has no room for None.
-        held = bool if kind == CONDITION else object
-        return _Term(kind, lambda batch: _scalars(column, batch[name]).astype(held), width)
+        # An optional bool counts as an integer, because a condition cannot be None.
+        kinds = {"string": TEXT, "bytes": BYTES, "bool": INTEGER if column.optional else CONDITION}
+        kind = kinds.get(column.dtype, REAL if column.is_float else INTEGER)
+        float_dtype = column.numpy if column.is_float else None
+        dtype = bool if kind == CONDITION else object
+        return _Term(kind, lambda batch: _scalars(column, batch[name]).astype(dtype), float_dtype)
 
     def _condition(self, node: ast.expr) -> _Term:
         term = self._term(node)
@@ -137,7 +135,7 @@ class Formula:
             if term.kind not in _NUMBERS:
                 raise self._text.error(node, f"this is {term.kind}, and arithmetic takes numbers")
         real = isinstance(op, ast.Div) or REAL in (left.kind, right.kind)
-        return _Term(REAL if real else WHOLE, _where_present(ARITHMETIC[type(op)], left, right))
+        return _Term(REAL if real else INTEGER, _where_present(ARITHMETIC[type(op)], left, right))
 
     def _compare(self, op: ast.cmpop, left_node: ast.expr, right_node: ast.expr) -> _Term:
         with_none = isinstance(right_node, ast.Constant) and right_node.value is None
@@ -150,13 +148,16 @@ class Formula:
         if type(op) not in _COMPARISONS:
             raise self._text.error(right_node, "'is' goes only with None", "Use == or !=")
         self._check_comparable(left, right, right_node)
-        compare, sides = _COMPARISONS[type(op)], (_like(left, right), _like(right, left))
+        compare, sides = (
+            _COMPARISONS[type(op)],
+            (_rounded_like(left, right), _rounded_like(right, left)),
+        )
         # A missing value is unequal to everything, and neither smaller nor larger.
         compute = _where_present(compare, *sides, missing=isinstance(op, ast.NotEq))
         return _Term(CONDITION, lambda batch: compute(batch).astype(bool))
 
     def _presence(self, node: ast.expr, wanted: bool) -> _Term:
-        """A test against None, which a column of any shape can take."""
+        """Build a test against None, which works on a column of any shape."""
         name = self._text.name(node)
         if name is None or name not in self._schema:
             term = self._term(node)
@@ -170,17 +171,17 @@ class Formula:
 
     def _membership(self, left: _Term, node: ast.expr, negated: bool) -> _Term:
         if not isinstance(node, ast.List | ast.Tuple | ast.Set):
-            whole = self._term(node)
-            if left.kind != whole.kind or whole.kind not in (TEXT, BYTES):
+            text = self._term(node)
+            if left.kind != text.kind or text.kind not in (TEXT, BYTES):
                 raise self._text.error(node, "'in' needs a list here", "Write label in [0, 2]")
-            within = _where_present(np.frompyfunc(operator.contains, 2, 1), whole, left, False)
+            within = _where_present(np.frompyfunc(operator.contains, 2, 1), text, left, False)
             return _Term(CONDITION, lambda batch: within(batch).astype(bool) != negated)
         members: set[Any] = set()
         for item in node.elts:
             member = self._constant(item)
-            if member.kind != NOTHING:
+            if member.kind != NONE:
                 self._check_comparable(left, member, item)
-            members.update(_like(member, left).compute(Batch.of(Schema(), {}, 1)))
+            members.update(_rounded_like(member, left).compute(Batch.of(Schema(), {}, 1)))
         holds: Any = np.frompyfunc(members.__contains__, 1, 1)
         return _Term(CONDITION, lambda batch: holds(left.compute(batch)).astype(bool) != negated)
 
@@ -194,27 +195,28 @@ class Formula:
 
 
 def _scalars(column: Column, values: Any) -> Array:
-    """The only element of each row."""
+    """Return the only element of each row."""
     if column.optional:
-        return objects(None if cell is None else _only(column, cell) for cell in values)
+        return objects(_only_element(column, cell) for cell in values)
     if isinstance(values, Ragged):
-        for odd in np.flatnonzero(values.sizes != 1)[:1].tolist():
-            _only(column, values[odd])
+        if (values.sizes != 1).any():
+            raise _not_one_value(column, values.sizes[values.sizes != 1][0])
         return values.values
     flat: Array = values.reshape(-1)
     return flat
 
 
-def _only(column: Column, cell: Any) -> Any:
+def _only_element(column: Column, cell: Any) -> Any:
     if not isinstance(cell, np.ndarray | np.generic):
         return cell
     if cell.size != 1:
-        raise StepValueError(
-            f"one value is needed, but this row has {cell.size}",
-            place=column.place,
-            hint="Pick one first, with take(0)",
-        )
+        raise _not_one_value(column, cell.size)
     return cell.item()
+
+
+def _not_one_value(column: Column, size: int) -> StepValueError:
+    cause = f"one value is needed, but this row has {size}"
+    return StepValueError(cause, place=column.place, hint="Pick one first, with take(0)")
 
 
 def _present(values: Array) -> Array:
@@ -222,18 +224,20 @@ def _present(values: Array) -> Array:
     return present
 
 
-def _like(term: _Term, other: _Term) -> _Term:
-    """A constant, rounded as the float column that it is compared with would hold it."""
-    if not (term.constant and term.kind == REAL and other.width is not None):
+def _rounded_like(term: _Term, other: _Term) -> _Term:
+    """Round a constant to the dtype of the float column that it is compared with."""
+    if not (term.constant and term.kind == REAL and other.float_dtype is not None):
         return term
     with np.errstate(over="ignore"):
-        held = term.compute(Batch.of(Schema(), {}, 1)).astype(other.width).astype(object)
-    return _Term(REAL, lambda batch: repeated(held, len(batch)))
+        values = term.compute(Batch.of(Schema(), {}, 1)).astype(other.float_dtype).astype(object)
+    return _Term(REAL, lambda batch: repeated(values, len(batch)))
 
 
 def _where_present(
     function: Callable[[Any, Any], Any], left: _Term, right: _Term, missing: bool | None = None
 ) -> Callable[[Batch], Array]:
+    """Apply `function` to the rows that have both values. Other rows get `missing`."""
+
     def compute(batch: Batch) -> Array:
         a, b = left.compute(batch).astype(object), right.compute(batch).astype(object)
         both = _present(a) & _present(b)
@@ -244,17 +248,16 @@ def _where_present(
     return compute
 
 
-def _joined(every: bool, terms: list[_Term]) -> _Term:
-    """``and`` or ``or``. As in Python, a row that is settled is not shown to the later terms."""
+def _short_circuit(is_and: bool, terms: list[_Term]) -> _Term:
+    """Combine terms with ``and`` or ``or``. As in Python, later terms skip the decided rows."""
 
     def compute(batch: Batch) -> Array:
-        def narrow(undecided: Array, term: _Term) -> Array:
+        undecided = np.arange(len(batch))
+        for term in terms:
             rest = batch if len(undecided) == len(batch) else batch.take(undecided)
-            still: Array = undecided[term.compute(rest) == every]
-            return still
-
-        result = np.full(len(batch), not every)
-        result[reduce(narrow, terms, np.arange(len(batch)))] = every
+            undecided = undecided[term.compute(rest) == is_and]
+        result = np.full(len(batch), not is_and)
+        result[undecided] = is_and
         return result
 
     return terms[0] if len(terms) == 1 else _Term(CONDITION, compute)

@@ -1,4 +1,4 @@
-"""The text of a step, as a tree that is read and never evaluated."""
+"""Parsing the text of a step with Python's parser. The tree is read, and never evaluated."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ _TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u2212\u2013\u00a0", "''\"\
 
 
 class MarkedError(StepError):
-    """A mistake, followed by the text with carets under it."""
+    """An error that is followed by the step's text, with carets under the mistake."""
 
     excerpt = ""
 
@@ -43,7 +43,7 @@ class MarkedError(StepError):
 
 
 class StepText:
-    """One parsed line, which can point at any part of itself."""
+    """The parsed text of one step. It reads its own nodes, and makes errors that point at them."""
 
     def __init__(self, text: str) -> None:
         if not isinstance(text, str):
@@ -71,26 +71,30 @@ class StepText:
         except SyntaxError as error:
             start = min(max((error.offset or 1) - 1, 0), len(self.text))
             reason = re.split(r"\. | \(detected", error.msg)[0]
-            raise self._mark(start, start, f"cannot read this: {reason}", self._advice()) from None
+            raise self._mark(
+                start, start, f"cannot read this: {reason}", self._syntax_hint()
+            ) from None
         except (RecursionError, MemoryError):
             raise StepError("the step is nested too deeply to read", hint="Split it up") from None
         except ValueError:
             raise StepError("the step holds a NUL or a broken character", hint=FORMS) from None
 
-    def _advice(self) -> str:
+    def _syntax_hint(self) -> str:
         named = re.match(r"([^=|()\[\]'\"]+?)\s*\|?=", self.text)
         if named and not is_plain_word(named[1]):
-            return f'Write a name that is no plain word as col["{printable(named[1])}"]'
+            return f'Write a name that is not a plain word as col["{printable(named[1])}"]'
         if re.search(r"\|\s+=", self.text):
             return "Write |= without a space"
         return f"{FORMS}. In a shell, put single quotes around the step and double ones inside it"
 
     def source(self, node: ast.expr | ast.stmt | ast.keyword) -> str:
+        """Return the text of `node`. The parser counts offsets in UTF-8 bytes."""
         return self._encoded[node.col_offset : node.end_col_offset].decode()
 
     def error(
         self, node: ast.expr | ast.stmt | ast.keyword, cause: str, hint: str | None = None
     ) -> MarkedError:
+        """Return an error that points at `node`."""
         start = len(self._encoded[: node.col_offset].decode())
         return self._mark(start, start + len(self.source(node)), cause, hint)
 
@@ -121,7 +125,7 @@ class StepText:
             raise marked from error
 
     def name(self, node: ast.expr) -> str | None:
-        """The name that `node` spells, as ``label``, ``img.tensor`` or ``col["a b"]``."""
+        """Return the column name in ``label``, ``img.tensor`` or ``col["a b"]``, or else None."""
         match node:
             case ast.Name():
                 return self.source(node)  # Python would have normalised its Unicode.
@@ -134,7 +138,7 @@ class StepText:
         return None
 
     def literal(self, node: ast.expr) -> Any:
-        """The value of a literal or of constant arithmetic. A bare word stands for itself."""
+        """Return the value of a literal or of constant arithmetic. An unquoted word is text."""
         match node:
             case ast.Constant(value=value) if isinstance(value, int | float | str | bytes | None):
                 return self._bounded(node, value)
@@ -171,7 +175,7 @@ class StepText:
         value = self.literal(node)
         if not isinstance(value, int | float):
             raise self.error(
-                node, "arithmetic here takes constant numbers", "Put quotes round text"
+                node, "arithmetic here takes constant numbers", "Put quotes around text"
             )
         return value
 
@@ -204,7 +208,7 @@ class StepText:
 
 @dataclass(frozen=True)
 class Call:
-    """A step's name and its arguments, still unread."""
+    """A call of a step, whose arguments are still syntax nodes."""
 
     text: StepText
     node: ast.expr
@@ -218,7 +222,7 @@ class Call:
 
 
 def links(node: ast.expr) -> list[ast.expr]:
-    """The parts of ``a | b | c``, in order."""
+    """Return the parts of ``a | b | c``, in order."""
     found, waiting = [], [node]
     while waiting:
         part = waiting.pop()
@@ -230,7 +234,7 @@ def links(node: ast.expr) -> list[ast.expr]:
 
 
 def _depth(root: ast.AST) -> int:
-    """How deeply the tree nests. A chain is read in a loop, so its links count as one level."""
+    """Return how deeply the tree nests. All the links of a chain count as one level."""
     deepest, waiting = 0, [(root, 0)]
     while waiting:
         node, depth = waiting.pop()

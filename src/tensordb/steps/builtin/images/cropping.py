@@ -1,4 +1,4 @@
-"""Steps that cut a picture down, or set it in a frame."""
+"""Steps that crop a picture, or fit it into a frame."""
 
 from __future__ import annotations
 
@@ -26,12 +26,18 @@ _Extent = int | float | Formula
 
 @value_step
 def crop(chain: Chain, top: _Extent, left: _Extent, height: _Extent, width: _Extent) -> Chain:
-    """Cut out a rectangle, given in pixels, or in fractions of the side as floats."""
+    """Cut a rectangle out of a picture.
+
+    Whole numbers are pixels, and floats are fractions of the picture's height or width. A number of
+    pixels may be another column. A rectangle that reaches outside the picture is an error.
+
+    Example: ``pixels |= crop(0, 0, 0.5, 0.5)``
+    """
     shape, sizes = list(picture_shape(chain.column)), Sizes([top, left, height, width])
     for given in sizes.known:
-        if given is not None and not 0 <= given <= (1 if isinstance(given, float) else given):
+        if given is not None and not (0 <= given <= 1 if isinstance(given, float) else given >= 0):
             hint = "Give pixels as whole numbers from 0, or a fraction from 0.0 to 1.0"
-            raise StepError(f"{given} is no place or size in a picture", hint=hint)
+            raise StepError(f"{given} is not a position or size in a picture", hint=hint)
     for axis in (0, 1):
         start, length = sizes.known[axis::2]
         if length is not None and shape[axis] != VARIES:
@@ -42,10 +48,8 @@ def crop(chain: Chain, top: _Extent, left: _Extent, height: _Extent, width: _Ext
 
     def apply(values: Array, rows: Batch) -> Array:
         top, left, height, width = sizes.of(rows)
-        down, across = (
-            _span(top, height, values.shape[1], 0),
-            _span(left, width, values.shape[2], 1),
-        )
+        down = _span(top, height, values.shape[1], 0)
+        across = _span(left, width, values.shape[2], 1)
         return values[:, down, across]
 
     return chain.then(apply, shape=shape, reads=sizes.reads, classes=chain.column.classes)
@@ -71,7 +75,13 @@ def _pixels(extent: float, side: int) -> int:
 
 @value_step
 def center_crop(chain: Chain, size: int | list[int], like: Like = "mindspore") -> Chain:
-    """Cut out the middle, as a square or ``[height, width]``. Too small a picture gets zeros."""
+    """Cut out the middle of a picture, as a square or as ``[height, width]``.
+
+    A picture that is too small is padded with zeros. `like` chooses whose rounding is used when the
+    margins cannot be equal.
+
+    Example: ``pixels |= center_crop(224)``
+    """
     shape, frame = picture_shape(chain.column), pair(size)
 
     def window(sides: Sequence[int]) -> tuple[slice, slice]:
@@ -86,14 +96,14 @@ def center_crop(chain: Chain, size: int | list[int], like: Like = "mindspore") -
         return _framed(kept, frame, corner, 0)
 
     if chain.operations and isinstance(resize := chain.operations[-1].apply, Resize):
-        # The resize then works out only the pixels that are kept.
+        # The resize then computes only the pixels that are kept.
         narrowed = replace(chain.operations[-1], apply=replace(resize, window=window))
         chain = replace(chain, operations=(*chain.operations[:-1], narrowed))
     return chain.then(apply, shape=(*frame, *shape[2:]), classes=chain.column.classes)
 
 
 def _start(side: int, wanted: int, like: Like) -> int:
-    """Where the crop starts: before the picture, if that is too small."""
+    """Return where a centred crop starts. It is negative if the picture is too small."""
     return (side - wanted) // 2 if like == "mindspore" else round((side - wanted) / 2)
 
 
@@ -106,7 +116,13 @@ def letterbox(
     method: Method = "linear",
     like: Like = "mindspore",
 ) -> Chain:
-    """Resize to fit a square or ``[height, width]``, keeping proportions, and fill the rest."""
+    """Resize a picture to fit a frame, keeping its proportions, and fill the rest with `value`.
+
+    `size` is the side of a square frame, or ``[height, width]``. The picture is centred or, with
+    ``align="corner"``, put at the top left. `method` and `like` are as for resize.
+
+    Example: ``pixels |= letterbox(416, value=128)``
+    """
     shape, frame = picture_shape(chain.column), pair(size)
     resample, fill = resampler(chain.column, method, like), as_element(chain.column, value)
 

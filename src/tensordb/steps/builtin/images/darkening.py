@@ -1,4 +1,4 @@
-"""LLNet's way of making a dark, noisy twin of a picture. Each row gets its own draws."""
+"""Steps that make a dark, noisy copy of a picture, as LLNet does for its training data."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _STRENGTH, _ELEMENTS = 0, 1
 
 
 def _require_floats(chain: Chain) -> None:
-    if chain.numbers().kind != "f":
+    if not chain.require_numbers().is_float:
         raise chain.refuse("floats from 0 to 1", 'Put cast("float32") | div(255) first')
 
 
@@ -27,7 +27,13 @@ def _flat(values: Array) -> Array:
 
 @value_step
 def gamma(chain: Chain, lo: float, hi: float | None = None) -> Chain:
-    """Raise each row to its own power, uniform from `lo` up to `hi`; with no `hi`, to `lo`."""
+    """Raise floats to a power, which darkens values from 0 to 1 if the power is above 1.
+
+    Each row gets its own random power, drawn uniformly from `lo` to `hi`. Without `hi`, the power
+    is always `lo`.
+
+    Example: ``dark = x | gamma(2, 5)``
+    """
     _require_floats(chain)
     spread = 0 if hi is None else hi - lo
     if not (0 < lo < math.inf and 0 <= spread < math.inf):
@@ -36,8 +42,8 @@ def gamma(chain: Chain, lo: float, hi: float | None = None) -> Chain:
 
     def apply(values: Array, rows: Batch) -> Array:
         assert rows.origin is not None
-        for negative in values[values < 0][:1]:
-            raise StepValueError(f"gamma cannot take {negative!s}", hint="Put clip(0, 1) first")
+        if (negative := values[values < 0]).size:
+            raise StepValueError(f"gamma cannot take {negative[0]!s}", hint="Put clip(0, 1) first")
         power = lo + spread * randomness.uniform(rows.origin, 1, _STRENGTH) if spread else lo
         darkened: Array = _flat(values) ** power
         return darkened.astype(values.dtype).reshape(values.shape)
@@ -47,10 +53,16 @@ def gamma(chain: Chain, lo: float, hi: float | None = None) -> Chain:
 
 @value_step
 def noise(chain: Chain, max_sigma: float) -> Chain:
-    """Add normal noise. Each row has its own sigma, ``max_sigma * sqrt(u)`` for a uniform u."""
+    """Add Gaussian noise to floats, with a random strength for each row.
+
+    The standard deviation for a row is ``max_sigma * sqrt(u)``, where u is drawn uniformly from 0
+    to 1.
+
+    Example: ``noisy = x | noise(0.1)``
+    """
     _require_floats(chain)
     if not 0 <= max_sigma < math.inf:
-        raise StepError(f"{max_sigma} is no standard deviation", hint="LLNet uses noise(0.1)")
+        raise StepError(f"{max_sigma} is not a standard deviation", hint="LLNet uses noise(0.1)")
     randomness = chain.context.next_randomness()
 
     def apply(values: Array, rows: Batch) -> Array:

@@ -1,7 +1,7 @@
 """MindSpore's linear and nearest resizing in NumPy, bit for bit.
 
 Pictures are stacked as ``[rows, height, width, channels]``. Only a window of the result is
-worked out, since each of its pixels depends on at most four others.
+computed, since each of its pixels depends on at most four others.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from tensordb.core.arrays import Array
 
 Sides = tuple[int, int]
 Window = tuple[slice, slice]
-WHOLE_PICTURE = (slice(None), slice(None))
+FULL_WINDOW = (slice(None), slice(None))
 
 _ONE = 2048
 """A weight of 1 in the fixed-point arithmetic that uint8 pictures get."""
@@ -87,7 +87,7 @@ def _narrow(result: Array, like: Array) -> Array:
 
 
 def _taps(old: int, new: int, span: tuple[int, int, int]) -> tuple[Array, Array]:
-    """The source pixel before each new one, and how far it is from there to the next."""
+    """Return the source pixel before each new pixel, and the fraction of the way to the next."""
     position = ((np.arange(*span) + 0.5) * (1 / (new / old)) - 0.5).astype(np.float32)
     before = np.floor(position)
     return before.astype(np.intp), position - before
@@ -117,7 +117,7 @@ def _columns(
 
 
 def _halve(pictures: Array) -> Array:
-    """Exactly half the size is the mean of each four, summed in the order of OpenCV's loops."""
+    """Halve both sides by averaging each 2x2 block, summed in the order of OpenCV's loops."""
     width, channels = pictures.shape[2] // 2, pictures.shape[3]
     wide = pictures if pictures.dtype.kind == "f" else pictures.astype(np.int32)
     a, b, c, d = (wide[:, y::2, x::2] for y in (0, 1) for x in (0, 1))

@@ -27,7 +27,7 @@ _END_OF_PICTURE = b"\xff\xd9"
 
 @cache
 def installed() -> Any:
-    """The module, or None."""
+    """Return the cv2 module, or None if it is not installed."""
     try:
         return importlib.import_module("cv2")
     except ImportError:
@@ -35,8 +35,8 @@ def installed() -> Any:
 
 
 @contextmanager
-def plain(cv2: Any) -> Iterator[None]:
-    """Without threads, which do not survive a fork, and without IPP, which rounds differently."""
+def reproducible(cv2: Any) -> Iterator[None]:
+    """Turn off threads, which do not survive a fork, and IPP, which rounds differently."""
     threads, ipp = cv2.getNumThreads(), cv2.ipp.useIPP()
     if threads > 1:
         cv2.setNumThreads(0)
@@ -50,12 +50,12 @@ def plain(cv2: Any) -> Iterator[None]:
 
 
 def probe_picture(channels: int) -> Array:
-    """Noise on which a build of OpenCV has to agree with us before it is used."""
+    """Return a noisy picture, on which OpenCV must match our result before it is used."""
     return (np.arange(38 * 54 * channels) ** 2 % 251).astype(np.uint8).reshape(38, 54, channels)
 
 
 def decode(data: bytes, mode: str) -> Array:
-    """What `pictures.decode` gives, in less time for a complete, ordinary colour JPEG."""
+    """Decode as `pictures.decode` does, but faster for a complete baseline colour JPEG."""
     if mode != "gray" and _is_plain_jpeg(data) and (cv2 := jpeg_decoder()):
         small = math.prod(pictures.dimensions(data)) * 3 <= limits.ELEMENTS.value
         if small and (pixels := _decode(cv2, data, mode)) is not None:
@@ -65,7 +65,7 @@ def decode(data: bytes, mode: str) -> Array:
 
 @cache
 def jpeg_decoder() -> Any:
-    """OpenCV, if its libjpeg agrees with Pillow's."""
+    """Return cv2 if its libjpeg gives the same pixels as Pillow's, or else None."""
     cv2 = installed()
     if cv2 is None:
         return None
@@ -75,7 +75,10 @@ def jpeg_decoder() -> Any:
 
 
 def _is_plain_jpeg(data: bytes) -> bool:
-    """One frame and one scan that runs to the end. OpenCV overlooks damage that Pillow refuses."""
+    """Whether the JPEG has one frame, and one scan that runs to the end.
+
+    Others go to Pillow, because OpenCV overlooks damage that Pillow reports.
+    """
     if pictures.sniff(data) != "jpg" or not data.endswith(_END_OF_PICTURE):
         return False
     at, framed = 2, False
@@ -92,7 +95,7 @@ def _is_plain_jpeg(data: bytes) -> bool:
 
 
 def _decode(cv2: Any, data: bytes, mode: str) -> Array | None:
-    """None where OpenCV gives up: Pillow then has the last word."""
+    """Decode with OpenCV, or return None if it fails, so that Pillow decides."""
     directly = mode == "rgb" and hasattr(cv2, "IMREAD_COLOR_RGB")
     flags = (cv2.IMREAD_COLOR_RGB if directly else cv2.IMREAD_COLOR) | cv2.IMREAD_IGNORE_ORIENTATION
     try:
@@ -100,6 +103,6 @@ def _decode(cv2: Any, data: bytes, mode: str) -> Array | None:
     except cv2.error:
         return None
     if pixels is not None and mode == "rgb" and not directly:
-        with plain(cv2):
+        with reproducible(cv2):
             cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB, dst=pixels)
     return pixels

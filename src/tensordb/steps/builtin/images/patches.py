@@ -1,4 +1,4 @@
-"""Cutting pictures into patches that remember where they came from."""
+"""Cutting pictures into patches, with columns that record where each patch came from."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from tensordb.core.location import Location
 from tensordb.core.randomness import Randomness, fold
 from tensordb.core.schema import VARIES, Column, Schema
 from tensordb.core.values import Values, concatenate, from_stacked
+from tensordb.core.wording import worded
 from tensordb.steps.base import Context, StepValueError, Transform
 from tensordb.steps.builtin.images.sizes import Shape, pair, picture_shape
 from tensordb.steps.builtin.rows import column_names, repeat_rows
@@ -31,7 +32,7 @@ PATCH_COLUMNS = Schema(
         "source_width=int32",
     ]
 )
-"""What `patches` adds, and stitching reads."""
+"""The columns that `patches` adds, and that stitching reads."""
 
 _LEFT, _TOP = 0, 1
 
@@ -45,10 +46,17 @@ def patches(
     edge: Literal["drop", "pad"] = "drop",
     count: int | None = None,
 ) -> Transform:
-    """Cut the named columns alike into patches: on a grid, or `count` at seeded places.
+    """Cut pictures into small patches, and make a row of each patch.
 
-    The grid runs down each column of patches, then across. With ``edge="pad"`` a patch starts at
-    every grid point inside the picture, and is filled out with zeros.
+    All the named columns are cut at the same positions, and the other columns are repeated. Patches
+    start every `stride` pixels, going down and then across, or at `count` random positions.
+    ``edge="drop"`` keeps only the patches that fit. ``edge="pad"`` also keeps those that cross the
+    edge, and fills them with zeros.
+
+    The added columns patch_source, patch_top, patch_left, source_height and source_width let
+    'tensordb stitch' put the pictures together again.
+
+    Example: ``patches(pixels, size=4, stride=2)``
     """
     schema = context.schema
     cut = schema.select(column_names(schema, columns))
@@ -67,7 +75,8 @@ def patches(
         with located(column.place):
             picture_shape(column)
             if column.optional:
-                raise StepError("patches cannot cut an optional column", hint="Give it a --schema")
+                hint = worded("Give it a --schema", "Declare it with schema=")
+                raise StepError("patches cannot cut an optional column", hint=hint)
     fixed = [column for column in cut if VARIES not in column.shape[:2]]
     if fixed:
         layout.check({column.name: column.shape for column in fixed})
@@ -76,6 +85,8 @@ def patches(
 
 @dataclass(frozen=True)
 class _Layout:
+    """The size of the patches, and how their positions are chosen."""
+
     size: tuple[int, int]
     stride: tuple[int, int]
     padded: bool
@@ -83,7 +94,7 @@ class _Layout:
     randomness: Randomness | None
 
     def check(self, shapes: dict[str, Shape]) -> tuple[int, int]:
-        """The height and width that one row's pictures share."""
+        """Return the height and width of one row's pictures, which must all be the same."""
         [(first, (height, width, *_)), *others] = shapes.items()
         for name, shape in others:
             if shape[:2] != (height, width):
@@ -100,7 +111,7 @@ class _Layout:
         return height, width
 
     def corners(self, sides: tuple[int, int], origin: Array) -> tuple[Array, Array]:
-        """The top and the left of each patch of one row."""
+        """Return the top and the left of each patch of one row."""
         fitting = [max(side - size, 0) + 1 for side, size in zip(sides, self.size, strict=True)]
         if self.randomness is not None:
             tops = self.randomness.uniform(origin, self.count, _TOP)[0] * fitting[0]
@@ -171,7 +182,10 @@ class _Patches(Transform):
 
 
 def _picture_numbers(origin: Array) -> Array:
-    """The source row; for further pictures that an earlier step cut from it, a negative hash."""
+    """Number each picture by its source row.
+
+    If an earlier step made several pictures from one row, all but the first get a negative hash.
+    """
     is_first = np.isin(origin["piece"], np.append(fold(0, 0), np.uint64(0)))
     hashed = (fold(origin["row"], origin["piece"]) >> np.uint64(1)).astype(np.int64)
     return np.where(is_first, origin["row"], -1 - hashed)

@@ -28,17 +28,23 @@ def decode(
     dtype: str | None = None,
     channels: int | None = None,
 ) -> Chain:
-    """Turn an encoded picture into uint8 pixels (HWC, or HW for gray), or its stored values (raw).
+    """Decode the bytes of a picture file, such as a JPEG or a PNG, into pixels.
 
-    raw keeps palette indices, 16 bits, floats and alpha, as HW for one channel and else HWC. Its
-    `dtype` and `channels` are the first picture's unless given; ``channels=-1`` allows any number.
+    "rgb" and "bgr" give uint8 arrays of height, width and 3 channels (HWC). "gray" gives height and
+    width (HW).
+
+    "raw" gives the values as they are stored, including palette indices, 16 bits, floats and alpha,
+    as HW for one channel and otherwise HWC. Its `dtype` and `channels` default to those of the
+    first picture, and ``channels=-1`` allows any number.
+
+    Example: ``image |= decode``
     """
     column = chain.column
     if (column.dtype, len(column.shape)) not in (("bytes", 0), ("uint8", 1)):
         hint = "These are pixels already: leave decode out" if len(column.shape) > 1 else None
         raise chain.refuse("encoded pictures, as bytes or a uint8 vector", hint)
     if mode == "raw":
-        return decode_raw(chain, dtype, channels)
+        return _decode_raw(chain, dtype, channels)
     if dtype is not None or channels is not None:
         raise StepError(
             f'dtype and channels belong to decode("raw"), and {mode} is always uint8',
@@ -54,9 +60,11 @@ def decode(
 
 @value_step
 def encode(chain: Chain, format: str = "png") -> Chain:
-    """Turn uint8 pixels into the bytes of a png, jpg, bmp, webp, tif, pgm or ppm file.
+    """Encode uint8 pixels as the bytes of a png, jpg, bmp, webp, tif, pgm or ppm file.
 
-    One channel may also be uint16 for png and tif, or int32 or float32 for tif.
+    A picture with one channel may also be uint16 for png and tif, or int32 or float32 for tif.
+
+    Example: ``pixels |= encode("jpg")``
     """
     channels = picture_shape(chain.column)[2:]
     # One pixel lets the codec refuse the format, dtype or channels now.
@@ -72,10 +80,13 @@ def encode(chain: Chain, format: str = "png") -> Chain:
 def resize(
     chain: Chain, size: int | list[int], method: Method = "linear", like: Like = "mindspore"
 ) -> Chain:
-    """Resize to ``[height, width]``, or so that the short side is `size`.
+    """Resize a picture to ``[height, width]``, or so that its shorter side is `size`.
 
-    The result is bit for bit that of MindSpore's Resize on an array, or of Pillow's resize.
-    Like MindSpore, area and cubic need the opencv extra; lanczos is only Pillow's.
+    The result is identical to that of MindSpore's Resize on an array or, with ``like="pillow"``, to
+    that of Pillow's resize. The methods "area" and "cubic" need either the opencv extra or
+    ``like="pillow"``, and "lanczos" needs ``like="pillow"``.
+
+    Example: ``image |= decode | resize(256)``
     """
     shape = picture_shape(chain.column)
     if isinstance(size, list) and len(size) == 1:
@@ -104,7 +115,13 @@ def resize(
 
 @value_step
 def to_tensor(chain: Chain) -> Chain:
-    """Multiply by float32(1/255) and move to CHW, as MindSpore's ToTensor. HW becomes 1HW."""
+    """Scale pixels from 0-255 to float32 from 0 to 1, and move the channels first (CHW).
+
+    A picture without a channel axis gets one of length 1. The result equals that of MindSpore's
+    ToTensor, which multiplies by float32(1/255).
+
+    Example: ``image |= decode | to_tensor``
+    """
     shape = picture_shape(chain.column)
     if len(shape) == 2:
         return rescale(chain.then(lambda values, _: values[:, None], shape=(1, *shape)), 1 / 255)
@@ -113,9 +130,14 @@ def to_tensor(chain: Chain) -> Chain:
 
 @value_step
 def luma(chain: Chain) -> Chain:
-    """The Y of YCbCr (BT.601) for RGB, as HW: of floats from 0 to 1, or of uint8, rounded."""
+    """Convert an RGB picture to its brightness: the Y channel of YCbCr (BT.601).
+
+    It takes uint8, or floats from 0 to 1. The result has the same dtype and no channel axis.
+
+    Example: ``y = pixels | luma``
+    """
     shape, dtype = picture_shape(chain.column), chain.column.numpy
-    if shape[2:] not in ((3,), (VARIES,)) or (dtype != np.uint8 and dtype.kind != "f"):
+    if shape[2:] not in ((3,), (VARIES,)) or (dtype != np.uint8 and not chain.column.is_float):
         raise chain.refuse("RGB pictures, as HWC uint8 or floats")
 
     def apply(values: Array, _: object) -> Array:
@@ -131,8 +153,8 @@ def luma(chain: Chain) -> Chain:
     return chain.then(apply, shape=shape[:2])
 
 
-def decode_raw(chain: Chain, dtype: str | None, channels: int | None) -> Chain:
-    """What is not given is taken from the first picture. One that does not fit is a bad row."""
+def _decode_raw(chain: Chain, dtype: str | None, channels: int | None) -> Chain:
+    """Decode stored values. The dtype and channels default to those of the first picture."""
     if dtype is not None and dtype not in NUMERIC_DTYPES:
         hint = f"Use one of {', '.join(NUMERIC_DTYPES)}"
         raise StepError(f"{dtype!r} is not a numeric dtype", hint=hint)
@@ -160,7 +182,7 @@ def decode_raw(chain: Chain, dtype: str | None, channels: int | None) -> Chain:
 
 
 def _first_picture(chain: Chain) -> Array:
-    """As HWC. Where there are no rows, any layout will do."""
+    """Return the first row's picture as HWC, or an empty one if there are no rows."""
     row = chain.context.first_row()
     if not len(row):
         return np.zeros((0, 0, 1), np.uint8)

@@ -1,4 +1,4 @@
-"""Choosing who resizes a picture: NumPy, OpenCV or Pillow."""
+"""Resizing pictures with NumPy, OpenCV or Pillow, whichever gives the requested result."""
 
 from __future__ import annotations
 
@@ -14,11 +14,11 @@ from tensordb.core.arrays import Array
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, StepError
 from tensordb.core.schema import Column
-from tensordb.steps.base import StepValueError
+from tensordb.steps.base import FILTER_FIRST, StepValueError
 from tensordb.steps.builtin.images import interpolation, opencv
-from tensordb.steps.builtin.images.interpolation import WHOLE_PICTURE, Sides, Window
+from tensordb.steps.builtin.images.interpolation import FULL_WINDOW, Sides, Window
 from tensordb.steps.builtin.images.sizes import check_size
-from tensordb.steps.chain import refusal
+from tensordb.steps.chain import wrong_input
 
 Like = Literal["mindspore", "pillow"]
 Method = Literal["linear", "nearest", "cubic", "area", "lanczos"]
@@ -38,21 +38,21 @@ class Resize:
 
     def __call__(self, pictures: Array, _: Batch) -> Array:
         if not pictures.size:
-            hint = "Leave such rows out first, with where(…)"
-            raise StepValueError(f"cannot resize the shape {list(pictures.shape[1:])}", hint=hint)
+            cause = f"cannot resize the shape {list(pictures.shape[1:])}"
+            raise StepValueError(cause, hint=FILTER_FIRST)
         sides = self.sides(pictures.shape[1:3])
         check_size((*sides, *pictures.shape[3:]))
-        window = self.window(sides) if self.window else WHOLE_PICTURE
+        window = self.window(sides) if self.window else FULL_WINDOW
         if pictures.ndim == 3:
             return self.resample(pictures[..., None], sides, window)[..., 0]
         return self.resample(pictures, sides, window)
 
 
 def resampler(column: Column, method: Method, like: Like) -> Resampler:
-    """The function that resizes this column's pictures in this way."""
+    """Return the function that resizes this column's pictures by `method`."""
     if like == "pillow":
         if column.dtype not in ("uint8", "float32"):
-            raise refusal(column, "uint8 or float32", "Put cast(…) first")
+            raise wrong_input(column, "uint8 or float32", "Put cast(…) first")
         return partial(_by_pillow, _PILLOW_FILTERS.get(method, method.upper()))
     if method == "nearest":
         return interpolation.nearest
@@ -60,7 +60,7 @@ def resampler(column: Column, method: Method, like: Like) -> Resampler:
         raise StepError("MindSpore has no lanczos", hint='Add like="pillow"')
     if column.dtype not in _BLENDABLE:
         hint = 'Put cast("float32") first, or for labels use method="nearest"'
-        raise refusal(column, ", ".join(_BLENDABLE), hint)
+        raise wrong_input(column, ", ".join(_BLENDABLE), hint)
     if method == "linear":
         return _linear_uint8 if column.dtype == "uint8" else interpolation.linear
     cv2 = extras.require("cv2", extra="opencv", purpose=f'method="{method}"')
@@ -76,12 +76,12 @@ def _linear_uint8(pictures: Array, sides: Sides, window: Window) -> Array:
 
 @cache
 def exact_opencv() -> Any:
-    """OpenCV, if it is installed and agrees with us: a build may use a vendor's own arithmetic."""
+    """Return cv2 if it matches our linear resize, or else None. Builds differ in their rounding."""
     cv2 = opencv.installed()
     agrees = cv2 is not None and all(
         np.array_equal(
-            _by_opencv(cv2, cv2.INTER_LINEAR, probe, sides, WHOLE_PICTURE),
-            interpolation.linear(probe, sides, WHOLE_PICTURE),
+            _by_opencv(cv2, cv2.INTER_LINEAR, probe, sides, FULL_WINDOW),
+            interpolation.linear(probe, sides, FULL_WINDOW),
         )
         for probe in (opencv.probe_picture(channels)[None] for channels in (1, 3, 4))
         for sides in ((23, 41), (67, 70), (19, 27))
@@ -91,7 +91,7 @@ def exact_opencv() -> Any:
 
 def _by_opencv(cv2: Any, flag: int, pictures: Array, sides: Sides, window: Window) -> Array:
     result = np.empty((len(pictures), *sides, pictures.shape[3]), pictures.dtype)
-    with opencv.plain(cv2):
+    with opencv.reproducible(cv2):
         for picture, resized in zip(np.ascontiguousarray(pictures), result, strict=True):
             try:
                 cv2.resize(picture, sides[::-1], dst=resized, interpolation=flag)

@@ -1,4 +1,4 @@
-"""Size arguments, which may come from another column, and what picture steps expect of a shape."""
+"""Size arguments, which may come from another column, and checks on the shapes of pictures."""
 
 from __future__ import annotations
 
@@ -10,66 +10,67 @@ from tensordb.core import limits
 from tensordb.core.batch import Batch
 from tensordb.core.errors import LimitError, RecordError, StepError
 from tensordb.core.schema import Column
-from tensordb.steps.base import StepValueError
-from tensordb.steps.chain import refusal
-from tensordb.steps.language.formulas import WHOLE, Formula
+from tensordb.steps.base import FILTER_FIRST, StepValueError
+from tensordb.steps.chain import wrong_input
+from tensordb.steps.language.formulas import INTEGER, Formula
 
 Size = int | Formula
 Shape = tuple[int, ...]
 
 
 class Sizes:
-    """Arguments of which any may be a formula."""
+    """A step's size arguments, each of which is a number or a formula."""
 
     def __init__(self, given: Iterable[Any]) -> None:
         self._given = list(given)
         formulas = [size for size in self._given if isinstance(size, Formula)]
         for formula in formulas:
-            if formula.kind != WHOLE:
+            if formula.kind != INTEGER:
                 raise StepError(
-                    f"{formula.spelling} is {formula.kind}, and a size is a whole number",
+                    f"{formula.source} is {formula.kind}, and a size is a whole number",
                     hint='Divide with //, or put cast("int64") on the column first',
                 )
         self.reads = {name for formula in formulas for name in formula.columns}
         self.known = [None if isinstance(size, Formula) else size for size in self._given]
-        """What is known before any row is seen."""
+        """The arguments, with None in place of each formula."""
 
     def of(self, rows: Batch) -> list[Any]:
-        """The arguments for these rows. Where there is a formula, there is only one row."""
-        return [_worked_out(s, rows) if isinstance(s, Formula) else s for s in self._given]
+        """Return the arguments for `rows`, which must be a single row if any is a formula."""
+        return [_compute_size(s, rows) if isinstance(s, Formula) else s for s in self._given]
 
 
-def _worked_out(formula: Formula, rows: Batch) -> int:
+def _compute_size(formula: Formula, rows: Batch) -> int:
     [size] = formula(rows)
     if size is None or size < 0:
-        raise StepValueError(
-            f"{formula.spelling} is {size}, which is no size",
-            hint="Leave such rows out first, with where(…)",
-        )
+        raise StepValueError(f"{formula.source} is {size}, which is not a size", hint=FILTER_FIRST)
     return int(size)
 
 
 def pair(size: int | Sequence[int], name: str = "size") -> tuple[int, int]:
-    """Height and width, from one number or two."""
+    """Return a height and a width, given one number or two."""
     sides = [size, size] if isinstance(size, int) else list(size)
     if len(sides) != 2 or min(sides) < 1:
-        raise StepError(f"{size} is no {name}", hint="Give a positive number, or [height, width]")
+        raise StepError(
+            f"{size} is not a {name}", hint="Give a positive number, or [height, width]"
+        )
     return sides[0], sides[1]
 
 
 def picture_shape(column: Column) -> Shape:
-    """The shape of a column of HW or HWC arrays."""
+    """Return the shape of a column, or raise `StepError` unless it holds HW or HWC arrays."""
     shape = column.shape
     if not column.numeric or len(shape) not in (2, 3):
         hint = "Give it that shape with reshape(…)" if column.numeric else None
-        raise refusal(column, "pictures as HW or HWC arrays", hint)
+        raise wrong_input(column, "pictures as HW or HWC arrays", hint)
     if len(shape) == 3 and shape[0] in (1, 3) and not 1 <= shape[2] <= 4:
-        raise refusal(column, "pictures as HW or HWC arrays", "This looks like CHW: put hwc first")
+        raise wrong_input(
+            column, "pictures as HW or HWC arrays", "This looks like CHW: put hwc first"
+        )
     return shape
 
 
 def check_size(shape: Sequence[int]) -> None:
-    """Refuse to make a row beyond the limit, where its size depends on the data."""
+    """Raise `RecordError` for a shape that depends on the data and is over the limit."""
     try:
         limits.ELEMENTS.check(math.prod(shape))
     except LimitError as error:
