@@ -169,14 +169,18 @@ class Chain:
             watch.check(operations.pop(0), before, values)
         if not operations:
             return values if isinstance(values, Ragged) else from_stacked(column, values)
-        results = _run_in_blocks(operations, values, rows, watch)
-        if column.varies:
-            return concatenate([Ragged.from_stacked(result) for result in results])
-        stacked, done = np.empty((len(rows), *column.shape), column.numpy), 0
-        for result in results:
-            stacked[done : done + len(result)] = result
-            done += len(result)
-        return stacked
+        return join_blocks(column, _run_in_blocks(operations, values, rows, watch), len(rows))
+
+
+def join_blocks(column: Column, blocks: Iterable[Array], rows: int) -> Values:
+    """Concatenate arrays ``[n, …]`` into `rows` values of `column`, copying each as it is made."""
+    if column.varies:
+        return concatenate([Ragged.from_stacked(block) for block in blocks])
+    stacked, done = np.empty((rows, *column.shape), column.numpy), 0
+    for block in blocks:
+        stacked[done : done + len(block)] = block
+        done += len(block)
+    return stacked
 
 
 class _InfinityWatch:

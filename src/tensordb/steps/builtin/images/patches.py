@@ -10,17 +10,17 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from tensordb.core import limits
-from tensordb.core.arrays import Array, offsets_of
+from tensordb.core.arrays import Array
 from tensordb.core.batch import Batch
 from tensordb.core.errors import StepError, located
 from tensordb.core.location import Location
 from tensordb.core.randomness import Randomness, fold
-from tensordb.core.schema import VARIES, Column, Schema
-from tensordb.core.values import Values, concatenate, from_stacked
+from tensordb.core.schema import VARIES, Schema
 from tensordb.core.wording import worded
 from tensordb.steps.base import Context, StepValueError, Transform
 from tensordb.steps.builtin.images.sizes import Shape, pair, picture_shape
 from tensordb.steps.builtin.rows import column_names, repeat_rows
+from tensordb.steps.chain import join_blocks
 from tensordb.steps.registry import row_step
 
 PATCH_COLUMNS = Schema(
@@ -156,7 +156,10 @@ class _Patches(Transform):
         pieces = repeat_rows(batch, counts, without=names)
         for name in names:
             column = self.schema[name]
-            pieces = pieces.with_column(column, self._cut(column, batch[name], corners, counts))
+            cuts = (self._layout.cut(p, *at) for p, at in zip(batch[name], corners, strict=True))
+            needs_no_copy = len(batch) == 1 and not column.varies
+            stacked = next(cuts) if needs_no_copy else join_blocks(column, cuts, len(pieces))
+            pieces = pieces.with_column(column, stacked)
         added = [
             _picture_numbers(batch.origin).repeat(counts),
             *np.concatenate(corners, axis=1),
@@ -165,20 +168,6 @@ class _Patches(Transform):
         for column, values in zip(PATCH_COLUMNS, added, strict=True):
             pieces = pieces.with_column(column, values.astype(column.numpy))
         return pieces
-
-    def _cut(
-        self, column: Column, pictures: Values, corners: list[tuple[Array, Array]], counts: Array
-    ) -> Values:
-        cuts = (self._layout.cut(p, *places) for p, places in zip(pictures, corners, strict=True))
-        if column.varies:
-            return concatenate([from_stacked(column, cut) for cut in cuts])
-        if len(counts) == 1:
-            return next(cuts)
-        starts = offsets_of(counts)
-        stacked = np.empty((starts[-1], *column.shape), column.numpy)
-        for start, cut in zip(starts, cuts, strict=False):
-            stacked[start : start + len(cut)] = cut
-        return stacked
 
 
 def _picture_numbers(origin: Array) -> Array:
