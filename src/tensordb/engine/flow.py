@@ -178,7 +178,12 @@ class Flow:
 
     def _run_or_bisect(self, positions: Indices, losses: RowLosses, sizes: list[int]) -> Batch:
         """Run the rows, and find the bad ones if that fails, so that no format or step has to."""
-        batches = []
+        try:  # A plain call first, since even starting a generator slows the read of one row.
+            return self._run(losses, sizes, positions)
+        except ROW_ERRORS:
+            if len(positions) == 1 and not self.skipping:
+                raise
+        batches = [Batch.empty(self.schema)]
         for _, outcome in bisect_rows(positions, partial(self._run, losses, sizes), ROW_ERRORS):
             if isinstance(outcome, Batch):
                 batches.append(outcome)
@@ -186,10 +191,9 @@ class Flow:
                 losses.skipped.append(SkippedRow.of(outcome))
             else:
                 raise outcome
-        if len(batches) > 1:
-            batches = [Batch.concat(batches)]
-            sizes.append(batches[0].nbytes)
-        return batches[0] if batches else Batch.empty(self.schema)
+        batch = Batch.concat(batches)
+        sizes.append(batch.nbytes)
+        return batch
 
     def _run(self, losses: RowLosses, sizes: list[int], positions: Indices) -> Batch:
         """Read the rows and run the steps. The size of each intermediate is added to `sizes`."""

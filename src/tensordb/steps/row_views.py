@@ -17,7 +17,7 @@ from tensordb.core.wording import option
 from tensordb.formats.source import Source, View
 
 ENDLESS = 1 << 62
-"""The length of a stream that repeats for ever."""
+"""The length of a stream that repeats endlessly."""
 
 
 def is_endless(source: Source) -> bool:
