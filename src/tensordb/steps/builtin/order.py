@@ -106,9 +106,9 @@ def split(
 ) -> Reorder:
     """Split the rows at random into training and validation rows, and keep one part.
 
-    "val" gets `fraction` of the rows, and "train" gets the rest. With `by`, "val" gets that
-    fraction of each class in that column. With the same seed and arguments, the two parts never
-    overlap.
+    "val" gets the given fraction of the rows, and "train" gets the rest. With ``by=COLUMN``, "val"
+    gets that fraction of each class in the column. With the same seed and arguments, the two parts
+    never overlap.
 
     Example: ``split("train", 0.2, by=label)``
     """
