@@ -147,7 +147,7 @@ def main() -> int:
         print(texts[-1], end="\n\n", flush=True)
     if given.publish:
         text = "\n\n".join([*texts, publishing.describe(publishing.machine())])
-        publishing.replace_section(publishing.DOCS / "scaling.md", "scale", text)
+        publishing.replace_section(publishing.DOCS / "performance.md", "scale", text)
     return 0
 
 

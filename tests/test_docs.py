@@ -1,6 +1,5 @@
 import re
 import shlex
-import shutil
 
 import click
 import pytest
@@ -10,6 +9,7 @@ from tensordb.cli.main import COMMANDS, group
 from tensordb.core import limits
 from tensordb.formats.registry import file_formats
 from tests import reference
+from tests.examples import manual
 from tests.support import ROOT, blocks
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
@@ -28,8 +28,33 @@ def parse(words):
     group.get_command(context, words[0]).make_context(words[0], words[1:], context)
 
 
-def test_the_command_reference_is_current():
-    assert reference.PAGE.read_text() == reference.reference(), "run: make docs"
+def anchors_of(page):
+    text = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.DOTALL | re.MULTILINE)
+    return {reference.anchor(heading) for heading in re.findall(r"^#+ (.+)", text, re.MULTILINE)}
+
+
+def links_of(page):
+    """The file and the anchor of each local link."""
+    for target in re.findall(r"\]\((?!https?:)([^)\s]+)\)", page.read_text()):
+        path, _, anchor = target.partition("#")
+        yield (page.parent / path).resolve() if path else page, anchor
+
+
+@pytest.mark.parametrize("name", reference.GENERATED)
+def test_the_generated_page_is_current(name):
+    assert (ROOT / name).read_text() == reference.generated(name), "run: make docs"
+
+
+def test_the_api_page_has_every_export_and_only_the_public_methods_of_a_job():
+    headings = re.findall(r"^#+ (.+)", reference.generated("docs/api.md"), re.MULTILINE)
+    assert {*tensordb.__all__, "Report", "Overview", "Score", "RowLosses"} <= set(headings)
+    methods = [heading.removeprefix("Job.") for heading in headings if heading.startswith("Job.")]
+    assert methods == ["with_output", "run", "save", "load", "to_text", "from_text"]
+
+
+def test_a_shared_option_has_one_description():
+    flags = [flags for records in reference.shared_options().values() for flags, _ in records]
+    assert len(flags) == len(set(flags))
 
 
 @pytest.mark.parametrize("name", COMMANDS)
@@ -46,25 +71,27 @@ def test_commands_parse_and_links_lead_somewhere(page):
         for words in commands_in(block):
             if not any("$" in word for word in words):
                 parse(words)
-    for target in re.findall(r"\]\((?!https?:|#)([^)#\s]+)", page.read_text()):
-        assert (page.parent / target).exists(), target
+    for path, anchor in links_of(page):
+        assert path.exists(), path
+        assert not anchor or anchor in anchors_of(path), f"{path}#{anchor}"
 
 
-def test_the_python_page_runs(here):
-    shutil.copy(ROOT / "examples/llnet/val.mindrecords", here)
-    page, names = ROOT / "docs/python.md", {}
-    for block in blocks(page, "python"):
-        if not re.search(r"to_(torch|jax|mindspore)", block):  # The interop suite runs those.
-            exec(block, names)
-    assert [name for name in tensordb.__all__ if name not in page.read_text()] == []
+def test_every_page_is_linked_from_another():
+    linked = {path for page in PAGES for path, _ in links_of(page) if path != page}
+    assert set(PAGES) - linked <= {ROOT / "README.md"}
+
+
+@pytest.mark.parametrize("name", manual.PAGES)
+def test_the_examples_run_and_print_what_the_page_shows(here, name):
+    assert manual.run(name)[0] == (ROOT / name).read_text(), "run: make docs"
 
 
 def test_every_format_and_limit_is_in_the_manual():
-    formats, reliability = ((ROOT / f"docs/{n}.md").read_text() for n in ("formats", "reliability"))
+    formats, bounds = ((ROOT / f"docs/{n}.md").read_text() for n in ("formats", "limits"))
     assert [
         entry.name
         for entry in file_formats(with_plugins=False)
         if f"| `{entry.name}` |" not in formats
     ] == []
     variables = [item.variable for item in vars(limits).values() if isinstance(item, limits.Limit)]
-    assert [variable for variable in variables if variable not in reliability] == []
+    assert [variable for variable in variables if variable not in bounds] == []

@@ -1,4 +1,3 @@
-import shutil
 
 import jax
 import mindspore.dataset
@@ -9,7 +8,8 @@ from torch.utils.data import DataLoader
 
 import tensordb
 from tensordb import Batch, TensorDBError
-from tests.support import ROOT, assert_same, blocks, tree
+from tests.examples import manual
+from tests.support import ROOT, assert_same, tree
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork", "ignore:This DataLoader will create")
 
@@ -125,9 +125,6 @@ def test_to_mindspore(dataset):
     assert_same(Batch(joined), dataset[:10].load())
 
 
-def test_the_whole_python_page_runs(here):
-    shutil.copy(ROOT / "examples/llnet/val.mindrecords", here)
-    names = {}
-    for block in blocks(ROOT / "docs/python.md", "python"):
-        exec(block, names)
+def test_the_training_page_runs_with_its_frameworks(here):
+    _, names = manual.run("docs/train-from-python.md", frameworks=True)
     assert names["img"].shape[1:] == (3, 64, 32)

@@ -155,7 +155,7 @@ def test_random_calls_fail_only_with_our_errors(data):
         *["''", "b''", "label", "name", "pixels", "ragged", "maybe", "label > 0", "1 // label"],
     ]
     columns = ["image", "label", "name", "größe", "ragged", "maybe", "pixels"]
-    steps = [d for d in registry.definitions() if d.group not in ("Order", registry.PLUGINS)]
+    steps = [d for d in registry.definitions() if d.group != registry.PLUGINS]
     for _ in range(6000):
         step = rng.choice(steps)
         text = (
@@ -170,9 +170,9 @@ def test_random_calls_fail_only_with_our_errors(data):
             pytest.fail(f"{text}: {error!r}")
 
 
-def test_the_manual_lists_every_row_local_step():
+def test_the_manual_lists_every_step():
     listed = re.findall(r"^\| `([^`]+)` \|", MANUAL.read_text().partition("## The steps")[2], re.M)
-    steps = [d for d in registry.definitions() if d.group not in ("Order", registry.PLUGINS)]
+    steps = [d for d in registry.definitions() if d.group != registry.PLUGINS]
     assert sorted(listed) == sorted(step.usage for step in steps)
     assert all(step.summary for step in steps)
 

@@ -1,0 +1,142 @@
+"""Runs the examples on a page of the manual, from top to bottom, in the current folder.
+
+A ``console`` block has commands after ``$ ``, each followed by what it prints. A command must exit
+with 0 unless the next one is ``echo $?``. An ``sh`` block has commands whose output is not shown. A
+``python`` block prints nothing, or what a ``text`` block right after it shows.
+
+A comment on the line above a block changes that: ``<!-- file: NAME -->`` saves the block as a file,
+``<!-- not run: REASON -->`` skips it, and ``<!-- needs a framework -->`` leaves it to the interop
+suite.
+"""
+
+import contextlib
+import io
+import re
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from tests.support import COMMAND, ROOT
+
+_BLOCK = re.compile(
+    r"(?:^<!-- (?P<mark>[^\n]*) -->\n)?^```(?P<language>\w*)\n(?P<code>.*?)^```\n"
+    r"(?:\n```text\n(?P<printed>.*?)^```\n)?",
+    re.DOTALL | re.MULTILINE,
+)
+_COMMAND = re.compile(r"^\$ ((?:.*\\\n)*.*)\n", re.MULTILINE)
+_PRELUDE = f'tensordb() {{ {shlex.join(COMMAND)} "$@"; }}\n'
+
+
+def save_pictures(folder, names, mode="RGB"):
+    random = np.random.default_rng(0)
+    for number, name in enumerate(names):
+        path = Path(folder, name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        coarse = Image.fromarray(random.integers(0, 256, (4, 4, 3), np.uint8))
+        coarse.resize((80 + 8 * number, 60), Image.NEAREST).convert(mode).save(path)
+
+
+def photos():
+    names = [f"{kind}/{kind}{n}.jpg" for kind in ("cat", "dog") for n in range(1, 11)]
+    save_pictures("photos", names)
+
+
+def photos_and_masks():
+    photos()
+    save_pictures("more_photos", ["dog/dog11.jpg", "fox/fox1.jpg"])
+    save_pictures("val_photos", ["dog/dog12.jpg"])
+    save_pictures("img", ["a_img.jpg", "b_img.jpg"])
+    save_pictures("gt", ["a_gt.png", "b_gt.png"], "L")
+
+
+def arrays():
+    photos()
+    np.save("x.npy", np.zeros((100, 3, 8, 8), np.float32))
+    np.save("y.npy", np.arange(100, dtype=np.int64) % 10)
+
+
+def examples_folder():
+    shutil.copytree(ROOT / "examples/llnet", "examples/llnet")
+
+
+PAGES = {
+    "README.md": examples_folder,
+    "docs/tutorial.md": None,
+    "docs/pack-pictures.md": photos_and_masks,
+    "docs/convert.md": arrays,
+    "docs/prepare-inputs.md": photos,
+    "docs/score-results.md": photos,
+    "docs/check-a-dataset.md": photos,
+    "docs/train-from-python.md": photos,
+    "docs/python.md": None,
+    "docs/run-jobs.md": None,
+    "docs/steps.md": photos,
+}
+"""The pages that run, each with what makes the data that it takes to be the reader's own."""
+
+
+def comparable(text):
+    """Mask times and rounded sizes, which depend on the machine and on compression libraries."""
+    return re.sub(r"\d+\.\d (s|kB|MB)\b", "…", text)
+
+
+def shell(script, may_fail=False):
+    ran = subprocess.run(
+        ["bash", "-e", "-o", "pipefail", "-c", _PRELUDE + script],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        encoding="utf-8",
+    )
+    assert may_fail or ran.returncode == 0, f"{script}\n{ran.stdout}"
+    return ran
+
+
+def session(code):
+    """Run the commands of a ``console`` block, and return the block with their real output."""
+    commands, transcript, ran = _COMMAND.findall(code), "", None
+    for command, following in zip(commands, [*commands[1:], ""], strict=True):
+        if command == "echo $?":
+            output = f"{ran.returncode}\n"
+        else:
+            ran = shell(command, may_fail=following == "echo $?")
+            output = ran.stdout
+        transcript += f"$ {command}\n{output}"
+    return transcript
+
+
+def run(name, frameworks=False):
+    """Return the page with the real output of its examples, and the Python names they define."""
+    names = {}
+
+    def run_block(block):
+        mark, language, code = block["mark"] or "", block["language"], block["code"]
+        if mark.startswith("not run: ") or (mark == "needs a framework" and not frameworks):
+            pass
+        elif mark.startswith("file: "):
+            Path(mark.removeprefix("file: ")).write_text(code, "utf-8")
+        elif language == "sh":
+            shell(code)
+        elif language == "console":
+            return replaced(block, "code", session(code))
+        elif language == "python":
+            with contextlib.redirect_stdout(io.StringIO()) as printed:
+                exec(code, names)
+            if block["printed"] is not None:
+                return replaced(block, "printed", printed.getvalue())
+            assert not printed.getvalue(), f"the page does not show what this prints:\n{code}"
+        return block[0]
+
+    if PAGES[name]:
+        PAGES[name]()
+    return _BLOCK.sub(run_block, (ROOT / name).read_text("utf-8")), names
+
+
+def replaced(block, group, text):
+    if comparable(text) == comparable(block[group]):
+        return block[0]
+    start, end = block.span(group)
+    return block.string[block.start() : start] + text + block.string[end : block.end()]
