@@ -4,7 +4,6 @@ They are the command reference, the Python API page, and the output that the exa
 """
 
 import ast
-import dataclasses
 import inspect
 import os
 import re
@@ -24,8 +23,10 @@ MARK = "<!-- `make docs` writes the rest of this page. -->\n"
 
 
 def table(header, rows):
+    """A Markdown table, without the columns that are empty."""
+    filled = [at for at in range(len(header)) if any(row[at] for row in rows)]
     lines = [header, ["---"] * len(header), *rows]
-    cells = ([cell.replace("|", "\\|") for cell in line] for line in lines)
+    cells = ([line[at].replace("|", "\\|") for at in filled] for line in lines)
     return "\n".join(f"| {' | '.join(line)} |" for line in cells)
 
 
@@ -130,9 +131,10 @@ JOB_METHODS = ("with_output", "run", "save", "load", "to_text", "from_text")
 INTERNAL = {
     "Batch": {"of", "recast", "place_of", "set_cell", "origin"},
     "Column": {"place", "in_steps", "largest_label"},
-    "Dataset": {"of"},
+    "Dataset": {"of", "source"},
+    "Pipeline": {"recipe"},
     "Schema": {"expand", "layouts"},
-    "TensorDBError": {"from_error", "at"},
+    "TensorDBError": {"from_error", "at", "or_skip", "place"},
     "RowLosses": {"add", "lines", "notify"},
     "Verification": {"add", "describe_declined"},
     "Damage": {"of"},
@@ -156,14 +158,24 @@ def classes_in(annotation, module):
 
 @cache
 def declared_attributes(owner):
-    """The annotation and docstring of each attribute in a class's body, which only source has."""
+    """The attributes that a class's body or its ``__init__`` and ``_open`` set, from its source."""
     body = ast.parse(textwrap.dedent(inspect.getsource(owner))).body[0].body
+    setters = [node for node in body if getattr(node, "name", "") in ("__init__", "_open")]
     found = {}
-    for node, following in zip(body, [*body[1:], None], strict=True):
-        if isinstance(node, ast.AnnAssign):
+    for nodes, prefix in [(body, ""), *((setter.body, "self.") for setter in setters)]:
+        for node, following in zip(nodes, [*nodes[1:], None], strict=True):
+            if isinstance(node, ast.AnnAssign):
+                targets, annotation = [node.target], ast.unparse(node.annotation)
+            elif isinstance(node, ast.Assign) and prefix:
+                targets, annotation = getattr(node.targets[0], "elts", node.targets), ""
+            else:
+                continue
             is_text = isinstance(following, ast.Expr) and isinstance(following.value, ast.Constant)
             doc = following.value.value if is_text else ""
-            found[node.target.id] = ast.unparse(node.annotation), doc, inspect.getmodule(owner)
+            for target in map(ast.unparse, targets):
+                name = target.removeprefix(prefix)
+                if target.startswith(prefix) and name.isidentifier():
+                    found.setdefault(name, (annotation, doc, inspect.getmodule(owner)))
     return found
 
 
@@ -171,7 +183,7 @@ def members(owner):
     """A class's public attributes, as (annotation, docstring, module), and its public methods."""
     attributes, methods = {}, {}
     for base in filter(is_ours, reversed(owner.__mro__)):
-        attributes |= declared_attributes(base)
+        attributes = declared_attributes(base) | attributes
         for name, value in vars(base).items():
             if isinstance(value, property | cached_property):
                 getter = value.fget if isinstance(value, property) else value.func
@@ -189,7 +201,7 @@ def members(owner):
 
 
 def result_classes(public):
-    """The classes that the public names return, and those in their attributes, in that order."""
+    """The classes that the public names return, and those in their attributes."""
     found = list(public)
     for value in found:
         attributes, methods = members(value) if inspect.isclass(value) else ({}, {"": value})
@@ -200,7 +212,7 @@ def result_classes(public):
             )
         for annotation, module in annotations:
             found += [c for c in dict.fromkeys(classes_in(annotation, module)) if c not in found]
-    return found[len(public) :]
+    return sorted(found[len(public) :], key=lambda owner: owner.__name__)
 
 
 def type_name(annotation):
@@ -252,11 +264,8 @@ def class_section(owner, is_exported):
         yield signature(f"tensordb.{name}", owner)
     yield from docstring(owner)
     attributes, methods = members(owner)
-    if dataclasses.is_dataclass(owner):
-        fields = [field.name for field in dataclasses.fields(owner) if field.name in attributes]
-        attributes = {name: attributes[name] for name in (*fields, *attributes)}
     rows = [
-        [f"`{key}`", f"`{type_name(annotation)}`", prose(" ".join(doc.split()))]
+        [f"`{key}`", annotation and f"`{type_name(annotation)}`", prose(" ".join(doc.split()))]
         for key, (annotation, doc, _) in attributes.items()
     ]
     if rows:

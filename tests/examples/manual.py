@@ -9,17 +9,18 @@ A comment on the line above a block changes that: ``<!-- file: NAME -->`` saves 
 suite.
 """
 
-import contextlib
 import io
 import re
 import shlex
 import shutil
 import subprocess
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
+from tensordb.cli.main import group
 from tests.support import COMMAND, ROOT
 
 _BLOCK = re.compile(
@@ -27,7 +28,7 @@ _BLOCK = re.compile(
     r"(?:\n```text\n(?P<printed>.*?)^```\n)?",
     re.DOTALL | re.MULTILINE,
 )
-_COMMAND = re.compile(r"^\$ ((?:.*\\\n)*.*)\n", re.MULTILINE)
+_LINE = r"((?:.*\\\n)*.+)\n"
 _PRELUDE = f'tensordb() {{ {shlex.join(COMMAND)} "$@"; }}\n'
 
 
@@ -80,30 +81,39 @@ PAGES = {
 
 
 def comparable(text):
-    """Mask times and rounded sizes, which depend on the machine and on compression libraries."""
-    return re.sub(r"\d+\.\d (s|kB|MB)\b", "…", text)
+    """Mask times and total sizes, which depend on the machine and on compression libraries."""
+    return re.sub(r"[\d.]+ (s|B|kB|MB)\b", "…", text)
 
 
-def shell(script, may_fail=False):
+def execute(command):
+    """Return a command's exit status, and its stdout and stderr together."""
+    words = shlex.split(command.replace("\\\n", " "), comments=True)
+    if words[0] == "tensordb" and not {">", "|", "&&"} & set(words):
+        # Starting Python anew for each command would take most of the time.
+        output = io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True)
+        with redirect_stdout(output), redirect_stderr(output):
+            try:
+                group(words[1:], prog_name="tensordb")
+            except SystemExit as stop:
+                return stop.code, output.buffer.getvalue().decode()
     ran = subprocess.run(
-        ["bash", "-e", "-o", "pipefail", "-c", _PRELUDE + script],
+        ["bash", "-e", "-o", "pipefail", "-c", _PRELUDE + command],
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         encoding="utf-8",
     )
-    assert may_fail or ran.returncode == 0, f"{script}\n{ran.stdout}"
-    return ran
+    return ran.returncode, ran.stdout
 
 
-def session(code):
-    """Run the commands of a ``console`` block, and return the block with their real output."""
-    commands, transcript, ran = _COMMAND.findall(code), "", None
+def session(commands):
+    """Run commands, and return them with their real output as in a ``console`` block."""
+    transcript, status = "", 0
     for command, following in zip(commands, [*commands[1:], ""], strict=True):
         if command == "echo $?":
-            output = f"{ran.returncode}\n"
+            output = f"{status}\n"
         else:
-            ran = shell(command, may_fail=following == "echo $?")
-            output = ran.stdout
+            status, output = execute(command)
+            assert status == 0 or following == "echo $?", f"{command}\n{output}"
         transcript += f"$ {command}\n{output}"
     return transcript
 
@@ -119,11 +129,11 @@ def run(name, frameworks=False):
         elif mark.startswith("file: "):
             Path(mark.removeprefix("file: ")).write_text(code, "utf-8")
         elif language == "sh":
-            shell(code)
+            session(re.findall(_LINE, code))
         elif language == "console":
-            return replaced(block, "code", session(code))
+            return replaced(block, "code", session(re.findall(rf"(?m)^\$ {_LINE}", code)))
         elif language == "python":
-            with contextlib.redirect_stdout(io.StringIO()) as printed:
+            with redirect_stdout(io.StringIO()) as printed:
                 exec(code, names)
             if block["printed"] is not None:
                 return replaced(block, "printed", printed.getvalue())

@@ -1,4 +1,3 @@
-
 import jax
 import mindspore.dataset
 import numpy as np

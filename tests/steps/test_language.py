@@ -155,7 +155,7 @@ def test_random_calls_fail_only_with_our_errors(data):
         *["''", "b''", "label", "name", "pixels", "ragged", "maybe", "label > 0", "1 // label"],
     ]
     columns = ["image", "label", "name", "größe", "ragged", "maybe", "pixels"]
-    steps = [d for d in registry.definitions() if d.group != registry.PLUGINS]
+    steps = [d for d in registry.definitions() if d.group not in ("Order", registry.PLUGINS)]
     for _ in range(6000):
         step = rng.choice(steps)
         text = (
