@@ -56,7 +56,7 @@ fuzz: $(LIGHT)/.has-fuzz  ## Fuzz every parser for ten minutes; ARGS="csv --seco
 bench: $(HEAVY)/.has-bench  ## Time tensordb against its peers; ARGS=--publish updates the manual
 	$(HEAVY)/bin/python -m benchmarks $(ARGS)
 
-docs: $(LIGHT)/.has-test  ## Rewrite the command reference from --help
+docs: $(LIGHT)/.has-test  ## Regenerate the command and API references, and the output shown in examples
 	$(LIGHT)/bin/python -m tests.reference
 
 protos: $(LIGHT)/.has-test  ## Compile the .proto files to descriptor sets

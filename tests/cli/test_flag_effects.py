@@ -21,7 +21,7 @@ from tensordb.converters import run
 from tensordb.converters.executors import cluster, local
 from tensordb.core.errors import WorkerError
 from tensordb.engine import flow
-from tensordb.formats.mindrecord import page_sizes as layout
+from tensordb.formats.mindrecord import page_sizes
 from tensordb.formats.mindrecord.pages import Geometry
 from tensordb.steps import plugins, registry
 from tests.support import tree
@@ -58,8 +58,8 @@ class Case(NamedTuple):
     """Replaces the template."""
 
 
-def also_as_bin(value, others=""):
-    return [Case(value, others), Case(value, f"{others} --to bin")]
+def also_as(format, value, others=""):
+    return [Case(value, others), Case(value, f"{others} --to {format}")]
 
 
 FAILING = """-s 'label |= mul(100) | cast("uint8")' -s 'where(label >= 0)'"""
@@ -73,25 +73,25 @@ JOINED = "image=../good_lmdb::image label=../{}_lmdb::label"
 CASES = {
     "--output": [Case("other.png"), Case("other_lmdb")],
     "--to": [Case("npz"), Case("npy")],
-    "--key-format": [Case("{index:04d}")],
-    "--compact": [Case()],
-    "--shards": [Case("2")],
-    "--batch-size": also_as_bin("2"),
-    "--last-batch": also_as_bin("drop", "-b 3"),
+    "--key-format": also_as("lmdb", "{index:04d}"),
+    "--compact": also_as("lmdb", ""),
+    "--shards": also_as("lmdb", "2"),
+    "--batch-size": also_as("bin", "2"),
+    "--last-batch": also_as("bin", "drop", "-b 3"),
     "--name": [
-        *also_as_bin("a{index}.bin"),
+        *also_as("bin", "a{index}.bin"),
         Case(
             "a{index}.bin",
             arguments="../named --like ../patches.npz --schema result=uint8[2,2] -o out",
         ),
     ],
     "--first-index": [
-        *also_as_bin("1"),
+        *also_as("bin", "1"),
         Case("1", arguments="../from_one --like ../patches.npz --schema result=uint8[2,2] -o out"),
     ],
-    "--folder": also_as_bin("label=y"),
-    "--npy": also_as_bin("label=y"),
-    "--expect": also_as_bin("label=int8"),
+    "--folder": also_as("bin", "label=y"),
+    "--npy": also_as("bin", "label=y"),
+    "--expect": also_as("bin", "label=int8"),
     "--columns": [Case("image")],
     "--rows": [Case("1:")],
     "--step": [
@@ -151,7 +151,7 @@ CASES = {
     "--resume": [Case(before="again")],
     "--dry-run": [Case(before=SLICED), Case()],
     "--read-back": [Case()],
-    "--sync": also_as_bin(""),
+    "--sync": also_as("bin", ""),
     "--cluster": [Case("local"), Case("local", "--shards 2")],
     "--part": [Case("0/2"), Case("0/2", "--shards 2")],
     "--json": [Case(), Case(before=SLICED)],
@@ -289,7 +289,7 @@ def make_inputs():
 @pytest.fixture
 def observe(cli, here, monkeypatch):
     """Runs a command in a new folder, and returns all that a flag could change."""
-    monkeypatch.setattr(layout, "WORKING", Geometry(1 << 14, 1 << 15))
+    monkeypatch.setattr(page_sizes, "WORKING", Geometry(1 << 14, 1 << 15))
     make_inputs()
     events = []
     built_in = {step.name: step for step in registry.definitions()}

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tensordb.codecs.tensorprotos import checksum as seal
+from tensordb.codecs.tensorprotos import checksum
 from tensordb.formats.lmdb.database import Database
 from tensordb.formats.mindrecord.shards import open_set
 from tests.support import ROOT
@@ -71,7 +71,7 @@ def stored_fingerprint(output):
     if (output / "tensordb.json").exists():
         return json.loads((output / "tensordb.json").read_bytes())["fingerprint"]
     if output.is_dir():
-        return json.loads(seal.manifest_of(Database(output).first()[1]))["fingerprint"]
+        return json.loads(checksum.manifest_of(Database(output).first()[1]))["fingerprint"]
     return open_set(min(Path().glob(f"{output}*")))[0].fingerprint
 
 

@@ -9,7 +9,7 @@ import pytest
 
 import tensordb
 from tensordb.converters.staging import Staging
-from tensordb.formats.mindrecord import page_sizes as layout
+from tensordb.formats.mindrecord import page_sizes
 from tensordb.formats.mindrecord.pages import Geometry
 from tests.converters.stopping import interrupt_after, stored
 
@@ -33,7 +33,7 @@ def halve(path):
 
 @pytest.fixture(autouse=True)
 def source(here, monkeypatch):
-    monkeypatch.setattr(layout, "WORKING", Geometry(1 << 14, 1 << 15))
+    monkeypatch.setattr(page_sizes, "WORKING", Geometry(1 << 14, 1 << 15))
     pictures = np.random.default_rng(0).integers(256, size=(40, 40, 40, 3), dtype=np.uint8)
     keys = [f"{row:02}.png" for row in range(40)]
     tensordb.write({"image": pictures, "label": np.arange(40) % 3, "key": keys}, "in.npz")
@@ -72,5 +72,5 @@ def test_the_output_is_whole_or_refused(cli, target, stop, loss, monkeypatch):
         if outcome.code == 0:
             assert stored("broken") == stored("unbroken"), file
         else:
-            assert "no longer whole" in outcome.err, file
+            assert "no longer complete" in outcome.err, file
             assert "unfinished" in cli.fails("inspect", "broken/out")

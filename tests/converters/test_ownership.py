@@ -16,7 +16,7 @@ from PIL import Image
 
 import tensordb
 from tensordb.converters.staging import Staging
-from tensordb.formats.mindrecord import page_sizes as layout
+from tensordb.formats.mindrecord import page_sizes
 from tensordb.formats.mindrecord.pages import Geometry
 from tests.support import tree
 
@@ -51,7 +51,7 @@ THEIRS = [
 
 @pytest.fixture(autouse=True)
 def source(here, monkeypatch):
-    monkeypatch.setattr(layout, "WORKING", Geometry(1 << 14, 1 << 15))
+    monkeypatch.setattr(page_sizes, "WORKING", Geometry(1 << 14, 1 << 15))
     pictures = np.random.default_rng(0).integers(256, size=(4, 4, 4, 3), dtype=np.uint8)
     keys = ["cat/a.png", "cat/b.png", "dog/c.png", "dog/d.png"]
     tensordb.write({"image": pictures, "label": [0, 0, 1, 1], "key": keys}, "in.lmdb")

@@ -120,7 +120,7 @@ def test_a_missing_result_is_named(cli, lost):
     assert f"out/{lost:07d}_0.bin: this result is missing" in refusal(cli)
     found = scored(cli, "--on-error", "skip")
     assert (found["rows"], found["skipped"]) == (22, 1)
-    with pytest.raises(tensordb.TensorDBError, match="--max-errors"):
+    with pytest.raises(tensordb.TensorDBError, match="max_errors=0"):
         tensordb.score("out", "val", "origin", "psnr", on_error="skip", max_errors=0)
     refusal(cli, "--on-error", "skip", "--rows", lost)
 

@@ -114,3 +114,10 @@ def test_a_reader_that_is_left_halfway_holds_no_descriptor(tmp_path, compress):
     assert next(lines) == "a"
     with opened(tmp_path) as descriptor:
         assert descriptor <= lowest_free
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-16", "utf-32", "utf-8-sig"])
+@pytest.mark.parametrize("name", ["name", "名前", "łata", "上"])
+def test_any_first_character_in_any_unicode_encoding(tmp_path, encoding, name):
+    (tmp_path / "a.csv").write_bytes(f"{name},label\nanna,1\nbert,2\n".encode(encoding))
+    assert tensordb.open(tmp_path / "a.csv")[1] == {name: "bert", "label": 2}

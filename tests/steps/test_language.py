@@ -12,7 +12,7 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import LimitError, StepError, TensorDBError
 from tensordb.core.wording import for_command_line
 from tensordb.steps import registry
-from tensordb.steps.language.binding import call_with, check, parse_call
+from tensordb.steps.language.binding import call_with, parse_call
 from tests.steps.running import bound, encoded, run
 
 MANUAL = Path(__file__).parents[2] / "docs" / "steps.md"
@@ -106,12 +106,12 @@ def test_limits(data, inside):
         bound(f"label |= add({inside})", data)
 
 
-def test_check_needs_no_schema():
-    check("anything |= decode | resize(256)")
+def test_an_unknown_step_may_come_from_a_plugin():
+    data = tensordb.sample("classic", 1)
     with pytest.raises(StepError, match="plugins="):
-        check("anything |= my_own")
+        tensordb.inspect(data, steps="image |= my_own")
     with for_command_line(), pytest.raises(StepError, match="--plugin"):
-        check("anything |= my_own")
+        tensordb.inspect(data, steps="image |= my_own")
 
 
 def test_calls_serve_other_languages():

@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 def command(as_json: bool, **flags: Any) -> None:
     """Show the format, rows, columns and files.
 
-    This reads headers only, except for CSV, JSON Lines and TFRecord, whose rows it has to count.
+    For most formats this reads headers and at most a few rows. CSV, JSON Lines and TFRecord files
+    are read to the end, to count their rows.
     """
     from tensordb.converters.job import job_from
     from tensordb.reports.overview import overview

@@ -107,7 +107,7 @@ class Staging:
                 f"its file system does not support locks (flock: {error.strerror}), "
                 "which keep two jobs from mixing their files",
                 place=self.path,
-                hint="Write to another disk, or mount this one with locks (on Lustre: -o flock)",
+                hint="Write to another disk, or mount this one with locks (on Lustre, with flock)",
             ) from error
 
     def is_busy(self) -> bool:

@@ -15,5 +15,6 @@ def require(module: str, *, extra: str, purpose: str) -> Any:
     except ImportError as error:
         raise MissingExtraError(
             f"{purpose} needs the {extra} extra ({error})",
-            hint=f"Install it from the tensordb checkout: pip install '.[{extra}]'",
+            hint=f"Install it from the tensordb checkout: pip install '.[{extra}]', "
+            "or the same with pipx or uv tool if tensordb came that way",
         ) from error

@@ -79,5 +79,6 @@ def worded(for_shell: str, for_python: str) -> str:
 
 def _literal(value: object) -> str:
     if isinstance(value, str | os.PathLike):
-        return json.dumps(os.fspath(value), ensure_ascii=False)
+        text = os.fspath(value)
+        return repr(text) if '"' in text else json.dumps(text, ensure_ascii=False)
     return repr(value)

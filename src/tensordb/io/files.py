@@ -1,8 +1,4 @@
-"""File handling that formats share.
-
-Data is read with ``pread`` rather than mapped: a file that is cut short then gives an error
-instead of SIGBUS, and pages that were read do not count against the process's memory.
-"""
+"""Writing and checking the files of an output, which is always on the local file system."""
 
 from __future__ import annotations
 
@@ -12,11 +8,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import numpy as np
-
-from tensordb.core.arrays import Array, Buffer
+from tensordb.core.arrays import Buffer
 from tensordb.core.errors import OutputError, Place
-from tensordb.io.storage import truncated
+from tensordb.core.wording import command
 
 
 @contextmanager
@@ -40,23 +34,6 @@ def replacing(target: Path, folder: Path) -> Iterator[Path]:
         os.replace(temporary, target)
     finally:
         temporary.unlink(missing_ok=True)
-
-
-def read_into(descriptor: int, target: Array, offset: int, place: Place) -> None:
-    """Fill a one-dimensional uint8 array from `offset`, or say that the file is cut short."""
-    done = 0
-    while done < len(target):
-        count = os.preadv(descriptor, [target[done:].data], offset + done)
-        if not count:
-            raise truncated(place, os.fstat(descriptor).st_size, offset + len(target))
-        done += count
-
-
-def read_span(descriptor: int, offset: int, size: int, place: Place) -> Array:
-    """Exactly `size` bytes, as a fresh uint8 array."""
-    data = np.empty(size, dtype=np.uint8)
-    read_into(descriptor, data, offset, place)
-    return data
 
 
 def write_all(descriptor: int, data: Buffer, offset: int) -> None:
@@ -113,7 +90,7 @@ def require_all_kept(folder: Path, files: int, size: int) -> None:
 
 def no_longer_complete(place: Place, cause: str) -> OutputError:
     return OutputError(
-        f"what was written earlier is no longer whole: {cause}",
+        f"what was written earlier is no longer complete: {cause}",
         place=place,
-        hint="Run 'tensordb clean' on the output, and start again",
+        hint=f"Run '{command('clean')}' on the output, and start again",
     )

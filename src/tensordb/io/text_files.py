@@ -24,9 +24,18 @@ _CONTROL_CODES = re.compile("[\x00-\x08\x0e-\x19\x1c-\x1f]")
 _LFS_POINTER = "version https://git-lfs"
 
 
+def _encoding_of(head: bytes) -> str:
+    """Without a byte order mark, `json` goes by the first character, so that has to be ASCII.
+
+    UTF-16 that starts with another has many zeros, and is judged from the first of those.
+    """
+    is_wide = head[:512].count(0) > len(head[:512]) // 4 and json.detect_encoding(head) == "utf-8"
+    return json.detect_encoding(head[head.index(0) & ~1 :] if is_wide else head)
+
+
 def head_text(probe: Probe) -> str | None:
     """The start of a file as text; None for a folder or a Git LFS pointer."""
-    encoding = json.detect_encoding(probe.unzipped_head)
+    encoding = _encoding_of(probe.unzipped_head)
     text = probe.unzipped_head.decode(
         encoding, "replace" if encoding.startswith(_WIDE) else "surrogateescape"
     )
@@ -57,7 +66,7 @@ def raw_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
         raise UnsupportedError(
             "it is a folder, not a text file", place=path, hint="Name a file in it"
         )
-    encoding = encoding or json.detect_encoding(probe.unzipped_head)
+    encoding = encoding or _encoding_of(probe.unzipped_head)
     errors = (
         "surrogatepass" if codecs.lookup(encoding).name.startswith(_WIDE) else "surrogateescape"
     )

@@ -96,7 +96,7 @@ def _patterns(
     source: Source, export: BatchFiles | None, name: str | None, column: str
 ) -> Sequence[FileNames]:
     if name is not None:
-        given = FileNames(name, column)
+        given = FileNames(name, column, keyword="name")
         given.check_keys(source.has_keys)
         return [given]
     if export and export.patterns:

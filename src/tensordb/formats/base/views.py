@@ -13,6 +13,7 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, SchemaError
 from tensordb.core.location import Location
 from tensordb.core.schema import KEY, Schema
+from tensordb.core.wording import option
 from tensordb.formats.source import Source, View, read_across
 from tensordb.io import storage
 
@@ -97,7 +98,7 @@ class WithFiles(View):
                 raise SchemaError(
                     f"{column} does not hold paths",
                     place=source.path,
-                    hint="Give --files a column of text",
+                    hint=f"Give {option('--files')} a column of text",
                 )
             self.schema = self.schema.with_column(column.replace(dtype="bytes"))
 

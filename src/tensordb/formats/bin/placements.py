@@ -188,7 +188,11 @@ def _asks_for_npy(column: Column, pattern: str) -> bool:
     if not column.numeric or suffix == ".npy":
         return column.numeric
     is_picture = suffix[1:] in pictures.EXTENSIONS
-    if is_picture or suffix in (".txt", ".json", *PACKED_SUFFIXES) or format_named(Path(suffix)):
+    if (
+        is_picture
+        or suffix in (".txt", ".json", *PACKED_SUFFIXES)
+        or format_named(Path(suffix), with_plugins=False)
+    ):
         pictures_hint = worded("Use convert --to images", 'Use format="images"')
         raise UsageError(
             f"these files would hold raw numbers, which is not what {suffix} means",

@@ -138,7 +138,7 @@ class PictureSink(Sink):
         if files != rows and any(part.state["reopened"] for part in parts):
             raise self.name_clash(
                 f"{pluralize(rows, 'row')} gave {pluralize(files, 'file')}: rows share names, "
-                "or what was written earlier is no longer whole"
+                "or what was written earlier is no longer complete"
             )
         if (files, size) != (rows, sum(part.state["bytes"][position] for part in parts)):
             raise no_longer_complete(self.path, "some of its pictures are missing or cut short")

@@ -44,16 +44,6 @@ def bind(text: str, context: Context) -> Transform | Reorder:
     return SetColumn(schema, chain.column.replace(name=form.target), chain.run, chain.reads)
 
 
-def check(text: str) -> None:
-    """Check what can be checked without a schema: the syntax and the names of the steps."""
-    form = _parse_statement(StepText(text))
-    if isinstance(form, Call):
-        _row_step(form, Schema())
-    else:
-        for call in form.calls:
-            _value_step(call)
-
-
 def parse_call(text: str) -> tuple[str, list[Any], dict[str, Any]]:
     """Return the name and the literal arguments of text such as ``miou(classes=19)``."""
     call = _single_call(text)

@@ -11,14 +11,7 @@ from tensordb.core.text import listed, pluralize, printable
 from tensordb.core.wording import option
 from tensordb.formats.lmdb.bookkeeping import Bookkeeping, find_bookkeeping, find_named_databases
 from tensordb.formats.lmdb.database import Database, key_text
-from tensordb.formats.lmdb.dialects import (
-    basicsr,
-    datum,
-    families,
-    serialized,
-    tensorprotos,
-    undecoded,
-)
+from tensordb.formats.lmdb.dialects import tensorprotos
 from tensordb.formats.lmdb.dialects.common import LmdbSource, Packer
 from tensordb.formats.source import ReadOptions
 
@@ -33,31 +26,39 @@ class Dialect(NamedTuple):
     """None for a dialect that cannot be written."""
 
 
-# In the order of detection: marker keys, then values. The last one matches anything.
-DIALECTS = {
-    "tensorprotos": Dialect(
-        tensorprotos.matches, tensorprotos.open_source, tensorprotos.TensorProtosPacker
-    ),
-    "ocr": Dialect(families.is_ocr, families.open_ocr),
-    "stylegan2": Dialect(families.is_stylegan2, families.open_stylegan2),
-    "basicsr": Dialect(basicsr.matches, basicsr.open_source),
-    "datum": Dialect(datum.matches, datum.open_source, datum.DatumPacker),
-    "pickle": Dialect(serialized.is_pickle, serialized.open_pickle),
-    "msgpack": Dialect(serialized.is_msgpack, serialized.open_msgpack),
-    "images": Dialect(undecoded.holds_pictures, undecoded.open_images),
-    "raw": Dialect(lambda database: True, undecoded.open_raw),
-}
+_TENSORPROTOS = Dialect(
+    tensorprotos.matches, tensorprotos.open_source, tensorprotos.TensorProtosPacker
+)
 _ALIASES = {"caffe2": "tensorprotos", "classic": "tensorprotos", "caffe": "datum", "lsun": "images"}
+
+
+def _dialects() -> dict[str, Dialect]:
+    """In the order of detection: marker keys, then values. The last one matches anything."""
+    # Here, because they take longer to import than a database of tensordb's takes to open.
+    from tensordb.formats.lmdb.dialects import basicsr, datum, families, serialized, undecoded
+
+    return {
+        "tensorprotos": _TENSORPROTOS,
+        "ocr": Dialect(families.is_ocr, families.open_ocr),
+        "stylegan2": Dialect(families.is_stylegan2, families.open_stylegan2),
+        "basicsr": Dialect(basicsr.matches, basicsr.open_source),
+        "datum": Dialect(datum.matches, datum.open_source, datum.DatumPacker),
+        "pickle": Dialect(serialized.is_pickle, serialized.open_pickle),
+        "msgpack": Dialect(serialized.is_msgpack, serialized.open_msgpack),
+        "images": Dialect(undecoded.holds_pictures, undecoded.open_images),
+        "raw": Dialect(lambda database: True, undecoded.open_raw),
+    }
 
 
 def find_dialect(name: str) -> Dialect:
     name = _ALIASES.get(name, name)
-    if name not in DIALECTS:
+    dialects = {name: _TENSORPROTOS} if name == "tensorprotos" else _dialects()
+    if name not in dialects:
         raise UsageError(
             f"there is no LMDB dialect {name!r}",
-            hint=did_you_mean(name, DIALECTS) or f"Use one of {', '.join(DIALECTS)}",
+            hint=did_you_mean(name, dialects) or f"Use one of {', '.join(dialects)}",
         )
-    return DIALECTS[name]
+    return dialects[name]
 
 
 def open_database(path: Path, options: ReadOptions) -> LmdbSource:
@@ -86,7 +87,7 @@ def _open(database: Database, options: ReadOptions) -> LmdbSource:
     if options.dialect:
         dialect = find_dialect(options.dialect)
     else:
-        dialect = next(dialect for dialect in DIALECTS.values() if dialect.matches(database))
+        dialect = next(dialect for dialect in _dialects().values() if dialect.matches(database))
     source = dialect.open(database, options)
     if named:
         notify(f"{path}: left out {pluralize(len(named), 'named database')}: {_quoted(names)}")
