@@ -97,3 +97,23 @@ def test_released_names_still_work(data):
     report = tensordb.write("a_lmdb", "b_lmdb", dialect="tensorprotos", npy={}, batch_size=None)
     assert report.tally is report.losses
     assert len(tensordb.open("b_lmdb", only_shards=False, engine="native")) == 8
+
+
+def test_none_removes_a_saved_option_and_flags_that_are_left_out_do_not(data, cli):
+    Job("a_lmdb").with_output("b_lmdb", shards=2, compact=True).save("job.json")
+    cli.ok("run", "job.json", "--key-format", "{index:03d}")
+    tensordb.write(
+        tensordb.open("a_lmdb"), "c_lmdb", shards=2, compact=True, key_format="{index:03d}"
+    )
+    assert tree("b_lmdb") == tree("c_lmdb")
+    assert Job.load("job.json").with_output("b.npz", shards=None, compact=None).run().rows == 8
+
+
+def test_write_says_where_options_for_reading_go(data, here):
+    (here / "junk").write_bytes(b"\1\2\3")
+    with pytest.raises(TensorDBError, match=r"format= \(in tensordb.open\)"):
+        tensordb.write("junk", "a.npz")
+    with pytest.raises(TypeError, match=r"'only_shards'. Give it to tensordb.open"):
+        tensordb.write("a_lmdb", "a.npz", only_shards=True)
+    with pytest.raises(TensorDBError, match=r"part=\(0, 4\)"):
+        tensordb.write("a_lmdb", "out", "bin", part="0/2")

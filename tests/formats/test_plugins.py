@@ -103,3 +103,54 @@ def test_a_new_option_needs_only_its_declaration(vectors, cli, here, monkeypatch
     assert json.loads((here / "a.json").read_text())["output"]["turbo"] is True
     tensordb.Job("v.npy").with_output("b", "lmdb", turbo=True).run()
     assert tree("a") == tree("b") != tree("before")
+
+
+FOLDER_FORMAT = """
+import numpy as np
+from tensordb import Batch, Schema
+from tensordb.extending import Format, Number, Options, Source, storage
+
+class Reading(Options):
+    offset = Number("Add N to each value.")
+
+class Sizes(Source):
+    schema = Schema(["size=int64"])
+
+    def __init__(self, path, offset):
+        self.path = path
+        self.sizes = np.array([storage.size(file) + offset for file in self.files()])
+
+    def __len__(self):
+        return len(self.sizes)
+
+    def read(self, rows, columns):
+        return Batch({"size": self.sizes[rows]}).select(columns)
+
+class Mine(Format):
+    name, read_options, has_dialects = "mine", Reading, True
+
+    def detect(self, probe):
+        return probe.path.name == "things"
+
+    def open(self, path, options):
+        return Sizes(path, Reading(**options.own).offset or 0)
+"""
+
+
+@pytest.mark.parametrize("change", [("--offset", "1"), ("--from", "mine:other"), ()])
+def test_resuming_notices_other_options_and_changed_files(
+    change, fresh_formats, cli, here, monkeypatch
+):
+    install(here / "site", "mine = folder_format:Mine")
+    (here / "site/folder_format.py").write_text(FOLDER_FORMAT)
+    monkeypatch.syspath_prepend(here / "site")
+    (here / "things/inner").mkdir(parents=True)
+    for name in ("a", "inner/b"):
+        (here / "things" / name).write_text("x")
+    assert tensordb.inspect("things").files == 2
+    job = ["create", "things", "-o", "out", "--resume"]
+    cli.ok(*job)
+    assert "Nothing to do" in cli.ok(*job).out
+    if not change:
+        (here / "things/inner/b").write_text("longer")
+    assert "finished by another job" in cli.fails(*job, *change)

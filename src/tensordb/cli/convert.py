@@ -25,7 +25,7 @@ def command(**flags: Any) -> None:
     """Convert a dataset into another format.
 
     Writes mindrecord, lmdb, lmdb:datum, bin, npy, npy:folder, npz, images, csv, jsonl and parquet.
-    Reads those, other LMDB dialects, tfrecord, mnist and cifar.
+    Reads those, other LMDB dialects, tfrecord, mnist and cifar. Installed packages may add more.
     """
     from tensordb.cli.writing import write
     from tensordb.converters.job import job_from

@@ -9,7 +9,7 @@ import click
 
 from tensordb.cli.command import GroupedOption
 from tensordb.core.errors import UsageError
-from tensordb.core.options import Choice, Number, Option
+from tensordb.core.options import Choice, Number, Option, is_given
 from tensordb.formats.registry import Direction, file_formats, options_of, parse_format
 
 # The keys under which a command's function finds the values.
@@ -34,7 +34,7 @@ def format_flags(
 def _flag(declared: Option[Any], parameter: str, heading: str | None) -> GroupedOption:
     def collect(ctx: click.Context, param: click.Parameter, value: Any) -> None:
         try:
-            if value is not None:
+            if is_given(value):
                 ctx.params.setdefault(parameter, {})[declared.name] = declared.check(value)
         except UsageError as error:
             raise click.BadParameter(f"{error.cause}.") from None

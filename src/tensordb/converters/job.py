@@ -139,7 +139,8 @@ class Job:
         Args:
             path: Where to write.
             format: Such as ``"bin"`` or ``"lmdb:datum"``. By default, the name says.
-            **options: The format's own options, such as ``shards`` or ``batch_size``.
+            **options: The format's own options, such as ``shards`` or ``batch_size``. None removes
+                one that was given before.
         """
         earlier = self.output or (None if path is None else Output(Path(path)))
         if earlier is None:
@@ -148,7 +149,8 @@ class Job:
         if earlier.format and named in (None, parse_format(earlier.format)[0]):
             format = format or earlier.format
         dialect = options.pop("dialect", None) or earlier.dialect
-        options = {**earlier.options, **given_options(options, "write")}
+        kept = {name: value for name, value in earlier.options.items() if name not in options}
+        options = dict(sorted((kept | given_options(options, "write")).items()))
         return self.changed(output=Output(Path(path or earlier.path), format, options, dialect))
 
     def run(

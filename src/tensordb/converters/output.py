@@ -75,6 +75,8 @@ class Execution:
         check_int(self.workers, "workers")
         if self.part is None:
             return
+        if isinstance(self.part, str):
+            raise UsageError(f"part cannot be {self.part!r}", hint="Give a pair, as in part=(0, 4)")
         index, count = self.part
         if not 0 <= index < count:
             raise UsageError(f"there is no part {index} of {count}", hint="Count from 0, as in 0/4")

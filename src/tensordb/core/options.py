@@ -14,7 +14,7 @@ from numbers import Integral
 from typing import Any, ClassVar, Generic, TypeVar, overload
 
 from tensordb.core.errors import UsageError
-from tensordb.core.wording import option
+from tensordb.core.wording import option, worded
 
 _Value = TypeVar("_Value")
 
@@ -151,9 +151,8 @@ def check_int(number: Any, keyword: str, least: int = 0) -> int | None:
 
 def check_choice(value: Any, place: str, choices: Sequence[str]) -> str:
     if value not in choices:
-        raise UsageError(
-            f"invalid value {value!r}", place=place, hint=f"Choose one of {', '.join(choices)}"
-        )
+        known = ", ".join(worded(choice, f'"{choice}"') for choice in choices)
+        raise UsageError(f"invalid value {value!r}", place=place, hint=f"Choose one of {known}")
     return str(value)
 
 

@@ -58,7 +58,9 @@ def option(flag: str, value: object = None, *, keyword: str | None = None) -> st
     if flag.startswith("--no-"):
         return f"{flag.removeprefix('--no-')}=False"
     keyword = keyword or _KEYWORDS.get(flag) or flag.removeprefix("--").replace("-", "_")
-    return f"{keyword}={'' if value is None else _literal(value)}"
+    # In tensordb.write, format= is the format of the output.
+    where = " (in tensordb.open)" if flag == "--from" else ""
+    return f"{keyword}={'' if value is None else _literal(value)}{where}"
 
 
 def command(name: str, *paths: str | os.PathLike[str]) -> str:

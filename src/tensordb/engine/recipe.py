@@ -20,7 +20,7 @@ from tensordb.core.wording import option, worded
 from tensordb.engine.flow import Flow, RowLosses
 from tensordb.engine.row_counts import RowCounts, as_source, count_rows
 from tensordb.engine.skipping import ErrorBudget
-from tensordb.formats.source import Source
+from tensordb.formats.source import Source, stored_sources
 from tensordb.steps.base import Context, Reorder, SetColumn, Transform
 from tensordb.steps.row_views import WithOrigin, as_slice, parse_rows, pick
 
@@ -108,6 +108,7 @@ class Recipe:
             [list(self.steps), self.columns, self.rows, self.seed, self.skipping],
             [digest(np.frombuffer(code, np.uint8)) for code in self._user_code()],
             self.source_starts,
+            *(dict(each.opened_with) for each in stored_sources(source) if each.opened_with),
         ]
 
     def losses_of_counting(self) -> RowLosses:

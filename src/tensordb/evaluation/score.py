@@ -16,7 +16,7 @@ from tensordb.core.arrays import Array
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, UsageError, did_you_mean, notify
 from tensordb.core.text import listed, pluralize
-from tensordb.core.wording import option
+from tensordb.core.wording import option, worded
 from tensordb.engine.flow import Chunk, HasLosses, RowLosses, Runner
 from tensordb.engine.pool import Pool, may_start_workers
 from tensordb.engine.recipe import Recipe
@@ -192,7 +192,7 @@ def _check_thresholds(metrics: Mapping[str, Metric], bounded: Sequence[str]) -> 
             raise UsageError(
                 f"there is a threshold for {name!r}, and the metrics are {listed(metrics)}",
                 hint=did_you_mean(name, metrics)
-                or f"Add {option('--metric', name, keyword='metrics')}",
+                or worded(f"Add --metric {name}", f"Add {name!r} to metrics"),
             )
 
 

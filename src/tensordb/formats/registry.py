@@ -40,6 +40,7 @@ _AFTER_PLUGINS = {"jsonl": "jsonl.format:JsonLines", "csv": "csv.format:Csv"}
 _WITHOUT_FILES = {"sample": "sample:SampleFormat", "python": "memory:InMemoryFormat"}
 _BUILT_IN = _BEFORE_PLUGINS | _AFTER_PLUGINS | _WITHOUT_FILES
 
+_READING_KEYWORDS = ("by_position", "join", "key_replace", "files", "classes", "checksums")
 PACKED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".lz4", ".zz", ".zip", ".tar", ".tgz", ".7z")
 
 
@@ -92,6 +93,10 @@ def forget_plugins() -> None:
 
 def format_called(name: str) -> Format | None:
     return _built_in(name) if name in _BUILT_IN else _plugins().get(name)
+
+
+def is_plugin(format: Format) -> bool:
+    return format.name not in _BUILT_IN
 
 
 def formats_of(source: Source) -> list[Format]:
@@ -190,6 +195,8 @@ def given_options(
             _, declared = find_option(name, direction)
         except KeyError:
             guess = did_you_mean(name, [*other_keywords, *all_options(direction)])
+            if direction == "write" and name in (*all_options("read"), *_READING_KEYWORDS):
+                guess = "Give it to tensordb.open or tensordb.Job, where the sources are named"
             raise TypeError(f"unexpected keyword argument {name!r}. {guess}".strip()) from None
         if is_given(value) and (checked := declared.check(value)) != declared.default:
             given[name] = checked

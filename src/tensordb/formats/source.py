@@ -18,6 +18,7 @@ from tensordb.core.location import Location
 from tensordb.core.schema import Schema
 from tensordb.formats.base.naming import FileNames
 from tensordb.io import storage
+from tensordb.io.probe import Probe
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,8 @@ class Source(ABC):
     """Whether reading out of order is slow, so that a second reading thread would do harm."""
     lists_folder = False
     """Whether the rows are whatever lies in the folder `path`."""
+    opened_with: Mapping[str, Any] = {}
+    """A plugin's dialect and options for reading, which are filled in for job fingerprints."""
     hidden = Schema()
     """Columns that `read` gives by name although the schema does not list them."""
 
@@ -96,8 +99,8 @@ class Source(ABC):
         return {name: batch.columns[name][0] for name in columns}
 
     def files(self) -> Iterator[Path]:
-        """Every file that the data lives in."""
-        yield self.path
+        """Every file that the data lives in. By default, `path` or all the files below it."""
+        return _files_below(self.path)
 
     def fingerprint_files(self) -> Iterator[Path]:
         """The files that show whether the data has changed; a manifest may stand for the rest."""
@@ -202,6 +205,15 @@ class View(Source):
 
     def unchecked(self) -> list[str]:
         return list(dict.fromkeys(note for source in self.inner for note in source.unchecked()))
+
+
+def _files_below(path: Path) -> Iterator[Path]:
+    if not storage.is_dir(path):
+        yield path
+        return
+    for entry in sorted(Probe(path).entries, key=lambda entry: entry.name):
+        if not (entry.is_symlink() and entry.is_dir()):  # It could lead in a circle.
+            yield from _files_below(Path(entry.path))
 
 
 def stored_sources(source: Source) -> Iterator[Source]:

@@ -8,7 +8,7 @@ from itertools import zip_longest
 from tensordb.core.errors import SchemaError
 from tensordb.core.inference.widening import concatenated
 from tensordb.core.schema import Schema
-from tensordb.core.wording import option
+from tensordb.core.wording import option, worded
 from tensordb.formats.base.conform import conform
 from tensordb.formats.base.views import Concatenation, Renamed
 from tensordb.formats.source import Source
@@ -63,5 +63,6 @@ def _disagreement(first: Source, other: Source) -> SchemaError:
         f"the sources' columns disagree:\n{table}\n"
         f"Use {option('--by-position', True)} if only the names differ, {option('-c')} to leave "
         f"columns out, or {option('--schema')} to declare one layout for all, with a final ? for a "
-        "column that some lack. To join the columns of sources, write NAME=PATH."
+        "column that some lack. To join the columns of sources, "
+        f"{worded('write NAME=PATH', 'give a dict of names to paths')}."
     )

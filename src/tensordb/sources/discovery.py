@@ -25,7 +25,7 @@ from tensordb.core.wording import command, option
 from tensordb.formats import manifest
 from tensordb.formats.base.unrecognised import empty_file, placeholder_error, unrecognised
 from tensordb.formats.contract import Format
-from tensordb.formats.registry import file_formats, format_named, main_file, parse_format
+from tensordb.formats.registry import file_formats, format_named, is_plugin, main_file, parse_format
 from tensordb.formats.source import ReadOptions, Source
 from tensordb.io import storage
 from tensordb.io.globs import as_path, expand_pattern
@@ -81,10 +81,10 @@ class Finder:
         entry = (self._format or _commonest_format(files)) if len(files) > 1 else None
         if entry is None:
             return None
-        sources = entry.open_files(files, _only_own(entry, self._options), self._format is None)
-        for source in sources:
-            source.format = entry.name
-        return concatenate(sources) if sources else None
+        options = _only_own(entry, self._options)
+        sources = entry.open_files(files, options, self._format is None)
+        labelled = [_labelled(source, entry, options) for source in sources]
+        return concatenate(labelled) if labelled else None
 
     def finish(self) -> None:
         """Make the checks that have to wait until every pattern is opened."""
@@ -129,9 +129,8 @@ class Finder:
             yield source
 
     def _open(self, format: Format, path: Path, options: ReadOptions) -> Source:
-        source = format.open(path, _only_own(format, options))
-        source.format = format.name
-        return source
+        options = _only_own(format, options)
+        return _labelled(format.open(path, options), format, options)
 
     def _choose(self, probe: Probe) -> Format | None:
         """The format of a file, or of a folder that is itself a dataset."""
@@ -182,6 +181,14 @@ def _only_own(format: Format, options: ReadOptions) -> ReadOptions:
     declared = format.read_options.declared()
     own = {name: value for name, value in options.own.items() if name in declared}
     return dataclasses.replace(options, own=own)
+
+
+def _labelled(source: Source, format: Format, options: ReadOptions) -> Source:
+    source.format = format.name
+    # Built-in formats show these in their files or details, and released fingerprints lack them.
+    if is_plugin(format) and (options.own or options.dialect):
+        source.opened_with = {**options.own, "dialect": options.dialect}
+    return source
 
 
 def _is_empty_shard(probe: Probe) -> bool:
@@ -271,6 +278,6 @@ def _refuse_if_unfinished(path: Path) -> None:
         raise FormatError(
             "this output is unfinished: its job is still running, or was stopped",
             place=path,
-            hint=f"Wait for it, or run it again with {option('--resume', True)} "
-            f"(after {option('--part')}: {command('finalize')})",
+            hint=f"Wait for it, run it again with {option('--resume', True)}, "
+            f"or, if it was written in slices, run {command('finalize', path)}",
         )

@@ -265,7 +265,8 @@ def _none_found(path: Path, inputs: InputFiles, seen: list[str]) -> MissingError
         hint = "Results as text cannot be read; have the runner write .bin"
     held = f"names such as {', '.join(seen[:3])}" if seen else "nothing"
     return MissingError(
-        f"the result of {first[0]} is missing, as are the next: it would be {' or '.join(tried)}, "
+        f"the result of {first[0]} is missing, and so are those of the next rows: "
+        f"it would be {' or '.join(tried)}, "
         f"and the folder holds {held}",
         place=path,
         hint=hint,

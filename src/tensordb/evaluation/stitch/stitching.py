@@ -157,7 +157,8 @@ def _check_places(like: Source) -> None:
             raise SchemaError(
                 f"it does not say where patches belong: there is no integer column {name!r}",
                 place=like.path,
-                hint=f"Give {option('--like')} what the patches(…) step wrote; only a .bin export "
+                hint=f"For {option('--like')}, name the output of the patches(…) step; "
+                f"only a .bin export "
                 f"keeps these columns when {option('-c')} leaves them out",
             )
 
