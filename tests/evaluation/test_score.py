@@ -282,7 +282,7 @@ def test_any_storage_can_supply_the_results(here):
         (LABELS.astype("i8"), {}, 'Use schema="result=int64". .* as_declared=True goes on'),
         (np.eye(11, dtype="f4")[LABELS + 1], {}, r'Add steps="truth \|= add\(1\)"'),
         (SCORES, {"name": "input.bin"}, "^name=: .* the same name"),
-        (SCORES, {"minimum": {"auc": 0.5}}, 'Add metrics="auc"'),
+        (SCORES, {"minimum": {"auc": 0.5}}, "Add 'auc' to metrics"),
     ],
 )
 def test_hints_name_keywords_in_python(results, keywords, hint):

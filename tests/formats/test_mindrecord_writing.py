@@ -163,7 +163,7 @@ def test_empty_values_survive_with_a_notice(tmp_path):
 
 @pytest.mark.parametrize(
     ("column", "hint"),
-    [("a.b=int32", r'steps=.*"a_b\\"'), ("x=int32[-1,-1]", "resize"), ("x=string[2]", "columns=")],
+    [("a.b=int32", r'steps=.*"a_b"'), ("x=int32[-1,-1]", "resize"), ("x=string[2]", "columns=")],
 )
 def test_columns_that_do_not_fit_are_refused_at_once(tmp_path, column, hint):
     with pytest.raises(SchemaError, match=hint):

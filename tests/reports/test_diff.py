@@ -225,7 +225,7 @@ def test_keys_match_after_a_replacement():
         (held({"x": [1]}), {}, "no keys to join by"),
         (keyed("ab"), {"key_replace": "a"}, "OLD=NEW"),
         (keyed("ab"), {"key_replace": "a=b", "join": "position"}, 'only serves join="key"'),
-        (keyed("ab"), {"join": "name"}, "one of position, key"),
+        (keyed("ab"), {"join": "name"}, 'one of "position", "key"'),
     ],
 )
 def test_keys_that_cannot_pair(b, options, message):
