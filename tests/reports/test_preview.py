@@ -222,8 +222,8 @@ def test_by_class_needs_a_column_of_classes(cli, here, others):
     ("key", "pattern"),
     [
         ("cat/1.png", 'key "cat/1.png"'),
-        ("imagenet/train/n0144/IMG_0042.JPEG", r"\.\.\./n0144/IMG_0042\.JPEG"),
-        ("long/" * 99 + "n0144/IMG_0042.JPEG", r"\.\.\./n0144/IMG_0042\.JPEG"),
+        ("imagenet/training/n01/IMG_0042.JPEG", r"\.\.\./n01/IMG_0042\.JPEG"),
+        ("a_long_name/" * 99 + "n01/IMG_0042.JPEG", r"\.\.\./n01/IMG_0042\.JPEG"),
         ("x" * 99 + "_0042/image.png", r"\.\.\.x+_0042/image\.png"),
         ("x" * 99 + "_0042.JPEG", r"\.\.\.x+_0042\.JPEG"),
         ("文" * 99 + "_0042.JPEG", r"\.\.\.(\\u6587)+_0042\.JPEG"),
