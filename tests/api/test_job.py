@@ -117,3 +117,9 @@ def test_write_says_where_options_for_reading_go(data, here):
         tensordb.write("a_lmdb", "a.npz", only_shards=True)
     with pytest.raises(TensorDBError, match=r"part=\(0, 4\)"):
         tensordb.write("a_lmdb", "out", "bin", part="0/2")
+
+
+def test_one_name_pattern_may_hold_an_equals_sign(data, here):
+    with pytest.warns(tensordb.TensorDBWarning, match="ais_bench refuses"):
+        tensordb.write("a_lmdb", "out", "bin", rows=0, names="epoch=3_{index}.bin")
+    assert [file.name for file in (here / "out/x").iterdir()] == ["epoch=3_0.bin"]

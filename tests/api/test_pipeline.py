@@ -157,6 +157,9 @@ def test_a_file_edited_on_windows_loads(encoding):
         ({"step": []}, "no key 'step'. Did you mean 'steps'"),
         ({"steps": ["shufle(buffer=3)"]}, "shuffle"),
         ({"seed": "3"}, "'seed' cannot be \"3\""),
+        ({"seed": None}, "'seed' cannot be null"),
+        ({"checksums": None}, "'checksums' cannot be null"),
+        ({"output": {"path": "x", "compact": None}}, "'compact' cannot be null"),
         ({"sources": "data"}, "list of text"),
         ({"output": {"path": "x", "shard": 2}}, "output: there is no key 'shard'"),
     ],
@@ -164,6 +167,15 @@ def test_a_file_edited_on_windows_loads(encoding):
 def test_what_is_wrong_with_a_file_is_named(change, cause):
     with pytest.raises(TensorDBError, match=cause):
         Pipeline.deserialize(json.dumps({"version": 1, "sources": ["data"], **change}))
+
+
+def test_null_leaves_an_optional_key_unset():
+    unset = ("from", "classes", "columns", "rows", "max_errors", "batch_size", "workers")
+    plain = {"version": 1, "sources": ["data"], "output": {"path": "x"}}
+    output = {"path": "x", **dict.fromkeys(("to", "dialect", "shards", "last_batch"))}
+    nulls = {**plain, **dict.fromkeys(unset), "output": output}
+    loaded = [Pipeline.deserialize(json.dumps(fields)).serialize() for fields in (plain, nulls)]
+    assert loaded[0] == loaded[1]
 
 
 def test_saving_replaces_only_a_pipeline_file(cli):

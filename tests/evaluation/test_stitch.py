@@ -102,6 +102,14 @@ def test_output_is_whole_or_absent_and_never_replaced_unasked(cli, here, to):
     assert sorted(os.listdir()) == ["out", "pictures", "val", "whole"]
 
 
+def test_another_dataset_of_bin_files_is_not_a_results_folder(cli, here):
+    export(GREY, GRID)
+    (here / "cifar").mkdir()
+    (here / "cifar/data_batch_1.bin").write_bytes(bytes(3 * 3073))
+    error = cli.fails("stitch", "cifar", "--like", "val", "-o", "whole", notes="training split")
+    assert "it has 3 rows" in error
+
+
 def test_mistakes(cli):
     patches = export(GREY, GRID)
     leave_results("out", patches.astype("f8"))

@@ -202,6 +202,17 @@ def test_a_lone_lock_file_names_the_data_file(source):
     assert error.kind == "damaged"
 
 
+@pytest.mark.parametrize(
+    ("data", "lock"), [("db/data.mdb", "db/lock.mdb"), ("one.mdb", "one.mdb-lock")]
+)
+def test_naming_a_lock_file_does_not_repeat_the_rows(data, lock):
+    tensordb.write({"x": np.arange(5)}, "made_lmdb")
+    put(data, Path("made_lmdb/data.mdb").read_bytes())
+    put(lock, bytes(8192))
+    assert len(tensordb.open(f"{Path(data).parent}/*.mdb*")) == 5
+    assert lock in str(refusal([data, lock]))
+
+
 def test_other_missing_files_are_named():
     data = {"x": np.arange(4)}
     tensordb.write(data, "m/a.mindrecord")

@@ -197,7 +197,7 @@ def test_a_column_that_one_source_lacks_is_declared_optional_or_left_out():
 def test_keys_that_belie_pairing_by_position_are_mentioned():
     pictures("i", "a.png", "b.png", "c.png")
     pictures("m", "a.png", "c.png", "d.png")
-    with pytest.warns(tensordb.TensorDBWarning, match="row 1 pairs 'b' .* 'c' .*join=.key."):
+    with pytest.warns(tensordb.TensorDBWarning, match="row 1 pairs 'b' .* 'c' .*join=\"key\""):
         tensordb.open({"image": "i", "mask": "m"})
 
 

@@ -5,10 +5,12 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping
 from pathlib import Path
+from types import NoneType
 from typing import Any, NamedTuple
 
 from tensordb.converters import guards
 from tensordb.core.errors import FormatError, OutputExistsError, did_you_mean, located
+from tensordb.core.options import Option
 from tensordb.core.wording import worded
 from tensordb.formats.registry import Direction, all_options
 from tensordb.io.files import replacing
@@ -25,27 +27,27 @@ class _Key(NamedTuple):
 # These keys are a stored format. The formats' own options join them, each under its keyword.
 _KEYS = {
     "sources": _Key("source", (list,)),
-    "from": _Key("format", (str,)),
+    "from": _Key("format", (str, NoneType)),
     "schema": _Key("schema", (list,)),
     "by_position": _Key("by_position", (bool,)),
     "join": _Key("join", (str,)),
     "key_replace": _Key("key_replace", (list,)),
     "files": _Key("files", (list,)),
     "checksums": _Key("checksums", (bool,)),
-    "classes": _Key("classes", (str,)),
+    "classes": _Key("classes", (str, NoneType)),
     "steps": _Key("steps", (list,)),
-    "columns": _Key("columns", (list,)),
-    "rows": _Key("rows", (str,)),
+    "columns": _Key("columns", (list, NoneType)),
+    "rows": _Key("rows", (str, NoneType)),
     "seed": _Key("seed", (int,)),
     "on_error": _Key("on_error", (str,)),
-    "max_errors": _Key("max_errors", (int, str)),
-    "batch_size": _Key("batch_size", (int,)),
-    "workers": _Key("workers", (int,)),
+    "max_errors": _Key("max_errors", (int, str, NoneType)),
+    "batch_size": _Key("batch_size", (int, NoneType)),
+    "workers": _Key("workers", (int, NoneType)),
 }
 _OUTPUT_KEYS = {
     "path": _Key("path", (str,)),
-    "to": _Key("format", (str,)),
-    "dialect": _Key("dialect", (str,)),
+    "to": _Key("format", (str, NoneType)),
+    "dialect": _Key("dialect", (str, NoneType)),
 }
 _TYPE_NAMES = {
     int: "a whole number",
@@ -99,22 +101,27 @@ def _by_keyword(
     fields: dict[str, Any], table: Mapping[str, _Key], direction: Direction, required: str
 ) -> Keywords:
     if not fields.keys() <= table.keys():
-        own = {name: _Key(name, (o.json_type,)) for name, o in all_options(direction).items()}
+        own = {name: _option_key(option) for name, option in all_options(direction).items()}
         table = {**own, **table}
     if unknown := [key for key in fields if key not in table]:
         known = [*table, "output"] if direction == "read" else list(table)
         hint = did_you_mean(unknown[0], known) or f"Use: {', '.join(known)}"
         raise FormatError(f"there is no key {unknown[0]!r}", hint=hint)
-    given = {required: None} | {key: value for key, value in fields.items() if value is not None}
-    for key, value in given.items():
+    for key, value in ({required: None} | fields).items():
         if type(value) not in table[key].types or not _holds_only_text(value):
             raise _wrong_type(key, value, table[key].types[0])
-    return {table[key].keyword: value for key, value in given.items()}
+    return {table[key].keyword: value for key, value in fields.items() if value is not None}
+
+
+def _option_key(option: Option[Any]) -> _Key:
+    """A number or a text may be null, which leaves it unset."""
+    kind = option.json_type
+    return _Key(option.name, (kind, NoneType) if kind in (int, str) else (kind,))
 
 
 def _holds_only_text(value: Any) -> bool:
     """Whether a list or an object holds only text. No path or pattern can hold a NUL."""
-    if isinstance(value, int):
+    if isinstance(value, int | None):
         return True
     items = [value] if isinstance(value, str) else value
     items = value.values() if isinstance(value, dict) else items

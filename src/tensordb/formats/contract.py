@@ -77,6 +77,8 @@ class Format(ABC):
     """Whether its folders hold a ``tensordb.json``. No other format is tried on such a folder."""
     is_text: ClassVar[bool] = False
     """Whether a note or a settings file may pass for it, unless its suffix says otherwise."""
+    holds_results: ClassVar[bool] = False
+    """Whether a folder of a model's result files passes for one of its datasets."""
     beside_data: ClassVar[Literal["data", "metadata", "figure"]] = "data"
     """What one of its files is likely to be, in a folder that holds other data too."""
     empty_file: ClassVar[Literal["damage", "shard", "dataset"]] = "damage"

@@ -130,11 +130,11 @@ def format_named(path: Path, with_plugins: bool = True) -> Format | None:
     return None
 
 
-def main_file(path: Path, with_plugins: bool = True) -> Path | None:
-    """The file that `path` serves, if it is an index, a lock or the like."""
+def companion_of(path: Path, with_plugins: bool = True) -> tuple[Format, Path] | None:
+    """The format and the file that `path` serves, if it is an index, a lock or the like."""
     for format in _with_companions(with_plugins):
         if path.name.endswith(format.companion_endings) and (main := format.main_file(path)):
-            return main
+            return format, main
     return None
 
 

@@ -25,7 +25,13 @@ from tensordb.core.wording import command, option
 from tensordb.formats import manifest
 from tensordb.formats.base.unrecognised import empty_file, placeholder_error, unrecognised
 from tensordb.formats.contract import Format
-from tensordb.formats.registry import file_formats, format_named, is_plugin, main_file, parse_format
+from tensordb.formats.registry import (
+    companion_of,
+    file_formats,
+    format_named,
+    is_plugin,
+    parse_format,
+)
 from tensordb.formats.source import ReadOptions, Source
 from tensordb.io import storage
 from tensordb.io.globs import as_path, expand_pattern
@@ -207,7 +213,7 @@ def _commonest_format(files: Sequence[Path]) -> Format | None:
 
 def _members(folder: Probe) -> Iterator[Probe]:
     for entry in sorted(folder.entries, key=lambda entry: natural_order(entry.name)):
-        if (entry.is_file() or entry.is_dir()) and not main_file(Path(entry.path)):
+        if (entry.is_file() or entry.is_dir()) and not companion_of(Path(entry.path)):
             yield Probe(Path(entry.path))
 
 
@@ -224,10 +230,12 @@ def _probe(path: Path) -> Probe:
 def _expand(pattern: str) -> list[Path]:
     path = as_path(pattern)
     if pattern and storage.exists(path):
-        return [main_file(path, with_plugins=False) or path]
+        format, main = companion_of(path, with_plugins=False) or (None, path)
+        # A shell's `db/*` names both files, and only a set counts once when it is named twice.
+        return [main if format and format.in_sets else path]
     _refuse_if_not_local(pattern)
     matches = [match for match in expand_pattern(pattern) if not is_clutter(match.name)]
-    if datasets := [match for match in matches if not main_file(match)]:
+    if datasets := [match for match in matches if not companion_of(match)]:
         return datasets
     for format in file_formats():
         if found := format.find(path):

@@ -26,7 +26,6 @@ from tensordb.evaluation.results.pairing import open_source
 from tensordb.evaluation.results.result_layout import RESULT, split_declared
 from tensordb.evaluation.stitch.pictures import Stitched
 from tensordb.formats import manifest
-from tensordb.formats.base.raw_files import bin_folders_in, mostly_end_in
 from tensordb.formats.source import Source, View
 from tensordb.io import storage
 from tensordb.io.probe import Probe
@@ -92,10 +91,8 @@ def _is_results_folder(job: Job) -> bool:
     folder = Path(job.sources.patterns[0])
     if not storage.is_dir(folder) or storage.exists(folder / manifest.FILE_NAME):
         return False
-    probe = Probe(folder)
-    if bin_folders_in(probe) or mostly_end_in(".npy", probe.entries):
-        return True
-    return detect_format(probe) is None
+    detected = detect_format(Probe(folder))
+    return detected is None or detected.holds_results
 
 
 def _pair_results(job: Job, places: Job, options: ResultOptions) -> Paired:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import Any
+
 from tensordb.core.options import ByColumn, Number, Options
 
 
@@ -11,6 +14,10 @@ class Sharding(Options):
 
 class _NamePatterns(ByColumn):
     """The pattern under ``""`` serves all columns that have none of their own."""
+
+    def check(self, value: Any) -> Mapping[str, str]:
+        # From Python, one string is a whole pattern, even with an "=" in it.
+        return super().check({"": value} if isinstance(value, str) else value)
 
     def split(self, item: str) -> tuple[str, str]:
         column, equals, _ = item.partition("=")

@@ -33,7 +33,7 @@ class BinOptions(FileNaming):
 
 class Bin(Format):
     name, title = "bin", ".bin"
-    has_manifest = file_per_column = writes_buckets = True
+    has_manifest = holds_results = file_per_column = writes_buckets = True
     hidden_columns = ("patch_source", "patch_top", "patch_left", "source_height", "source_width")
     write_options = BinOptions
 

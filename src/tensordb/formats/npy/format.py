@@ -22,7 +22,7 @@ class Npy(Format):
 
     name = "npy"
     suffixes = (".npy",)
-    has_dialects = True
+    has_dialects = holds_results = True
     beside_data = "metadata"
 
     def detect(self, probe: Probe) -> bool:

@@ -24,7 +24,7 @@ from tensordb.engine.recipe import Recipe
 from tensordb.engine.skipping import SkippedRow
 from tensordb.formats.base.unrecognised import UnrecognisedError
 from tensordb.formats.contract import Format
-from tensordb.formats.registry import file_formats, format_named, formats_of, main_file
+from tensordb.formats.registry import companion_of, file_formats, format_named, formats_of
 from tensordb.formats.source import Source, stored_sources
 from tensordb.io import storage
 from tensordb.io.globs import expand_pattern
@@ -100,7 +100,7 @@ class _Verifier:
         covered: set[Path] = set()
         for path in paths:
             try:
-                if path in covered or main_file(path):
+                if path in covered or companion_of(path):
                     continue
                 alone = replace(sources, patterns=(str(path),), join="position")
                 if len(paths) > 1 and (source := self.check(alone)) is not None:
