@@ -50,7 +50,7 @@ class Job:
     """Sources, the steps to run on their rows and, after `with_output`, where to write them.
 
     A job can be run, and saved as a pipeline file for ``tensordb run``. Nothing is opened until
-    then. Each keyword is the command-line flag of the same name.
+    then. The keywords match the command-line flags; `format` is ``--from``.
 
     Args:
         source: A path or a glob; a list of those, whose rows are concatenated; a dict of column
@@ -70,7 +70,7 @@ class Job:
         files: Columns of paths, to be replaced by the bytes of those files.
         classes: A text file of class names, or a dataset, by which labels are numbered.
         checksums: Whether stored checksums are checked.
-        batch_size: Rows in a batch, when the job is iterated or its format writes batches.
+        batch_size: Rows in a batch, for a `Pipeline` and for ``.bin`` output.
         workers: How many threads or processes to use. By default, one for each core.
         **options: A format's own options for reading, such as MindRecord's ``only_shards``.
 
@@ -144,7 +144,7 @@ class Job:
         """
         earlier = self.output or (None if path is None else Output(Path(path)))
         if earlier is None:
-            raise UsageError("this job has no output", hint="Give it one with with_output(path)")
+            raise UsageError("this job has no output", hint="Call with_output(path) first")
         named = None if path is None or not earlier.format else format_named(Path(path))
         if earlier.format and named in (None, parse_format(earlier.format)[0]):
             format = format or earlier.format

@@ -180,6 +180,10 @@ class LimitError(TensorDBError):
     kind: Kind = "over a limit"
 
 
+ROW_ERRORS = (RecordError, LimitError)
+"""The errors that one row can cause, and for which it can be skipped."""
+
+
 class SkipLimitError(TensorDBError):
     """More bad rows than ``--max-errors`` allows, or no good one. It describes the first."""
 

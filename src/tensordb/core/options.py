@@ -115,7 +115,11 @@ class ByColumn(Option[Mapping[str, str]]):
     def split(self, item: str) -> tuple[str, str]:
         column, _, text = item.partition("=")
         if not (column and text):
-            raise UsageError(f"{item!r} is not COLUMN=NAME", place=str(self), hint="Write it so")
+            raise UsageError(
+                f"{item!r} is not COLUMN=NAME",
+                place=str(self),
+                hint="Write the column's name, then =, then the value",
+            )
         return column, text
 
 

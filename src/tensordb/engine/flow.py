@@ -14,7 +14,7 @@ import numpy as np
 from tensordb.core.arrays import Indices, let_the_allocator_keep_memory
 from tensordb.core.bad_rows import bisect_rows
 from tensordb.core.batch import Batch
-from tensordb.core.errors import LimitError, RecordError, notify, reading
+from tensordb.core.errors import ROW_ERRORS, notify, reading
 from tensordb.core.location import Location
 from tensordb.core.schema import Schema
 from tensordb.core.text import pluralize
@@ -28,9 +28,6 @@ _CHUNK_BYTES = 4 << 20
 _CHUNK_SECONDS = 0.25
 _GROWTH = 8
 _MIN_ROW_BYTES = 64
-
-ROW_ERRORS = (RecordError, LimitError)
-"""The errors that one row can cause, and for which it can be skipped."""
 
 
 @dataclass

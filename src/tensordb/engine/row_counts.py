@@ -9,10 +9,10 @@ import numpy as np
 
 from tensordb.core.arrays import Array, Indices
 from tensordb.core.batch import Batch
-from tensordb.core.errors import RecordError, UsageError
+from tensordb.core.errors import ROW_ERRORS, RecordError, UsageError
 from tensordb.core.location import Location
 from tensordb.core.schema import Schema
-from tensordb.engine.flow import ROW_ERRORS, Flow, RowLosses
+from tensordb.engine.flow import Flow, RowLosses
 from tensordb.formats.base.streams import Block, StreamSource
 from tensordb.formats.source import Source, View
 from tensordb.steps.row_views import require_end

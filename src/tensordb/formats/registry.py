@@ -156,7 +156,7 @@ def format_for_output(path: Path, default: str | None = None) -> Format:
 
 
 def check_writable(format: Format, path: Path) -> None:
-    """Also refuses a name that promises an archive or a compression which would not be written."""
+    """Refuse a read-only format, and a name such as ``x.zip`` for output that is not packed."""
     suffix = path.suffix.lower()
     if suffix in PACKED_SUFFIXES and not (format.gzips and suffix == ".gz"):
         unpacked = f"Leave {suffix} out, and pack the output afterwards"

@@ -243,6 +243,14 @@ def is_file(path: AnyPath) -> bool:
     return _status_if_any(path).is_file
 
 
+def is_reachable_file(path: AnyPath) -> bool:
+    """Like `is_file`, but False rather than an error where a folder may not be searched."""
+    try:
+        return is_file(path)
+    except PermissionError:
+        return False
+
+
 def is_dir(path: AnyPath) -> bool:
     return _status_if_any(path).is_dir
 

@@ -25,9 +25,10 @@ _LFS_POINTER = "version https://git-lfs"
 
 
 def _encoding_of(head: bytes) -> str:
-    """Without a byte order mark, `json` goes by the first character, so that has to be ASCII.
+    """Tell UTF-8, UTF-16 and UTF-32 apart.
 
-    UTF-16 that starts with another has many zeros, and is judged from the first of those.
+    Without a byte order mark, `json` recognises UTF-16 only if its first character is ASCII. So
+    text with many zero bytes is judged from the first character that holds one.
     """
     is_wide = head[:512].count(0) > len(head[:512]) // 4 and json.detect_encoding(head) == "utf-8"
     return json.detect_encoding(head[head.index(0) & ~1 :] if is_wide else head)

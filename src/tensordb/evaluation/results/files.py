@@ -215,7 +215,9 @@ def _best_naming(folder: Path, inputs: InputFiles) -> ResultFiles | None:
         names = inputs.names(pattern, inputs.probes())
         candidates: dict[tuple[str, ...], ResultFiles] = {}
         for naming in _namings(folder, inputs, pattern):
-            present = tuple(name for name in naming.names_for(names) if _is_file(folder / name))
+            present = tuple(
+                name for name in naming.names_for(names) if storage.is_reachable_file(folder / name)
+            )
             candidates.setdefault(present, naming)
         first, *others = sorted(candidates, key=lambda present: -len(set(present)))
         if len(first) > most:
@@ -227,11 +229,6 @@ def _best_naming(folder: Path, inputs: InputFiles) -> ResultFiles | None:
                 )
             best, most = candidates[first], len(first)
     return best
-
-
-def _is_file(path: Path) -> bool:
-    """False, rather than an error, in a subfolder that may not be searched."""
-    return storage.exists(path) and storage.is_file(path)
 
 
 def _check_distinct(results: ResultFiles) -> None:

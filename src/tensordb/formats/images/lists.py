@@ -49,7 +49,8 @@ class ListSource(PictureSource):
             entry = _parse(line)
             names_picture = any(map(is_picture_name, re.split(r"[\s,;\"']+", line)))
             if not (labels or names_picture or titles == _MOST_TITLE_LINES) and (
-                entry is None or not ("/" in entry[0] or _is_file(path.parent / entry[0]))
+                entry is None
+                or not ("/" in entry[0] or storage.is_reachable_file(path.parent / entry[0]))
             ):
                 notify(f"{path}, line {number}: skipped {line[:60]!r} as a title")
                 titles += 1
@@ -82,10 +83,6 @@ class ListSource(PictureSource):
         key = self._paths.key(row)
         text = f"{self.path}, line {self._lines[row]} ({key})"
         return Location.of(self.path, row=row, key=key, text=text)
-
-
-def _is_file(path: Path) -> bool:
-    return storage.exists(path) and storage.is_file(path)  # A forbidden folder is not an error.
 
 
 def _has_content(line: str) -> bool:

@@ -13,11 +13,16 @@ import numpy as np
 from tensordb.codecs import pictures
 from tensordb.core.bad_rows import bisect_rows
 from tensordb.core.batch import Batch
-from tensordb.core.errors import FormatError, LimitError, MissingError, RecordError, TensorDBError
+from tensordb.core.errors import (
+    ROW_ERRORS,
+    FormatError,
+    MissingError,
+    RecordError,
+    TensorDBError,
+)
 from tensordb.engine.flow import Chunk, Flow, OnProgress, RowLosses
 from tensordb.formats.registry import formats_of
 
-ROW_ERRORS = (RecordError, LimitError)
 DATA_ERRORS = (*ROW_ERRORS, FormatError, MissingError)
 
 _LOAD_OF_A_BAD_ROW = 0.01

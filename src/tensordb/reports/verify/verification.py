@@ -10,6 +10,7 @@ from pathlib import Path
 from tensordb.converters.job import Job
 from tensordb.converters.publish import leftovers
 from tensordb.core.errors import (
+    ROW_ERRORS,
     MissingError,
     TensorDBError,
     UncheckableError,
@@ -29,7 +30,7 @@ from tensordb.formats.source import Source, stored_sources
 from tensordb.io import storage
 from tensordb.io.globs import expand_pattern
 from tensordb.reports.verify.findings import Damage, Verification
-from tensordb.reports.verify.rows import DATA_ERRORS, ROW_ERRORS, RowCheck
+from tensordb.reports.verify.rows import DATA_ERRORS, RowCheck
 from tensordb.sources.opening import Argument, Opened, Sources
 from tensordb.steps.row_views import as_slice, parse_rows, require_end
 

@@ -14,6 +14,7 @@ from tensordb.core.arrays import Array, Indices, objects
 from tensordb.core.bad_rows import first_bad_row
 from tensordb.core.batch import Batch
 from tensordb.core.errors import (
+    ROW_ERRORS,
     FormatError,
     Kind,
     LimitError,
@@ -34,7 +35,6 @@ from tensordb.formats.manifest import Manifest
 from tensordb.formats.sink import OutputSpec
 from tensordb.formats.source import Source
 
-_ROW_ERRORS = (RecordError, LimitError)
 _DETECTION_VALUES = 12
 _SAMPLED_ROWS = 2048
 _Value = TypeVar("_Value")
@@ -99,8 +99,8 @@ class LmdbSource(Source):
     def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
         try:
             return self._read(rows, columns)
-        except _ROW_ERRORS:
-            found = first_bad_row(rows, lambda some: self._read(some, columns), _ROW_ERRORS)
+        except ROW_ERRORS:
+            found = first_bad_row(rows, lambda some: self._read(some, columns), ROW_ERRORS)
             if found is None:
                 raise
             index, error = found
