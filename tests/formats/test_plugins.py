@@ -11,8 +11,10 @@ import pytest
 
 import tensordb
 from tensordb import TensorDBError, TensorDBWarning
+from tensordb.cli import convert
 from tensordb.core.options import Switch
 from tensordb.formats.lmdb.format import LmdbOptions
+from tensordb.formats.registry import SHARED_OPTIONS
 from tests.support import ROOT, blocks, tree
 
 VECTORS = np.array([[1, 2], [3, 4.5]], np.float32)
@@ -154,3 +156,43 @@ def test_resuming_notices_other_options_and_changed_files(
     if not change:
         (here / "things/inner/b").write_text("longer")
     assert "finished by another job" in cli.fails(*job, *change)
+
+
+CARELESS = """
+from tensordb.extending import Format, Number, Options
+
+class Mine(Format):
+    name = "mine"
+    write_options = type("Own", (Options,), {{"{option}": Number("A number.")}})
+
+    def detect(self, probe):
+        return probe.hed
+
+    def open(self, path, options): ...
+"""
+
+
+def install_careless(here, monkeypatch, option):
+    install(here / "site", f"mine = careless_{option}:Mine")
+    (here / "site" / f"careless_{option}.py").write_text(CARELESS.format(option=option))
+    (here / "a.csv").write_text("x\n1\n")
+    monkeypatch.syspath_prepend(here / "site")
+
+
+def test_its_bugs_are_blamed_on_it(fresh_formats, cli, here, monkeypatch):
+    install_careless(here, monkeypatch, "level")
+    assert "a bug in the mine format (careless_level)" in cli.fails("inspect", "a.csv")
+
+
+def test_an_option_that_could_never_be_given_is_refused(fresh_formats, cli, here, monkeypatch):
+    install_careless(here, monkeypatch, "seed")
+    cli.ok("inspect", "a.csv", notes="its option 'seed' has the name of a shared one")
+
+
+def test_every_shared_flag_is_known_as_one():
+    flags = {flag for param in convert.command.params for flag in param.opts if flag[:2] == "--"}
+    assert {flag[2:].replace("-", "_") for flag in flags} <= set(SHARED_OPTIONS)
+
+
+def test_its_suffix_on_another_format_gets_a_note(example_plugin, vectors, cli):
+    cli.ok("create", "v.npy", "-o", "db.fvecs", notes="its name says fvecs")

@@ -134,9 +134,13 @@ def _explain(error: Exception) -> str:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     if isinstance(error, MemoryError):
         return "out of memory. Use fewer --workers, or a smaller batch."
+    from tensordb.formats.registry import plugin_that_raised
+
+    plugin = plugin_that_raised(error)
+    owner = f"the {plugin.name} format ({type(plugin).__module__})" if plugin else "tensordb"
     return (
         f"unexpected {type(error).__name__}: {error}. "
-        "This is a bug in tensordb; please report it, with what --debug prints."
+        f"This is a bug in {owner}; please report it, with what --debug prints."
     )
 
 

@@ -81,7 +81,8 @@ def make_plan(recipe: Recipe, output: Output, execution: Execution) -> Plan:
     path = place_of_output(output.path)
     format, dialect = output.resolve()
     check_writable(format, output.path)
-    if (named := format_named(output.path, with_plugins=False)) and named != format:
+    named = format_named(output.path, with_plugins=bool(output.path.suffix))
+    if named and named != format:
         notify(f"{output.path}: its name says {named.name}, but it is written as {format.name}")
     options = checked_options(format, dialect, output.options)
     flow = recipe.flow()

@@ -41,6 +41,13 @@ _WITHOUT_FILES = {"sample": "sample:SampleFormat", "python": "memory:InMemoryFor
 _BUILT_IN = _BEFORE_PLUGINS | _AFTER_PLUGINS | _WITHOUT_FILES
 
 _READING_KEYWORDS = ("by_position", "join", "key_replace", "files", "classes", "checksums")
+SHARED_OPTIONS = (
+    *_READING_KEYWORDS, "cluster", "columns", "debug", "dialect", "dry_run", "format", "from",
+    "help", "json", "max_errors", "no_checksums", "on_error", "output", "overwrite", "part", "path",
+    "plugin", "plugins", "quiet", "read_back", "resume", "rows", "save_pipeline", "schema", "seed",
+    "step", "steps", "sync", "to", "workers",
+)  # fmt: skip
+"""Flags and keywords of all formats. A format's own option of such a name could never be given."""
 PACKED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".lz4", ".zz", ".zip", ".tar", ".tgz", ".7z")
 
 
@@ -78,6 +85,9 @@ def _plugins() -> dict[str, Format]:
                 raise TypeError(f"it is not a subclass of Format named {entry.name.lower()!r}")
             if format.name in _BUILT_IN or format.name in plugins:
                 raise ValueError("another format has this name")
+            own = {*options_of(format, "read"), *options_of(format, "write")}
+            if taken := own.intersection(SHARED_OPTIONS):
+                raise ValueError(f"its option {min(taken)!r} has the name of a shared one")
         except Exception as error:
             notify(f"the format {entry.name!r} ({entry.value}) cannot be loaded: {error}")
         else:
@@ -89,6 +99,16 @@ def forget_plugins() -> None:
     """Look for entry points again, as after installing a package in a running program."""
     _plugins.cache_clear()
     _with_companions.cache_clear()
+
+
+def plugin_that_raised(error: BaseException) -> Format | None:
+    """The format of another package whose code was running when `error` was raised."""
+    from traceback import walk_tb
+
+    modules = {frame.f_globals.get("__name__", "") for frame, _ in walk_tb(error.__traceback__)}
+    packages = {module.partition(".")[0] for module in modules}
+    owners = (f for f in _plugins().values() if type(f).__module__.partition(".")[0] in packages)
+    return next(owners, None)
 
 
 def format_called(name: str) -> Format | None:
