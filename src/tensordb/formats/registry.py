@@ -87,7 +87,10 @@ def _plugins() -> dict[str, Format]:
                 raise ValueError("another format has this name")
             own = {*options_of(format, "read"), *options_of(format, "write")}
             if taken := own.intersection(SHARED_OPTIONS):
-                raise ValueError(f"its option {min(taken)!r} has the name of a shared one")
+                raise ValueError(
+                    f"its option {min(taken)!r} has the name of a shared one, which tensordb "
+                    "uses for all formats. Rename the option in that package"
+                )
         except Exception as error:
             notify(f"the format {entry.name!r} ({entry.value}) cannot be loaded: {error}")
         else:
