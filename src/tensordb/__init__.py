@@ -15,6 +15,7 @@ from tensordb.api.exports import __getattr__ as __getattr__
 if TYPE_CHECKING:
     from tensordb.api.checks import diff, inspect, preview, stats, verify
     from tensordb.api.dataset import Dataset, open
+    from tensordb.api.models import compare, infer
     from tensordb.api.pipeline import Pipeline
     from tensordb.api.scoring import pairs, score, stitch
     from tensordb.api.writing import clean, finalize, sample, write
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from tensordb.core.errors import TensorDBError, TensorDBWarning
     from tensordb.core.ragged import Ragged
     from tensordb.core.schema import Column, Schema
+    from tensordb.evaluation.metrics.plugins import metric
     from tensordb.steps.plugins import step
 
 __version__ = "0.1.0"
@@ -37,9 +39,12 @@ __all__ = [
     "TensorDBError",
     "TensorDBWarning",
     "clean",
+    "compare",
     "diff",
     "finalize",
+    "infer",
     "inspect",
+    "metric",
     "open",
     "pairs",
     "preview",

@@ -21,10 +21,11 @@ from tensordb.converters.job import (
 )
 from tensordb.core.errors import notify
 from tensordb.engine.flow import OnProgress
+from tensordb.formats.base.models import Model
 from tensordb.reports.diff import comparison
 from tensordb.reports.diff.report import Diff
 from tensordb.reports.diff.values import Tolerance
-from tensordb.reports.overview import Overview, overview
+from tensordb.reports.overview import Overview, model_named, overview
 from tensordb.reports.preview import cells
 from tensordb.reports.stats import summary
 from tensordb.reports.verify import verification
@@ -53,11 +54,11 @@ def inspect(
     checksums: bool = True,
     workers: int | None = None,
     **options: Any,
-) -> Overview:
-    """Describe a dataset: its format, rows, columns and files.
+) -> Overview | Model:
+    """Describe a dataset's format, rows, columns and files, or a model's inputs and outputs.
 
     Args:
-        data: A `Dataset`, or the `source` of `Job`.
+        data: A `Dataset`, the `source` of `Job`, or the path of an ONNX or MindIR file.
 
     The keywords are those of `Job`.
 
@@ -67,9 +68,11 @@ def inspect(
         >>> found.format, found.rows, found.schema.names
         ('lmdb', 10, ('image', 'label'))
     """
-    recipe = job_from(data, locals()).recipe
-    found = overview(recipe)
-    recipe.losses_of_counting().notify()
+    job = job_from(data, locals())
+    if model := model_named(job):
+        return model
+    found = overview(job.recipe)
+    job.recipe.losses_of_counting().notify()
     return found
 
 
@@ -121,6 +124,8 @@ def preview(
     *,
     count: int = 24,
     by_class: bool = False,
+    boxes: str | None = None,
+    masks: str | None = None,
     overwrite: bool = False,
     columns: Texts | None = None,
     rows: Rows | None = None,
@@ -149,6 +154,9 @@ def preview(
         count: How many rows to show.
         by_class: Spread those rows evenly over the classes, rather than show the first. The
             classes come from the column that has class names, or else from ``label``.
+        boxes: The column of boxes or detections to draw over the first picture. By default,
+            ``boxes``, if there is one.
+        masks: The column of masks to draw over it. By default, ``mask`` or ``masks``.
         overwrite: Replace an existing file.
         progress: Called with the number of rows that are done, and their total.
 
@@ -160,7 +168,7 @@ def preview(
     """
     job = job_from(data, locals())
     target = None if path is None else Path(path)
-    found = cells.preview(job, target, count, by_class, overwrite, progress)
+    found = cells.preview(job, target, count, by_class, overwrite, progress, boxes, masks)
     for message in found.bad:
         notify(f"cannot show {message}")
     return found

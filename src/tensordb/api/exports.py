@@ -9,6 +9,7 @@ from typing import Any
 _HOMES = {
     "api.checks": ("diff", "inspect", "preview", "stats", "verify"),
     "api.dataset": ("Dataset", "open"),
+    "api.models": ("compare", "infer"),
     "api.pipeline": ("Pipeline",),
     "api.scoring": ("pairs", "score", "stitch"),
     "api.writing": ("clean", "finalize", "sample", "write"),
@@ -17,6 +18,7 @@ _HOMES = {
     "core.errors": ("TensorDBError", "TensorDBWarning"),
     "core.ragged": ("Ragged",),
     "core.schema": ("Column", "Schema"),
+    "evaluation.metrics.plugins": ("metric",),
     "steps.plugins": ("step",),
 }
 

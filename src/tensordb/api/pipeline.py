@@ -201,7 +201,7 @@ class PipelineIterator(Iterator[Batch]):
     def _identity(self) -> str:
         recipe = self._pipeline.recipe
         facts = (
-            list(recipe.steps),
+            recipe.portable_steps(),
             recipe.rows,
             recipe.seed,
             len(recipe.source),

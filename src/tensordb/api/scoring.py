@@ -34,6 +34,8 @@ def score(
     minimum: Mapping[str, float] | None = None,
     maximum: Mapping[str, float] | None = None,
     worst: int = 5,
+    per_class: bool = False,
+    model: PathText | None = None,
     name: str | None = None,
     batch_size: int | None = None,
     first_index: int | None = None,
@@ -59,7 +61,8 @@ def score(
     """Score a model's results, which are paired with the truth by their file names.
 
     Args:
-        results: The folder of ``.bin`` or ``.npy`` files that the runner wrote.
+        results: The folder of ``.bin``, ``.npy`` or ``.txt`` files that the runner wrote, or a
+            COCO results file.
         truth: The export that the model ran on, or a `Dataset` or source with the same rows.
         column: The column that holds the truth. By default, the only one.
         metrics: The text of each metric, such as ``"top1"`` or ``"psnr(peak=255)"``.
@@ -67,6 +70,8 @@ def score(
             ``missed``, and raises nothing.
         maximum: Upper thresholds, likewise.
         worst: How many of the worst rows to list.
+        per_class: Also give the metrics for each class, as the score's ``per_class``.
+        model: An ONNX or MindIR file, for the dtypes, shapes and names of its outputs.
         name: The pattern that named the input files. By default, the export's.
         batch_size: The rows in each file. By default, the export's, or 1.
         first_index: The first file's index. By default, the export's, or 0.
@@ -74,7 +79,8 @@ def score(
         as_declared: Go on, with a warning, if the results look misread.
         schema: Layouts, where ``"result=float16"`` describes one row's result. By default that is
             float32, shaped like the truth or as class scores.
-        steps: Steps, which see the columns ``result`` and ``truth``, and the source's own.
+        steps: Steps, which see the columns ``result`` and ``truth``, the source's own, and every
+            output as ``result_0``, ``result_1`` and so on.
 
     The other keywords are those of `Job`.
 
@@ -87,7 +93,8 @@ def score(
     given = locals()
     pairing = pair_up(Path(results), job_from(truth, given), column, ResultOptions.of(given))
     check_int(worst, "worst")
-    outcome = score_pairs(pairing, as_texts(metrics), minimum or {}, maximum or {}, worst)
+    texts = as_texts(metrics)
+    outcome = score_pairs(pairing, texts, minimum or {}, maximum or {}, worst, per_class)
     outcome.losses.notify()
     return outcome
 
@@ -97,6 +104,7 @@ def pairs(
     truth: SourceArgument | Dataset,
     column: str | None = None,
     *,
+    model: PathText | None = None,
     name: str | None = None,
     batch_size: int | None = None,
     first_index: int | None = None,
@@ -131,8 +139,9 @@ def pairs(
     """
     given = locals()
     pairing = pair_up(Path(results), job_from(truth, given), column, ResultOptions.of(given))
-    check_dtype(pairing.paired)
-    pairing.paired.results.check_numbering()
+    if pairing.has_result_files:
+        check_dtype(pairing.paired)
+        pairing.paired.results.check_numbering()
     recipe = pairing.recipe
     flow = recipe.flow()  # Here, so that mistakes show before the first pair is asked for.
 

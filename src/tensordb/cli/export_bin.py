@@ -10,6 +10,7 @@ from tensordb.cli.command import tensordb_command
     "export-bin",
     """
     tensordb export-bin val.mindrecords -c noise_darkened,origin -o val
+    tensordb export-bin val --model resnet.onnx -s 'image |= preprocess("config.json")' -o inputs
     tensordb export-bin db -b 32 --last-batch drop --npy label=label_ids.npy -o inputs
     """,
     reads=True,

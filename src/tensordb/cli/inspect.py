@@ -7,29 +7,50 @@ from tensordb.cli.command import tensordb_command
 from tensordb.core.text import listed, pluralize, size_text
 
 if TYPE_CHECKING:
+    from tensordb.formats.base.models import Model
     from tensordb.reports.overview import Overview
 
 
-@tensordb_command("inspect", "tensordb inspect train_lmdb", reads=True)
+@tensordb_command(
+    "inspect", "tensordb inspect train_lmdb\ntensordb inspect resnet.onnx", reads=True
+)
 @options.sources
 @options.reading
 @options.as_json
 def command(as_json: bool, **flags: Any) -> None:
-    """Show the format, rows, columns and files.
+    """Show a dataset's rows and columns, or a model's inputs and outputs.
 
-    For most formats this reads headers and at most a few rows. CSV, JSON Lines and TFRecord files
-    are read to the end, to count their rows.
+    For most formats this reads headers and at most a few rows. Text and TFRecord files are read to
+    the end, to count their rows. A model is an ONNX or MindIR file, whose weights are not read.
     """
     from tensordb.converters.job import job_from
-    from tensordb.reports.overview import overview
+    from tensordb.reports.overview import model_named, overview
 
-    recipe = job_from(flags["patterns"], flags).recipe
+    job = job_from(flags["patterns"], flags)
+    if model := model_named(job):
+        if as_json:
+            console.say_json(model.to_json())
+        else:
+            console.say(_model(model))
+        return
+    recipe = job.recipe
     found = overview(recipe)
     console.tell_losses(recipe.losses_of_counting())
     if as_json:
         console.say_json(found.to_json())
     else:
         console.say(f"{listed(flags['patterns'], 3)}\n{_facts(found)}\n\n{_columns(found)}")
+
+
+def _model(model: Model) -> str:
+    facts = [("format", model.format), ("size", size_text(model.bytes))]
+    lines = []
+    for side, tensors in (("input", model.inputs), ("output", model.outputs)):
+        lines += [("", "", ""), (side, "dtype", "shape")]
+        lines += [
+            (t.name, t.dtype, "unknown" if t.shape is None else str(list(t.shape))) for t in tensors
+        ]
+    return f"{model.path}\n{console.table(facts, '  ')}\n{console.table(lines, '  ')}"
 
 
 def _facts(found: Overview) -> str:

@@ -21,7 +21,7 @@ SECTIONS = {
         "clean": "Remove what stopped jobs left behind.",
     },
     "Look": {
-        "inspect": "Show the format, rows, columns and files.",
+        "inspect": "Show a dataset's rows and columns, or a model's inputs and outputs.",
         "dump": "Show records.",
         "stats": "Show ranges, means, NaNs, lengths and class counts.",
         "preview": "Draw a contact sheet of pictures.",
@@ -31,7 +31,9 @@ SECTIONS = {
         "verify": "Read everything, and list all damage.",
         "diff": "Compare two datasets, in any formats.",
     },
-    "After inference": {
+    "Inference": {
+        "infer": "Run an ONNX or MindIR model on the CPU, for golden results.",
+        "compare": "Compare a device's results with golden ones.",
         "score": "Score a model's results against the truth.",
         "stitch": "Average patches back into pictures.",
     },

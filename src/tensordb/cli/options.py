@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -49,6 +50,22 @@ def _column_names(
     return tuple(filter(None, names)) if texts else None
 
 
+def _thresholds(
+    ctx: click.Context, param: click.Parameter, texts: Sequence[str]
+) -> dict[str, float]:
+    bounds = {}
+    for text in texts:
+        name, _, number = text.rpartition("=")
+        try:
+            bound = float(number)
+        except ValueError:
+            bound = math.nan
+        if not name.strip() or math.isnan(bound):
+            raise click.BadParameter(f"{text!r} is not METRIC=NUMBER, as in psnr=21.5.")
+        bounds[name.strip()] = bound
+    return bounds
+
+
 def _negated(ctx: click.Context, param: click.Parameter, value: bool) -> bool:
     return not value
 
@@ -73,6 +90,28 @@ def output(metavar: str, *aliases: str, required: bool = True) -> Decorator[Any]
     )
 
 
+def model(help: str, required: bool = False) -> Decorator[Any]:
+    return click.option("--model", type=PATH, metavar="FILE", required=required, help=help)
+
+
+thresholds = together(
+    click.option(
+        "--min",
+        "minimum",
+        multiple=True,
+        metavar="METRIC=N",
+        callback=_thresholds,
+        help="Exit with 1 if the metric is lower.",
+    ),
+    click.option(
+        "--max",
+        "maximum",
+        multiple=True,
+        metavar="METRIC=N",
+        callback=_thresholds,
+        help="Exit with 1 if the metric is higher.",
+    ),
+)
 sources = click.argument(
     "patterns", metavar="SOURCE...", nargs=-1, required=True, type=click.Path(readable=False)
 )
@@ -91,6 +130,7 @@ to_format = click.option(
     help="The format to write. [default: from the output's name]",
 )
 overwrite = _running("--overwrite", is_flag=True, help="Replace an existing output.")
+resume = _running("--resume", is_flag=True, help="Carry on with a stopped job, if there is one.")
 seed = _rows(
     "--seed", type=int, default=0, metavar="N", help="Fixes every random draw. [default: 0]"
 )
@@ -104,7 +144,12 @@ steps = _rows(
     "-s", "--step", "steps", multiple=True, metavar="TEXT", help="A step; see 'tensordb steps'."
 )
 plugins = _rows(
-    "--plugin", "plugins", multiple=True, type=PATH, metavar="FILE.py", help="Load your own steps."
+    "--plugin",
+    "plugins",
+    multiple=True,
+    type=PATH,
+    metavar="FILE.py",
+    help="Load your own steps or metrics.",
 )
 workers = _running(
     "-j",
@@ -182,7 +227,7 @@ reading = together(
 
 executing = together(
     overwrite,
-    _running("--resume", is_flag=True, help="Carry on with a stopped job, if there is one."),
+    resume,
     _running("--dry-run", is_flag=True, help="Check the job and say what it would write."),
     _running(
         "--read-back", is_flag=True, help="Compare the result with the source before publishing."

@@ -23,6 +23,8 @@ from tensordb.core.text import pluralize, printable
 @options.output("FILE.png")
 @click.option("--count", type=int, default=24, metavar="N", help="Rows to show. [default: 24]")
 @click.option("--by-class", is_flag=True, help="Spread those rows evenly over the classes.")
+@click.option("--boxes", metavar="COLUMN", help="Draw these boxes on the picture. [default: boxes]")
+@click.option("--masks", metavar="COLUMN", help="Draw this mask on the picture. [default: mask]")
 @options.overwrite
 @options.reading
 @options.as_json
@@ -38,7 +40,9 @@ def command(
 
     job = job_from(flags["patterns"], flags)
     with console.progress_bar() as progress:
-        found = preview(job, output, count, by_class, overwrite, progress)
+        found = preview(
+            job, output, count, by_class, overwrite, progress, flags["boxes"], flags["masks"]
+        )
     for message in found.bad:
         console.complain(printable(f"cannot show {message}"))
     if as_json:
@@ -52,3 +56,5 @@ def command(
         console.say(f"Wrote {output}: {pluralize(found.rows, 'row')}, {size}\n")
         heading = ("column", "assumed layout", "black", "white")
         console.say(console.table([heading, *lines], "  ", right=(2, 3)))
+        if drawn := " and ".join(filter(None, (found.boxes, found.masks))):
+            console.say(f"\nDrawn over {next(iter(found.columns))}: {drawn}")

@@ -1,7 +1,5 @@
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -44,22 +42,6 @@ result_options = options.together(
 )
 
 
-def _thresholds(
-    ctx: click.Context, param: click.Parameter, texts: Sequence[str]
-) -> dict[str, float]:
-    bounds = {}
-    for text in texts:
-        name, _, number = text.rpartition("=")
-        try:
-            bound = float(number)
-        except ValueError:
-            bound = math.nan
-        if not name.strip() or math.isnan(bound):
-            raise click.BadParameter(f"{text!r} is not METRIC=NUMBER, as in psnr=21.5.")
-        bounds[name.strip()] = bound
-    return bounds
-
-
 @tensordb_command(
     "score",
     """
@@ -82,22 +64,7 @@ def _thresholds(
 @click.option(
     "-m", "--metric", "metrics", multiple=True, required=True, metavar="METRIC", help="See above."
 )
-@click.option(
-    "--min",
-    "minimum",
-    multiple=True,
-    metavar="METRIC=N",
-    callback=_thresholds,
-    help="Exit with 1 if the metric is lower.",
-)
-@click.option(
-    "--max",
-    "maximum",
-    multiple=True,
-    metavar="METRIC=N",
-    callback=_thresholds,
-    help="Exit with 1 if the metric is higher.",
-)
+@options.thresholds
 @click.option(
     "--worst",
     type=click.IntRange(0),
@@ -105,20 +72,26 @@ def _thresholds(
     metavar="N",
     help="How many of the worst rows to show. [default: 5]",
 )
+@click.option("--per-class", is_flag=True, help="Also give the metrics for each class.")
+@options.model("Take the outputs' dtypes, shapes and names from ONNX or MindIR.")
 @result_options
 @options.reading_all_columns
 @options.as_json
 def command(results: Path, **flags: Any) -> None:
     """Score a model's results, which are paired with the truth by their file names.
 
-    Results are float32, shaped like the truth or as class scores, unless --schema 'result=...'
-    says otherwise. Steps see the columns 'result' and 'truth', and the source's own.
+    RESULTS is a folder of .bin, .npy or .txt files, or a COCO results file. Results are float32,
+    shaped like the truth or as class scores, unless --model or --schema 'result=...' says
+    otherwise. Steps see the columns 'result' and 'truth', the source's own, and every output as
+    'result_0', 'result_1' and so on.
 
     \b
     Metrics:
-      top1, top5, accuracy, f1(average="binary"), auc
+      top1, top5, accuracy, f1(average="binary"), mcc, auc
       miou(classes), dice(pooled=False); all of these also take ignore=LABEL
-      psnr(peak=1), ssim(window="uniform", peak=1), mae, rmse
+      psnr(peak=1), ssim(window="uniform", peak=1, sample_covariance=None)
+      mae, rmse, pearson, cosine, mean (of the result, after the steps)
+      map (COCO's, for detections; it also gives map50 and map75)
     """
     from tensordb.converters.job import job_from
     from tensordb.evaluation.metrics.registry import parse_metrics
@@ -126,13 +99,13 @@ def command(results: Path, **flags: Any) -> None:
     from tensordb.evaluation.results.pairing import pair_up
     from tensordb.evaluation.score import score_pairs
 
-    parse_metrics(flags["metrics"])  # A typo here should not wait for the sources to open.
+    # A typo here should not wait for the sources to open.
+    parse_metrics(flags["metrics"], flags["plugins"])
     job = job_from(flags["patterns"], flags)
     pairing = pair_up(results, job, flags["column"], ResultOptions.of(flags))
     with console.progress_bar() as progress:
-        outcome = score_pairs(
-            pairing, flags["metrics"], flags["minimum"], flags["maximum"], flags["worst"], progress
-        )
+        wanted = {name: flags[name] for name in ("minimum", "maximum", "worst", "per_class")}
+        outcome = score_pairs(pairing, flags["metrics"], **wanted, progress=progress)
     console.tell_losses(outcome.losses)
     if flags["as_json"]:
         console.say_json(outcome.to_json())
@@ -147,6 +120,18 @@ def command(results: Path, **flags: Any) -> None:
 def _show(score: Score) -> None:
     figures = [(name, f"{value:.6g}") for name, value in score.metrics.items()]
     console.say(console.table([("rows", f"{score.rows:,}"), *figures]))
+    if score.per_class:
+        names = list(dict.fromkeys(name for own in score.per_class.values() for name in own))
+        rows = [
+            (
+                str(label),
+                *(f"{own[n]:.6g}" if n in own else "-" for n in names),
+                score.class_name(label) or "",
+            )
+            for label, own in score.per_class.items()
+        ]
+        header = ("class", *names, "name" if score.class_names else "")
+        console.say("\n" + console.table([header, *rows], "  ", right=range(len(names) + 1)))
     if score.worst and not console.is_quiet():
         labels = list(score.worst[0].figures)
         lines = [

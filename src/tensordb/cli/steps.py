@@ -24,7 +24,8 @@ _USE = {
 }
 _FOOTER = (
     "Change a column with -s 'image |= decode | resize(256)', add one with -s 'b = a | log',\n"
-    "or act on rows with -s 'where(label < 5)'. 'tensordb steps NAME' says more about one."
+    "compute one with -s 'w = (a - b[:, 0]) * 2', or act on rows with -s 'where(label < 5)'.\n"
+    "'tensordb steps NAME' says more about one."
 )
 
 
@@ -34,18 +35,30 @@ def _names(ctx: click.Context, param: click.Parameter, start: str) -> list[str]:
     return [step.name for step in registry.definitions() if step.name.startswith(start)]
 
 
-@tensordb_command("steps", "tensordb steps\ntensordb steps resize")
+@tensordb_command(
+    "steps",
+    """
+    tensordb steps
+    tensordb steps resize
+    tensordb steps 'preprocess("preprocessor_config.json")'
+    """,
+)
 @click.argument("name", required=False, shell_complete=_names)
 @options.plugins
 @options.as_json
 def command(name: str | None, plugins: tuple[Path, ...], as_json: bool) -> None:
-    """List the steps that --step takes, or describe one."""
+    """List the steps that --step takes, or describe one.
+
+    Given a call of preprocess, it prints the plain steps that this stands for.
+    """
     from tensordb.steps import registry
     from tensordb.steps.plugins import load_plugin
 
     for plugin in plugins:
         load_plugin(plugin)
-    if as_json and name is None:
+    if name is not None and "(" in name:
+        _say_plain_steps(name, as_json)
+    elif as_json and name is None:
         console.say_json({"steps": list(map(_entry, registry.definitions()))})
     elif name is None:
         _say_listing(registry.definitions())
@@ -53,6 +66,16 @@ def command(name: str | None, plugins: tuple[Path, ...], as_json: bool) -> None:
         console.say_json(_entry(registry.named(name)))
     else:
         _say_help(registry.named(name))
+
+
+def _say_plain_steps(text: str, as_json: bool) -> None:
+    from tensordb.steps.builtin.images.preprocessing import plain_steps
+
+    steps = plain_steps(text)
+    if as_json:
+        console.say_json({"steps": steps})
+    else:
+        console.say(" | ".join(steps))
 
 
 def _entry(step: Definition) -> dict[str, Any]:

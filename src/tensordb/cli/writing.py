@@ -27,9 +27,13 @@ def write(job: Job, format: str | None, flags: Mapping[str, Any]) -> None:
         console.note(f"saved the pipeline as {flags['save_pipeline']}")
         if execution.dry_run:  # Saving a job that has run before is not a mistake.
             execution = replace(execution, overwrite=True)
+    tell(execute(job, execution), flags["as_json"])
+
+
+def execute(job: Job, execution: Execution) -> Report:
     try:
         with console.progress_bar() as progress:
-            report = job.execute(execution, progress)
+            return job.execute(execution, progress)
     except KeyboardInterrupt:
         if job.output is None or Staging.left_at(job.output.path) is None:
             raise
@@ -37,7 +41,6 @@ def write(job: Job, format: str | None, flags: Mapping[str, Any]) -> None:
             "Run the same command with --resume to carry on, "
             f"or 'tensordb clean {job.output.path}' to discard the work."
         ) from None
-    tell(report, flags["as_json"])
 
 
 def tell(report: Report, as_json: bool) -> None:
@@ -49,7 +52,14 @@ def tell(report: Report, as_json: bool) -> None:
         if report.status == "planned":
             console.say(console.table([(c.name, c.layout) for c in report.schema], "  "))
         elif "inputs" in report.details:
-            console.say(console.table(list(map(_input_line, report.details["inputs"])), "  "))
+            feeds = {feed["folder"]: feed["input"] for feed in report.details.get("feeds", ())}
+            lines = [_input_line(entry, feeds) for entry in report.details["inputs"]]
+            console.say(console.table(lines, "  "))
+            for run in report.details.get("ais_bench", ()):
+                needs = f"{run['needs']}.\n" if run["needs"] else ""
+                console.say(
+                    f"\n{needs}To run the compiled model on the device:\n  {run['command']}"
+                )
 
 
 def _summary(report: Report) -> str:
@@ -70,7 +80,7 @@ def _summary(report: Report) -> str:
     return f"Wrote {rows} to {where}: {', '.join(facts)}"
 
 
-def _input_line(entry: dict[str, Any]) -> tuple[str, str, str, str]:
+def _input_line(entry: dict[str, Any], feeds: Mapping[str, str]) -> tuple[str, ...]:
     least, most = entry["file_bytes"]
     is_folder = Path(entry["path"]).is_dir()
     size = f"{most:,}" if least == most else f"{least:,} to {most:,}"
@@ -79,4 +89,5 @@ def _input_line(entry: dict[str, Any]) -> tuple[str, str, str, str]:
         f"{entry['dtype']}[{','.join(map(str, entry['shape']))}]",
         f"{size} bytes a file",
         pluralize(entry["files"], "file"),
+        f"feeds {feeds[entry['path']]}" if entry["path"] in feeds else "",
     )

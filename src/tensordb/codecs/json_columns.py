@@ -23,13 +23,13 @@ from tensordb.core.values import Values, misfit, stack
 from tensordb.core.wording import option
 
 # The word Infinity always gives one of these objects, so any other is a number that overflowed.
-_DECODER = json.JSONDecoder(parse_constant=NON_FINITE.__getitem__)
+DECODER = json.JSONDecoder(parse_constant=NON_FINITE.__getitem__)
 _INFINITIES = {id(NON_FINITE["Infinity"]), id(NON_FINITE["-Infinity"])}
 
 
 def parse_json(text: str) -> Any:
     try:
-        return _DECODER.decode(text)
+        return DECODER.decode(text)
     except json.JSONDecodeError as error:
         cause = f"{error.msg.removesuffix(' at').lower()} at character {error.pos + 1}"
         raise RecordError(f"this is not JSON: {cause}", hint="Correct it") from None

@@ -8,9 +8,11 @@ import os
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from tensordb.converters.output import option_files
 from tensordb.engine.recipe import Recipe
 from tensordb.io import storage
 
@@ -54,9 +56,11 @@ class Identity:
 def identify(
     recipe: Recipe, format: str, dialect: str | None, given: Mapping[str, Any]
 ) -> Identity:
-    chosen = [format, {**_VERSION_1_DEFAULTS, **given, "dialect": dialect}, recipe.cache_key()]
+    files = option_files(given)
+    options = {**_VERSION_1_DEFAULTS, **given, **dict.fromkeys(files, True), "dialect": dialect}
+    chosen = [format, options, recipe.cache_key()]
     contents, times, newest = hashlib.sha256(b"%d" % len(recipe.source)), hashlib.sha256(), 0
-    for number, path in enumerate(recipe.source.fingerprint_files()):
+    for number, path in enumerate(chain(files.values(), recipe.fingerprint_files())):
         with suppress(OSError):  # A file that is gone is a bad row, for the job to meet.
             status = storage.status(path)
             contents.update(b" %d" % status.size)

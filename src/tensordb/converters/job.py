@@ -12,7 +12,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
-from tensordb.converters.output import Execution, Output, local_path
+from tensordb.converters.output import Execution, Output, local_path, option_files
 from tensordb.core.errors import UsageError, located, reading
 from tensordb.core.options import as_text, as_texts, check_int
 from tensordb.core.schema import Column, Schema
@@ -208,18 +208,19 @@ class Job:
         if self.open_data is not None:
             raise UsageError("a job on open data cannot be saved", hint="Give the job a path")
         move: Callable[[str], str] = str if folder is None else partial(seen_from, Path(folder))
-        sources, selection = _given(self.sources.moved(move)), self.selection
+        job = self._moved(move)
+        sources, selection = _given(job.sources), job.selection
         keywords = {"source": sources.pop("patterns"), **sources, "steps": selection.steps}
         keywords |= {**_given(selection), "batch_size": self.batch_size, "workers": self.workers}
         keywords["seed"] = selection.seed
-        if self.output is None:
+        if job.output is None:
             return pipeline_file.to_text(keywords, None)
-        path, options = self.output.path, dict(self.output.options)
+        path, options = job.output.path, dict(job.output.options)
         if folder is not None and not path.is_absolute():
             path = Path(os.path.relpath(path, Path(folder).resolve()))
         keywords["batch_size"] = options.pop("batch_size", self.batch_size)
-        place = {"path": path.as_posix(), "format": self.output.format}
-        return pipeline_file.to_text(keywords, {**place, "dialect": self.output.dialect, **options})
+        place = {"path": path.as_posix(), "format": job.output.format}
+        return pipeline_file.to_text(keywords, {**place, "dialect": job.output.dialect, **options})
 
     @classmethod
     def load(cls, path: PathText, **keywords: Any) -> Job:
@@ -240,14 +241,16 @@ class Job:
             return inside(os.fspath(folder), path if as_given else path.replace("\\", "/"))
 
         saved, output = pipeline_file.from_text(text)
-        sources = cls(**saved).sources.moved(move, os.fspath(folder))
-        saved |= {"source": sources.patterns, "classes": sources.classes}
+        moved = cls(**saved, plugins=keywords.get("plugins") or ())._moved(move, os.fspath(folder))
+        sources, steps = moved.sources, moved.selection.steps
+        saved |= {"source": sources.patterns, "classes": sources.classes, "steps": steps}
         job = cls(**saved | {name: value for name, value in keywords.items() if value is not None})
         if output is None:
             return job
         path = Path(folder, local_path(Path(output.pop("path").replace("\\", "/"))))
         with located("output"):
-            return job.with_output(path, **output)
+            job = job.with_output(path, **output)
+        return job.changed(output=job._moved_output(move))
 
     def __repr__(self) -> str:
         output = "" if self.output is None else f" to {self.output.path}"
@@ -296,8 +299,31 @@ class Job:
 
     def absolute(self) -> Job:
         """The same job from any current folder."""
-        sources = self.sources.absolute()
-        return self if sources == self.sources else self.changed(sources=sources)
+        job = self._moved(partial(inside, os.getcwd()))
+        before, after = ((each.sources, each.selection, each.output) for each in (self, job))
+        if before[:2] == after[:2]:  # It then shares the sources that are already open.
+            return self if before == after else self.changed(output=job.output)
+        return job
+
+    def _moved(self, move: Callable[[str], str], folder: str = "") -> Job:
+        """The job with `move` applied to every path that it reads, which counts from `folder`."""
+        steps = self.selection.steps
+        if steps:
+            from tensordb.steps.language.file_names import with_files_moved
+
+            steps = with_files_moved(steps, move, self.plugins)
+        return self.changed(
+            sources=self.sources.moved(move, folder),
+            selection=replace(self.selection, steps=steps),
+            output=self._moved_output(move),
+        )
+
+    def _moved_output(self, move: Callable[[str], str]) -> Output | None:
+        if self.output is None:
+            return None
+        options = self.output.options
+        files = {name: move(options[name]) for name in option_files(options)}
+        return replace(self.output, options={**options, **files})
 
     def changed(self, **changes: Any) -> Job:
         """A copy with other attributes. It shares the sources, if those are already open."""

@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from tensordb.core.errors import UsageError
-from tensordb.core.options import check_int
+from tensordb.core.options import File, check_int
 from tensordb.core.threads import usable_cores
 from tensordb.core.wording import option
 from tensordb.formats.contract import Format
-from tensordb.formats.registry import format_for_output, parse_format
+from tensordb.formats.registry import find_option, format_for_output, parse_format
+from tensordb.io.globs import as_path
 
 _URL_SCHEME = re.compile(r"[a-z][a-z0-9+]+:", re.IGNORECASE)
 
@@ -38,6 +39,12 @@ class Output:
             return format_for_output(self.path), self.dialect
         format, dialect = parse_format(self.format)
         return format, dialect or self.dialect
+
+
+def option_files(options: Mapping[str, Any]) -> dict[str, Path]:
+    """The files that an output's options name for reading, such as a model, by their keywords."""
+    declared = {name: find_option(name, "write")[1] for name in options}
+    return {name: as_path(options[name]) for name in options if isinstance(declared[name], File)}
 
 
 def local_path(path: Path) -> Path:

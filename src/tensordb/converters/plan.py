@@ -105,6 +105,7 @@ def make_plan(recipe: Recipe, output: Output, execution: Execution) -> Plan:
     spec = OutputSpec(
         flow.schema, rows, flow.base.has_keys, identity.fingerprint, hidden, dialect, buckets
     )
+    spec = format.completed_spec(spec, options)
     plan = Plan(recipe, path, Target(format.name, spec, options.given), identity, counted, order)
     _check_sink(plan.sink, format.name, execution)
     return plan

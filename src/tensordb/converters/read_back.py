@@ -20,7 +20,8 @@ def read_back(plan: Plan, threads: int, written: Source) -> None:
         kept = batch.take(plan.sink.is_kept(np.arange(seen, seen + len(batch)), len(written)))
         seen += len(batch)
         if len(kept) and compared + len(kept) <= len(written):
-            _compare(plan, kept, written.read(np.arange(compared, compared + len(kept)), names))
+            found = written.read(np.arange(compared, compared + len(kept)), names)
+            _compare(plan, plan.sink.as_stored(kept), found)
         compared += len(kept)
     if compared != len(written):
         raise _mismatch(plan, f"it has {len(written):,} rows for {compared:,}")

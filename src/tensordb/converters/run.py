@@ -13,7 +13,7 @@ from typing import Any
 from tensordb.converters import guards
 from tensordb.converters.executors.local import write_locally
 from tensordb.converters.fingerprint import identify
-from tensordb.converters.output import Execution, Output
+from tensordb.converters.output import Execution, Output, option_files
 from tensordb.converters.parts import Receipt
 from tensordb.converters.plan import Plan, make_plan
 from tensordb.converters.progress import ProgressTracker
@@ -96,8 +96,8 @@ def _check_state(plan: Plan, execution: Execution, earlier: JobRecord | None) ->
     state = state_of(plan, execution, earlier)
     if state is State.FINISHED:
         return state
-    class_list = filter(None, [plan.recipe.class_list])
-    guards.check_not_a_source(plan.sink, chain(class_list, plan.recipe.source.files()))
+    named = option_files(plan.target.options).values()
+    guards.check_not_a_source(plan.sink, chain(named, plan.recipe.files()))
     resumed = execution.resume and plan.sink.stored_fingerprint() is not None
     check_replaceable(plan.sink, plan.target.format, execution.overwrite or resumed, plan.new_files)
     if resumed and not execution.overwrite:

@@ -49,6 +49,7 @@ class Target:
             },
             "options": {"dialect": spec.dialect, **self.options},
             "buckets": spec.buckets,
+            **({"settings": spec.settings} if spec.settings else {}),
         }
 
     @classmethod
@@ -64,6 +65,7 @@ class Target:
             Schema.from_json(content["carried"]),
             options.pop("dialect", None),
             tuple(BucketSize(*bucket) for bucket in fields["buckets"]),
+            fields.get("settings", {}),
         )
         return cls(fields["format"], spec, options)
 

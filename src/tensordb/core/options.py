@@ -81,6 +81,10 @@ class Text(Option[str | None]):
         return as_text(value)
 
 
+class File(Text):
+    """The name of a file that is read. A job moves and fingerprints it as it does its sources."""
+
+
 class Choice(Text):
     """One of a few words."""
 

@@ -36,6 +36,7 @@ class _BoundStep:
     step: Transform | Reorder
     random_steps: int
     """The number of random steps up to and including this one. With any, epochs differ."""
+    inputs: Sequence[Path | Source]
 
 
 @dataclass
@@ -105,11 +106,34 @@ class Recipe:
         source = self.source
         return [
             [source.schema.layouts(), source.details().get("dialect"), source.cache_key()],
-            [list(self.steps), self.columns, self.rows, self.seed, self.skipping],
+            [self.portable_steps(), self.columns, self.rows, self.seed, self.skipping],
             [digest(np.frombuffer(code, np.uint8)) for code in self._user_code()],
             self.source_starts,
             *(dict(each.opened_with) for each in stored_sources(source) if each.opened_with),
+            *([len(each), each.cache_key()] for each in self._inputs() if isinstance(each, Source)),
         ]
+
+    def portable_steps(self) -> list[str]:
+        """The steps without the names of the files that they read, which depend on the folder."""
+        if not any(bound.inputs for bound in self._bound):
+            return list(self.steps)
+        from tensordb.steps.language.file_names import with_files_moved
+
+        return list(with_files_moved(self.steps, lambda _: ""))
+
+    def files(self) -> Iterator[Path]:
+        """Every file that the rows depend on, and that an output must therefore not replace."""
+        yield from filter(None, [self.class_list])
+        for each in (*self._inputs(), self.source):
+            yield from [each] if isinstance(each, Path) else each.files()
+
+    def fingerprint_files(self) -> Iterator[Path]:
+        """The files that show whether the rows have changed."""
+        for each in (*self._inputs(), self.source):
+            yield from [each] if isinstance(each, Path) else each.fingerprint_files()
+
+    def _inputs(self) -> list[Path | Source]:
+        return [each for bound in self._bound for each in bound.inputs]
 
     def losses_of_counting(self) -> RowLosses:
         """Return the rows lost in the passes that counted rows, which no flow reports again."""
@@ -178,14 +202,15 @@ class Recipe:
         context = Context(schema, self.seed, next_randomness, first_row, self.source_starts)
         while True:
             try:
-                return _BoundStep(bind(text, context), earlier_streams + len(streams))
+                step = bind(text, context)
+                return _BoundStep(step, earlier_streams + len(streams), context.inputs)
             except StepError as error:
                 origin = tried[-1].origin if tried else None
                 if origin is None or not isinstance(error.__cause__, RecordError):
                     raise
                 if not self.skipping or (following := next(rows, None)) is None:
                     raise error.at(self.source.locate(int(origin["row"][0]))) from None
-                tried[:], streams[:] = [following], []
+                tried[:], streams[:], context.inputs[:] = [following], [], []
 
     def _flow(self, bound: Sequence[_BoundStep], epoch: int) -> Flow:
         """Build the flow for `bound`. The steps up to the last `Reorder` form its base."""

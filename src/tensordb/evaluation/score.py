@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensordb.codecs.json_values import json_number
 from tensordb.core.arrays import Array
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, UsageError, did_you_mean, notify
@@ -20,13 +21,14 @@ from tensordb.core.wording import option, worded
 from tensordb.engine.flow import Chunk, HasLosses, RowLosses, Runner
 from tensordb.engine.pool import Pool, may_start_workers
 from tensordb.engine.recipe import Recipe
-from tensordb.evaluation.metrics.base import Measured, Metric, by_row
+from tensordb.evaluation.metrics.base import Measured, Metric, RowMetric, by_row
 from tensordb.evaluation.metrics.registry import parse_metrics
-from tensordb.evaluation.results.checking import check_layout
-from tensordb.evaluation.results.paired import TRUTH
+from tensordb.evaluation.results.checking import check_dtype, check_layout
 from tensordb.evaluation.results.pairing import Pairing
-from tensordb.evaluation.results.result_layout import RESULT
+from tensordb.evaluation.results.result_layout import RESULT, TRUTH
 from tensordb.evaluation.results.sampling import is_one_array
+from tensordb.evaluation.thresholds import json_figures, missed_thresholds
+from tensordb.steps.row_views import require_end
 
 # Fewer rows than this are scored before a worker would have paid for its start.
 _ROWS_WORTH_WORKERS = 64
@@ -48,18 +50,29 @@ class Score(HasLosses):
     missed: list[str]
     """A sentence for each threshold that was missed."""
     losses: RowLosses = field(default_factory=RowLosses)
+    per_class: dict[int, dict[str, float]] = field(default_factory=dict)
+    """If it was asked for: by class, the value of each metric that has one for it."""
+    class_names: tuple[str, ...] = ()
 
     def __getitem__(self, name: str) -> float:
         return self.metrics[name]
 
+    def class_name(self, label: int) -> str | None:
+        return self.class_names[label] if 0 <= label < len(self.class_names) else None
+
     def to_json(self) -> dict[str, Any]:
         worst = [
-            {"row": row, "result": str(result), **_json_numbers(figures)}
+            {"row": row, "result": str(result), **json_figures(figures)}
             for row, result, figures in self.worst
+        ]
+        per_class = [
+            {"class": label, "name": self.class_name(label), **json_figures(figures)}
+            for label, figures in self.per_class.items()
         ]
         return {
             "rows": self.rows,
-            **_json_numbers(self.metrics),
+            **json_figures(self.metrics),
+            **({"per_class": per_class} if per_class else {}),
             "worst": worst,
             "missed": self.missed,
             "skipped": len(self.losses.skipped),
@@ -72,14 +85,22 @@ def score_pairs(
     minimum: Mapping[str, float],
     maximum: Mapping[str, float],
     worst: int,
+    per_class: bool,
     progress: Callable[[int, int], None] | None = None,
 ) -> Score:
     """Run the pairs through the metrics that `texts` name."""
-    metrics = parse_metrics(texts)
-    _check_thresholds(metrics, [*minimum, *maximum])
-    check_layout(pairing, list(metrics.values()))
-    pairing.paired.results.check_numbering()
-    recipe = pairing.recipe
+    metrics = parse_metrics(texts, pairing.job.plugins)
+    figures = {
+        name + suffix: partial(metric.figure, suffix)
+        for name, metric in metrics.items()
+        for suffix in ("", *metric.more_figures)
+    }
+    _check_thresholds(figures, [*minimum, *maximum])
+    if per_class and all(type(m).by_class is Metric.by_class for m in metrics.values()):
+        cause = f"{listed(metrics)} cannot be given by class"
+        hint = "Add top1, top5, accuracy, f1, miou or map"
+        raise UsageError(cause, place=option("--per-class"), hint=hint)
+    recipe = _checked_recipe(pairing, list(metrics.values()))
     flow = recipe.flow()
     ranking = _Ranking(metrics, worst)
     rows, rows_with_nan, losses = 0, 0, recipe.losses_of_counting()
@@ -104,14 +125,43 @@ def score_pairs(
             raise UsageError(
                 "no row is left to score", hint=f"Check {option('--rows')} and the steps"
             )
-        values = {name: metric.value() for name, metric in metrics.items()}
+        values = {name: figure() for name, figure in figures.items()}
     if rows_with_nan:
         notify(
             f"the result or the truth holds NaN in {pluralize(rows_with_nan, 'row')}. "
             "That counts as a wrong class, and makes auc and the distances NaN"
         )
-    worst_rows = ranking.rows(pairing.paired.result_path)
-    return Score(rows, values, worst_rows, list(_missed(values, minimum, maximum)), losses)
+    missed = list(missed_thresholds(values, minimum, maximum))
+    by_class = _by_class(metrics) if per_class else {}
+    names = flow.schema[TRUTH].classes or ()
+    return Score(rows, values, ranking.rows(pairing.result_path), missed, losses, by_class, names)
+
+
+def _checked_recipe(pairing: Pairing, metrics: Sequence[Metric]) -> Recipe:
+    """Check that the results are read rightly, and add the other columns that metrics need."""
+    on_arrays = [metric for metric in metrics if not isinstance(metric, RowMetric)]
+    recipe = pairing.recipe
+    require_end(recipe.flow().base, "scoring")
+    if pairing.has_result_files:
+        if on_arrays:
+            check_layout(pairing, on_arrays)
+        else:
+            check_dtype(pairing.paired)
+        pairing.paired.results.check_numbering()
+    elif on_arrays:
+        cause = "it is a file, and only map and your own metrics take a file of detections"
+        raise UsageError(cause, place=pairing.results, hint="Name the folder of the results")
+    available = recipe.flow().available
+    more = [name for m in metrics if isinstance(m, RowMetric) for name in m.columns(available)]
+    return replace(recipe, columns=[RESULT, TRUTH, *dict.fromkeys(more)]) if more else recipe
+
+
+def _by_class(metrics: Mapping[str, Metric]) -> dict[int, dict[str, float]]:
+    table: dict[int, dict[str, float]] = {}
+    for name, metric in metrics.items():
+        for label, value in (metric.by_class() or {}).items():
+            table.setdefault(label, {})[name] = value
+    return dict(sorted(table.items()))
 
 
 class _Part(NamedTuple):
@@ -125,7 +175,10 @@ class _Measurer:
 
     def __init__(self, recipe: Recipe, texts: Sequence[str]) -> None:
         self._recipe, self._texts = recipe, texts
-        self._flow, self._metrics = recipe.flow(), list(parse_metrics(texts).values())
+        self._flow, self._metrics = (
+            recipe.flow(),
+            list(parse_metrics(texts, recipe.plugins).values()),
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._recipe, self._texts)
@@ -138,45 +191,62 @@ class _Measurer:
     def _measure(self, batch: Batch) -> Iterator[_Part]:
         """Measure all rows at once, or one by one if their shapes differ or one is bad."""
         assert batch.origin is not None
-        sides = batch.columns[RESULT], batch.columns[TRUTH]
-        if all(map(is_one_array, sides)):
+        if all(is_one_array(batch.columns[side]) for side in (RESULT, TRUTH)):
             try:
-                yield self._measure_stacked(batch.origin["row"], *map(np.asarray, sides))
+                yield self._measure_together(batch)
                 return
             except RecordError:
                 pass
-        for number, *values in zip(batch.origin["row"].tolist(), *sides, strict=True):
-            stacked = (np.asarray(value)[None] for value in values)
+        for at, number in enumerate(batch.origin["row"].tolist()):
             try:
-                yield self._measure_stacked(np.array([number]), *stacked)
+                yield self._measure_together(batch.take(slice(at, at + 1)))
             except RecordError as error:
                 raise error.at(self._flow.locate(number)) from None
 
-    def _measure_stacked(self, numbers: Array, result: Array, truth: Array) -> _Part:
-        for side, values in ((RESULT, result), (TRUTH, truth)):
-            if values.dtype == object or not values.size:
-                raise RecordError(
-                    f"the {side} is empty", hint="Restore it, or leave the row out with where(…)"
-                )
-        measures = [metric.measure(result, truth) for metric in self._metrics]
-        nans = np.isnan(by_row(result)).any(axis=1) | np.isnan(by_row(truth)).any(axis=1)
-        return _Part(numbers, measures, int(nans.sum()))
+    def _measure_together(self, batch: Batch) -> _Part:
+        assert batch.origin is not None
+        nans, sides = 0, []
+        if not all(isinstance(metric, RowMetric) for metric in self._metrics):
+            sides = [_stacked(batch, side) for side in (RESULT, TRUTH)]
+            nans = int(np.any([np.isnan(by_row(side)).any(axis=1) for side in sides], axis=0).sum())
+        measures = [
+            metric.measure_rows(batch) if isinstance(metric, RowMetric) else metric.measure(*sides)
+            for metric in self._metrics
+        ]
+        return _Part(batch.origin["row"], measures, nans)
+
+
+def _stacked(batch: Batch, side: str) -> Array:
+    values = batch.columns[side]
+    stacked = np.asarray(values) if is_one_array(values) else np.asarray(values[0])[None]
+    if stacked.dtype == object or not stacked.size:
+        hint = "Restore it, or leave the row out with where(…)"
+        raise RecordError(f"the {side} is empty", hint=hint)
+    return stacked
 
 
 class _Ranking:
     """The rows that are furthest from perfect by the first metric; of equals, the earlier."""
 
     def __init__(self, metrics: Mapping[str, Metric], count: int) -> None:
-        self._labels = [metric.row_figure or name for name, metric in metrics.items()]
-        self._best, self._count = next(iter(metrics.values())).best, count
+        ranked = {name: metric for name, metric in metrics.items() if metric.has_row_figure}
+        self._shown = [metric.has_row_figure for metric in metrics.values()]
+        self._labels = [metric.row_figure or name for name, metric in ranked.items()]
+        self._best = next((metric.best for metric in ranked.values()), 0.0)
+        self._count = count if ranked else 0
         self._numbers: Array = np.empty(0, np.int64)
-        self._figures: Array = np.empty((0, len(metrics)))
+        self._figures: Array = np.empty((0, len(ranked)))
 
     def add(self, numbers: Array, measures: Sequence[Measured]) -> None:
+        if not self._count:
+            return
         numbers = np.concatenate([self._numbers, numbers])
-        figures = np.concatenate([self._figures, np.column_stack([m.rows for m in measures])])
-        losses = np.nan_to_num(np.abs(figures[:, 0] - self._best), nan=np.inf)
-        kept = np.argsort(-losses, kind="stable")[: min(self._count, np.count_nonzero(losses))]
+        new = np.column_stack([measured.rows for measured in compress(measures, self._shown)])
+        figures = np.concatenate([self._figures, new])
+        first, best = figures[:, 0], self._best
+        losses = np.abs(first - best) if math.isfinite(best) else -np.sign(best) * first
+        order = np.argsort(-np.nan_to_num(losses, nan=np.inf), kind="stable")
+        kept = order[first[order] != best][: self._count]
         self._numbers, self._figures = numbers[kept], figures[kept]
 
     def rows(self, result_path: Callable[[int], Path]) -> list[WorstRow]:
@@ -186,7 +256,7 @@ class _Ranking:
         ]
 
 
-def _check_thresholds(metrics: Mapping[str, Metric], bounded: Sequence[str]) -> None:
+def _check_thresholds(metrics: Mapping[str, object], bounded: Sequence[str]) -> None:
     for name in bounded:
         if name not in metrics:
             raise UsageError(
@@ -194,19 +264,3 @@ def _check_thresholds(metrics: Mapping[str, Metric], bounded: Sequence[str]) -> 
                 hint=did_you_mean(name, metrics)
                 or worded(f"Add --metric {name}", f"Add {name!r} to metrics"),
             )
-
-
-def _missed(
-    values: Mapping[str, float], minimum: Mapping[str, float], maximum: Mapping[str, float]
-) -> Iterator[str]:
-    """Yield a sentence for each threshold that is missed. NaN misses them all."""
-    for name, bound in minimum.items():
-        if not values[name] >= bound:
-            yield f"{name} is {values[name]:.8g}, which misses the minimum of {bound:.8g}"
-    for name, bound in maximum.items():
-        if not values[name] <= bound:
-            yield f"{name} is {values[name]:.8g}, which misses the maximum of {bound:.8g}"
-
-
-def _json_numbers(figures: Mapping[str, float]) -> dict[str, float | str]:
-    return {name: json_number(figure) for name, figure in figures.items()}

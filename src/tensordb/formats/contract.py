@@ -66,6 +66,13 @@ class Format(ABC):
         """
         return ()
 
+    def names_rows(self, probe: Probe) -> bool:
+        """Whether a file is its own where rows are wanted by name, as for a truth or a lookup.
+
+        Such a file may otherwise be in no format, or pass for another text format.
+        """
+        return False
+
     def align(self, sources: Sequence[Source]) -> None:  # noqa: B027
         """Make several of its sources agree before their rows are concatenated."""
 
@@ -77,6 +84,8 @@ class Format(ABC):
     """Whether its folders hold a ``tensordb.json``. No other format is tried on such a folder."""
     is_text: ClassVar[bool] = False
     """Whether a note or a settings file may pass for it, unless its suffix says otherwise."""
+    named_only: ClassVar[bool] = False
+    """Whether only a path that the user names is tried, and never the entries of a folder."""
     holds_results: ClassVar[bool] = False
     """Whether a folder of a model's result files passes for one of its datasets."""
     beside_data: ClassVar[Literal["data", "metadata", "figure"]] = "data"
@@ -111,6 +120,13 @@ class Format(ABC):
     def sink(self, path: Path, spec: OutputSpec, options: Any) -> Sink:
         """The sink for an output. `options` is an instance of `write_options`."""
         raise NotImplementedError
+
+    def completed_spec(self, spec: OutputSpec, options: Any) -> OutputSpec:
+        """Called once for a job, before `sink`, to read the files that `options` name.
+
+        It may fill in `OutputSpec.settings`, and change dtypes that `Sink.encode` then converts to.
+        """
+        return spec
 
     @property
     def is_writable(self) -> bool:

@@ -33,10 +33,18 @@ _BEFORE_PLUGINS = {
     "tfrecord": "tfrecord.format:TFRecord",
     "mnist": "mnist.format:Mnist",
     "cifar": "cifar.format:Cifar",
+    "results": "results.format:Results",
     "bin": "bin.format:Bin",
+    "voc": "voc.format:Voc",
     "images": "images.format:Images",
 }
-_AFTER_PLUGINS = {"jsonl": "jsonl.format:JsonLines", "csv": "csv.format:Csv"}
+_AFTER_PLUGINS = {
+    "coco": "coco.format:Coco",
+    "jsonl": "jsonl.format:JsonLines",
+    "csv": "csv.format:Csv",
+    "json": "json.format:Json",
+    "lines": "lines.format:Lines",
+}
 _WITHOUT_FILES = {"sample": "sample:SampleFormat", "python": "memory:InMemoryFormat"}
 _BUILT_IN = _BEFORE_PLUGINS | _AFTER_PLUGINS | _WITHOUT_FILES
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
@@ -47,6 +47,8 @@ class OutputSpec:
     """The part after the colon in ``--to lmdb:datum``."""
     buckets: tuple[BucketSize, ...] = ()
     """For a format that `writes_buckets`: the rows arrive sorted into these."""
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """JSON values from `Format.completed_spec`."""
 
 
 @dataclass(frozen=True)
@@ -166,6 +168,10 @@ class Sink(ABC):
         The result is picklable. A value that the format cannot hold raises a `SchemaError` that
         names its column, its row (`Batch.place_of`) and the step that would fix it.
         """
+        return self.as_stored(batch)
+
+    def as_stored(self, batch: Batch) -> Batch:
+        """The rows in the dtypes of `spec`, where `Format.completed_spec` has changed any."""
         return batch
 
     @abstractmethod

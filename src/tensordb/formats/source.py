@@ -40,6 +40,8 @@ class ReadOptions:
     """The names from ``--classes``, which settle that folders of these names are classes."""
     chosen: tuple[str, ...] = ()
     """The columns of ``-c``. Steps may need others, but one that cannot be read may be left out."""
+    by_name: bool = False
+    """Whether the rows are wanted by name, as for a truth or a lookup."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,8 @@ class BatchFiles:
     """Whether a short last batch was filled up."""
     named_by_key: bool = False
     """Whether each row is one file whose name is the row's key. If so, nothing else is known."""
+    feeds: Mapping[str, str] = field(default_factory=dict)
+    """The column for each of a model's inputs, if the files were written for one."""
 
 
 class Source(ABC):
@@ -75,6 +79,8 @@ class Source(ABC):
     """Whether batches come with `row_keys`, whichever columns are asked for."""
     sequential = False
     """Whether reading out of order is slow, so that a second reading thread would do harm."""
+    is_unordered = False
+    """Whether only the keys tell which row is which, as in a map from names to labels."""
     lists_folder = False
     """Whether the rows are whatever lies in the folder `path`."""
     opened_with: Mapping[str, Any] = {}

@@ -7,6 +7,7 @@ import io
 import json
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from tensordb.core import limits
@@ -18,7 +19,7 @@ from tensordb.io.probe import Probe
 NOT_TEXT_HINT = "Save the file as UTF-8"
 
 _WIDE = ("utf-16", "utf-32")
-_END_OF_FILE = "\x1a"
+END_OF_FILE = "\x1a"
 _UNDECODED = re.compile("[\ud800-\udfff]")
 _CONTROL_CODES = re.compile("[\x00-\x08\x0e-\x19\x1c-\x1f]")
 _LFS_POINTER = "version https://git-lfs"
@@ -43,6 +44,12 @@ def head_text(probe: Probe) -> str | None:
     return None if probe.is_dir or text.startswith(_LFS_POINTER) else text
 
 
+def has_json_lines(text: str) -> bool:
+    """Whether a first line that ends an object is followed by the start of another."""
+    first, _, rest = text.lstrip().replace("\r", "\n").partition("\n")
+    return first.rstrip().endswith("}") and rest.lstrip().startswith("{")
+
+
 def is_binary(text: str) -> bool:
     return _CONTROL_CODES.search(text) is not None
 
@@ -57,8 +64,9 @@ def suffix_of(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def raw_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
-    """Each line with its ending. Bytes that do not decode are marked, for `is_undecoded`."""
+@contextmanager
+def open_text(path: Path, encoding: str | None = None) -> Iterator[io.TextIOWrapper]:
+    """A file as text, unzipped. Bytes that do not decode are marked, for `is_undecoded`."""
     import gzip
     import zlib
 
@@ -71,23 +79,13 @@ def raw_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
     errors = (
         "surrogatepass" if codecs.lookup(encoding).name.startswith(_WIDE) else "surrogateescape"
     )
-    longest = limits.DECOMPRESSED_BYTES.value
     with (
         storage.open_stream(path) as stored,
         gzip.open(stored) if probe.is_gzip else stored as file,
         io.TextIOWrapper(file, encoding, errors, newline="") as text,
     ):
-        number = 1
         try:
-            line = text.readline(longest + 1).removeprefix("\ufeff")
-            while line and line != _END_OF_FILE:
-                if len(line) >= longest:
-                    limits.DECOMPRESSED_BYTES.check(len(line), path)
-                yield line
-                number += 1
-                line = text.readline(longest + 1)
-        except UnicodeError:
-            raise _not_text(path, number) from None
+            yield text
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise FormatError(
                 f"the gzip stream is damaged ({error})",
@@ -96,14 +94,31 @@ def raw_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
             ) from None
 
 
+def raw_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
+    """Each line of `open_text`, with its ending."""
+    longest = limits.DECOMPRESSED_BYTES.value
+    with open_text(path, encoding) as text:
+        number = 1
+        try:
+            line = text.readline(longest + 1).removeprefix("\ufeff")
+            while line and line != END_OF_FILE:
+                if len(line) >= longest:
+                    limits.DECOMPRESSED_BYTES.check(len(line), path)
+                yield line
+                number += 1
+                line = text.readline(longest + 1)
+        except UnicodeError:
+            raise not_text(path, number) from None
+
+
 def read_lines(path: Path) -> Iterator[str]:
     """Every line, blank ones too, without its ending."""
     for number, line in enumerate(raw_lines(path), 1):
         if is_undecoded(line):
-            raise _not_text(path, number)
+            raise not_text(path, number)
         yield line.rstrip("\r\n")
 
 
-def _not_text(path: Path, line: int) -> UnsupportedError:
+def not_text(path: Path, line: int) -> UnsupportedError:
     place = Location.of(path, line=line)
     return UnsupportedError("the text is not UTF-8 or UTF-16", place=place, hint=NOT_TEXT_HINT)

@@ -10,9 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from tensordb.core.errors import LimitError, RecordError, reading
+from tensordb.converters.job import Job
+from tensordb.core.errors import LimitError, RecordError, UsageError, reading
 from tensordb.core.schema import Schema
 from tensordb.engine.recipe import Recipe
+from tensordb.engine.selection import Selection
+from tensordb.formats.base.models import Model, is_model, read_model
+from tensordb.io.globs import as_path
 from tensordb.steps.row_views import is_endless
 
 _LISTED_FILES = 8
@@ -44,6 +48,17 @@ class Overview:
         counts = {name: getattr(self, name) for name in ("format", "rows", "bytes", "files")}
         fields = {**counts, "paths": self.paths, "columns": self.schema.to_json()}
         return fields | {key: value for key, value in self.details.items() if key not in fields}
+
+
+def model_named(job: Job) -> Model | None:
+    """The model that is the job's only source, if it is one."""
+    paths = [as_path(pattern) for pattern in job.sources.patterns]
+    if len(paths) != 1 or job.sources.format is not None or not is_model(paths[0]):
+        return None
+    if job.source_keywords() or job.selection != Selection():
+        cause = "a model has no rows or columns for the options to apply to"
+        raise UsageError(cause, place=paths[0], hint="Leave them out")
+    return read_model(paths[0])
 
 
 def overview(recipe: Recipe) -> Overview:

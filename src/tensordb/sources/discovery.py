@@ -45,10 +45,11 @@ STAGE_SUFFIX = ".tensordb-partial"
 _URL = re.compile(r"[a-z][a-z0-9+.-]*://.*", re.IGNORECASE)
 
 
-def detect_format(probe: Probe) -> Format | None:
+def detect_format(probe: Probe, named: bool = False) -> Format | None:
+    """The format of a file or folder. `named` says that the user gave this very path."""
     if not probe.is_dir and placeholder_error(probe.head):
         return None
-    candidates: Iterable[Format] = file_formats()
+    candidates: Iterable[Format] = (f for f in file_formats() if named or not f.named_only)
     if probe.is_dir and storage.exists(probe.path / manifest.FILE_NAME):
         candidates = (format for format in candidates if format.has_manifest)
     return next((format for format in candidates if format.detect(probe)), None)
@@ -144,15 +145,26 @@ class Finder:
             _refuse_if_unfinished(probe.path)
             if self._format is None:
                 folder_checks.refuse_foreign_folder(probe.path)
-                return detect_format(probe)
-            holds_one = any(map(self._format.detect, _members(probe)))
+                return detect_format(probe, named=True)
+            holds_one = not self._format.named_only and any(
+                map(self._format.detect, _members(probe))
+            )
             return None if holds_one and not self._format.detect(probe) else self._format
         if self._format is not None and not probe.size:
             return self._format  # Some formats write no rows as no bytes.
-        entry = None if placeholder_error(probe.head) else self._format or detect_format(probe)
+        entry = None if placeholder_error(probe.head) else self._format or self._detect(probe)
         if entry is None:
             raise unrecognised(probe)
         return entry
+
+    def _detect(self, file: Probe) -> Format | None:
+        found = detect_format(file, named=True)
+        is_settled = found is not None and (not found.is_text or found is format_named(file.path))
+        if is_settled or not self._options.by_name:
+            return found
+        # A table with a header has its own names, so only what is in no format may be lines.
+        others = (f for f in file_formats() if found is None or f.detect(file))
+        return next((format for format in others if format.names_rows(file)), found)
 
     def _open_only_dataset_in(self, folder: Probe) -> Iterator[Source]:
         folder_checks.refuse_incomplete_folder(folder)

@@ -89,6 +89,8 @@ class Sources:
     classes: str | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
     """The values that were given for the formats' own `read_options`."""
+    by_name: bool = False
+    """Whether the rows are wanted by name, as for a truth or a lookup. This is not a flag."""
 
     @property
     def are_files(self) -> bool:
@@ -189,6 +191,7 @@ class _Opener:
             wanted=wanted,
             classes=names,
             chosen=self._chosen,
+            by_name=flags.by_name,
         )
         finder = Finder(flags.format, options)
         # A glob that the shell has expanded should give what the quoted one does.

@@ -15,14 +15,16 @@ data moves. It checks its arguments, raises `StepError` for a mistake, and retur
   selects or orders rows by their numbers (see `builtin/order.py`).
 
 Results may depend only on the rows, the arguments and `Context.next_randomness`, so that they are
-the same for any batch size and any number of workers.
+the same for any batch size and any number of workers. A step that reads a file annotates that
+argument as `FileName`, and tells `Context.inputs`.
 """
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 
 from tensordb.core.batch import Batch
 from tensordb.core.errors import Kind, RecordError
@@ -30,6 +32,7 @@ from tensordb.core.randomness import Randomness
 from tensordb.core.schema import Column, Schema
 from tensordb.core.values import Values
 from tensordb.formats.source import Source
+from tensordb.io.globs import as_path
 
 Upstream = Callable[[int], Source]
 """Returns the rows that reach a step in the given epoch."""
@@ -44,6 +47,10 @@ class StepValueError(RecordError):
     """A value that a step cannot take. The row can be skipped, but it is not damaged."""
 
     kind: Kind = "usage"
+
+
+class FileName(str):
+    """An argument that names a file. In a pipeline file, it counts from that file's folder."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +68,14 @@ class Context:
     whose output schema depends on the data."""
     source_starts: tuple[int, ...] = (0,)
     """The number of the first row of each concatenated source."""
+    inputs: list[Path | Source] = field(default_factory=list)
+    """The step adds the files and sources that it reads. As with the job's own sources, they are
+    never overwritten, and a change in them makes it another job."""
+
+    def input_file(self, name: FileName) -> Path:
+        """Return the path of a file that the step is going to read, and add it to `inputs`."""
+        self.inputs.append(path := as_path(name))
+        return path
 
 
 class Transform(ABC):

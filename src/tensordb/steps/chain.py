@@ -18,7 +18,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Set
 from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -29,6 +29,7 @@ from tensordb.core.ragged import Ragged
 from tensordb.core.schema import Column
 from tensordb.core.values import Values, concatenate, from_stacked
 from tensordb.steps.base import Context
+from tensordb.steps.operands import Operand
 
 _BLOCK_BYTES = 1 << 18
 """Rows go through a chain in blocks whose intermediates stay in the processor's cache."""
@@ -59,6 +60,15 @@ class Chain:
     step: str = "a step"
     """The name of the step that is being added."""
     notify_once: Callable[[str], None] = field(default_factory=lambda: cache(notify))
+    computed: Operand | None = None
+    """How the source is computed from other columns, if it is not one of them."""
+
+    @classmethod
+    def starting_from(cls, context: Context, operand: Operand) -> Chain:
+        return cls(context, operand.column, computed=operand)
+
+    def as_operand(self) -> Operand:
+        return Operand(self.column, self._values, self.reads)
 
     @property
     def column(self) -> Column:
@@ -68,7 +78,8 @@ class Chain:
     @property
     def reads(self) -> Set[str]:
         """The names of all the columns that the chain uses."""
-        return {self.source.name}.union(*(operation.reads for operation in self.operations))
+        first = set(self.computed.reads) if self.computed else {self.source.name}
+        return first.union(*(operation.reads for operation in self.operations))
 
     def then(
         self,
@@ -142,11 +153,15 @@ class Chain:
 
     def run(self, batch: Batch) -> Values:
         """Compute the values of `column` for a batch of one or more rows."""
-        values = batch.columns[self.source.name]
+        values = self._values(batch)
+        # A copy, or assigning to one row of the result would change two columns.
+        return values if self.operations or self.computed else values[np.arange(len(batch))]
+
+    def _values(self, batch: Batch) -> Values:
+        name = self.source.name
+        values: Any = self.computed.compute(batch) if self.computed else batch.columns[name]
         if not self.operations:
-            # A copy, or assigning to one row of the result would change two columns.
-            copied: Values = values[np.arange(len(batch))]
-            return copied
+            return cast(Values, values)
         rows = batch.select(self.reads)
         watch = _InfinityWatch(self)
         with located(self.source.place), np.errstate(all="call", under="ignore", call=watch.flag):

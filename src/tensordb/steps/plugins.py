@@ -20,6 +20,17 @@ from tensordb.steps.user_code import Returns, UserFunction, describe_exception
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
+_RESERVED = frozenset(
+    """
+    add argmax bucket cast center_crop chw clip constant crop decode div drop encode flip gamma hwc
+    letterbox log luma mix mul noise normalize one_hot pad patches remap rename repeat rescale
+    reshape resize round shard shuffle size slice source_id split sub take threshold to_tensor
+    transpose trunc unbatch where
+    """.split()  # noqa: SIM905
+)
+"""The steps of the first release. A user's step replaces any later one of the same name, so that
+adding a step never breaks a plugin. This list must therefore never grow."""
+
 _loaded: dict[str, list[Definition]] = {}
 """The steps of each file that has been run, by the name of its module."""
 
@@ -66,14 +77,13 @@ def step(function: Any = None, /, *, returns: Returns | None = None) -> Any:
         )
     user = UserFunction(function, returns)
     definition = Definition(function, PLUGINS, user.on_rows, user.on_values)
-    existing = registry.find(definition.name)
-    if existing is not None and existing.group != PLUGINS:
+    if definition.name in _RESERVED:
         raise UsageError(f"{definition.name} is a built-in step", hint="Give yours another name")
     if not inspect.signature(function).parameters:
         raise UsageError(
             f"{definition.name} has no parameter", hint="Let its first one take the value or row"
         )
-    registry.register(definition)
+    registry.register_plugin(definition)
     return function
 
 
@@ -90,7 +100,7 @@ def load_plugin(path: Path | str) -> None:
     if name not in _loaded:
         _loaded[name] = _run(name, file, source)
     for definition in _loaded[name]:
-        registry.register(definition)
+        registry.register_plugin(definition)
 
 
 def code_of_script_steps(texts: Sequence[str]) -> Iterator[bytes]:

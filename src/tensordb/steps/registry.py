@@ -11,19 +11,27 @@ from typing import Any, TypeVar
 
 from tensordb.core.errors import StepError, did_you_mean
 from tensordb.core.wording import worded
-from tensordb.steps.base import Reorder, Transform
+from tensordb.steps.base import FileName, Reorder, Transform
 from tensordb.steps.chain import Chain
 from tensordb.steps.language.arguments import describe, signature_of, usage
+from tensordb.steps.operands import Operand
 
 GROUPS = {
     "tensordb.steps.builtin.casting": "Values",
     "tensordb.steps.builtin.numbers": "Values",
+    "tensordb.steps.builtin.scores": "Values",
     "tensordb.steps.builtin.shapes": "Shapes",
+    "tensordb.steps.builtin.joining": "Shapes",
     "tensordb.steps.builtin.images.cropping": "Shapes",
     "tensordb.steps.builtin.images.pictures": "Pictures",
+    "tensordb.steps.builtin.images.colours": "Pictures",
+    "tensordb.steps.builtin.images.preprocessing": "Pictures",
     "tensordb.steps.builtin.images.patches": "Patches and darkening",
     "tensordb.steps.builtin.images.darkening": "Patches and darkening",
+    "tensordb.steps.builtin.boxes": "Boxes",
+    "tensordb.steps.builtin.texts": "Text",
     "tensordb.steps.builtin.rows": "Rows and columns",
+    "tensordb.steps.builtin.lookups": "Rows and columns",
     "tensordb.steps.builtin.order": "Order",
     "tensordb.steps.builtin.buckets": "Order",
 }
@@ -57,6 +65,15 @@ class Definition:
         return signature_of(self.function, 1)
 
     @property
+    def reads_files(self) -> bool:
+        return any(p.annotation is FileName for p in self.signature.parameters.values())
+
+    @property
+    def joins_columns(self) -> bool:
+        """Whether it takes further columns, so that it may also be written as ``step(a, b)``."""
+        return any(p.annotation is Operand for p in self.signature.parameters.values())
+
+    @property
     def usage(self) -> str:
         return usage(self.name, self.signature)
 
@@ -81,19 +98,24 @@ class Definition:
 _definitions: dict[str, Definition] = {}
 
 
-def register(definition: Definition) -> None:
+def _register(definition: Definition) -> None:
     _definitions[definition.name] = definition
+
+
+def register_plugin(definition: Definition) -> None:
+    _load_built_in()  # First, or one of them could replace the plugin.
+    _register(definition)
 
 
 def row_step(function: _Row) -> _Row:
     """Register ``function(context, …)`` as a step that stands alone and acts on rows."""
-    register(Definition(function, GROUPS[function.__module__], on_rows=function))
+    _register(Definition(function, GROUPS[function.__module__], on_rows=function))
     return function
 
 
 def value_step(function: _Value) -> _Value:
     """Register ``function(chain, …)`` as a step that goes in a chain."""
-    register(Definition(function, GROUPS[function.__module__], on_values=function))
+    _register(Definition(function, GROUPS[function.__module__], on_values=function))
     return function
 
 

@@ -53,10 +53,13 @@ def dimensions(data: Buffer) -> tuple[int, int]:
         return picture.size
 
 
-def decode(data: Buffer, mode: str = "rgb", notify: Notify | None = None) -> Array:
+def decode(
+    data: Buffer, mode: str = "rgb", notify: Notify | None = None, background: int | None = None
+) -> Array:
     """A read-only uint8 array: HWC for ``rgb`` and ``bgr``, HW for ``gray``.
 
-    `notify` is told about stored values that the result does not keep.
+    `notify` is told about stored values that the result does not keep. Transparency is dropped,
+    unless `background` gives a grey level to draw the picture over.
     """
     if mode not in MODES:
         raise UsageError(f"there is no mode {mode!r}", hint=f"Use one of {', '.join(MODES)}")
@@ -64,6 +67,11 @@ def decode(data: Buffer, mode: str = "rgb", notify: Notify | None = None) -> Arr
     with _opened(data) as picture:
         check_size(*picture.size, 3)
         image = picture.rendered()
+        if background is not None and ("A" in image.mode or "transparency" in image.info):
+            from PIL import Image
+
+            paper = Image.new("RGBA", image.size, (background, background, background, 255))
+            image = Image.alpha_composite(paper, image.convert("RGBA"))
         if image.mode != wanted:
             image.info.pop("transparency", None)
             image = image.convert(wanted)

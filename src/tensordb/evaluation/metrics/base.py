@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensordb.core.arrays import Array
+from tensordb.core.batch import Batch
 from tensordb.core.errors import UsageError
+from tensordb.core.schema import Schema
 from tensordb.core.wording import option, worded
 
 
@@ -23,7 +25,10 @@ class Metric(ABC):
     row_figure: str | None = None
     """What `Measured.rows` holds, where that is not the metric itself."""
     best = 1.0
-    """That figure for a perfect row."""
+    """That figure for a perfect row; infinite where larger or smaller is always better."""
+    has_row_figure = True
+    more_figures: tuple[str, ...] = ()
+    """What is added to its name for each further `figure` that it gives."""
 
     @abstractmethod
     def measure(self, result: Array, truth: Array) -> Measured:
@@ -39,6 +44,27 @@ class Metric(ABC):
 
     @abstractmethod
     def value(self) -> float: ...
+
+    def figure(self, suffix: str) -> float:
+        return self.value()
+
+    def by_class(self) -> dict[int, float] | None:
+        """The metric for each class that occurs, or None if it has no such figures."""
+        return None
+
+
+class RowMetric(Metric):
+    """A metric that takes the rows as they are, with no check that their sides have one size."""
+
+    def columns(self, available: Schema) -> list[str]:
+        """Check the columns that the steps give, and name those that it needs beside the two."""
+        return []
+
+    @abstractmethod
+    def measure_rows(self, batch: Batch) -> Measured: ...
+
+    def measure(self, result: Array, truth: Array) -> Measured:
+        raise TypeError("it is given batches instead")
 
 
 class Mean(Metric):

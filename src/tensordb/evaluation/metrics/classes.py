@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from typing import Literal
 
@@ -36,6 +37,10 @@ def f1(
     return _F1(average, ignore)
 
 
+def mcc(ignore: Ignore = None) -> Metric:
+    return _Matthews(ignore)
+
+
 def miou(classes: int, ignore: Ignore = None) -> Metric:
     if not 1 <= classes <= _MOST_CLASSES:
         raise UsageError(f"there cannot be {classes} classes", hint="Give their number, such as 19")
@@ -61,14 +66,68 @@ class ClassMetric(Metric):
         return predicted_classes(result, truth, labels), labels
 
 
-class _Accuracy(ClassMetric, Mean):
+class _Counts:
+    """For each class: how often it was predicted rightly, predicted at all, and true."""
+
+    def __init__(self, *sides: Array) -> None:
+        self.hits, self.predicted, self.true = [Counter(_occurrences(side)) for side in sides] or [
+            Counter[int]() for _ in range(3)
+        ]
+
+    def add(self, other: _Counts) -> None:
+        for name, counts in vars(other).items():
+            vars(self)[name].update(counts)
+
+    def recalls(self) -> dict[int, float]:
+        return {label: self.hits[label] / self.true[label] for label in sorted(self.true)}
+
+
+def _occurrences(labels: Array) -> dict[int, int]:
+    if len(labels) and 0 <= labels.min() <= labels.max() < len(labels):
+        counts = np.bincount(labels)  # For the pixels of masks, this is far quicker than sorting.
+        found = np.flatnonzero(counts)
+        counts = counts[found]
+    else:
+        found, counts = np.unique(labels, return_counts=True)
+    return dict(zip(found.tolist(), counts.tolist(), strict=True))
+
+
+class _Counting(ClassMetric):
+    """A metric that follows from `_Counts`."""
+
+    row_figure: str | None = "accuracy"
+
+    def __init__(self, ignore: Ignore) -> None:
+        super().__init__(ignore)
+        self._counts = _Counts()
+
     def measure(self, result: Array, truth: Array) -> Measured:
         predicted, labels = self.classify(result, truth)
-        hits, counts = _hits(predicted, labels).sum(axis=1), labels.counted.sum(axis=1)
-        return Measured(_ratios(hits, counts), self.part_of(hits, counts))
+        hits, counted = _hits(predicted, labels), labels.counted
+        counts = _Counts(predicted[hits], predicted[counted], labels.classes[counted])
+        return Measured(_ratios(hits.sum(axis=1), counted.sum(axis=1)), counts)
+
+    def add(self, part: _Counts) -> None:
+        self._counts.add(part)
+
+    @property
+    def counts(self) -> _Counts:
+        if not self._counts.true:
+            raise nothing_counted()
+        return self._counts
 
 
-class _TopK(ClassMetric, Mean):
+class _Accuracy(_Counting):
+    row_figure: str | None = None
+
+    def value(self) -> float:
+        return self.counts.hits.total() / self.counts.true.total()
+
+    def by_class(self) -> dict[int, float]:
+        return self.counts.recalls()
+
+
+class _TopK(_Accuracy):
     row_figure = "rank"
 
     def __init__(self, k: int, ignore: Ignore) -> None:
@@ -91,44 +150,29 @@ class _TopK(ClassMetric, Mean):
                 f"top{self._k} needs class scores, and the result is no larger than the truth",
                 "For class numbers or probabilities, use accuracy",
             )
-        counts = labels.counted.sum(axis=1)
-        hits = ((ranks <= self._k) & labels.counted).sum(axis=1)
-        mean_ranks = _ratios(ranks.sum(axis=1, where=labels.counted), counts)
-        return Measured(mean_ranks, self.part_of(hits, counts))
+        hits = labels.classes[(ranks <= self._k) & labels.counted]
+        mean_ranks = _ratios(ranks.sum(axis=1, where=labels.counted), labels.counted.sum(axis=1))
+        return Measured(mean_ranks, _Counts(hits, hits, labels.classes[labels.counted]))
 
 
-class _F1(ClassMetric):
-    row_figure = "accuracy"
-
+class _F1(_Counting):
     def __init__(self, average: str, ignore: Ignore) -> None:
         super().__init__(ignore)
         self._average = average
-        self._hits, self._predicted, self._true = Counter[int](), Counter[int](), Counter[int]()
 
-    def measure(self, result: Array, truth: Array) -> Measured:
-        predicted, labels = self.classify(result, truth)
-        hits, counted = _hits(predicted, labels), labels.counted
-        sides = predicted[hits], predicted[counted], labels.classes[counted]
-        found = (np.unique(side, return_counts=True) for side in sides)
-        counts = [dict(zip(kinds.tolist(), sizes.tolist(), strict=True)) for kinds, sizes in found]
-        return Measured(_ratios(hits.sum(axis=1), counted.sum(axis=1)), counts)
-
-    def add(self, part: list[dict[int, int]]) -> None:
-        for total, counts in zip((self._hits, self._predicted, self._true), part, strict=True):
-            total.update(counts)
+    def by_class(self) -> dict[int, float]:
+        both = self.counts.predicted + self.counts.true
+        del both[NO_CLASS]
+        return {label: 2 * self.counts.hits[label] / both[label] for label in sorted(both)}
 
     def value(self) -> float:
-        if not self._true:
-            raise nothing_counted()
-        both = self._predicted + self._true
-        del both[NO_CLASS]
-        scores = {label: 2 * self._hits[label] / both[label] for label in sorted(both)}
+        scores, true = self.by_class(), self.counts.true
         if self._average == "micro":
-            return self._hits.total() / self._true.total()
+            return self.counts.hits.total() / true.total()
         if self._average == "macro":
             return sum(scores.values()) / len(scores)
         if self._average == "weighted":
-            return sum(s * self._true[label] for label, s in scores.items()) / self._true.total()
+            return sum(score * true[label] for label, score in scores.items()) / true.total()
         if 1 not in scores or len(scores) > 2:
             found = f"{len(scores):,} classes occur" if 1 in scores else "class 1 does not occur"
             raise UsageError(
@@ -136,6 +180,17 @@ class _F1(ClassMetric):
                 hint='Write f1(average="macro"), or "micro" or "weighted"',
             )
         return scores[1]
+
+
+class _Matthews(_Counting):
+    """Matthews' correlation coefficient, for any number of classes. It is 0 if a side has one."""
+
+    def value(self) -> float:
+        predicted, true, total = self.counts.predicted, self.counts.true, self.counts.true.total()
+        above = self.counts.hits.total() * total - sum(predicted[c] * n for c, n in true.items())
+        spreads = (total**2 - sum(n * n for n in side.values()) for side in (predicted, true))
+        below = math.sqrt(math.prod(spreads))
+        return above / below if below else 0.0
 
 
 class _MeanIou(ClassMetric):
@@ -160,6 +215,10 @@ class _MeanIou(ClassMetric):
         if not self._areas.any():
             raise nothing_counted()
         return _mean_ratio(self._areas)
+
+    def by_class(self) -> dict[int, float]:
+        areas = enumerate(self._areas.T.tolist())
+        return {label: shared / union for label, (shared, union) in areas if union}
 
     def _areas_of(self, predicted: Array, labels: Array) -> Array:
         """Each class's intersection and union."""

@@ -7,9 +7,11 @@ import math
 import numpy as np
 
 from tensordb.core.arrays import Array
+from tensordb.core.batch import Batch
 from tensordb.core.errors import UsageError
+from tensordb.core.schema import Schema
 from tensordb.evaluation.metrics.aligning import same_shape
-from tensordb.evaluation.metrics.base import Mean, Measured, Metric, by_row
+from tensordb.evaluation.metrics.base import Mean, Measured, Metric, RowMetric, by_row
 
 
 def psnr(peak: float = 1) -> Metric:
@@ -22,6 +24,10 @@ def mae() -> Metric:
 
 def rmse() -> Metric:
     return _Rmse()
+
+
+def mean() -> Metric:
+    return _MeanResult()
 
 
 def checked_peak(peak: float) -> float:
@@ -63,6 +69,26 @@ class _Psnr(Mean):
         ratios = self._peak**2 / np.square(errors, out=errors).mean(axis=1)
         decibels = np.minimum(10 * np.log10(ratios), self.best)
         return Measured(decibels, self.part_of(decibels))
+
+
+class _MeanResult(RowMetric, Mean):
+    """For a figure that the steps have computed for each row. The truth plays no part."""
+
+    has_row_figure = False
+
+    def columns(self, available: Schema) -> list[str]:
+        if not available["result"].numeric or available["result"].optional:
+            raise UsageError(
+                f"mean takes numbers, not {available['result'].layout}", hint="Check the steps"
+            )
+        return []
+
+    def measure_rows(self, batch: Batch) -> Measured:
+        rows = batch.columns["result"]
+        sums = np.array([np.ascontiguousarray(row).sum(dtype=np.float64) for row in rows])
+        return Measured(
+            np.full(len(sums), self.best), self.part_of(sums, np.array([row.size for row in rows]))
+        )
 
 
 class _Mae(Mean):

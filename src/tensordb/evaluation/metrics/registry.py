@@ -3,17 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from pathlib import Path
 
 from tensordb.core.errors import UsageError, did_you_mean
-from tensordb.evaluation.metrics import classes, distances, ranking, similarity
+from tensordb.evaluation.metrics import (
+    classes,
+    correlation,
+    detection,
+    distances,
+    plugins,
+    ranking,
+    similarity,
+)
 from tensordb.evaluation.metrics.base import Metric
 from tensordb.steps.language.binding import call_with, parse_call
+from tensordb.steps.plugins import load_plugin
 
 METRICS: dict[str, Callable[..., Metric]] = {
     "top1": classes.top1,
     "top5": classes.top5,
     "accuracy": classes.accuracy,
     "f1": classes.f1,
+    "mcc": classes.mcc,
     "auc": ranking.auc,
     "miou": classes.miou,
     "dice": classes.dice,
@@ -21,22 +32,29 @@ METRICS: dict[str, Callable[..., Metric]] = {
     "ssim": similarity.ssim,
     "mae": distances.mae,
     "rmse": distances.rmse,
+    "pearson": correlation.pearson,
+    "cosine": correlation.cosine,
+    "mean": distances.mean,
+    "map": detection.map_,
 }
 
 
-def parse_metrics(texts: Iterable[str]) -> dict[str, Metric]:
+def parse_metrics(texts: Iterable[str], plugin_files: Iterable[Path] = ()) -> dict[str, Metric]:
     """Make new metrics, keyed by name. A second one of the same name is keyed by its text."""
     metrics: dict[str, Metric] = {}
-    choices = f"Use {', '.join(METRICS)}"
+    for file in plugin_files:
+        load_plugin(file)
+    known = METRICS | plugins.defined
+    choices = f"Use {', '.join(known)}"
     for text in dict.fromkeys(text.strip() for text in texts):
         name, _, _ = parse_call(text)
-        if name not in METRICS:
+        if name not in known:
             raise UsageError(
-                f"there is no metric {name!r}", hint=did_you_mean(name, METRICS) or choices
+                f"there is no metric {name!r}", hint=did_you_mean(name, known) or choices
             )
         if name in metrics and text == name:
             text = f"{name}()"
-        metrics[text if name in metrics else name] = call_with(METRICS[name], text)
+        metrics[text if name in metrics else name] = call_with(known[name], text)
     if not metrics:
         raise UsageError("no metric is named", hint=choices)
     return metrics

@@ -20,14 +20,21 @@ _MOST_CHANNELS = 4
 _BLOCK_ELEMENTS = 1 << 15
 
 
-def ssim(window: Literal["uniform", "gaussian"] = "uniform", peak: float = 1) -> Metric:
-    return _Ssim(window == "gaussian", checked_peak(peak))
+def ssim(
+    window: Literal["uniform", "gaussian"] = "uniform",
+    peak: float = 1,
+    sample_covariance: bool | None = None,
+) -> Metric:
+    """By default only the uniform window divides by N - 1, as scikit-image and Wang et al. do."""
+    gaussian = window == "gaussian"
+    of_sample = not gaussian if sample_covariance is None else sample_covariance
+    return _Ssim(gaussian, checked_peak(peak), of_sample)
 
 
 class _Ssim(Mean):
-    def __init__(self, gaussian: bool, peak: float) -> None:
+    def __init__(self, gaussian: bool, peak: float, of_sample: bool) -> None:
         super().__init__()
-        self._gaussian, self._peak = gaussian, peak
+        self._gaussian, self._peak, self._of_sample = gaussian, peak, of_sample
         self._width = len(_GAUSSIAN) if gaussian else _UNIFORM_WIDTH
         self._c1, self._c2 = (0.01 * peak) ** 2, (0.03 * peak) ** 2
 
@@ -55,7 +62,7 @@ class _Ssim(Mean):
         )
         crossed, squared = mean_x * mean_y, mean_x * mean_x + mean_y * mean_y
         samples = self._width ** len(axes)
-        unbiased = 1 if self._gaussian else samples / (samples - 1)
+        unbiased = samples / (samples - 1) if self._of_sample else 1
         above = (2 * crossed + self._c1) * (2 * unbiased * (products - crossed) + self._c2)
         below = (squared + self._c1) * (unbiased * (squares - squared) + self._c2)
         inside = (slice(1 - self._width) if axis in axes else slice(None) for axis in range(x.ndim))

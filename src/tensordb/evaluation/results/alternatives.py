@@ -62,7 +62,7 @@ class Alternative(NamedTuple):
 
 
 def other_dtypes(pairing: Pairing) -> Iterator[Alternative]:
-    own = pairing.declared.dtype if pairing.declared else "float32"
+    own = pairing.paired.schema[RESULT].dtype
     for dtype in DTYPES:
         if dtype != own:
             other = _declaring(pairing, Column(RESULT, dtype), f"the files seem to hold {dtype}")
@@ -164,7 +164,8 @@ def _usual_range(values: Array) -> str:
 
 
 def _declaring(pairing: Pairing, result: Column, cause: str) -> Alternative:
-    return Alternative(cause, replace(pairing, declared=result), option("--schema", str(result)))
+    declared = pairing.declared.with_column(result)
+    return Alternative(cause, replace(pairing, declared=declared), option("--schema", str(result)))
 
 
 def with_steps(

@@ -29,11 +29,10 @@ from tensordb.evaluation.metrics.classes import ClassMetric
 from tensordb.evaluation.results import alternatives
 from tensordb.evaluation.results.alternatives import Alternative, best_alternative
 from tensordb.evaluation.results.dtypes import is_ordinary, likelier_dtype
-from tensordb.evaluation.results.paired import TRUTH, Paired
+from tensordb.evaluation.results.paired import Paired
 from tensordb.evaluation.results.pairing import Pairing
-from tensordb.evaluation.results.result_layout import RESULT
+from tensordb.evaluation.results.result_layout import RESULT, TRUTH
 from tensordb.evaluation.results.sampling import elements, raw_sample, sample, stacks
-from tensordb.steps.row_views import require_end
 
 
 def check_layout(pairing: Pairing, metrics: Sequence[Metric]) -> None:
@@ -62,7 +61,7 @@ def check_layout(pairing: Pairing, metrics: Sequence[Metric]) -> None:
 def check_dtype(paired: Paired) -> None:
     """Raise if the results' own values show that their dtype is another. This needs no metric."""
     column = paired.schema[RESULT]
-    if paired.holds_npy or not len(batch := raw_sample(paired)):
+    if paired.dtype_is_known or not len(batch := raw_sample(paired)):
         return
     results, truth = batch.columns[RESULT], paired.schema.get(TRUTH)
     count = None if truth is None or truth.nbytes is None else math.prod(truth.shape)
@@ -136,7 +135,6 @@ def _with_hint(
 
 def _check_columns(pairing: Pairing) -> None:
     flow = pairing.recipe.flow()
-    require_end(flow.base, "scoring")
     for column in flow.schema:
         if not column.numeric:
             step = "decode" if column.dtype == "bytes" else 'remap({"cat": 0, "dog": 1})'
@@ -176,5 +174,5 @@ def _alternatives(
             yield from alternatives.other_scales(pairing, result, truth)
         yield from alternatives.other_arrangements(pairing, truth)
     yield from alternatives.other_numberings(pairing)
-    if not pairing.paired.holds_npy:
+    if not pairing.paired.dtype_is_known:
         yield from alternatives.other_dtypes(pairing)

@@ -16,6 +16,7 @@ from tensordb.core.location import Location
 from tensordb.core.options import check_int
 from tensordb.core.text import listed
 from tensordb.core.wording import option
+from tensordb.evaluation.results.contents import ARRAY_SUFFIXES, TEXT_SUFFIX
 from tensordb.formats.base.naming import FileNames
 from tensordb.formats.base.raw_files import DEFAULT_NAMES
 from tensordb.formats.source import BatchFiles, Source, View, stored_sources
@@ -35,6 +36,7 @@ class ResultOptions:
     batch_size: int | None = None
     first_index: int | None = None
     output_index: int = 0
+    model: Path | None = None
     as_declared: bool = False
     """Whether to read the results this way even if they look misread."""
 
@@ -46,6 +48,7 @@ class ResultOptions:
             check_int(given["batch_size"], "batch_size", 1),
             check_int(given["first_index"], "first_index"),
             check_int(given["output_index"], "output_index") or 0,
+            None if given.get("model") is None else Path(given["model"]),
             given["as_declared"],
         )
 
@@ -101,6 +104,8 @@ def _patterns(
         return [given]
     if export and export.patterns:
         return export.patterns
+    if source.has_keys and any(stored.is_unordered for stored in stored_sources(source)):
+        return [FileNames(_BY_STEM, column)]  # The order of a map is not that of the inputs.
     texts = [DEFAULT_NAMES, _BY_STEM] if source.has_keys else [DEFAULT_NAMES]
     if not export and all(stored.batch_files() for stored in stored_sources(source)):
         texts.reverse()  # The rows are input files themselves, so their keys are the names.
@@ -154,6 +159,10 @@ class ResultFiles:
         """Whether a file's number alone gives its name."""
         return not (self.pattern.by_stem or self.pattern.is_fixed)
 
+    @property
+    def is_text(self) -> bool:
+        return self.ending.endswith(TEXT_SUFFIX)
+
     def names_for(self, inputs: Sequence[str]) -> list[str]:
         if self.to_first_dot:
             return [name.partition(".")[0] + self.ending for name in inputs]
@@ -183,10 +192,10 @@ def find_results(path: Path, inputs: InputFiles) -> ResultFiles:
     with reading(path):
         entries = islice(storage.entries(path), _ENTRIES_LOOKED_AT)
         seen = sorted(entries, key=lambda entry: entry.name)
-    found = _best_naming(path, inputs)
+    found = _naming_in(path, inputs)
     if found is None:
         folders = (path / entry.name for entry in seen if entry.is_dir())
-        runs = [run for f in folders if (run := _best_naming(f, inputs))]
+        runs = [run for f in folders if (run := _naming_in(f, inputs))]
         if len(runs) > 1:
             raise UsageError(
                 f"it holds several sets of results: {listed(run.folder.name for run in runs)}",
@@ -200,21 +209,29 @@ def find_results(path: Path, inputs: InputFiles) -> ResultFiles:
     return found
 
 
-def _namings(folder: Path, inputs: InputFiles, pattern: FileNames) -> Iterator[ResultFiles]:
+def _naming_in(folder: Path, inputs: InputFiles) -> ResultFiles | None:
+    """Text is rounded, so it is only read where there is nothing else."""
+    arrays = _best_naming(folder, inputs, ARRAY_SUFFIXES)
+    return arrays or _best_naming(folder, inputs, (TEXT_SUFFIX,))
+
+
+def _namings(
+    folder: Path, inputs: InputFiles, pattern: FileNames, suffixes: Sequence[str]
+) -> Iterator[ResultFiles]:
     index = inputs.options.output_index
     # The zoo's main and ais_bench; msame; and LLNet's main, which keeps the input's name.
     marks = [f"_{index}", f"_output_{index}", *([] if index else [""])]
-    for mark, extension, to_first_dot in product(marks, (".bin", ".npy"), (False, True)):
+    for mark, extension, to_first_dot in product(marks, suffixes, (False, True)):
         yield ResultFiles(folder, inputs, pattern, to_first_dot, mark + extension)
 
 
-def _best_naming(folder: Path, inputs: InputFiles) -> ResultFiles | None:
+def _best_naming(folder: Path, inputs: InputFiles, suffixes: Sequence[str]) -> ResultFiles | None:
     """The naming that finds most of a few results, so that a missing one cannot mislead."""
     best, most = None, 0
     for pattern in inputs.patterns:
         names = inputs.names(pattern, inputs.probes())
         candidates: dict[tuple[str, ...], ResultFiles] = {}
-        for naming in _namings(folder, inputs, pattern):
+        for naming in _namings(folder, inputs, pattern, suffixes):
             present = tuple(
                 name for name in naming.names_for(names) if storage.is_reachable_file(folder / name)
             )
@@ -252,14 +269,15 @@ def _check_distinct(results: ResultFiles) -> None:
 def _none_found(path: Path, inputs: InputFiles, seen: list[str]) -> MissingError:
     pattern = inputs.patterns[0]
     first = inputs.names(pattern, np.array([0]))
-    namings = (naming for naming in _namings(path, inputs, pattern) if ".bin" in naming.ending)
+    namings = _namings(path, inputs, pattern, ARRAY_SUFFIXES[:1])
     tried = dict.fromkeys(naming.names_for(first)[0] for naming in namings)
     hint = (
         f"Say how the inputs were named with {_name_option()} and {option('--first-index')}, "
         f"and check {option('--output-index')}"
     )
-    if any(name.endswith(".txt") for name in seen):
-        hint = "Results as text cannot be read; have the runner write .bin"
+    if pattern.by_stem and any(stored.is_unordered for stored in stored_sources(inputs.source)):
+        step = option("-s", f'lookup("{inputs.source.path}")')
+        hint += f". For numbered results, give their export as the truth, with {step}"
     held = f"names such as {', '.join(seen[:3])}" if seen else "nothing"
     return MissingError(
         f"the result of {first[0]} is missing, and so are those of the next rows: "

@@ -2,40 +2,35 @@
 
 from __future__ import annotations
 
-import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from tensordb.codecs import npy, raw
-from tensordb.core.arrays import Array, Buffer, Indices, raw_bytes
+from tensordb.core.arrays import Indices
 from tensordb.core.batch import Batch
-from tensordb.core.errors import FormatError, RecordError, SchemaError, located
+from tensordb.core.errors import SchemaError, UsageError, located
 from tensordb.core.location import Location
-from tensordb.core.ragged import Ragged
 from tensordb.core.schema import VARIES, Column, Schema
-from tensordb.core.values import Values
-from tensordb.core.wording import option
-from tensordb.evaluation.results.files import InputFiles, ResultOptions, find_results
+from tensordb.core.text import pluralize
+from tensordb.evaluation.results.contents import known_outputs
+from tensordb.evaluation.results.files import InputFiles, ResultFiles, ResultOptions, find_results
+from tensordb.evaluation.results.output_reader import OutputReader
 from tensordb.evaluation.results.result_layout import (
     RESULT,
+    TRUTH,
     Template,
-    declare_hint,
     result_layout,
-    wrong_size,
 )
-from tensordb.formats.base.raw_files import unreadable
 from tensordb.formats.source import Source, View
-from tensordb.io import storage
-
-TRUTH = "truth"
 
 
 class Paired(View):
     """The columns of `source`, hidden ones too, with `result`, and `column` again as `truth`.
 
-    Results of the same size as `column` take its shape.
+    Results of the same size as `column` take its shape. Each of the model's outputs is a column
+    too, as ``result_K`` and under its own name, if that is among the `wanted` names.
     """
 
     def __init__(
@@ -44,7 +39,8 @@ class Paired(View):
         column: str | None,
         folder: Path,
         options: ResultOptions,
-        declared: Column | None = None,
+        declared: Schema,
+        wanted: Collection[str] = (),
     ) -> None:
         super().__init__(source)
         if not len(source):
@@ -58,46 +54,70 @@ class Paired(View):
             template = Template(truth, np.shape(source.read_row(0, [column])[column]))
             self._origins[TRUTH] = column
             self.schema = self.schema.with_column(truth.replace(name=TRUTH))
-        self.declared, self.as_declared = declared, options.as_declared
-        self._inputs = InputFiles(source, options, column or RESULT)
-        self.results = find_results(folder, self._inputs)
-        layout = result_layout(self.results, declared, template)
-        self._result, self._usual_size, self.holds_npy = layout
-        self.schema = self.schema.with_column(self._result)
-        self.shape_is_known = self.holds_npy or bool(declared and declared.shape)
+        self.declared = declared.get(RESULT) or declared.get(f"{RESULT}_{options.output_index}")
+        self.as_declared = options.as_declared
+        self._known = known_outputs(options.model, folder)
+        self._readers = {RESULT: self._open(column, folder, options, self.declared, template)}
+        self._main = self._readers[RESULT]
+        for name, index in self._other_outputs([*wanted, *declared.names]).items():
+            own = replace(options, output_index=index)
+            told = declared.get(f"{RESULT}_{index}")
+            is_main = index == options.output_index
+            self._readers[name] = (
+                self._main if is_main else self._open(column, self.results.folder, own, told, None)
+            )
+        for name, reader in self._readers.items():
+            self.schema = self.schema.with_column(reader.column.replace(name=name))
         # Only the truth can then say how a file's elements are arranged.
         self._shaped_by_truth = (
-            self._result.shape.count(VARIES) > 1
-            and not self.holds_npy
+            self._main.column.shape.count(VARIES) > 1
+            and not self._main.is_npy
             and template is not None
-            and (template.column.shape, template.column.optional) == (self._result.shape, False)
+            and (template.column.shape, template.column.optional)
+            == (self._main.column.shape, False)
         )
 
+    @property
+    def results(self) -> ResultFiles:
+        return self._main.files
+
+    @property
+    def dtype_is_known(self) -> bool:
+        """Whether the files themselves say what their numbers are."""
+        return self._main.is_npy or self.results.is_text
+
+    @property
+    def shape_is_known(self) -> bool:
+        return self._main.has_shape
+
     def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
-        others = [name for name in columns if name != RESULT]
-        if self._shaped_by_truth and RESULT in columns:
+        others = [name for name in columns if name not in self._readers]
+        if self._shaped_by_truth and len(others) < len(columns):
             others.append(TRUTH)
         batch = self.inner[0].read(rows, list(dict.fromkeys(self._origins[n] for n in others)))
         values = {name: batch.columns[self._origins[name]] for name in others}
-        if RESULT in columns:
-            shapes = values[TRUTH].shapes if self._shaped_by_truth else None
-            values[RESULT] = self._read_results(rows, shapes)
+        for name in filter(self._readers.get, columns):
+            by_truth = self._shaped_by_truth and self._readers[name] is self._main
+            values[name] = self._readers[name].read(
+                rows, values[TRUTH].shapes if by_truth else None
+            )
         return batch.recast(self.schema.select(columns), {name: values[name] for name in columns})
 
     def files(self) -> Iterator[Path]:
         yield from super().files()
-        yield from self.results.paths()
+        for reader in dict.fromkeys(self._readers.values()):
+            yield from reader.files.paths()
 
     def locate(self, row: int) -> Location:
         return Location.of(self.result_path(row), row=row)
 
     def result_path(self, row: int) -> Path:
-        return self.results.path(row // self._inputs.batch_size)
+        return self._main.path_of(row)
 
     def layout_after(self, stepped: Schema) -> Column | None:
         """A better guess at the result, where it took the truth's shape and steps changed that."""
-        result, truth = self._result, stepped[TRUTH]
-        borrowed = len(result.shape) > 1 and result.shape == self.schema[TRUTH].shape
+        result, truth, before = self._main.column, stepped[TRUTH], self.schema.get(TRUTH)
+        borrowed = len(result.shape) > 1 and before is not None and result.shape == before.shape
         changed = stepped[RESULT].shape == result.shape != truth.shape
         if self.shape_is_known or not (borrowed and changed):
             return None
@@ -106,84 +126,27 @@ class Paired(View):
         better = result.replace(shape=truth.shape)
         return better if better.nbytes == result.nbytes else None
 
-    def _read_results(self, rows: Indices, shapes: Array | None) -> Values:
-        column, size = self._result, self._inputs.batch_size
-        files, places = np.unique(rows // size, return_inverse=True)
-        names = self.results.names(files)
-        with storage.file_reader(self.results.folder) as read:
-            contents = [self._content(read, name) for name in names]
-        if self.holds_npy:
-            arrays = list(map(self._array, names, contents))
-            contents = [raw_bytes(array).data for array in arrays]
-            if column.varies:
-                shapes = self._stored_shapes(arrays)[places]
-        if column.varies:
-            return self._ragged([contents[at] for at in places.tolist()], rows, shapes)
-        for at in np.flatnonzero(np.array(list(map(len, contents))) != self._usual_size):
-            # Only the last batch may be short. It comes last here too, so no row is displaced.
-            count = self._inputs.rows_in(int(files[at]))
-            if len(contents[at]) != count * (column.nbytes or 0):
-                wanted = count if self._inputs.padded is False else size
-                error = wrong_size(len(contents[at]), wanted, column)
-                raise error.at(self.results.folder / names[at])
-        elements = raw.decode_elements(column.numpy, bytearray().join(contents))
-        stacked: Array = elements.reshape(-1, *column.shape)[places * size + rows % size]
-        return stacked
+    def _open(
+        self,
+        column: str | None,
+        folder: Path,
+        options: ResultOptions,
+        declared: Column | None,
+        template: Template | None,
+    ) -> OutputReader:
+        index, known = options.output_index, self._known
+        if known and index >= len(known):
+            cause = f"there is no output {index}: the model has {pluralize(len(known), 'output')}"
+            raise UsageError(cause, hint="Outputs count from 0")
+        files = find_results(folder, InputFiles(self.inner[0], options, column or RESULT))
+        layout = result_layout(files, declared, template, known[index] if known else None)
+        return OutputReader(files, layout)
 
-    def _ragged(self, contents: list[Buffer], rows: Indices, shapes: Array | None) -> Ragged:
-        column = self._result
-        sizes = np.array(list(map(len, contents)))
-        if shapes is None:
-            fixed = max(int(np.prod([size for size in column.shape if size != VARIES])), 1)
-            lengths = sizes[:, None] // (fixed * column.numpy.itemsize)
-            shapes = np.where(np.array(column.shape) == VARIES, lengths, column.shape)
-        misfits = np.flatnonzero(shapes.prod(axis=1) * column.numpy.itemsize != sizes)
-        if len(misfits):
-            at = int(misfits[0])
-            if self._shaped_by_truth:
-                error = wrong_size(int(sizes[at]), 1, column.replace(shape=shapes[at]))
-            else:
-                cause = f"its {sizes[at]:,} bytes do not make {column.layout}"
-                error = RecordError(cause, hint=declare_hint())
-            raise error.at(self.result_path(int(rows[at])))
-        return Ragged(raw.decode_elements(column.numpy, bytearray().join(contents)), shapes)
-
-    def _stored_shapes(self, arrays: Sequence[Array]) -> Array:
-        """The arrays' own shapes, with leading axes joined or added to give the column's rank."""
-        rank = len(self._result.shape)
-        padded = ((1,) * rank + array.shape for array in arrays)
-        cuts = ((shape, len(shape) - rank + 1) for shape in padded)
-        return np.array([(np.prod(shape[:cut]), *shape[cut:]) for shape, cut in cuts])
-
-    def _content(self, read: storage.ReadFile, name: str) -> Buffer:
-        try:  # Knowing the size spares two system calls.
-            content = None if self.holds_npy else read(name, self._usual_size)
-            return content or read(name, None) or b""
-        except FileNotFoundError:
-            raise RecordError(
-                "this result is missing",
-                place=self.results.folder / name,
-                hint=f"Run the model on its input again, check {option('-b')}, "
-                f"or leave rows out with {option('--rows')}",
-                kind="environment",
-            ) from None
-        except OSError as error:
-            raise unreadable(self.results.folder / name, error) from error
-
-    def _array(self, name: str, content: Buffer) -> Array:
-        path = self.results.folder / name
-        try:
-            header = npy.read_header(io.BytesIO(content))
-            if len(content) < header.file_size:
-                raise storage.truncated(path, len(content), header.file_size)
-        except FormatError as error:
-            error.place = Location.of(path)
-            raise RecordError.from_error(error) from None
-        if header.dtype.name != self._result.dtype:
-            raise RecordError(
-                f"it holds {header.dtype}, and the results are {self._result.dtype}",
-                place=path,
-                hint=f"Correct {option('--schema')}, or run the model on its input again",
-                kind="usage",
-            )
-        return header.view(memoryview(content)[header.size :], header.shape)
+    def _other_outputs(self, wanted: Collection[str]) -> dict[str, int]:
+        """The number of each output that is wanted, by a name that the source does not have."""
+        outputs = {tensor.name: index for index, tensor in enumerate(self._known)}
+        for name in wanted:
+            if (number := name.removeprefix(f"{RESULT}_")) != name and number.isdecimal():
+                outputs[name] = int(number)
+        taken = (*self.schema.names, RESULT, TRUTH)
+        return {name: k for name, k in outputs.items() if name in wanted and name not in taken}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,16 +11,21 @@ from typing import Any
 
 from tensordb.converters.job import Job
 from tensordb.core.errors import UsageError
-from tensordb.core.schema import Column
-from tensordb.core.text import listed
+from tensordb.core.schema import KEY, Column, Schema
+from tensordb.core.text import listed, name_in_steps
 from tensordb.core.wording import option, worded
 from tensordb.engine.recipe import Recipe
+from tensordb.evaluation.results.coco_results import CocoResults
 from tensordb.evaluation.results.files import ResultOptions
-from tensordb.evaluation.results.paired import TRUTH, Paired
-from tensordb.evaluation.results.result_layout import RESULT, split_declared
+from tensordb.evaluation.results.paired import Paired
+from tensordb.evaluation.results.result_layout import RESULT, TRUTH, split_declared
 from tensordb.formats import manifest
 from tensordb.formats.source import Source
+from tensordb.io import storage
 from tensordb.sources.opening import Opened, Sources
+
+_CLASSES_OF_BOXES = ("category_ids", "labels")
+_SETS_TRUTH = re.compile(rf"\s*{TRUTH}\s*=[^=]")
 
 
 @dataclass(frozen=True)
@@ -28,9 +34,10 @@ class Pairing:
 
     results: Path
     truth: Source
-    column: str
-    declared: Column | None
-    """What ``--schema`` says of one row's result."""
+    column: str | None
+    """None where the steps make the truth."""
+    declared: Schema
+    """What ``--schema`` says of one row's result, and of the model's other outputs."""
     options: ResultOptions
     job: Job
     """Says which rows to take, and which steps to run on them."""
@@ -38,15 +45,28 @@ class Pairing:
     @cached_property
     def recipe(self) -> Recipe:
         """The rows of the truth with their results, through the steps, as `result` and `truth`."""
+        if storage.is_file(self.results):
+            assert self.column is not None
+            return self._through_steps(CocoResults(self.truth, self.column, self.results))
         paired = self._pair(self.declared)
         recipe = self._through_steps(paired)
         if self.job.selection.steps and (layout := paired.layout_after(recipe.flow().schema)):
-            return self._through_steps(self._pair(layout))
+            return self._through_steps(
+                self._pair(self.declared.with_column(layout.replace(name=RESULT)))
+            )
         return recipe
 
     @property
+    def has_result_files(self) -> bool:
+        return isinstance(self.recipe.source, Paired)
+
+    def result_path(self, row: int) -> Path:
+        assert isinstance(self.recipe.source, Paired | CocoResults)
+        return self.recipe.source.result_path(row)
+
+    @property
     def paired(self) -> Paired:
-        """The same rows before any step."""
+        """The same rows before any step, if it `has_result_files`."""
         assert isinstance(self.recipe.source, Paired)
         return self.recipe.source
 
@@ -57,10 +77,12 @@ class Pairing:
     def with_options(self, **changes: Any) -> Pairing:
         return replace(self, options=replace(self.options, **changes))
 
-    def _pair(self, result: Column | None) -> Paired:
-        return Paired(self.truth, self.column, self.results, self.options, result)
+    def _pair(self, declared: Schema) -> Paired:
+        # Only the outputs that steps mention are opened, so that the others may be anything.
+        words = {word for step in self.job.selection.steps for word in _words(step)}
+        return Paired(self.truth, self.column, self.results, self.options, declared, words)
 
-    def _through_steps(self, paired: Paired) -> Recipe:
+    def _through_steps(self, paired: Source) -> Recipe:
         selection = replace(self.job.selection, columns=(RESULT, TRUTH))
         return selection.recipe(Opened(paired), self.job.plugins, self.job.workers)
 
@@ -69,19 +91,42 @@ def pair_up(results: Path, job: Job, column: str | None, options: ResultOptions)
     """Open the truth, which is the job's source. The results are not looked at yet."""
     declared, others = split_declared(job.sources.schema)
     named = (c.replace(name=column or TRUTH) if c.name == TRUTH else c for c in others)
-    truth = open_source(job, named)
+    truth = open_source(job, named, by_name=True)
     _refuse_part_of_export(truth.path)
-    return Pairing(results, truth, column or _only_column(truth), declared, options, job)
+    steps = list(job.selection.steps)
+    if storage.is_file(results):
+        _refuse_options_for_files(results, declared, options)
+        column = column or next(filter(truth.schema.get, _CLASSES_OF_BOXES), None)
+    elif column is not None and column not in truth.schema and steps:
+        # The steps make it, and any of them that mentions the truth then changes it.
+        before = next((at for at, step in enumerate(steps) if TRUTH in _words(step)), len(steps))
+        steps.insert(before, f"{TRUTH} = {name_in_steps(column)}")
+        job = job.changed(selection=replace(job.selection, steps=tuple(steps)))
+        return Pairing(results, truth, None, declared, options, job)
+    elif column is None and any(map(_SETS_TRUTH.match, steps)) and _only_column(truth) is None:
+        return Pairing(results, truth, None, declared, options, job)
+    return Pairing(results, truth, column or _required_column(truth), declared, options, job)
 
 
-def open_source(job: Job, declared: Iterable[Column | str]) -> Source:
+def _words(step: str) -> list[str]:
+    """All that may be the name of a column in the text of a step."""
+    return [*re.findall(r"[\w.]+", step), *re.findall(r"""col\[["'](.*?)["']\]""", step)]
+
+
+def _refuse_options_for_files(results: Path, declared: Schema, options: ResultOptions) -> None:
+    if len(declared) or options != ResultOptions():
+        cause = "a COCO results file has no layout, batches, names or outputs to choose"
+        raise UsageError(cause, place=results, hint="Leave out the options for those")
+
+
+def open_source(job: Job, declared: Iterable[Column | str], by_name: bool = False) -> Source:
     """Open a job's source with the `declared` columns in place of the job's own schema."""
     schema = tuple(map(str, declared))
     if schema and job.open_data is not None:
         raise UsageError(f"cannot declare {schema[0]} here", hint="Give it to tensordb.open")
     inputs = job.changed(sources=replace(job.sources, schema=schema)).inputs()
     if isinstance(inputs, Sources):
-        inputs = inputs.open(skipping=job.selection.on_error == "skip")
+        inputs = replace(inputs, by_name=by_name).open(skipping=job.selection.on_error == "skip")
     return inputs.source
 
 
@@ -99,12 +144,21 @@ def _refuse_part_of_export(path: Path) -> None:
                 )
 
 
-def _only_column(source: Source) -> str:
-    names = source.schema.without(["key"]).names
-    if len(names) != 1:
-        raise UsageError(
-            f"it has the columns {listed(source.schema.names)}",
-            place=source.path,
-            hint=f"Say which is the truth with {option('--column')}",
-        )
-    return names[0]
+def _only_column(source: Source) -> str | None:
+    """The one column that can be the truth. Beside labels, files are what was labelled."""
+    columns = source.schema.without([KEY.name])
+    if len(columns) > 1:
+        columns = Schema(column for column in columns if column.dtype != "bytes")
+    if len(columns) > 1 and "boxes" in columns and "category_ids" not in columns:
+        return "labels" if "labels" in columns else None
+    return columns.names[0] if len(columns) == 1 else None
+
+
+def _required_column(source: Source) -> str:
+    if (column := _only_column(source)) is not None:
+        return column
+    hint = f"Say which is the truth with {option('--column')}"
+    if all(name in source.schema for name in _CLASSES_OF_BOXES):
+        hint += ": category_ids if the model gives COCO's ids, or labels if it counts from 0"
+    cause = f"it has the columns {listed(source.schema.names)}"
+    raise UsageError(cause, place=source.path, hint=hint)

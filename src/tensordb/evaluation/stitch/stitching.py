@@ -26,6 +26,7 @@ from tensordb.evaluation.results.pairing import open_source
 from tensordb.evaluation.results.result_layout import RESULT, split_declared
 from tensordb.evaluation.stitch.pictures import Stitched
 from tensordb.formats import manifest
+from tensordb.formats.base.result_records import has_record
 from tensordb.formats.source import Source, View
 from tensordb.io import storage
 from tensordb.io.probe import Probe
@@ -90,7 +91,7 @@ def _is_results_folder(job: Job) -> bool:
         return False
     folder = Path(job.sources.patterns[0])
     if not storage.is_dir(folder) or storage.exists(folder / manifest.FILE_NAME):
-        return False
+        return has_record(folder)
     detected = detect_format(Probe(folder))
     return detected is None or detected.holds_results
 

@@ -43,6 +43,7 @@ _AS_CSV = "Save the table as CSV"
 _EXPORT_CSV = "Export its tables as CSV"
 _AS_PARQUET = "Save the table as Parquet with pyarrow"
 _NO_ROWS = "It holds no rows. Name the dataset instead"
+_MODEL = "It holds no rows. Name a dataset instead; inspect lists its inputs and outputs"
 _TORCH = "Load it with torch.load, and pass the tensors to tensordb.write"
 _PICKLE = "Loading it can run code. If you trust it, do so in Python and call tensordb.write"
 _AUDIO = _keep_or_decode("soundfile or FFmpeg")
@@ -112,8 +113,9 @@ SIGNATURES = (
     Signature("a GGUF model", _NO_ROWS, rb"GGUF"),
     Signature("a TensorFlow Lite model", _NO_ROWS, rb".{4}TFL3"),
     Signature("a Keras model", _NO_ROWS, suffixes=(".keras",)),
-    Signature("an ONNX model", _NO_ROWS, suffixes=(".onnx",)),
-    Signature("a MindSpore model", _NO_ROWS, suffixes=(".mindir", ".air")),
+    Signature("an ONNX model", _MODEL, suffixes=(".onnx",)),
+    Signature("a MindIR model", _MODEL, suffixes=(".mindir",)),
+    Signature("a MindSpore model in AIR format", _NO_ROWS, suffixes=(".air",)),
     Signature("an Ascend offline model", _NO_ROWS, suffixes=(".om",)),
     Signature("a Caffe model", _NO_ROWS, suffixes=(".caffemodel",)),
     Signature("a model checkpoint", _NO_ROWS, suffixes=(".ckpt",)),

@@ -15,7 +15,6 @@ _PLACEHOLDERS = (
     (b"<html", "a web page, not the data", "Download it again from the direct link"),
 )
 _PICTURE_LIST = rb"(?i)[^\0\r\n]{1,200}\.(?:jpe?g|png|bmp)[ ,\t\r\n]"
-_JQ_COMPACT = "-c"  # This flag is jq's, so it is the same for Python callers.
 
 
 class UnrecognisedError(UnsupportedError):
@@ -62,7 +61,7 @@ def unrecognised(
         return error.at(probe.path)
     if signature := identify(probe):
         return not_supported(signature).at(probe.path)
-    if error := _near_miss(probe.head[:512]):
+    if error := near_miss(probe.head):
         return error.at(probe.path)
     return UnrecognisedError(
         f"this is not {wanted} (it starts with {probe.head[:12]!r})",
@@ -72,18 +71,12 @@ def unrecognised(
     )
 
 
-def _near_miss(head: bytes) -> UnsupportedError | None:
-    """Return an error if the text is close to a format that tensordb reads."""
-    if re.match(rb'\s*\[\s*\{\s*"', head):
-        what = "a JSON array, not JSON Lines"
-        hint = f"Put one object on each line, as jq {_JQ_COMPACT} '.[]' does"
-    elif re.match(rb'\s*\{\s*\n\s*"', head):
-        what = "a JSON document, not JSON Lines"
-        hint = f"Put each of its records on a line of its own, as jq {_JQ_COMPACT} '.NAME[]' does"
-    elif re.match(_PICTURE_LIST, head):
-        what = "a list of pictures whose lines are not a path, a space and a whole number"
-        table = option("--from", "csv:space,no-header")
-        hint = f"Read it as a table: {table} (or csv:no-header) {option('--files', 'column_0')}"
-    else:
+def near_miss(head: bytes) -> UnsupportedError | None:
+    """Return an error if the text is close to a list of pictures."""
+    if not re.match(_PICTURE_LIST, head[:512]):
         return None
-    return UnsupportedError(f"this is {what}", hint=hint)
+    table, files = option("--from", "csv:space,no-header"), option("--files", "column_0")
+    return UnsupportedError(
+        "this is a list of pictures whose lines are not a path, a space and a whole number",
+        hint=f"Read it as a table: {table} (or csv:no-header) {files}",
+    )

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Sequence
-from itertools import accumulate
 
 from tensordb.codecs.raw import likely_cause
 from tensordb.core.errors import SchemaError, UsageError, located, notify
 from tensordb.core.schema import Column, Schema
 from tensordb.core.text import pluralize
 from tensordb.core.wording import option
+from tensordb.formats.base.model_inputs import keeps_order
 
 
 def parse_expected(texts: Sequence[str], schema: Schema) -> Schema:
@@ -65,9 +64,7 @@ def _check_order_of_axes(expected: Column, row: Column, rows: int) -> None:
             place=row.place,
             hint=_reordering_hint(row, held, wanted),
         )
-    # Merging or splitting neighbouring axes leaves every element where it belongs.
-    ours, theirs = (set(accumulate(sizes, operator.mul)) for sizes in (held, wanted))
-    if not (ours <= theirs or theirs <= ours):
+    if not keeps_order(held, wanted):
         notify(f"{row.place}: {shapes}. Only the size agrees, so check the order of the axes")
 
 

@@ -116,7 +116,10 @@ class Export(Source):
     def batch_files(self) -> BatchFiles:
         layout = self.layout
         patterns = [placement.names for placement in layout.folders()]
-        return BatchFiles(patterns, layout.batch_size, layout.first_index, self.padded_rows > 0)
+        padded = self.padded_rows > 0
+        return BatchFiles(
+            patterns, layout.batch_size, layout.first_index, padded, feeds=layout.feeds
+        )
 
     def files(self) -> Iterator[Path]:
         yield from self.fingerprint_files()
@@ -135,7 +138,9 @@ class Export(Source):
         return files, self._bytes
 
     def details(self) -> dict[str, Any]:
-        details = {"batch_size": self.layout.batch_size, "checksums": True}
+        details: dict[str, Any] = {"batch_size": self.layout.batch_size, "checksums": True}
+        if feeds := [f"{column} -> {name}" for name, column in self.layout.feeds.items()]:
+            details["feeds"] = feeds
         return {**details, "padded_rows": self.padded_rows} if self.padded_rows else details
 
     def audit(self) -> Iterator[TensorDBError]:

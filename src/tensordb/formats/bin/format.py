@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tensordb.core.options import ByColumn, Choice, Number, TextList
+from tensordb.core.options import ByColumn, Choice, File, Number, Text, TextList
 from tensordb.formats import manifest
 from tensordb.formats.base.raw_files import bin_folders_in, is_bin_name
 from tensordb.formats.base.shared_options import FileNaming
@@ -29,6 +29,8 @@ class BinOptions(FileNaming):
     expect = TextList(
         "What the model takes, as in 'image=float32[1,3,224,224]'.", metavar="NAME=LAYOUT"
     )
+    model = File("Take the batch size, dtypes and shapes from ONNX or MindIR.", metavar="FILE")
+    info = Text("Also write a list of the input files, as DIR/FILE.", metavar="FILE.info")
 
 
 class Bin(Format):
@@ -68,6 +70,13 @@ class Bin(Format):
         from tensordb.formats.bin.sink import BinSink
 
         return (BucketSink if spec.buckets else BinSink)(path, spec, options)
+
+    def completed_spec(self, spec: OutputSpec, options: BinOptions) -> OutputSpec:
+        if options.model is None:
+            return spec
+        from tensordb.formats.bin.for_model import spec_for_model
+
+        return spec_for_model(spec, options)
 
     def owned_files(self, path: Path) -> Iterable[str | Path]:
         """A single file is never an old output, since a model's weights are .bin files too."""

@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from tensordb.core.arrays import runs_of
+from tensordb.core.batch import Batch
 from tensordb.core.errors import OutputError, TensorDBError
 from tensordb.formats import manifest
 from tensordb.formats.base.naming import is_plain_name
+from tensordb.formats.bin import for_model
 from tensordb.formats.bin.format import SIDE_FILE
 from tensordb.formats.bin.placements import Layout
 from tensordb.formats.bin.side_file import SideFile, checksums_section
@@ -30,6 +32,9 @@ class ExportFolder(Sink):
     @classmethod
     def root_of(cls, path: Path) -> Path:
         return path
+
+    def as_stored(self, batch: Batch) -> Batch:
+        return for_model.converted(batch, self.spec)
 
     def existing(self) -> list[Path]:
         described = manifest.peek_manifest(self.path / manifest.FILE_NAME)
@@ -106,6 +111,6 @@ def _entries_of(described: manifest.Manifest) -> list[str]:
         if "buckets" in described:
             names += described["buckets"]
         elif described:
-            names.append(SIDE_FILE)
+            names += SIDE_FILE, described.get("info")
             names += (column.get("npy") or column["folder"] for column in described["columns"])
     return [name for name in names if isinstance(name, str) and is_plain_name(name)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -58,6 +58,10 @@ class Layout:
     first_index: int
     has_keys: bool
     hidden: Schema
+    feeds: Mapping[str, str]
+    """The column for each of the model's inputs, in their order; empty without a model."""
+    info: str | None
+    """The name of the list of input files, if there is one."""
 
     @cached_property
     def schema(self) -> Schema:
@@ -97,6 +101,8 @@ class Layout:
             ],
             "keys": self.has_keys,
             "carried": self.hidden.to_json(),
+            **({"feeds": list(map(list, self.feeds.items()))} if self.feeds else {}),
+            **({"info": self.info} if self.info else {}),
         }
 
     @classmethod
@@ -115,6 +121,8 @@ class Layout:
             manifest.whole_number(fields["first_index"]),
             bool(fields["keys"]),
             Schema.from_json(fields["carried"]),
+            dict(fields.get("feeds", ())),
+            fields.get("info"),
         )
         layout.check()
         return layout
@@ -139,8 +147,15 @@ class Layout:
                     Placement(column, folder, pattern, _asks_for_npy(column, pattern))
                 )
         hidden = Schema(column for column in spec.hidden if column.nbytes)
-        batch_size, first_index = options.batch_size or 1, options.first_index or 0
-        layout = cls(tuple(placements), batch_size, first_index, spec.has_keys, hidden)
+        layout = cls(
+            tuple(placements),
+            options.batch_size or spec.settings.get("batch_size") or 1,
+            options.first_index or 0,
+            spec.has_keys,
+            hidden,
+            {feed["name"]: feed["column"] for feed in spec.settings.get("feeds", ())},
+            options.info and options.info.removesuffix(".info") + ".info",
+        )
         layout.check()
         return layout
 
@@ -175,6 +190,12 @@ class Layout:
                 )
             if placement.pattern is not None:
                 placement.names.check_keys(self.has_keys)
+        if self.info is not None and (entries[self.info.lower()] or not is_plain_name(self.info)):
+            raise UsageError(
+                f"{self.info!r} is taken, or is not a plain name inside the output",
+                place=option("--info"),
+                hint="Give a name such as inputs.info",
+            )
         if any(not column.nbytes for column in self.hidden) or not len(self.schema):
             raise SchemaError("there is no column to export", hint=f"Name some with {option('-c')}")
 

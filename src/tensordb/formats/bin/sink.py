@@ -17,13 +17,14 @@ from tensordb.core.location import Location
 from tensordb.formats import manifest
 from tensordb.formats.base.raw_files import is_bin_name
 from tensordb.formats.base.sink_checks import shapes_differ
-from tensordb.formats.bin import runners, side_file
+from tensordb.formats.bin import for_model, runners, side_file
 from tensordb.formats.bin.expect import check_expected, parse_expected
 from tensordb.formats.bin.format import SIDE_FILE, BinOptions
+from tensordb.formats.bin.info_list import info_lines, listed_inputs
 from tensordb.formats.bin.owned import ExportFolder
 from tensordb.formats.bin.placements import Layout, Placement
 from tensordb.formats.bin.side_file import PartLogs, npy_log
-from tensordb.formats.bin.writer import BinWriter, check_last_batch
+from tensordb.formats.bin.writer import BinWriter, LastBatch
 from tensordb.formats.sink import Checkpoint, OutputSpec, Part, Stage, Writer
 from tensordb.io.files import no_longer_complete, require_all_kept
 from tensordb.io.probe import Probe
@@ -41,6 +42,9 @@ class BinSink(ExportFolder):
         self.options = options
         self.layout = Layout.choose(spec, options)
         self.entries = [SIDE_FILE, *(placement.entry for placement in self.layout.placements)]
+        if self.layout.info:
+            listed_inputs(self.layout, path)
+            self.entries.append(self.layout.info)
         self.replaces_namesakes = any(
             p.names.by_stem or p.names.is_fixed for p in self.layout.folders()
         )
@@ -49,8 +53,12 @@ class BinSink(ExportFolder):
             column = spec.schema[expected.name]
             shape = None if column.varies else column.shape
             check_expected(expected, column, shape, self.layout.batch_size)
+        self._feeds = for_model.feeds_of(spec)
+        for_model.check_fixed_shapes(self._feeds, spec.schema, self.layout.batch_size)
+        is_fixed = bool(len(self._expected) or spec.settings.get("batch_size"))
+        self._last_batch = LastBatch(options.last_batch, is_fixed)
         if spec.rows is not None:
-            check_last_batch(self.layout, self._expected, options.last_batch, spec.rows)
+            self._last_batch.check(self.layout, spec.rows)
             for placement in self.layout.folders():
                 placement.names.check_count(spec.rows // self.layout.batch_size)
 
@@ -101,7 +109,9 @@ class BinSink(ExportFolder):
             (stage.out / placement.entry).mkdir(exist_ok=True)
 
     def open_part(self, stage: Stage, part: Part, saved: Checkpoint | None) -> Writer:
-        return BinWriter(self.layout, self._expected, self.options.last_batch, stage, part, saved)
+        return BinWriter(
+            self.layout, self._expected, self._feeds, self._last_batch, stage, part, saved
+        )
 
     def commit(self, stage: Stage, parts: Sequence[Checkpoint]) -> list[str]:
         layout = self.layout
@@ -119,7 +129,11 @@ class BinSink(ExportFolder):
                     file.write(npy.write_header(placement.column.numpy, stacked))
                     file.writelines(_joined(logs, npy_log(position)))
         sections = side_file.write_side_file(stage.out / SIDE_FILE, self._sections(logs))
-        self._check_names(side_file.SideFile(stage.out / SIDE_FILE, sections, True), files)
+        side = side_file.SideFile(stage.out / SIDE_FILE, sections, True)
+        self._check_names(side, files)
+        if layout.info:
+            with (stage.out / layout.info).open("w", encoding="utf-8") as info:
+                info.writelines(info_lines(layout, self.path, side, files))
         summary = self.summary(parts)
         totals = {
             "padded_rows": summary["padded_rows"],
@@ -166,6 +180,7 @@ class BinSink(ExportFolder):
             "dropped_rows": sum(part.rows for part in parts) - rows,
             "padded_rows": -rows % size if self.options.last_batch == "pad" else 0,
             "inputs": inputs,
+            **(for_model.how_to_run(self.spec, self.layout, inputs) if self._feeds else {}),
         }
 
     def _counts(self, parts: Sequence[Checkpoint]) -> tuple[int, int]:

@@ -22,6 +22,7 @@ from tensordb.core.schema import Column, Schema
 from tensordb.core.text import pluralize
 from tensordb.core.values import Values, concatenate, stack
 from tensordb.core.wording import option, worded
+from tensordb.formats.base.model_inputs import Feed
 from tensordb.formats.base.sink_checks import common_shape, required_values
 from tensordb.formats.bin import side_file
 from tensordb.formats.bin.expect import check_expected
@@ -39,6 +40,29 @@ class _Files(NamedTuple):
     contents: list[Buffer]
 
 
+class LastBatch(NamedTuple):
+    """What to do with rows that do not fill a file."""
+
+    choice: str | None
+    is_fixed: bool
+    """Whether the model takes only complete batches."""
+
+    def check(self, layout: Layout, rows: int) -> None:
+        size = layout.batch_size
+        rest = rows % size
+        needs_complete = self.is_fixed or any(p.pattern is None for p in layout.placements)
+        if rest and (self.choice is None or (self.choice == "keep" and needs_complete)):
+            cause = f"batches of {size} leave {pluralize(rest, 'row')} of {rows:,} over"
+            if self.choice and self.is_fixed and layout.feeds:
+                cause += ", and the model needs complete batches"
+            elif self.choice:
+                cause += f", and {option('--npy')} and {option('--expect')} need complete batches"
+            keep = "" if needs_complete else "keep (a short file), "
+            name = worded("--last-batch", "last_batch")
+            hint = f"Say what to do with {name}: {keep}drop, or pad (with zeros)"
+            raise UsageError(cause, hint=hint)
+
+
 class BinWriter(Writer):
     """No file stays open between writes, so that any number of columns can be written."""
 
@@ -46,12 +70,14 @@ class BinWriter(Writer):
         self,
         layout: Layout,
         expected: Schema,
-        last_batch: str | None,
+        feeds: Sequence[Feed],
+        last_batch: LastBatch,
         stage: Stage,
         part: Part,
         saved: Checkpoint | None,
     ) -> None:
         self._layout, self._expected, self._last_batch = layout, expected, last_batch
+        self._feeds = {feed.column: feed for feed in feeds}
         self._start = part.start
         self.rows = self._written = saved.rows if saved else 0
         self._logs = PartLogs(stage.scratch, part.number, saved.state["tapes"] if saved else {})
@@ -78,10 +104,10 @@ class BinWriter(Writer):
     def finish(self) -> State:
         if self._waiting_rows:
             rows = self._start + self._written + self._waiting_rows
-            check_last_batch(self._layout, self._expected, self._last_batch, rows)
+            self._last_batch.check(self._layout, rows)
             missing = self._layout.batch_size - self._waiting_rows
-            if self._last_batch != "drop":
-                padding = missing if self._last_batch == "pad" else 0
+            if self._last_batch.choice != "drop":
+                padding = missing if self._last_batch.choice == "pad" else 0
                 self._write_rows(Batch.concat(self._waiting), padding)
         return self._state()
 
@@ -141,7 +167,15 @@ class BinWriter(Writer):
     def _check_shapes(self, placement: Placement, batch: Batch, rows: Ragged) -> None:
         column, size = placement.column, self._layout.batch_size
         expected = self._expected.get(column.name)
-        if size > 1 or placement.pattern is None or expected:
+        feed = self._feeds.get(column.name)
+        if feed is not None:
+            shapes, firsts = np.unique(rows.shapes, axis=0, return_index=True)
+            for first, shape in sorted(zip(firsts.tolist(), shapes.tolist(), strict=True)):
+                with located(batch.place_of(first)):
+                    feed.shape_for(column, shape, size)
+        # With a model, the other columns are labels, which no runner reads as a tensor.
+        is_label = bool(self._feeds) and feed is None and not placement.npy_files
+        if (size > 1 and not is_label) or placement.pattern is None or expected:
             if expected and column.name not in self._shapes:
                 with located(batch.place_of(0)):
                     check_expected(expected, column, rows.shapes[0].tolist(), size)
@@ -154,19 +188,6 @@ class BinWriter(Writer):
     def _note_sizes(self, column: Column, sizes: list[int]) -> None:
         least, most, total = self._sizes.get(column.name, (sizes[0], 0, 0))
         self._sizes[column.name] = [min(least, *sizes), max(most, *sizes), total + sum(sizes)]
-
-
-def check_last_batch(layout: Layout, expected: Schema, last_batch: str | None, rows: int) -> None:
-    size = layout.batch_size
-    rest = rows % size
-    needs_complete = len(expected) or any(p.pattern is None for p in layout.placements)
-    if rest and (last_batch is None or (last_batch == "keep" and needs_complete)):
-        cause = f"batches of {size} leave {pluralize(rest, 'row')} of {rows:,} over"
-        if last_batch:
-            cause += f", and {option('--npy')} and {option('--expect')} need complete batches"
-        keep = "" if needs_complete else "keep (a short file), "
-        name = worded("--last-batch", "last_batch")
-        raise UsageError(cause, hint=f"Say what to do with {name}: {keep}drop, or pad (with zeros)")
 
 
 def _padded(column: Column, values: Values, count: int) -> Values:

@@ -33,6 +33,7 @@ from tensordb.formats.source import Source
 from tensordb.io.files import replacing
 from tensordb.io.probe import Probe
 from tensordb.reports.preview.by_class import class_column, recipe_with_labels, spread_over_classes
+from tensordb.reports.preview.overlays import Overlay, OverlayColumns
 from tensordb.reports.preview.pixels import Picture, as_picture, assumed_range, misfit, to_rgb
 from tensordb.reports.readable import describe
 
@@ -72,6 +73,10 @@ class Preview:
     """For each column that is shown as pictures, how its values were interpreted."""
     bad: list[str]
     """A message for each row or picture that could not be shown."""
+    boxes: str | None = None
+    """The column whose boxes are drawn over the first picture of each row."""
+    masks: str | None = None
+    """Likewise for masks."""
 
     def to_json(self) -> dict[str, Any]:
         """Return the result as a dict of JSON values, as the command prints it."""
@@ -81,6 +86,7 @@ class Preview:
             "width": self.image.width,
             "height": self.image.height,
             "columns": {name: asdict(assumed) for name, assumed in self.columns.items()},
+            **{key: name for key, name in (("boxes", self.boxes), ("masks", self.masks)) if name},
             "bad": self.bad,
         }
 
@@ -98,6 +104,7 @@ class _Row:
     """For each value that does not look like a picture, what to say if it should have."""
     labels: dict[str, str] = field(default_factory=dict)
     key: str | None = None
+    overlay: Overlay | None = None
 
 
 def preview(
@@ -107,6 +114,8 @@ def preview(
     by_class: bool,
     overwrite: bool,
     progress: OnProgress | None,
+    boxes: str | None,
+    masks: str | None,
 ) -> Preview:
     """Draw `count` rows, the first or some of each class, and save the sheet at any `path`."""
     from tensordb.reports.preview.sheet import Cell, draw
@@ -119,7 +128,8 @@ def preview(
         _check_output(path, overwrite, recipe.source)
     flow = recipe.flow()
     bad = recipe.losses_of_counting().skipped
-    read = partial(_rows, flow, bad, len(bad))
+    drawn = OverlayColumns.choose(flow.schema, boxes, masks)
+    read = partial(_rows, flow, drawn, bad, len(bad))
     if by_class:
         label = class_column(flow)
         rows = spread_over_classes(flow, label, count, read, bad, progress)
@@ -129,7 +139,12 @@ def preview(
             rows.append(row)
             if progress is not None:
                 progress(len(rows), count)
-    columns = {name: _assume(name, rows) for name in _picture_columns(flow, rows)}
+    shown = _picture_columns(flow, rows)
+    under = [name for name in shown if name not in drawn]
+    if not under:  # What has the usual name of boxes or masks is then all that there is to see.
+        drawn = OverlayColumns(None, None)
+    shown = [*under, *(name for name in shown if name not in (*under, drawn.boxes))]
+    columns = {name: _assume(name, rows) for name in shown}
     captioned = [name for name in flow.columns if name not in columns]
     if label is not None:
         captioned.sort(key=lambda name: name != label.name)
@@ -139,7 +154,11 @@ def preview(
         caption = [row.title, *(row.labels[name] for name in names[:_MOST_LABELS])]
         tiles = [_tile(row, name, assumed, bad) for name, assumed in columns.items()]
         keys = {} if row.key is None else {row.labels[KEY.name]: row.key}
-        cells.append(Cell(tiles, caption, keys))
+        first = row.pictures.get(shown[0])
+        overlay = None
+        if any(drawn) and row.overlay is not None and isinstance(first, Picture):
+            overlay = partial(row.overlay.draw, sides=first.sides)
+        cells.append(Cell(tiles, caption, keys, overlay))
     heading = [f"{name}: {assumed}" for name, assumed in columns.items()]
     image = draw(["  |  ".join(heading)] if len(heading) < 3 else heading, cells)
     if path is not None:
@@ -148,7 +167,7 @@ def preview(
             with replacing(path, path.parent) as temporary:
                 image.save(temporary, "PNG")
                 _check_output(path, overwrite, recipe.source)
-    return Preview(image, path, len(rows), columns, bad)
+    return Preview(image, path, len(rows), columns, bad, *drawn)
 
 
 def _check_output(path: Path, overwrite: bool, source: Source) -> None:
@@ -171,7 +190,9 @@ def _is_replaceable(path: Path) -> bool:
         return path.is_file() and (not Probe(path).size or sniff(Probe(path).head) == "png")
 
 
-def _rows(flow: Flow, bad: list[str], earlier: int, positions: range) -> Iterator[_Row]:
+def _rows(
+    flow: Flow, drawn: OverlayColumns, bad: list[str], earlier: int, positions: range
+) -> Iterator[_Row]:
     """Read one position at a time, so none is read in vain, unless a filter lets few through.
 
     Bad rows are added to `bad`, whose first `earlier` messages the error budget has counted.
@@ -193,14 +214,17 @@ def _rows(flow: Flow, bad: list[str], earlier: int, positions: range) -> Iterato
                 flow.budget.check(len(bad) - earlier, bad, len(flow.base))
         else:
             size = 1 if len(batch) else min(2 * size, _LONGEST_SEARCH)
-            yield from (_row(flow, batch, index) for index in range(len(batch)))
+            yield from (_row(flow, drawn, batch, index) for index in range(len(batch)))
         start = span.stop
 
 
-def _row(flow: Flow, batch: Batch, index: int) -> _Row:
+def _row(flow: Flow, drawn: OverlayColumns, batch: Batch, index: int) -> _Row:
     assert batch.origin is not None
     number = int(batch.origin["row"][index])
     row = _Row(f"row {number}", flow.locate(number))
+    if any(drawn):
+        cells = {name: values[index] for name, values in batch.columns.items()}
+        row.overlay = Overlay.of(drawn, batch.schema, cells)
     for column in batch.schema:
         value = batch.columns[column.name][index]
         if value is None:

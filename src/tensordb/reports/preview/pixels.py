@@ -26,6 +26,8 @@ class Picture:
     pixels: Array
     """HWC with one or three channels, in the value's own dtype, and not much above tile size."""
     layout: str
+    sides: tuple[int, int]
+    """The height and width of the value itself."""
 
 
 def as_picture(value: Any) -> Picture | None:
@@ -39,15 +41,18 @@ def as_picture(value: Any) -> Picture | None:
         return None
     pixels, layout = arranged
     stride = -(-max(pixels.shape[:2]) // (2 * TILE))
-    return Picture(pixels[::stride, ::stride, :3].copy(), layout)
+    return Picture(
+        pixels[::stride, ::stride, :3].copy(), layout, (pixels.shape[0], pixels.shape[1])
+    )
 
 
 def _decoded(data: bytes) -> Picture:
     from PIL import Image
 
     image = Image.fromarray(pictures.decode(data))
+    sides = image.height, image.width
     image.thumbnail((TILE, TILE))
-    return Picture(np.asarray(image), "encoded")
+    return Picture(np.asarray(image), "encoded", sides)
 
 
 def _arranged(value: Array) -> tuple[Array, str] | None:

@@ -28,6 +28,8 @@ class Cell:
     caption: Sequence[str]
     keys: Mapping[str, str]
     """For a line of the caption that shows the row's key, the key itself."""
+    overlay: Callable[[Image.Image], Image.Image] | None = None
+    """Draws over the first tile, once that has its final size."""
 
 
 def draw(heading: Sequence[str], cells: Sequence[Cell]) -> Image.Image:
@@ -65,6 +67,7 @@ def draw(heading: Sequence[str], cells: Sequence[Cell]) -> Image.Image:
                 words = textwrap.wrap(tile, _LETTERS_IN_A_TILE, max_lines=8, placeholder="...")
                 write(x + 6, y + 6, words, width - 12, _BAD_INK)
             else:
+                tile = cell.overlay(tile) if cell.overlay and not position else tile
                 sheet.paste(tile, (x, y + height - tile.height))
         caption = [
             _end_of(cell.keys[line], fits) if line in cell.keys and not fits(line) else line

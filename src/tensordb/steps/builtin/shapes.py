@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from tensordb.core.errors import StepError
 from tensordb.core.ragged import Ragged
 from tensordb.core.schema import VARIES
 from tensordb.core.text import pluralize
-from tensordb.steps.base import StepValueError
+from tensordb.steps.base import FILTER_FIRST, StepValueError
 from tensordb.steps.builtin.casting import as_element
 from tensordb.steps.builtin.images.sizes import Shape, Size, Sizes, check_size
 from tensordb.steps.chain import Chain
@@ -170,11 +170,21 @@ def size(chain: Chain, axis: int = 0) -> Chain:
 
 
 @value_step
-def pad(chain: Chain, shape: Size | list[Size], value: float | str | bytes | bool = 0) -> Chain:
+def pad(
+    chain: Chain,
+    shape: Size | list[Size],
+    value: float | str | bytes | bool = 0,
+    mode: Literal["constant", "edge", "reflect", "symmetric"] = "constant",
+    align: Literal["corner", "center"] = "corner",
+) -> Chain:
     """Append `value` along the first axes until they have the sizes in `shape`.
 
     A size of -1 leaves its axis unchanged. A value that is already larger is an error, because
     nothing is ever cut off.
+
+    The mode "edge" repeats the last entry instead, "reflect" mirrors the entries before it, and
+    "symmetric" mirrors them with it, as in NumPy. ``align="center"`` pads both ends, the far one by
+    one more where they cannot be equal.
 
     Example: ``tokens |= pad(128)``
     """
@@ -183,6 +193,8 @@ def pad(chain: Chain, shape: Size | list[Size], value: float | str | bytes | boo
     if len(sizes.known) > len(old.shape) or any(s is not None and s < -1 for s in sizes.known):
         hint = "Give a size, or -1, for each leading axis"
         raise StepError(f"this is not a shape to pad {old.layout} to", hint=hint)
+    if mode != "constant" and value != 0:
+        raise StepError(f'mode="{mode}" takes no value', hint="Leave one of them out")
     blank = {"string": "", "bytes": b""}.get(old.dtype, 0)
     fill = as_element(old, blank if value == 0 and not old.numeric else value)
     declared = list(
@@ -195,9 +207,15 @@ def pad(chain: Chain, shape: Size | list[Size], value: float | str | bytes | boo
         target = _padded_shape(values.shape[1:], sizes.of(rows))
         if VARIES in declared:
             check_size(target)
-        result = np.full((len(values), *target), fill, values.dtype)
-        result[tuple(map(slice, values.shape))] = values
-        return result
+        extra = np.subtract((len(values), *target), values.shape)
+        before = extra // 2 if align == "center" else np.zeros_like(extra)
+        if mode == "constant":
+            result = np.full((len(values), *target), fill, values.dtype)
+            result[tuple(map(slice, before, before + values.shape))] = values
+            return result
+        if not values.size:
+            raise StepValueError("an empty value has nothing to repeat", hint=FILTER_FIRST)
+        return np.pad(values, np.column_stack([before, extra - before]), mode)
 
     def pad_sequences(ragged: Ragged) -> Array:
         _padded_shape((int(ragged.sizes.max()),), declared)
@@ -205,7 +223,8 @@ def pad(chain: Chain, shape: Size | list[Size], value: float | str | bytes | boo
         result[np.arange(declared[0]) < ragged.shapes] = ragged.values
         return result
 
-    at_once = pad_sequences if len(declared) == 1 and VARIES not in declared else None
+    is_plain = (mode, align, len(declared)) == ("constant", "corner", 1)
+    at_once = pad_sequences if is_plain and VARIES not in declared else None
     return chain.then(
         apply, shape=declared, on_ragged=at_once, reads=sizes.reads, classes=old.classes
     )

@@ -8,12 +8,14 @@ import types
 import typing
 from collections.abc import Callable, Iterator
 from functools import lru_cache
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from tensordb.core.errors import did_you_mean
 from tensordb.core.schema import Schema
+from tensordb.steps.base import FileName
 from tensordb.steps.language.formulas import Formula, mentions_columns
 from tensordb.steps.language.syntax import Call, StepText
+from tensordb.steps.operands import Operand
 
 _NOUNS: dict[Any, tuple[str, str]] = {
     bool: ("True or False", "True or False"),
@@ -25,8 +27,17 @@ _NOUNS: dict[Any, tuple[str, str]] = {
     list: ("a list", "lists"),
     dict: ("a dict", "dicts"),
     Formula: ("a column", "columns"),
+    Operand: ("a column", "columns"),
+    FileName: ("the name of a file, in quotes", "names of files"),
 }
 _BRACKETS = "several values for one argument go in [brackets]"
+
+
+class Scope(NamedTuple):
+    """The columns that the arguments of a step may refer to."""
+
+    schema: Schema
+    operand: Callable[[ast.expr], Operand]
 
 
 @lru_cache(maxsize=512)
@@ -50,19 +61,19 @@ def usage(name: str, signature: inspect.Signature) -> str:
 
 
 def read_arguments(
-    call: Call, signature: inspect.Signature, schema: Schema | None = None
+    call: Call, signature: inspect.Signature, scope: Scope | None = None
 ) -> tuple[list[Any], dict[str, Any]]:
     """Return the positional and keyword arguments of `call`, checked against `signature`.
 
-    With a `schema`, a parameter annotated as `Formula` may refer to its columns.
+    With a `scope`, a parameter annotated as `Formula` or `Operand` may refer to its columns.
     """
     values: dict[str | None, list[Any]] = {None: []}
-    for name, parameter, node in _match_parameters(call, signature):
-        values.setdefault(name, []).append(_read(call, parameter, node, schema))
+    for name, parameter, node in match_parameters(call, signature):
+        values.setdefault(name, []).append(_read(call, parameter, node, scope))
     return values.pop(None), {name: value for name, [value] in values.items() if name}
 
 
-def _match_parameters(
+def match_parameters(
     call: Call, signature: inspect.Signature
 ) -> Iterator[tuple[str | None, inspect.Parameter, ast.expr]]:
     """Yield each argument's keyword (None if it is positional), parameter and syntax node.
@@ -100,8 +111,8 @@ def _match_parameters(
             raise error(call.node, f"{call.name} needs its argument {p.name!r}", write)
 
 
-def _read(call: Call, parameter: inspect.Parameter, node: ast.expr, schema: Schema | None) -> Any:
-    value = _interpret(call.text, node, parameter.annotation, schema)
+def _read(call: Call, parameter: inspect.Parameter, node: ast.expr, scope: Scope | None) -> Any:
+    value = _interpret(call.text, node, parameter.annotation, scope)
     if _fits(value, parameter.annotation):
         return value
     options = _union_members(parameter.annotation)
@@ -113,16 +124,20 @@ def _read(call: Call, parameter: inspect.Parameter, node: ast.expr, schema: Sche
     raise call.text.error(node, cause, hint)
 
 
-def _interpret(text: StepText, node: ast.expr, annotation: Any, schema: Schema | None) -> Any:
-    """Read an argument as a formula if its annotation allows one, and otherwise as a literal."""
-    if schema is not None:
+def _interpret(text: StepText, node: ast.expr, annotation: Any, scope: Scope | None) -> Any:
+    """Read an argument as columns if its annotation allows that, and otherwise as a literal."""
+    if annotation is FileName and isinstance(name := text.literal(node), str) and name:
+        return FileName(name)
+    if scope is not None:
+        if annotation is Operand:
+            return scope.operand(node)
         options = _union_members(annotation)
         if isinstance(node, ast.List | ast.Tuple):
             for option in options:
                 if typing.get_origin(option) is list and option.__args__:
-                    return [_interpret(text, e, option.__args__[0], schema) for e in node.elts]
+                    return [_interpret(text, e, option.__args__[0], scope) for e in node.elts]
         elif options == (Formula,) or (Formula in options and mentions_columns(node)):
-            return Formula(text, node, schema)
+            return Formula(text, node, scope.schema)
     return text.literal(node)
 
 

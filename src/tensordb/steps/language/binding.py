@@ -3,45 +3,141 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
+from tensordb.core.errors import StepError
 from tensordb.core.schema import Column, Schema
 from tensordb.core.text import name_in_steps
 from tensordb.steps import registry
 from tensordb.steps.base import Context, Reorder, SetColumn, Transform
 from tensordb.steps.chain import Chain
-from tensordb.steps.language.arguments import read_arguments, signature_of
+from tensordb.steps.language.arguments import Scope, read_arguments, signature_of
+from tensordb.steps.language.arithmetic import OPERATORS, calculate
+from tensordb.steps.language.formulas import mentions_columns
+from tensordb.steps.language.slicing import select, subscript
 from tensordb.steps.language.syntax import FORMS, Call, StepText, links
+from tensordb.steps.operands import Operand
 from tensordb.steps.registry import Definition
 
 _Result = TypeVar("_Result")
 
 
-@dataclass(frozen=True)
-class _Assignment:
-    """``target = source | call | …``, or ``target |= call | …``, whose source is its target."""
-
-    target: str
-    source: ast.expr
-    calls: list[Call]
-
-
 def bind(text: str, context: Context) -> Transform | Reorder:
     """Build the step that `text` describes, for the columns of `context`."""
     parsed = StepText(text)
-    form, schema = _parse_statement(parsed), context.schema
-    if isinstance(form, Call):
-        return _invoke(form, _row_step(form, schema), context, schema)
-    chain = Chain(context, _source(parsed, form, schema))
-    for call in form.calls:
+    match parsed.statement:
+        case ast.AugAssign(target=target, op=ast.BitOr(), value=value):
+            binder = _Binder(parsed, context, _name(parsed, target))
+            chain = binder.extend(binder.chain(target), links(value))
+        case ast.AugAssign(target=target, op=op, value=value) if type(op) in OPERATORS:
+            binder = _Binder(parsed, context, _name(parsed, target))
+            chain = binder.arithmetic(parsed.statement, op, target, value)
+        case ast.Assign(targets=[target], value=value):
+            binder = _Binder(parsed, context, _name(parsed, target))
+            chain = binder.chain(value)
+        case _:
+            call = _row_call(parsed)
+            step = _row_step(call, context.schema)
+            return _Binder(parsed, context, "").invoke(call, step, context)
+    column = chain.column.replace(name=binder.target)
+    return SetColumn(context.schema, column, chain.run, chain.reads)
+
+
+def extend(chain: Chain, steps: Sequence[str]) -> Chain:
+    """Add value steps to a chain, given the text of each."""
+    for step in steps:
+        call = _single_call(step)
+        chain = _Binder(call.text, chain.context, "").extend(chain, [call.node])
+    return chain
+
+
+@dataclass(frozen=True)
+class _Binder:
+    """Binds the parts of one step's text."""
+
+    text: StepText
+    context: Context
+    target: str
+    """The column that is assigned to, for hints."""
+
+    def chain(self, node: ast.expr) -> Chain:
+        """Bind an expression: a column, a slice of one, arithmetic, or any of those with steps."""
+        match node:
+            case ast.BinOp(op=ast.BitOr()):
+                first, *calls = links(node)
+                return self.extend(self.chain(first), calls)
+            case _ if self.text.name(node) is not None:
+                return Chain(self.context, self._column(node))
+            case ast.Subscript(value=value, slice=index):
+                chain = self.chain(value)
+                with self.text.at(node):
+                    if self._is_mask(index):
+                        return select(chain, self._operand(index))
+                    return subscript(replace(chain, step="the index"), self.text, index)
+            case ast.BinOp(left=left, op=op, right=right) if type(op) in OPERATORS:
+                return self.arithmetic(node, op, left, right)
+            case ast.Compare(comparators=[ast.BinOp(op=ast.BitOr()) as right]):
+                hint = "Put the comparison in brackets: (a > b) | step"
+                raise self.text.error(right, "| binds more tightly than a comparison", hint)
+            case ast.Compare(left=left, ops=[test], comparators=[right]) if type(test) in OPERATORS:
+                return self.arithmetic(node, test, left, right)
+            case ast.UnaryOp(op=ast.USub(), operand=operand):
+                return self.arithmetic(node, ast.Mult(), operand, ast.Constant(-1))
+            case ast.Call():
+                return self._joined(self.text.call(node))
+        raise _not_a_name(self.text, node)
+
+    def extend(self, chain: Chain, nodes: Sequence[ast.expr]) -> Chain:
+        for call in [self.text.call(node) for node in nodes]:
+            chain = self._apply(call, chain)
+        return chain
+
+    def arithmetic(self, node: ast.expr | ast.stmt, op: ast.AST, *sides: ast.expr) -> Chain:
+        if not any(map(mentions_columns, sides)):
+            raise _not_a_name(self.text, node)
+        values = [self._operand(s) if mentions_columns(s) else self.text.literal(s) for s in sides]
+        with self.text.at(node):
+            return Chain.starting_from(self.context, calculate(op, values, self.text.source(node)))
+
+    def invoke(self, call: Call, step: Callable[..., _Result], first: Any) -> _Result:
+        scope = Scope(self.context.schema, self._operand)
+        args, kwargs = read_arguments(call, _definition(call).signature, scope)
+        with self.text.at(call.node):
+            return step(first, *args, **kwargs)
+
+    def _operand(self, node: ast.expr) -> Operand:
+        return self.chain(node).as_operand()
+
+    def _is_mask(self, node: ast.expr) -> bool:
+        column = self.context.schema.get(self.text.name(node) or "")
+        return isinstance(node, ast.Compare) or (column is not None and column.dtype == "bool")
+
+    def _apply(self, call: Call, chain: Chain) -> Chain:
         step = _value_step(call)
-        with parsed.at(call.node):
+        with self.text.at(call.node):
             if chain.column.fields is not None:
                 raise chain.refuse("arrays, text or bytes", "Change records with a row plugin")
-        chain = _invoke(call, step, replace(chain, step=call.name), schema)
-    return SetColumn(schema, chain.column.replace(name=form.target), chain.run, chain.reads)
+        return self.invoke(call, step, replace(chain, step=call.name))
+
+    def _joined(self, call: Call) -> Chain:
+        """Bind ``concat(a, b)``, or ``concat([a, b])``, as ``a | concat(b)``."""
+        definition, args = registry.find(call.name), call.args
+        if args and isinstance(args[0], ast.List | ast.Tuple):
+            args = [*args[0].elts, *args[1:]]
+        if not (args and definition and definition.joins_columns):
+            hint = _assignment_hint(self.target)
+            raise self.text.error(call.node, "a chain starts from a column", hint)
+        return self._apply(replace(call, args=args[1:]), self.chain(args[0]))
+
+    def _column(self, node: ast.expr) -> Column:
+        name, schema = _name(self.text, node), self.context.schema
+        if name not in schema and name != self.target and registry.find(name):
+            hint = _assignment_hint(self.target)
+            raise self.text.error(node, f"{name} is a step, not a column", hint)
+        with self.text.at(node):
+            return schema[name]
 
 
 def parse_call(text: str) -> tuple[str, list[Any], dict[str, Any]]:
@@ -68,29 +164,15 @@ def _single_call(text: str) -> Call:
     raise parsed.error(parsed.statement, "this is not a call", "Write NAME or NAME(ARGUMENTS)")
 
 
-def _parse_statement(text: StepText) -> Call | _Assignment:
-    match text.statement:
-        case ast.AugAssign(target=target, op=ast.BitOr(), value=value):
-            return _Assignment(_name(text, target), target, [text.call(n) for n in links(value)])
-        case ast.Assign(targets=[assigned], value=value):
-            source, *steps = links(value)
-            name = _name(text, assigned)
-            if isinstance(source, ast.Call):
-                raise text.error(source, "a chain starts from a column", _assignment_hint(name))
-            _name(text, source)
-            return _Assignment(name, source, [text.call(node) for node in steps])
-        case ast.Expr(value=value):
-            first, *rest = links(value)
-            if not rest:
-                return text.call(first)
-            column = text.name(first)
-            hint = (
-                _assignment_hint(column)
-                if column
-                else "Give each step that acts on rows on its own"
-            )
-            raise text.error(value, "this chain's result goes nowhere", hint)
-    raise text.error(text.statement, "this is not a step", FORMS)
+def _row_call(text: StepText) -> Call:
+    if not isinstance(text.statement, ast.Expr):
+        raise text.error(text.statement, "this is not a step", FORMS)
+    first, *rest = links(text.statement.value)
+    if not rest:
+        return text.call(first)
+    column = text.name(first)
+    hint = _assignment_hint(column) if column else "Give each step that acts on rows on its own"
+    raise text.error(text.statement, "this chain's result goes nowhere", hint)
 
 
 def _assignment_hint(name: str) -> str:
@@ -101,19 +183,13 @@ def _assignment_hint(name: str) -> str:
 def _name(text: StepText, node: ast.expr) -> str:
     name = text.name(node)
     if not name:
-        hint = 'Write it as label, img.tensor or col["a b"]; constant(…) adds a fixed value'
-        raise text.error(node, "a column's name belongs here", hint)
+        raise _not_a_name(text, node)
     return name
 
 
-def _source(text: StepText, form: _Assignment, schema: Schema) -> Column:
-    name = _name(text, form.source)
-    if name not in schema and name != form.target and registry.find(name):
-        raise text.error(
-            form.source, f"{name} is a step, not a column", _assignment_hint(form.target)
-        )
-    with text.at(form.source):
-        return schema[name]
+def _not_a_name(text: StepText, node: ast.expr | ast.stmt) -> StepError:
+    hint = 'Write it as label, img.tensor or col["a b"]; constant(…) adds a fixed value'
+    return text.error(node, "a column's name belongs here", hint)
 
 
 def _definition(call: Call) -> Definition:
@@ -138,9 +214,3 @@ def _value_step(call: Call) -> registry.ValueStep:
         hint = f"Give it as a step of its own: {definition.usage}"
         raise call.text.error(call.head, f"{call.name} acts on rows", hint)
     return definition.on_values
-
-
-def _invoke(call: Call, step: Callable[..., _Result], first: Any, schema: Schema) -> _Result:
-    args, kwargs = read_arguments(call, _definition(call).signature, schema)
-    with call.text.at(call.node):
-        return step(first, *args, **kwargs)

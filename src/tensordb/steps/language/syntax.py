@@ -113,7 +113,7 @@ class StepText:
         return error
 
     @contextmanager
-    def at(self, node: ast.expr) -> Iterator[None]:
+    def at(self, node: ast.expr | ast.stmt) -> Iterator[None]:
         """Point at `node` for errors from code that does not know the text."""
         try:
             yield

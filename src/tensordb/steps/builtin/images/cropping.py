@@ -16,7 +16,7 @@ from tensordb.core.schema import VARIES
 from tensordb.steps.base import StepValueError
 from tensordb.steps.builtin.casting import as_element
 from tensordb.steps.builtin.images.resizing import Like, Method, Resize, resampler
-from tensordb.steps.builtin.images.sizes import Sizes, pair, picture_shape
+from tensordb.steps.builtin.images.sizes import Sizes, fitted_sides, pair, picture_shape
 from tensordb.steps.chain import Chain
 from tensordb.steps.language.formulas import Formula
 from tensordb.steps.registry import value_step
@@ -126,11 +126,7 @@ def letterbox(
     shape, frame = picture_shape(chain.column), pair(size)
     resample, fill = resampler(chain.column, method, like), as_element(chain.column, value)
 
-    def fitted(sides: Sequence[int]) -> tuple[int, int]:
-        scale = min(Fraction(frame[0], sides[0]), Fraction(frame[1], sides[1]))
-        return max(round(sides[0] * scale), 1), max(round(sides[1] * scale), 1)
-
-    resize = Resize(resample, fitted)
+    resize = Resize(resample, lambda sides, _: fitted_sides(sides, frame))
 
     def apply(values: Array, rows: Batch) -> Array:
         inner = resize(values, rows)

@@ -54,13 +54,13 @@ def probe_picture(channels: int) -> Array:
     return (np.arange(38 * 54 * channels) ** 2 % 251).astype(np.uint8).reshape(38, 54, channels)
 
 
-def decode(data: bytes, mode: str) -> Array:
+def decode(data: bytes, mode: str, background: int | None = None) -> Array:
     """Decode as `pictures.decode` does, but faster for a complete baseline colour JPEG."""
     if mode != "gray" and _is_plain_jpeg(data) and (cv2 := jpeg_decoder()):
         small = math.prod(pictures.dimensions(data)) * 3 <= limits.ELEMENTS.value
         if small and (pixels := _decode(cv2, data, mode)) is not None:
             return pixels
-    return pictures.decode(data, mode, notify)
+    return pictures.decode(data, mode, notify, background)
 
 
 @cache

@@ -2,19 +2,29 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from tensordb.codecs import pictures
 from tensordb.core.arrays import Array, objects
+from tensordb.core.batch import Batch
 from tensordb.core.errors import StepError, located, notify
 from tensordb.core.schema import NUMERIC_DTYPES, VARIES
 from tensordb.steps.base import StepValueError
 from tensordb.steps.builtin.images import opencv
+from tensordb.steps.builtin.images.interpolation import Sides
 from tensordb.steps.builtin.images.resizing import Like, Method, Resize, resampler
-from tensordb.steps.builtin.images.sizes import pair, picture_shape
+from tensordb.steps.builtin.images.sizes import (
+    Rounding,
+    Size,
+    Sizes,
+    new_sides,
+    pair,
+    picture_shape,
+)
 from tensordb.steps.builtin.numbers import rescale
 from tensordb.steps.builtin.shapes import chw
 from tensordb.steps.chain import Chain
@@ -27,11 +37,12 @@ def decode(
     mode: Literal["rgb", "bgr", "gray", "raw"] = "rgb",
     dtype: str | None = None,
     channels: int | None = None,
+    background: int | None = None,
 ) -> Chain:
     """Decode the bytes of a picture file, such as a JPEG or a PNG, into pixels.
 
     "rgb" and "bgr" give uint8 arrays of height, width and 3 channels (HWC). "gray" gives height and
-    width (HW).
+    width (HW). Transparency is dropped or, with ``background=255``, drawn over that grey level.
 
     "raw" gives the values as they are stored, including palette indices, 16 bits, floats and alpha,
     as HW for one channel and otherwise HWC. Its `dtype` and `channels` default to those of the
@@ -43,6 +54,8 @@ def decode(
     if (column.dtype, len(column.shape)) not in (("bytes", 0), ("uint8", 1)):
         hint = "These are pixels already: leave decode out" if len(column.shape) > 1 else None
         raise chain.refuse("encoded pictures, as bytes or a uint8 vector", hint)
+    if background is not None and (mode == "raw" or not 0 <= background <= 255):
+        raise StepError("a background is a grey level from 0 to 255, and raw values have none")
     if mode == "raw":
         return _decode_raw(chain, dtype, channels)
     if dtype is not None or channels is not None:
@@ -52,7 +65,7 @@ def decode(
         )
 
     def apply(values: Array, _: object) -> Array:
-        return opencv.decode(bytes(values[0]), mode)[None]
+        return opencv.decode(bytes(values[0]), mode, background)[None]
 
     shape = (VARIES, VARIES) if mode == "gray" else (VARIES, VARIES, 3)
     return chain.then(apply, dtype="uint8", shape=shape, by_row=True)
@@ -78,39 +91,57 @@ def encode(chain: Chain, format: str = "png") -> Chain:
 
 @value_step
 def resize(
-    chain: Chain, size: int | list[int], method: Method = "linear", like: Like = "mindspore"
+    chain: Chain,
+    size: Size | list[Size] | None = None,
+    method: Method = "linear",
+    like: Rounding = "mindspore",
+    factor: float | None = None,
+    longest: int | None = None,
 ) -> Chain:
     """Resize a picture to ``[height, width]``, or so that its shorter side is `size`.
 
+    A size may be computed from other columns. `factor` scales both sides instead, rounding down.
+    `longest` is the most that the longer side may become, or by itself what it becomes.
+
     The result is identical to that of MindSpore's Resize on an array or, with ``like="pillow"``, to
-    that of Pillow's resize. The methods "area" and "cubic" need either the opencv extra or
-    ``like="pillow"``, and "lanczos" needs ``like="pillow"``.
+    that of Pillow's resize. "mindspore-1.0" rounds the longer side to the nearest pixel, and
+    "transformers" is Pillow with that library's rounding for `longest`. The methods "area" and
+    "cubic" need either the opencv extra or Pillow, and "lanczos" needs Pillow.
 
     Example: ``image |= decode | resize(256)``
     """
     shape = picture_shape(chain.column)
-    if isinstance(size, list) and len(size) == 1:
-        [size] = size
-    target = pair(size)
-
-    def sides(old: Sequence[int]) -> tuple[int, int]:
-        if isinstance(size, list):
-            return target
-        short, long = sorted(old)
-        if like == "pillow":
-            scaled = int(size * long / short)
-        else:
-            scaled = int(np.float32(long) / np.float32(short) * np.float32(size))
-        return (size, scaled) if old[0] <= old[1] else (scaled, size)
-
+    sizes = Sizes([] if size is None else size if isinstance(size, list) else [size])
+    _check_resize(sizes, factor, longest)
     if 0 in shape:
         raise StepError(f"cannot resize {chain.column.layout}, which is empty")
-    known = isinstance(size, list) or VARIES not in shape[:2]
+
+    def sides(old: Sequence[int], rows: Batch | None = None) -> Sides:
+        given: list[Any] = sizes.known if rows is None else sizes.of(rows)
+        return new_sides(old, given, factor, longest, like)
+
+    known = not sizes.reads and (len(sizes.known) == 2 or VARIES not in shape[:2])
+    library: Like = "pillow" if like in ("pillow", "transformers") else "mindspore"
     return chain.then(
-        Resize(resampler(chain.column, method, like), sides),
+        Resize(resampler(chain.column, method, library), sides),
         shape=(*(sides(shape[:2]) if known else (VARIES, VARIES)), *shape[2:]),
+        reads=sizes.reads,
         classes=chain.column.classes if method == "nearest" else None,
     )
+
+
+def _check_resize(sizes: Sizes, factor: float | None, longest: int | None) -> None:
+    if sizes.known:
+        given = [1 if size is None else size for size in sizes.known]
+        pair(given[0] if len(given) == 1 else given)
+    if (factor is None) == (not sizes.known and longest is None):
+        hint = "Write resize(256), resize([224, 224]), resize(factor=0.5) or resize(longest=512)"
+        raise StepError("resize needs either a size or a factor", hint=hint)
+    if factor is not None and not 0 < factor < math.inf:
+        raise StepError(f"{factor} is not a factor", hint="Give a positive number")
+    if longest is not None and (longest < 1 or len(sizes.known) == 2):
+        hint = "Give a positive number, with one size for the shorter side or with none"
+        raise StepError(f"the longer side cannot be limited to {longest} here", hint=hint)
 
 
 @value_step
@@ -126,31 +157,6 @@ def to_tensor(chain: Chain) -> Chain:
     if len(shape) == 2:
         return rescale(chain.then(lambda values, _: values[:, None], shape=(1, *shape)), 1 / 255)
     return rescale(chw(chain), 1 / 255)
-
-
-@value_step
-def luma(chain: Chain) -> Chain:
-    """Convert an RGB picture to its brightness: the Y channel of YCbCr (BT.601).
-
-    It takes uint8, or floats from 0 to 1. The result has the same dtype and no channel axis.
-
-    Example: ``y = pixels | luma``
-    """
-    shape, dtype = picture_shape(chain.column), chain.column.numpy
-    if shape[2:] not in ((3,), (VARIES,)) or (dtype != np.uint8 and not chain.column.is_float):
-        raise chain.refuse("RGB pictures, as HWC uint8 or floats")
-
-    def apply(values: Array, _: object) -> Array:
-        if values.shape[3] != 3:
-            hint = "Pick them first: take([0, 1, 2], axis=2)"
-            raise StepValueError(f"luma takes 3 channels, not {values.shape[3]}", hint=hint)
-        full = 255 if dtype == np.uint8 else 1
-        red, green, blue = np.moveaxis(values, 3, 0).astype(np.float64, order="C") / full
-        y = 16 + 65.481 * red + 128.553 * green + 24.966 * blue
-        result: Array = (np.rint(y) if dtype == np.uint8 else y / 255).astype(dtype)
-        return result
-
-    return chain.then(apply, shape=shape[:2])
 
 
 def _decode_raw(chain: Chain, dtype: str | None, channels: int | None) -> Chain:

@@ -33,14 +33,14 @@ class Resize:
     """Resizes stacked HW or HWC pictures. A step that keeps only a part sets `window`."""
 
     resample: Resampler
-    sides: Callable[[Sequence[int]], Sides]
+    sides: Callable[[Sequence[int], Batch], Sides]
     window: Callable[[Sequence[int]], Window] | None = None
 
-    def __call__(self, pictures: Array, _: Batch) -> Array:
+    def __call__(self, pictures: Array, rows: Batch) -> Array:
         if not pictures.size:
             cause = f"cannot resize the shape {list(pictures.shape[1:])}"
             raise StepValueError(cause, hint=FILTER_FIRST)
-        sides = self.sides(pictures.shape[1:3])
+        sides = self.sides(pictures.shape[1:3], rows)
         check_size((*sides, *pictures.shape[3:]))
         window = self.window(sides) if self.window else FULL_WINDOW
         if pictures.ndim == 3:

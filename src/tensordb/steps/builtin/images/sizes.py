@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any
+from fractions import Fraction
+from typing import Any, Literal
+
+import numpy as np
 
 from tensordb.core import limits
 from tensordb.core.batch import Batch
@@ -16,6 +19,7 @@ from tensordb.steps.language.formulas import INTEGER, Formula
 
 Size = int | Formula
 Shape = tuple[int, ...]
+Rounding = Literal["mindspore", "pillow", "mindspore-1.0", "transformers"]
 
 
 class Sizes:
@@ -54,6 +58,60 @@ def pair(size: int | Sequence[int], name: str = "size") -> tuple[int, int]:
             f"{size} is not a {name}", hint="Give a positive number, or [height, width]"
         )
     return sides[0], sides[1]
+
+
+def fitted_sides(sides: Sequence[int], frame: Sequence[int]) -> tuple[int, int]:
+    """Return the largest sides of the same proportions that fit in `frame`."""
+    scale = min(Fraction(frame[0], sides[0]), Fraction(frame[1], sides[1]))
+    return max(round(sides[0] * scale), 1), max(round(sides[1] * scale), 1)
+
+
+def new_sides(
+    old: Sequence[int],
+    size: Sequence[int],
+    factor: float | None,
+    longest: int | None,
+    like: Rounding,
+) -> tuple[int, int]:
+    """Return the height and width that `resize` gives a picture."""
+    if factor is not None:
+        # As the fraction that was meant: in floats, a third of 9 could be 2.
+        exact = Fraction(factor).limit_denominator(10**6)
+        size = [int(side * exact) for side in old]
+    if len(size) == 2:
+        height, width = size
+    else:
+        short, long = _scaled(min(old), max(old), size[0] if size else None, longest, like)
+        height, width = (short, long) if old[0] <= old[1] else (long, short)
+    if min(height, width) < 1:
+        cause = f"a picture of {list(old)} would become {[height, width]}, which is empty"
+        raise StepValueError(cause, hint=FILTER_FIRST)
+    return height, width
+
+
+def _scaled(
+    short: int, long: int, size: int | None, longest: int | None, like: Rounding
+) -> tuple[int, int]:
+    """Return the new shorter and longer side, rounded exactly as the named library does."""
+    if size is None:
+        assert longest is not None
+        return max(int(short * longest / long + 0.5), 1), longest
+    if like == "transformers" and longest is not None:
+        wanted = longest * short / long if long / short * size > longest else size
+        return (
+            (short, long) if short == round(wanted) else (round(wanted), int(wanted * long / short))
+        )
+    if like == "mindspore":
+        scaled = int(np.float32(long) / np.float32(short) * np.float32(size))
+    elif like == "mindspore-1.0":
+        scaled = int(float(np.float32(long) / np.float32(short) * np.float32(size)) + 0.5)
+    else:
+        scaled = int(size * long / short)
+    if longest is None or scaled <= longest:
+        return size, scaled
+    if like == "pillow":  # As torchvision's max_size.
+        return int(longest * size / scaled), longest
+    return _scaled(short, long, None, longest, like)
 
 
 def picture_shape(column: Column) -> Shape:

@@ -1,0 +1,1 @@
+"""Text with one row on each line."""

@@ -1,0 +1,1 @@
+"""The outputs of a model, as `infer` writes them."""

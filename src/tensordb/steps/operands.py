@@ -1,0 +1,52 @@
+"""Columns as the arguments of a step, and functions of several columns at once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence, Set
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tensordb.core.batch import Batch
+from tensordb.core.errors import located
+from tensordb.core.ragged import Ragged
+from tensordb.core.schema import Column
+from tensordb.core.values import Values, from_stacked, stack
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A column of the rows, or one that is computed from the columns in `reads`."""
+
+    column: Column
+    compute: Callable[[Batch], Values]
+    reads: Set[str]
+
+
+def combine(
+    column: Column, function: Callable[..., Any], operands: Sequence[Operand], by_row: bool = False
+) -> Operand:
+    """Return the operand that `function` makes of `operands`, whose layout is that of `column`.
+
+    The function takes an array ``[rows, …]`` for each operand, and returns one. With `by_row`, it
+    takes and returns one row's values instead. A row in which any operand is missing has no result.
+    """
+    column = column.replace(optional=any(operand.column.optional for operand in operands))
+
+    def one_row(*cells: Any) -> Any:
+        if any(cell is None for cell in cells):
+            return None
+        pairs = zip(cells, operands, strict=True)
+        arrays = [np.asarray(cell, operand.column.numpy) for cell, operand in pairs]
+        return function(*arrays) if by_row else function(*(array[None] for array in arrays))[0]
+
+    def compute(batch: Batch) -> Values:
+        inputs = [operand.compute(batch) for operand in operands]
+        with located(column.place):
+            is_ragged = any(isinstance(values, Ragged) and not values.uniform for values in inputs)
+            if by_row or is_ragged or column.optional:
+                return stack(column, list(map(one_row, *inputs)))
+            return from_stacked(column, function(*map(np.asarray, inputs)))
+
+    return Operand(column, compute, set().union(*(operand.reads for operand in operands)))
