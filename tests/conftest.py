@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tensordb.cli.main import group
+from tensordb.evaluation.metrics import plugins as metrics
 from tensordb.formats import registry as formats
 from tensordb.steps import plugins, registry
 
@@ -71,9 +72,10 @@ def usual_umask():
 
 @pytest.fixture(autouse=True)
 def own_steps(monkeypatch):
-    """Steps that a test defines end with it."""
+    """Steps and metrics that a test defines end with it."""
     monkeypatch.setattr(registry, "_definitions", {d.name: d for d in registry.definitions()})
     monkeypatch.setattr(plugins, "_loaded", {})
+    monkeypatch.setattr(metrics, "defined", {})
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import tensordb
+from tests.model_files import linear
 from tests.support import ROOT
 
 SOURCE = ROOT / "src"
@@ -28,6 +29,7 @@ def test_the_examples_run(name, tmp_path, monkeypatch):
     for test in examples:
         (tmp_path / test.name).mkdir()
         monkeypatch.chdir(tmp_path / test.name)
+        linear("model.onnx")
         assert not any(example.options.get(doctest.SKIP) for example in test.examples), test.name
         assert doctest.DocTestRunner().run(test).failed == 0, test.name
 

@@ -21,9 +21,12 @@ from tensordb.converters import run
 from tensordb.converters.executors import cluster, local
 from tensordb.core.errors import WorkerError
 from tensordb.engine import flow
+from tensordb.evaluation.compare import comparison
+from tensordb.evaluation.infer import runtimes
 from tensordb.formats.mindrecord import page_sizes
 from tensordb.formats.mindrecord.pages import Geometry
 from tensordb.steps import plugins, registry
+from tests.model_files import identity, linear
 from tests.support import tree
 
 # A command runs in an empty folder, beside the inputs.
@@ -42,6 +45,8 @@ TEMPLATES = {
     "steps": "",
     "verify": "{sources}",
     "diff": "{sources} ../other_lmdb",
+    "infer": "../x_inputs --model ../m.onnx -o out",
+    "compare": "../shifted ../results --schema golden=float32",
     "score": "../results {truths} -c label -m mae --schema result=float32",
     "stitch": "../patches -c image -o out",
 }
@@ -92,6 +97,17 @@ CASES = {
     "--folder": also_as("bin", "label=y"),
     "--npy": also_as("bin", "label=y"),
     "--expect": also_as("bin", "label=int8"),
+    "--model": [
+        *also_as("bin", "../label.onnx"),
+        Case("../doubling.onnx", arguments="../x_inputs --model ../m.onnx -o out"),
+        Case("../two.onnx"),
+        Case("../two.onnx", "-s 'result = b_out'"),
+    ],
+    "--info": also_as("bin", "list"),
+    "--boxes": [Case("b", "-s 'b = image * 1'")],
+    "--masks": [Case("twin_image", "-s 'twin_image = image'")],
+    "--common": [Case(arguments="../fewer ../results --schema golden=float32")],
+    "--per-class": [Case(others="-m accuracy --as-declared")],
     "--columns": [Case("image")],
     "--rows": [Case("1:")],
     "--step": [
@@ -100,6 +116,7 @@ CASES = {
         Case("""'x = label | mul(100) | cast("uint8")'"""),
     ],
     "--schema": [
+        Case("result=float32", arguments="../shifted ../results --schema golden=int32"),
         Case("label=int64 --schema image=uint8[4,4]", sources="../plain"),
         Case("result=uint8[2,2]", arguments="../patch_results --like ../patches -o out"),
     ],
@@ -136,6 +153,7 @@ CASES = {
     "--engine": [Case("mindspore", sources="../set0")],
     "--no-checksums": [
         Case(sources="../edited"),
+        Case(arguments="../edited --model ../label.onnx -o out"),
         Case(arguments="../edited_patches -c image -o out"),
     ],
     "--on-error": [Case("skip", FAILING)],
@@ -162,6 +180,8 @@ CASES = {
         Case(),
         Case(others="--to npz --shards 2"),
         Case(arguments="../unclean"),
+        Case(arguments="nowhere nowhere"),
+        Case(arguments="nowhere --model nowhere -o out"),
     ],
     "--source": [Case("../other_lmdb")],
     "--count": [Case("2")],
@@ -175,8 +195,8 @@ CASES = {
     "--truth": [Case("../second_named_lmdb", sources="../first_lmdb")],
     "--column": [Case("twin")],
     "--metric": [Case("rmse")],
-    "--min": [Case("mae=99")],
-    "--max": [Case("mae=0")],
+    "--min": [Case("mae=99"), Case("cosine=2")],
+    "--max": [Case("mae=0"), Case("max_error=0")],
     "--worst": [Case("1")],
     "--output-index": [Case("1"), Case("1", "--like ../patches", arguments=PATCH_RESULTS)],
     "--like": [Case("../patches", arguments=PATCH_RESULTS)],
@@ -271,6 +291,14 @@ def make_inputs():
         put(f"one_based/{row + 1:07d}_0.bin", np.float32(row).tobytes())
     put("one_result/0000000_0.bin", labels.astype(np.float32).tobytes())
     put("one_patch_result/0000000_0.bin", bytes(range(64)))
+    for row, output in np.ndindex(4, 2):
+        put(f"shifted/{row:07d}_{output}.bin", np.float32(row * 3 + output * 9 + 1).tobytes())
+        put(f"fewer/{row // 2:07d}_{output}.bin", np.float32(row).tobytes())
+    identity("label.onnx", ("label", "int32", ["n"]))
+    identity("two.onnx", ("a", "float32", [1]), ("b", "float32", [1]))
+    identity("m.onnx", ("x", "float32", [1, 4]))
+    linear("doubling.onnx", batch=1)
+    tensordb.write({"x": images[0]}, "x_inputs", "bin", model="m.onnx")
     put("classes.txt", "ant\ncat\ndog\n")
     put("column.txt", "label\n0\n1\n2\n3\n")
     put("list.txt", "pictures/cat/a.png\n")
@@ -309,6 +337,9 @@ def observe(cli, here, monkeypatch):
     watch(os, "fsync", lambda _: None)
     watch(run, "read_back", lambda *_: None)
     watch(flow, "map_ahead", lambda function, items, threads: threads)
+    watch(runtimes, "load", lambda model, threads: threads)
+    watch(comparison, "Pool", lambda function, workers: workers)
+    monkeypatch.setattr(comparison, "_TASK_FILES", 2)
     watch(local, "Pool", lambda function, workers: workers)
     monkeypatch.setattr(cluster, "connected", no_cluster)
 

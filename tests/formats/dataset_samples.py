@@ -5,6 +5,7 @@ import struct
 
 import numpy as np
 
+from tensordb.codecs import pictures
 from tensordb.core.schema import Schema
 from tensordb.formats.source import ReadOptions
 from tensordb.formats.tfrecord.framing import masked_crc
@@ -71,3 +72,25 @@ def example(**features):
 def framed(records):
     pieces = (piece for record in records for piece in (struct.pack("<Q", len(record)), record))
     return b"".join(piece + struct.pack("<I", masked_crc(piece)) for piece in pieces)
+
+
+def voc_xml(objects):
+    """A part's own box and name must not be taken for its object's."""
+    box = "<bndbox><xmin>1</xmin><ymin>2</ymin><xmax>4.5</xmax><ymax>6</ymax></bndbox>"
+    part = f"<part><name>head</name>{box.replace('6', '3')}</part>"
+    entries = "".join(
+        f"<object>{part}<name>{('dog', 'cat')[n % 2]}</name>"
+        f"<difficult>{n % 2}</difficult>{box}</object>"
+        for n in range(objects)
+    )
+    size = "<size><width>9</width><height>8</height></size>"
+    return f"<annotation>\n<filename>old.jpg</filename>{size}{entries}</annotation>"
+
+
+def write_voc(folder):
+    for name in ("Annotations", "JPEGImages"):
+        (folder / name).mkdir(parents=True)
+    for number in range(5):
+        (folder / f"Annotations/{number}.xml").write_text(voc_xml(number))
+        picture = pictures.encode(np.full((8, 9, 3), number, np.uint8), "png")
+        (folder / f"JPEGImages/{number}.png").write_bytes(picture)

@@ -19,7 +19,16 @@ from tensordb.codecs import pictures
 from tensordb.core.schema import DTYPES, NUMERIC_DTYPES
 from tensordb.formats.registry import file_formats
 from tensordb.io import storage
-from tests.formats.dataset_samples import blobs, example, framed, ints, write_cifar, write_mnist
+from tests.evaluation.detections import write_coco
+from tests.formats.dataset_samples import (
+    blobs,
+    example,
+    framed,
+    ints,
+    write_cifar,
+    write_mnist,
+    write_voc,
+)
 from tests.formats.memory_storage import MemoryStorage
 from tests.support import assert_same, random_batch, random_column, tree
 
@@ -62,6 +71,7 @@ WRITABLE = {
     "parquet": Holds("parquet", nulls=True),
     "csv": Holds("csv", nulls=True, text=True),
     "jsonl": Holds("jsonl", nulls=True, text=True),
+    "results": Holds("results", NUMERIC_DTYPES),
     "images": Holds("images", only=("image=bytes",)),
     "fvecs": Holds("fvecs", only=("vector=float32[3]",), suffix=".fvecs"),
 }
@@ -70,6 +80,10 @@ READ_ONLY = {
         framed(example(n=ints(n), v=ints(*range(n)), b=blobs(b"x")) for n in range(5))
     ),
     "mnist": write_mnist,
+    "json": lambda folder: (folder / "data").write_text(json.dumps([{"n": n} for n in range(5)])),
+    "lines": lambda folder: (folder / "data.txt").write_text("a\nb c\n\nd\ne\n"),
+    "coco": lambda folder: write_coco(0, 5, folder / "data.json", os.devnull),
+    "voc": write_voc,
     "cifar": lambda folder: write_cifar(folder / "test_batch.bin"),
 }
 
@@ -115,7 +129,8 @@ def test_every_format_has_a_row():
 PAIRS = [
     (a, b)
     for a, b in itertools.permutations(WRITABLE, 2)
-    if not (WRITABLE[a].only and WRITABLE[b].only) and {a, b} != {"images", "npz"}
+    if not (WRITABLE[a].only and WRITABLE[b].only)
+    and {a, b} not in ({"images", "npz"}, {"images", "results"})
 ]
 
 
@@ -172,9 +187,10 @@ def stored(request, tmp_path):
     if name in READ_ONLY:
         (tmp_path / "data").mkdir()
         READ_ONLY[name](tmp_path / "data")
-        return name, tmp_path / "data"
+        is_named = name in ("json", "lines", "coco")
+        return name, next((tmp_path / "data").iterdir()) if is_named else tmp_path / "data"
     holds = WRITABLE[name]
-    simple = Batch({"a": np.arange(7), "b": list("tuvwxyz")})
+    simple = Batch({"a": np.arange(7), "b": list("tuvwxyz") if name != "results" else np.ones(7)})
     path = tmp_path / ("data.csv" if name == "csv" else f"data{holds.suffix}")
     tensordb.write(
         batch_for(2, 7, holds) if holds.only else simple, path, holds.to, **holds.options

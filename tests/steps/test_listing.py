@@ -26,19 +26,22 @@ def test_every_step_is_listed_with_its_arguments():
 
 
 def test_one_step(cli):
-    assert 'like: "mindspore" or "pillow"' in steps("resize")
-    assert json.loads(steps("pad", "--json"))["usage"] == "pad(shape, value=0)"
+    assert 'like: "mindspore" or "pillow"' in steps("letterbox")
+    assert json.loads(steps("take", "--json"))["usage"] == "take(index, axis=0)"
     assert "Did you mean 'resize'" in cli.fails("steps", "resise")
 
 
 def test_headings_are_bold_only_on_a_terminal():
     assert steps().startswith("Values\n")
-    assert steps("pad").startswith("pad(shape, value=0)\n")
+    assert steps("take").startswith("take(index, axis=0)\n")
     assert CliRunner().invoke(command, color=True).output.startswith("\x1b[1mValues\x1b[0m\n")
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
-def test_the_example_in_the_help_runs(name):
+def test_the_example_in_the_help_runs(name, here):
+    (here / "preprocessor_config.json").write_text('{"size": 4}')
+    (here / "vocab.txt").write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\n")
+    (here / "labels.json").write_text('{"cat": 0}')
     example = BUILT_IN[name].help.rpartition("\n\nExample: ")[2]
     assert name in example
     pixels = np.ones((2, 8, 8, 3), np.uint8)
@@ -47,6 +50,7 @@ def test_the_example_in_the_help_runs(name):
         "pixels": pixels,
         "x": np.ones((2, 4), np.float32),
         "tokens": [[1], [2, 3]],
+        "boxes": np.ones((2, 3, 4)),
         "label": [1, 3],
         "name": ["cat", "dog"],
     }

@@ -33,8 +33,11 @@ def infer(
         output: The folder to write. It appears complete or not at all.
         workers: How many threads the model may use. By default, its library decides.
         checksums: Whether the export's checksums are checked.
+        overwrite: Replace earlier results.
+        resume: Continue a run that was stopped, and do nothing if it has finished.
+        progress: Called with the number of files that are done, and their total.
 
-    The other keywords are those of `Job.run`. The report's ``rows`` counts the input files.
+    The report's ``rows`` counts the input files.
 
     Example:
         >>> _ = tensordb.write({"x": np.ones((6, 4))}, "inputs", "bin", model="model.onnx")
@@ -75,8 +78,9 @@ def compare(
         progress: Called with the number of files that are done, and their total.
 
     Example:
+        >>> from pathlib import Path
         >>> for folder, dtype in (("device", "float16"), ("golden", "float32")):
-        ...     os.mkdir(folder)
+        ...     Path(folder).mkdir()
         ...     np.array([0.1, 0.7, 0.2], dtype).tofile(f"{folder}/cat_0.bin")
         >>> found = tensordb.compare("device", "golden")
         >>> found.ok, found.outputs[0]["top_class"]

@@ -27,7 +27,7 @@ from tensordb.evaluation.stitch import stitching
 
 def score(
     results: PathText,
-    truth: SourceArgument | Dataset,
+    truth: SourceArgument | Dataset = (),
     column: str | None = None,
     metrics: Texts = (),
     *,
@@ -64,6 +64,7 @@ def score(
         results: The folder of ``.bin``, ``.npy`` or ``.txt`` files that the runner wrote, or a
             COCO results file.
         truth: The export that the model ran on, or a `Dataset` or source with the same rows.
+            Without it, steps make the truth from ``key``, the name of each input.
         column: The column that holds the truth. By default, the only one.
         metrics: The text of each metric, such as ``"top1"`` or ``"psnr(peak=255)"``.
         minimum: Lower thresholds by metric. One that is missed is listed in the score's
@@ -101,7 +102,7 @@ def score(
 
 def pairs(
     results: PathText,
-    truth: SourceArgument | Dataset,
+    truth: SourceArgument | Dataset = (),
     column: str | None = None,
     *,
     model: PathText | None = None,

@@ -55,10 +55,10 @@ result_options = options.together(
     "--truth",
     "patterns",
     multiple=True,
-    required=True,
     metavar="SOURCE",
     type=click.Path(readable=False),
-    help="The export that the model ran on, or any source with the same rows.",
+    help="The export that the model ran on, any source with the same rows, or names with labels. "
+    "Without it, steps make the truth from 'key', the name of each input.",
 )
 @click.option("-c", "--column", metavar="NAME", help="The column that holds the truth.")
 @click.option(

@@ -140,8 +140,6 @@ def score_pairs(
 def _checked_recipe(pairing: Pairing, metrics: Sequence[Metric]) -> Recipe:
     """Check that the results are read rightly, and add the other columns that metrics need."""
     on_arrays = [metric for metric in metrics if not isinstance(metric, RowMetric)]
-    recipe = pairing.recipe
-    require_end(recipe.flow().base, "scoring")
     if pairing.has_result_files:
         if on_arrays:
             check_layout(pairing, on_arrays)
@@ -151,6 +149,8 @@ def _checked_recipe(pairing: Pairing, metrics: Sequence[Metric]) -> Recipe:
     elif on_arrays:
         cause = "it is a file, and only map and your own metrics take a file of detections"
         raise UsageError(cause, place=pairing.results, hint="Name the folder of the results")
+    recipe = pairing.recipe
+    require_end(recipe.flow().base, "scoring")
     available = recipe.flow().available
     more = [name for m in metrics if isinstance(m, RowMetric) for name in m.columns(available)]
     return replace(recipe, columns=[RESULT, TRUTH, *dict.fromkeys(more)]) if more else recipe

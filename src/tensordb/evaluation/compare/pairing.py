@@ -9,20 +9,12 @@ from functools import cache
 from itertools import product
 from pathlib import Path
 
-from tensordb.core.errors import MissingError, UsageError, notify, reading
+from tensordb.core.errors import MissingError, UsageError, notify
 from tensordb.core.text import listed, natural_order, pluralize
 from tensordb.core.wording import option
-from tensordb.evaluation.results.contents import ARRAY_SUFFIXES, TEXT_SUFFIX
-from tensordb.io import storage
+from tensordb.evaluation.results.listing import MARKS, Names, by_output, find_folder
 
-# What stands between the stem and the output's number: for the zoo's main and ais_bench, for
-# msame, and for a main that keeps the input's name.
-_MARKS = ("_", "_output_", "")
-_OUTPUT_NUMBERS = {str(number): number for number in range(256)}
 _USUAL_OUTPUTS = 8
-
-_Names = dict[int, dict[str, str]]
-"""The name of the file for each output and each stem."""
 
 
 @dataclass(frozen=True)
@@ -37,29 +29,6 @@ class Pairs:
     stems: list[str]
     results: Side
     golden: Side
-
-
-def find_folder(path: Path) -> tuple[Path, list[str]]:
-    """The result files in `path`, or in its one subfolder with any, as msame and ais_bench make."""
-    with reading(path):
-        if names := _result_names(path):
-            return path, names
-        folders = sorted(Path(entry.path) for entry in storage.entries(path) if entry.is_dir())
-        runs = [(folder, names) for folder in folders if (names := _result_names(folder))]
-    if len(runs) > 1:
-        cause = f"it holds several sets of results: {listed(folder.name for folder, _ in runs)}"
-        raise UsageError(cause, place=path, hint=f"Name one, as in {runs[-1][0]}")
-    if not runs:
-        raise MissingError(
-            "it holds no .bin, .npy or .txt files", place=path, hint="Check the path"
-        )
-    return runs[0]
-
-
-def _result_names(folder: Path) -> list[str]:
-    names = [name for name in storage.names(folder) if name[0] != "."]
-    arrays = [name for name in names if name.lower().endswith(ARRAY_SUFFIXES)]
-    return arrays or [name for name in names if name.lower().endswith(TEXT_SUFFIX)]
 
 
 def pair_files(results: Path, golden: Path, common: bool, outputs: int | None) -> Pairs:
@@ -84,16 +53,16 @@ def pair_files(results: Path, golden: Path, common: bool, outputs: int | None) -
     return Pairs(stems, *map(Side, folders, paired))
 
 
-def _best_reading(ours: list[str], theirs: list[str], outputs: int | None) -> tuple[_Names, _Names]:
+def _best_reading(ours: list[str], theirs: list[str], outputs: int | None) -> tuple[Names, Names]:
     """Try the runners' namings on both sides, and return the one that pairs the most files."""
 
     @cache
-    def read(is_ours: bool, mark: str, to_first_dot: bool) -> _Names:
-        return _by_output(ours if is_ours else theirs, mark, to_first_dot)
+    def read(is_ours: bool, mark: str, to_first_dot: bool) -> Names:
+        return by_output(ours if is_ours else theirs, mark, to_first_dot)
 
-    best: tuple[_Names, _Names] = ({}, {})
+    best: tuple[Names, Names] = ({}, {})
     most = -1
-    for to_first_dot, their_mark, our_mark in product((False, True), _MARKS, _MARKS):
+    for to_first_dot, their_mark, our_mark in product((False, True), MARKS, MARKS):
         a, b = read(True, our_mark, to_first_dot), read(False, their_mark, to_first_dot)
         # x_0.bin to x_99.bin are a hundred inputs, rather than the outputs of one.
         if len(a) > (outputs or _USUAL_OUTPUTS) and all(len(stems) == 1 for stems in a.values()):
@@ -106,21 +75,10 @@ def _best_reading(ours: list[str], theirs: list[str], outputs: int | None) -> tu
     return best
 
 
-def _by_output(names: list[str], mark: str, to_first_dot: bool) -> _Names:
-    """Names that do not follow this naming are left out, and so is a stem's second file."""
-    found: _Names = {}
-    for name in names:
-        stem, _, number = name[:-4].rpartition(mark) if mark else (name[:-4], "", "0")
-        if stem and number in _OUTPUT_NUMBERS:
-            stem = stem.partition(".")[0] if to_first_dot else stem
-            found.setdefault(_OUTPUT_NUMBERS[number], {}).setdefault(stem, name)
-    return found
-
-
 def _mismatch(
     folders: tuple[Path, ...],
     listings: tuple[list[str], ...],
-    sides: tuple[_Names, _Names],
+    sides: tuple[Names, Names],
     count: int,
 ) -> MissingError:
     stems = [{stem for by_stem in side.values() for stem in by_stem} for side in sides]
@@ -148,5 +106,5 @@ def _mismatch(
     raise AssertionError("every file has a partner")
 
 
-def _missing(side: _Names, stems: set[str], count: int) -> Iterator[tuple[str, int]]:
+def _missing(side: Names, stems: set[str], count: int) -> Iterator[tuple[str, int]]:
     return ((stem, k) for k in range(count) for stem in stems - side.get(k, {}).keys())

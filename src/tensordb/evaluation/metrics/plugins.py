@@ -64,7 +64,8 @@ def metric(function: Any = None, /, *, pooled: bool = False, lower_is_better: bo
         call = partial(_call, function, args, kwargs)
         return _Pooled(call) if pooled else _ByRow(call, lower_is_better)
 
-    make.__signature__ = signature_of(function, 2)  # type: ignore[attr-defined]
+    signature = make.__signature__ = signature_of(function, 2)  # type: ignore[attr-defined]
+    make.__annotations__ = {name: p.annotation for name, p in signature.parameters.items()}
     defined[function.__name__] = make
     return function
 

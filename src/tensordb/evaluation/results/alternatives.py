@@ -62,7 +62,8 @@ class Alternative(NamedTuple):
 
 
 def other_dtypes(pairing: Pairing) -> Iterator[Alternative]:
-    own = pairing.paired.schema[RESULT].dtype
+    declared = pairing.declared.get(RESULT)
+    own = declared.dtype if declared else None if pairing.options.model else "float32"
     for dtype in DTYPES:
         if dtype != own:
             other = _declaring(pairing, Column(RESULT, dtype), f"the files seem to hold {dtype}")

@@ -33,6 +33,7 @@ from tensordb.evaluation.results.paired import Paired
 from tensordb.evaluation.results.pairing import Pairing
 from tensordb.evaluation.results.result_layout import RESULT, TRUTH
 from tensordb.evaluation.results.sampling import elements, raw_sample, sample, stacks
+from tensordb.steps.row_views import require_end
 
 
 def check_layout(pairing: Pairing, metrics: Sequence[Metric]) -> None:
@@ -135,6 +136,7 @@ def _with_hint(
 
 def _check_columns(pairing: Pairing) -> None:
     flow = pairing.recipe.flow()
+    require_end(flow.base, "scoring")
     for column in flow.schema:
         if not column.numeric:
             step = "decode" if column.dtype == "bytes" else 'remap({"cat": 0, "dog": 1})'

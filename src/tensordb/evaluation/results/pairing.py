@@ -17,6 +17,7 @@ from tensordb.core.wording import option, worded
 from tensordb.engine.recipe import Recipe
 from tensordb.evaluation.results.coco_results import CocoResults
 from tensordb.evaluation.results.files import ResultOptions
+from tensordb.evaluation.results.listing import ResultNames
 from tensordb.evaluation.results.paired import Paired
 from tensordb.evaluation.results.result_layout import RESULT, TRUTH, split_declared
 from tensordb.formats import manifest
@@ -45,7 +46,7 @@ class Pairing:
     @cached_property
     def recipe(self) -> Recipe:
         """The rows of the truth with their results, through the steps, as `result` and `truth`."""
-        if storage.is_file(self.results):
+        if not self.has_result_files:
             assert self.column is not None
             return self._through_steps(CocoResults(self.truth, self.column, self.results))
         paired = self._pair(self.declared)
@@ -58,7 +59,8 @@ class Pairing:
 
     @property
     def has_result_files(self) -> bool:
-        return isinstance(self.recipe.source, Paired)
+        """Whether the results are a folder of files, rather than one COCO results file."""
+        return not storage.is_file(self.results)
 
     def result_path(self, row: int) -> Path:
         assert isinstance(self.recipe.source, Paired | CocoResults)
@@ -91,9 +93,20 @@ def pair_up(results: Path, job: Job, column: str | None, options: ResultOptions)
     """Open the truth, which is the job's source. The results are not looked at yet."""
     declared, others = split_declared(job.sources.schema)
     named = (c.replace(name=column or TRUTH) if c.name == TRUTH else c for c in others)
-    truth = open_source(job, named, by_name=True)
-    _refuse_part_of_export(truth.path)
     steps = list(job.selection.steps)
+    if job.sources.patterns or job.open_data is not None:
+        truth = open_source(job, named, by_name=True)
+        _refuse_part_of_export(truth.path)
+    elif (
+        steps
+        and storage.is_dir(results)
+        and not len(others)
+        and set(job.source_keywords()) <= {"schema"}
+    ):
+        truth = ResultNames(results)
+    else:
+        hint = f"Give it with {option('--truth')}, or take it from the results' names with a step"
+        raise UsageError("there is no truth to score against", hint=hint)
     if storage.is_file(results):
         _refuse_options_for_files(results, declared, options)
         column = column or next(filter(truth.schema.get, _CLASSES_OF_BOXES), None)

@@ -207,7 +207,9 @@ class BinSink(ExportFolder):
             *runners.check_folders(layout, self.path),
             *runners.check_mode(side.path, self.path),
         ]
-        for placement in {p.pattern: p for p in layout.folders()}.values():
+        # Of the columns that share a pattern, one of numbers is what a runner reads.
+        folders = sorted(layout.folders(), key=lambda placement: placement.column.numeric)
+        for placement in {p.pattern: p for p in folders}.values():
             runs = runners.files_to_check(layout, files)
             if placement.names.by_stem:
                 runs = ((run.tolist(), side.keys(run * size).tolist()) for run in runs_of(files))

@@ -79,7 +79,9 @@ class Overlay:
         classes = np.zeros(len(boxes))
         if boxes.shape[1] == _DETECTION:
             classes = boxes[:, -1]
-        elif label_column and label_column.numeric and np.shape(labels) == (len(boxes),):
+        elif (
+            label_column and label_column.numeric and getattr(labels, "shape", ()) == (len(boxes),)
+        ):
             classes = np.asarray(labels)
         else:
             label_column = None
