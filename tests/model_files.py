@@ -80,17 +80,17 @@ def linear(path, batch=2, features=4, classes=3):
     return weights
 
 
-def classifier(path, side=32, classes=2):
-    """Scores a picture by the means of its channels."""
+def classifier(path, side=32):
+    """Its two scores are the darkest red and green of a picture, which any CPU computes alike."""
     write_onnx(
         path,
         [("pixel_values", "float32", [4, 3, side, side])],
-        [("logits", "float32", [4, classes])],
+        [("logits", "float32", [4, 2])],
         [
-            node("ReduceMean", ["pixel_values"], "means", axes=[2, 3], keepdims=0),
-            node("MatMul", ["means", "w"], "logits"),
+            node("ReduceMin", ["pixel_values"], "darkest", axes=[2, 3], keepdims=0),
+            node("MatMul", ["darkest", "w"], "logits"),
         ],
-        {"w": np.random.default_rng(1).normal(size=(3, classes)).astype(np.float32)},
+        {"w": np.eye(3, 2, dtype=np.float32)},
     )
 
 

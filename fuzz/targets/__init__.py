@@ -1,9 +1,9 @@
 """Every target, by name."""
 
-from fuzz.targets import arrays, exports, languages, lmdb, mindrecord, pictures, tables
+from fuzz.targets import arrays, documents, exports, languages, lmdb, mindrecord, pictures, tables
 
 TARGETS = {
     target.name: target
-    for module in (lmdb, mindrecord, exports, arrays, tables, pictures, languages)
+    for module in (lmdb, mindrecord, exports, arrays, tables, documents, pictures, languages)
     for target in module.TARGETS
 }

@@ -12,7 +12,7 @@ from tensordb.core.errors import (
     notify,
 )
 from tensordb.core.location import Location
-from tensordb.core.options import ByColumn, Choice, Number, Options, Switch, Text, TextList
+from tensordb.core.options import ByColumn, Choice, File, Number, Options, Switch, Text, TextList
 from tensordb.core.wording import option
 from tensordb.formats.base.streams import StreamSource
 from tensordb.formats.contract import Format
@@ -25,6 +25,7 @@ __all__ = [
     "ByColumn",
     "Checkpoint",
     "Choice",
+    "File",
     "Format",
     "FormatError",
     "Location",

@@ -21,6 +21,7 @@ import numpy as np
 from PIL import Image
 
 from tensordb.cli.main import group
+from tests.model_files import classifier
 from tests.support import COMMAND, ROOT
 
 _BLOCK = re.compile(
@@ -30,6 +31,7 @@ _BLOCK = re.compile(
 )
 _LINE = r"((?:.*\\\n)*.+)\n"
 _PRELUDE = f'tensordb() {{ {shlex.join(COMMAND)} "$@"; }}\n'
+_PRELUDE += f'python() {{ {shlex.quote(COMMAND[0])} "$@"; }}\n'
 
 
 def save_pictures(folder, names, mode="RGB"):
@@ -60,6 +62,12 @@ def arrays():
     np.save("y.npy", np.arange(100, dtype=np.int64) % 10)
 
 
+def photos_and_model():
+    save_pictures("photos", [f"{kind}/{n}.png" for kind in ("cat", "dog") for n in range(10)])
+    classifier("model.onnx")
+    Path("preprocessor_config.json").write_text('{"size": 32}')
+
+
 def examples_folder():
     shutil.copytree(ROOT / "examples/llnet", "examples/llnet")
 
@@ -69,6 +77,7 @@ PAGES = {
     "docs/tutorial.md": None,
     "docs/pack-pictures.md": photos_and_masks,
     "docs/convert.md": arrays,
+    "docs/check-a-model.md": photos_and_model,
     "docs/prepare-inputs.md": photos,
     "docs/score-results.md": photos,
     "docs/check-a-dataset.md": photos,
@@ -120,7 +129,7 @@ def session(commands):
 
 def run(name, frameworks=False):
     """Return the page with the real output of its examples, and the Python names they define."""
-    names = {}
+    names = {"__name__": "__main__"}
 
     def run_block(block):
         mark, language, code = block["mark"] or "", block["language"], block["code"]
@@ -140,7 +149,7 @@ def run(name, frameworks=False):
             assert not printed.getvalue(), f"the page does not show what this prints:\n{code}"
         return block[0]
 
-    if PAGES[name]:
+    if PAGES.get(name):
         PAGES[name]()
     return _BLOCK.sub(run_block, (ROOT / name).read_text("utf-8")), names
 

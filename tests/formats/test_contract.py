@@ -187,8 +187,12 @@ def stored(request, tmp_path):
     if name in READ_ONLY:
         (tmp_path / "data").mkdir()
         READ_ONLY[name](tmp_path / "data")
-        is_named = name in ("json", "lines", "coco")
-        return name, next((tmp_path / "data").iterdir()) if is_named else tmp_path / "data"
+        if name in ("json", "lines", "coco"):  # These are never looked for in a folder.
+            [file] = (tmp_path / "data").iterdir()
+            file = file.rename(tmp_path / f"data.{'txt' if name == 'lines' else 'json'}")
+            (tmp_path / "data").rmdir()
+            return name, file
+        return name, tmp_path / "data"
     holds = WRITABLE[name]
     simple = Batch({"a": np.arange(7), "b": list("tuvwxyz") if name != "results" else np.ones(7)})
     path = tmp_path / ("data.csv" if name == "csv" else f"data{holds.suffix}")

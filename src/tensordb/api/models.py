@@ -11,7 +11,7 @@ from tensordb.core.options import as_texts, check_int
 from tensordb.engine.flow import OnProgress
 from tensordb.evaluation.compare import comparison
 from tensordb.evaluation.compare.report import Comparison
-from tensordb.evaluation.infer.inference import inference_job
+from tensordb.evaluation.infer.inference import inference_job, with_outputs
 
 
 def infer(
@@ -37,16 +37,14 @@ def infer(
         resume: Continue a run that was stopped, and do nothing if it has finished.
         progress: Called with the number of files that are done, and their total.
 
-    The report's ``rows`` counts the input files.
-
     Example:
         >>> _ = tensordb.write({"x": np.ones((6, 4))}, "inputs", "bin", model="model.onnx")
-        >>> tensordb.infer("inputs", "model.onnx", "golden").rows
-        3
+        >>> tensordb.infer("inputs", "model.onnx", "golden").schema.names
+        ('logits', 'total')
     """
     threads = check_int(workers, "workers")
     job = inference_job(Path(inputs), Path(model), Path(output), threads, checksums)
-    return job.run(overwrite=overwrite, resume=resume, progress=progress)
+    return with_outputs(job.run(overwrite=overwrite, resume=resume, progress=progress))
 
 
 def compare(

@@ -26,12 +26,11 @@ def command(inputs: Path, model: Path, output: Path, as_json: bool, **flags: Any
     """
     from tensordb.cli.writing import execute, tell
     from tensordb.converters.output import Execution
-    from tensordb.evaluation.infer.inference import inference_job
-    from tensordb.formats.base.result_records import read_record
+    from tensordb.evaluation.infer.inference import inference_job, with_outputs
 
     job = inference_job(inputs, model, output, flags["workers"], flags["checksums"])
-    report = execute(job, Execution(job.workers, flags["overwrite"], flags["resume"]))
+    report = with_outputs(execute(job, Execution(job.workers, flags["overwrite"], flags["resume"])))
     tell(report, as_json)
     if not (as_json or console.is_quiet()):
-        outputs = enumerate(read_record(report.path).outputs)
+        outputs = enumerate(report.schema)
         console.say(console.table([(f"*_{k}.bin", c.name, c.layout) for k, c in outputs], "  "))

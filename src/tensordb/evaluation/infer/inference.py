@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tensordb.converters.job import Job
+from tensordb.converters.report import Report
 from tensordb.core.arrays import Array, Indices, objects
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, SchemaError, UnsupportedError, UsageError, located
@@ -20,7 +22,7 @@ from tensordb.evaluation.infer import runtimes
 from tensordb.evaluation.results.files import InputFiles, ResultOptions
 from tensordb.formats.base.model_inputs import Feed, match_inputs
 from tensordb.formats.base.models import Model, read_model
-from tensordb.formats.base.result_records import INPUT_ROWS, RESULTS_FORMAT
+from tensordb.formats.base.result_records import INPUT_ROWS, RESULTS_FORMAT, read_record
 from tensordb.formats.base.sink_checks import required_values
 from tensordb.formats.source import Source, View
 from tensordb.sources.opening import Opened, Sources
@@ -35,6 +37,13 @@ def inference_job(
     results = Opened(_Inference(export, described, threads))
     # One process, since the libraries use threads of their own, which do not survive a fork.
     return Job(results, workers=1).with_output(output, RESULTS_FORMAT)
+
+
+def with_outputs(report: Report) -> Report:
+    """The job's rows are files. Its user counts the export's rows, and wants the real layouts."""
+    record = read_record(report.path)
+    details = {"input_files": len(record.stems)}
+    return replace(report, rows=record.rows, schema=record.outputs, details=details)
 
 
 def _export_again() -> str:

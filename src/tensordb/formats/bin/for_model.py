@@ -76,10 +76,11 @@ def how_to_run(spec: OutputSpec, layout: Layout, files: Sequence[dict[str, Any]]
     dynamic = [feed for feed in feeds if feed.input.shape is None or VARIES in feed.input.shape]
     shapes, needs = [by_column[feed.column]["shape"] for feed in dynamic], None
     if any(VARIES in shape for shape in shapes):
-        words += ["--auto_set_dymshape_mode", "1"]
+        words += ["--auto_set_dymshape_mode", "1", "--outputSize", "BYTES"]
         needs = "The inputs' shapes vary, so compile the model with dynamic shapes"
         if not any(placement.npy_files for placement in layout.placements):
             needs += f", and export .npy files with {option('--name', _NPY_NAMES)}"
+        needs += ". BYTES is the most that each output may take"
     elif dynamic:
         sizes = ";".join(map(partial(_input_shape, spec), dynamic, shapes))
         needs = f"The model has dynamic axes, so compile it for the input shape {sizes}"
