@@ -67,3 +67,17 @@ def photos(folder: Path, count: int) -> None:
 def _noise(random: np.random.Generator, cells: int, channels: int) -> NDArray[np.float32]:
     planes = map(Image.fromarray, random.standard_normal((channels, cells, cells), np.float32))
     return np.dstack([plane.resize((1500, 1500), Image.Resampling.BICUBIC) for plane in planes])
+
+
+def write_sentences(folder: Path, rows: int) -> None:
+    """Lines of 10 to 80 made-up words, and a BERT vocabulary of their syllables and some words."""
+    random = np.random.default_rng(0)
+    syllables = [first + second for first in "bdfgklmnprstvz" for second in "aeiou"]
+    words = ["".join(random.choice(syllables, random.integers(1, 5))) for _ in range(30_000)]
+    pieces = [*syllables, *(f"##{syllable}" for syllable in syllables), *words[:20_000], "."]
+    vocabulary = dict.fromkeys(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *pieces])
+    (folder / "vocab.txt").write_text("\n".join(vocabulary) + "\n")
+    with (folder / "sentences.txt").open("w") as file:
+        for length in random.integers(10, 80, rows):
+            chosen = random.integers(len(words), size=length).tolist()
+            print(" ".join(words[at] for at in chosen).capitalize() + ".", file=file)

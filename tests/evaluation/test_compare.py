@@ -155,9 +155,7 @@ def test_every_output_counts_and_padding_does_not():
 def test_a_missing_file_is_an_error_unless_the_rest_is_asked_for(cli, side):
     compared(NOISY, GOLDEN)
     os.remove(f"{side}/0000002_0.bin")
-    assert f"{side}: output 0 for the input '0000002' is missing" in cli.fails(
-        "compare", "ours", "golden"
-    )
+    assert f"{side}/0000002_0.bin: this is missing" in cli.fails("compare", "ours", "golden")
     assert "4 rows" in cli.ok("compare", "ours", "golden", "--common", notes="1 file").out
 
 
@@ -165,7 +163,9 @@ def test_mistakes_are_errors_and_not_verdicts(cli):
     compared(NOISY, GOLDEN)
     assert "with itself" in cli.fails("compare", "ours", "./ours")
     linear("two.onnx")
-    assert "output 1" in cli.fails("compare", "ours", "golden", "--model", "two.onnx")
+    assert "0000000_1.bin: this is missing" in cli.fails(
+        "compare", "ours", "golden", "--model", "two.onnx"
+    )
     leave_results("named", NOISY, [f"{letter}.bin" for letter in "abcde"])
     assert "no result has the stem" in cli.fails("compare", "named", "golden", "--common")
     Path("ours/0000004_0.bin").write_bytes(NOISY[4].tobytes()[:80])
@@ -178,3 +178,16 @@ def test_workers_change_nothing(monkeypatch):
     monkeypatch.setattr(comparison, "_TASK_FILES", 2)
     alone = compared(NOISY, GOLDEN, workers=1).to_json()
     assert tensordb.compare("ours", "golden", workers=2).to_json() == alone
+
+
+def test_all_of_a_short_last_batch_counts():
+    linear("m.onnx", batch="n")
+    options = {"model": "m.onnx", "batch_size": 4, "last_batch": "keep"}
+    tensordb.write({"x": GOLDEN[:, 0, :4]}, "in", "bin", **options)
+    tensordb.infer("in", "m.onnx", "golden")
+    shutil.copytree("golden", "ours")
+    assert tensordb.compare("ours", "golden").rows == 5
+    (np.fromfile("ours/0000001_0.bin", np.float32) * np.float32([1, 1, -9])).tofile(
+        "ours/0000001_0.bin"
+    )
+    assert not tensordb.compare("ours", "golden").ok

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from heapq import nsmallest
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,7 +23,7 @@ from tensordb.engine.pool import Pool, may_start_workers
 from tensordb.evaluation.compare import measures
 from tensordb.evaluation.compare.pairing import Pairs, pair_files
 from tensordb.evaluation.compare.reading import Files, with_dtypes
-from tensordb.evaluation.compare.report import Comparison, Marks, Tally
+from tensordb.evaluation.compare.report import Comparison, Marks, Measured, Tally
 from tensordb.evaluation.results.contents import known_outputs
 from tensordb.formats.base.result_records import has_record, read_record
 
@@ -30,6 +31,7 @@ _SIDES = ("result", "golden")
 _BLOCK_VALUES = 1 << 16
 """Files are measured in blocks whose float64 copies stay in the processor's cache."""
 _TASK_VALUES, _TASK_FILES = 1 << 22, 2048
+_PROBED_FILES = 9
 _MOST_AXES_OF_SCORES = 3
 
 
@@ -50,29 +52,31 @@ def compare(
     known = known_outputs(model, golden) or known_outputs(None, results)
     pairs = pair_files(results, golden, common, len(known) or None)
     batches = _Batches.of(pairs, known)
-    declared = _declared(schema, len(pairs.golden.names))
+    probed = nsmallest(_PROBED_FILES, islice(pairs.stems(), _TASK_FILES))
     outputs = [
-        _Output.of(pairs, k, own, known[k] if known else None, batches)
-        for k, own in enumerate(declared)
+        _Output.of(pairs, k, declared, known[k] if known else None, batches, probed)
+        for k, declared in enumerate(_declared(schema, pairs.outputs))
     ]
-    tallies = [Tally(marks, worst) for _ in outputs]
-    tasks = [(k, span) for k, output in enumerate(outputs) for span in output.spans()]
-    measure, done = _Measurer(outputs), 0
-    workers = usable_cores() if workers is None else workers
+    tallies, done = [Tally(marks, worst) for _ in outputs], 0
+    length = sum(output.usual_length for output in outputs)
+    size = min(_TASK_VALUES // max(length, 1) + 1, _TASK_FILES)
+    measure, workers = _Measurer(outputs), usable_cores() if workers is None else workers
     with ExitStack() as stack:
-        spread = workers > 1 and len(tasks) > len(outputs) and may_start_workers()
-        pool = stack.enter_context(closing(Pool(measure, workers))) if spread else None
-        parts = pool.map(tasks) if pool else map(measure, tasks)
-        for (k, span), part in zip(tasks, parts, strict=True):
-            tallies[k].add(span, *part)
-            done += len(span)
+        tasks = _runs(pairs.stems(), size)
+        parts: Iterator[list[Measured]] = map(measure, tasks)
+        if workers > 1 and pairs.files > size and may_start_workers():
+            parts = stack.enter_context(closing(Pool(measure, workers))).map(tasks)
+        for part in parts:
+            for tally, measured in zip(tallies, part, strict=True):
+                tally.add(measured)
+            done += len(part[0].stems)
             if progress is not None:
-                progress(done, len(pairs.stems) * len(outputs))
+                progress(done, pairs.files)
     reports = [
-        tally.report(k, known[k].name if known else None, output.results, output.golden)
+        tally.report(known[k].name if known else None, output.results, output.golden)
         for k, (tally, output) in enumerate(zip(tallies, outputs, strict=True))
     ]
-    return Comparison(batches.rows(len(pairs.stems)), len(pairs.stems), reports)
+    return Comparison(batches.rows(pairs.files), pairs.files, reports)
 
 
 def _declared(texts: Sequence[str], outputs: int) -> list[list[Column | None]]:
@@ -91,21 +95,24 @@ class _Batches(NamedTuple):
     """How many rows the files hold, as far as that is known."""
 
     size: int
-    last_file: int | None = None
+    last_stem: str | None = None
     last_rows: int = 0
     """The rows of the last file, without any padding."""
+    padded: tuple[int, ...] = ()
+    """The outputs that have a complete batch in every file, and so also the results of padding."""
 
     @classmethod
     def of(cls, pairs: Pairs, known: Sequence[ModelTensor]) -> _Batches:
-        if not has_record(pairs.golden.folder):
+        if not has_record(folder := pairs.golden.listing.folder):
             return cls(max([1, *(known[0].shape or ())[:1]]) if known else 1)
-        record = read_record(pairs.golden.folder)
-        name = f"{record.stems[-1]}_0.bin" if record.stems else ""
-        last = pairs.golden.names[0].index(name) if name in pairs.golden.names[0] else None
-        return cls(record.batch_size, last, (record.rows - 1) % record.batch_size + 1)
+        record = read_record(folder)
+        last = next((stem for stem in record.stems[-1:] if pairs.results.has(stem, 0)), None)
+        size = record.batch_size
+        padded = (k for k, output in enumerate(record.outputs) if output.shape[:1] == (size,))
+        return cls(size, last, (record.rows - 1) % size + 1, tuple(padded))
 
     def rows(self, files: int) -> int:
-        return files * self.size - (0 if self.last_file is None else self.size - self.last_rows)
+        return files * self.size - (0 if self.last_stem is None else self.size - self.last_rows)
 
 
 @dataclass(frozen=True)
@@ -124,31 +131,37 @@ class _Output:
         declared: Sequence[Column | None],
         known: ModelTensor | None,
         batches: _Batches,
+        stems: Sequence[str],
     ) -> _Output:
-        sides = [Files.of(side.folder, side.names[k]) for side in (pairs.results, pairs.golden)]
-        (results, golden), length = with_dtypes(sides, declared, known)
+        sides = [Files.of(naming, k, stems[0]) for naming in (pairs.results, pairs.golden)]
+        (results, golden), length = with_dtypes(sides, declared, known, stems)
         shapes = [column.shape for column in declared if column and column.shape]
         shapes += [known.shape] if known and known.shape is not None else []
-        shapes += [side.one(0).shape for side in sides if side.kind == "npy"]
+        shapes += [side.one(stems[0]).shape for side in sides if side.kind == "npy"]
         return cls(results, golden, length, shapes[0] if shapes else None, batches)
 
-    def spans(self) -> Iterator[range]:
-        size = min(_TASK_VALUES // max(self.usual_length, 1) + 1, _TASK_FILES)
-        return _split(range(len(self.golden.names)), size)
+    def measure(self, stems: list[str]) -> Measured:
+        figures, same, choices = [], 0, 0
+        for ours, golden in self._blocks(stems):
+            figures.append(measures.measure(ours, golden))
+            if classes := self._classes(golden.shape[1]):
+                agreement = measures.same_top_class(ours, golden, classes)
+                same, choices = same + int(agreement.sum()), choices + len(agreement)
+        return Measured(stems, np.concatenate(figures), same, choices)
 
-    def blocks(self, span: range) -> Iterator[tuple[Array, Array]]:
+    def _blocks(self, stems: list[str]) -> Iterator[tuple[Array, Array]]:
         """Yield both sides as ``[files, values]``: many files at once, where they are alike."""
-        are_raw = self.results.kind == self.golden.kind == "raw"
-        for files in _split(span, _BLOCK_VALUES // max(self.usual_length, 1) + 1):
-            if are_raw and self.batches.last_file not in files:
+        are_raw, length = self.results.kind == self.golden.kind == "raw", self.usual_length
+        for run in _runs(stems, _BLOCK_VALUES // max(length, 1) + 1):
+            if are_raw and self.batches.last_stem not in run:
                 try:
-                    yield self._stacked(files)
+                    yield self.results.stacked(run, length), self.golden.stacked(run, length)
                     continue
                 except RecordError:
                     pass  # Their sizes vary, or one is bad, which reading each will tell.
-            yield from map(self._one, files)
+            yield from map(self._one, run)
 
-    def classes(self, length: int) -> int:
+    def _classes(self, length: int) -> int:
         """How many class scores make one choice, or 0 if the output is not such scores."""
         are_floats = np.dtype(self.golden.dtype).kind == "f"
         shape = (length,) if self.shape is None else self.shape
@@ -158,43 +171,32 @@ class _Output:
             return 0  # One number a row.
         return shape[-1] if shape[-1] > 1 and length % shape[-1] == 0 else 0
 
-    def _stacked(self, files: range) -> tuple[Array, Array]:
-        length = self.usual_length
-        return self.results.stacked(files, length), self.golden.stacked(files, length)
-
-    def _one(self, file: int) -> tuple[Array, Array]:
-        ours, golden = self.results.one(file), self.golden.one(file)
+    def _one(self, stem: str) -> tuple[Array, Array]:
+        ours, golden = self.results.one(stem), self.golden.one(stem)
         if ours.size != golden.size:
             raise RecordError(
-                f"it has {ours.size:,} {self.results.dtype} values, and {self.golden.names[file]} "
+                f"it has {ours.size:,} {self.results.dtype} values, and {self.golden.path(stem)} "
                 f"has {golden.size:,} {self.golden.dtype} values",
-                place=self.results.folder / self.results.names[file],
+                place=self.results.path(stem),
                 hint="Run both on the same input files. If a dtype is wrong, give the right one "
                 f"with {option('--schema', 'result=DTYPE')} or {option('--model')}",
             )
-        kept, (size, last_file, last_rows) = golden.size, self.batches
-        has_batch_axis = self.shape is not None and self.shape[:1] in ((size,), (VARIES,))
-        if file == last_file and has_batch_axis and golden.size == self.usual_length:
-            kept = math.ceil(kept * last_rows / size)  # The rest is the result of padding.
+        kept, batches = golden.size, self.batches
+        if stem == batches.last_stem and self.golden.output in batches.padded:
+            kept = kept * batches.last_rows // batches.size
         return ours.reshape(1, -1)[:, :kept], golden.reshape(1, -1)[:, :kept]
 
 
-def _split(span: range, size: int) -> Iterator[range]:
-    return (span[start : start + size] for start in range(0, len(span), size))
+def _runs(stems: Iterable[str], size: int) -> Iterator[list[str]]:
+    remaining = iter(stems)
+    return iter(lambda: list(islice(remaining, size)), [])
 
 
 @dataclass(frozen=True)
 class _Measurer:
-    """Measures some files of one output, in any process."""
+    """Measures every output of some inputs, in any process."""
 
     outputs: Sequence[_Output]
 
-    def __call__(self, task: tuple[int, range]) -> tuple[Array, int, int]:
-        """Return each file's measures, and how many of how many top classes agree."""
-        output, figures, same, choices = self.outputs[task[0]], [], 0, 0
-        for ours, golden in output.blocks(task[1]):
-            figures.append(measures.measure(ours, golden))
-            if classes := output.classes(golden.shape[1]):
-                agreement = measures.same_top_class(ours, golden, classes)
-                same, choices = same + int(agreement.sum()), choices + len(agreement)
-        return np.concatenate(figures), same, choices
+    def __call__(self, stems: list[str]) -> list[Measured]:
+        return [output.measure(stems) for output in self.outputs]

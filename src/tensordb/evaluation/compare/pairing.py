@@ -1,34 +1,56 @@
-"""Pairing the files of two folders of results, whichever runners named them."""
+"""Pairing the files of two folders of results, whichever runners named them.
+
+The folders are only ever streamed, so memory does not grow with the number of files.
+"""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 
 from tensordb.core.errors import MissingError, UsageError, notify
-from tensordb.core.text import listed, natural_order, pluralize
+from tensordb.core.text import natural_order, pluralize
 from tensordb.core.wording import option
-from tensordb.evaluation.results.listing import MARKS, Names, by_output, find_folder
-
-_USUAL_OUTPUTS = 8
-
-
-@dataclass(frozen=True)
-class Side:
-    folder: Path
-    names: list[list[str]]
-    """For each output, its files in the order of the stems."""
+from tensordb.evaluation.results.listing import Listing, Naming
 
 
 @dataclass(frozen=True)
 class Pairs:
-    stems: list[str]
-    results: Side
-    golden: Side
+    results: Naming
+    golden: Naming
+    outputs: int
+    files: int
+    """How many inputs have results on both sides."""
+    are_complete: bool = True
+    """Whether the folders have equally many files, as they do if each has a partner."""
+
+    def stems(self) -> Iterator[str]:
+        """The stems of those inputs, from the side that has them uncut."""
+        stems = (self.results if self.golden.to_first_dot else self.golden).stems()
+        return stems if self.are_complete else (stem for stem in stems if not self._lacks(stem))
+
+    def mismatch(self) -> MissingError:
+        """The error for the first file, by name, that is missing or has no partner."""
+        hint = f"To compare only the inputs that both have, add {option('--common', True)}"
+        uncut = [side for side in (self.golden, self.results) if not side.to_first_dot]
+        stems = (own[0] for side in uncut for own in map(side.parse, side.listing.names()) if own)
+        if (stem := min(filter(self._lacks, stems), key=natural_order, default=None)) is not None:
+            cause = f"this is missing, and the input {stem!r} has other results"
+            return MissingError(cause, place=self._lacks(stem), hint=f"Run it again. {hint}")
+        for side in (self.results, self.golden):
+            for name in side.listing.names():
+                if (side.parse(name) or ("", self.outputs))[1] >= self.outputs:
+                    place, hint = side.listing.folder / name, f"Remove other runs' files. {hint}"
+                    return MissingError("this cannot be paired", place=place, hint=hint)
+        cause = "the two folders hold different numbers of results"
+        return MissingError(cause, place=self.results.listing.folder, hint=hint)
+
+    def _lacks(self, stem: str) -> Path | None:
+        files = product((self.results, self.golden), range(self.outputs))
+        return next((side.path(stem, k) for side, k in files if not side.has(stem, k)), None)
 
 
 def pair_files(results: Path, golden: Path, common: bool, outputs: int | None) -> Pairs:
@@ -36,75 +58,49 @@ def pair_files(results: Path, golden: Path, common: bool, outputs: int | None) -
 
     `outputs` is the model's number of outputs, if that is known.
     """
-    folders, listings = zip(*map(find_folder, (results, golden)), strict=True)
-    if os.path.realpath(folders[0]) == os.path.realpath(folders[1]):
+    ours, theirs = listings = Listing.find(results), Listing.find(golden)
+    if os.path.realpath(ours.folder) == os.path.realpath(theirs.folder):
         raise UsageError("it would be compared with itself", place=results, hint="Name two folders")
-    sides = _best_reading(listings[0], listings[1], outputs)
-    count = outputs or max([0, *sides[0], *sides[1]]) + 1
-    shared = set.intersection(*(set(side.get(k, ())) for side in sides for k in range(count)))
-    stems = sorted(shared)
-    paired = [[[side[k][stem] for stem in stems] for k in range(count) if stems] for side in sides]
-    unpaired = [len(listing) - len(stems) * count for listing in listings]
-    if any(unpaired) and not (common and stems):
-        raise _mismatch(folders, listings, sides, count)
-    for folder, left_out in zip(folders, unpaired, strict=True):
-        if left_out:
-            notify(f"{folder}: {pluralize(left_out, 'file')} without a partner left out")
-    return Pairs(stems, *map(Side, folders, paired))
+    namings = _best_namings(ours, theirs, outputs)
+    if outputs is None:
+        parsed = [(n, own) for n in namings for own in map(n.parse, n.listing.sample()) if own]
+        outputs = max(naming.outputs_of(stem) for naming, (stem, _) in parsed)
+    totals = [sum(1 for _ in listing.names()) for listing in listings]
+    pairs = Pairs(*namings, outputs, totals[1] // outputs)
+    if totals[0] == totals[1] == outputs * sum(1 for _ in pairs.stems()) and not common:
+        return pairs  # Should a file be missing even so, reading it will tell.
+    pairs = replace(pairs, are_complete=False)
+    files = sum(1 for _ in pairs.stems()) if common else 0
+    if not files:
+        raise pairs.mismatch()
+    for listing, total in zip(listings, totals, strict=True):
+        if left_out := total - files * outputs:
+            notify(f"{listing.folder}: {pluralize(left_out, 'file')} without a partner left out")
+    return replace(pairs, files=files)
 
 
-def _best_reading(ours: list[str], theirs: list[str], outputs: int | None) -> tuple[Names, Names]:
-    """Try the runners' namings on both sides, and return the one that pairs the most files."""
+def _best_namings(ours: Listing, theirs: Listing, outputs: int | None) -> tuple[Naming, Naming]:
+    """Try the runners' namings on a sample of both sides, for the one that pairs the most."""
+    plain = list(product(ours.namings(outputs), theirs.namings(outputs)))
+    candidates = plain + [(replace(a, to_first_dot=True), b) for a, b in plain]
+    candidates += [(a, replace(b, to_first_dot=True)) for a, b in plain]
+    samples = {listing: listing.sample() for listing in (ours, theirs)}
 
-    @cache
-    def read(is_ours: bool, mark: str, to_first_dot: bool) -> Names:
-        return by_output(ours if is_ours else theirs, mark, to_first_dot)
+    def paired(namings: tuple[Naming, Naming]) -> float:
+        """The share of a side's sample that has partners. One side may hold far fewer files."""
+        shares = [0.0]
+        for side, other in (namings, namings[::-1]):
+            names = () if side.to_first_dot else samples[side.listing]
+            parsed = filter(None, map(side.parse, names))
+            shares.append(sum(other.has(*own) for own in parsed) / max(len(names), 1))
+        return max(shares)
 
-    best: tuple[Names, Names] = ({}, {})
-    most = -1
-    for to_first_dot, their_mark, our_mark in product((False, True), MARKS, MARKS):
-        a, b = read(True, our_mark, to_first_dot), read(False, their_mark, to_first_dot)
-        # x_0.bin to x_99.bin are a hundred inputs, rather than the outputs of one.
-        if len(a) > (outputs or _USUAL_OUTPUTS) and all(len(stems) == 1 for stems in a.values()):
-            continue
-        paired = sum(len(a[k].keys() & b[k].keys()) for k in a.keys() & b.keys())
-        if paired > most:
-            best, most = (a, b), paired
-        if most == min(len(ours), len(theirs)):
-            break
-    return best
-
-
-def _mismatch(
-    folders: tuple[Path, ...],
-    listings: tuple[list[str], ...],
-    sides: tuple[Names, Names],
-    count: int,
-) -> MissingError:
-    stems = [{stem for by_stem in side.values() for stem in by_stem} for side in sides]
-    if stems[0].isdisjoint(stems[1]):
-        examples = (min(listing, key=natural_order) for listing in listings)
-        return MissingError(
-            "no result has the stem of a golden file: they are named like {} and {}".format(
-                *examples
-            ),
-            place=folders[0],
+    best = max(candidates, key=paired)
+    if not paired(best):
+        first, second = (min(samples[listing], key=natural_order) for listing in (ours, theirs))
+        raise MissingError(
+            f"no result has the stem of a golden file: they are named like {first} and {second}",
+            place=ours.folder,
             hint="Run the device and the CPU on the same input files",
         )
-    hint = f"To compare only the inputs that both have, add {option('--common', True)}"
-    for folder, side in zip(folders, sides, strict=True):
-        if missing := list(_missing(side, stems[0] | stems[1], count)):
-            stem, output = min(missing)
-            more = f", and so are {len(missing) - 1:,} more" if missing[1:] else ""
-            cause = f"output {output} for the input {stem!r} is missing{more}"
-            return MissingError(cause, place=folder, hint=f"Run the model again. {hint}")
-    for folder, listing, side in zip(folders, listings, sides, strict=True):
-        used = {name for k in range(count) for name in side[k].values()}
-        if others := sorted(set(listing) - used):
-            cause = f"{listed(others, 3)} cannot be paired"
-            return MissingError(cause, place=folder, hint=f"Remove the files of other runs. {hint}")
-    raise AssertionError("every file has a partner")
-
-
-def _missing(side: Names, stems: set[str], count: int) -> Iterator[tuple[str, int]]:
-    return ((stem, k) for k in range(count) for stem in stems - side.get(k, {}).keys())
+    return best

@@ -6,6 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import repeat
 from pathlib import Path
 
 import numpy as np
@@ -18,38 +19,40 @@ from tensordb.core.schema import NUMERIC_DTYPES, VARIES, Column
 from tensordb.core.wording import option
 from tensordb.evaluation.results.contents import TEXT_SUFFIX, dtype_by_size, npy_array, text_array
 from tensordb.evaluation.results.dtypes import likelier_dtype
+from tensordb.evaluation.results.listing import Naming
 from tensordb.formats.base.raw_files import read_files
-from tensordb.io.probe import Probe
-
-_PROBED_FILES = 9
 
 
 @dataclass(frozen=True)
 class Files:
     """The files of one output on one side."""
 
-    folder: Path
-    names: list[str]
+    naming: Naming
+    output: int
     kind: str
     """``raw``, ``npy`` or ``text``."""
     dtype: str = "uint8"
     """Raw files are read as their bytes until their dtype is known."""
 
     @classmethod
-    def of(cls, folder: Path, names: list[str]) -> Files:
-        if names[0].lower().endswith(TEXT_SUFFIX):
-            return cls(folder, names, "text", "float64")
-        with reading(folder):
-            is_npy = Probe(folder / names[0]).read(0, len(npy.MAGIC)) == npy.MAGIC
-        files = cls(folder, names, "npy" if is_npy or names[0].endswith(".npy") else "raw")
-        return files if files.kind == "raw" else replace(files, dtype=files.one(0).dtype.name)
+    def of(cls, naming: Naming, output: int, stem: str) -> Files:
+        """Judge the files by that of `stem`, since a runner may write arrays under any name."""
+        if naming.suffix == TEXT_SUFFIX:
+            return cls(naming, output, "text", "float64")
+        files = cls(naming, output, "raw")
+        if naming.suffix != ".npy" and files.one(stem)[: len(npy.MAGIC)].tobytes() != npy.MAGIC:
+            return files
+        return cls(naming, output, "npy", replace(files, kind="npy").one(stem).dtype.name)
 
-    def one(self, file: int) -> Array:
-        path = self.folder / self.names[file]
+    def path(self, stem: str) -> Path:
+        return self.naming.path(stem, self.output)
+
+    def one(self, stem: str) -> Array:
+        path = self.path(stem)
         if self.kind == "text":
             with reading(path):
                 return text_array(path)
-        [content] = self.contents(range(file, file + 1), None)
+        [content] = self._contents([stem], None)
         if self.kind == "npy":
             return npy_array(path, content)
         if len(content) % np.dtype(self.dtype).itemsize:
@@ -57,26 +60,28 @@ class Files:
             raise RecordError(cause, place=path, hint="Run the model on its input again")
         return raw.decode_elements(self.dtype, content)
 
-    def stacked(self, files: range, count: int) -> Array:
+    def stacked(self, stems: Sequence[str], count: int) -> Array:
         """Raw files of `count` values each, as one array. Raises if one has another size."""
-        contents = self.contents(files, count * np.dtype(self.dtype).itemsize)
-        return raw.decode_elements(self.dtype, b"".join(contents)).reshape(len(files), count)
+        contents = self._contents(stems, count * np.dtype(self.dtype).itemsize)
+        return raw.decode_elements(self.dtype, b"".join(contents)).reshape(len(stems), count)
 
-    def contents(self, files: range, size: int | None) -> list[bytes]:
-        names = self.names[files.start : files.stop]
-        return read_files(self.folder, names, [size] * len(names), Column("result", self.dtype))
+    def _contents(self, stems: Sequence[str], size: int | None) -> list[bytes]:
+        folder, names = self.naming.listing.folder, self.naming.names(stems, self.output)
+        return read_files(folder, names, repeat(size), Column("result", self.dtype))
 
 
 def with_dtypes(
-    sides: Sequence[Files], declared: Sequence[Column | None], known: ModelTensor | None
+    sides: Sequence[Files],
+    declared: Sequence[Column | None],
+    known: ModelTensor | None,
+    stems: Sequence[str],
 ) -> tuple[list[Files], int]:
     """Give the results and the golden files their dtypes, and return a file's usual length too.
 
     A raw file's dtype is what the user declared, or else the model's or its like on a device,
-    whichever fits the file's size.
+    whichever fits the size of the files of `stems`.
     """
-    probed = range(min(len(sides[0].names), _PROBED_FILES))
-    sizes = Counter(tuple(side.one(file).size for side in sides) for file in probed)
+    sizes = Counter(tuple(side.one(stem).size for side in sides) for stem in stems)
     usual = max(sizes, key=lambda pair: (all(pair), sizes[pair]))
     given = [column.dtype if column else None for column in declared]
     dtypes = [d if side.kind == "raw" else side.dtype for side, d in zip(sides, given, strict=True)]
@@ -98,23 +103,22 @@ def with_dtypes(
         replace(side, dtype=dtype or dtype_by_size(base, size, count))
         for side, dtype, size in zip(sides, dtypes, usual, strict=True)
     ]
-    if told is None:
-        _check_guess(next((s for s in typed[::-1] if (s.kind, s.dtype) == ("raw", base)), None))
+    guessed = [side for side in typed if (side.kind, side.dtype) == ("raw", base)]
+    if told is None and guessed:
+        _check_guess(guessed[-1], stems)
     return typed, length(1, typed[1].dtype)
 
 
-def _check_guess(files: Files | None) -> None:
+def _check_guess(files: Files, stems: Sequence[str]) -> None:
     """Nothing said what the files hold, so their values have to look like float32."""
-    if files is None:
-        return
-    arrays = [files.one(file) for file in range(min(len(files.names), _PROBED_FILES))]
+    arrays = list(map(files.one, stems))
     row_bytes = math.gcd(*(array.nbytes for array in arrays))
     with np.errstate(all="ignore"):
         dtype = likelier_dtype(np.concatenate(arrays), row_bytes, None, None)
     if dtype is not None:
         raise SchemaError(
             f"the files look like {dtype}, but would be read as {files.dtype}",
-            place=files.folder,
+            place=files.naming.listing.folder,
             hint=f"Give the model with {option('--model')}, or the dtype with "
             + option("--schema", f"golden={dtype}"),
         )

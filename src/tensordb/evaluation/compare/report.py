@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -103,40 +103,46 @@ class Marks(NamedTuple):
         return np.asarray(~((figures >= low) & (figures <= high)).all(axis=1))
 
 
+class Measured(NamedTuple):
+    """The figures of some files of one output."""
+
+    stems: list[str]
+    figures: Array
+    same_classes: int
+    choices: int
+
+
 class Tally:
     """The worst figures and files of one output so far."""
 
     def __init__(self, marks: Marks, listed_files: int) -> None:
         self._marks, self._listed = marks, listed_files
         self._worst = np.array([1.0, 0.0, 0.0, 0.0])
-        self._files, self._figures = np.empty(0, np.int64), np.empty((0, len(MEASURES)))
+        self._stems, self._figures = list[str](), np.empty((0, len(MEASURES)))
         self._failed = self._same = self._choices = 0
 
-    def add(self, files: range, figures: Array, same: int, choices: int) -> None:
+    def add(self, measured: Measured) -> None:
+        stems, figures, same, choices = measured
         self._worst[:1] = np.minimum(self._worst[:1], figures[:, :1].min(axis=0))
         self._worst[1:] = np.maximum(self._worst[1:], figures[:, 1:].max(axis=0))
         self._failed += int(self._marks.failing(figures).sum())
         self._same, self._choices = self._same + same, self._choices + choices
-        numbers = np.concatenate([self._files, np.arange(files.start, files.stop)])
-        figures = np.concatenate([self._figures, figures])
+        stems, figures = self._stems + stems, np.concatenate([self._figures, figures])
         losses = badness(figures)
-        order = np.lexsort((-losses, ~self._marks.failing(figures)))
+        # Names settle ties, since files come in the order of their folder's listing.
+        order = np.lexsort((np.array(stems), -losses, ~self._marks.failing(figures)))
         kept = order[losses[order] > 0][: self._listed]
-        self._files, self._figures = numbers[kept], figures[kept]
+        self._stems, self._figures = [stems[at] for at in kept], figures[kept]
 
-    def report(self, index: int, name: str | None, ours: Files, golden: Files) -> OutputComparison:
+    def report(self, name: str | None, ours: Files, golden: Files) -> OutputComparison:
         figures = _named(self._worst)
         if self._choices:
             figures[TOP_CLASS] = self._same / self._choices
         marks = ({k: v for k, v in side.items() if k in figures} for side in self._marks)
         missed = list(missed_thresholds(figures, *marks))
+        worst = list(map(WorstFile, map(ours.path, self._stems), map(_named, self._figures)))
         dtypes = ours.dtype, golden.dtype
-        worst = list(self._worst_files(ours))
-        return OutputComparison(index, name, dtypes, figures, self._failed, worst, missed)
-
-    def _worst_files(self, ours: Files) -> Iterator[WorstFile]:
-        for file, figures in zip(self._files.tolist(), self._figures, strict=True):
-            yield WorstFile(ours.folder / ours.names[file], _named(figures))
+        return OutputComparison(ours.output, name, dtypes, figures, self._failed, worst, missed)
 
 
 def _named(figures: Array) -> dict[str, float]:
