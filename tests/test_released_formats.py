@@ -10,6 +10,7 @@ from tensordb import Batch
 from tests.support import ROOT, assert_same, tree
 
 VERSION_1 = ROOT / "tests/fixtures/released/1"
+WITH_MODELS = ROOT / "tests/fixtures/released/1-models"
 
 PLAIN = Batch(
     {
@@ -53,6 +54,16 @@ def test_an_export_of_version_1_keeps_its_keys_carried_columns_and_buckets():
     assert batched.source.read(np.arange(3), ["patch_top"])["patch_top"].tolist() == [5, 5, 5]
     buckets = tensordb.open(VERSION_1 / "bin-buckets").load()
     assert buckets["tokens"].tolist() == [[0], [2**40], [1, -2, 0]]
+
+
+def test_an_export_for_a_model_and_its_results_open_whole():
+    inputs = tensordb.open(WITH_MODELS / "inputs")
+    assert inputs.load()["x"].tolist() == [[1, 2], [3, 4], [5, 6]]
+    assert tensordb.inspect(WITH_MODELS / "inputs").details["feeds"] == ["x -> pixels"]
+    results = tensordb.open(WITH_MODELS / "results").load()
+    assert np.concatenate(list(results["pixels_out"])).tolist()[:3] == [[1, 2], [3, 4], [5, 6]]
+    assert tensordb.score(WITH_MODELS / "results", WITH_MODELS / "inputs", "x", "mae")["mae"] == 0
+    assert all(tensordb.verify(WITH_MODELS / name).ok for name in ("inputs", "results"))
 
 
 def test_a_pipeline_file_of_version_1_gives_the_same_files(cli, tmp_path):

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import tensordb
+from tests.evaluation.runners import leave_results
 from tests.support import COMMAND
 
 
@@ -124,6 +125,34 @@ def test_a_closed_pipe_is_silent():
         process.stdout.read(10)
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 0)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "compare twos ones",
+        "score twos --truth ones.npy -m mae --max mae=0",
+        "diff ones.npy twos.npy",
+    ],
+)
+def test_a_closed_pipe_does_not_hide_a_failed_check(arguments):
+    for name, value in (("ones", 1), ("twos", 2)):
+        np.save(name, np.full((1, 3), value, np.float32))
+        leave_results(name, np.load(f"{name}.npy"))
+    reader, writer = os.pipe()
+    os.close(reader)
+    assert subprocess.run([*COMMAND, *arguments.split()], stdout=writer).returncode == 1
+    os.close(writer)
+
+
+def test_a_name_that_the_locale_cannot_spell_is_explained():
+    leave_results("spelled", np.float32([[0, 1]] * 2), ["a.bin", "é.bin"])
+    Path("spelled.json").write_text('{"a.jpg": 1, "\\u00e9.jpg": 1}')
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    command = [*COMMAND, "score", "spelled", "--truth", "spelled.json", "-m", "top1"]
+    done = subprocess.run(command, env=ascii_only, capture_output=True, text=True)
+    # Some systems spell file names in UTF-8 whatever the locale.
+    assert "Set PYTHONUTF8=1" in done.stderr or "top1  1" in done.stdout
 
 
 def test_progress_shows_on_a_terminal():

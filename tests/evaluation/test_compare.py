@@ -36,7 +36,7 @@ def compared(ours, golden, **options):
     return tensordb.compare("ours", "golden", **options)
 
 
-@pytest.mark.parametrize(("ours", "theirs"), itertools.product(NAMINGS, repeat=2))
+@pytest.mark.parametrize(("ours", "theirs"), list(itertools.product(NAMINGS, repeat=2)))
 @pytest.mark.parametrize("names", ["{}.bin", "sample_{}.bin", "img{}.v2.bin"])
 def test_the_worst_of_each_measure_under_any_two_namings(ours, theirs, names):
     inputs = [names.format(n) for n in range(5)]
@@ -155,7 +155,9 @@ def test_every_output_counts_and_padding_does_not():
 def test_a_missing_file_is_an_error_unless_the_rest_is_asked_for(cli, side):
     compared(NOISY, GOLDEN)
     os.remove(f"{side}/0000002_0.bin")
-    assert f"{side}/0000002_0.bin: this is missing" in cli.fails("compare", "ours", "golden")
+    assert f"{side}/0000002_0.bin: this result of the input '0000002' is missing" in cli.fails(
+        "compare", "ours", "golden"
+    )
     assert "4 rows" in cli.ok("compare", "ours", "golden", "--common", notes="1 file").out
 
 
@@ -163,7 +165,7 @@ def test_mistakes_are_errors_and_not_verdicts(cli):
     compared(NOISY, GOLDEN)
     assert "with itself" in cli.fails("compare", "ours", "./ours")
     linear("two.onnx")
-    assert "0000000_1.bin: this is missing" in cli.fails(
+    assert "0000000_1.bin: this result of the input" in cli.fails(
         "compare", "ours", "golden", "--model", "two.onnx"
     )
     leave_results("named", NOISY, [f"{letter}.bin" for letter in "abcde"])
@@ -191,3 +193,26 @@ def test_all_of_a_short_last_batch_counts():
         "ours/0000001_0.bin"
     )
     assert not tensordb.compare("ours", "golden").ok
+
+
+def test_empty_files_do_not_pass():
+    with pytest.raises(tensordb.TensorDBError, match="every file is empty"):
+        compared(GOLDEN[:, :0], GOLDEN[:, :0])
+    some = [GOLDEN[0], GOLDEN[1, :0]]
+    model = identity("model.onnx", ("x", "float32", [1, 40]))
+    with pytest.raises(tensordb.TensorDBError, match="it is empty, and the output has the shape"):
+        compared(some, some, model=model, common=True)
+
+
+def test_a_mark_that_no_output_can_have_is_refused():
+    with pytest.raises(tensordb.TensorDBError, match="there is no top_class"):
+        compared(GOLDEN[:, :, :1], GOLDEN[:, :, :1], minimum={"top_class": 1})
+
+
+def test_a_model_with_too_few_outputs_is_named_as_the_cause():
+    for folder in ("ours", "golden"):
+        leave_results(folder, GOLDEN)
+        shutil.copy(f"{folder}/0000000_0.bin", f"{folder}/0000000_1.bin")
+    model = identity("model.onnx", ("x", "float32", [1, 40]))
+    with pytest.raises(tensordb.TensorDBError, match="Check that it is the right model"):
+        tensordb.compare("ours", "golden", model=model)

@@ -98,3 +98,11 @@ def test_no_detections_score_zero(cli):
         "score", "found.json", "--truth", TRUTH, "-m", "map", "--json", notes="no detection"
     )
     assert json.loads(outcome.out)["map"] == 0
+
+
+def test_classes_that_are_off_by_one_get_a_note(cli):
+    coco, _ = write_coco()
+    found = [a | {"category_id": a["category_id"] - 1, "score": 1} for a in coco["annotations"]]
+    Path("found.json").write_text(json.dumps(found))
+    said = cli.ok("score", "found.json", "--truth", TRUTH, "-m", "map", notes=["shifted by one"])
+    assert "truth |= sub(1)" in said.err

@@ -173,6 +173,18 @@ def test_a_dtype_is_converted_only_where_no_value_changes(values, dtype, step):
     assert Path("inputs/x/0000000.bin").read_bytes() == np.array(values[0], dtype).tobytes()
 
 
+def test_names_match_in_any_case_and_under_berts_other_names():
+    data = {"attention_mask": X, "token_type_ids": X, "b": X, "a": X}
+    export(data, *((name, "float32", [1, 4]) for name in ("A", "segment_ids", "input_mask")))
+    feeds = ["a -> A", "token_type_ids -> segment_ids", "attention_mask -> input_mask"]
+    assert tensordb.inspect("inputs").details["feeds"] == feeds
+
+
+def test_one_number_for_a_whole_batch_is_refused():
+    inputs = ("scale", "float32", []), ("x", "float32", [2, 4])
+    assert "one number for a whole batch" in refusal({"x": X, "scale": X[:, 0]}, *inputs)
+
+
 def test_a_label_never_feeds_an_input_that_takes_several_values():
     data = {"ids": np.ones((2, 3), int), "label": [0, 1]}
     inputs = ("ids", "int64", ["n", "t"]), ("mask", "int64", ["n", "t"])

@@ -154,3 +154,41 @@ def test_metrics_from_a_plugin(cli, monkeypatch):
     assert "must be a number" in cli.fails(*command, "-m", "margin('x')")
     message = cli.fails(*command, "-m", "broken")
     assert "0000002_0.bin" in message and "mine.py, line 14" in message
+
+
+@pytest.mark.parametrize("extension", ["", ".png", ".mhd"])
+def test_names_may_have_dots_in_their_stems(extension):
+    names = [f"scan.{side}" for side in "abcdef"]
+    leave_results("out", SCORES, [f"{name}.bin" for name in names], "msame")
+    labels = {name + extension: int(label) for name, label in zip(names, LABELS, strict=True)}
+    Path("map.json").write_text(json.dumps(labels))
+    assert tensordb.score("out", "map.json", metrics="top1")["top1"] == 5 / 6
+
+
+def test_a_line_with_two_labels_is_refused(cli):
+    Path("labels.txt").write_text("".join(f"{name}.png {label} 1\n" for name, label in PAIRS))
+    said = cli.fails("score", by_stem(), "--truth", "labels.txt", "-m", "top1")
+    assert "line 1" in said and "several values after the name" in said
+
+
+def test_results_may_have_the_extension_that_name_gives():
+    os.mkdir("out")
+    for name, scores in zip(NAMES, SCORES, strict=True):
+        scores.tofile(f"out/{name}.output")
+    Path("map.json").write_text(json.dumps(dict(PAIRS)))
+    assert tensordb.score("out", "map.json", None, "top1", name="{stem}.output")["top1"] == 5 / 6
+
+
+def test_a_metric_may_name_its_own_columns(cli):
+    tensordb.write({"label": LABELS, "other": LABELS[::-1], "note": NAMES}, "truth.npz")
+    leave_results("out", SCORES)
+    for number, scores in enumerate(SCORES):
+        np.roll(scores, 1).tofile(f"out/{number:07d}_1.bin")
+    metrics = ["top1", "top1(result=result_1, truth=other)", "mean(result=best)"]
+    steps = "best = result | max"
+    score = tensordb.score("out", "truth.npz", "label", metrics, steps=steps)
+    assert score.metrics == dict(zip(metrics, [5 / 6, 2 / 6, 3.25], strict=True))
+    command = ["score", "out", "--truth", "truth.npz", "-c", "label", "-m"]
+    assert cli(*command, metrics[1], "--min", f"{metrics[1]}=0.5").code == 1
+    assert "Did you mean 'other'" in cli.fails(*command, "top1(truth=othr)")
+    assert "metrics take numbers" in cli.fails(*command, "top1(truth=note)")

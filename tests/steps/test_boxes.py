@@ -14,7 +14,7 @@ FORMS = {
 }
 
 
-@pytest.mark.parametrize(("old", "new"), itertools.product(FORMS, repeat=2))
+@pytest.mark.parametrize(("old", "new"), list(itertools.product(FORMS, repeat=2)))
 def test_box_formats(old, new):
     converted = through(np.array([[*FORMS[old], 7]]), f'box_format("{old}", "{new}")')
     assert converted.tolist() == [[*FORMS[new], 7]]

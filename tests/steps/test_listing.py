@@ -39,6 +39,8 @@ def test_headings_are_bold_only_on_a_terminal():
 
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_the_example_in_the_help_runs(name, here):
+    if "needs the opencv extra" in BUILT_IN[name].help:
+        pytest.importorskip("cv2")
     (here / "preprocessor_config.json").write_text('{"size": 4}')
     (here / "vocab.txt").write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\n")
     (here / "labels.json").write_text('{"cat": 0}')

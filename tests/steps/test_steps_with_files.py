@@ -179,6 +179,12 @@ def test_rows_without_a_match(choice, expected):
     assert looked_up(["z", "a"], {"a": 1}, f", {choice}") == expected
 
 
+def test_a_dot_does_not_always_start_an_extension():
+    table = {"s1.left": 1, "a_jpg.rf.9f": 2, "scan.mhd": 3, "brain": 4}
+    keys = ["s1.left.png", "s1.right", "a_jpg.rf.9f.jpg", "scan.png", "scan", "brain.mha"]
+    assert looked_up(keys, table, ", default=-1") == [1, -1, 2, 3, 3, 4]
+
+
 def test_lookup_by_another_column_and_repeated_keys():
     saved("table.csv", "id,size,colour\n7,1.5,red\n8,2.5,blue\n")
     batch = run({"id": [8, 8, 7], "size": [0, 0, 0]}, 'lookup("table.csv", on=id, columns="size")')

@@ -19,6 +19,7 @@ from tensordb.core.errors import TensorDBError, TensorDBWarning
 from tensordb.core.wording import for_command_line
 
 FOUND_PROBLEM, FAILED, INTERRUPTED = 1, 2, 130
+_STATUS = "tensordb.status"
 
 ROWS, SOURCES, RUNNING, GENERAL = SHARED_HEADINGS = (
     "Choosing rows and columns",
@@ -96,7 +97,7 @@ class Command(click.Command):
         ctx.with_resource(for_command_line())
         try:
             with _notes_on_stderr(), _sigterm_as_interrupt(), console.results_only_on_stdout():
-                return super().invoke(ctx)
+                super().invoke(ctx)
         except (click.ClickException, click.exceptions.Exit):
             raise
         except BrokenPipeError:
@@ -112,6 +113,13 @@ class Command(click.Command):
                 traceback.print_exc()
             console.complain(f"error: {_explain(error)}")
             ctx.exit(FAILED)
+        if status := ctx.meta.get(_STATUS):
+            ctx.exit(status)
+
+
+def end_with(status: int) -> None:
+    """Set the exit status. Do so before printing, which ends early if the reader closes a pipe."""
+    click.get_current_context().meta[_STATUS] = status
 
 
 def tensordb_command(
@@ -134,6 +142,13 @@ def _explain(error: Exception) -> str:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     if isinstance(error, MemoryError):
         return "out of memory. Use fewer --workers, or a smaller batch."
+    if (
+        isinstance(error, UnicodeEncodeError)
+        and error.encoding == sys.getfilesystemencoding() != "utf-8"
+    ):
+        return (
+            f"{error.object}: this locale has no such characters for file names. Set PYTHONUTF8=1."
+        )
     from tensordb.formats.registry import plugin_that_raised
 
     plugin = plugin_that_raised(error)

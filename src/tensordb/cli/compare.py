@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tensordb.cli import console, options
-from tensordb.cli.command import FOUND_PROBLEM, tensordb_command
+from tensordb.cli.command import FOUND_PROBLEM, end_with, tensordb_command
 from tensordb.core.text import pluralize
 
 if TYPE_CHECKING:
@@ -24,13 +24,7 @@ if TYPE_CHECKING:
 @click.argument("golden", type=options.PATH)
 @options.model("Take the outputs' layouts from this model. [default: those that infer recorded]")
 @options.thresholds
-@click.option(
-    "--worst",
-    type=click.IntRange(0),
-    default=5,
-    metavar="N",
-    help="How many of the worst files to show. [default: 5]",
-)
+@options.worst("files")
 @click.option("--common", is_flag=True, help="Leave out inputs that only one folder has.")
 @click.option(
     "--schema",
@@ -57,6 +51,8 @@ def command(results: Path, golden: Path, as_json: bool, **flags: Any) -> None:
 
     with console.progress_bar("file") as progress:
         outcome = compare(results, golden, **flags, progress=progress)
+    if not outcome.ok:
+        end_with(FOUND_PROBLEM)
     if as_json:
         console.say_json(outcome.to_json())
     else:
@@ -64,8 +60,6 @@ def command(results: Path, golden: Path, as_json: bool, **flags: Any) -> None:
     for output in outcome.outputs:
         for sentence in output.missed:
             console.complain(f"output {output.index}: {sentence}")
-    if not outcome.ok:
-        click.get_current_context().exit(FOUND_PROBLEM)
 
 
 def _show(outcome: Comparison) -> None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tensordb.cli import console, options
-from tensordb.cli.command import FOUND_PROBLEM, tensordb_command
+from tensordb.cli.command import FOUND_PROBLEM, end_with, tensordb_command
 from tensordb.core.text import listed, pluralize
 
 if TYPE_CHECKING:
@@ -39,6 +39,8 @@ def command(a: str, b: str, atol: float, rtol: float, as_json: bool, **flags: An
 
     with console.progress_bar() as progress:
         found = diff(job_from(a, flags), job_from(b, flags), Tolerance(atol, rtol), progress)
+    if not found.equal:
+        end_with(FOUND_PROBLEM)
     console.tell_losses(found.losses)
     if as_json:
         console.say_json(found.to_json())
@@ -46,10 +48,8 @@ def command(a: str, b: str, atol: float, rtol: float, as_json: bool, **flags: An
         counts = pluralize(found.rows_a, "row"), pluralize(found.rows_b, "row")
         title = console.table([("A", a, counts[0]), ("B", b, counts[1])], right=(2,))
         console.say("\n\n".join([title, *_sections(found), _verdict(found)]))
-    if not found.equal:
-        if not flags["by_position"] and not any(c.a and c.b for c in found.columns):
-            console.note("no column name is on both sides; --by-position pairs them in order")
-        click.get_current_context().exit(FOUND_PROBLEM)
+    if not (found.equal or flags["by_position"] or any(c.a and c.b for c in found.columns)):
+        console.note("no column name is on both sides; --by-position pairs them in order")
 
 
 def _sections(found: Diff) -> Iterator[str]:

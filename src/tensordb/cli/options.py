@@ -94,6 +94,11 @@ def model(help: str, required: bool = False) -> Decorator[Any]:
     return click.option("--model", type=PATH, metavar="FILE", required=required, help=help)
 
 
+def worst(what: str) -> Decorator[Any]:
+    help = f"How many of the worst {what} to show. [default: 5]"
+    return click.option("--worst", type=click.IntRange(0), default=5, metavar="N", help=help)
+
+
 thresholds = together(
     click.option(
         "--min",

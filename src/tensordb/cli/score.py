@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tensordb.cli import console, options
-from tensordb.cli.command import FOUND_PROBLEM, tensordb_command
+from tensordb.cli.command import FOUND_PROBLEM, end_with, tensordb_command
 from tensordb.core.text import pluralize
 
 if TYPE_CHECKING:
@@ -58,20 +58,15 @@ result_options = options.together(
     metavar="SOURCE",
     type=click.Path(readable=False),
     help="The export that the model ran on, any source with the same rows, or names with labels. "
-    "Without it, steps make the truth from 'key', the name of each input.",
+    "Several, as NAME=SOURCE, become columns. Without it, "
+    "steps make the truth from 'key', the name of each input.",
 )
 @click.option("-c", "--column", metavar="NAME", help="The column that holds the truth.")
 @click.option(
     "-m", "--metric", "metrics", multiple=True, required=True, metavar="METRIC", help="See above."
 )
 @options.thresholds
-@click.option(
-    "--worst",
-    type=click.IntRange(0),
-    default=5,
-    metavar="N",
-    help="How many of the worst rows to show. [default: 5]",
-)
+@options.worst("rows")
 @click.option("--per-class", is_flag=True, help="Also give the metrics for each class.")
 @options.model("Take the outputs' dtypes, shapes and names from ONNX or MindIR.")
 @result_options
@@ -92,6 +87,8 @@ def command(results: Path, **flags: Any) -> None:
       psnr(peak=1), ssim(window="uniform", peak=1, sample_covariance=None)
       mae, rmse, pearson, cosine, mean (of the result, after the steps)
       map (COCO's, for detections; it also gives map50 and map75)
+
+    A metric may name other columns to score: -m 'auc(result=result_1, truth=married)'.
     """
     from tensordb.converters.job import job_from
     from tensordb.evaluation.metrics.registry import parse_metrics
@@ -106,6 +103,8 @@ def command(results: Path, **flags: Any) -> None:
     with console.progress_bar() as progress:
         wanted = {name: flags[name] for name in ("minimum", "maximum", "worst", "per_class")}
         outcome = score_pairs(pairing, flags["metrics"], **wanted, progress=progress)
+    if outcome.missed:
+        end_with(FOUND_PROBLEM)
     console.tell_losses(outcome.losses)
     if flags["as_json"]:
         console.say_json(outcome.to_json())
@@ -113,8 +112,6 @@ def command(results: Path, **flags: Any) -> None:
         _show(outcome)
     for sentence in outcome.missed:
         console.complain(sentence)
-    if outcome.missed:
-        click.get_current_context().exit(FOUND_PROBLEM)
 
 
 def _show(score: Score) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tensordb.cli import console, options
-from tensordb.cli.command import FAILED, FOUND_PROBLEM, tensordb_command
+from tensordb.cli.command import FAILED, FOUND_PROBLEM, end_with, tensordb_command
 from tensordb.core.location import Location
 from tensordb.core.text import listed, pluralize, printable
 
@@ -40,13 +40,13 @@ def command(repair_index: bool, as_json: bool, **flags: Any) -> None:
 
     with console.progress_bar() as progress:
         found = verify(job_from(flags["patterns"], flags), repair=repair_index, progress=progress)
+    if not found.ok:
+        end_with(FOUND_PROBLEM if found.damage else FAILED)
     if as_json:
         console.say_json(found.to_json())
     else:
         for line in _lines(found, listed(flags["patterns"], 3)):
             console.say(printable(line))
-    if not found.ok:
-        click.get_current_context().exit(FOUND_PROBLEM if found.damage else FAILED)
 
 
 def _lines(found: Verification, name: str) -> Iterator[str]:

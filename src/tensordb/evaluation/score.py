@@ -15,17 +15,18 @@ import numpy as np
 
 from tensordb.core.arrays import Array
 from tensordb.core.batch import Batch
-from tensordb.core.errors import RecordError, UsageError, did_you_mean, notify
+from tensordb.core.errors import RecordError, UsageError, did_you_mean, located, notify
+from tensordb.core.schema import Schema
 from tensordb.core.text import listed, pluralize
 from tensordb.core.wording import option, worded
 from tensordb.engine.flow import Chunk, HasLosses, RowLosses, Runner
 from tensordb.engine.pool import Pool, may_start_workers
 from tensordb.engine.recipe import Recipe
-from tensordb.evaluation.metrics.base import Measured, Metric, RowMetric, by_row
+from tensordb.evaluation.metrics.base import SIDES, Measured, Metric, RowMetric, by_row
 from tensordb.evaluation.metrics.registry import parse_metrics
-from tensordb.evaluation.results.checking import check_dtype, check_layout
+from tensordb.evaluation.results.checking import check_dtype, check_layout, require_numbers
 from tensordb.evaluation.results.pairing import Pairing
-from tensordb.evaluation.results.result_layout import RESULT, TRUTH
+from tensordb.evaluation.results.result_layout import TRUTH
 from tensordb.evaluation.results.sampling import is_one_array
 from tensordb.evaluation.thresholds import json_figures, missed_thresholds
 from tensordb.steps.row_views import require_end
@@ -100,6 +101,8 @@ def score_pairs(
         cause = f"{listed(metrics)} cannot be given by class"
         hint = "Add top1, top5, accuracy, f1, miou or map"
         raise UsageError(cause, place=option("--per-class"), hint=hint)
+    scored = (name for metric in metrics.values() for name in metric.sides if name not in SIDES)
+    pairing = replace(pairing, scored=tuple(scored))
     recipe = _checked_recipe(pairing, list(metrics.values()))
     flow = recipe.flow()
     ranking = _Ranking(metrics, worst)
@@ -141,19 +144,41 @@ def _checked_recipe(pairing: Pairing, metrics: Sequence[Metric]) -> Recipe:
     """Check that the results are read rightly, and add the other columns that metrics need."""
     on_arrays = [metric for metric in metrics if not isinstance(metric, RowMetric)]
     if pairing.has_result_files:
-        if on_arrays:
-            check_layout(pairing, on_arrays)
+        if checked := [metric for metric in on_arrays if metric.sides == SIDES]:
+            check_layout(pairing, checked)
         else:
             check_dtype(pairing.paired)
         pairing.paired.results.check_numbering()
     elif on_arrays:
         cause = "it is a file, and only map and your own metrics take a file of detections"
-        raise UsageError(cause, place=pairing.results, hint="Name the folder of the results")
+        whole = f"{option('--name', pairing.results.name)} and {option('-b')}"
+        hint = f"Name the folder of the results. If this file holds all rows, add {whole}"
+        raise UsageError(cause, place=pairing.results, hint=hint)
     recipe = pairing.recipe
     require_end(recipe.flow().base, "scoring")
     available = recipe.flow().available
-    more = [name for m in metrics if isinstance(m, RowMetric) for name in m.columns(available)]
-    return replace(recipe, columns=[RESULT, TRUTH, *dict.fromkeys(more)]) if more else recipe
+    more = [name for metric in metrics for name in _columns_of(metric, available)]
+    return replace(recipe, columns=list(dict.fromkeys([*SIDES, *more])))
+
+
+def _columns_of(metric: Metric, available: Schema) -> list[str]:
+    with located(option("--metric", keyword="metrics")):
+        sides = [available[name] for name in metric.sides]
+    if isinstance(metric, RowMetric):
+        for side, column in zip(SIDES, sides, strict=True):
+            available = available.with_column(column.replace(name=side))
+        return [*metric.sides, *metric.columns(available)]
+    require_numbers(sides)
+    return list(metric.sides)
+
+
+def _as_seen_by(metric: Metric, batch: Batch) -> Batch:
+    """The rows with the metric's own columns as the result and the truth."""
+    seen = batch
+    for side, name in zip(SIDES, metric.sides, strict=True):
+        if name != side:
+            seen = seen.with_column(batch.schema[name].replace(name=side), batch.columns[name])
+    return seen
 
 
 def _by_class(metrics: Mapping[str, Metric]) -> dict[int, dict[str, float]]:
@@ -191,7 +216,7 @@ class _Measurer:
     def _measure(self, batch: Batch) -> Iterator[_Part]:
         """Measure all rows at once, or one by one if their shapes differ or one is bad."""
         assert batch.origin is not None
-        if all(is_one_array(batch.columns[side]) for side in (RESULT, TRUTH)):
+        if all(is_one_array(batch.columns[n]) for metric in self._metrics for n in metric.sides):
             try:
                 yield self._measure_together(batch)
                 return
@@ -205,15 +230,16 @@ class _Measurer:
 
     def _measure_together(self, batch: Batch) -> _Part:
         assert batch.origin is not None
-        nans, sides = 0, []
-        if not all(isinstance(metric, RowMetric) for metric in self._metrics):
-            sides = [_stacked(batch, side) for side in (RESULT, TRUTH)]
-            nans = int(np.any([np.isnan(by_row(side)).any(axis=1) for side in sides], axis=0).sum())
+        names = (n for m in self._metrics if not isinstance(m, RowMetric) for n in m.sides)
+        arrays = {name: _stacked(batch, name) for name in dict.fromkeys(names)}
+        nans = np.any([np.isnan(by_row(array)).any(axis=1) for array in arrays.values()], axis=0)
         measures = [
-            metric.measure_rows(batch) if isinstance(metric, RowMetric) else metric.measure(*sides)
+            metric.measure_rows(_as_seen_by(metric, batch))
+            if isinstance(metric, RowMetric)
+            else metric.measure(*(arrays[name] for name in metric.sides))
             for metric in self._metrics
         ]
-        return _Part(batch.origin["row"], measures, nans)
+        return _Part(batch.origin["row"], measures, int(nans.sum()))
 
 
 def _stacked(batch: Batch, side: str) -> Array:

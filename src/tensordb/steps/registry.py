@@ -24,6 +24,7 @@ GROUPS = {
     "tensordb.steps.builtin.joining": "Shapes",
     "tensordb.steps.builtin.images.cropping": "Shapes",
     "tensordb.steps.builtin.images.pictures": "Pictures",
+    "tensordb.steps.builtin.images.warping": "Pictures",
     "tensordb.steps.builtin.images.colours": "Pictures",
     "tensordb.steps.builtin.images.preprocessing": "Pictures",
     "tensordb.steps.builtin.images.patches": "Patches and darkening",

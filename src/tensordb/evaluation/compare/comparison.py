@@ -21,6 +21,7 @@ from tensordb.core.threads import usable_cores
 from tensordb.core.wording import option
 from tensordb.engine.pool import Pool, may_start_workers
 from tensordb.evaluation.compare import measures
+from tensordb.evaluation.compare.measures import TOP_CLASS
 from tensordb.evaluation.compare.pairing import Pairs, pair_files
 from tensordb.evaluation.compare.reading import Files, with_dtypes
 from tensordb.evaluation.compare.report import Comparison, Marks, Measured, Tally
@@ -33,6 +34,7 @@ _BLOCK_VALUES = 1 << 16
 _TASK_VALUES, _TASK_FILES = 1 << 22, 2048
 _PROBED_FILES = 9
 _MOST_AXES_OF_SCORES = 3
+_RUN_AGAIN = "Run the model again, and check that the disk has room"
 
 
 def compare(
@@ -72,10 +74,15 @@ def compare(
             done += len(part[0].stems)
             if progress is not None:
                 progress(done, pairs.files)
+    if not any(tally.values for tally in tallies):
+        raise RecordError("every file is empty, on both sides", place=results, hint=_RUN_AGAIN)
     reports = [
         tally.report(known[k].name if known else None, output.results, output.golden)
         for k, (tally, output) in enumerate(zip(tallies, outputs, strict=True))
     ]
+    if TOP_CLASS in minimum and not any(TOP_CLASS in report.figures for report in reports):
+        cause = f"no output holds class scores, so there is no {TOP_CLASS}"
+        raise UsageError(cause, place=option("--min", keyword="minimum"), hint="Leave it out")
     return Comparison(batches.rows(pairs.files), pairs.files, reports)
 
 
@@ -141,19 +148,20 @@ class _Output:
         return cls(results, golden, length, shapes[0] if shapes else None, batches)
 
     def measure(self, stems: list[str]) -> Measured:
-        figures, same, choices = [], 0, 0
+        figures, values, same, choices = [], 0, 0, 0
         for ours, golden in self._blocks(stems):
             figures.append(measures.measure(ours, golden))
+            values += golden.size
             if classes := self._classes(golden.shape[1]):
                 agreement = measures.same_top_class(ours, golden, classes)
                 same, choices = same + int(agreement.sum()), choices + len(agreement)
-        return Measured(stems, np.concatenate(figures), same, choices)
+        return Measured(stems, np.concatenate(figures), values, same, choices)
 
     def _blocks(self, stems: list[str]) -> Iterator[tuple[Array, Array]]:
         """Yield both sides as ``[files, values]``: many files at once, where they are alike."""
         are_raw, length = self.results.kind == self.golden.kind == "raw", self.usual_length
         for run in _runs(stems, _BLOCK_VALUES // max(length, 1) + 1):
-            if are_raw and self.batches.last_stem not in run:
+            if are_raw and length and self.batches.last_stem not in run:
                 try:
                     yield self.results.stacked(run, length), self.golden.stacked(run, length)
                     continue
@@ -181,6 +189,9 @@ class _Output:
                 hint="Run both on the same input files. If a dtype is wrong, give the right one "
                 f"with {option('--schema', 'result=DTYPE')} or {option('--model')}",
             )
+        if not golden.size and self.shape is not None and min(self.shape, default=1) > 0:
+            cause = f"it is empty, and the output has the shape {list(self.shape)}"
+            raise RecordError(cause, place=self.results.path(stem), hint=_RUN_AGAIN)
         kept, batches = golden.size, self.batches
         if stem == batches.last_stem and self.golden.output in batches.padded:
             kept = kept * batches.last_rows // batches.size

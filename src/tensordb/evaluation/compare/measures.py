@@ -23,9 +23,8 @@ def measure(ours: Array, golden: Array) -> Array:
     x, y = ours.astype(np.float64), golden.astype(np.float64)
     with np.errstate(all="ignore"):
         if not np.isfinite(y.sum()):
-            masked = np.isinf(y) & (
-                x == y
-            )  # Models mask scores out with -inf, on both sides alike.
+            # Models mask scores out with -inf, on both sides alike.
+            masked = np.isinf(y) & (x == y)
             x[masked] = y[masked] = 0
         errors = x - y
         distances = np.sqrt(row_products(errors, errors))

@@ -32,19 +32,25 @@ class Pairs:
         stems = (self.results if self.golden.to_first_dot else self.golden).stems()
         return stems if self.are_complete else (stem for stem in stems if not self._lacks(stem))
 
-    def mismatch(self) -> MissingError:
+    def mismatch(self, common: bool) -> MissingError:
         """The error for the first file, by name, that is missing or has no partner."""
         hint = f"To compare only the inputs that both have, add {option('--common', True)}"
+        if common:
+            hint = "No input has all its results on both sides"
         uncut = [side for side in (self.golden, self.results) if not side.to_first_dot]
         stems = (own[0] for side in uncut for own in map(side.parse, side.listing.names()) if own)
         if (stem := min(filter(self._lacks, stems), key=natural_order, default=None)) is not None:
-            cause = f"this is missing, and the input {stem!r} has other results"
+            cause = f"this result of the input {stem!r} is missing"
             return MissingError(cause, place=self._lacks(stem), hint=f"Run it again. {hint}")
         for side in (self.results, self.golden):
             for name in side.listing.names():
-                if (side.parse(name) or ("", self.outputs))[1] >= self.outputs:
-                    place, hint = side.listing.folder / name, f"Remove other runs' files. {hint}"
+                place = side.listing.folder / name
+                if (own := side.parse(name)) is None:
+                    hint = f"If it is from another run, move it away. {hint}"
                     return MissingError("this cannot be paired", place=place, hint=hint)
+                if own[1] >= self.outputs:
+                    cause = f"it is output {own[1]}, and the model has only {self.outputs}"
+                    return MissingError(cause, place=place, hint="Check that it is the right model")
         cause = "the two folders hold different numbers of results"
         return MissingError(cause, place=self.results.listing.folder, hint=hint)
 
@@ -72,7 +78,7 @@ def pair_files(results: Path, golden: Path, common: bool, outputs: int | None) -
     pairs = replace(pairs, are_complete=False)
     files = sum(1 for _ in pairs.stems()) if common else 0
     if not files:
-        raise pairs.mismatch()
+        raise pairs.mismatch(common)
     for listing, total in zip(listings, totals, strict=True):
         if left_out := total - files * outputs:
             notify(f"{listing.folder}: {pluralize(left_out, 'file')} without a partner left out")

@@ -108,6 +108,7 @@ class Measured(NamedTuple):
 
     stems: list[str]
     figures: Array
+    values: int
     same_classes: int
     choices: int
 
@@ -119,10 +120,11 @@ class Tally:
         self._marks, self._listed = marks, listed_files
         self._worst = np.array([1.0, 0.0, 0.0, 0.0])
         self._stems, self._figures = list[str](), np.empty((0, len(MEASURES)))
-        self._failed = self._same = self._choices = 0
+        self.values = self._failed = self._same = self._choices = 0
 
     def add(self, measured: Measured) -> None:
-        stems, figures, same, choices = measured
+        stems, figures, values, same, choices = measured
+        self.values += values
         self._worst[:1] = np.minimum(self._worst[:1], figures[:, :1].min(axis=0))
         self._worst[1:] = np.maximum(self._worst[1:], figures[:, 1:].max(axis=0))
         self._failed += int(self._marks.failing(figures).sum())

@@ -58,7 +58,7 @@ class _Inference(View):
         self._model, self._files = model, InputFiles(export, ResultOptions(), "")
         stored = export.batch_files()
         if stored is None or not stored.patterns or not len(export):
-            cause = "this is not an export that has .bin input files"
+            cause = "this is not a whole export with .bin input files"
             raise UsageError(cause, place=export.path, hint=_export_again())
         with located(export.path):
             self._feeds = match_inputs(model.inputs, export.schema, stored.feeds)

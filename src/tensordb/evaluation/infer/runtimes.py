@@ -27,7 +27,8 @@ def load(model: Model, threads: int | None) -> Run:
         raise UnsupportedError(
             f"the model cannot be loaded: {summary_of(error)}",
             place=model.path,
-            hint="Upgrade the library that runs it, or export it for an older version",
+            hint="Check that any files of weights are beside it. If it is newer than the library "
+            "that runs it, upgrade that",
         ) from error
 
 

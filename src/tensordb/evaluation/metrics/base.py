@@ -13,6 +13,8 @@ from tensordb.core.errors import UsageError
 from tensordb.core.schema import Schema
 from tensordb.core.wording import option, worded
 
+SIDES = ("result", "truth")
+
 
 class Measured(NamedTuple):
     rows: Array
@@ -29,6 +31,8 @@ class Metric(ABC):
     has_row_figure = True
     more_figures: tuple[str, ...] = ()
     """What is added to its name for each further `figure` that it gives."""
+    sides: tuple[str, ...] = SIDES
+    """The columns that it takes as the result and the truth."""
 
     @abstractmethod
     def measure(self, result: Array, truth: Array) -> Measured:

@@ -21,6 +21,7 @@ _IGNORED = ("crowd", "difficult")
 _THRESHOLDS = {"": slice(None), "50": slice(0, 1), "75": slice(5, 6)}
 """Which of the overlaps 0.5, 0.55, … 0.95 each figure averages over."""
 _MATCH = 0.5
+_PICTURES_TRIED = 256
 
 
 def map_() -> Metric:
@@ -122,6 +123,21 @@ class _AveragePrecision(RowMetric):
                 f"the results have the class {found[:, 5].max():.0f}, and the truth has 0 to "
                 f"{self._class_count - 1}. If they are COCO's ids, use "
                 + option("--column", "category_ids")
+            )
+        else:
+            _mention_shifted_classes(self._pictures[:_PICTURES_TRIED])
+
+
+def _mention_shifted_classes(pictures: list[_Picture]) -> None:
+    def found_with(shift: int) -> float:
+        shifted = (p._replace(classes=p.classes - shift) for p in pictures if (~p.ignored).any())
+        return sum(map(_share_found, shifted))
+
+    for shift, step in ((1, "truth |= sub(1)"), (-1, "truth |= add(1)")):
+        if found_with(shift) > 2 * found_with(0):
+            notify(
+                "far more boxes are found if the classes are shifted by one. Check "
+                f"{option('--column')}, or add {steps_option(step)}"
             )
 
 

@@ -15,7 +15,7 @@ from tensordb.evaluation.metrics import (
     ranking,
     similarity,
 )
-from tensordb.evaluation.metrics.base import Metric
+from tensordb.evaluation.metrics.base import SIDES, Metric
 from tensordb.steps.language.binding import call_with, parse_call
 from tensordb.steps.plugins import load_plugin
 
@@ -40,21 +40,23 @@ METRICS: dict[str, Callable[..., Metric]] = {
 
 
 def parse_metrics(texts: Iterable[str], plugin_files: Iterable[Path] = ()) -> dict[str, Metric]:
-    """Make new metrics, keyed by name. A second one of the same name is keyed by its text."""
+    """Make new metrics, keyed by name, or by text if the name is taken or other columns are."""
     metrics: dict[str, Metric] = {}
     for file in plugin_files:
         load_plugin(file)
     known = METRICS | plugins.defined
     choices = f"Use {', '.join(known)}"
     for text in dict.fromkeys(text.strip() for text in texts):
-        name, _, _ = parse_call(text)
+        name, _, keywords = parse_call(text)
         if name not in known:
             raise UsageError(
                 f"there is no metric {name!r}", hint=did_you_mean(name, known) or choices
             )
         if name in metrics and text == name:
             text = f"{name}()"
-        metrics[text if name in metrics else name] = call_with(known[name], text)
+        metric = call_with(known[name], text, without=SIDES)
+        metric.sides = tuple(str(keywords.get(side, side)) for side in SIDES)
+        metrics[name if name not in metrics and metric.sides == SIDES else text] = metric
     if not metrics:
         raise UsageError("no metric is named", hint=choices)
     return metrics

@@ -20,6 +20,7 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, SchemaError, TensorDBError, notify
 from tensordb.core.location import Place
 from tensordb.core.ragged import Ragged
+from tensordb.core.schema import Column
 from tensordb.core.wording import option
 from tensordb.engine.recipe import Recipe
 from tensordb.evaluation.metrics.agreement import Agreement, agreement
@@ -43,7 +44,8 @@ def check_layout(pairing: Pairing, metrics: Sequence[Metric]) -> None:
             check_dtype(pairing.paired)
         except RecordError as error:  # The files' size does not fit the dtype.
             raise _with_hint(error, pairing, alternatives.other_dtypes(pairing), metrics) from None
-        _check_columns(pairing)
+        require_end(pairing.recipe.flow().base, "scoring")
+        require_numbers(pairing.recipe.flow().schema)
         rows = sample(pairing.recipe)
         found = stacks(rows)
         others = _alternatives(pairing, found, metrics)
@@ -134,16 +136,15 @@ def _with_hint(
     return SchemaError(cause, place=error.place or pairing.results, hint=better.hint)
 
 
-def _check_columns(pairing: Pairing) -> None:
-    flow = pairing.recipe.flow()
-    require_end(flow.base, "scoring")
-    for column in flow.schema:
+def require_numbers(columns: Iterable[Column]) -> None:
+    for column in columns:
         if not column.numeric:
             step = "decode" if column.dtype == "bytes" else 'remap({"cat": 0, "dog": 1})'
-            raise SchemaError(
-                f"the {column.name} is {column.layout}, and metrics take numbers",
-                hint="Convert it with a step, such as " + option("-s", f"{column.name} |= {step}"),
-            )
+            hint = "Convert it with a step, such as " + option("-s", f"{column.name} |= {step}")
+            if column.dtype == "string":
+                hint += f'. Digits need only cast("int64"), and paths need {option("--files")}'
+            cause = f"the {column.name} is {column.layout}, and metrics take numbers"
+            raise SchemaError(cause, hint=hint)
 
 
 def _place_of(

@@ -15,7 +15,7 @@ from tensordb.core.errors import FormatError, UsageError, reading
 from tensordb.core.ragged import Ragged
 from tensordb.core.schema import Column, Schema
 from tensordb.evaluation.results.result_layout import RESULT, TRUTH
-from tensordb.formats.base.naming import stem_of
+from tensordb.formats.base.naming import cautious_stem_of
 from tensordb.formats.base.views import read_in_runs
 from tensordb.formats.source import Source, View
 from tensordb.io.json_files import JsonReader, open_json
@@ -65,7 +65,7 @@ def _rows_by_id(source: Source) -> dict[str, int]:
         ids = [str(each) for batch in batches for each in batch[_IMAGE_ID].tolist()]
     elif source.has_keys:
         keys: Any = (batch.row_keys for batch in read_in_runs(source, ()))
-        ids = [stem_of(key) for run in keys for key in run]
+        ids = [cautious_stem_of(key) for run in keys for key in run]
     else:
         cause = f"it has neither keys nor a column {_IMAGE_ID!r}, by which detections name pictures"
         raise UsageError(cause, place=source.path, hint="Give the COCO annotations as the truth")

@@ -17,7 +17,7 @@ from tensordb.core.options import check_int
 from tensordb.core.text import listed
 from tensordb.core.wording import option
 from tensordb.evaluation.results.contents import ARRAY_SUFFIXES, TEXT_SUFFIX
-from tensordb.formats.base.naming import FileNames
+from tensordb.formats.base.naming import FileNames, cautious_stem_of, stem_of
 from tensordb.formats.base.raw_files import DEFAULT_NAMES
 from tensordb.formats.source import BatchFiles, Source, View, stored_sources
 from tensordb.io import storage
@@ -105,7 +105,8 @@ def _patterns(
     if export and export.patterns:
         return export.patterns
     if source.has_keys and any(stored.is_unordered for stored in stored_sources(source)):
-        return [FileNames(_BY_STEM, column)]  # The order of a map is not that of the inputs.
+        # The order of a map is not that of the inputs.
+        return [FileNames(_BY_STEM, column, stem=stem) for stem in (cautious_stem_of, stem_of)]
     texts = [DEFAULT_NAMES, _BY_STEM] if source.has_keys else [DEFAULT_NAMES]
     if not export and all(stored.batch_files() for stored in stored_sources(source)):
         texts.reverse()  # The rows are input files themselves, so their keys are the names.
@@ -211,8 +212,9 @@ def find_results(path: Path, inputs: InputFiles) -> ResultFiles:
 
 def _naming_in(folder: Path, inputs: InputFiles) -> ResultFiles | None:
     """Text is rounded, so it is only read where there is nothing else."""
-    arrays = _best_naming(folder, inputs, ARRAY_SUFFIXES)
-    return arrays or _best_naming(folder, inputs, (TEXT_SUFFIX,))
+    given = Path(inputs.options.name or "").suffix
+    kinds = [ARRAY_SUFFIXES, (TEXT_SUFFIX,), *([(given,)] if given else [])]
+    return next(filter(None, (_best_naming(folder, inputs, kind) for kind in kinds)), None)
 
 
 def _namings(

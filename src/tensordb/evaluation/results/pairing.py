@@ -42,6 +42,8 @@ class Pairing:
     options: ResultOptions
     job: Job
     """Says which rows to take, and which steps to run on them."""
+    scored: tuple[str, ...] = ()
+    """Further columns that metrics take."""
 
     @cached_property
     def recipe(self) -> Recipe:
@@ -82,6 +84,7 @@ class Pairing:
     def _pair(self, declared: Schema) -> Paired:
         # Only the outputs that steps mention are opened, so that the others may be anything.
         words = {word for step in self.job.selection.steps for word in _words(step)}
+        words.update(self.scored)
         return Paired(self.truth, self.column, self.results, self.options, declared, words)
 
     def _through_steps(self, paired: Source) -> Recipe:

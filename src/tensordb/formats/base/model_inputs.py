@@ -18,6 +18,12 @@ from tensordb.core.wording import option
 
 Shape = tuple[int, ...]
 
+_BERT_NAMES = {
+    "input_mask": "attention_mask",
+    "segment_ids": "token_type_ids",
+    "token_type_id": "token_type_ids",
+}
+
 
 class Feed(NamedTuple):
     """An input of a model, and the column that feeds it."""
@@ -86,6 +92,9 @@ def match_inputs(
 ) -> list[Feed]:
     """Give each input the column that is `known` for it, or of its name, or else the next one."""
     names = {tensor.name: (known or {}).get(tensor.name, tensor.name) for tensor in inputs}
+    for name in [name for name, wanted in names.items() if wanted not in schema]:
+        alike = (own for own in schema.names if _usual_name(own) == _usual_name(name))
+        names[name] = next((own for own in alike if own not in names.values()), name)
     spare = [column for column in schema if column.name not in names.values()]
     feeds = []
     for tensor in inputs:
@@ -102,11 +111,23 @@ def match_inputs(
 
 def batch_size_of(feeds: Sequence[Feed], schema: Schema) -> int | None:
     """Return the model's batch size, or None if it is dynamic."""
-    for tensor, name in feeds:
-        if tensor.shape is not None and tensor.shape[:1] != (VARIES,):
-            is_one_row = tensor.shape == schema[name].shape or not tensor.shape
-            return 1 if is_one_row else max(tensor.shape[0], 1)
-    return None
+    sizes = [
+        1 if tensor.shape in (schema[name].shape, ()) else max(tensor.shape[0], 1)
+        for tensor, name in feeds
+        if tensor.shape is not None and tensor.shape[:1] != (VARIES,)
+    ]
+    if max(sizes, default=1) > 1 and (scalars := [t.name for t, _ in feeds if t.shape == ()]):
+        raise SchemaError(
+            f"the model takes batches of {max(sizes)} rows, but its input {scalars[0]!r} is one "
+            "number for a whole batch, which is not supported",
+            hint="Export the model with a batch size of 1, or with that number as a constant",
+            kind="unsupported",
+        )
+    return next(iter(sizes), None)
+
+
+def _usual_name(name: str) -> str:
+    return _BERT_NAMES.get(name.lower(), name.lower())
 
 
 def _is_label(column: Column, tensor: ModelTensor) -> bool:

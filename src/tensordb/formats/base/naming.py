@@ -13,6 +13,11 @@ from tensordb.core.errors import SchemaError, UsageError
 from tensordb.core.wording import option
 
 LONGEST_NAME = 255
+_FILE_TYPE = re.compile(
+    r"\.(bin|np[yz]|raw|dat|txt|csv|json|xml|mat|pkl|pt|h5"
+    r"|jpe?g|png|bmp|gif|webp|tiff?|p[gp]m|dcm|nii|wav|flac|mp[34]|avi)$",
+    re.IGNORECASE,
+)
 _DIGITS = re.compile(r" *[0-9]{1,20}")
 _PLAIN = r"((?:[^{}]|\{column\})*)"
 _ONE_INDEX = re.compile(_PLAIN + r"\{index(?::(0?[1-9][0-9]*)?d?)?\}" + _PLAIN)
@@ -22,6 +27,16 @@ def stem_of(key: str) -> str:
     """A key without its folders and its last extension."""
     name = key.replace("\\", "/").rpartition("/")[2]
     return name.rpartition(".")[0] or name
+
+
+def has_file_type(name: str) -> bool:
+    """Whether a name certainly ends in an extension, as ``a.png`` does and ``a.left`` may not."""
+    return _FILE_TYPE.search(name) is not None
+
+
+def cautious_stem_of(key: str) -> str:
+    """The stem of a key that may be a stem already, and so keeps all but a known extension."""
+    return stem_of(key if has_file_type(key) else f"{key}.")
 
 
 def is_plain_name(name: str) -> bool:
@@ -78,9 +93,15 @@ class FileNames(Pattern):
     A pattern with neither an index nor a stem `is_fixed`, and serves for a single file.
     """
 
-    def __init__(self, text: str, column: str, keyword: str | None = None) -> None:
+    def __init__(
+        self,
+        text: str,
+        column: str,
+        keyword: str | None = None,
+        stem: Callable[[str], str] = stem_of,
+    ) -> None:
         super().__init__(text, "--name", ("index", "column", "stem"), keyword)
-        self.column = column
+        self.column, self._stem = column, stem
         self.by_stem = "stem" in self.fields
         self.is_fixed = not self.fields & {"index", "stem"}
         if not is_plain_name(self._format(0, "stem")):
@@ -117,7 +138,7 @@ class FileNames(Pattern):
         if not self.by_stem:
             return list(map(index_formatter(self.text, column=self.column), indices))
         assert keys is not None
-        names = list(map(self._format, indices, map(stem_of, keys)))
+        names = list(map(self._format, indices, map(self._stem, keys)))
         for name, key in zip(names, keys, strict=True):
             if not is_plain_name(name):
                 raise SchemaError(

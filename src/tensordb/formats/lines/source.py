@@ -12,7 +12,9 @@ from tensordb.core.arrays import objects
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, UsageError
 from tensordb.core.schema import KEY, Schema
+from tensordb.core.wording import option
 from tensordb.formats.base.json_rows import JsonRows
+from tensordb.formats.base.naming import has_file_type
 from tensordb.formats.base.text_tables import Entry, TextSource
 from tensordb.formats.source import ReadOptions, Source
 from tensordb.io.probe import Probe
@@ -22,6 +24,7 @@ _DIALECTS = ("text", "labels")
 _INTEGER = re.compile(r"[-+]?[0-9]{1,18}")
 _NUMBER = re.compile(r"[-+]?([0-9]{1,30}\.?[0-9]{0,30}|\.[0-9]{1,30})([eE][-+]?[0-9]{1,3})?")
 _SEPARATORS = " \t:,;"
+_WORD = re.compile(f"[^{_SEPARATORS}]+")
 _LINES_LOOKED_AT = 20
 
 
@@ -97,6 +100,9 @@ class _Labels(JsonRows):
         if bool(name) != self.is_unordered or (self._are_numbers and not _NUMBER.fullmatch(label)):
             wanted = "a name and a label" if self.is_unordered else "a number"
             raise RecordError(f"cannot read {content!r:.60} as {wanted}", hint="Correct the line")
+        if any(map(has_file_type, _WORD.findall(name)[:-1])) and not has_file_type(name):
+            hint = f"Read it as a table, as with {option('--from', 'csv:space,no-header')}"
+            raise RecordError(f"{content!r:.60} has several values after the name", hint=hint)
         value: Any = label
         if self._are_numbers:
             value = int(label) if _INTEGER.fullmatch(label) else float(label)

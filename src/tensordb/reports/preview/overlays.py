@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 _MOST_BOXES, _MOST_NAMES = 100, 8
 _DETECTION = 6
 _OPACITY = 0.5
+_UNLABELLED = 255
 _GOLDEN_TURN = 0.381966
 """Hues this far apart stay distinct for any run of class numbers."""
 
@@ -114,7 +115,8 @@ class Overlay:
             colour = _colour(self.classes[at])
             pen.rectangle((left, top, right, bottom), outline=colour)
             if len(self.names) <= _MOST_NAMES:
-                name = self.names[at][:20].encode("ascii", "replace").decode()
+                # The built-in font has no other letters.
+                name = self.names[at][:20] if self.names[at].isascii() else str(self.classes[at])
                 pen.text((left + 2, top), name, colour, font)
         return tile
 
@@ -138,5 +140,7 @@ def _class_map(value: Any) -> Array | None:
 
 
 def _colour(label: int) -> tuple[int, int, int]:
+    if label == _UNLABELLED:
+        return 255, 255, 255
     red, green, blue = colorsys.hsv_to_rgb(label * _GOLDEN_TURN % 1, 0.85, 1)
     return round(red * 255), round(green * 255), round(blue * 255)

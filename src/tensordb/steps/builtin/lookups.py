@@ -12,7 +12,7 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import StepError, located
 from tensordb.core.schema import KEY, Column, Schema
 from tensordb.core.values import Values, stack, to_cell, with_gaps
-from tensordb.formats.base.naming import stem_of
+from tensordb.formats.base.naming import cautious_stem_of, has_file_type, stem_of
 from tensordb.formats.registry import formats_of
 from tensordb.formats.source import Source
 from tensordb.sources.opening import Sources
@@ -21,6 +21,9 @@ from tensordb.steps.builtin.rows import column_names
 from tensordb.steps.registry import row_step
 
 Missing = Literal["error", "drop", "null"]
+
+_Namesakes = dict[str, list[tuple[str, int]]]
+"""For each stem, the folders and the row of every key that has it."""
 
 _ABSENT = -1
 
@@ -82,7 +85,8 @@ class _Index:
                     hint="Name a column that both have with on=, after rename(…) if need be",
                 )
         self._rows: dict[str, int] = {}
-        self._stems: dict[str, list[tuple[str, int]]] = {}
+        self._stems: _Namesakes = {}
+        self._possible_stems: _Namesakes = {}
         for rows in runs_of(len(source)):
             batch = source.read(rows, [on] if theirs else [])
             for row, key in zip(rows.tolist(), _keys(batch, theirs), strict=True):
@@ -96,17 +100,24 @@ class _Index:
                 place=self.source.locate(row),
                 hint="Keep one of them",
             )
-        folder, stem = _split(key)
+        folder, stem, possible_stem = _split(key)
         self._stems.setdefault(stem, []).append((folder, row))
+        if possible_stem is not None:
+            self._possible_stems.setdefault(possible_stem, []).append((folder, row))
 
     def find(self, key: str | None) -> int:
         if key is None:
             return _ABSENT
         if key in self._rows:
             return self._rows[key]
+        folder, stem, possible_stem = _split(key)
+        # a.mhd may be a or a.png, but a.left is never a.right.
+        namesakes = (
+            self._stems.get(stem)
+            or self._possible_stems.get(stem)
+            or self._stems.get(possible_stem or stem, [])
+        )
         # cats/1.jpg may be 1.png or val/cats/1.png, but it is never dogs/1.png.
-        folder, stem = _split(key)
-        namesakes = self._stems.get(stem, ())
         rows = [row for own, row in namesakes if own.endswith(folder) or folder.endswith(own)]
         if len(rows) > 1:
             raise StepValueError(
@@ -116,10 +127,11 @@ class _Index:
         return rows[0] if rows else _ABSENT
 
 
-def _split(key: str) -> tuple[str, str]:
-    """The folders of a file's name, and its stem. In ``doc.12``, the number is no extension."""
+def _split(key: str) -> tuple[str, str, str | None]:
+    """A name's folders, its stem, and its stem if an ending of unknown meaning is an extension."""
     folder, _, name = f"/{key}".replace("\\", "/").replace("/./", "/").rpartition("/")
-    return folder, name if name.rpartition(".")[2].isdecimal() else stem_of(name)
+    is_certain = "." not in name or has_file_type(name) or name.rpartition(".")[2].isdecimal()
+    return folder, cautious_stem_of(name), None if is_certain else stem_of(name)
 
 
 def _keys(batch: Batch, column: Column | None) -> Iterable[str | None]:

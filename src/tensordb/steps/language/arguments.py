@@ -129,9 +129,9 @@ def _interpret(text: StepText, node: ast.expr, annotation: Any, scope: Scope | N
     if annotation is FileName and isinstance(name := text.literal(node), str) and name:
         return FileName(name)
     if scope is not None:
-        if annotation is Operand:
-            return scope.operand(node)
         options = _union_members(annotation)
+        if Operand in options:
+            return scope.operand(node)
         if isinstance(node, ast.List | ast.Tuple):
             for option in options:
                 if typing.get_origin(option) is list and option.__args__:

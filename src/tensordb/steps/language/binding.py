@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -148,9 +148,15 @@ def parse_call(text: str) -> tuple[str, list[Any], dict[str, Any]]:
     return call.name, [literal(node) for node in call.args], named
 
 
-def call_with(function: Callable[..., _Result], text: str, *leading: Any) -> _Result:
-    """Call `function` with `leading` and then the arguments in `text`, checked as a step's are."""
+def call_with(
+    function: Callable[..., _Result], text: str, *leading: Any, without: Container[object] = ()
+) -> _Result:
+    """Call `function` with `leading` and then the arguments in `text`, checked as a step's are.
+
+    The keywords in `without` are the caller's own, and are not passed on.
+    """
     call = _single_call(text)
+    call = replace(call, keywords=[each for each in call.keywords if each.arg not in without])
     args, kwargs = read_arguments(call, signature_of(function, len(leading)))
     with call.text.at(call.node):
         return function(*leading, *args, **kwargs)

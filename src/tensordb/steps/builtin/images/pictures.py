@@ -149,7 +149,8 @@ def to_tensor(chain: Chain) -> Chain:
     """Scale pixels from 0-255 to float32 from 0 to 1, and move the channels first (CHW).
 
     A picture without a channel axis gets one of length 1. The result equals that of MindSpore's
-    ToTensor, which multiplies by float32(1/255).
+    ToTensor on an array, which multiplies by float32(1/255). On a Pillow picture it divides, as
+    torchvision's does, which is ``cast("float32") | div(255) | chw``.
 
     Example: ``image |= decode | to_tensor``
     """

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -141,6 +140,12 @@ class _Settings:
             raise self.refuse(name)
         return float(value)
 
+    def before_crop(self, side: int) -> int:
+        """The size to resize to, so that `side` is the share crop_pct of it."""
+        if not _is_number(size := side / self.positive("crop_pct")):
+            raise self.refuse("crop_pct")
+        return int(size)
+
     def per_channel(self, name: str) -> float | list[float]:
         value = self.values[name]
         numbers = value if isinstance(value, list) and len(value) in (1, 3) else [value]
@@ -157,7 +162,7 @@ class _Settings:
             value = {"height": value, "width": value} if square else {"shortest_edge": value}
             value |= {} if square else {"longest_edge": self.values.get("max_size")}
         size = {key: side for key, side in value.items() if side is not None}
-        if not size or not all(type(side) is int and side > 0 for side in size.values()):
+        if not size or not all(map(_is_side, size.values())):
             raise self.refuse(name)
         return size
 
@@ -170,6 +175,10 @@ class _Settings:
 
 def _is_number(value: Any) -> bool:
     return type(value) in (int, float) and abs(value) < 1e30
+
+
+def _is_side(value: Any) -> bool:
+    return type(value) is int and _is_number(value) and value > 0
 
 
 def _processor(config: Mapping[str, Any], path: Path) -> str:
@@ -222,14 +231,10 @@ def _resizing(settings: _Settings) -> list[str]:
     if "crop_pct" in settings.values:
         if short is None:
             raise settings.refuse("size")
-        if (
-            short >= 384
-        ):  # ConvNeXt squeezes a picture to a large square, and crops for a small one.
+        # ConvNeXt squeezes a picture to a large square, and crops for a small one.
+        if short >= 384:
             return [_resize([short, short], method)]
-        return [
-            _resize(int(short / settings.positive("crop_pct")), method),
-            f"center_crop({short})",
-        ]
+        return [_resize(settings.before_crop(short), method), f"center_crop({short})"]
     if size.keys() == {"shortest_edge", "longest_edge"}:
         longest = size["longest_edge"]
         return [f'resize({short}, "{method}", like="transformers", longest={longest})']
@@ -238,8 +243,8 @@ def _resizing(settings: _Settings) -> list[str]:
 
 def _of_timm(settings: _Settings) -> Preprocessing:
     match settings.values["input_size"]:
-        case [3, int(height), int(width)] if min(height, width) > 0:
-            scaled = [math.floor(side / settings.positive("crop_pct")) for side in (height, width)]
+        case [3, int(height), int(width)] if _is_side(height) and _is_side(width):
+            scaled = [settings.before_crop(side) for side in (height, width)]
         case _:
             raise settings.refuse("input_size")
     method = _PILLOW_METHODS[_TIMM_METHODS[settings.choice("interpolation", _TIMM_METHODS)]]
