@@ -13,6 +13,7 @@ from tensordb import TensorDBError
 from tensordb.io import json_files
 from tests.evaluation.detections import write_coco
 from tests.formats.dataset_samples import voc_xml, write_voc
+from tests.steps.running import encoded
 from tests.support import assert_same
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -49,11 +50,32 @@ def test_a_map_on_one_line_is_still_one_row_unless_asked():
     assert len(tensordb.open("a.json", format="json")) == 2
 
 
-def test_a_folder_still_opens_beside_documents():
-    tensordb.write({"x": np.zeros((500, 9))}, "data/x.npy")
-    Path("data/meta.json").write_text('{\n "a": 1\n}')
-    Path("data/notes.txt").write_text("hello")
-    assert len(tensordb.open("data")) == 500
+@pytest.mark.filterwarnings("ignore::tensordb.TensorDBWarning")
+@pytest.mark.parametrize("data", ["x.npy", "a.png"])
+@pytest.mark.parametrize(
+    "other", ["meta.json", "notes.txt", "coco.json", "a.xml", "Annotations/a.xml", "model.onnx"]
+)
+def test_a_folder_still_opens_beside_documents(data, other):
+    coco, _ = write_coco()
+    os.mkdir("data")
+    if data == "x.npy":
+        tensordb.write({"x": np.zeros((1, 9000))}, "data/x.npy")
+    else:
+        Path("data", data).write_bytes(encoded(np.zeros((2, 2), np.uint8)))
+    expected = tensordb.open("data").load()
+    texts = {"meta.json": '{\n "a": 1\n}', "coco.json": json.dumps(coco, indent=1)}
+    Path("data", other).parent.mkdir(exist_ok=True)
+    Path("data", other).write_text(
+        "<annotation></annotation>" if "xml" in other else texts.get(other, "hello")
+    )
+    assert_same(tensordb.open("data").load(), expected)
+
+
+def test_a_table_is_not_taken_to_describe_a_model():
+    os.mkdir("data")
+    Path("data/rows.csv").write_text("a,b\n1,2\n")
+    Path("data/model.onnx").write_bytes(bytes(1000))
+    assert len(tensordb.open("data")) == 1
 
 
 @pytest.mark.parametrize(

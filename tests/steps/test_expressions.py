@@ -96,6 +96,10 @@ def test_probabilities_do_not_overflow():
     np.testing.assert_allclose(through(x, "sigmoid"), [[0, 0.5, 1], [0.5, 0.75, 0]], rtol=1e-6)
 
 
+def test_exp():
+    identical(through(np.float32([0, 1, -np.inf, 100]), "exp"), np.float32([1, np.e, 0, np.inf]))
+
+
 def test_minmax_and_reductions():
     x = np.uint8([[10, 20, 50], [7, 7, 7]])
     identical(through(x, "minmax(-1, 1, axis=1)"), np.float32([[-1, -0.5, 1], [-1, -1, -1]]))

@@ -257,7 +257,10 @@ class _Ranking:
     def __init__(self, metrics: Mapping[str, Metric], count: int) -> None:
         ranked = {name: metric for name, metric in metrics.items() if metric.has_row_figure}
         self._shown = [metric.has_row_figure for metric in metrics.values()]
-        self._labels = [metric.row_figure or name for name, metric in ranked.items()]
+        self._labels: list[str] = []
+        for name, metric in ranked.items():
+            label = metric.row_figure or name
+            self._labels.append(label if metric.sides == SIDES else name)
         self._best = next((metric.best for metric in ranked.values()), 0.0)
         self._count = count if ranked else 0
         self._numbers: Array = np.empty(0, np.int64)

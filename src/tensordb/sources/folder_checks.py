@@ -144,7 +144,7 @@ def _unread_data(
         elif format_named(path) and path.parent == folder.path:
             raise unrecognised(probe)  # Another shard, but damaged or never downloaded.
         elif foreign := identify(probe):
-            if with_text or foreign.role != "document":
+            if foreign.role in ("data", "archive") or (with_text and foreign.role == "document"):
                 yield _Unread(name, foreign.what, probe.size, foreign.role == "data")
         elif b"\0" in probe.head:
             yield _Unread(name, "a binary file", probe.size, False)

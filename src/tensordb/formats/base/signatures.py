@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
-Role = Literal["data", "archive", "document"]
+Role = Literal["data", "archive", "document", "model"]
 
 
 @dataclass(frozen=True)
@@ -110,15 +110,15 @@ SIGNATURES = (
     Signature("a Python pickle", _PICKLE, rb"\x80[\x04\x05]\x95"),
     Signature("a Python pickle", _PICKLE, suffixes=(".pkl", ".pickle", ".joblib", ".pdparams")),
     # Models
-    Signature("a GGUF model", _NO_ROWS, rb"GGUF"),
-    Signature("a TensorFlow Lite model", _NO_ROWS, rb".{4}TFL3"),
-    Signature("a Keras model", _NO_ROWS, suffixes=(".keras",)),
-    Signature("an ONNX model", _MODEL, suffixes=(".onnx",)),
-    Signature("a MindIR model", _MODEL, suffixes=(".mindir",)),
-    Signature("a MindSpore model in AIR format", _NO_ROWS, suffixes=(".air",)),
-    Signature("an Ascend offline model", _NO_ROWS, suffixes=(".om",)),
-    Signature("a Caffe model", _NO_ROWS, suffixes=(".caffemodel",)),
-    Signature("a model checkpoint", _NO_ROWS, suffixes=(".ckpt",)),
+    Signature("a GGUF model", _NO_ROWS, rb"GGUF", role="model"),
+    Signature("a TensorFlow Lite model", _NO_ROWS, rb".{4}TFL3", role="model"),
+    Signature("a Keras model", _NO_ROWS, suffixes=(".keras",), role="model"),
+    Signature("an ONNX model", _MODEL, suffixes=(".onnx",), role="model"),
+    Signature("a MindIR model", _MODEL, suffixes=(".mindir",), role="model"),
+    Signature("a MindSpore model in AIR format", _NO_ROWS, suffixes=(".air",), role="model"),
+    Signature("an Ascend offline model", _NO_ROWS, suffixes=(".om",), role="model"),
+    Signature("a Caffe model", _NO_ROWS, suffixes=(".caffemodel",), role="model"),
+    Signature("a model checkpoint", _NO_ROWS, suffixes=(".ckpt",), role="model"),
     Signature("a serialised protobuf message, such as a model", _NO_ROWS, suffixes=(".pb",)),
     # Audio, video and pictures
     Signature("FLAC audio", _AUDIO, rb"fLaC"),

@@ -157,11 +157,15 @@ def _has_pictures(folder: Path | str, depth: int) -> bool:
 
 
 def _is_other_dataset(path: Path) -> bool:
-    """Whether another format detects `path`. Text may be notes or labels, so it never counts."""
+    """Whether another format detects `path`. Text and annotations never count."""
     if not (storage.is_dir(path) or storage.is_file(path)):
         return False
     probe = Probe(path)
-    others = (format for format in file_formats() if format.name != "images" and not format.is_text)
+    others = (
+        format
+        for format in file_formats()
+        if format.name != "images" and not (format.is_text or format.named_only)
+    )
     try:
         return any(format.detect(probe) for format in others)
     except PermissionError:

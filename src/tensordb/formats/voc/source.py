@@ -23,7 +23,7 @@ from tensordb.io.text_files import head_text, read_lines
 if TYPE_CHECKING:
     from xml.etree.ElementTree import Element
 
-_ANNOTATIONS, _PICTURES, _SETS = "Annotations", "JPEGImages", "ImageSets"
+_ANNOTATIONS, _PICTURES, _SETS = "Annotations", ("JPEGImages", "images"), "ImageSets"
 _ROOT_TAG = re.compile(r"<annotation[\s>]")
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _DIFFICULT = Column("difficult", "bool", (-1,))
@@ -36,7 +36,11 @@ def detect(probe: Probe) -> bool:
     path = probe.path
     if not probe.is_dir:
         return _root_of_set(path) is not None or _is_annotation(path)
-    folder = path / _ANNOTATIONS if storage.is_dir(path / _ANNOTATIONS) else path
+    # Beside any other data, the annotations are a side matter.
+    is_root = storage.is_dir(path / _ANNOTATIONS) and (
+        len(probe.entries) == 1 or any(storage.is_dir(path / n) for n in (*_PICTURES, _SETS))
+    )
+    folder = path / _ANNOTATIONS if is_root else path
     names = (entry.name for entry in storage.entries(folder) if not is_clutter(entry.name))
     first = list(islice(names, _ENTRIES_LOOKED_AT))
     return bool(first) and all(_is_annotation(folder / name) for name in first)
@@ -85,7 +89,7 @@ def _annotation_files(path: Path) -> list[Path]:
 def _pictures_near(annotations: Path) -> tuple[Path | None, dict[str, str]]:
     """The pictures' folder, and their names by stem. The names in XML files are often outdated."""
     above = annotations.parent if annotations.name not in ("", "..") else annotations / ".."
-    for folder in filter(storage.is_dir, (annotations, above / _PICTURES, above / "images")):
+    for folder in filter(storage.is_dir, (annotations, *map(above.joinpath, _PICTURES))):
         files = sorted(Path(entry.name) for entry in Probe(folder).entries)
         names = {f.stem: f.name for f in files if f.suffix[1:].lower() in pictures.EXTENSIONS}
         if names:

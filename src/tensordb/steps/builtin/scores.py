@@ -55,6 +55,18 @@ def sigmoid(chain: Chain) -> Chain:
 
 
 @value_step
+def exp(chain: Chain) -> Chain:
+    """Raise e to the power of each element.
+
+    It is computed in float64. Floats keep their dtype, and integers become float32.
+
+    Example: ``grown = x | exp``
+    """
+    dtype = _float_dtype(chain)
+    return chain.elementwise(lambda x: np.exp(x.astype(np.float64, order="C")).astype(dtype), dtype)
+
+
+@value_step
 def minmax(chain: Chain, lo: float = 0, hi: float = 1, axis: Axes = None) -> Chain:
     """Scale each row's value so that its smallest element becomes `lo` and its largest `hi`.
 

@@ -35,18 +35,27 @@ def installed() -> Any:
 
 
 @contextmanager
-def reproducible(cv2: Any) -> Iterator[None]:
-    """Turn off threads, which do not survive a fork, and IPP, which rounds differently."""
-    threads, ipp = cv2.getNumThreads(), cv2.ipp.useIPP()
-    if threads > 1:
+def single_threaded(cv2: Any) -> Iterator[None]:
+    """Turn off threads, which do not survive a fork."""
+    if (threads := cv2.getNumThreads()) > 1:
         cv2.setNumThreads(0)
-    cv2.ipp.setUseIPP(False)
     try:
         yield
     finally:
-        cv2.ipp.setUseIPP(ipp)
         if threads > 1:
             cv2.setNumThreads(threads)
+
+
+@contextmanager
+def reproducible(cv2: Any) -> Iterator[None]:
+    """Turn off threads, and IPP, which rounds differently from MindSpore's build."""
+    ipp = cv2.ipp.useIPP()
+    cv2.ipp.setUseIPP(False)
+    try:
+        with single_threaded(cv2):
+            yield
+    finally:
+        cv2.ipp.setUseIPP(ipp)
 
 
 def probe_picture(channels: int) -> Array:

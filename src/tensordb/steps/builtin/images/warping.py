@@ -29,7 +29,7 @@ def warp(
 
     `center` is a column of ``[x, y]``, and `width` a column of numbers. Without them, the whole
     picture is fitted into the middle of the frame. What lies outside the picture is 0. The result
-    is that of OpenCV's warpAffine with linear interpolation, and needs the opencv extra.
+    is that of the installed OpenCV's linear warpAffine, so it needs the opencv extra.
 
     Example: ``pixels |= warp(512)``
     """
@@ -50,7 +50,7 @@ def warp(
             raise StepValueError(f"cannot warp the shape {list(picture.shape)}", hint=FILTER_FIRST)
         whole = [across / 2, down / 2], max(across, down * frame[1] / frame[0])
         old, new = _triangle(*(given or whole)), _triangle([frame[1] / 2, frame[0] / 2], frame[1])
-        with opencv.reproducible(cv2):
+        with opencv.single_threaded(cv2):
             pixels = cv2.warpAffine(picture, cv2.getAffineTransform(old, new), frame[::-1])
         return np.reshape(pixels, (*frame, *picture.shape[2:]))
 
