@@ -3,6 +3,8 @@
 import io
 import json
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -263,3 +265,12 @@ def test_a_plugin_wins_over_a_newer_step_and_its_arguments_stay(cli):
     os.mkdir("jobs")
     cli.ok("run", saved("jobs/j.json", job), "--plugin", "mine.py", "-o", "out.npz")
     assert np.load("out.npz")["x"].tolist() == [4]
+
+
+def test_workers_tokenize_without_a_warning_from_the_library():
+    saved("vocab.txt", "\n".join(VOCABULARY))
+    saved("texts.txt", "a cat!\n" * 20_000)
+    job = ["convert", "texts.txt", "-s", 'tokenize(text, "vocab.txt", length=8)', "-j", "2"]
+    command = [sys.executable, "-m", "tensordb", *job, "-c", "input_ids", "-o", "ids.npy"]
+    assert subprocess.run(command, capture_output=True, check=True).stderr == b""
+    assert (np.load("ids.npy") == [2, 4, 5, 8, 3, 0, 0, 0]).all()

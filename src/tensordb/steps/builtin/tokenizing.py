@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,7 @@ from tensordb.steps.base import FILTER_FIRST, StepValueError
 
 _PAD_TOKENS = ("[PAD]", "<pad>", "<|pad|>")
 _BERT_TOKENS = ("[UNK]", "[CLS]", "[SEP]")
+_THREADS = "TOKENIZERS_PARALLELISM"
 _FILE_HINT = "Give the model's tokenizer.json, or a BERT model's vocab.txt"
 
 
@@ -30,6 +33,7 @@ class Tokenizer:
         pairs: bool,
     ) -> None:
         library = extras.require("tokenizers", extra="text", purpose="tokenize")
+        _turn_threads_off_in_forks()
         with reading(path):
             settings = _settings(path, lowercase)
         padding, truncation = settings.get("padding") or {}, settings.get("truncation") or {}
@@ -70,6 +74,23 @@ class Tokenizer:
             return self._encode(inputs)
         except Exception as error:
             raise StepValueError(f"cannot tokenize this ({error})", hint=FILTER_FIRST) from None
+
+
+@cache
+def _turn_threads_off_in_forks() -> None:
+    """The library does so too, but prints a warning from every worker, before Python runs there."""
+    turned_off: list[str] = []
+
+    def before() -> None:
+        if _THREADS not in os.environ:
+            os.environ[_THREADS] = "false"
+            turned_off.append(_THREADS)
+
+    def after_in_parent() -> None:
+        while turned_off:
+            os.environ.pop(turned_off.pop(), None)
+
+    os.register_at_fork(before=before, after_in_parent=after_in_parent)
 
 
 def _settings(path: Path, lowercase: bool | None) -> dict[str, Any]:

@@ -68,7 +68,7 @@ def noise(chain: Chain, max_sigma: float) -> Chain:
     def apply(values: Array, rows: Batch) -> Array:
         assert rows.origin is not None
         noisy = _flat(values)
-        sigma = max_sigma * np.sqrt(randomness.uniform(rows.origin, 1, _STRENGTH))
+        sigma = float(max_sigma) * np.sqrt(randomness.uniform(rows.origin, 1, _STRENGTH))
         noisy += sigma * randomness.normal(rows.origin, noisy.shape[1], _ELEMENTS)
         return noisy.astype(values.dtype).reshape(values.shape)
 
