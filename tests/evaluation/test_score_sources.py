@@ -179,6 +179,16 @@ def test_results_may_have_the_extension_that_name_gives():
     assert tensordb.score("out", "map.json", None, "top1", name="{stem}.output")["top1"] == 5 / 6
 
 
+@pytest.mark.parametrize("extension", ["png", "tif", "mat"])
+def test_files_of_a_known_kind_are_never_read_as_raw_results(cli, extension):
+    os.mkdir("out")
+    for name, scores in zip(NAMES, SCORES, strict=True):
+        scores.tofile(f"out/{name}.{extension}")
+    Path("map.json").write_text(json.dumps(dict(PAIRS)))
+    command = ["score", "out", "--truth", "map.json", "-m", "top1", "--name"]
+    assert "is missing" in cli.fails(*command, f"{{stem}}.{extension}")
+
+
 def test_a_metric_may_name_its_own_columns(cli):
     tensordb.write({"label": LABELS, "other": LABELS[::-1], "note": NAMES}, "truth.npz")
     leave_results("out", SCORES)

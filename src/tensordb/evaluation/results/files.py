@@ -17,13 +17,14 @@ from tensordb.core.options import check_int
 from tensordb.core.text import listed
 from tensordb.core.wording import option
 from tensordb.evaluation.results.contents import ARRAY_SUFFIXES, TEXT_SUFFIX
-from tensordb.formats.base.naming import FileNames, cautious_stem_of, stem_of
+from tensordb.formats.base.naming import FileNames, cautious_stem_of, has_file_type, stem_of
 from tensordb.formats.base.raw_files import DEFAULT_NAMES
 from tensordb.formats.source import BatchFiles, Source, View, stored_sources
 from tensordb.io import storage
 from tensordb.steps.row_views import Mapped
 
 _BY_STEM = "{stem}.bin"
+_OTHER_RAW_SUFFIXES = (".raw", ".dat")
 _PROBED_FILES = 16
 _ENTRIES_LOOKED_AT = 256
 
@@ -213,7 +214,10 @@ def find_results(path: Path, inputs: InputFiles) -> ResultFiles:
 def _naming_in(folder: Path, inputs: InputFiles) -> ResultFiles | None:
     """Text is rounded, so it is only read where there is nothing else."""
     given = Path(inputs.options.name or "").suffix
-    kinds = [ARRAY_SUFFIXES, (TEXT_SUFFIX,), *([(given,)] if given else [])]
+    kinds = [ARRAY_SUFFIXES, (TEXT_SUFFIX,)]
+    # A picture or a document must not be scored as if its bytes were the model's numbers.
+    if given in _OTHER_RAW_SUFFIXES or (given and not has_file_type(given)):
+        kinds.append((given,))
     return next(filter(None, (_best_naming(folder, inputs, kind) for kind in kinds)), None)
 
 
