@@ -146,9 +146,7 @@ def _explain(error: Exception) -> str:
         isinstance(error, UnicodeEncodeError)
         and error.encoding == sys.getfilesystemencoding() != "utf-8"
     ):
-        return (
-            f"{error.object}: this locale has no such characters for file names. Set PYTHONUTF8=1."
-        )
+        return f"{error.object}: this locale cannot spell the file name. Set PYTHONUTF8=1."
     from tensordb.formats.registry import plugin_that_raised
 
     plugin = plugin_that_raised(error)

@@ -58,8 +58,8 @@ result_options = options.together(
     metavar="SOURCE",
     type=click.Path(readable=False),
     help="The export that the model ran on, any source with the same rows, or names with labels. "
-    "Several, as NAME=SOURCE, become columns. Without it, "
-    "steps make the truth from 'key', the name of each input.",
+    "Repeat it as NAME=SOURCE to join sources as columns. "
+    "Without it, steps make the truth from 'key', the name of each input.",
 )
 @click.option("-c", "--column", metavar="NAME", help="The column that holds the truth.")
 @click.option(

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tensordb.core import limits
-from tensordb.core.errors import FormatError, UnsupportedError
+from tensordb.core.errors import FormatError, RecordError, UnsupportedError
 from tensordb.core.location import Location
 from tensordb.io import storage
 from tensordb.io.probe import Probe
@@ -57,6 +57,13 @@ def is_binary(text: str) -> bool:
 def is_undecoded(text: str) -> bool:
     """Whether `raw_lines` met bytes here that are not valid in the file's encoding."""
     return not text.isascii() and _UNDECODED.search(text) is not None
+
+
+def require_decoded(line: str) -> str:
+    """Return a line of `raw_lines` that is one row, or raise if that row is not valid text."""
+    if is_undecoded(line):
+        raise RecordError("the text is not UTF-8 or UTF-16", hint=NOT_TEXT_HINT, kind="unsupported")
+    return line
 
 
 def suffix_of(path: Path) -> str:

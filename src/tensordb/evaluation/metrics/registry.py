@@ -40,7 +40,7 @@ METRICS: dict[str, Callable[..., Metric]] = {
 
 
 def parse_metrics(texts: Iterable[str], plugin_files: Iterable[Path] = ()) -> dict[str, Metric]:
-    """Make new metrics, keyed by name, or by text if the name is taken or other columns are."""
+    """Make new metrics, keyed by name, or by their text if they repeat one or name columns."""
     metrics: dict[str, Metric] = {}
     for file in plugin_files:
         load_plugin(file)

@@ -105,13 +105,17 @@ def _patterns(
         return [given]
     if export and export.patterns:
         return export.patterns
-    if source.has_keys and any(stored.is_unordered for stored in stored_sources(source)):
+    if source.has_keys and _is_unordered(source):
         # The order of a map is not that of the inputs.
         return [FileNames(_BY_STEM, column, stem=stem) for stem in (cautious_stem_of, stem_of)]
     texts = [DEFAULT_NAMES, _BY_STEM] if source.has_keys else [DEFAULT_NAMES]
     if not export and all(stored.batch_files() for stored in stored_sources(source)):
         texts.reverse()  # The rows are input files themselves, so their keys are the names.
     return [FileNames(text, column) for text in texts]
+
+
+def _is_unordered(source: Source) -> bool:
+    return any(stored.is_unordered for stored in stored_sources(source))
 
 
 def _export_in(source: Source, required: bool) -> BatchFiles | None:
@@ -281,7 +285,7 @@ def _none_found(path: Path, inputs: InputFiles, seen: list[str]) -> MissingError
         f"Say how the inputs were named with {_name_option()} and {option('--first-index')}, "
         f"and check {option('--output-index')}"
     )
-    if pattern.by_stem and any(stored.is_unordered for stored in stored_sources(inputs.source)):
+    if pattern.by_stem and _is_unordered(inputs.source):
         step = option("-s", f'lookup("{inputs.source.path}")')
         hint += f". For numbered results, give their export as the truth, with {step}"
     held = f"names such as {', '.join(seen[:3])}" if seen else "nothing"

@@ -75,3 +75,8 @@ class AnnotatedPictures(Source):
 
 def stays_inside(name: str) -> bool:
     return not (name.startswith("/") or ".." in name.split("/") or "\0" in name)
+
+
+def folder_above(folder: Path) -> Path:
+    """Unlike `Path.parent`, this also leads out of ``.`` and ``..``."""
+    return folder / ".." if folder.name in ("", "..") else folder.parent

@@ -14,7 +14,14 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import FormatError, RecordError
 from tensordb.core.ragged import Ragged
 from tensordb.core.schema import KEY, Column, Schema
-from tensordb.formats.base.annotations import BOXES, LABELS, SIDES, AnnotatedPictures, stays_inside
+from tensordb.formats.base.annotations import (
+    BOXES,
+    LABELS,
+    SIDES,
+    AnnotatedPictures,
+    folder_above,
+    stays_inside,
+)
 from tensordb.io import storage
 from tensordb.io.json_files import open_json
 
@@ -125,7 +132,7 @@ def _annotations(lists: _Lists, category_ids: list[Any]) -> Iterator[tuple[Colum
 def _pictures_folder(path: Path, keys: Any) -> Path | None:
     """Where COCO itself, and the usual labelling tools, put the pictures."""
     split, here = path.name.partition(".")[0].rpartition("_")[2], path.parent
-    above = here.parent if here.name not in ("", "..") else here / ".."
+    above = folder_above(here)
     places = [
         top / inner for top in (here, above) for inner in (split, f"images/{split}", "images")
     ]

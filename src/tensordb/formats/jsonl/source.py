@@ -13,11 +13,10 @@ from tensordb.formats.base.json_rows import JsonRows
 from tensordb.formats.base.text_tables import Entry, TextSink
 from tensordb.io.probe import Probe
 from tensordb.io.text_files import (
-    NOT_TEXT_HINT,
     head_text,
     is_binary,
-    is_undecoded,
     raw_lines,
+    require_decoded,
     suffix_of,
 )
 
@@ -44,10 +43,7 @@ class JsonLinesSource(JsonRows):
                 yield Entry(number, len(line), line)
 
     def object_in(self, content: str) -> dict[str, Any]:
-        if is_undecoded(content):
-            raise RecordError(
-                "the text is not UTF-8 or UTF-16", hint=NOT_TEXT_HINT, kind="unsupported"
-            )
+        require_decoded(content)
         try:
             # Files that were concatenated each bring their BOM.
             record = parse_json(content.removeprefix("\ufeff"))

@@ -18,7 +18,7 @@ from tensordb.formats.base.naming import has_file_type
 from tensordb.formats.base.text_tables import Entry, TextSource
 from tensordb.formats.source import ReadOptions, Source
 from tensordb.io.probe import Probe
-from tensordb.io.text_files import NOT_TEXT_HINT, head_text, is_undecoded, raw_lines
+from tensordb.io.text_files import head_text, raw_lines, require_decoded
 
 _DIALECTS = ("text", "labels")
 _INTEGER = re.compile(r"[-+]?[0-9]{1,18}")
@@ -51,12 +51,6 @@ def _split(line: str) -> tuple[str, str]:
     return line[: max(cut, 0)].rstrip(_SEPARATORS).strip('"'), line[cut + 1 :]
 
 
-def _checked(line: str) -> str:
-    if is_undecoded(line):
-        raise RecordError("the text is not UTF-8 or UTF-16", hint=NOT_TEXT_HINT, kind="unsupported")
-    return line
-
-
 class _Text(TextSource):
     """A blank line is a row too, so that rows and lines agree, except at the end of the file."""
 
@@ -72,7 +66,7 @@ class _Text(TextSource):
             yield Entry(number, len(line), line.rstrip("\r\n"))
 
     def decode(self, contents: list[str], schema: Schema) -> Batch:
-        columns = {name: objects(map(_checked, contents)) for name in schema.names}
+        columns = {name: objects(map(require_decoded, contents)) for name in schema.names}
         return Batch.of(schema, columns, len(contents))
 
     def details(self) -> dict[str, Any]:
@@ -96,7 +90,7 @@ class _Labels(JsonRows):
                 yield Entry(number, len(line), line.strip())
 
     def object_in(self, content: str) -> dict[str, Any]:
-        name, label = _split(_checked(content))
+        name, label = _split(require_decoded(content))
         if bool(name) != self.is_unordered or (self._are_numbers and not _NUMBER.fullmatch(label)):
             wanted = "a name and a label" if self.is_unordered else "a number"
             raise RecordError(f"cannot read {content!r:.60} as {wanted}", hint="Correct the line")

@@ -15,7 +15,14 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import FormatError, UnsupportedError, located
 from tensordb.core.schema import KEY, Column
 from tensordb.core.text import natural_order
-from tensordb.formats.base.annotations import BOXES, LABELS, SIDES, AnnotatedPictures, stays_inside
+from tensordb.formats.base.annotations import (
+    BOXES,
+    LABELS,
+    SIDES,
+    AnnotatedPictures,
+    folder_above,
+    stays_inside,
+)
 from tensordb.io import storage
 from tensordb.io.probe import Probe, is_clutter
 from tensordb.io.text_files import head_text, read_lines
@@ -88,7 +95,7 @@ def _annotation_files(path: Path) -> list[Path]:
 
 def _pictures_near(annotations: Path) -> tuple[Path | None, dict[str, str]]:
     """The pictures' folder, and their names by stem. The names in XML files are often outdated."""
-    above = annotations.parent if annotations.name not in ("", "..") else annotations / ".."
+    above = folder_above(annotations)
     for folder in filter(storage.is_dir, (annotations, *map(above.joinpath, _PICTURES))):
         files = sorted(Path(entry.name) for entry in Probe(folder).entries)
         names = {f.stem: f.name for f in files if f.suffix[1:].lower() in pictures.EXTENSIONS}

@@ -78,7 +78,10 @@ class Tokenizer:
 
 @cache
 def _turn_threads_off_in_forks() -> None:
-    """The library does so too, but prints a warning from every worker, before Python runs there."""
+    """Otherwise the library turns its threads off itself, and warns of that from every worker.
+
+    It decides at the moment of the fork, so the variable has to be set beforehand.
+    """
     turned_off: list[str] = []
 
     def before() -> None:
