@@ -104,6 +104,15 @@ class Source(ABC):
         batch = self.read(np.array([row], dtype=np.int64), columns)
         return {name: batch.columns[name][0] for name in columns}
 
+    def row_bytes(self, rows: Indices, columns: Sequence[str]) -> Indices | None:
+        """Roughly the memory that reading each row would take, found without reading it.
+
+        Chunks are cut by this. It is None where only reading would tell. A bad row is no error
+        here: it may be given any size, and raises when it is read.
+        """
+        sizes = [(self.schema.get(name) or self.hidden[name]).nbytes for name in columns]
+        return None if None in sizes else np.full(len(rows), sum(filter(None, sizes)))
+
     def files(self) -> Iterator[Path]:
         """Every file that the data lives in. By default, `path` or all the files below it."""
         return _files_below(self.path)
