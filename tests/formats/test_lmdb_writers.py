@@ -45,7 +45,7 @@ def db(tmp_path):
 
 @pytest.fixture(params=[64, 0], ids=["descriptor", "no descriptor"])
 def descriptors(request, monkeypatch):
-    monkeypatch.setattr("tensordb.formats.lmdb.pages._MOST_DESCRIPTORS", request.param and 10**6)
+    monkeypatch.setattr("tensordb.io.held_file._MOST_HELD", request.param and 10**6)
     return request.param
 
 

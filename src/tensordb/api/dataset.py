@@ -126,6 +126,7 @@ class Dataset(HasLosses):
         self.skipped = self.losses.skipped
         """A message for each row that ``on_error="skip"`` left out."""
         self._length = len(source)
+        self._as_record = nest if "." in "".join(source.schema.names) else Record
 
     @classmethod
     def of(cls, recipe: Recipe) -> Dataset:
@@ -159,7 +160,7 @@ class Dataset(HasLosses):
             if not isinstance(rows, int):
                 return Dataset(pick(self.source, rows))
             index = rows
-        return nest(self.source.read_row(index, self.source.schema.names))
+        return self._as_record(self.source.read_row(index, self.source.schema.names))
 
     def __iter__(self) -> Iterator[Record]:
         for batch in Recipe(self.source).flow().batches():

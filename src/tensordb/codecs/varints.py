@@ -6,16 +6,25 @@ Negative numbers are sign-extended to 64 bits, and so always take ten.
 
 from __future__ import annotations
 
+from functools import cache, lru_cache
+from itertools import accumulate, pairwise, repeat
 from typing import Any
 
 import numpy as np
+from google.protobuf.message import DecodeError
 
-from tensordb.core.arrays import Array, Buffer, Indices
+from tensordb.codecs.protos.messages import message_class
+from tensordb.core.arrays import Array, Buffer, Indices, offsets_of
 from tensordb.core.errors import RecordError
 
 _LONGEST = 10
 # Elements handled at once, so that the temporaries stay in the processor's cache.
 _BLOCK = 1 << 18
+# Up to this many bytes, NumPy's fixed cost is more than the cost of the values.
+_SHORT = 1 << 10
+_IS_LAST = bytes([1] * 0x80 + [0] * 0x80)
+_FOUR_CONTINUED = bytes(4)
+_INT32_DATA, _INT64_DATA = b"\x22", b"\x42"  # The tags of these fields of a TensorProto.
 
 
 def encode(values: Array) -> Array:
@@ -25,27 +34,117 @@ def encode(values: Array) -> Array:
     return blocks[0] if len(blocks) == 1 else np.concatenate([np.empty(0, np.uint8), *blocks])
 
 
+def encode_one(number: int) -> bytes:
+    """The varint of a number that is not negative."""
+    encoded = bytearray()
+    while number >= 0x80:
+        encoded.append(number & 0x7F | 0x80)
+        number >>= 7
+    encoded.append(number)
+    return bytes(encoded)
+
+
 def ends(data: Array) -> Indices:
     """The offset just past each varint in a uint8 array."""
     return np.flatnonzero(data < 0x80) + 1
 
 
+def counts(data: Buffer, sizes: list[int]) -> list[int] | None:
+    """How many varints each of the consecutive pieces has, or None if one ends within a varint."""
+    are_last = bytes(data).translate(_IS_LAST)
+    if 0 not in are_last:
+        return sizes
+    offsets = np.fromiter(accumulate(sizes, initial=0), np.int64, len(sizes) + 1)
+    stops = np.frombuffer(are_last, np.uint8)
+    if not stops[offsets[1:] - 1].all():
+        return None
+    if 0 in sizes:  # `reduceat` has no empty sums.
+        return list(map(are_last.count, repeat(1), offsets[:-1], offsets[1:]))
+    found: list[int] = np.add.reduceat(stops, offsets[:-1], dtype=np.uint32).tolist()
+    return found
+
+
 def decode(data: Buffer | Array, dtype: Any = np.int64) -> Array:
     """The values of a packed field. One that `dtype` cannot hold is an error."""
+    if len(data) and data[-1] >= 0x80:
+        raise _damaged("the last number is cut short")
+    if len(data) <= _SHORT:
+        return _narrowed(_parse(data), dtype)
     stream = np.frombuffer(data, dtype=np.uint8)
+    if len(stream) <= _BLOCK:
+        return _decode_block(stream, dtype)
+    cuts = [0, *(_next_start(stream, at) for at in range(_BLOCK, len(stream), _BLOCK)), len(stream)]
+    blocks = [stream[start:stop] for start, stop in pairwise(cuts)]
+    offsets = offsets_of(np.array([np.count_nonzero(block < 0x80) for block in blocks]))
+    values = np.empty(offsets[-1], dtype)
+    for block, (start, stop) in zip(blocks, pairwise(offsets), strict=True):
+        values[start:stop] = _decode_block(block, dtype)
+    return values
+
+
+def decode_short_int32(data: bytes | memoryview, dtype: Any) -> Array | None:
+    """`decode` in the fewest calls, for a short field of numbers below 2**28. Otherwise None."""
+    if len(data) > _SHORT:
+        return None
+    field = _field_header(_INT32_DATA, len(data)) + data
+    # Protobuf would cut a larger number down to 32 bits.
+    if _FOUR_CONTINUED in field.translate(_IS_LAST):
+        return None
+    try:
+        return np.array(_numbers_class().FromString(field).int32_data, dtype)
+    except DecodeError:
+        return None
+
+
+def _next_start(stream: Array, at: int) -> int:
+    """The first offset from `at` on where a varint starts."""
+    ahead = stream[at - 1 : at + _LONGEST] < 0x80
+    if not ahead.any():
+        raise _too_long()
+    return at + int(ahead.argmax())
+
+
+def _decode_block(stream: Array, dtype: Any) -> Array:
     continued = stream >= 0x80
     if not continued.any():
-        return stream.astype(dtype)
-    if continued[-1]:
-        raise _damaged("the last number is cut short")
+        return _narrowed(stream, dtype)
     if np.dtype(dtype) == np.uint8 and not (continued[:-1] & (stream[1:] != 1)).any():
         # From 128 up a byte is stored as itself and then a 1, so dropping those 1s decodes it.
         first = np.ones(len(stream), dtype=bool)
         np.logical_not(continued[:-1], out=first[1:])
         return np.compress(first, stream)
-    values = _decode_words(stream)
+    return _narrowed(_parse(stream) if _protobuf_gives_arrays() else _decode_words(stream), dtype)
+
+
+def _parse(data: Any) -> Array:
+    """Decode through protobuf's own parser, which has no fixed cost to speak of."""
+    try:
+        field = _numbers_class().FromString(b"".join([_field_header(_INT64_DATA, len(data)), data]))
+    except DecodeError:
+        raise _too_long() from None
+    return np.array(field.int64_data, np.int64)
+
+
+@lru_cache(maxsize=_SHORT)
+def _field_header(tag: bytes, size: int) -> bytes:
+    return tag + encode_one(size)
+
+
+@cache
+def _numbers_class() -> Any:
+    return message_class("tensordb.TensorProto")
+
+
+@cache
+def _protobuf_gives_arrays() -> bool:
+    """Older releases hand over their numbers one Python object at a time, slower than NumPy."""
+    return hasattr(_numbers_class()().int64_data, "__array__")
+
+
+def _narrowed(values: Array, dtype: Any) -> Array:
     narrowed = values.astype(dtype)
-    if narrowed.itemsize < values.itemsize and (narrowed != values).any():
+    # Comparing bytes has less fixed cost than comparing arrays.
+    if narrowed.astype(values.dtype).tobytes() != values.tobytes():
         raise _damaged(f"{values[narrowed != values][0]} is stored as a {narrowed.dtype}")
     return narrowed
 
@@ -81,13 +180,17 @@ def _decode_words(stream: Array) -> Array:
     lengths = np.diff(stops, prepend=0)
     longest = int(lengths.max())
     if longest > _LONGEST:
-        raise _damaged(f"a number runs on for {longest} bytes")
+        raise _too_long()
     # Horner's rule, from each varint's last and highest byte down.
     words = stream[stops - 1].astype(np.uint64)
     for back in range(2, longest + 1):
         longer = np.flatnonzero(lengths >= back)
         words[longer] = words[longer] << np.uint64(7) | stream[stops[longer] - back] & 0x7F
     return words.view(np.int64)
+
+
+def _too_long() -> RecordError:
+    return _damaged(f"a number runs on for more than {_LONGEST} bytes")
 
 
 def _damaged(cause: str) -> RecordError:

@@ -91,6 +91,12 @@ def raw_bytes(array: Array) -> Array:
     return little.reshape(-1).view(np.uint8)
 
 
+def words(data: Array, dtype: Any) -> Array:
+    """A view of a uint8 array whose item `i` is the number that starts at byte `i`."""
+    count = max(len(data) - np.dtype(dtype).itemsize + 1, 0)
+    return np.ndarray((count,), dtype, data, strides=(1,))
+
+
 def digest(array: Array) -> str:
     import hashlib  # It loads OpenSSL, which a command that only looks should not wait for.
 

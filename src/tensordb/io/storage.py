@@ -16,6 +16,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from functools import partial
+from itertools import pairwise
+from operator import add
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -31,6 +33,11 @@ ReadFile = Callable[[str, int | None], bytes | None]
 """Given a name and an expected size, if any: the file's content, or None if its size differs."""
 
 _BUFFER_BYTES = 1 << 16
+_SPANS_WORTH_SORTING = 128
+# Reading this many bytes that nobody wants costs about as much as one more system call.
+_SEEK_BYTES = 8 << 10
+# A window stays in the processor's cache while it is cut up.
+_WINDOW_BYTES = 256 << 10
 # Up to this size a file is read without first asking for its length.
 _SMALL_FILE = 1 << 24
 
@@ -78,6 +85,21 @@ class File(ABC):
             done += count
         return bytes(buffer[:done])
 
+    def read_spans(self, offsets: list[int], sizes: list[int]) -> list[bytes]:
+        """Exactly these spans, in any order. Of many, those that lie close are read together."""
+        if len(offsets) < _SPANS_WORTH_SORTING:
+            pieces = list(map(self.read, offsets, sizes))
+        else:
+            pieces = [b""] * len(offsets)
+            for start, stop, members in _neighbours(np.array(offsets), np.array(sizes)):
+                window = self.read(start, stop - start)
+                for member in members:
+                    at = offsets[member] - start
+                    pieces[member] = window[at : at + sizes[member]]
+        if sum(map(len, pieces)) < sum(sizes):
+            raise truncated(Path(self.path), self.size(), max(map(add, offsets, sizes)))
+        return pieces
+
     def fill(self, target: Array, offset: int, place: Place | None = None) -> None:
         """Fill a one-dimensional uint8 array from `offset`, or say that the file is cut short."""
         done = 0
@@ -98,6 +120,17 @@ class File(ABC):
 
     def __exit__(self, *error: object) -> None:
         self.close()
+
+
+def _neighbours(offsets: Array, sizes: Array) -> Iterator[tuple[int, int, list[int]]]:
+    """Windows of the file, each with the numbers of the spans that it holds."""
+    order = offsets.argsort()
+    starts, stops = offsets[order], np.maximum.accumulate((offsets + sizes)[order])
+    is_cut = (starts[1:] - stops[:-1] > _SEEK_BYTES) | (np.diff(starts // _WINDOW_BYTES) > 0)
+    cuts = [0, *(np.flatnonzero(is_cut) + 1).tolist(), len(order)]
+    members, firsts, lasts = order.tolist(), starts.tolist(), stops.tolist()
+    for begin, end in pairwise(cuts):
+        yield firsts[begin], lasts[end - 1], members[begin:end]
 
 
 class Storage(ABC):

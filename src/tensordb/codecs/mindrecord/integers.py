@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from tensordb.codecs.mindrecord.spans import Spans, damaged, join_parts, words
-from tensordb.core.arrays import Array, Indices, offsets_of, raw_bytes, spread
+from tensordb.codecs.mindrecord.spans import Spans, damaged, join_parts
+from tensordb.core.arrays import Array, Indices, offsets_of, raw_bytes, spread, words
 
 _COUNT = 4
 _SHIFTS = np.array([6, 4, 2, 0], np.uint8)

@@ -13,8 +13,8 @@ import msgpack
 import numpy as np
 
 from tensordb.codecs import raw
-from tensordb.codecs.mindrecord.spans import Spans, damaged, frame, words
-from tensordb.core.arrays import Array, objects
+from tensordb.codecs.mindrecord.spans import Spans, damaged, frame
+from tensordb.core.arrays import Array, objects, words
 from tensordb.core.errors import located
 from tensordb.core.schema import Column
 from tensordb.core.values import Values

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensordb.core.arrays import Array, Indices, offsets_of, spread
+from tensordb.core.arrays import Array, Indices, offsets_of, spread, words
 from tensordb.core.errors import RecordError
 
 PREFIX = 8
@@ -108,12 +108,6 @@ class Spans(NamedTuple):
 
     def _short(self) -> bool:
         return int(self.sizes.sum()) <= _SHORT_SPAN * len(self.sizes)
-
-
-def words(data: Array, dtype: Any) -> Array:
-    """A view of a uint8 array whose item `i` is the number that starts at byte `i`."""
-    count = max(len(data) - np.dtype(dtype).itemsize + 1, 0)
-    return np.ndarray((count,), dtype, data, strides=(1,))
 
 
 def join_parts(parts: Sequence[Spans]) -> Spans:

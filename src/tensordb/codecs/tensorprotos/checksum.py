@@ -39,15 +39,21 @@ def is_stamped(key: bytes, record: bytes) -> bool:
     return record.endswith(_FIELD.pack(_TAG, crc32(memoryview(record)[_BODY], crc32(key))))
 
 
-def strip(key: bytes, record: bytes, check: bool) -> memoryview:
-    """The record without its checksum field."""
-    if check and not is_stamped(key, record):
+def unchecked(key: bytes, record: bytes) -> memoryview:
+    """The record without its checksum field, if it has one."""
+    return memoryview(record)[_BODY if record[-6:-4] == _TAG else slice(None)]
+
+
+def checked(key: bytes, record: bytes) -> memoryview:
+    """The record without its checksum field, which it must match."""
+    body = memoryview(record)[_BODY]
+    if not record.endswith(_FIELD.pack(_TAG, crc32(body, crc32(key)))):
         raise RecordError(
             "the record does not match its checksum, so it is damaged or was moved to another key",
             hint="Restore the database from a copy, "
             f"or read it as it is with {option('--no-checksums')}",
         )
-    return memoryview(record)[_BODY if check or record[-6:-4] == _TAG else slice(None)]
+    return body
 
 
 def with_manifest(record: Buffer, manifest: bytes) -> bytearray:

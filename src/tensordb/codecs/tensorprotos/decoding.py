@@ -5,25 +5,28 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from itertools import cycle
 from typing import Any
 
 import numpy as np
 
-from tensordb.codecs import raw, varints
-from tensordb.codecs.tensorprotos import wire
-from tensordb.codecs.tensorprotos.wire import Tensor
+from tensordb.codecs import varints
+from tensordb.codecs.tensorprotos import cells, wire
+from tensordb.codecs.tensorprotos.cells import Reader
+from tensordb.codecs.tensorprotos.framing import Splitter
+from tensordb.codecs.tensorprotos.wire import Form, Tensor
 from tensordb.core import limits
-from tensordb.core.arrays import Array, Buffer, objects, offsets_of
+from tensordb.core.arrays import Buffer
 from tensordb.core.batch import Batch
-from tensordb.core.errors import Place, RecordError, located
+from tensordb.core.errors import RecordError
 from tensordb.core.inference import ColumnGuess
 from tensordb.core.ragged import Ragged
-from tensordb.core.schema import VARIES, Column, Schema
-from tensordb.core.values import Values, stack
-from tensordb.core.wording import option
+from tensordb.core.schema import Column, Schema
+from tensordb.core.values import Values, from_stacked, stack
 
 # Below this many bytes a row, all rows' varints are decoded in one call.
 _LONG_ROW = 1 << 13
+_REMEMBERED_READERS = 1 << 13
 
 
 class Decoder:
@@ -31,83 +34,68 @@ class Decoder:
 
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
-        self._parse = wire.Parser()
-        self._small_numbers: dict[tuple[str, wire.DataType, int], Any] = {}
-        self._positions = {name: position for position, name in enumerate(schema.names)}
+        self._splitter = Splitter()
+        self._readers: dict[tuple[Form, ...], dict[str, tuple[int, Reader]]] = {}
+        """For each combination of forms, each column's position and reader."""
+        self._columns = {column.name: (at, column) for at, column in enumerate(schema)}
 
-    def decode(self, records: Sequence[Buffer], names: Sequence[str]) -> Batch:
-        rows = [self._tensors(record) for record in records]
+    def __reduce__(self) -> tuple[type[Decoder], tuple[Schema]]:
+        return Decoder, (self.schema,)
+
+    def decode(self, records: Sequence[bytes | memoryview], names: Sequence[str]) -> Batch:
         schema = self.schema.select(names)
-        columns = {}
-        for column in schema:
-            position = self._positions[column.name]
-            columns[column.name] = self._values(column, [tensors[position] for tensors in rows])
-        return Batch.of(schema, columns, len(rows))
+        if not records:
+            return Batch.empty(schema)
+        forms, data = zip(*map(self._splitter.split, records), strict=True)
+        # Mostly all rows have the same forms, and then the first row's stand for all.
+        if forms.count(forms[0]) == len(forms):
+            forms = forms[:1]
+        for row in forms:
+            self._check_count(row)
+        forms, data = tuple(zip(*forms, strict=True)), tuple(zip(*data, strict=True))
+        values = {}
+        for name in names:
+            at, column = self._columns[name]
+            values[name] = self._values(column, forms[at], data[at])
+        return Batch.of(schema, values, len(records))
 
-    def decode_row(self, record: Buffer, names: Sequence[str]) -> dict[str, Any]:
-        tensors, columns = self._tensors(record), self.schema.columns
+    def decode_row(self, record: bytes | memoryview, names: Sequence[str]) -> dict[str, Any]:
+        forms, data = self._splitter.split(record)
+        readers = self._readers.get(forms) or self._make_readers(forms)
         row = {}
         for name in names:
-            position = self._positions[name]
-            cell = self._cell(columns[position], tensors[position])
-            # A view into the record would be read-only and unaligned.
-            row[name] = cell.copy() if isinstance(cell, np.ndarray) else cell
+            at, read = readers[name]
+            row[name] = read(data[at])
         return row
 
-    def _tensors(self, record: Buffer) -> list[Tensor]:
-        tensors = self._parse(record)
-        if len(tensors) != len(self._positions):
-            count, expected = len(tensors), len(self.schema)
-            raise _damaged(f"the record has {count} tensors where {expected} are expected")
-        return tensors
+    def _make_readers(self, forms: tuple[Form, ...]) -> dict[str, tuple[int, Reader]]:
+        self._check_count(forms)
+        if len(self._readers) * len(forms) > _REMEMBERED_READERS:
+            self._readers = {}
+        columns = self._columns.items()
+        readers = {name: (at, cells.reader(column, forms[at])) for name, (at, column) in columns}
+        self._readers[forms] = readers
+        return readers
 
-    def _values(self, column: Column, tensors: list[Tensor]) -> Values:
-        if tensors and column.numeric and not column.optional and _are_alike(column, tensors):
+    def _check_count(self, forms: Sequence[Form]) -> None:
+        if len(forms) != len(self._columns):
+            count, expected = len(forms), len(self.schema)
+            raise cells.damaged(f"the record has {count} tensors where {expected} are expected")
+
+    def _values(self, column: Column, forms: Sequence[Form], data: Sequence[Any]) -> Values:
+        """`forms` has one for each row, or one for all."""
+        if column.numeric and not column.optional:
             # On an error, the row by row path below finds it again and says what it is.
             with suppress(RecordError, OverflowError):
-                return _decode_together(column, tensors)
-        return stack(column, [self._cell(column, tensor) for tensor in tensors])
-
-    def _cell(self, column: Column, tensor: Tensor) -> Any:
-        kind, dims, data, _ = tensor
-        if dims == column.shape:  # The two cases that single reads of training data come to.
-            if (
-                dims
-                and not kind.varint
-                and kind.dtype == column.dtype
-                and len(data) == column.nbytes
-            ):
-                return np.ndarray(dims, column.numpy, data)
-            if not dims and len(data) == 1 and kind.varint and not tensor.raw:
-                known = column.name, kind, data[0]
-                if known not in self._small_numbers:
-                    self._small_numbers[known] = _as_column(column, kind, _elements(tensor))[0]
-                return self._small_numbers[known]
-        if kind is wire.UNDEFINED:
-            if column.optional:
-                return None
-            raise _unexpected(column, "a null", column.replace(optional=True))
-        if (kind is wire.STRING) == column.numeric:
-            raise _unexpected(column, f"a {kind.name} tensor")
-        if column.fields is not None:
-            return Decoder(column.fields).decode(data, column.fields.names)
-        if kind is wire.STRING:
-            elements = objects(raw.decode_text(column, piece) for piece in data)
-        elif kind is wire.BYTE and column.dtype != "uint8":
-            elements = raw.decode_elements(column.numpy, data)
-            dims = dims[: len(column.shape)]
-        else:
-            elements = _as_column(column, kind, _elements(tensor))
-        if not dims and len(column.shape) == 1:
-            dims = (len(elements),)  # Some of Caffe2's writers store a list without dims.
-        elif not dims and len(elements) > 1 and not column.shape:
-            raise _unexpected(column, f"{len(elements):,} values", column.replace(shape=(VARIES,)))
-        if dims != column.shape:
-            dims = _admitted(column, dims)
-        if len(elements) != math.prod(dims):
-            wanted = f"dims {list(dims)} call for {math.prod(dims):,} values"
-            raise _damaged(f"{wanted}, but the tensor has {len(elements):,}", column.place)
-        return elements.reshape(dims) if dims else elements[0]
+                if (values := _decode_together(column, forms, data)) is not None:
+                    return values
+        tensors = (
+            Tensor(kind, dims, one, raw) for (kind, dims, raw), one in zip(cycle(forms), data)
+        )
+        rows = [cells.checked_cell(column, tensor) for tensor in tensors]
+        if len(rows) == 1 and column.shape and not column.optional and rows[0].flags.writeable:
+            return from_stacked(column, rows[0][None])  # A huge row is not copied again.
+        return stack(column, rows)
 
 
 def guess_schema(records: Iterable[Buffer]) -> Schema:
@@ -140,7 +128,7 @@ def _guess_column(name: str, tensors: list[Tensor]) -> Column:
 def _count(tensor: Tensor) -> int:
     """How many values a tensor has, whatever its dims say; or 0 if its data is damaged."""
     with suppress(RecordError):
-        return len(tensor.data if tensor.kind is wire.STRING else _elements(tensor))
+        return len(tensor.data if tensor.kind is wire.STRING else cells.elements_of(tensor))
     return 0
 
 
@@ -151,67 +139,31 @@ def _is_text(data: bytes) -> bool:
         return False
 
 
-def _elements(tensor: Tensor) -> Array:
-    kind = tensor.kind
-    if kind.varint and not tensor.raw:
-        return varints.decode(tensor.data, kind.varint).view(kind.dtype)
-    return raw.decode_elements(kind.dtype, tensor.data)
-
-
-def _as_column(column: Column, kind: wire.DataType, elements: Array) -> Array:
-    if kind.dtype == column.dtype:
-        return elements
-    if wire.BY_DTYPE.get(column.dtype) is wire.INT64 and kind in (wire.INT32, wire.INT64):
-        return elements.astype(column.numpy)
-    raise _unexpected(column, f"a {kind.name} tensor")
-
-
-def _are_alike(column: Column, tensors: list[Tensor]) -> bool:
-    kind, _, data, _ = tensors[0]
-    if kind in (wire.UNDEFINED, wire.STRING) or (kind.varint and len(data) > _LONG_ROW):
-        return False
-    forms = {(tensor.kind, tensor.raw) for tensor in tensors}
-    return forms == {(kind, False)} and all(map(column.admits, {t.dims for t in tensors}))
-
-
-def _decode_together(column: Column, tensors: list[Tensor]) -> Values:
-    kind = tensors[0].kind
-    _, dims, payloads, _ = zip(*tensors, strict=True)
-    stream = np.frombuffer(bytearray().join(payloads), np.uint8)
-    elements = _as_column(column, kind, _elements(Tensor(kind, (), stream)))
-    rows = Ragged(elements, np.array(dims, np.int64))
-    if sum(map(math.prod, dims)) != len(elements) or rows.shapes.max(initial=0) >> 28:
-        raise RecordError("dims disagree with the data")
-    if kind.varint:
-        stops = np.concatenate([[0], varints.ends(stream)])[rows.offsets]
+def _decode_together(column: Column, forms: Sequence[Form], data: Sequence[Any]) -> Values | None:
+    """All rows' numbers in one call, or None unless their tensors are alike and plainly valid."""
+    kind, sizes = forms[0].kind, list(map(len, data))
+    if kind in (wire.UNDEFINED, wire.STRING) or (kind.varint and max(sizes) > _LONG_ROW):
+        return None
+    counts = {form: math.prod(form.dims) for form in set(forms)}
+    for form in counts:
+        dims = form.dims
+        if form != (kind, dims, False) or not column.admits(dims) or max(dims, default=0) >> 28:
+            return None
+    if len(forms) == 1:
+        wanted = [counts[forms[0]]] * len(data)
     else:
-        stops = rows.offsets * elements.itemsize
-    if (stops != offsets_of(np.fromiter(map(len, payloads), np.int64))).any():
-        raise RecordError("dims disagree with the data")
-    return rows if column.varies else elements.reshape(len(tensors), *column.shape)
-
-
-def _admitted(column: Column, dims: tuple[int, ...]) -> tuple[int, ...]:
-    if dims == (1,) and not column.shape:
-        return ()  # Caffe2's way to store one string.
-    if not column.admits(dims):
-        same_rank = len(dims) == len(column.shape)
-        wider = column.replace(shape=(VARIES,) * len(dims)) if same_rank else None
-        raise _unexpected(column, f"dims {list(dims)}", wider)
-    if 0 in dims:
-        with located(column.place):
-            limits.ELEMENTS.check(math.prod(size for size in dims if size))
-    return dims
-
-
-def _unexpected(column: Column, what: str, wider: Column | None = None) -> RecordError:
-    """The error for a value that does not fit `column`, though it would fit a `wider` one."""
-    cause = f"the record has {what} where {column.layout} is expected"
-    if wider is None:
-        return _damaged(cause, column.place)
-    hint = f"If that is right, add {option('--schema', str(wider))}"
-    return RecordError(cause, place=column.place, hint=hint, kind="unsupported")
-
-
-def _damaged(cause: str, place: Place | None = None) -> RecordError:
-    return RecordError(cause, place=place, hint="Write the record again", or_skip=True)
+        wanted = list(map(counts.__getitem__, forms))
+    stream = bytearray().join(data)
+    if kind.varint:
+        found = varints.counts(stream, sizes)
+    else:
+        itemsize = np.dtype(kind.dtype).itemsize
+        found, wanted = sizes, [count * itemsize for count in wanted]
+    if found != wanted:
+        return None
+    elements = cells.as_column(column, kind, cells.elements_of(Tensor(kind, (), stream)))
+    if not column.varies:
+        return elements.reshape(len(data), *column.shape)
+    shapes = np.empty((len(data), len(column.shape)), np.int64)
+    shapes[:] = [form.dims for form in forms]
+    return Ragged(elements, shapes)

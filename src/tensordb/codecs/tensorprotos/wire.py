@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from google.protobuf.message import DecodeError
 
+from tensordb.codecs import varints
 from tensordb.codecs.protos.messages import (
     LONGEST_MESSAGE,
     check_length,
@@ -57,22 +58,27 @@ _NUMBER_FIELDS = {3, 4, 7, 8, 9, 10}
 _CLASSIC_ONLY_FIELDS = {7, 8}
 _CAFFE2_STORAGE_TYPE = 12
 _DATA_FIELDS = ("float_data", "int32_data", "byte_data", "string_data")
-_REMEMBERED_LAYOUTS = 1024
+
+
+class Form(NamedTuple):
+    """What a tensor says of its data."""
+
+    kind: DataType
+    dims: tuple[int, ...]
+    raw: bool = False
+    """Whether the data is little-endian elements even though the type would use varints."""
 
 
 class Tensor(NamedTuple):
     kind: DataType
     dims: tuple[int, ...]
     data: Any
-    """The packed field's bytes; for STRING, a list of bytes."""
+    """The packed field's bytes; for STRING, a list of each string's."""
     raw: bool = False
-    """Whether `data` is little-endian elements even though the type would use varints."""
 
-
-_Slot = tuple[DataType, tuple[int, ...], bytes, slice, slice]
-"""A tensor's type, dims and frame; then where the frame and the data lie."""
-_tensor: Callable[[tuple[Any, ...]], Tensor] = partial(tuple.__new__, Tensor)
-"""Makes a `Tensor` without the cost of calling its Python constructor."""
+    @property
+    def form(self) -> Form:
+        return Form(self.kind, self.dims, self.raw)
 
 
 def serialize(kind: DataType, dims: Sequence[int], pieces: Sequence[bytes]) -> bytes:
@@ -87,44 +93,12 @@ def serialize(kind: DataType, dims: Sequence[int], pieces: Sequence[bytes]) -> b
 @lru_cache(maxsize=1 << 14)
 def frame(kind: DataType, dims: tuple[int, ...], size: int) -> bytes:
     """What `serialize` puts before `size` bytes of data, which is the last field that it writes."""
-    serialized = serialize(kind, dims, [bytes(size)] if size else [])
-    return serialized[: len(serialized) - size]
-
-
-class Parser:
-    """Parses like `parse`, but slices a record that is framed just as an earlier one was."""
-
-    def __init__(self) -> None:
-        self._layouts: dict[int, list[_Slot] | None] = {}
-
-    def __call__(self, record: Buffer) -> list[Tensor]:
-        view = memoryview(record)
-        if slots := self._layouts.get(len(view)):
-            tensors = [
-                _tensor((kind, dims, view[data], False))
-                for kind, dims, framing, head, data in slots
-                if view[head] == framing
-            ]
-            if len(tensors) == len(slots):
-                return tensors
-        tensors = parse(view)
-        if len(view) not in self._layouts and len(self._layouts) < _REMEMBERED_LAYOUTS:
-            self._layouts[len(view)] = _layout_of(view, tensors)
-        return tensors
-
-
-def _layout_of(record: memoryview, tensors: list[Tensor]) -> list[_Slot] | None:
-    """Where each tensor lies, if the record is nothing but numbers, framed as we would."""
-    slots, stop = [], 0
-    for kind, dims, data, raw in tensors:
-        if kind is STRING or raw:
-            return None
-        framing = frame(kind, dims, len(data))
-        at, start, stop = stop, stop + len(framing), stop + len(framing) + len(data)
-        if record[at:start] != framing:
-            return None
-        slots.append((kind, dims, framing, slice(at, start), slice(start, stop)))
-    return slots if stop == len(record) else None
+    if not size:
+        return serialize(kind, dims, [])
+    # The two lengths are put around a small tensor, as protobuf would copy a large one thrice.
+    [small] = message_class("tensordb.Envelope").FromString(serialize(kind, dims, [b"?"])).protos
+    head: bytes = small[:-2] + varints.encode_one(size)
+    return b"\n" + varints.encode_one(len(head) + size) + head
 
 
 def holds_tensors(value: bytes) -> bool:

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import copy
 import re
+from array import array
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from tensordb.core.arrays import Indices, offsets_of
 from tensordb.core.errors import FormatError, RecordError, TensorDBError
 from tensordb.formats.lmdb.format import DATA_FILE
 from tensordb.formats.lmdb.pages import BRANCH, DEEPEST, LEAF, Page, PageFile
@@ -21,6 +20,7 @@ from tensordb.io import storage
 
 _CACHED_LEAVES = 1024
 _CACHED_BRANCHES = 512
+_FEWEST_CACHED = 4
 _LIKE_AN_ESCAPE = re.compile(rb"\\(?=x(?:[89a-f][0-9a-f]|5c))")
 
 Item = tuple[bytes, bytes]
@@ -39,6 +39,7 @@ class Database:
         self.file = PageFile(path / DATA_FILE if storage.is_dir(path) else path)
         self.checks_pages = True
         """Turned off by a reader that checks each value against a checksum anyway."""
+        self.cache_share = 1.0
         self._leaves: dict[int, _Leaf] = {}
         self._branches: dict[int, tuple[list[bytes], list[int]]] = {}
         # A valid file is short too if its last transaction freed pages before writing them.
@@ -50,6 +51,11 @@ class Database:
         state = {**self.__dict__, "_leaves": {}, "_branches": {}}
         state.pop("_index", None)
         return state
+
+    def share_caches(self, shards: int) -> None:
+        """Keep to an equal share of the memory for caches, as one of this many open shards."""
+        self.cache_share = 1 / shards
+        self._leaves, self._branches = {}, {}
 
     def without(self, keys: Iterable[bytes]) -> Database:
         """The same database with these of its entries left out."""
@@ -69,6 +75,21 @@ class Database:
     def get(self, key: bytes) -> bytes | None:
         found = self._find(key)
         return None if found is None else self.file.value(found[0], found[1], self.checks_pages)
+
+    def span_of(self, key: bytes) -> tuple[int, int]:
+        """Where the value of a key that should exist starts in the file, and its size."""
+        found = self._find(key)
+        if found is None:
+            raise no_such_key()
+        return self.file.span(*found)
+
+    def size_of(self, key: bytes) -> int:
+        """The size of a value, which is not read, or 0 if there is none."""
+        found = self._find(key)
+        return 0 if found is None else self.file.value_size(*found)
+
+    def size_at(self, position: int) -> int:
+        return self.file.value_size(*self._node_at(position))
 
     def key_at(self, position: int) -> bytes:
         return self.file.key(*self._node_at(position))
@@ -107,6 +128,15 @@ class Database:
 
         return below(root, depth, b"", b"") if 0 < depth <= DEEPEST and root >= 0 else iter(())
 
+    def leaves_around(self, key: bytes) -> tuple[list[int], int]:
+        """The leaves of the lowest branch on the way to `key`, and which of them is its leaf."""
+        children, choice = [self.file.meta.root], 0
+        for _ in range(self.file.meta.depth - 1):
+            number = children[choice]
+            keys, children = self._branches.get(number) or self._branch(number)
+            choice = bisect_right(keys, key)
+        return children, choice
+
     def first(self) -> Item:
         return self.item_at(0) if self.left_out else self._item(*self._node_near(0))
 
@@ -132,7 +162,7 @@ class Database:
             yield error
 
     def _all_keys(self) -> Iterator[bytes]:
-        for number in self._index[0].tolist():
+        for number in self._index[0]:
             data, nodes = self.file.page(number, LEAF)
             yield from (self.file.key(data, node) for node in nodes)
 
@@ -167,13 +197,10 @@ class Database:
         return data, nodes[min(int(fraction * len(nodes)), len(nodes) - 1)]
 
     def _find(self, key: bytes) -> tuple[bytes, int] | None:
-        meta = self.file.meta
-        if not meta.entries:
+        if not self.file.meta.entries:
             return None
-        number = meta.root
-        for _ in range(meta.depth - 1):
-            keys, children = self._branches.get(number) or self._branch(number)
-            number = children[bisect_right(keys, key)]
+        leaves, choice = self.leaves_around(key)
+        number = leaves[choice]
         (data, nodes), by_key = self._leaves.get(number) or self._load_leaf(number)
         if not by_key:
             by_key.update({self.file.key(data, node): node for node in nodes})
@@ -187,8 +214,8 @@ class Database:
 
     def _node_among_all(self, position: int) -> tuple[bytes, int]:
         numbers, starts = self._index
-        leaf = int(starts.searchsorted(position, side="right")) - 1
-        data, nodes = self._leaf(int(numbers[leaf]))
+        leaf = bisect_right(starts, position) - 1
+        data, nodes = self._leaf(numbers[leaf])
         return data, nodes[position - starts[leaf]]
 
     @cached_property
@@ -203,16 +230,17 @@ class Database:
         return [bisect_left(everything, key, key=key_at) - at for at, key in enumerate(keys)]
 
     @cached_property
-    def _index(self) -> tuple[Indices, Indices]:
+    def _index(self) -> tuple[Sequence[int], Sequence[int]]:
         """The leaves in order, and the position of each one's first key."""
         try:
             numbers = self._leaf_numbers()
-            counts = np.fromiter((len(self.file.page(n, LEAF).nodes) for n in numbers), np.int64)
+            counts = (len(self.file.page(number, LEAF).nodes) for number in numbers)
+            starts = array("q", accumulate(counts, initial=0))
         except RecordError as error:
             raise self.file.damaged(error.cause) from error
-        if counts.sum() != (entries := self.file.meta.entries):
-            raise self.file.damaged(f"it holds {counts.sum():,} entries but counts {entries:,}")
-        return np.array(numbers, dtype=np.int64), offsets_of(counts)
+        if starts[-1] != (entries := self.file.meta.entries):
+            raise self.file.damaged(f"it holds {starts[-1]:,} entries but counts {entries:,}")
+        return array("q", numbers), starts
 
     def _leaf_numbers(self) -> list[int]:
         meta = self.file.meta
@@ -241,7 +269,7 @@ class Database:
             data, nodes = self.file.page(number, BRANCH)
             keys = [self.file.key(data, node) for node in nodes[1:]]
             branch = keys, [self.file.child(data, node) for node in nodes]
-            if len(self._branches) >= _CACHED_BRANCHES:
+            if len(self._branches) >= max(_CACHED_BRANCHES * self.cache_share, _FEWEST_CACHED):
                 self._branches.clear()
             self._branches[number] = branch
         return branch
@@ -250,11 +278,15 @@ class Database:
         return (self._leaves.get(number) or self._load_leaf(number))[0]
 
     def _load_leaf(self, number: int) -> _Leaf:
-        if len(self._leaves) >= _CACHED_LEAVES:
+        if len(self._leaves) >= max(_CACHED_LEAVES * self.cache_share, _FEWEST_CACHED):
             self._leaves.clear()
         leaf: _Leaf = self.file.page(number, LEAF), {}
         self._leaves[number] = leaf
         return leaf
+
+
+def no_such_key() -> RecordError:
+    return RecordError("the database has no such key", hint="Restore it from a copy")
 
 
 def _common_prefix(first: bytes, second: bytes) -> bytes:

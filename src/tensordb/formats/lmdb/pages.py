@@ -10,37 +10,38 @@ No lock is taken, so a writer may reuse the pages that a reader is walking. Read
 
 from __future__ import annotations
 
-import os
 import struct
-import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from functools import lru_cache, partial
+from contextlib import contextmanager
+from functools import lru_cache
+from itertools import repeat
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tensordb.core.errors import FormatError, RecordError, UnsupportedError
 from tensordb.formats.base.unrecognised import unrecognised
 from tensordb.formats.lmdb.format import HEADER_SIZES, MAGIC, MAGIC_ON_32_BITS
+from tensordb.formats.lmdb.stamp import Stamp, changed
 from tensordb.io import storage
+from tensordb.io.held_file import HeldFile
 from tensordb.io.probe import Probe
 
 BRANCH, LEAF, _OVERFLOW = 1, 2, 4
+IN_OVERFLOW = 1
+"""The flag of a node whose value has pages of its own."""
 DEEPEST = 32
 
 _META = struct.Struct("<4sI16xI2xHQQQ8xq4xHHQQQQQQQ")
 _NODE = struct.Struct("<IHH")
+NODE_HEADER = _NODE.size
 _NUMBER = struct.Struct("<Q")
 _BOUNDS = struct.Struct("<HH")
-_IN_OVERFLOW, _SUB_DATABASE = 1, 2
+_SUB_DATABASE = 2
 _SUB_DATABASE_NODE = struct.pack("<IH", 48, _SUB_DATABASE)
 _PAGE_COUNTS = struct.Struct("<8xQQQ")
 _KEY_FLAGS = {0x02: "reversed keys", 0x04: "several values a key (dupsort)", 0x08: "integer keys"}
 # Linux reads a little under 2 GiB at a time, and macOS refuses to be asked for more.
 _LONGEST_READ = 1 << 30
-# Well below the 256 open files that some systems allow. Further files are opened for each read.
-_MOST_DESCRIPTORS = 64
-_holding_descriptors: weakref.WeakSet[PageFile] = weakref.WeakSet()
 
 
 class Meta(NamedTuple):
@@ -77,20 +78,11 @@ class PageFile:
         self.path = path
         self._stamp = Stamp(path)
         self._read_long: Callable[[int, int], bytes] | None = None
-        self._open()
+        self._file = HeldFile(path)
         self.size = storage.size(path)
         self.meta, self._next_meta_offset, self._next_meta = self._read_headers()
-        self._header = HEADER_SIZES[self.meta.version]
-        self._padding = int(self.meta.version == 3)  # Format 3 pads keys to an even length.
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_descriptor": None, "_read": None}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
-        # The first read reports a missing file. An error here would hang a pool of workers.
-        with suppress(OSError):
-            self._open()
+        self.header_size = HEADER_SIZES[self.meta.version]
+        self.key_padding = int(self.meta.version == 3)  # Format 3 pads keys to an even length.
 
     def check_unchanged(self) -> None:
         """Raise unless everything read so far came from the database as it was opened.
@@ -98,9 +90,17 @@ class PageFile:
         The stamp shows a file that was replaced or copied over. The header shows a commit, even
         through a memory map or within one tick of the file system's clock.
         """
-        self._stamp.check(self._descriptor)
-        if self._read(self._next_meta_offset, _META.size) != self._next_meta:
+        self._stamp.check(self._file.descriptor)
+        if self._file.read(self._next_meta_offset, _META.size) != self._next_meta:
             raise changed(self.path)
+
+    def check_stamp(self) -> None:
+        """The first half of `check_unchanged`.
+
+        It is enough for a value that has matched a checksum of its key and its content, since no
+        reused page could hold that.
+        """
+        self._stamp.check(self._file.descriptor)
 
     @contextmanager
     def being_opened(self) -> Iterator[None]:
@@ -121,13 +121,13 @@ class PageFile:
 
     def page(self, number: int, kind: int) -> Page:
         data = self._start_of(number, self.meta.page_size, kind)
-        lower = _BOUNDS.unpack_from(data, self._header - 6)[1]
+        lower = _BOUNDS.unpack_from(data, self.header_size - 6)[1]
         # Format 3 counts offsets from the end of the header.
-        base = 0 if self.meta.version == 1 else self._header
-        count = (lower + base - self._header) // 2
+        base = 0 if self.meta.version == 1 else self.header_size
+        count = (lower + base - self.header_size) // 2
         if not 0 < count <= len(data) // 10:
             raise _damaged(number)
-        nodes: Sequence[int] = struct.unpack_from(f"<{count}H", data, self._header)
+        nodes: Sequence[int] = struct.unpack_from(f"<{count}H", data, self.header_size)
         if base:
             nodes = [node + base for node in nodes]
         if max(nodes) + _NODE.size > len(data):
@@ -150,7 +150,7 @@ class PageFile:
         for node in nodes:
             if data.startswith(_SUB_DATABASE_NODE, node):
                 key = self.key(data, node)
-                start = node + _NODE.size + len(key) + (len(key) & self._padding)
+                start = node + _NODE.size + len(key) + (len(key) & self.key_padding)
                 record = data[start : start + _PAGE_COUNTS.size].ljust(_PAGE_COUNTS.size, b"\0")
                 yield key, sum(_PAGE_COUNTS.unpack(record))
 
@@ -159,65 +159,78 @@ class PageFile:
         size, start, overflows = self._value_span(data, node)
         if not overflows:
             return data[start : start + size]
-        number = start // self.meta.page_size
-        if start + size > self.size:
-            raise _damaged(number, "runs past the end of the file")
-        if check_page:
-            self._start_of(number, self._header, _OVERFLOW)
-        read = self._read if size <= _LONGEST_READ else self._read_long or self._read_in_pieces
+        return self.value_at(*self.span(data, node), check_page)
+
+    def span(self, data: bytes, node: int) -> tuple[int, int]:
+        """Where a value starts in the file, and its size."""
+        size, start, overflows = self._value_span(data, node)
+        if not overflows:
+            start += _NUMBER.unpack_from(data)[0] * self.meta.page_size
+        elif start + size > self.size:
+            raise _damaged(start // self.meta.page_size, "runs past the end of the file")
+        return start, size
+
+    def values_at(self, starts: list[int], sizes: list[int], check_pages: bool) -> list[bytes]:
+        """As `value_at`, for many values."""
+        if check_pages or sum(sizes) > _LONGEST_READ:
+            page_size, header_size = self.meta.page_size, self.header_size
+            if len(sizes) == 1 or any(start % page_size == header_size for start in starts):
+                return list(map(self.value_at, starts, sizes, repeat(check_pages)))
+        return self._file.read_spans(starts, sizes)
+
+    def value_at(self, start: int, size: int, check_page: bool) -> bytes:
+        """The value at this place in the file. Only one with pages of its own follows a header."""
+        if check_page and start % self.meta.page_size == self.header_size:
+            self._start_of(start // self.meta.page_size, self.header_size, _OVERFLOW)
+        read = self._file.read if size <= _LONGEST_READ else self._read_long or self._read_in_pieces
         value = read(start, size)
         if len(value) < size:
             raise storage.truncated(self.path, start + len(value), start + size)
         return value
+
+    @staticmethod
+    def value_size(data: bytes, node: int) -> int:
+        return int.from_bytes(data[node : node + 4], "little")
 
     def end_of_value(self, data: bytes, node: int) -> int:
         """How long the file must be to hold a value that has pages of its own."""
         size, start, overflows = self._value_span(data, node)
         return start + size if overflows else 0
 
-    def _open(self) -> None:
-        self._descriptor: int | None = None
-        self._read: Callable[[int, int], bytes] = partial(_open_and_read, self.path)
-        if len(_holding_descriptors) < _MOST_DESCRIPTORS:
-            file = storage.open_file(self.path)
-            weakref.finalize(self, file.close)
-            _holding_descriptors.add(self)
-            self._read = file.read
-            if isinstance(file, storage.LocalFile):
-                self._descriptor = file.descriptor
-
     def _read_in_pieces(self, offset: int, size: int) -> bytes:
         starts = range(0, size, _LONGEST_READ)
-        return b"".join(self._read(offset + at, min(size - at, _LONGEST_READ)) for at in starts)
+        return b"".join(
+            self._file.read(offset + at, min(size - at, _LONGEST_READ)) for at in starts
+        )
 
     def _value_span(self, data: bytes, node: int) -> tuple[int, int, bool]:
         """A value's size and its start: in the file if it overflows, and else in the page."""
         size, flags, key_size = _NODE.unpack_from(data, node)
-        start = node + _NODE.size + key_size + (key_size & self._padding)
+        start = node + _NODE.size + key_size + (key_size & self.key_padding)
         if flags == _SUB_DATABASE:
             raise RecordError(
                 "this entry is a named database, not a value", kind="unsupported", or_skip=True
             )
-        overflows = bool(flags & _IN_OVERFLOW)
+        overflows = bool(flags & IN_OVERFLOW)
         if start + (_NUMBER.size if overflows else size) > len(data):
             raise _damaged(_NUMBER.unpack_from(data)[0])
         if overflows:
-            start = _NUMBER.unpack_from(data, start)[0] * self.meta.page_size + self._header
+            start = _NUMBER.unpack_from(data, start)[0] * self.meta.page_size + self.header_size
         return size, start, overflows
 
     def _start_of(self, number: int, size: int, kind: int) -> bytes:
         offset = number * self.meta.page_size
-        data = self._read(offset, size) if offset < self.size else b""
+        data = self._file.read(offset, size) if offset < self.size else b""
         if len(data) < size:
             raise _damaged(number, "lies past the end of the file")
-        flags = _BOUNDS.unpack_from(data, self._header - 6)[0]
+        flags = _BOUNDS.unpack_from(data, self.header_size - 6)[0]
         if _NUMBER.unpack_from(data)[0] != number or flags & 0x6F != kind:
             raise _damaged(number, "is damaged" if any(data) else "is all zeros")
         return data
 
     def _read_headers(self) -> tuple[Meta, int, bytes]:
         """The newer of the two headers; then the offset and bytes of the next commit's header."""
-        head = self._read(0, 32)
+        head = self._file.read(0, 32)
         if head.startswith(MAGIC, MAGIC_ON_32_BITS):
             raise UnsupportedError(
                 "this LMDB was written on a 32-bit machine",
@@ -242,13 +255,13 @@ class PageFile:
         # Commits use the two headers in turn.
         slot = (meta.transaction + 1) % 2
         offset = start + slot * meta.page_size
-        data = self._read(offset, _META.size)
+        data = self._file.read(offset, _META.size)
         if _META.unpack(data) != (first, second)[slot]:
             raise changed(self.path)
         return meta, offset, data
 
     def _meta_at(self, offset: int, header: int) -> Meta:
-        data = self._read(offset, _META.size)
+        data = self._file.read(offset, _META.size)
         if len(data) < _META.size:
             raise storage.truncated(self.path, self.size, offset + _META.size)
         meta = Meta(*_META.unpack(data))
@@ -259,49 +272,5 @@ class PageFile:
         return meta
 
 
-def _open_and_read(path: Path, offset: int, size: int) -> bytes:
-    with storage.open_file(path) as file:
-        return file.read(offset, size)
-
-
 def _damaged(page: int, how: str = "is damaged") -> RecordError:
     return RecordError(f"page {page} of the database {how}", hint="Copy or download it again")
-
-
-class Stamp:
-    """A file's size and modification time at one moment, and on the local disk its inode."""
-
-    def __init__(self, path: Path) -> None:
-        self._path, self._host, self._identity = path, os.uname().nodename, _identity(path)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
-        if self._host != os.uname().nodename:
-            # Another machine may have its own copy, with another inode and time.
-            with suppress(OSError):
-                self.__dict__.update(vars(Stamp(self._path)))
-
-    def check(self, descriptor: int | None = None) -> None:
-        """Raise if the open file, or else the file now at the path, differs from the stamp."""
-        try:
-            if _identity(self._path, descriptor) != self._identity:
-                raise changed(self._path)
-        except FileNotFoundError:
-            raise changed(self._path) from None
-
-
-def _identity(path: Path, descriptor: int | None = None) -> tuple[int, ...]:
-    if descriptor is None and not isinstance(storage.storage_of(path), storage.LocalStorage):
-        return storage.status(path)
-    status = os.stat(path) if descriptor is None else os.fstat(descriptor)
-    return status.st_ino, status.st_size, status.st_mtime_ns
-
-
-def changed(path: Path) -> FormatError:
-    """The error for a changed file. It cannot be skipped, because no row can be trusted."""
-    return FormatError(
-        "the database was changed, replaced or removed after it was opened",
-        place=path,
-        hint="Open it again when nothing is writing to it, or read a copy",
-        kind="environment",
-    )

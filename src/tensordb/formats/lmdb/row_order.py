@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from itertools import product
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise, product, starmap
 
-from tensordb.core.errors import RecordError
+import numpy as np
+
+from tensordb.core.arrays import Indices, offsets_of
 from tensordb.formats.base.naming import index_formatter
-from tensordb.formats.lmdb.database import Database, Item
+from tensordb.formats.lmdb.database import Database, Item, no_such_key
+from tensordb.formats.lmdb.row_index import RowIndex
 
 # Beyond this many entries, looking at every key would make opening slow.
 _SCANNED_KEYS = 200_000
 _SAMPLED_KEYS = 64
+# Values are read in full, so a small column beside a large one must not be asked for all at once.
+_RUN_BYTES = 8 << 20
 
 
 class RowOrder(ABC):
@@ -30,8 +35,16 @@ class RowOrder(ABC):
         key = self.key(row)
         value = self.database.get(key)
         if value is None:
-            raise RecordError("the database has no such key", hint="Restore it from a copy")
+            raise no_such_key()
         return key, value
+
+    def runs(self, rows: Indices) -> Iterator[list[Item]]:
+        """The rows' items, a few megabytes at a time."""
+        return in_runs(map(self.item, rows.tolist()))
+
+    def size(self, row: int) -> int:
+        """The size of a row's value, which is not read."""
+        return self.database.size_of(self.key(row))
 
 
 class Numbered(RowOrder):
@@ -42,9 +55,31 @@ class Numbered(RowOrder):
     def __init__(self, database: Database, length: int, pattern: str, first: int = 0) -> None:
         super().__init__(database, length)
         self._format, self._first = index_formatter(pattern), first
+        self._index = RowIndex(database, self._format, range(first, first + length))
 
     def key(self, row: int) -> bytes:
         return self._format(row + self._first).encode()
+
+    def item(self, row: int) -> Item:
+        number = row + self._first
+        start, size = self._index.span(number)
+        value = self.database.file.value_at(start, size, self.database.checks_pages)
+        return self._format(number).encode(), value
+
+    def runs(self, rows: Indices) -> Iterator[list[Item]]:
+        numbers = (rows + self._first).tolist()
+        starts, sizes = self._index.spans(numbers)
+        cuts = [0, len(rows)]
+        if sum(sizes) > _RUN_BYTES:
+            before = offsets_of(np.array(sizes))[:-1]
+            cuts[1:1] = (np.flatnonzero(np.diff(before // _RUN_BYTES)) + 1).tolist()
+        read, checks_pages = self.database.file.values_at, self.database.checks_pages
+        for run in starmap(slice, pairwise(cuts)):
+            keys = map(str.encode, map(self._format, numbers[run]))
+            yield list(zip(keys, read(starts[run], sizes[run], checks_pages), strict=True))
+
+    def size(self, row: int) -> int:
+        return self._index.span(row + self._first)[1]
 
 
 class Bytewise(RowOrder):
@@ -59,6 +94,9 @@ class Bytewise(RowOrder):
     def item(self, row: int) -> Item:
         return self.database.item_at(row)
 
+    def size(self, row: int) -> int:
+        return self.database.size_at(row)
+
 
 class Listed(RowOrder):
     """Keys in an order that only a list of them can give."""
@@ -69,6 +107,19 @@ class Listed(RowOrder):
 
     def key(self, row: int) -> bytes:
         return self._keys[row]
+
+
+def in_runs(items: Iterable[Item]) -> Iterator[list[Item]]:
+    """One or more lists of the items, each of which ends once it has `_RUN_BYTES` of values."""
+    run: list[Item] = []
+    size = 0
+    for item in items:
+        if size >= _RUN_BYTES:
+            yield run
+            run, size = [], 0
+        run.append(item)
+        size += len(item[1])
+    yield run
 
 
 def find_row_order(database: Database) -> RowOrder:

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tensordb.core.arrays import Indices, offsets_of, segment_of
+from tensordb.core.arrays import Indices, is_run, offsets_of
 from tensordb.core.batch import Batch
-from tensordb.core.errors import FormatError, TensorDBError
+from tensordb.core.errors import ROW_ERRORS, FormatError, TensorDBError
 from tensordb.core.location import Location
 from tensordb.core.text import listed, pluralize
 from tensordb.formats import manifest
@@ -19,12 +21,13 @@ from tensordb.formats.lmdb.dialects.common import LmdbSource
 from tensordb.formats.lmdb.dialects.registry import open_database
 from tensordb.formats.lmdb.format import DATA_FILE
 from tensordb.formats.lmdb.names import FEATURES, shard_name
-from tensordb.formats.lmdb.pages import Stamp
+from tensordb.formats.lmdb.row_order import in_runs
+from tensordb.formats.lmdb.stamp import Stamp
 from tensordb.formats.source import ReadOptions, Source, read_across
 from tensordb.io import storage
 
-# Each holds a descriptor and its own cache of pages.
-_OPEN_SHARDS = 32
+# A shuffled read touches every shard, and opening one takes as long as reading a hundred rows.
+_OPEN_SHARDS = 2048
 
 
 class ShardSet(Source):
@@ -51,6 +54,7 @@ class ShardSet(Source):
             )
         # A shard that is opened later, or again, must be the one that was there now.
         self._stamps = [Stamp(self._data_file(number)) for number in range(len(self._counts))]
+        self._first_rows: list[int] = self._starts.tolist()
         self._open: dict[int, LmdbSource] = {}
         first = self._shard(0)
         self.schema, self.has_keys = first.schema, first.has_keys
@@ -62,7 +66,30 @@ class ShardSet(Source):
         return int(self._starts[-1])
 
     def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
+        first = self._shard(0)
+        if first.manifest is not None and not is_run(rows):
+            # The manifests give all shards one schema, so scattered rows can be decoded together.
+            found = list(map(self._find, rows.tolist()))
+            try:
+                with suppress(*ROW_ERRORS):  # Each shard names its own bad rows, below.
+                    items = (shard.order.item(row) for shard, row in found)
+                    return first.batch_of(in_runs(items), columns)
+            finally:
+                for shard in {shard for shard, _ in found}:
+                    shard.database.file.check_unchanged()
         return read_across(self._starts, self._shard, rows, columns)
+
+    def row_bytes(self, rows: Indices, columns: Sequence[str]) -> Indices:
+        sizes = super().row_bytes(rows, columns)
+        if sizes is None:
+            sizes = np.zeros(len(rows), np.int64)
+            owners = np.searchsorted(self._starts, rows, side="right") - 1
+            for number in np.unique(owners).tolist():
+                inside = owners == number
+                inner = rows[inside] - self._starts[number]
+                with suppress(TensorDBError):
+                    sizes[inside] = self._shard(number).row_bytes(inner, columns)
+        return sizes
 
     def read_row(self, row: int, columns: Sequence[str]) -> dict[str, Any]:
         shard, inner = self._find(row)
@@ -96,9 +123,9 @@ class ShardSet(Source):
     def _data_file(self, number: int) -> Path:
         return self.path / shard_name(number) / DATA_FILE
 
-    def _find(self, row: int) -> tuple[Source, int]:
-        number, inner = segment_of(self._starts, row)
-        return self._shard(number), inner
+    def _find(self, row: int) -> tuple[LmdbSource, int]:
+        number = bisect_right(self._first_rows, row) - 1
+        return self._shard(number), row - self._first_rows[number]
 
     def _shard(self, number: int) -> LmdbSource:
         shard = self._open.get(number)
@@ -108,6 +135,7 @@ class ShardSet(Source):
             finally:
                 self._stamps[number].check()
             self._check(number, shard)
+            shard.database.share_caches(min(len(self._counts), _OPEN_SHARDS))
             if len(self._open) >= _OPEN_SHARDS:
                 self._open = {}  # A shard closes its file once no reader holds it.
             self._open[number] = shard

@@ -109,16 +109,41 @@ class LmdbSource(Source):
             # After an error too: a page that a writer has reused looks like damage.
             self.database.file.check_unchanged()
 
-    def _read(self, rows: Indices, columns: Sequence[str]) -> Batch:
-        stored = [name for name in columns if not (self._adds_key and name == KEY.name)]
-        items = list(map(self.order.item, rows.tolist()))
-        batch = self.decode(items, stored)
-        if not self.has_keys:
+    def row_bytes(self, rows: Indices, columns: Sequence[str]) -> Indices:
+        sizes = super().row_bytes(rows, self._stored(columns))
+        if sizes is None:
+            sizes = np.zeros(len(rows), np.int64)
+            for at, row in enumerate(rows.tolist()):
+                try:  # noqa: SIM105 (`suppress` would take longer than the lookup.)
+                    sizes[at] = self._stored_bytes(row, columns)
+                except TensorDBError:
+                    pass
+        return sizes
+
+    def batch_of(self, runs: Iterable[list[Item]], columns: Sequence[str]) -> Batch:
+        """Decode one or more runs of entries, and add their keys."""
+        stored = self._stored(columns)
+        batches = []
+        for run in runs:
+            batches.append(self.decode(run, stored))
+            if self.has_keys:
+                batches[-1].row_keys = objects(key_text(key) for key, _ in run)
+        batch = Batch.concat(batches)
+        if batch.row_keys is None:
             return batch
-        batch.row_keys = objects(key_text(key) for key, _ in items)
         if self._adds_key:
             batch = batch.with_column(KEY, batch.row_keys.copy())
         return batch.select(columns)
+
+    def _read(self, rows: Indices, columns: Sequence[str]) -> Batch:
+        return self.batch_of(self.order.runs(rows), columns)
+
+    def _stored(self, columns: Sequence[str]) -> Sequence[str]:
+        """Those of the columns that are in the values."""
+        return [name for name in columns if name != KEY.name] if self._adds_key else columns
+
+    def _stored_bytes(self, row: int, columns: Sequence[str]) -> int:
+        return self.order.size(row)
 
     def files(self) -> Iterator[Path]:
         yield self.database.file.path

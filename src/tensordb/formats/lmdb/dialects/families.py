@@ -117,6 +117,11 @@ class FamilySource(LmdbSource):
         held = {column.name: objects(self._cell(column, n) for n in numbers) for column in schema}
         return Batch.of(schema, held, len(items))
 
+    def _stored_bytes(self, row: int, columns: Sequence[str]) -> int:
+        number = _number_of(self.order.key(row))
+        families = (self._families[name] for name in self._stored(columns))
+        return sum(self.database.size_of(family.key(number)) for family in families)
+
     def _cell(self, column: Column, number: int) -> Any:
         key = self._families[column.name].key(number)
         value = self.database.get(key)

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
 from tensordb.codecs import tensorprotos
 from tensordb.codecs.tensorprotos import checksum, wire
-from tensordb.core.arrays import Buffer
 from tensordb.core.batch import Batch
 from tensordb.core.errors import (
+    ROW_ERRORS,
     FormatError,
     LimitError,
     RecordError,
@@ -23,7 +24,7 @@ from tensordb.core.errors import (
 from tensordb.core.schema import VARIES, Column, Schema
 from tensordb.core.text import listed
 from tensordb.core.wording import option
-from tensordb.formats.lmdb.database import Database, Item
+from tensordb.formats.lmdb.database import Database, Item, key_text
 from tensordb.formats.lmdb.dialects.common import LmdbSource, Packer
 from tensordb.formats.lmdb.names import FEATURES, KeyFormat, side_file_of
 from tensordb.formats.lmdb.row_order import Bytewise, Numbered, RowOrder, find_row_order
@@ -52,26 +53,32 @@ class TensorProtosSource(LmdbSource):
     ) -> None:
         keyed = manifest is None and not order.plain
         super().__init__("tensorprotos", order, schema, (), keyed=keyed)
-        self.manifest, self._checksums = manifest, checksums
+        self.manifest, file = manifest, self.database.file
+        self._record, self._check_unchanged = checksum.checked, file.check_stamp
         self.database.checks_pages = manifest is None or not checksums
+        if self.database.checks_pages:
+            self._record = _as_it_is if manifest is None else checksum.unchecked
+            self._check_unchanged = file.check_unchanged
         self._compact = manifest is not None and "compact" in manifest["requires"]
         self._decoder = tensorprotos.Decoder(schema)
 
     def decode(self, items: Sequence[Item], columns: Sequence[str]) -> Batch:
-        return self._decoder.decode([self._record(*item) for item in items], columns)
+        return self._decoder.decode(list(starmap(self._record, items)), columns)
 
     def read_row(self, row: int, columns: Sequence[str]) -> dict[str, Any]:
-        if not self.has_keys:
-            try:
-                return self._decoder.decode_row(self._record(*self.order.item(row)), columns)
-            except (RecordError, LimitError) as error:
-                raise error.at(self.locate(row)) from None
-            finally:
-                self.database.file.check_unchanged()
-        return super().read_row(row, columns)
-
-    def _record(self, key: bytes, value: bytes) -> Buffer:
-        return value if self.manifest is None else checksum.strip(key, value, self._checksums)
+        stored = self._stored(columns) if self.has_keys else columns
+        try:
+            key, value = self.order.item(row)
+            cells = self._decoder.decode_row(self._record(key, value), stored)
+        except TensorDBError as error:
+            self.database.file.check_unchanged()  # A page that was reused looks like damage.
+            if isinstance(error, ROW_ERRORS):
+                error.at(self.locate(row))
+            raise
+        self._check_unchanged()
+        return (
+            {name: cells.get(name, key_text(key)) for name in columns} if self.has_keys else cells
+        )
 
     def files(self) -> Iterator[Path]:
         yield from super().files()
@@ -84,6 +91,10 @@ class TensorProtosSource(LmdbSource):
 
     def unchecked(self) -> list[str]:
         return super().unchecked() if self.manifest is None else []
+
+
+def _as_it_is(key: bytes, record: bytes) -> memoryview:
+    return memoryview(record)
 
 
 def matches(database: Database) -> bool:

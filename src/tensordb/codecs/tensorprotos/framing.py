@@ -1,0 +1,115 @@
+"""Cutting a record into the data of its tensors, without copying it.
+
+Nearly every writer puts a tensor's dims and type first and its data last, in one piece. The bytes
+before the data are its *frame*. Records of one length mostly have the same frames at the same
+places, so a record is first compared with an earlier one, and is read frame by frame only if it
+differs. One that is written in any other way is left to the protobuf library.
+"""
+
+from __future__ import annotations
+
+import re
+import struct
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+from tensordb.codecs.tensorprotos import wire
+from tensordb.codecs.tensorprotos.wire import Form
+from tensordb.core.errors import LimitError, RecordError
+
+_VARINT = rb"[\x80-\xff]{0,4}[\x00-\x7f]"
+_PACKED_DIMS = b"|".join(rb"\x%02x.{%d}" % (size, size) for size in range(1, 17))
+_FRAME = re.compile(
+    rb"\n(%b)((?:\n(?:%b)|(?:\x08%b)*)\x10[\x00-\x7f][\x1a\x22\x2a\x32\x3a\x42\x4a\x52])(%b)"
+    % (_VARINT, _PACKED_DIMS, _VARINT, _VARINT),
+    re.DOTALL,
+)
+"""The tensor's size; its dims, its type and the tag of its data; and the size of the data."""
+_MANIFEST = re.compile(rb"\x8a\x7d(%b)" % _VARINT)
+
+_LAYOUTS_A_LENGTH = 4
+_REMEMBERED_TENSORS = 1 << 14
+
+_Record = bytes | memoryview
+Split = tuple[tuple[Form, ...], Sequence[Any]]
+"""The form of each tensor of a record, and then the data of each, as in `wire.Tensor`."""
+
+
+class _Layout(NamedTuple):
+    frames_in: Callable[[_Record], tuple[bytes, ...]]
+    frames: tuple[bytes, ...]
+    forms: tuple[Form, ...]
+    data_in: Callable[[_Record], Sequence[_Record]]
+
+
+class Splitter:
+    """Splits the records of one database, and remembers their layouts. Threads may share it."""
+
+    def __init__(self) -> None:
+        self._layouts: dict[int, list[_Layout]] = {}
+        self._room = _REMEMBERED_TENSORS
+
+    def split(self, record: _Record) -> Split:
+        layouts = self._layouts.get(len(record), ())
+        for frames_in, frames, forms, data_in in layouts:
+            if frames_in(record) == frames:
+                return forms, data_in(record)
+        found = _walk(record)
+        if found is None:
+            tensors = wire.parse(record)
+            return tuple(tensor.form for tensor in tensors), [tensor.data for tensor in tensors]
+        forms, spans = found
+        if any(form.kind is wire.STRING for form in forms):
+            # Text and files vary in length, so that a layout would seldom be used again.
+            pairs = zip(forms, map(record.__getitem__, spans), strict=True)
+            return forms, [[data] if form.kind is wire.STRING else data for form, data in pairs]
+        if self._room > 0 and len(layouts) < _LAYOUTS_A_LENGTH and spans[-1].stop == len(record):
+            self._room -= len(forms)
+            self._layouts[len(record)] = [*layouts, _layout_of(record, forms, spans)]
+        return forms, [record[span] for span in spans]
+
+
+def _walk(record: _Record) -> tuple[tuple[Form, ...], list[slice]] | None:
+    """Each tensor's form and the span of its data, if each is a frame and then its data."""
+    forms, spans, stop = [], [], 0
+    while frame := _FRAME.match(record, stop):
+        form, start = _form_of(frame[2]), frame.end()
+        stop = start + _number(frame[3])
+        if form is None or stop != frame.end(1) + _number(frame[1]) or stop > len(record):
+            return None
+        forms.append(form)
+        spans.append(slice(start, stop))
+    if stop < len(record) and (manifest := _MANIFEST.match(record, stop)):
+        stop = manifest.end() + _number(manifest[1])
+    return (tuple(forms), spans) if forms and stop == len(record) else None
+
+
+@lru_cache(maxsize=1 << 12)
+def _form_of(head: bytes) -> Form | None:
+    """Let protobuf read a tensor of one byte that starts like this, and see if it is the data."""
+    sample = head + b"\x01?"
+    try:
+        [tensor] = wire.parse(b"\n%c%b" % (len(sample), sample)) if len(sample) < 0x80 else []
+    except (RecordError, LimitError, ValueError):
+        return None
+    return tensor.form if tensor.data in (b"?", [b"?"]) and tensor.form.kind.number else None
+
+
+@lru_cache(maxsize=1 << 12)
+def _number(varint: bytes) -> int:
+    number = 0
+    for byte in reversed(varint):
+        number = number << 7 | byte & 0x7F
+    return number
+
+
+def _layout_of(record: _Record, forms: tuple[Form, ...], spans: list[slice]) -> _Layout:
+    fields, stop = [], 0
+    for span in spans:
+        fields.append(f"{span.start - stop}s{span.stop - span.start}x")
+        stop = span.stop
+    frames_in = struct.Struct("".join(fields)).unpack
+    data_in = itemgetter(*spans) if len(spans) > 1 else lambda record: (record[spans[0]],)
+    return _Layout(frames_in, frames_in(record), forms, data_in)

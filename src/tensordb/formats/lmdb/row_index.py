@@ -1,0 +1,158 @@
+"""Where the values of numbered rows lie, so that reading one takes no walk through the tree.
+
+The index starts empty and grows with use. Keys are looked up in the tree one by one, until a group
+of neighbouring leaves has been asked for so often that indexing all of it would have been cheaper.
+That group is then parsed in NumPy. So a glance at a database reads only the pages that it needs,
+and an epoch reads each leaf about once.
+
+Only entries that are valid in every way are indexed. The walk through the tree reports the others.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensordb.core.arrays import Array, Indices, words
+from tensordb.core.errors import RecordError
+from tensordb.formats.lmdb.database import Database
+from tensordb.formats.lmdb.pages import IN_OVERFLOW, LEAF, NODE_HEADER, PageFile
+
+_GROUP_BYTES = 1 << 20
+# One walk through the tree costs about as much as indexing this many leaves.
+_LEAVES_A_WALK = 8
+_BLOCK_BITS = 10
+_BLOCK_MASK = (1 << _BLOCK_BITS) - 1
+_UNKNOWN = memoryview(bytes(8 << _BLOCK_BITS)).cast("q")
+# At eight bytes a row, this is 128 MB. A full index is emptied and starts again.
+_MOST_ROWS = 1 << 24
+# Its digits show where a key has its number.
+_LONG_NUMBER = 123_456_789_012_345
+
+
+class _Entries(NamedTuple):
+    """The entries of some leaves, in the order of their keys."""
+
+    keys: Array
+    """A table of bytes, with each key cut or filled up with zeros to one width."""
+    key_sizes: Indices
+    starts: Indices
+    """Where each value starts in the file."""
+    sizes: Indices
+
+
+class RowIndex:
+    """For the keys that `format_key` makes of `numbers`. Threads need no lock."""
+
+    def __init__(
+        self, database: Database, format_key: Callable[[int], str], numbers: range
+    ) -> None:
+        self._database, self._format_key, self._numbers = database, format_key, numbers
+        self._blocks: dict[int, memoryview] = {}
+        """A word for each number: the value's size above its start, or 0 while unknown."""
+        self._walks: Counter[int] = Counter()
+        """How often each group was asked for, by its first leaf."""
+        self._start_bits = database.file.size.bit_length()
+        self._start_mask = (1 << self._start_bits) - 1
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RowIndex, (self._database, self._format_key, self._numbers)
+
+    def span(self, number: int) -> tuple[int, int]:
+        """A value's start in the file, and its size."""
+        word = self._blocks.get(number >> _BLOCK_BITS, _UNKNOWN)[number & _BLOCK_MASK]
+        word = word or self._look_up(number)
+        return word & self._start_mask, word >> self._start_bits
+
+    def spans(self, numbers: list[int]) -> tuple[list[int], list[int]]:
+        """The starts and the sizes of many values."""
+        block, bits, mask = self._blocks.get, self._start_bits, self._start_mask
+        found = [
+            block(number >> _BLOCK_BITS, _UNKNOWN)[number & _BLOCK_MASK] or self._look_up(number)
+            for number in numbers
+        ]
+        return [word & mask for word in found], [word >> bits for word in found]
+
+    def _look_up(self, number: int) -> int:
+        key = self._format_key(number).encode()
+        group = self._group_of(key)
+        self._walks[group[0]] += 1
+        if self._walks[group[0]] * _LEAVES_A_WALK > len(group):
+            self._walks[group[0]] = 0
+            with suppress(RecordError):
+                self._add(group)
+        start, size = self._database.span_of(key)
+        return size << self._start_bits | start
+
+    def _group_of(self, key: bytes) -> list[int]:
+        leaves, choice = self._database.leaves_around(key)
+        count = _GROUP_BYTES // self._database.file.meta.page_size
+        first = choice - choice % count
+        return leaves[first : first + count]
+
+    def _add(self, group: list[int]) -> None:
+        width = len(self._format_key(self._numbers[-1]).encode())
+        entries = _read_entries(self._database.file, group, width)
+        numbers, are_rows = self._numbers_in(entries)
+        are_rows &= entries.sizes < 1 << (63 - self._start_bits)
+        keys = entries.keys[are_rows].view(f"S{width}").ravel()
+        # A damaged key could pass for another row's. It would then be out of place in the tree.
+        if not len(keys) or (keys[1:] <= keys[:-1]).any():
+            return
+        if self._group_of(keys[0]) == group == self._group_of(keys[-1]):
+            packed = entries.sizes << self._start_bits | entries.starts
+            self._store(numbers[are_rows], packed[are_rows])
+
+    def _numbers_in(self, entries: _Entries) -> tuple[Indices, Array]:
+        """The number in each key, and whether the key is exactly that of a row."""
+        sample = self._format_key(_LONG_NUMBER).encode()
+        before, _, after = sample.partition(b"%d" % _LONG_NUMBER)
+        table, stops = entries.keys, entries.key_sizes - len(after)
+        numbers = np.zeros(len(table), np.int64)
+        for place in range(len(before), table.shape[1] - len(after)):
+            numbers = np.where(place < stops, numbers * 10 + table[:, place] - ord("0"), numbers)
+        expected = list(map(str.encode, map(self._format_key, numbers.tolist())))
+        are_rows = np.array(expected, "S") == table.view(f"S{table.shape[1]}").ravel()
+        return numbers, are_rows & (self._numbers.start <= numbers) & (numbers < self._numbers.stop)
+
+    def _store(self, numbers: Indices, packed: Indices) -> None:
+        if len(self._blocks) << _BLOCK_BITS > _MOST_ROWS * self._database.cache_share:
+            self._blocks.clear()
+        owners = numbers >> _BLOCK_BITS
+        for owner in np.flatnonzero(np.bincount(owners - owners.min())) + owners.min():
+            block = self._blocks.setdefault(int(owner), np.zeros(1 << _BLOCK_BITS, np.int64).data)
+            inside = owners == owner
+            np.asarray(block)[numbers[inside] & _BLOCK_MASK] = packed[inside]
+
+
+def _read_entries(file: PageFile, leaves: Sequence[int], key_width: int) -> _Entries:
+    """The entries that hold a value within the file, and have a key of `key_width` at most."""
+    page_size, pages = file.meta.page_size, [file.page(number, LEAF) for number in leaves]
+    # The spare bytes let a key or a page number be read at any node, before it is checked.
+    data = np.frombuffer(b"".join([*(page.data for page in pages), bytes(key_width + 9)]), np.uint8)
+    owners = np.repeat(np.arange(len(pages)), [len(page.nodes) for page in pages])
+    in_page = np.fromiter(chain.from_iterable(page.nodes for page in pages), np.int64)
+    nodes = owners * page_size + in_page
+
+    sizes = words(data, "<u4")[nodes].astype(np.int64)
+    flags = words(data, "<u2")[nodes + 4]
+    key_sizes = words(data, "<u2")[nodes + 6].astype(np.int64)
+    to_value = NODE_HEADER + np.minimum(key_sizes, key_width) + (key_sizes & file.key_padding)
+    overflows = flags == IN_OVERFLOW
+    own_pages = np.minimum(words(data, "<u8")[nodes + to_value], file.size // page_size)
+    starts = np.where(
+        overflows,
+        own_pages.astype(np.int64) * page_size + file.header_size,
+        np.array(leaves)[owners] * page_size + in_page + to_value,
+    )
+    valid = (flags <= IN_OVERFLOW) & (key_sizes <= key_width) & (starts + sizes <= file.size)
+    valid &= in_page + to_value + np.where(overflows, 8, sizes) <= page_size
+
+    keys = words(data, f"V{key_width}")[nodes[valid] + NODE_HEADER].view(np.uint8)
+    keys = keys.reshape(-1, key_width) * (np.arange(key_width) < key_sizes[valid, None])
+    return _Entries(keys, key_sizes[valid], starts[valid], sizes[valid])

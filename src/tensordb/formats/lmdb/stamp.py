@@ -1,0 +1,52 @@
+"""Noticing that a data file was replaced, or written to, after it was opened."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from operator import attrgetter
+from pathlib import Path
+from typing import Any
+
+from tensordb.core.errors import FormatError
+from tensordb.io import storage
+
+_fields = attrgetter("st_ino", "st_size", "st_mtime_ns")
+
+
+class Stamp:
+    """A file's size and modification time at one moment, and on the local disk its inode."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._host, self._identity = path, os.uname().nodename, _identity(path)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        if self._host != os.uname().nodename:
+            # Another machine may have its own copy, with another inode and time.
+            with suppress(OSError):
+                self.__dict__.update(vars(Stamp(self._path)))
+
+    def check(self, descriptor: int | None = None) -> None:
+        """Raise if the open file, or else the file now at the path, differs from the stamp."""
+        try:
+            found = _identity(self._path) if descriptor is None else _fields(os.fstat(descriptor))
+        except FileNotFoundError:
+            found = None
+        if found != self._identity:
+            raise changed(self._path)
+
+
+def _identity(path: Path) -> Any:
+    is_local = isinstance(storage.storage_of(path), storage.LocalStorage)
+    return _fields(os.stat(path)) if is_local else storage.status(path)
+
+
+def changed(path: Path) -> FormatError:
+    """The error for a changed file. It cannot be skipped, because no row can be trusted."""
+    return FormatError(
+        "the database was changed, replaced or removed after it was opened",
+        place=path,
+        hint="Open it again when nothing is writing to it, or read a copy",
+        kind="environment",
+    )

@@ -1,0 +1,59 @@
+"""A file that a source keeps open, since opening it would cost more than reading a row."""
+
+from __future__ import annotations
+
+import weakref
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from tensordb.io import storage
+
+# Well below the 256 open files that some systems allow.
+_MOST_HELD = 64
+_held: weakref.WeakSet[HeldFile] = weakref.WeakSet()
+
+
+class HeldFile(storage.File):
+    """Stays open until it is collected, and can be pickled and forked.
+
+    A process holds only a few files. Any further ones are opened again for each read.
+    """
+
+    path: Path
+    descriptor: int | None = None
+    """None unless the file is held and is on the local disk."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._hold()
+
+    def __getstate__(self) -> Path:
+        return self.path
+
+    def __setstate__(self, path: Path) -> None:
+        self.path = path
+        # The first read reports a missing file. An error here would hang a pool of workers.
+        with suppress(OSError):
+            self._hold()
+
+    def size(self) -> int:
+        return storage.size(self.path)
+
+    def read(self, offset: int, size: int) -> bytes:
+        with storage.open_file(self.path) as file:
+            return file.read(offset, size)
+
+    def read_into(self, buffer: Any, offset: int) -> int:
+        with storage.open_file(self.path) as file:
+            return file.read_into(buffer, offset)
+
+    def _hold(self) -> None:
+        if len(_held) < _MOST_HELD:
+            file = storage.open_file(self.path)
+            weakref.finalize(self, file.close)
+            _held.add(self)
+            # The open file's methods replace ours, which saves a call for each row.
+            vars(self).update(size=file.size, read=file.read, read_into=file.read_into)
+            if isinstance(file, storage.LocalFile):
+                self.descriptor = file.descriptor
