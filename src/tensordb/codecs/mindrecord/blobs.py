@@ -48,24 +48,31 @@ def decode(
 
 
 def decode_one(
-    record: Array, fields: Sequence[Column], wanted: Collection[str], packed: bool
+    record: bytes, fields: Sequence[Column], wanted: Collection[str], packed: bool
 ) -> dict[str, Any]:
     """As `decode`, for one record, without the fixed cost of working on columns."""
     values, stop = {}, 0
     for field in fields:
         start, size = stop, len(record)
         if len(fields) > 1:
-            start, size = stop + PREFIX, int.from_bytes(record.data[stop : stop + PREFIX], "big")
+            start, size = stop + PREFIX, int.from_bytes(record[stop : stop + PREFIX], "big")
         stop = start + size
         if field.name in wanted:
-            payload = record[start:stop].copy()
-            if packed and field.is_integer:
-                values[field.name] = _decode_field(field, Spans.one(payload), packed)[0]
-            else:
-                values[field.name] = raw.decode_value(field, payload)
+            values[field.name] = _decode_value(field, memoryview(record)[start:stop], packed)
     if stop != len(record):
         raise damaged("its length is not that of its fields")
     return values
+
+
+def _decode_value(field: Column, payload: memoryview, packed: bool) -> Any:
+    if packed and field.is_integer:
+        elements = integers.unpack_short(payload, field.numpy)
+        if elements is not None and field.shape in (elements.shape, (VARIES,)):
+            return elements
+        return _decode_field(field, Spans.one(np.frombuffer(payload, np.uint8)), packed)[0]
+    if len(payload) == field.nbytes:
+        return np.ndarray(field.shape, field.numpy, payload).copy()
+    return raw.decode_value(field, bytearray(payload) if field.numeric else payload)
 
 
 def _encode_field(field: Column, values: Values) -> Spans:

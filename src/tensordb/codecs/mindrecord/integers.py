@@ -17,6 +17,8 @@ _COUNT = 4
 _SHIFTS = np.array([6, 4, 2, 0], np.uint8)
 # For each byte of codes, the widths of its four values, as one word so that one `take` finds them.
 _WIDTHS = (1 << (np.arange(256, dtype=np.uint8)[:, None] >> _SHIFTS & 3)).view(np.uint32).ravel()
+_WIDE_WIDTHS = _WIDTHS.view(np.uint8).reshape(-1, 4).astype(np.int64)
+_SPARE_BITS = 64 - 8 * _WIDE_WIDTHS
 # Values handled at once, so that the temporaries stay in the processor's cache.
 _BLOCK = 1 << 15
 
@@ -61,6 +63,23 @@ def unpack(payloads: Spans, dtype: np.dtype[Any]) -> tuple[Array, Indices]:
     if (_sums(widths, counts) != bodies.sizes).any():
         raise damaged("the widths of its packed integers do not add up to their length")
     return _widen(bodies.gather(), widths, dtype), counts
+
+
+def unpack_short(payload: memoryview, dtype: np.dtype[Any]) -> Array | None:
+    """`unpack` for one row, in the fewest calls. None if the row is long, empty or damaged."""
+    count = int.from_bytes(payload[:_COUNT], "big")
+    body_start = _COUNT + (count + 3) // 4
+    if not 0 < count <= min(len(payload) - body_start, _BLOCK):
+        return None
+    codes = np.frombuffer(payload[_COUNT:body_start], np.uint8)
+    ends = np.add.accumulate(_WIDE_WIDTHS.take(codes, 0).ravel()[:count])
+    if ends[-1] != len(payload) - body_start:
+        return None
+    # As in `_widen`, with words of eight bytes.
+    found = np.ndarray(ends[-1] + 1, "<i8", bytes(8) + payload[body_start:], 0, 1)[ends]
+    found >>= _SPARE_BITS.take(codes, 0).ravel()[:count]
+    values = found.astype(dtype)
+    return values if values.astype(np.int64).tobytes() == found.tobytes() else None
 
 
 def _used_slots(counts: Indices, code_sizes: Indices) -> Array:

@@ -14,7 +14,7 @@ import numpy as np
 
 from tensordb.codecs import raw
 from tensordb.codecs.mindrecord.spans import Spans, damaged, frame
-from tensordb.core.arrays import Array, objects, words
+from tensordb.core.arrays import Array, Buffer, objects, words
 from tensordb.core.errors import located
 from tensordb.core.schema import Column
 from tensordb.core.values import Values
@@ -28,6 +28,7 @@ _INTEGERS = {
 }
 _STRINGS = {0xD9 + power: f">u{1 << power}" for power in range(3)}
 _FOLLOWING = {**_FLOATS, **_INTEGERS, **_STRINGS}
+_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 # One width a type makes most records equally long, which is what readers are quickest at.
 _WRITTEN = {"int32": 0xD2, "int64": 0xD3, "float32": 0xCA, "float64": 0xCB, "string": 0xDB}
 
@@ -59,13 +60,31 @@ def decode(records: Spans, fields: Sequence[Column], wanted: Collection[str]) ->
         return _decode_each(records.views(), fields, wanted)
 
 
-def decode_one(record: Array, fields: Sequence[Column], wanted: Collection[str]) -> dict[str, Any]:
+def decode_one(record: bytes, fields: Sequence[Column], wanted: Collection[str]) -> dict[str, Any]:
     """As `decode`, for one record, without the fixed cost of working on columns."""
-    columns = _decode_each([record.data], fields, wanted)
-    if any(column[0] != column[0] for column in columns.values()):
-        # On its way through a Python float, a NaN may lose a bit.
-        columns = decode(Spans.one(record), fields, wanted)
-    return {name: column[0] for name, column in columns.items()}
+    cells, values = _unpack(record), {}
+    for field in fields:
+        if field.name in wanted:
+            value = _plain_value(field, cells.get(field.name.encode()))
+            if value is None:
+                spans = Spans.one(np.frombuffer(record, np.uint8))
+                value = decode(spans, fields, [field.name])[field.name][0]
+            values[field.name] = value
+    return values
+
+
+def _plain_value(field: Column, cell: Any) -> Any:
+    """None for a bad value, and for a NaN, which may lose a bit on its way through Python."""
+    if field.is_integer:
+        fits = type(cell) is int and _within(cell, cell, field.numpy)
+    elif field.is_float:
+        fits = type(cell) is float and abs(cell) <= _LARGEST_FLOAT32
+    else:
+        try:
+            return cell.decode() if type(cell) is bytes else None
+        except UnicodeDecodeError:
+            return None
+    return field.numpy.type(cell) if fits else None
 
 
 def _decode_together(
@@ -142,7 +161,7 @@ def _decode_each(
     return values
 
 
-def _unpack(record: memoryview) -> dict[bytes, Any]:
+def _unpack(record: Buffer) -> dict[bytes, Any]:
     try:
         # Left as bytes, so that text which is not UTF-8 spoils only its own column.
         found = msgpack.unpackb(record, raw=True)

@@ -15,7 +15,7 @@ from tensordb.codecs.mindrecord.spans import PREFIX, Spans, damaged, record_ends
 from tensordb.core import limits
 from tensordb.core.arrays import Array, Indices, offsets_of
 from tensordb.formats.mindrecord.pages import Extent
-from tensordb.io.storage import File
+from tensordb.io.storage import File, truncated
 
 _WINDOW_BYTES = 8 << 20
 # Skipping this many bytes costs as much as one more system call.
@@ -44,7 +44,7 @@ class Records:
     """
 
     def __init__(self, extent: Extent, count: int) -> None:
-        self._extent, self._count = extent, count
+        self._extent, self._start, self._count = extent, extent.start, count
         self._walked = _Walked()
 
     @property
@@ -76,20 +76,35 @@ class Records:
             spans = Spans.between(spans.gather(), offsets_of(sizes))
         return spans.after(PREFIX)
 
-    def read_one(self, file: File, row: int) -> Array:
-        walked, _, _ = self._walk(file, row + 1)
-        start, stop = walked.start(row) + PREFIX, walked.start(row + 1)
-        if stop - start > _WINDOW_BYTES:
-            limits.DECOMPRESSED_BYTES.check(stop - start, file.path)
-        return self._read(file, start, stop - start)
+    def read_one(self, file: File, row: int) -> bytes:
+        known, stride, bounds = self._walked
+        if row >= known:
+            known, stride, bounds = self._walk(file, row + 1)[0]
+        if bounds is None:
+            start, size = row * stride, stride - PREFIX
+        else:
+            start = bounds.item(row)
+            size = bounds.item(row + 1) - start - PREFIX
+        if size > _WINDOW_BYTES:
+            limits.DECOMPRESSED_BYTES.check(size, file.path)
+        offset = self._start + start + PREFIX
+        record = file.read(offset, size)
+        if len(record) < size:
+            raise truncated(Path(file.path), file.size(), offset + size)
+        return record
+
+    def sizes(self, file: File, rows: Indices) -> Indices:
+        """The size of each of these ascending rows' records."""
+        starts, stops = self.locate(file, rows)
+        return stops - starts
 
     def _read(self, file: File, offset: int, size: int) -> Array:
-        return file.read_array(self._extent.start + offset, size)
+        return file.read_array(self._start + offset, size)
 
     def _read_each(self, file: File, starts: Indices, sizes: Indices) -> Spans:
         offsets = offsets_of(sizes)
         data, bounds = np.empty(offsets[-1], np.uint8), offsets.tolist()
-        for number, start in enumerate((starts + self._extent.start).tolist()):
+        for number, start in enumerate((starts + self._start).tolist()):
             file.fill(data[bounds[number] : bounds[number + 1]], start)
         return Spans(data, offsets[:-1], sizes)
 
@@ -129,20 +144,20 @@ class RecordCache:
     _OBJECT_BYTES = 512
 
     def __init__(self) -> None:
-        self._kept: dict[tuple[Path, int], Records] = {}
+        self._kept: dict[tuple[int, int], Records] = {}
         self._unweighed = 0
 
     def __reduce__(self) -> tuple[type[RecordCache], tuple[()]]:
         return RecordCache, ()
 
-    def get(self, path: Path, extent: Extent, count: int) -> Records:
-        records = self._kept.get((path, extent.start))
+    def get(self, group: int, extent: Extent, count: int) -> Records:
+        records = self._kept.get((group, extent.page))
         if records is None:
             # Offsets appear only as a walk goes on, so count the most that they can come to.
             self._unweighed += self._OBJECT_BYTES + 4 * count
             if self._unweighed > self._MOST_BYTES // 8:
                 self._trim()
-            records = self._kept[path, extent.start] = Records(extent, count)
+            records = self._kept[group, extent.page] = Records(extent, count)
         return records
 
     def _trim(self) -> None:

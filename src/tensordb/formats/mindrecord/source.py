@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from bisect import bisect_right
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +22,10 @@ from tensordb.core.schema import Schema
 from tensordb.formats.mindrecord.format import index_of
 from tensordb.formats.mindrecord.header import PACKED_VERSION
 from tensordb.formats.mindrecord.pages import Group
-from tensordb.formats.mindrecord.records import RecordCache
+from tensordb.formats.mindrecord.records import RecordCache, Records
 from tensordb.formats.mindrecord.shards import files_of, open_set, siblings_of
 from tensordb.formats.source import Source, in_row_order
-from tensordb.io import storage
+from tensordb.io.held_file import HeldFile
 
 # Records are read in full, so a small column beside a large one must not be asked for all at once.
 _STORED_BYTES_AT_ONCE = 8 << 20
@@ -42,7 +45,10 @@ class MindRecordSource(Source):
         self._starts = offsets_of(rows)
         self._mean_raw_bytes, self._mean_blob_bytes = raw_bytes // rows, blob_bytes // rows
         self._packed = self.header.version == PACKED_VERSION
+        self._first_rows: list[int] = self._starts.tolist()
+        self._in_raw = frozenset(field.name for field in self.header.fields.scalars)
         self._cache = RecordCache()
+        self._files: dict[Path, HeldFile] = {}
 
     def __len__(self) -> int:
         return int(self._starts[-1])
@@ -54,21 +60,29 @@ class MindRecordSource(Source):
         return in_row_order(rows, lambda ascending: self._read_ascending(ascending, schema))
 
     def read_row(self, row: int, columns: Sequence[str]) -> dict[str, Any]:
-        needs_raw, needs_blob = self._halves(self.schema.select(columns))
-        path, group, inside = self._find(row)
-        fields = self.header.fields
-        values: dict[str, Any] = {}
+        number = bisect_right(self._first_rows, row) - 1
+        path, group = self._groups[number]
+        file = self._files.get(path) or self._open(path)
+        inside, fields = row - self._first_rows[number], self.header.fields
+        values: dict[str, Any] = dict.fromkeys(columns)
+        needs_raw, needs_blob = self._halves(values)
         try:
-            with storage.open_file(path) as file:
-                if needs_raw:
-                    record = self._cache.get(path, group.raw, group.rows).read_one(file, inside)
-                    values |= scalars.decode_one(record, fields.scalars, columns)
-                if needs_blob:
-                    record = self._cache.get(path, group.blob, group.rows).read_one(file, inside)
-                    values |= blobs.decode_one(record, fields.blobs, columns, self._packed)
+            if needs_raw:
+                record = self._cache.get(number, group.raw, group.rows).read_one(file, inside)
+                values |= scalars.decode_one(record, fields.scalars, values)
+            if needs_blob:
+                record = self._cache.get(number, group.blob, group.rows).read_one(file, inside)
+                values |= blobs.decode_one(record, fields.blobs, values, self._packed)
         except RecordError as error:
             raise error.at(self.locate(row)) from None
-        return {name: values[name] for name in columns}
+        return values
+
+    def row_bytes(self, rows: Indices, columns: Sequence[str]) -> Indices:
+        sizes = super().row_bytes(rows, columns)
+        if sizes is None:
+            distinct, places = np.unique(rows, return_inverse=True)
+            sizes = self._stored_bytes(distinct, columns)[places]
+        return sizes
 
     def files(self) -> Iterator[Path]:
         return files_of(self.shards)
@@ -111,13 +125,36 @@ class MindRecordSource(Source):
         number, inside = segment_of(self._starts, row)
         return *self._groups[number], inside
 
-    def _halves(self, schema: Schema) -> tuple[bool, bool]:
+    def _open(self, path: Path) -> HeldFile:
+        file = self._files[path] = HeldFile(path)
+        return file
+
+    def _halves(self, columns: Collection[str]) -> tuple[bool, bool]:
         """Whether these columns need the raw records, and whether the blob records."""
-        in_raw = sum(field.name in schema for field in self.header.fields.scalars)
-        return in_raw > 0, in_raw < len(schema)
+        return not self._in_raw.isdisjoint(columns), not self._in_raw.issuperset(columns)
+
+    def _records(
+        self, rows: Indices, columns: Collection[str]
+    ) -> Iterator[tuple[HeldFile, Indices, list[Records]]]:
+        """For each group of these ascending rows: its file, its rows, and the halves needed."""
+        needed = self._halves(columns)
+        for number, inside in segments(self._starts, rows):
+            path, group = self._groups[number]
+            halves = compress((group.raw, group.blob), needed)
+            records = [self._cache.get(number, half, group.rows) for half in halves]
+            yield self._files.get(path) or self._open(path), inside, records
+
+    def _stored_bytes(self, rows: Indices, columns: Collection[str]) -> Indices:
+        """What is read for each of these ascending rows. Damage is left for reading to report."""
+        sizes = [np.zeros(0, np.int64)]
+        for file, inside, halves in self._records(rows, columns):
+            sizes.append(np.zeros(len(inside), np.int64))
+            with suppress(TensorDBError):
+                sizes[-1] += sum(records.sizes(file, inside) for records in halves)
+        return np.concatenate(sizes)
 
     def _read_ascending(self, rows: Indices, schema: Schema) -> Batch:
-        needs_raw, needs_blob = self._halves(schema)
+        needs_raw, needs_blob = self._halves(schema.names)
         owners = np.searchsorted(self._starts, rows, side="right") - 1
         stored = (
             self._mean_raw_bytes[owners] * needs_raw + self._mean_blob_bytes[owners] * needs_blob
@@ -132,19 +169,16 @@ class MindRecordSource(Source):
         return Batch.concat(batches)
 
     def _decode(self, rows: Indices, schema: Schema) -> Batch:
-        needs_raw, needs_blob = self._halves(schema)
-        raw_spans, blob_spans, records_of = [], [], self._cache.get
-        for number, inside in segments(self._starts, rows):
-            path, group = self._groups[number]
-            with storage.open_file(path) as file:
-                if needs_raw:
-                    raw_spans.append(records_of(path, group.raw, group.rows).read(file, inside))
-                if needs_blob:
-                    blob_spans.append(records_of(path, group.blob, group.rows).read(file, inside))
         fields, names = self.header.fields, schema.names
+        needs_raw, needs_blob = self._halves(names)
+        by_group = [
+            [records.read(file, inside) for records in halves]
+            for file, inside, halves in self._records(rows, names)
+        ]
+        spans = list(map(Spans.concat, zip(*by_group, strict=True)))
         values: dict[str, Any] = {}
-        if raw_spans:
-            values |= scalars.decode(Spans.concat(raw_spans), fields.scalars, names)
-        if blob_spans:
-            values |= blobs.decode(Spans.concat(blob_spans), fields.blobs, names, self._packed)
+        if needs_raw:
+            values |= scalars.decode(spans[0], fields.scalars, names)
+        if needs_blob:
+            values |= blobs.decode(spans[-1], fields.blobs, names, self._packed)
         return Batch.of(schema, {name: values[name] for name in names}, len(rows))
