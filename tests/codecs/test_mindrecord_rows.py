@@ -3,11 +3,12 @@ import numpy as np
 import pytest
 
 from tensordb.codecs.mindrecord import blobs, integers, scalars
-from tensordb.codecs.mindrecord.spans import PREFIX, Spans, record_ends
+from tensordb.codecs.mindrecord.spans import PREFIX, Spans, join_parts, record_ends
 from tensordb.core.arrays import offsets_of
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError
 from tensordb.core.schema import Schema
+from tests.support import assert_same, random_batch
 
 
 def spans(*records):
@@ -54,7 +55,7 @@ def test_packed_integers_follow_the_definition(dtype, rows, longest):
     edges = [info.min, info.max, -129, -128, 127, 128, -32769, -32768, 32767, 32768]
     values[: len(edges)] = edges[: len(values)]
     expected = [packed(row.tolist()) for row in np.split(values, counts.cumsum()[:-1])]
-    assert list(map(bytes, integers.pack(values, counts).views())) == expected
+    assert list(map(bytes, join_parts(integers.pack(values, counts)).views())) == expected
     found, found_counts = integers.unpack(spans(*expected), np.dtype(dtype))
     assert found.dtype == dtype
     assert (found.tolist(), found_counts.tolist()) == (values.tolist(), counts.tolist())
@@ -123,3 +124,27 @@ def test_a_walk_is_not_misled_by_a_mean_that_equals_the_first_length():
     window = np.frombuffer(page, np.uint8)
     assert record_ends(window, 5, len(page)).tolist() == [20, 30, 40, 60, 100]
     assert record_ends(window, 5, len(page) - 1).tolist() == [20, 30, 40, 60]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_one_row_decodes_as_a_batch_does_whatever_the_damage(seed):
+    rng = np.random.default_rng(seed)
+    codec, arguments, columns = [
+        (blobs, [True], ["a=int32[-1]", "b=int64[5]", "c=float32[2,2]", "d=bytes"]),
+        (scalars, [], ["f=float32", "i=int32", "s=string", "w=float64"]),
+    ][seed % 2]
+    batch = random_batch(rng, Schema(columns).columns, 1)
+    fields, names = batch.schema.columns, batch.schema.names
+    [valid] = codec.encode(fields, batch.columns, 1).after(PREFIX).views()
+    for trial in range(100):
+        record = bytearray(valid)
+        if trial:
+            record[rng.integers(len(record))] = rng.integers(256)
+        try:
+            expected = codec.decode(spans(record), fields, names, *arguments)
+        except RecordError:
+            with pytest.raises(RecordError):
+                codec.decode_one(bytes(record), fields, names, *arguments)
+        else:
+            found = codec.decode_one(bytes(record), fields, names, *arguments)
+            assert_same(Batch.from_rows([found], batch.schema), Batch.of(batch.schema, expected, 1))

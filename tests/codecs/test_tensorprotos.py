@@ -3,7 +3,7 @@ import pytest
 
 from tensordb import Batch, Column, Schema, TensorDBError
 from tensordb.codecs import tensorprotos, varints
-from tensordb.codecs.tensorprotos import checksum
+from tensordb.codecs.tensorprotos import checksum, wire
 from tensordb.core.schema import DTYPES
 from tests.classic import generated, record
 from tests.support import assert_same, random_batch, random_column, random_elements
@@ -24,7 +24,7 @@ def decode(value, *columns):
 def test_the_documented_record_byte_for_byte():
     batch = Batch({"x": np.array([[1, 2]], np.float32), "label": np.array([7])})
     [value] = tensorprotos.encode(batch, tail=checksum.BLANK)
-    checksum.stamp(b"0", checksum.checksum_body(value))
+    checksum.stamp([b"0"], [value])
     assert value == bytes.fromhex(
         "0a0f 0a0102 1001 1a08 0000803f 00000040 0a05 1002 220107 957d 01eb1179"
     )
@@ -161,7 +161,82 @@ def test_one_rows_surplus_does_not_fill_the_next_rows_lack():
 @pytest.mark.parametrize("dtype", [dtype for dtype in DTYPES if "int" in dtype])
 def test_varints_across_blocks_agree_with_protobuf(dtype):
     values = random_elements(np.random.default_rng(2), dtype, (270_000,))
-    encoded = varints.encode(values).tobytes()
+    encoded = varints.encode(values, np.array([0]))[0].tobytes()
     message = generated("classic").TensorProto(int64_data=values.astype(np.int64).tolist())
     assert message.SerializeToString().endswith(encoded)
     np.testing.assert_array_equal(varints.decode(encoded, dtype), values)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "int32", "uint64"])
+def test_each_rows_varints_are_found_across_blocks(dtype):
+    rng = np.random.default_rng(3)
+    values = random_elements(rng, dtype, (140_000,))
+    offsets = np.sort([0, 0, 1 << 16, 1 << 17, 140_000, 140_000, *rng.integers(140_000, size=20)])
+    data, places = varints.encode(values, offsets)
+    for row in range(len(offsets) - 1):
+        found = varints.decode(data[places[row] : places[row + 1]], dtype)
+        np.testing.assert_array_equal(found, values[offsets[row] : offsets[row + 1]])
+    assert varints.counts(data.data, np.diff(places).tolist()) == np.diff(offsets).tolist()
+
+
+@pytest.mark.parametrize("length", [1, 2000, 200_000])
+@pytest.mark.parametrize(
+    ("ending", "cause"),
+    [
+        (b"\x80", "cut short"),
+        (b"\x80" * 11 + b"\x01", "runs on"),
+        (b"\x85\x80\x80\x80\x10", "4294967301 is stored as a int32"),
+    ],
+)
+def test_damaged_varints_are_refused_at_any_length(length, ending, cause):
+    data = b"\x81\x01" * length + ending
+    with pytest.raises(TensorDBError, match=cause):
+        varints.decode(data, np.int32)
+    value = wire.serialize(wire.INT32, [length + 1], [data])
+    with pytest.raises(TensorDBError, match=cause):
+        tensorprotos.Decoder(Schema(["x=int32[-1]"])).decode_row(value, ["x"])
+
+
+def outcome(read, *arguments):
+    try:
+        return read(*arguments)
+    except TensorDBError as error:
+        return error.cause
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_the_quick_paths_give_what_protobuf_does_whatever_the_damage(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    batch = random_batch(rng, [random_column(rng, f"c{n}") for n in range(seed % 3 + 1)], 4)
+    valid, names = list(map(bytes, tensorprotos.encode(batch))), batch.schema.names
+    records = []
+    for value in map(bytearray, valid * 40):
+        value[rng.integers(len(value))] = rng.choice([0, 1, 2, 10, 0x80, rng.integers(256)])
+        records.append(bytes(value))
+    quick = tensorprotos.Decoder(batch.schema)
+    assert_same(quick.decode(valid, names), batch)
+    batches = [outcome(quick.decode, [valid[0], value], names) for value in records]
+    rows = [outcome(quick.decode_row, value, names) for value in records]
+
+    monkeypatch.setattr("tensordb.codecs.tensorprotos.framing._walk", lambda record: None)
+    monkeypatch.setattr("tensordb.codecs.tensorprotos.decoding._decode_together", lambda *_: None)
+    plain = tensorprotos.Decoder(batch.schema)
+    for value, found, row in zip(records, batches, rows, strict=True):
+        expected = outcome(plain.decode, [valid[0], value], names)
+        if isinstance(expected, str):
+            assert found == row == expected
+        else:
+            assert_same(found, expected)
+            assert_same(Batch.from_rows([row], batch.schema), expected[1:])
+
+
+def test_usual_records_are_cut_up_without_protobuf(monkeypatch):
+    batch = Batch({"ids": [[1, 300], [5], [70_000] * 200], "jpeg": [b"a", b"bc", bytes(999)]})
+    records, decoder = (
+        list(map(bytes, tensorprotos.encode(batch))),
+        tensorprotos.Decoder(batch.schema),
+    )
+    parsed, parse = [], wire.parse
+    monkeypatch.setattr(wire, "parse", lambda value: parsed.append(bytes(value)) or parse(value))
+    assert_same(decoder.decode(records, batch.schema.names), batch)
+    assert not set(parsed) & set(records)

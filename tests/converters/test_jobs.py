@@ -7,7 +7,6 @@ import pytest
 
 import tensordb
 from tensordb import TensorDBError
-from tensordb.codecs.tensorprotos import checksum
 from tensordb.converters import guards
 from tensordb.converters.staging import Staging
 from tensordb.engine import pool
@@ -165,7 +164,6 @@ def test_read_back_stops_a_bad_output_from_being_published(monkeypatch):
     def faulty(self, encoded):
         for record in encoded[0]:
             record[:] = record.replace(np.float32(7).tobytes(), np.float32(8).tobytes())
-            checksum.checksum_body(record)
         write(self, encoded)
 
     tensordb.write({"x": np.float32([1])}, "db", "lmdb")

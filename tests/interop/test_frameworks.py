@@ -3,7 +3,7 @@ import mindspore.dataset
 import numpy as np
 import pytest
 import torch
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, default_collate
 
 import tensordb
 from tensordb import Batch, TensorDBError
@@ -48,6 +48,42 @@ def test_the_classic_loop_over_a_data_loader(dataset, method):
         seen.update(zip((one.numpy().tobytes() for one in img), label.tolist(), strict=True))
     assert seen == expected
     assert list(seen) != list(expected)
+
+
+def sort_and_pad(rows):
+    rows.sort(key=lambda row: -len(row["ids"]))
+    ids = torch.nn.utils.rnn.pad_sequence([row.pop("ids") for row in rows], batch_first=True)
+    rest = default_collate(rows)
+    rest["img"]["x"] += 1
+    return ids, rest, rest["y"].bfloat16(), rest["w"].requires_grad_()
+
+
+@pytest.mark.parametrize("width", [3, 100_000], ids=["through the pipe", "in shared memory"])
+@pytest.mark.parametrize("how", ["tuples", "dicts", "a collate function"])
+def test_workers_give_just_what_the_main_process_does(tmp_path, width, how):
+    rng = np.random.default_rng(0)
+    columns = {
+        "img.x": rng.random((20, width), np.float32),
+        "y": np.arange(20),
+        "w": rng.random(20),
+    }
+    columns["name"] = list(map(str, range(20)))
+    collate = sort_and_pad if how == "a collate function" else None
+    if collate:
+        columns["ids"] = [[7] * (row % 5 + 1) for row in range(20)]
+    tensordb.write(columns, tmp_path / "db", "lmdb")
+    rows = tensordb.open(tmp_path / "db").to_torch(as_tuple=how == "tuples")
+
+    def described(value):
+        if isinstance(value, torch.Tensor):
+            value.detach().add_(0)  # It is writable.
+            return type(value), value.dtype, value.requires_grad, value.tolist()
+        if isinstance(value, dict):
+            return type(value), {name: described(item) for name, item in value.items()}
+        return value if isinstance(value, str) else (type(value), list(map(described, value)))
+
+    alone, parallel = (list(DataLoader(rows, 8, num_workers=n, collate_fn=collate)) for n in (0, 2))
+    assert described(parallel) == described(alone)
 
 
 def test_a_data_loader_reads_a_batch_at_once(dataset, monkeypatch):

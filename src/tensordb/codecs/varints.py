@@ -17,9 +17,12 @@ from tensordb.codecs.protos.messages import message_class
 from tensordb.core.arrays import Array, Buffer, Indices, offsets_of
 from tensordb.core.errors import RecordError
 
+LENGTH = rb"[\x80-\xff]{0,4}[\x00-\x7f]"
+"""A regular expression for the varint that gives the length of a field."""
+
 _LONGEST = 10
 # Elements handled at once, so that the temporaries stay in the processor's cache.
-_BLOCK = 1 << 18
+_BLOCK = 1 << 16
 # Up to this many bytes, NumPy's fixed cost is more than the cost of the values.
 _SHORT = 1 << 10
 _IS_LAST = bytes([1] * 0x80 + [0] * 0x80)
@@ -27,11 +30,16 @@ _FOUR_CONTINUED = bytes(4)
 _INT32_DATA, _INT64_DATA = b"\x22", b"\x42"  # The tags of these fields of a TensorProto.
 
 
-def encode(values: Array) -> Array:
-    """The varints of a flat array of integers, concatenated, as uint8."""
+def encode(values: Array, offsets: Indices) -> tuple[Array, Indices]:
+    """The varints of a flat array of integers as uint8, and where each of `offsets` is in them."""
     encode_block = _encode_bytes if values.dtype == np.uint8 else _encode_words
-    blocks = [encode_block(values[at : at + _BLOCK]) for at in range(0, len(values), _BLOCK)]
-    return blocks[0] if len(blocks) == 1 else np.concatenate([np.empty(0, np.uint8), *blocks])
+    data, places = bytearray(), np.zeros_like(offsets)
+    for at in range(0, len(values), _BLOCK):
+        encoded, starts = encode_block(values[at : at + _BLOCK])
+        inside = slice(*offsets.searchsorted([at, at + len(starts)]))
+        places[inside] = len(data) + starts[offsets[inside] - at]
+        data += encoded.data
+    return np.frombuffer(data, np.uint8), places
 
 
 def encode_one(number: int) -> bytes:
@@ -42,6 +50,14 @@ def encode_one(number: int) -> bytes:
         number >>= 7
     encoded.append(number)
     return bytes(encoded)
+
+
+@lru_cache(maxsize=1 << 12)
+def decode_one(varint: bytes) -> int:
+    number = 0
+    for byte in reversed(varint):
+        number = number << 7 | byte & 0x7F
+    return number
 
 
 def ends(data: Array) -> Indices:
@@ -149,30 +165,38 @@ def _narrowed(values: Array, dtype: Any) -> Array:
     return narrowed
 
 
-def _encode_bytes(values: Array) -> Array:
+def _encode_bytes(values: Array) -> tuple[Array, Indices]:
     """From 128 up, a byte's varint is itself and then a 1."""
-    starts = np.zeros(len(values) + 1, np.intp)
-    starts[1:] = (values >> 7) + np.uint8(1)
-    np.cumsum(starts, out=starts)
+    starts = _starts((values >> 7) + np.uint8(1))
     encoded = np.ones(starts[-1], np.uint8)
     encoded[starts[:-1]] = values
-    return encoded
+    return encoded, starts
 
 
-def _encode_words(values: Array) -> Array:
-    words = values.astype(np.int64).view(np.uint64)
-    width = max(-(-int(words.max()).bit_length() // 7), 1)
-    if width == 1:
-        return words.astype(np.uint8)
-    groups = np.empty((len(words), width), dtype=np.uint8)
-    used = np.ones((len(words), width), dtype=bool)
-    for place in range(width - 1):
-        low = words.astype(np.uint8)
-        words = words >> np.uint64(7)
-        more = used[:, place + 1] = words != 0
-        groups[:, place] = low & 0x7F | more.view(np.uint8) << 7
-    groups[:, -1] = words
-    return np.compress(used.reshape(-1), groups.reshape(-1))
+def _encode_words(values: Array) -> tuple[Array, Indices]:
+    largest = int(values.max()) if values.min() >= 0 else 2**64 - 1
+    words = values.astype(np.min_scalar_type(largest))
+    sizes, layers = np.ones(len(words), np.uint8), []
+    for _ in range((largest.bit_length() - 1) // 7):
+        low, words = words.astype(np.uint8), words >> words.dtype.type(7)
+        continued = (words != 0).view(np.uint8)
+        layers.append(low & 0x7F | continued * np.uint8(0x80))
+        sizes += continued
+    layers.append(words.astype(np.uint8))
+    starts = _starts(sizes)
+    encoded = np.empty(starts[-1] + len(layers), np.uint8)
+    # Every value writes as many bytes as the longest has. Its spare ones land on later values,
+    # which write over them, as the last bytes of all go first.
+    for place in reversed(range(len(layers))):
+        encoded[place:][starts[:-1]] = layers[place]
+    return encoded[: starts[-1]], starts
+
+
+def _starts(sizes: Array) -> Indices:
+    """As `offsets_of`, which is slower at widening each size as it adds it."""
+    starts = np.zeros(len(sizes) + 1, np.int64)
+    starts[1:] = sizes
+    return np.cumsum(starts, out=starts)
 
 
 def _decode_words(stream: Array) -> Array:

@@ -28,10 +28,10 @@ def encode(fields: Sequence[Column], values: Mapping[str, Values], count: int) -
     """`count` framed records, with integers packed."""
     parts = []
     for field in fields:
-        payloads = _encode_field(field, values[field.name])
+        own = _encode_field(field, values[field.name])
         if len(fields) > 1:
-            parts.append(Spans.of_rows(payloads.sizes.astype(">u8")))
-        parts.append(payloads)
+            parts.append(Spans.of_rows(np.sum([part.sizes for part in own], axis=0).astype(">u8")))
+        parts += own
     return frame(parts or [Spans.repeated(_FILLER, count)])
 
 
@@ -75,9 +75,9 @@ def _decode_value(field: Column, payload: memoryview, packed: bool) -> Any:
     return raw.decode_value(field, bytearray(payload) if field.numeric else payload)
 
 
-def _encode_field(field: Column, values: Values) -> Spans:
+def _encode_field(field: Column, values: Values) -> list[Spans]:
     if not field.is_integer:
-        return Spans.between(*raw.encode(field, values))
+        return [Spans.between(*raw.encode(field, values))]
     if isinstance(values, Ragged):
         return integers.pack(values.values, values.sizes)
     counts = np.full(len(values), math.prod(field.shape))

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tensordb.codecs.mindrecord.spans import Spans, damaged, join_parts
+from tensordb.codecs.mindrecord.spans import Spans, damaged
 from tensordb.core.arrays import Array, Indices, offsets_of, raw_bytes, spread, words
 
 _COUNT = 4
@@ -23,26 +23,26 @@ _SPARE_BITS = 64 - 8 * _WIDE_WIDTHS
 _BLOCK = 1 << 15
 
 
-def pack(values: Array, counts: Indices) -> Spans:
-    """Rows of `counts` int32 or int64 values each, every value at its narrowest width."""
-    magnitudes = values ^ (values >> (8 * values.itemsize - 1))
-    codes = (magnitudes > 0x7F).view(np.uint8) + (magnitudes > 0x7FFF).view(np.uint8)
-    if values.itemsize == 8:
-        codes += magnitudes > 0x7FFF_FFFF
+def pack(values: Array, counts: Indices) -> list[Spans]:
+    """The three parts of rows of `counts` integers each, every value at its narrowest width."""
     code_sizes = (counts + 3) // 4
+    codes, body = np.zeros(-(-len(values) // 4) * 4, np.uint8), bytearray()
+    signed = np.int32 if np.can_cast(values.dtype, np.int32) else np.int64
+    for at in range(0, len(values), _BLOCK):
+        block = values[at : at + _BLOCK].astype(signed, copy=False)
+        codes[at : at + len(block)] = block_codes = _codes(block)
+        body += _low_bytes(block, block_codes).data
     slots = codes
-    if (counts % 4).any():
+    if (counts[:-1] % 4).any():
         slots = np.zeros(4 * int(code_sizes.sum()), np.uint8)
-        slots[_used_slots(counts, code_sizes)] = codes
+        slots[_used_slots(counts, code_sizes)] = codes[: len(values)]
     code_bytes = slots[0::4] << 6 | slots[1::4] << 4 | slots[2::4] << 2 | slots[3::4]
-    body_offsets = offsets_of(_sums(1 << codes, counts))
-    return join_parts(
-        [
-            Spans.of_rows(counts.astype(">u4")),
-            Spans.between(code_bytes, offsets_of(code_sizes)),
-            Spans.between(_low_bytes(values, codes), body_offsets),
-        ]
-    )
+    widths = np.left_shift(1, codes, out=codes)[: len(values)]
+    return [
+        Spans.of_rows(counts.astype(">u4")),
+        Spans.between(code_bytes, offsets_of(code_sizes)),
+        Spans.between(np.frombuffer(body, np.uint8), offsets_of(_sums(widths, counts))),
+    ]
 
 
 def unpack(payloads: Spans, dtype: np.dtype[Any]) -> tuple[Array, Indices]:
@@ -90,6 +90,8 @@ def _used_slots(counts: Indices, code_sizes: Indices) -> Array:
 
 
 def _sums(widths: Array, counts: Indices) -> Array:
+    if len(counts) == 1:  # A huge row comes alone, and `reduceat` would widen all of it first.
+        return np.array([widths.sum(dtype=np.int64)])
     sums = np.zeros(len(counts), np.int64)
     filled = counts > 0
     if filled.any():
@@ -97,15 +99,20 @@ def _sums(widths: Array, counts: Indices) -> Array:
     return sums
 
 
+def _codes(values: Array) -> Array:
+    magnitudes = values ^ (values >> (8 * values.itemsize - 1))
+    codes: Array = (magnitudes > 0x7F).view(np.uint8) + (magnitudes > 0x7FFF).view(np.uint8)
+    if values.itemsize == 8:
+        codes += magnitudes > 0x7FFF_FFFF
+    return codes
+
+
 def _low_bytes(values: Array, codes: Array) -> Array:
     if not codes.any():
         return values.astype(np.int8).view(np.uint8)
     kept = np.arange(values.itemsize) < 1 << np.arange(4)[:, None]
     masks = kept.view(f"u{values.itemsize}").ravel()
-    blocks = (slice(at, at + _BLOCK) for at in range(0, len(values), _BLOCK))
-    return np.concatenate(
-        [np.compress(masks.take(codes[b]).view(bool), raw_bytes(values[b])) for b in blocks]
-    )
+    return np.compress(masks.take(codes).view(bool), raw_bytes(values))
 
 
 def _widen(body: Array, widths: Array, dtype: np.dtype[Any]) -> Array:

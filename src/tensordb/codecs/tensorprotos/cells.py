@@ -48,11 +48,12 @@ def reader(column: Column, form: Form) -> Reader:
 
     def read_label(data: Any) -> Any:
         """Labels take few values, and NumPy is slow to make one."""
+        data = bytes(data)  # The hash of a view would be that of all its record.
         number = known.get(data)
         if number is None:
             number = read_any(data)
             if len(known) < _REMEMBERED_NUMBERS:
-                known[bytes(data)] = number
+                known[data] = number
         return number
 
     if not (column.numeric and count and column.admits(dims)) or is_raw:

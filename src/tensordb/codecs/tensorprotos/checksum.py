@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import re
 import struct
+from collections.abc import Sequence
 
 from google.protobuf.message import DecodeError
-from zlib_ng.zlib_ng import crc32, crc32_combine
+from zlib_ng.zlib_ng import crc32
 
+from tensordb.codecs import varints
 from tensordb.codecs.protos.messages import message_class
 from tensordb.core.arrays import Buffer
 from tensordb.core.errors import RecordError
@@ -15,24 +18,17 @@ from tensordb.core.wording import option
 _TAG = b"\x95\x7d"  # Field 2002, a fixed32.
 _NUMBER = struct.Struct("<I")
 _FIELD = struct.Struct("<2sI")
+_TENSOR = re.compile(rb"\n(%b)" % varints.LENGTH)
 _BODY = slice(-_FIELD.size)
 
 BLANK = _TAG + bytes(_NUMBER.size)
 """The checksum field, before it is filled in."""
 
 
-def checksum_body(record: bytearray) -> bytearray:
-    """Store the CRC of the record alone. Any worker can do this slow half, as it needs no key."""
-    body = memoryview(record)[_BODY]
-    _NUMBER.pack_into(record, len(record) - _NUMBER.size, crc32(body))
-    return record
-
-
-def stamp(key: bytes, record: bytearray) -> None:
-    """Combine the CRC that `checksum_body` stored with that of the LMDB key."""
-    at, size = len(record) - _NUMBER.size, len(record) - len(BLANK)
-    [body] = _NUMBER.unpack_from(record, at)
-    _NUMBER.pack_into(record, at, crc32_combine(crc32(key), body, size))
+def stamp(keys: Sequence[bytes], records: Sequence[bytearray]) -> None:
+    """Fill in the checksum of each record, which ends in `BLANK`."""
+    for key, record in zip(keys, records, strict=True):
+        _NUMBER.pack_into(record, -_NUMBER.size, crc32(memoryview(record)[_BODY], crc32(key)))
 
 
 def is_stamped(key: bytes, record: bytes) -> bool:
@@ -58,14 +54,23 @@ def checked(key: bytes, record: bytes) -> memoryview:
 
 def with_manifest(record: Buffer, manifest: bytes) -> bytearray:
     """The record's tensors, then `manifest` in place of any that it had, ready for `stamp`."""
-    envelope = message_class("tensordb.Envelope").FromString(bytes(record))
-    envelope.manifest, envelope.checksum = manifest, 0
-    return checksum_body(bytearray(envelope.SerializeToString()))
+    tensors = memoryview(record)[: _end_of_tensors(record)]
+    fields = message_class("tensordb.Envelope")(manifest=manifest).SerializeToString()
+    return bytearray().join([tensors, fields, BLANK])
 
 
 def manifest_of(record: bytes) -> bytes | None:
+    end = _end_of_tensors(record)
     try:
-        envelope = message_class("tensordb.Envelope").FromString(record)
+        envelope = message_class("tensordb.Envelope").FromString(record[end:])
     except DecodeError:
         return None
     return envelope.manifest or None
+
+
+def _end_of_tensors(record: Buffer) -> int:
+    """Skip them by their lengths, since protobuf would copy each, however large."""
+    end = 0
+    while tensor := _TENSOR.match(record, end):
+        end = tensor.end() + varints.decode_one(bytes(tensor[1]))
+    return end

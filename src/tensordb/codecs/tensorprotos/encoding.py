@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-from itertools import pairwise, repeat
+from itertools import cycle, pairwise, repeat
 from typing import Any
 
 import numpy as np
 
 from tensordb.codecs import raw, varints
 from tensordb.codecs.tensorprotos import wire
-from tensordb.core.arrays import Array, Buffer, offsets_of
+from tensordb.core.arrays import objects
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError
 from tensordb.core.ragged import Ragged
 from tensordb.core.schema import Column
 from tensordb.core.values import Values, stack
 
-# From this many elements a row, a call for each row costs less than finding rows in a joint result.
-_LONG_ROW = 1 << 13
+_INT32 = range(-(2**31), 2**31)
 # Protobuf cannot parse a message of 2 GiB.
 _LARGEST_RECORD = 2**31 - 2**16
 
@@ -50,17 +49,35 @@ def _encode_column(column: Column, values: Values, compact: bool) -> list[list[A
         return [[null if value is None else next(tensors) for value in values]]
     if not column.numeric:
         return [[_encode_strings(column, value, compact) for value in values]]
+    if column.shape or column.is_float:
+        return _encode_numbers(column, values, compact)
+    # Labels take few values, each of which is encoded once.
+    distinct, places = np.unique(values, return_inverse=True)
+    tensors = map(b"".join, zip(*_encode_numbers(column, distinct, compact), strict=True))
+    return [objects(tensors)[places].tolist()]
+
+
+def _encode_numbers(column: Column, values: Values, compact: bool) -> list[list[Any]]:
+    """Each row's frame, and each row's data."""
     kind = _stored_as(column, compact)
     rows = values if isinstance(values, Ragged) else Ragged.from_stacked(values)
-    data = _encode_varints(rows) if kind.varint else _cut(*raw.encode(column, rows))
-    _check_size(column, max(map(len, data), default=0))
+    if kind.varint:
+        numbers = rows.values.view(np.uint16) if rows.dtype == np.float16 else rows.values
+        data, offsets = varints.encode(numbers, rows.offsets)
+    else:
+        data, offsets = raw.encode(column, rows)
+    sizes = np.diff(offsets).tolist()
+    _check_size(column, max(sizes, default=0))
     shapes = rows.shapes
     if kind is wire.BYTE and rows.dtype.itemsize > 1:
         # One more axis keeps the product of the dims equal to the number of bytes.
         shapes = np.column_stack([shapes, np.full(len(shapes), rows.dtype.itemsize)])
+    dims = map(tuple, shapes.tolist()) if column.varies else cycle(map(tuple, shapes[:1].tolist()))
     narrows = kind is wire.INT64 and column.dtype == "int64"
     kinds = _narrowest_types(rows) if narrows else repeat(kind)
-    return [list(map(wire.frame, kinds, map(tuple, shapes.tolist()), map(len, data))), data]
+    view, cuts = data.data, offsets.tolist()
+    pieces = [view[start:stop] for start, stop in pairwise(cuts)]
+    return [list(map(wire.frame, kinds, dims, sizes)), pieces]
 
 
 def _encode_strings(column: Column, value: Any, compact: bool) -> bytes:
@@ -75,26 +92,13 @@ def _encode_strings(column: Column, value: Any, compact: bool) -> bytes:
     return wire.serialize(wire.STRING, dims, pieces)
 
 
-def _encode_varints(rows: Ragged) -> list[Buffer]:
-    values = rows.values.view(np.uint16) if rows.dtype == np.float16 else rows.values
-    offsets = rows.offsets
-    if len(values) >= _LONG_ROW * len(rows):
-        return [varints.encode(values[start:stop]).data for start, stop in pairwise(offsets)]
-    data = varints.encode(values)
-    return _cut(data, np.concatenate([[0], varints.ends(data)])[offsets])
-
-
 def _narrowest_types(rows: Ragged) -> list[wire.DataType]:
-    wide = rows.values != rows.values.astype(np.int32)
-    if not wide.any():
+    least, most = int(rows.values.min(initial=0)), int(rows.values.max(initial=0))
+    if least in _INT32 and most in _INT32:
         return [wire.INT32] * len(rows)
-    wide_counts = np.diff(offsets_of(wide)[rows.offsets])
+    wide = np.flatnonzero((rows.values < _INT32.start) | (rows.values >= _INT32.stop))
+    wide_counts = np.diff(wide.searchsorted(rows.offsets))
     return [wire.INT64 if count else wire.INT32 for count in wide_counts.tolist()]
-
-
-def _cut(data: Array, offsets: Array) -> list[Buffer]:
-    view = data.data
-    return [view[start:stop] for start, stop in pairwise(offsets.tolist())]
 
 
 def _check_size(column: Column | None, size: int) -> None:

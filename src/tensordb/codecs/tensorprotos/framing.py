@@ -17,17 +17,17 @@ from typing import Any, NamedTuple
 
 from tensordb.codecs.tensorprotos import wire
 from tensordb.codecs.tensorprotos.wire import Form
+from tensordb.codecs.varints import LENGTH, decode_one
 from tensordb.core.errors import LimitError, RecordError
 
-_VARINT = rb"[\x80-\xff]{0,4}[\x00-\x7f]"
 _PACKED_DIMS = b"|".join(rb"\x%02x.{%d}" % (size, size) for size in range(1, 17))
 _FRAME = re.compile(
     rb"\n(%b)((?:\n(?:%b)|(?:\x08%b)*)\x10[\x00-\x7f][\x1a\x22\x2a\x32\x3a\x42\x4a\x52])(%b)"
-    % (_VARINT, _PACKED_DIMS, _VARINT, _VARINT),
+    % (LENGTH, _PACKED_DIMS, LENGTH, LENGTH),
     re.DOTALL,
 )
 """The tensor's size; its dims, its type and the tag of its data; and the size of the data."""
-_MANIFEST = re.compile(rb"\x8a\x7d(%b)" % _VARINT)
+_MANIFEST = re.compile(rb"\x8a\x7d(%b)" % LENGTH)
 
 _LAYOUTS_A_LENGTH = 4
 _REMEMBERED_TENSORS = 1 << 14
@@ -76,13 +76,13 @@ def _walk(record: _Record) -> tuple[tuple[Form, ...], list[slice]] | None:
     forms, spans, stop = [], [], 0
     while frame := _FRAME.match(record, stop):
         form, start = _form_of(frame[2]), frame.end()
-        stop = start + _number(frame[3])
-        if form is None or stop != frame.end(1) + _number(frame[1]) or stop > len(record):
+        stop = start + decode_one(frame[3])
+        if form is None or stop != frame.end(1) + decode_one(frame[1]) or stop > len(record):
             return None
         forms.append(form)
         spans.append(slice(start, stop))
     if stop < len(record) and (manifest := _MANIFEST.match(record, stop)):
-        stop = manifest.end() + _number(manifest[1])
+        stop = manifest.end() + decode_one(manifest[1])
     return (tuple(forms), spans) if forms and stop == len(record) else None
 
 
@@ -95,14 +95,6 @@ def _form_of(head: bytes) -> Form | None:
     except (RecordError, LimitError, ValueError):
         return None
     return tensor.form if tensor.data in (b"?", [b"?"]) and tensor.form.kind.number else None
-
-
-@lru_cache(maxsize=1 << 12)
-def _number(varint: bytes) -> int:
-    number = 0
-    for byte in reversed(varint):
-        number = number << 7 | byte & 0x7F
-    return number
 
 
 def _layout_of(record: _Record, forms: tuple[Form, ...], spans: list[slice]) -> _Layout:

@@ -12,8 +12,10 @@ from pathlib import Path
 from typing import Any
 
 import lmdb
+import numpy as np
 
 from tensordb.codecs.tensorprotos import checksum
+from tensordb.core.arrays import offsets_of
 from tensordb.formats.lmdb.format import DATA_FILE
 from tensordb.formats.lmdb.names import KeyFormat, side_file_of
 from tensordb.formats.sink import Checkpoint, State, Writer
@@ -62,13 +64,18 @@ class LmdbWriter(Writer):
         keys = self._keys.keys(range(first, first + len(records)), row_keys)
         if self._describe and first == 0 and records:
             records = [checksum.with_manifest(records[0], self._describe(None)), *records[1:]]
-        for key, record in zip(keys, records, strict=True):
-            if self._describe:
-                checksum.stamp(key, record)
-            self._pending.append((key, record))
-            self._pending_bytes += len(record) + _ENTRY_OVERHEAD
+        if self._describe:
+            checksum.stamp(keys, records)
+        sizes = np.fromiter(map(len, records), np.int64, len(records)) + _ENTRY_OVERHEAD
+        items, totals, done = list(zip(keys, records, strict=True)), offsets_of(sizes), 0
+        while done < len(items):
+            room = _TRANSACTION_BYTES - self._pending_bytes
+            stop = min(int(totals.searchsorted(totals[done] + room)), len(items))
+            self._pending += items[done:stop]
+            self._pending_bytes += int(totals[stop] - totals[done])
             if self._pending_bytes >= _TRANSACTION_BYTES:
                 self._flush()
+            done = stop
 
     def checkpoint(self) -> Checkpoint:
         return Checkpoint(self._committed, {"bytes": self._file.stat().st_size})
@@ -79,11 +86,13 @@ class LmdbWriter(Writer):
         if self._describe and not self._committed:
             side_file_of(self._path).write_bytes(self._describe(0))
         elif self._describe:
-            with self._env.begin() as transaction:
-                key, old = next(iter(transaction.cursor()))
-            record = checksum.with_manifest(old, self._describe(self._committed))
-            checksum.stamp(key, record)
-            if record != old:
+            with self._env.begin(buffers=True) as transaction:
+                first, old = next(iter(transaction.cursor()))
+                key = bytes(first)
+                record = checksum.with_manifest(old, self._describe(self._committed))
+                checksum.stamp([key], [record])
+                has_changed = record != old
+            if has_changed:
                 self._put([(key, record)])
         return {}
 

@@ -54,9 +54,11 @@ def stored_values(batch: Batch, stored: Column) -> Values:
     values = required_values(batch, column, "MindRecord")
     if column.dtype == "uint64":
         _check_signed_range(batch, column, values)
+    # Packing widens integer arrays itself, a block at a time.
+    dtype = values.dtype if stored.is_integer and stored.shape else stored.numpy
     if isinstance(values, Ragged):
-        return Ragged(values.values.astype(stored.numpy, copy=False), values.shapes)
-    widened: Array = values.astype(stored.numpy, copy=False)
+        return Ragged(values.values.astype(dtype, copy=False), values.shapes)
+    widened: Array = values.astype(dtype, copy=False)
     return Ragged.from_stacked(widened) if stored.varies else widened
 
 

@@ -41,8 +41,7 @@ class TensorProtosPacker(Packer):
     has_checksums = True
 
     def pack(self, batch: Batch) -> list[bytearray]:
-        records = tensorprotos.encode(batch, compact=self.options.compact, tail=checksum.BLANK)
-        return list(map(checksum.checksum_body, records))
+        return tensorprotos.encode(batch, compact=self.options.compact, tail=checksum.BLANK)
 
 
 class TensorProtosSource(LmdbSource):

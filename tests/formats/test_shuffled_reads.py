@@ -1,0 +1,198 @@
+"""Reading LMDB and MindRecord rows in any order: the values, and how much work they take."""
+
+import os
+import pickle
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import tensordb
+from tensordb import Batch, TensorDBError
+from tensordb.formats.lmdb import row_index, shards
+from tensordb.formats.lmdb.database import Database
+from tensordb.formats.lmdb.row_order import Numbered
+from tensordb.formats.source import stored_sources
+from tensordb.io import storage
+from tests import classic
+from tests.support import assert_same
+
+
+@pytest.fixture
+def reads(monkeypatch):
+    """The size of each read that is asked of the system."""
+    sizes, pread = [], os.pread
+    monkeypatch.setattr(os, "pread", lambda fd, size, at: sizes.append(size) or pread(fd, size, at))
+    return sizes
+
+
+def tokens(rows):
+    ids = np.random.default_rng(0).integers(30_522, size=(rows, 128), dtype=np.int32)
+    return Batch({"ids": ids, "label": np.arange(rows) % 1000})
+
+
+@pytest.mark.parametrize("version", classic.FORMAT_VERSIONS)
+@pytest.mark.parametrize(
+    ("pattern", "first"),
+    [("{index}", 0), ("{index}", 1), ("é-{index:08d}.7", 0), ("{index}/{index}", 0)],
+)
+def test_the_index_finds_what_py_lmdb_stored(tmp_path, monkeypatch, pattern, first, version):
+    monkeypatch.setattr(row_index, "_MOST_ROWS", 1024)  # So that it is also emptied.
+    rng = np.random.default_rng(0)
+    sizes = rng.choice([0, 1, 50, 300, 2020, 2040, 4081], size=3000)
+    items = [(pattern.format(index=n).encode(), rng.bytes(s)) for n, s in enumerate(sizes, first)]
+    others = {b"007": b"a", b"12 ": b"b", b"13\0": b"c", b"99999": b"d", b"1" * 400: b"e"}
+    database = Database(classic.put(tmp_path, dict(items) | others, **version))
+    order, rows = Numbered(database, len(items), pattern, first), rng.permutation(len(items))
+    expected = [items[row] for row in rows]
+    assert list(map(order.item, rows.tolist())) == expected
+    assert [item for run in order.runs(rows) for item in run] == expected
+    assert list(map(order.size, range(len(items)))) == sizes.tolist()
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_the_index_treats_damage_as_the_walk_through_the_tree_does(tmp_path, monkeypatch, seed):
+    rng = np.random.default_rng(seed)
+    path = classic.put(tmp_path, {n: b"%d," % n * (1 if n % 9 else 900) for n in range(400)})
+    data = bytearray((path / "data.mdb").read_bytes())
+    leaves = [at for at in range(8192, len(data), 4096) if data[at + 10] == 2]
+    for _ in range(3):
+        data[rng.choice(leaves) + rng.integers(4096)] = rng.choice([0, 1, *b"0123456789", 255])
+    (path / "data.mdb").write_bytes(data)
+
+    def outcomes(leaves_a_walk):
+        monkeypatch.setattr(row_index, "_LEAVES_A_WALK", leaves_a_walk)
+        order = Numbered(Database(path), 400, "{index}")
+        for row in range(400):
+            try:
+                yield order.item(row)
+            except TensorDBError as error:
+                yield str(error)
+
+    assert list(outcomes(1000)) == list(outcomes(0))
+
+
+@pytest.mark.parametrize("writer", ["tensordb", "another tool"])
+def test_a_glance_reads_a_few_pages_and_an_epoch_little_more_than_a_call_a_row(
+    tmp_path, reads, writer
+):
+    batch, path = tokens(8000), tmp_path / "db"
+    tensordb.write(batch, path, "lmdb")
+    if writer == "another tool":
+        parse = classic.generated("classic").TensorProtos.FromString
+        messages = {key: parse(value) for key, value in classic.items(path).items()}
+        for message in messages.values():
+            message.DiscardUnknownFields()
+        path = classic.put(tmp_path, {k: m.SerializeToString() for k, m in messages.items()})
+    dataset = tensordb.open(path)
+    reads.clear()
+    assert dataset[4321][dataset.schema.names[1]] == 321
+    assert sum(reads) < 5 * 4096
+
+    rows = np.random.default_rng(1).permutation(len(batch))
+    found = Batch.concat([dataset[some].load() for some in np.split(rows, 250)])
+    for values, expected in zip(found.columns.values(), batch[rows].columns.values(), strict=True):
+        np.testing.assert_array_equal(values, expected)
+    assert len(reads) < 1.3 * len(batch)
+
+    reads.clear()
+    assert len(dataset.load()) == len(batch)
+    assert len(reads) < len(batch) / 20
+
+
+@pytest.mark.parametrize("name", ["db_lmdb", "db.mindrecord"])
+def test_threads_and_copies_share_nothing_that_could_go_wrong(tmp_path, name):
+    batch = tokens(3000)
+    tensordb.write(batch, tmp_path / name)
+    dataset = tensordb.open(tmp_path / name)
+    rows = np.random.default_rng(1).permutation(len(batch))
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(dataset.__getitem__, rows.tolist()))
+    assert_same(Batch.from_rows(found, batch.schema), batch[rows])
+    assert all(row["ids"].flags.writeable and row["ids"].flags.aligned for row in found)
+    copy = pickle.dumps(dataset)
+    assert len(copy) < 10_000
+    assert_same(pickle.loads(copy)[rows].load(), batch[rows])
+
+
+def test_a_shuffled_epoch_opens_each_shard_once(tmp_path, monkeypatch):
+    batch = tokens(1000)
+    tensordb.write(batch, tmp_path / "db", "lmdb", shards=100)
+    opened, open_database = [], shards.open_database
+    monkeypatch.setattr(
+        shards, "open_database", lambda *a: opened.append(a[0]) or open_database(*a)
+    )
+    dataset, rows = tensordb.open(tmp_path / "db"), np.random.default_rng(1).permutation(1000)
+    assert_same(Batch.concat([dataset[some].load() for some in np.split(rows, 40)]), batch[rows])
+    assert len(opened) == 100
+
+
+def test_a_bad_row_among_scattered_ones_is_named_in_its_own_shard(tmp_path):
+    tensordb.write({"x": [b"row %d" % row for row in range(9)]}, tmp_path, "lmdb", shards=3)
+    file = tmp_path / "shard-00001/data.mdb"
+    file.write_bytes(file.read_bytes().replace(b"row 4", b"row ?"))
+    with pytest.raises(TensorDBError, match=r"shard-00001, row 1\b.*checksum"):
+        tensordb.open(tmp_path)[[8, 4, 0]].load()
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("db_lmdb", {}),
+        ("db_lmdb", {"shards": 3}),
+        ("db_lmdb", {"key_format": "{index:03d}_{key}"}),
+        ("db.mindrecord", {"shards": 2}),
+    ],
+)
+def test_the_size_of_a_row_is_known_before_it_is_read(tmp_path, name, options):
+    sizes = np.random.default_rng(0).choice([1, 3000, 500_000], 30)
+    for row, size in enumerate(sizes):
+        (tmp_path / "in").mkdir(exist_ok=True)
+        np.save(tmp_path / f"in/{row:02d}.npy", np.ones(size, np.float32))
+    tensordb.write(tensordb.open(tmp_path / "in"), tmp_path / name, **options)
+    path = tmp_path / name
+    [source] = stored_sources(tensordb.open(path if path.exists() else f"{path}0").source)
+    rows = np.random.default_rng(1).integers(30, size=50)
+    extra = source.row_bytes(rows, source.schema.names) - 4 * sizes[rows]
+    assert ((extra >= 0) & (extra < 1000)).all()
+
+
+def peak_of(function, *arguments):
+    tracemalloc.start()
+    try:
+        function(*arguments)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_small_column_is_read_without_holding_the_large_one_beside_it(tmp_path):
+    tensordb.write({"x": np.zeros((400, 50_000), np.float32), "y": range(400)}, tmp_path, "lmdb")
+    assert peak_of(tensordb.open(tmp_path).source.read, np.arange(400), ["y"]) < 30e6
+
+
+@pytest.mark.filterwarnings("ignore:MindRecord has fewer types")
+@pytest.mark.parametrize("dtype", ["float32", "uint8", "int64"])
+@pytest.mark.parametrize("name", ["db_lmdb", "db.mindrecord"])
+def test_a_huge_row_is_copied_only_a_few_times(tmp_path, name, dtype):
+    row = np.resize(np.arange(120, dtype=dtype), (1, 48_000_000 // np.dtype(dtype).itemsize + 1))
+    stored = row.nbytes
+    if (name, dtype) == ("db.mindrecord", "uint8"):
+        stored += row.size // 4  # Two bits give the width of each value.
+    # The allocator is primed with 30 MB that are never touched.
+    assert peak_of(tensordb.write, {"x": row}, tmp_path / name) < 3 * stored + 32e6
+    np.testing.assert_array_equal(tensordb.open(tmp_path / name)[0]["x"], row[0])
+
+
+@pytest.mark.parametrize("count", [1, 20, 500])
+def test_spans_are_read_exactly_or_not_at_all(tmp_path, count):
+    rng = np.random.default_rng(count)
+    data = rng.bytes(2_000_000)
+    (tmp_path / "file").write_bytes(data)
+    starts, sizes = rng.integers(1_990_000, size=count), rng.integers(10_000, size=count)
+    with storage.open_file(tmp_path / "file") as file:
+        found = file.read_spans(starts.tolist(), sizes.tolist())
+        assert found == [data[at : at + size] for at, size in zip(starts, sizes, strict=True)]
+        with pytest.raises(TensorDBError, match="truncated"):
+            file.read_spans([*starts.tolist(), 1_999_999], [*sizes.tolist(), 2])
