@@ -2,6 +2,7 @@
 PYTHON ?= python3
 LIGHT ?= .venv
 HEAVY ?= .venv-interop
+PEERS ?= .venv-peers
 OLDEST ?= .venv-oldest
 PROTOS := src/tensordb/codecs/protos
 DEMO := build/demo
@@ -53,8 +54,8 @@ stress: $(LIGHT)/.has-test  ## Run the long fault suite: kills, full disks, dama
 fuzz: $(LIGHT)/.has-fuzz  ## Fuzz every parser for ten minutes; ARGS="csv --seconds 60" for less
 	$(LIGHT)/bin/python -m fuzz $(ARGS)
 
-bench: $(HEAVY)/.has-bench  ## Time tensordb against its peers; ARGS=--publish updates the manual
-	$(HEAVY)/bin/python -m benchmarks $(ARGS)
+bench: $(PEERS)/.has-peers  ## Time tensordb against its peers; ARGS=--publish updates the manual
+	$(HEAVY)/bin/python -m benchmarks --peers $(PEERS) $(ARGS)
 
 docs: $(LIGHT)/.has-test  ## Regenerate the command and API references, and the output shown in examples
 	$(LIGHT)/bin/python -m tests.reference
@@ -80,4 +81,13 @@ $(LIGHT)/.has-test $(LIGHT)/.has-lint $(LIGHT)/.has-fuzz: $(LIGHT)/.has-%: $(LIG
 
 $(HEAVY)/.has-interop $(HEAVY)/.has-bench: $(HEAVY)/.has-%: $(HEAVY)/.has-pip pyproject.toml
 	$(HEAVY)/bin/python -m pip install -q -e . --group $*
+	@touch $@
+
+# These peers need older libraries than the heavy environment has, so they get one that is layered
+# over it. What pip installs there takes precedence, and PyTorch is not installed a second time.
+SITE_PACKAGES := -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
+$(PEERS)/.has-peers: $(HEAVY)/.has-bench
+	$(HEAVY)/bin/python -m venv --without-pip $(PEERS)
+	$(HEAVY)/bin/python $(SITE_PACKAGES) > "$$($(PEERS)/bin/python $(SITE_PACKAGES))/heavy.pth"
+	$(PEERS)/bin/python -m pip install -q --no-warn-conflicts --group peers
 	@touch $@

@@ -11,39 +11,32 @@ from benchmarks.results import Row
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MET, _MISSED, _UNTARGETED, _INK = "#2a78b5", "#e08a2e", "#a9b4bf", "#222222"
+_FASTER, _SLOWER, _INK = "#7fb2dd", "#eeb678", "#222222"
 _TICKS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50, 100, 200, 500)
 
 
 def draw(rows: Sequence[Row], path: Path) -> None:
     from matplotlib.figure import Figure
-    from matplotlib.lines import Line2D
-    from matplotlib.patches import Patch
 
-    floors = {row.against for row in rows if row.target and row.target.kind == "within"}
-    limits = [row for row in rows if row.against in floors]
-    peers = [row for row in rows if row not in limits]
+    peers = [row for row in rows if not row.baseline]
+    baselines = [row for row in rows if row.baseline]
     groups = [
         (title, group)
-        for title, group in (("Against peers", peers), ("Against limits", limits))
+        for title, group in (("Against peers", peers), ("Against baselines", baselines))
         if group
     ]
-    figure = Figure(figsize=(11, 1.8 + 0.27 * len(rows)), layout="constrained")
+    figure = Figure(figsize=(12, 1.8 + 0.25 * len(rows)), layout="constrained")
     heights = [len(group) + 1 for _, group in groups]
     panels = figure.subplots(len(groups), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
-    ratios = [1, *(r.speedup for r in rows), *(r.target.speedup for r in rows if r.target)]
+    ratios = [1, *(speedup for row in rows for speedup in row.speedups)]
     for axes, (title, group) in zip(panels, groups, strict=True):
         _draw_panel(axes, title, group)
         axes.set_xticks(_TICKS, [f"{tick:g}x" for tick in _TICKS])
         axes.set_xlim(min(ratios) / 1.3, max(ratios) * 1.3)
-    panels[-1].set_xlabel("tensordb's speed over the other's (log scale; right is faster)")
-    legend = [
-        Patch(color=_MET, label="target met"),
-        Patch(color=_MISSED, label="target missed"),
-        Patch(color=_UNTARGETED, label="no target"),
-        Line2D([], [], color=_INK, marker="|", markersize=11, linestyle="", label="target"),
-    ]
-    figure.legend(handles=legend, loc="outside lower right", ncols=4, frameon=False)
+    panels[-1].set_xlabel(
+        "tensordb's speed over the other's (log scale; right is faster)\n"
+        "A bar is the median of the pairs of runs, and a line is their range."
+    )
     path.parent.mkdir(exist_ok=True)
     figure.savefig(path, dpi=120)
 
@@ -51,11 +44,12 @@ def draw(rows: Sequence[Row], path: Path) -> None:
 def _draw_panel(axes: Axes, title: str, rows: Sequence[Row]) -> None:
     axes.set_xscale("log")
     for place, row in enumerate(rows):
-        colour = {True: _MET, False: _MISSED, None: _UNTARGETED}[row.met]
+        colour = _FASTER if row.speedup >= 1 else _SLOWER
         axes.barh(place, row.speedup - 1, left=1, height=0.62, color=colour)
-        if row.target:
-            axes.plot(row.target.speedup, place, marker="|", markersize=13, color=_INK)
-        axes.text(1.01, place, row.ratio, transform=axes.get_yaxis_transform(), va="center", size=9)
+        extremes = min(row.speedups), max(row.speedups)
+        axes.plot(extremes, (place, place), marker="|", markersize=5, linewidth=1, color=_INK)
+        label = f"{row.ratio} ({row.range})"
+        axes.text(1.01, place, label, transform=axes.get_yaxis_transform(), va="center", size=9)
     axes.set_yticks(range(len(rows)), [f"{row.job}  vs  {row.against}" for row in rows], size=9)
     axes.set_ylim(len(rows) - 0.4, -0.6)
     axes.set_title(title, loc="left", size=11, weight="bold")

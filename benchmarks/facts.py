@@ -6,10 +6,10 @@ import json
 import os
 from pathlib import Path
 
-import numpy as np
 from zlib_ng.zlib_ng import crc32
 
 import tensordb
+from benchmarks.map_style import checksums
 from benchmarks.processes import Run
 from benchmarks.race import Facts
 
@@ -37,13 +37,7 @@ def of_bin_files(folder: Path, *, content: bool = True) -> Facts:
 
 
 def of_dataset(*source: str | Path) -> Facts:
-    """Each column's values in row order. Columns count by position: a classic LMDB has no names."""
+    """The number of rows, and a checksum of each column's values in row order."""
     dataset = tensordb.open([str(part) for part in source])
-    checksums = [0] * len(dataset.schema.names)
-    for batch in dataset.batches(256):
-        for position, name in enumerate(dataset.schema.names):
-            values = np.ascontiguousarray(batch[name])
-            # The classic writer narrows int64 labels.
-            values = values.astype(np.int64) if values.dtype.kind == "i" else values
-            checksums[position] = crc32(values, checksums[position])
-    return {"rows": len(dataset), "the columns' checksums": checksums}
+    batches = ([batch[name] for name in dataset.schema.names] for batch in dataset.batches(256))
+    return {"rows": len(dataset), "checksums": checksums(batches)}

@@ -3,12 +3,22 @@
 from __future__ import annotations
 
 import shutil
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks import synthetic
-from benchmarks.processes import HERE, Command, named_arrays, python, run, script, tensordb
+from benchmarks.processes import (
+    HERE,
+    BenchmarkError,
+    Command,
+    named_arrays,
+    python,
+    run,
+    script,
+    tensordb,
+)
 
 MINDRECORD = "rows.mindrecord"
 """Every MindRecord has this name, since MindSpore cannot open one that was renamed."""
@@ -17,10 +27,33 @@ _KINDS = {
     "llnet": (synthetic.llnet_rows, 203_750),
     "bert": (synthetic.bert_rows, 50_000),
     "float32": (synthetic.float_rows, 50_000),
+    "tokens": (synthetic.token_rows, 200_000),
     "uint8": (synthetic.byte_rows, 4_000),
+    "sentences": (synthetic.write_sentences, 40_000),
     "photos": (synthetic.photos, 2_000),
 }
 _PROTOS = HERE.parent / "src" / "tensordb" / "codecs" / "protos"
+
+
+@dataclass(frozen=True)
+class Store:
+    """Another library's format. Its module in peers/ writes it when run, and has a class `Rows`."""
+
+    name: str
+    module: str
+    separate: bool = False
+    """It is installed in the peers' own environment."""
+
+    @property
+    def dataset(self) -> str:
+        return f"peers.{self.module}:Rows"
+
+
+HDF5 = Store("h5py", "hdf5_rows")
+ARRAY_RECORD = Store("ArrayRecord", "record_rows")
+LANCE = Store("Lance", "lance_rows", separate=True)
+MDS = Store("MDS", "mds_rows", separate=True)
+LITDATA = Store("litdata", "litdata_rows", separate=True)
 
 
 @dataclass(frozen=True)
@@ -31,6 +64,8 @@ class Bench:
     """Where contenders write, in memory."""
     disk: Path
     """Where contenders write, on a disk."""
+    peers: Path
+    """The environment of the peers whose requirements clash with the others'."""
 
     def rows(self, kind: str) -> int:
         return max(10, round(_KINDS[kind][1] * self.scale))
@@ -50,7 +85,7 @@ class Bench:
         return self.made(name, lambda folder: run(command(folder)))
 
     def raw(self, kind: str) -> Path:
-        """A folder of .npy columns, or of photos."""
+        """A folder of .npy columns, of photos, or of sentences."""
         return self.made(kind, lambda folder: _KINDS[kind][0](folder, self.rows(kind)))
 
     def mindrecord(self, kind: str) -> Path:
@@ -75,6 +110,23 @@ class Bench:
             return tensordb("create", *named_arrays(self.raw(kind)), "-o", folder / "db", *flags)
 
         return self.written("-".join([kind, "lmdb", *flags]), create) / "db"
+
+    def interpreter(self, store: Store) -> Path:
+        if not store.separate:
+            return Path(sys.executable)
+        if not (path := self.peers / "bin" / "python").exists():
+            raise BenchmarkError(f"{store.name} needs {self.peers}, which `make bench` sets up")
+        return path
+
+    def store_writer(self, store: Store, kind: str, output: Path) -> Command:
+        module = f"peers/{store.module}"
+        return script(module, self.raw(kind), output, interpreter=self.interpreter(store))
+
+    def stored(self, store: Store, kind: str) -> Path:
+        def write(folder: Path) -> Command:
+            return self.store_writer(store, kind, folder / "db")
+
+        return self.written(f"{kind}-{store.module}", write) / "db"
 
     def generated_classes(self) -> Path:
         """The folder of `tensor_pb2`, which the classic writer and loader import."""

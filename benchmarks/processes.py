@@ -1,4 +1,4 @@
-"""Spelling commands, and running them as whole processes."""
+"""Building commands, and running them as complete processes."""
 
 from __future__ import annotations
 
@@ -36,9 +36,9 @@ def python(*arguments: object) -> Command:
     return [sys.executable, *arguments]
 
 
-def script(name: str, *arguments: object) -> Command:
+def script(name: str, *arguments: object, interpreter: Path | str = sys.executable) -> Command:
     """A script of this package, such as ``peers/raw_put``."""
-    return python(HERE / f"{name}.py", *arguments)
+    return [interpreter, HERE / f"{name}.py", *arguments]
 
 
 def named_arrays(folder: Path) -> list[str]:
@@ -53,7 +53,8 @@ def run(command: Command, *, modules: Path | None = None, open_files: int = 0) -
     # An installed package has its bytecode, so a checkout must be allowed to keep its own.
     environment.pop("PYTHONDONTWRITEBYTECODE", None)
     if modules:
-        environment["PYTHONPATH"] = str(modules)
+        folders = [str(modules), environment.get("PYTHONPATH")]
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
     with tempfile.NamedTemporaryFile("r") as note:
         launcher = [sys.executable, "-IS", str(HERE / "launcher.py"), note.name, str(open_files)]
         done = subprocess.run([*launcher, *words], env=environment, capture_output=True, text=True)

@@ -5,35 +5,45 @@ from __future__ import annotations
 import json
 import platform
 import re
+import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from benchmarks import chart
 from benchmarks.processes import CORES, HERE
-from benchmarks.results import Row, Target, table
+from benchmarks.results import Row, table
 
 RESULTS = HERE / "results.json"
 DOCS = HERE.parent / "docs"
 _LIBRARIES = (
     *("tensordb-cli", "numpy", "protobuf", "lmdb", "pillow", "zlib-ng", "click", "pyarrow"),
-    *("mindspore", "opencv-python-headless", "scikit-image", "h5py", "array-record"),
+    *("mindspore", "opencv-python-headless", "scikit-image", "h5py", "array-record", "torch"),
+)
+_SEPARATE_LIBRARIES = ("pylance", "mosaicml-streaming", "litdata")
+_MEASURED = (
+    *("job", "size", "against", "baseline"),
+    *("seconds", "other_seconds", "peak_mb", "other_peak_mb"),
 )
 
 
 def machine() -> dict[str, Any]:
     cpuinfo = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.+)", cpuinfo.read_text() if cpuinfo.exists() else "")
-    installed = {d.name.lower().replace("_", "-"): d.version for d in metadata.distributions()}
     return {
         "cpu": model[1] if model else platform.machine(),
         "cores": CORES,
         "system": platform.system(),
         "python": platform.python_version(),
-        "libraries": {name: installed[name] for name in _LIBRARIES if name in installed},
+        "libraries": _versions(_LIBRARIES, sys.path),
     }
+
+
+def _versions(names: Sequence[str], folders: Sequence[object]) -> dict[str, str]:
+    path = [str(folder) for folder in folders]
+    found = {name: next(iter(metadata.distributions(name=name, path=path)), None) for name in names}
+    return {name: distribution.version for name, distribution in found.items() if distribution}
 
 
 def describe(host: Mapping[str, Any]) -> str:
@@ -48,12 +58,13 @@ def replace_section(page: Path, marker: str, text: str) -> None:
     page.write_text(f"{before}{opening}\n{text}\n{closing}{after}", "utf-8")
 
 
-def publish(fresh: Mapping[str, Sequence[Row]], order: Sequence[str]) -> None:
+def publish(fresh: Mapping[str, Sequence[Row]], order: Sequence[str], peers: Path) -> None:
     """Each benchmark that ran replaces its own rows; the other rows stay."""
     host = machine()
+    host["libraries"] |= _versions(_SEPARATE_LIBRARIES, list(peers.glob("lib/*/site-packages")))
     merged = {**_stored(host), **fresh}
     results = {name: merged[name] for name in order if name in merged}
-    plain = {name: [asdict(row) for row in rows] for name, rows in results.items()}
+    plain = {name: [_plain(row) for row in rows] for name, rows in results.items()}
     RESULTS.write_text(json.dumps({"machine": host, "benchmarks": plain}, indent=1) + "\n")
     rows = [row for group in results.values() for row in group]
     versions = ", ".join(f"{name} {version}" for name, version in host["libraries"].items())
@@ -62,12 +73,18 @@ def publish(fresh: Mapping[str, Sequence[Row]], order: Sequence[str]) -> None:
     chart.draw(rows, DOCS / "images" / "performance.png")
 
 
+def _plain(row: Row) -> dict[str, Any]:
+    """What was measured, and the ratios that follow from it. Targets are not published."""
+    speedup = {"median": row.speedup, "min": min(row.speedups), "max": max(row.speedups)}
+    return {**{name: getattr(row, name) for name in _MEASURED}, "speedup": speedup}
+
+
 def _stored(host: Mapping[str, Any]) -> dict[str, list[Row]]:
     """The published rows, unless they come from other hardware: one table has one machine."""
     stored = json.loads(RESULTS.read_text()) if RESULTS.exists() else None
     if not stored or any(stored["machine"][key] != host[key] for key in ("cpu", "cores")):
         return {}
     return {
-        name: [Row(**{**row, "target": row["target"] and Target(**row["target"])}) for row in rows]
+        name: [Row(**{field: row[field] for field in _MEASURED}) for row in rows]
         for name, rows in stored["benchmarks"].items()
     }

@@ -1,9 +1,10 @@
-"""Running the contenders of one job in turn, and comparing them."""
+"""Running the contenders of one job in interleaved pairs, and comparing them."""
 
 from __future__ import annotations
 
 import json
 import math
+import mmap
 import os
 import shutil
 from collections.abc import Callable, Mapping, Sequence
@@ -11,13 +12,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from benchmarks.processes import BenchmarkError, Command, Run, run
 from benchmarks.results import Row, Target
 
 Facts = Mapping[str, Any]
 
-# A contender that has had this long is not run again, so a slow peer runs once.
-_ENOUGH_SECONDS = 10.0
+MIN_PAIRS, MAX_PAIRS = 3, 15
+# A peer that takes this long gains nothing from a warm-up, so its first run counts.
+_SLOW_SECONDS = 4.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +33,8 @@ class Contender:
     modules: Path | None = None
     keep_as: Path | None = None
     """Where its output goes, if a later benchmark can use that as input."""
+    baseline: bool = False
+    """It is a lower bound or a point of reference, not another way to do the job."""
 
 
 @dataclass(frozen=True)
@@ -52,44 +58,89 @@ class Race:
     memory_limit_mb: int | None = None
     in_process: bool = False
     """The contenders time themselves, and print the `seconds` that a row took."""
-    repeats: int = 1
-    """Runs a round, for jobs so short that one run is mostly noise."""
 
 
-def hold(race: Race, rounds: int) -> list[Row]:
-    contenders = dict.fromkeys(side for match in race.matches for side in (match.ours, match.other))
-    runs: dict[Contender, list[Run]] = {contender: [] for contender in contenders}
-    known = {fact: ("the input", value) for fact, value in race.expected.items()}
-    for _ in range(rounds * race.repeats):
-        for contender, earlier in runs.items():
-            if sum(done.seconds for done in earlier) >= _ENOUGH_SECONDS:
-                continue
-            if race.output:
-                race.output.mkdir()
-            try:
-                os.sync()  # Nobody pays for writing back what the one before left in the cache.
-                done = run(contender.command, modules=contender.modules)
-                if not earlier:
-                    _require_agreement(contender.name, contender.facts(done), known)
-                    _keep(race.output, contender.keep_as)
-                earlier.append(done)
-            finally:
-                if race.output and race.output.exists():
-                    shutil.rmtree(race.output)
-    return [_row(race, match, runs[match.ours], runs[match.other]) for match in race.matches]
+def hold(race: Race, seconds: float) -> list[Row]:
+    """Each match gets MIN_PAIRS pairs of runs, and more until they have taken `seconds`."""
+    runner = _Runner(race)
+    return [_row(race, match, *runner.pairs(match, seconds)) for match in race.matches]
 
 
-def _require_agreement(name: str, facts: Facts, known: dict[str, tuple[str, Any]]) -> None:
-    for fact, value in facts.items():
-        witness, wanted = known.setdefault(fact, (name, value))
-        close = isinstance(value, float) and math.isclose(value, wanted, rel_tol=1e-4)
-        if value != wanted and not close:
-            raise BenchmarkError(f"{fact} is {value} for {name}, but {wanted} for {witness}")
+class _Runner:
+    """Runs the contenders of one race, and checks the first output of each."""
+
+    def __init__(self, race: Race) -> None:
+        self._output = race.output
+        self._known = {fact: ("the input", value) for fact, value in race.expected.items()}
+        self._checked: set[Contender] = set()
+        self._memory_bytes: dict[Contender, int] = {}
+
+    def pairs(self, match: Match, seconds: float) -> tuple[list[Run], list[Run]]:
+        """Our runs and the other's. The two take turns to go first."""
+        ours: list[Run] = []
+        others: list[Run] = []
+        if match.ours not in self._checked:
+            self._run(match.ours)
+        order = [(match.other, others), (match.ours, ours)]
+        for count in range(1, MAX_PAIRS + 1):
+            for contender, runs in order:
+                runs.append(self._timed(contender))
+            order.reverse()
+            if count >= MIN_PAIRS and sum(done.seconds for done in ours + others) >= seconds:
+                break
+        return ours, others
+
+    def _timed(self, contender: Contender) -> Run:
+        is_first = contender not in self._checked
+        done = self._run(contender)
+        return self._run(contender) if is_first and done.seconds < _SLOW_SECONDS else done
+
+    def _run(self, contender: Contender) -> Run:
+        os.sync()  # Nobody pays for writing back what the one before left in the cache.
+        try:
+            if self._output:
+                self._output.mkdir()
+                largest = max(self._memory_bytes.values(), default=0)
+                _touch_memory(self._memory_bytes.get(contender, largest))
+            done = run(contender.command, modules=contender.modules)
+            if contender not in self._checked:
+                self._check(contender, done)
+            return done
+        finally:
+            if self._output and self._output.exists():
+                shutil.rmtree(self._output)
+
+    def _check(self, contender: Contender, done: Run) -> None:
+        for fact, value in contender.facts(done).items():
+            witness, wanted = self._known.setdefault(fact, (contender.name, value))
+            close = isinstance(value, float) and math.isclose(value, wanted, rel_tol=1e-4)
+            if value != wanted and not close:
+                raise BenchmarkError(
+                    f"{fact} is {value} for {contender.name}, but {wanted} for {witness}"
+                )
+        self._checked.add(contender)
+        if self._output:
+            self._memory_bytes[contender] = done.peak_bytes + _stored_bytes(self._output)
+            _keep(self._output, contender.keep_as)
 
 
-def _keep(output: Path | None, place: Path | None) -> None:
-    if output and place and not place.exists():
-        # A move between file systems is a copy, which must not pass for whole when cut short.
+def _touch_memory(size: int) -> None:
+    """Use and free somewhat more than `size` bytes.
+
+    A virtual machine may hand memory back to its host within seconds of its being freed, and
+    filling such memory again takes three times as long. Without this, the time of a job that
+    writes a lot depends on what ran just before it.
+    """
+    np.empty(size * 3 // 2, np.uint8)[:: mmap.PAGESIZE] = 1
+
+
+def _stored_bytes(folder: Path) -> int:
+    return sum(path.stat().st_blocks * 512 for path in folder.rglob("*"))
+
+
+def _keep(output: Path, place: Path | None) -> None:
+    if place and not place.exists():
+        # A move between file systems is a copy, which must not pass for complete when cut short.
         unfinished = place.with_name(f".{place.name}")
         shutil.rmtree(unfinished, ignore_errors=True)
         shutil.move(output, unfinished)
@@ -97,8 +148,8 @@ def _keep(output: Path | None, place: Path | None) -> None:
 
 
 def _row(race: Race, match: Match, ours: list[Run], others: list[Run]) -> Row:
-    def best(runs: list[Run]) -> float:
-        return min(json.loads(r.stdout)["seconds"] if race.in_process else r.seconds for r in runs)
+    def seconds(done: Run) -> float:
+        return json.loads(done.stdout)["seconds"] if race.in_process else done.seconds
 
     def peak_mb(runs: list[Run]) -> int:
         return round(max(done.peak_bytes for done in runs) / 1e6)
@@ -107,8 +158,9 @@ def _row(race: Race, match: Match, ours: list[Run], others: list[Run]) -> Row:
         job=f"{race.job}, {match.variant}" if match.variant else race.job,
         size=race.size,
         against=match.other.name,
-        seconds=best(ours),
-        other_seconds=best(others),
+        baseline=match.other.baseline,
+        seconds=[seconds(done) for done in ours],
+        other_seconds=[seconds(done) for done in others],
         peak_mb=peak_mb(ours),
         other_peak_mb=peak_mb(others),
         target=match.target,

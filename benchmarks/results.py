@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from statistics import median
 from typing import Literal
 
 
@@ -34,26 +35,40 @@ class Row:
     job: str
     size: str
     against: str
-    seconds: float
-    other_seconds: float
+    baseline: bool
+    seconds: Sequence[float]
+    """Our time in each pair of runs."""
+    other_seconds: Sequence[float]
     peak_mb: int
     other_peak_mb: int
-    target: Target | None
-    memory_limit_mb: int | None
+    target: Target | None = None
+    memory_limit_mb: int | None = None
+
+    @property
+    def speedups(self) -> list[float]:
+        """The ratio of each pair, from the lowest to the highest."""
+        pairs = zip(self.seconds, self.other_seconds, strict=True)
+        return sorted(other / ours for ours, other in pairs)
 
     @property
     def speedup(self) -> float:
-        return self.other_seconds / self.seconds
-
-    @property
-    def met(self) -> bool | None:
-        return self.speedup >= self.target.speedup if self.target else None
+        return median(self.speedups)
 
     @property
     def ratio(self) -> str:
         if self.speedup >= 1:
-            return f"{self.speedup:.3g}x as fast"
-        return f"{1 / self.speedup:.3g}x the time"
+            return f"{_figure(self.speedup)}x as fast"
+        return f"{_figure(1 / self.speedup)}x the time"
+
+    @property
+    def range(self) -> str:
+        """The extremes of the pairs' ratios, the same way up as `ratio`."""
+        ratios = [speedup if self.speedup >= 1 else 1 / speedup for speedup in self.speedups]
+        return f"{_figure(min(ratios))} to {_figure(max(ratios))}"
+
+
+def _figure(ratio: float) -> str:
+    return f"{ratio:.{2 if ratio < 10 else 1 if ratio < 100 else 0}f}"
 
 
 def duration(seconds: float) -> str:
@@ -70,26 +85,33 @@ def markdown(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
 
 
-def table(rows: Sequence[Row]) -> str:
-    header = ["Job", "Size", "tensordb", "Against", "Its time", "Ratio", "Target"]
-    return markdown([*header, "Our peak MB", "Its peak MB"], [_cells(row) for row in rows])
+_COLUMNS: dict[str, Callable[[Row], str]] = {
+    "Job": lambda row: row.job,
+    "Size": lambda row: row.size,
+    "tensordb": lambda row: duration(median(row.seconds)),
+    "Against": lambda row: row.against,
+    "Its time": lambda row: duration(median(row.other_seconds)),
+    "Median ratio": lambda row: row.ratio,
+    "Range": lambda row: row.range,
+    "Pairs": lambda row: str(len(row.seconds)),
+    "Our peak MB": lambda row: f"{row.peak_mb:,}",
+    "Its peak MB": lambda row: f"{row.other_peak_mb:,}",
+}
 
 
-def _cells(row: Row) -> list[str]:
-    memory = f"{row.peak_mb:,}"
+def table(rows: Sequence[Row], *, targets: bool = False) -> str:
+    """`targets` adds a column for developers, which the manual leaves out."""
+    columns = {**_COLUMNS, "Targets": _targets} if targets else _COLUMNS
+    return markdown(list(columns), [[cell(row) for cell in columns.values()] for row in rows])
+
+
+def _targets(row: Row) -> str:
+    verdicts = []
+    if row.target:
+        verdicts.append(f"{row.target}: {_verdict(row.speedup >= row.target.speedup)}")
     if limit := row.memory_limit_mb:
-        memory += f" (under {limit}: {_verdict(row.peak_mb < limit)})"
-    return [
-        row.job,
-        row.size,
-        duration(row.seconds),
-        row.against,
-        duration(row.other_seconds),
-        row.ratio,
-        f"{row.target}: {_verdict(bool(row.met))}" if row.target else "",
-        memory,
-        f"{row.other_peak_mb:,}",
-    ]
+        verdicts.append(f"under {limit} MB: {_verdict(row.peak_mb < limit)}")
+    return "; ".join(verdicts)
 
 
 def _verdict(met: bool) -> str:

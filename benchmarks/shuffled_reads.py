@@ -1,28 +1,56 @@
-"""Read distinct rows in a shuffled order, and time only that: shuffled_reads.py MODULE PATH READS
+"""Time a shuffled epoch from a fresh open: shuffled_reads.py DATASET PATH BATCH_SIZE SECONDS
 
-MODULE has a class `Rows`, a map-style dataset of (image, label) pairs.
+A reader that needs more than SECONDS stops early, and the rest of its epoch is extrapolated.
 """
 
-import importlib
 import json
+import pkgutil
 import sys
 import time
-import zlib
+from typing import Any
 
 import numpy as np
+from map_style import batch_reader, checksums
 
-module, path, reads = sys.argv[1:]
-rows = importlib.import_module(module).Rows(path)
-order = np.random.default_rng(0).permutation(len(rows))[: int(reads)].tolist()
+CHECKED_ROWS = 256
+ROWS_PER_CLOCK_CHECK = 256
 
-start = time.perf_counter()
-for index in order:
-    rows[index]
-seconds = (time.perf_counter() - start) / len(order)
 
-checksum = 0
-for index in order[:100]:
-    image, label = rows[index]
-    checksum = zlib.crc32(f"{image.dtype} {image.shape} {int(label)}".encode(), checksum)
-    checksum = zlib.crc32(image.tobytes(), checksum)
-print(json.dumps({"seconds": seconds, "rows": len(rows), "checksum": checksum}))
+def main(dataset: str, path: str, batch_size: int, limit: float) -> None:
+    def reader(rows: Any) -> Any:
+        return rows.__getitem__ if batch_size == 1 else batch_reader(rows)
+
+    def requests(indices: list[int]) -> list[Any]:
+        if batch_size == 1:
+            return indices
+        return [indices[at : at + batch_size] for at in range(0, len(indices), batch_size)]
+
+    # The check comes first and opens the dataset for itself, so that no late import is timed.
+    open_rows = pkgutil.resolve_name(dataset)
+    rows = open_rows(path)
+    count = len(rows)
+    order = np.random.default_rng(0).permutation(count).tolist()
+    sample = list(map(reader(rows), requests(order[-CHECKED_ROWS:])))
+    facts = {
+        "rows": count,
+        "shapes": [np.shape(values) for values in sample[0]],
+        "checksums": checksums(sample),
+    }
+    del rows, sample
+
+    spans = [order[at : at + ROWS_PER_CLOCK_CHECK] for at in range(0, count, ROWS_PER_CLOCK_CHECK)]
+    work = [(len(span), requests(span)) for span in spans]
+    start = time.perf_counter()
+    read = reader(open_rows(path))
+    opened, done = time.perf_counter(), 0
+    for size, span in work:
+        for request in span:
+            read(request)
+        done += size
+        if (reading := time.perf_counter() - opened) > limit:
+            break
+    print(json.dumps({"seconds": (opened - start) / count + reading / done, **facts}))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], sys.argv[2], int(sys.argv[3]), float(sys.argv[4]))

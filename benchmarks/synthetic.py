@@ -27,6 +27,11 @@ def byte_rows(folder: Path, rows: int) -> None:
     save(folder, image=image, label=np.arange(rows) % _CLASSES)
 
 
+def token_rows(folder: Path, rows: int) -> None:
+    input_ids = np.random.default_rng(0).integers(0, 30_522, (rows, 128), np.int32)
+    save(folder, input_ids=input_ids, label=np.arange(rows) % _CLASSES)
+
+
 def llnet_rows(folder: Path, rows: int) -> None:
     random = np.random.default_rng(0)
     origin = random.random((rows, 289), np.float32)

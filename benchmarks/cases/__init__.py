@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from benchmarks.cases import computing, reading, writing
+from benchmarks.cases import computing, reading, shuffling, writing
 from benchmarks.inputs import Bench
 from benchmarks.race import Race
 
@@ -15,8 +15,14 @@ BENCHMARKS: dict[str, Callable[[Bench], Iterator[Race]]] = {
     "create": writing.create,
     "create-disk": writing.create_on_disk,
     "create-uint8": writing.create_uint8,
+    "create-peers": writing.create_against_peers,
     "scan": reading.scan,
-    "shuffled": reading.shuffled,
+    "scan-lmdb": reading.scan_lmdb,
+    "shuffled-float32": shuffling.float_rows,
+    "shuffled-tokens": shuffling.token_rows,
+    "shuffled-uint8": shuffling.byte_rows,
+    "shuffled-mindrecord": shuffling.mindrecord,
+    "dataloader": shuffling.data_loader,
     "verify": reading.verify,
     "diff": reading.diff,
     "inspect": reading.inspect,

@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks import facts, synthetic
+from benchmarks import facts
 from benchmarks.inputs import Bench
 from benchmarks.processes import CORES, Command, Run, python, run, script, tensordb
 from benchmarks.race import Contender, Facts, Match, Race
@@ -60,6 +60,7 @@ def workers(bench: Bench) -> Iterator[Race]:
             name,
             _export_photos(bench, step, "-j", count),
             lambda _: facts.of_bin_files(bench.tmpfs),
+            baseline=True,
         )
         for name, count in (("one worker", 1), ("two workers", 2))
     )
@@ -88,26 +89,31 @@ def preprocess(bench: Bench) -> Iterator[Race]:
 
 
 def tokenize(bench: Bench) -> Iterator[Race]:
-    rows = bench.rows("llnet") // 2
-    folder = bench.made("sentences", lambda folder: synthetic.write_sentences(folder, rows))
+    rows, folder = bench.rows("sentences"), bench.raw("sentences")
     files = folder / "sentences.txt", folder / "vocab.txt"
 
     def sums(done: Run) -> Facts:
         return facts.printed(done, "rows", "input_ids", "attention_mask", "token_type_ids")
 
     ours = Contender("tensordb", script("ours/tokens", *files), sums)
-    peer = Contender("the tokenizer's batch call", script("peers/batch_tokens", *files), sums)
+    call = script("peers/batch_tokens", *files)
+    peer = Contender("the tokenizer's batch call", call, sums, baseline=True)
     yield Race(
         "tokenize", f"{rows:,} sentences", [Match(ours, peer, within(1.3))], memory_limit_mb=300
     )
 
 
+def _result_count(bench: Bench) -> int:
+    """A quarter of LLNet's rows, since the loops would take a minute over all of them."""
+    return bench.rows("llnet") // 4
+
+
 def _llnet_results(bench: Bench) -> Path:
     def export(folder: Path) -> None:
         """The darkened patches stand in for a model's results, named as LLNet's runner does."""
-        source = bench.mindrecord("llnet")
-        run(tensordb("export-bin", source, "-c", "origin", "-o", folder / "truth"))
-        run(tensordb("export-bin", source, "-c", "noise_darkened", "-o", folder / "inputs"))
+        source = bench.mindrecord("llnet"), "--rows", f"0:{_result_count(bench)}"
+        run(tensordb("export-bin", *source, "-c", "origin", "-o", folder / "truth"))
+        run(tensordb("export-bin", *source, "-c", "noise_darkened", "-o", folder / "inputs"))
         (folder / "inputs" / "noise_darkened").rename(folder / "result_Files")
 
     return bench.made("llnet-scoring", export)
@@ -126,7 +132,7 @@ def compare(bench: Bench) -> Iterator[Race]:
     marks = ["--min", "cosine=-1", "--max", "relative_error=inf", "--max", "kl=inf"]
     ours = Contender("tensordb", tensordb("compare", *folders, *marks, "--json"), worst)
     loop = Contender("NumPy loop", script("peers/numpy_compare", *folders), worst)
-    size = f"{bench.rows('llnet'):,} results"
+    size = f"{_result_count(bench):,} results"
     yield Race("compare", size, [Match(ours, loop, faster(5))], memory_limit_mb=100)
 
 
@@ -140,10 +146,10 @@ def score(bench: Bench) -> Iterator[Race]:
     ours = Contender("tensordb", tensordb("score", results, "--truth", truth, *flags), scores)
     loop = script("peers/skimage_score", results, truth / "origin")
     match = Match(ours, Contender("scikit-image loop", loop, scores), faster(10))
-    yield Race("score, PSNR and SSIM", f"{bench.rows('llnet'):,} results", [match])
+    yield Race("score, PSNR and SSIM", f"{_result_count(bench):,} results", [match])
 
 
 def start_up(bench: Bench) -> Iterator[Race]:
     ours = Contender("tensordb", tensordb("--help"))
-    limit = Contender("importing Click", python("-c", "import click"))
-    yield Race("tensordb --help", "", [Match(ours, limit, within(2))], repeats=7)
+    limit = Contender("importing Click", python("-c", "import click"), baseline=True)
+    yield Race("tensordb --help", "", [Match(ours, limit, within(2))])

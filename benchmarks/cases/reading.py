@@ -1,4 +1,4 @@
-"""Scans, shuffled reads, and the commands that only look."""
+"""Scans, and the commands that only look."""
 
 from __future__ import annotations
 
@@ -19,7 +19,12 @@ def _scanned(run: Run) -> Facts:
 
 
 def _our_scan(name: str, *sources: Path) -> Contender:
-    return Contender(name, script("ours/scan", _BATCH, *sources), _scanned)
+    return Contender(name, script("ours/scan", _BATCH, *sources), _scanned, baseline=True)
+
+
+def _llnet_lmdb(bench: Bench) -> Path:
+    source = bench.mindrecord("llnet")
+    return bench.written("llnet-copy", lambda f: tensordb("create", source, "-o", f / "db")) / "db"
 
 
 def scan(bench: Bench) -> Iterator[Race]:
@@ -38,51 +43,12 @@ def scan(bench: Bench) -> Iterator[Race]:
         )
 
 
-def shuffled(bench: Bench) -> Iterator[Race]:
-    def reader(name: str, how: str, path: Path, reads: int) -> Contender:
-        return Contender(
-            name,
-            script("shuffled_reads", how, path, reads),
-            lambda run: facts.printed(run, "rows", "checksum"),
-            modules=bench.generated_classes(),
-        )
-
-    def stored_by(peer: str) -> Path:
-        folder = bench.written(
-            f"float32-{peer}", lambda f: script(f"peers/{peer}", bench.raw("float32"), f / "rows")
-        )
-        return folder / "rows"
-
-    rows = bench.rows("float32")
-    ours = reader("tensordb", "ours.rows", bench.our_lmdb("float32"), rows)
-    classic = reader("classic loader", "peers.classic_rows", bench.classic_lmdb("float32"), rows)
-    hdf5 = reader("h5py", "peers.hdf5_rows", stored_by("hdf5_rows"), rows)
-    records = reader("ArrayRecord", "peers.record_rows", stored_by("record_rows"), rows)
-    yield Race(
-        "shuffled read, float32",
-        f"1 of {rows:,} rows",
-        [
-            Match(ours, classic, faster(2)),
-            Match(ours, hdf5, faster(1)),
-            Match(ours, records, faster(1)),
-        ],
-        in_process=True,
+def scan_lmdb(bench: Bench) -> Iterator[Race]:
+    ours = _our_scan("tensordb", _llnet_lmdb(bench))
+    match = Match(
+        ours, _our_scan("our scan of the MindRecord", bench.mindrecord("llnet")), within(2)
     )
-
-    rows = bench.rows("uint8")
-    reads = rows // 4  # A row of varints takes milliseconds.
-    varints = reader("tensordb", "ours.rows", bench.our_lmdb("uint8"), reads)
-    compact = reader("tensordb --compact", "ours.rows", bench.our_lmdb("uint8", "--compact"), reads)
-    classic = reader("classic loader", "peers.classic_rows", bench.classic_lmdb("uint8"), reads)
-    yield Race(
-        "shuffled read, uint8",
-        f"1 of {rows:,} rows",
-        [
-            Match(varints, classic, faster(2), "varints"),
-            Match(compact, classic, faster(25), "--compact"),
-        ],
-        in_process=True,
-    )
+    yield Race("scan LMDB, LLNet", f"{bench.rows('llnet'):,} rows", [match])
 
 
 def verify(bench: Bench) -> Iterator[Race]:
@@ -96,8 +62,7 @@ def verify(bench: Bench) -> Iterator[Race]:
 
 
 def diff(bench: Bench) -> Iterator[Race]:
-    source = bench.mindrecord("llnet")
-    copy = bench.written("llnet-copy", lambda f: tensordb("create", source, "-o", f / "db")) / "db"
+    source, copy = bench.mindrecord("llnet"), _llnet_lmdb(bench)
     ours = Contender("tensordb", tensordb("diff", source, copy))
     match = Match(ours, _our_scan("a plain scan of both", source, copy), within(2))
     yield Race("diff MindRecord and LMDB", f"{bench.rows('llnet'):,} rows", [match])
@@ -114,7 +79,7 @@ def inspect(bench: Bench) -> Iterator[Race]:
         def says_count(run: Run) -> Facts:
             return {"the row count is shown": f"{count:,}" in run.stdout}
 
-        return Contender(name, tensordb("inspect", path), says_count)
+        return Contender(name, tensordb("inspect", path), says_count, baseline=True)
 
     ours = inspecting("inspect at 1x", source, rows)
     larger = inspecting("inspect at 10x", tenfold / MINDRECORD, 10 * rows)
@@ -125,4 +90,4 @@ def inspect(bench: Bench) -> Iterator[Race]:
         ("inspect at 10x", 10 * rows, Match(larger, ours, within(1.1))),
     ):
         expected = {"the row count is shown": True}
-        yield Race(job, f"{count:,} rows", [match], expected=expected, repeats=3)
+        yield Race(job, f"{count:,} rows", [match], expected=expected)

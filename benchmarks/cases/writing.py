@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks import facts
-from benchmarks.inputs import MINDRECORD, Bench
-from benchmarks.processes import Run, named_arrays, script, tensordb
+from benchmarks.inputs import LANCE, LITDATA, MDS, MINDRECORD, Bench, Store
+from benchmarks.processes import Run, named_arrays, run, script, tensordb
 from benchmarks.race import Contender, Facts, Match, Race
 from benchmarks.results import faster, within
 
@@ -65,9 +65,10 @@ def _export(bench: Bench, job: str, output: Path, rows: int) -> Race:
         "only creating the files",
         script("peers/create_files", output, _LLNET_COLUMNS, rows, _PATCH_BYTES),
         lambda _: facts.of_bin_files(output, content=False),
+        baseline=True,
     )
     against_peer = faster(10) if output == bench.tmpfs else None
-    matches = [Match(ours, peer, against_peer), Match(ours, limit, within(1.35))]
+    matches = [Match(ours, peer, against_peer), Match(ours, limit, within(1.25))]
     return Race(job, f"{2 * rows:,} files", matches, output, memory_limit_mb=200)
 
 
@@ -102,8 +103,20 @@ def create_uint8(bench: Bench) -> Iterator[Race]:
     )
 
 
+def create_against_peers(bench: Bench) -> Iterator[Race]:
+    for kind, against_lance in (("tokens", faster(1)), ("float32", None)):
+        lmdb = _Creating(bench, kind, bench.tmpfs, bench.rows(kind))
+        ours = lmdb.ours()
+        yield lmdb.race(
+            f"create, {kind}",
+            Match(ours, lmdb.store(LANCE), against_lance),
+            Match(ours, lmdb.store(MDS)),
+            Match(ours, lmdb.store(LITDATA)),
+        )
+
+
 class _Creating:
-    """The ways to put the first `rows` of one kind into an LMDB. Each syncs once, at its end."""
+    """The ways to store the first `rows` of one kind. Each LMDB writer syncs once, at its end."""
 
     def __init__(self, bench: Bench, kind: str, output: Path, rows: int) -> None:
         self._bench, self._kind, self._output, self._rows = bench, kind, output, rows
@@ -130,7 +143,21 @@ class _Creating:
 
     def raw_put(self) -> Contender:
         command = script("peers/raw_put", self._arrays, self._db, self._rows)
-        return Contender("raw put", command, lambda run: facts.printed(run, "rows"))
+        return Contender(
+            "raw put", command, lambda done: facts.printed(done, "rows"), baseline=True
+        )
+
+    def store(self, store: Store) -> Contender:
+        """Another library, which writes all the rows."""
+
+        def written(_: Run) -> Facts:
+            interpreter = self._bench.interpreter(store)
+            done = run(script("read_back", store.dataset, self._db, interpreter=interpreter))
+            return facts.printed(done, "rows", "checksums")
+
+        command = self._bench.store_writer(store, self._kind, self._db)
+        keep_as = self._bench.data / f"{self._kind}-{store.module}"
+        return Contender(store.name, command, written, keep_as=keep_as)
 
     def _written(self, _: Run) -> Facts:
         return facts.of_dataset(self._db)
