@@ -35,6 +35,8 @@ class Contender:
     """Where its output goes, if a later benchmark can use that as input."""
     baseline: bool = False
     """It is a lower bound or a point of reference, not another way to do the job."""
+    self_timed: bool = False
+    """It prints the `seconds` that count, in place of the time of its process."""
 
 
 @dataclass(frozen=True)
@@ -56,8 +58,6 @@ class Race:
     """The folder that the contenders write into. It is empty at the start of each run."""
     expected: Facts = field(default_factory=dict)
     memory_limit_mb: int | None = None
-    in_process: bool = False
-    """The contenders time themselves, and print the `seconds` that a row took."""
 
 
 def hold(race: Race, seconds: float) -> list[Row]:
@@ -148,8 +148,10 @@ def _keep(output: Path, place: Path | None) -> None:
 
 
 def _row(race: Race, match: Match, ours: list[Run], others: list[Run]) -> Row:
-    def seconds(done: Run) -> float:
-        return json.loads(done.stdout)["seconds"] if race.in_process else done.seconds
+    def seconds(contender: Contender, runs: list[Run]) -> list[float]:
+        if contender.self_timed:
+            return [json.loads(done.stdout.splitlines()[-1])["seconds"] for done in runs]
+        return [done.seconds for done in runs]
 
     def peak_mb(runs: list[Run]) -> int:
         return round(max(done.peak_bytes for done in runs) / 1e6)
@@ -159,8 +161,8 @@ def _row(race: Race, match: Match, ours: list[Run], others: list[Run]) -> Row:
         size=race.size,
         against=match.other.name,
         baseline=match.other.baseline,
-        seconds=[seconds(done) for done in ours],
-        other_seconds=[seconds(done) for done in others],
+        seconds=seconds(match.ours, ours),
+        other_seconds=seconds(match.other, others),
         peak_mb=peak_mb(ours),
         other_peak_mb=peak_mb(others),
         target=match.target,

@@ -54,7 +54,7 @@ def mindrecord(bench: Bench) -> Iterator[Race]:
 def data_loader(bench: Bench) -> Iterator[Race]:
     def loading(name: str, dataset: str, path: Path) -> Contender:
         command = script("torch_epoch", dataset, path)
-        return Contender(name, command, _rows_read, bench.generated_classes())
+        return Contender(name, command, _rows_read, bench.generated_classes(), self_timed=True)
 
     for kind in ("float32", "tokens"):
         ours = loading("tensordb", "ours.rows:for_torch", bench.our_lmdb(kind))
@@ -76,7 +76,7 @@ class _Epoch:
 
     def race(self, job: str, *matches: Match) -> Race:
         rows = self.bench.rows(self.kind)
-        return Race(job, f"1 of {rows:,} rows", matches, expected={"rows": rows}, in_process=True)
+        return Race(job, f"1 of {rows:,} rows", matches, expected={"rows": rows})
 
     def from_lmdb(self, against_classic: Target, *stores: Store) -> Race:
         ours, classic = self.ours(self.bench.our_lmdb(self.kind)), self.classic()
@@ -110,4 +110,4 @@ class _Epoch:
     ) -> Contender:
         arguments = dataset, path, self.batch_size, seconds
         command = script("shuffled_reads", *arguments, interpreter=interpreter)
-        return Contender(name, command, _rows_read, self.bench.generated_classes())
+        return Contender(name, command, _rows_read, self.bench.generated_classes(), self_timed=True)

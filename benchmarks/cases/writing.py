@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks import facts
 from benchmarks.inputs import LANCE, LITDATA, MDS, MINDRECORD, Bench, Store
 from benchmarks.processes import Run, named_arrays, run, script, tensordb
 from benchmarks.race import Contender, Facts, Match, Race
-from benchmarks.results import faster, within
+from benchmarks.results import Target, faster, within
 
 _LLNET_COLUMNS = "noise_darkened,origin"
 _PATCH_BYTES = 289 * 4
@@ -40,36 +41,47 @@ def write_mindrecord(bench: Bench) -> Iterator[Race]:
 
 
 def export(bench: Bench) -> Iterator[Race]:
-    yield _export(bench, "export-bin", bench.tmpfs, bench.rows("llnet"))
+    exporting, rows = _Exporting(bench, "export-bin", bench.tmpfs), bench.rows("llnet")
+    yield exporting.against_mindspore(rows // 4, faster(10))
+    yield exporting.against_bare_files(rows, within(1.25))
 
 
 def export_to_disk(bench: Bench) -> Iterator[Race]:
-    yield _export(bench, "export-bin, on disk", bench.disk, bench.rows("llnet") // 5)
+    exporting, rows = _Exporting(bench, "export-bin, on disk", bench.disk), bench.rows("llnet")
+    yield exporting.against_mindspore(rows // 10)
+    yield exporting.against_bare_files(rows // 5, within(1.25))
 
 
-def _export(bench: Bench, job: str, output: Path, rows: int) -> Race:
-    source = bench.mindrecord("llnet")
-    ours = Contender(
-        "tensordb",
-        tensordb(
-            "export-bin", source, "-c", _LLNET_COLUMNS, "-o", output, *_first(rows, bench, "llnet")
-        ),
-        lambda _: facts.of_bin_files(output),
-    )
-    peer = Contender(
-        "MindDataset and tofile",
-        script("peers/mind_export", source, output, _LLNET_COLUMNS, rows),
-        ours.facts,
-    )
-    limit = Contender(
-        "only creating the files",
-        script("peers/create_files", output, _LLNET_COLUMNS, rows, _PATCH_BYTES),
-        lambda _: facts.of_bin_files(output, content=False),
-        baseline=True,
-    )
-    against_peer = faster(10) if output == bench.tmpfs else None
-    matches = [Match(ours, peer, against_peer), Match(ours, limit, within(1.25))]
-    return Race(job, f"{2 * rows:,} files", matches, output, memory_limit_mb=200)
+@dataclass(frozen=True)
+class _Exporting:
+    """Races to export the first `rows` of LLNet's two patches."""
+
+    bench: Bench
+    job: str
+    output: Path
+
+    def against_mindspore(self, rows: int, target: Target | None = None) -> Race:
+        source = self.bench.mindrecord("llnet")
+        command = script("peers/mind_export", source, self.output, _LLNET_COLUMNS, rows)
+        return self._race(rows, Contender("MindDataset and tofile", command, self._written), target)
+
+    def against_bare_files(self, rows: int, target: Target) -> Race:
+        limit = Contender(
+            "only creating the files",
+            script("peers/create_files", self.output, _LLNET_COLUMNS, rows, _PATCH_BYTES),
+            lambda _: facts.of_bin_files(self.output, content=False),
+            baseline=True,
+        )
+        return self._race(rows, limit, target)
+
+    def _race(self, rows: int, other: Contender, target: Target | None) -> Race:
+        source = self.bench.mindrecord("llnet"), *_first(rows, self.bench, "llnet")
+        command = tensordb("export-bin", *source, "-c", _LLNET_COLUMNS, "-o", self.output)
+        match = Match(Contender("tensordb", command, self._written), other, target)
+        return Race(self.job, f"{2 * rows:,} files", [match], self.output, memory_limit_mb=200)
+
+    def _written(self, _: Run) -> Facts:
+        return facts.of_bin_files(self.output)
 
 
 def _first(rows: int, bench: Bench, kind: str) -> list[str]:
@@ -110,8 +122,9 @@ def create_against_peers(bench: Bench) -> Iterator[Race]:
         yield lmdb.race(
             f"create, {kind}",
             Match(ours, lmdb.store(LANCE), against_lance),
-            Match(ours, lmdb.store(MDS)),
-            Match(ours, lmdb.store(LITDATA)),
+            # These two take longer to import PyTorch than to write.
+            Match(ours, lmdb.store(MDS, self_timed=True)),
+            Match(ours, lmdb.store(LITDATA, self_timed=True)),
         )
 
 
@@ -147,7 +160,7 @@ class _Creating:
             "raw put", command, lambda done: facts.printed(done, "rows"), baseline=True
         )
 
-    def store(self, store: Store) -> Contender:
+    def store(self, store: Store, *, self_timed: bool = False) -> Contender:
         """Another library, which writes all the rows."""
 
         def written(_: Run) -> Facts:
@@ -157,7 +170,8 @@ class _Creating:
 
         command = self._bench.store_writer(store, self._kind, self._db)
         keep_as = self._bench.data / f"{self._kind}-{store.module}"
-        return Contender(store.name, command, written, keep_as=keep_as)
+        name = f"{store.name}, without its imports" if self_timed else store.name
+        return Contender(name, command, written, keep_as=keep_as, self_timed=self_timed)
 
     def _written(self, _: Run) -> Facts:
         return facts.of_dataset(self._db)

@@ -1,8 +1,10 @@
 """Rows in uncompressed litdata chunks, read by index. To write them: litdata_rows.py ARRAYS OUT"""
 
+import json
 import os
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -58,4 +60,6 @@ def write(arrays: str, output: str) -> None:
 
 
 if __name__ == "__main__":
+    began = time.perf_counter()
     write(*sys.argv[1:])
+    print(json.dumps({"seconds": time.perf_counter() - began}))

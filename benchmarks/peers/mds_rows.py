@@ -1,6 +1,8 @@
 """Rows in uncompressed MDS shards, read in place. To write them: mds_rows.py ARRAYS OUT"""
 
+import json
 import sys
+import time
 from pathlib import Path
 from typing import Any
 
@@ -30,4 +32,6 @@ def write(arrays: str, output: str) -> None:
 
 
 if __name__ == "__main__":
+    began = time.perf_counter()
     write(*sys.argv[1:])
+    print(json.dumps({"seconds": time.perf_counter() - began}))
