@@ -48,6 +48,9 @@ class Store:
     def dataset(self) -> str:
         return f"peers.{self.module}:Rows"
 
+    def folder(self, kind: str) -> str:
+        return f"{kind}-{self.module}"
+
 
 HDF5 = Store("h5py", "hdf5_rows")
 ARRAY_RECORD = Store("ArrayRecord", "record_rows")
@@ -126,7 +129,10 @@ class Bench:
         def write(folder: Path) -> Command:
             return self.store_writer(store, kind, folder / "db")
 
-        return self.written(f"{kind}-{store.module}", write) / "db"
+        return self.written(store.folder(kind), write) / "db"
+
+    def discard(self, store: Store, kind: str) -> None:
+        shutil.rmtree(self.data / store.folder(kind))
 
     def generated_classes(self) -> Path:
         """The folder of `tensor_pb2`, which the classic writer and loader import."""

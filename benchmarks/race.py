@@ -128,10 +128,10 @@ def _touch_memory(size: int) -> None:
     """Use and free somewhat more than `size` bytes.
 
     A virtual machine may hand memory back to its host within seconds of its being freed, and
-    filling such memory again takes three times as long. Without this, the time of a job that
-    writes a lot depends on what ran just before it.
+    filling such memory again takes up to three times as long. Without this, the time of a job
+    that writes a lot depends on what ran just before it.
     """
-    np.empty(size * 3 // 2, np.uint8)[:: mmap.PAGESIZE] = 1
+    np.empty(size * 5 // 4, np.uint8)[:: mmap.PAGESIZE] = 1
 
 
 def _stored_bytes(folder: Path) -> int:

@@ -30,13 +30,13 @@ def main(dataset: str, path: str, batch_size: int, limit: float) -> None:
     rows = open_rows(path)
     count = len(rows)
     order = np.random.default_rng(0).permutation(count).tolist()
-    sample = list(map(reader(rows), requests(order[-CHECKED_ROWS:])))
+    read, sample = reader(rows), requests(order[-CHECKED_ROWS:])
     facts = {
         "rows": count,
-        "shapes": [np.shape(values) for values in sample[0]],
-        "checksums": checksums(sample),
+        "shapes": [np.shape(values) for values in read(sample[0])],
+        "checksums": checksums(map(read, sample)),
     }
-    del rows, sample
+    del rows, read
 
     spans = [order[at : at + ROWS_PER_CLOCK_CHECK] for at in range(0, count, ROWS_PER_CLOCK_CHECK)]
     work = [(len(span), requests(span)) for span in spans]

@@ -21,8 +21,11 @@ _SAMPLE_SECONDS = 1.0
 
 
 def float_rows(bench: Bench) -> Iterator[Race]:
-    yield _Epoch(bench, "float32").from_lmdb(faster(2), HDF5, ARRAY_RECORD, LANCE, MDS, LITDATA)
+    stores = HDF5, ARRAY_RECORD, LANCE, MDS, LITDATA
+    yield _Epoch(bench, "float32").from_lmdb(faster(2), *stores)
     yield _Epoch(bench, "float32", _BATCH).from_lmdb(faster(2.5), LANCE, MDS, LITDATA)
+    for store in stores:  # They take 6 GB, which later inputs need.
+        bench.discard(store, "float32")
 
 
 def token_rows(bench: Bench) -> Iterator[Race]:
@@ -42,7 +45,7 @@ def byte_rows(bench: Bench) -> Iterator[Race]:
 
 def mindrecord(bench: Bench) -> Iterator[Race]:
     for kind, name, dataset, target in (
-        ("llnet", "LLNet", "peers.classic_rows:PatchRows", within(2)),
+        ("llnet", "LLNet", "peers.classic_rows:PatchRows", within(1.5)),
         ("tokens", "tokens", _CLASSIC, within(2.5)),
     ):
         epoch = _Epoch(bench, kind)

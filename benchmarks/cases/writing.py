@@ -169,7 +169,7 @@ class _Creating:
             return facts.printed(done, "rows", "checksums")
 
         command = self._bench.store_writer(store, self._kind, self._db)
-        keep_as = self._bench.data / f"{self._kind}-{store.module}"
+        keep_as = self._bench.data / store.folder(self._kind)
         name = f"{store.name}, without its imports" if self_timed else store.name
         return Contender(name, command, written, keep_as=keep_as, self_timed=self_timed)
 
