@@ -74,8 +74,6 @@ def stitch(
     report = run(Recipe(pictures), target, Execution(job.workers, overwrite), progress)
     report.details.update(patches=pictures.patches, uncovered_pixels=pixels)
     pictures.note_repeats()
-    if to == "png":
-        pictures.note_clipping()
     if pixels:
         notify(
             f"no patch covers {pluralize(pixels, 'pixel')} of {pluralize(bare, 'picture')}, "
@@ -180,6 +178,8 @@ class _Placed(View):
 
     def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
         like, patches = self.inner
+        if like is patches:
+            return like.read(rows, columns)
         batch = like.read(rows, [name for name in columns if name in PATCH_COLUMNS])
         values = dict(batch.columns)
         if own := [name for name in columns if name not in PATCH_COLUMNS]:
