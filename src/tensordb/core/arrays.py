@@ -15,6 +15,8 @@ Array = np.ndarray[Any, np.dtype[Any]]
 Indices = np.ndarray[Any, np.dtype[np.int64]]
 Buffer = bytes | bytearray | memoryview
 
+BLOCK_ELEMENTS = 1 << 20
+
 
 def objects(items: Iterable[Any]) -> Array:
     """A one-dimensional object array, even of items that NumPy would like to unpack."""
@@ -54,6 +56,15 @@ def is_run(rows: Array) -> bool:
 def runs_of(count: int, size: int = 4096) -> Iterator[Indices]:
     """``range(count)``, `size` numbers at a time."""
     return (np.arange(start, min(start + size, count)) for start in range(0, count, size))
+
+
+def blocks_of(count: int, width: int = 1) -> list[slice]:
+    """Slices that cut `count` items of `width` elements into blocks. There is always one.
+
+    Work on a row of any size goes block by block, so that its float64 copies stay small.
+    """
+    step = max(BLOCK_ELEMENTS // max(width, 1), 1)
+    return [slice(start, start + step) for start in range(0, max(count, 1), step)]
 
 
 def segment_of(starts: Array, row: int) -> tuple[int, int]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tensordb.core.arrays import Array
-from tensordb.evaluation.metrics.aligning import Stacks, has_scores, same_shape
+from tensordb.evaluation.metrics.aligning import Stacks, class_scores, has_scores, same_shape
 from tensordb.evaluation.metrics.base import Metric
 from tensordb.evaluation.metrics.classes import ClassMetric
 from tensordb.evaluation.metrics.labels import NO_CLASS
@@ -20,6 +20,7 @@ SMALL_GAIN = 0.1
 _LARGE_GAIN = 0.25
 _NEARLY_PERFECT = 0.999
 _MOST_ELEMENTS = 1 << 16
+_HUGE_ROW = 1 << 21
 _STANDARD_ERRORS = 3.4
 """Chance goes this far about once in three thousand tries."""
 
@@ -58,10 +59,11 @@ def agreement(stacks: Stacks, metrics: Iterable[Metric]) -> Agreement:
         return Agreement()
     by_class = [metric for metric in metrics if isinstance(metric, ClassMetric)]
     if not by_class:
-        return _of_values(stacks)
+        return _of_values([_thinned(*same_shape(*stack)) for stack in stacks])
     one_hot = one_hot_problem(stacks, by_class)
+    thinned = [_thinned(*stack) for stack in stacks]
     found = [
-        (_classified if metric.cuts_scores else _ranked)(stacks, metric)
+        (_classified if metric.cuts_scores else _ranked)(thinned, metric)
         for metric in {(m.cuts_scores, *m.ignored): m for m in by_class}.values()
     ]
     return replace(
@@ -71,9 +73,23 @@ def agreement(stacks: Stacks, metrics: Iterable[Metric]) -> Agreement:
     )
 
 
+def _thinned(result: Array, truth: Array) -> tuple[Array, Array]:
+    """Of huge rows, only some elements of the truth, each with its result or its class scores."""
+    if truth[0].size <= _HUGE_ROW:
+        return result, truth
+    places = np.random.default_rng(0).integers(truth[0].size, size=_MOST_ELEMENTS)
+    if has_scores(result, truth):
+        return class_scores(result, truth)[:, places], _elements_at(truth, places)
+    return _elements_at(same_shape(result, truth)[0], places), _elements_at(truth, places)
+
+
+def _elements_at(rows: Array, places: Array) -> Array:
+    return np.stack([row.flat[places] for row in rows])
+
+
 def _classified(stacks: Stacks, metric: ClassMetric) -> Agreement:
     """Compare the predicted and the true class of each counted label."""
-    pairs = [metric.classify(result, truth) for result, truth in stacks]
+    pairs = [pair for stack in stacks for pair in metric.classify(*stack)]
     predicted = np.concatenate([ours[labels.counted] for ours, labels in pairs])
     true = np.concatenate([labels.classes[labels.counted] for _, labels in pairs])
     predicted, true = _subsample(predicted, true)
@@ -121,8 +137,7 @@ def _of_classes(predicted: Array, true: Array) -> Agreement:
 
 def _of_values(stacks: Stacks) -> Agreement:
     """Half for correlation and half for closeness, so order and scale each show on their own."""
-    pairs = [same_shape(result, truth) for result, truth in stacks]
-    sides = (np.concatenate([pair[side].ravel() for pair in pairs]) for side in (0, 1))
+    sides = (np.concatenate([pair[side].ravel() for pair in stacks]) for side in (0, 1))
     ours, theirs = _subsample(*sides)
     finite = np.isfinite(ours) & np.isfinite(theirs)
     if finite.sum() < 2:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from tensordb.codecs.raw import likely_cause
-from tensordb.core.arrays import Array
+from tensordb.core.arrays import Array, blocks_of
 from tensordb.core.errors import RecordError
 from tensordb.core.schema import Column
 from tensordb.core.wording import option
@@ -33,6 +33,23 @@ def same_shape(result: Array, truth: Array) -> tuple[Array, Array]:
         )
     shape = max(theirs, ours, key=len)
     return result.reshape(-1, *shape), truth.reshape(-1, *shape)
+
+
+def paired_blocks(result: Array, truth: Array) -> Iterator[tuple[Array, Array]]:
+    """Both sides as ``[rows, elements]``, a block of each row's elements at a time."""
+    x, y = (side.reshape(len(side), -1) for side in same_shape(result, truth))
+    return ((x[:, block], y[:, block]) for block in blocks_of(x.shape[1]))
+
+
+def label_blocks(result: Array, truth: Array) -> list[tuple[Array, Array]]:
+    """Both sides, a block of each row's labels at a time. Small rows stay as they are."""
+    blocks = blocks_of(truth[0].size, result.size // truth.size)
+    if len(blocks) == 1:
+        return [(result, truth)]
+    if not has_scores(result, truth):
+        return list(paired_blocks(result, truth))
+    scores, labels = class_scores(result, truth), truth.reshape(len(truth), -1)
+    return [(scores[:, block], labels[:, block]) for block in blocks]
 
 
 def has_scores(result: Array, truth: Array) -> bool:

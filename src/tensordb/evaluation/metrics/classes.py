@@ -4,15 +4,22 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from collections.abc import Iterator
 from typing import Literal
 
 import numpy as np
 
 from tensordb.core.arrays import Array
 from tensordb.core.errors import UsageError
-from tensordb.evaluation.metrics.aligning import has_scores, mismatch
+from tensordb.evaluation.metrics.aligning import has_scores, label_blocks, mismatch
 from tensordb.evaluation.metrics.base import Mean, Measured, Metric, nothing_counted
-from tensordb.evaluation.metrics.labels import NO_CLASS, Labels, predicted_classes, scores_for
+from tensordb.evaluation.metrics.labels import (
+    NO_CLASS,
+    Labels,
+    classified,
+    predicted_classes,
+    scores_for,
+)
 
 Ignore = int | list[int] | None
 
@@ -61,9 +68,8 @@ class ClassMetric(Metric):
         super().__init__()
         self.ignored = [ignore] if isinstance(ignore, int) else ignore or []
 
-    def classify(self, result: Array, truth: Array) -> tuple[Array, Labels]:
-        labels = Labels.of(truth, self.ignored)
-        return predicted_classes(result, truth, labels), labels
+    def classify(self, result: Array, truth: Array) -> Iterator[tuple[Array, Labels]]:
+        return classified(result, truth, self.ignored)
 
 
 class _Counts:
@@ -102,10 +108,12 @@ class _Counting(ClassMetric):
         self._counts = _Counts()
 
     def measure(self, result: Array, truth: Array) -> Measured:
-        predicted, labels = self.classify(result, truth)
-        hits, counted = _hits(predicted, labels), labels.counted
-        counts = _Counts(predicted[hits], predicted[counted], labels.classes[counted])
-        return Measured(_ratios(hits.sum(axis=1), counted.sum(axis=1)), counts)
+        counts, sums = _Counts(), np.zeros((2, len(truth)), np.int64)
+        for predicted, labels in self.classify(result, truth):
+            hits, counted = _hits(predicted, labels), labels.counted
+            counts.add(_Counts(predicted[hits], predicted[counted], labels.classes[counted]))
+            sums += hits.sum(axis=1), counted.sum(axis=1)
+        return Measured(_ratios(*sums), counts)
 
     def add(self, part: _Counts) -> None:
         self._counts.add(part)
@@ -140,19 +148,24 @@ class _TopK(_Accuracy):
         return None
 
     def measure(self, result: Array, truth: Array) -> Measured:
-        labels = Labels.of(truth, self.ignored)
+        counts, sums = _Counts(), np.zeros((2, len(truth)))
+        for ours, theirs in label_blocks(result, truth):
+            labels = Labels.of(theirs, self.ignored)
+            ranks, counted = self._ranks_of(ours, theirs, labels), labels.counted
+            hits = labels.classes[(ranks <= self._k) & counted]
+            counts.add(_Counts(hits, hits, labels.classes[counted]))
+            sums += ranks.sum(axis=1, where=counted), counted.sum(axis=1)
+        return Measured(_ratios(*sums), counts)
+
+    def _ranks_of(self, result: Array, truth: Array, labels: Labels) -> Array:
         if has_scores(result, truth):
-            ranks = _ranks(scores_for(result, truth, labels), labels)
-        elif self._k == 1 and truth[0].size == 1:
-            ranks = np.where(predicted_classes(result, truth, labels) == labels.classes, 1, np.inf)
-        else:
-            raise mismatch(
-                f"top{self._k} needs class scores, and the result is no larger than the truth",
-                "For class numbers or probabilities, use accuracy",
-            )
-        hits = labels.classes[(ranks <= self._k) & labels.counted]
-        mean_ranks = _ratios(ranks.sum(axis=1, where=labels.counted), labels.counted.sum(axis=1))
-        return Measured(mean_ranks, _Counts(hits, hits, labels.classes[labels.counted]))
+            return _ranks(scores_for(result, truth, labels), labels)
+        if self._k == 1 and truth[0].size == 1:
+            return np.where(predicted_classes(result, truth, labels) == labels.classes, 1, np.inf)
+        raise mismatch(
+            f"top{self._k} needs class scores, and the result is no larger than the truth",
+            "For class numbers or probabilities, use accuracy",
+        )
 
 
 class _F1(_Counting):
@@ -201,11 +214,9 @@ class _MeanIou(ClassMetric):
 
     def measure(self, result: Array, truth: Array) -> Measured:
         total, rows = np.zeros_like(self._areas), []
-        all_predicted, all_labels = self.classify(result, truth)
-        for predicted, labels, counted in zip(all_predicted, *all_labels, strict=True):
-            areas = self._areas_of(predicted[counted], labels[counted])
+        for areas in self._areas_by_row(result, truth):
             total += areas
-            rows.append(_mean_ratio(areas) if counted.any() else self.best)
+            rows.append(_mean_ratio(areas) if areas.any() else self.best)
         return Measured(np.array(rows), total)
 
     def add(self, part: Array) -> None:
@@ -219,6 +230,15 @@ class _MeanIou(ClassMetric):
     def by_class(self) -> dict[int, float]:
         areas = enumerate(self._areas.T.tolist())
         return {label: shared / union for label, (shared, union) in areas if union}
+
+    def _areas_by_row(self, result: Array, truth: Array) -> Iterator[Array]:
+        rows: Iterator[Array] | None = None
+        for predicted, labels in self.classify(result, truth):
+            sides = zip(predicted, *labels, strict=True)
+            areas = (self._areas_of(ours[counted], true[counted]) for ours, true, counted in sides)
+            # One block is left lazy, as it may be of many rows with a million classes each.
+            rows = areas if rows is None else iter(list(map(np.add, rows, areas)))
+        return rows or iter(())
 
     def _areas_of(self, predicted: Array, labels: Array) -> Array:
         """Each class's intersection and union."""
@@ -243,10 +263,11 @@ class _Dice(ClassMetric, Mean):
         self._pooled = pooled
 
     def measure(self, result: Array, truth: Array) -> Measured:
-        predicted, labels = self.classify(result, truth)
-        ours, theirs = ((side != 0) & labels.counted for side in (predicted, labels.classes))
-        shared = 2 * ((predicted == labels.classes) & theirs).sum(axis=1)
-        areas = ours.sum(axis=1) + theirs.sum(axis=1)
+        shared, areas = np.zeros((2, len(truth)), np.int64)
+        for predicted, labels in self.classify(result, truth):
+            ours, theirs = ((side != 0) & labels.counted for side in (predicted, labels.classes))
+            shared += 2 * ((predicted == labels.classes) & theirs).sum(axis=1)
+            areas += ours.sum(axis=1) + theirs.sum(axis=1)
         rows = _ratios(shared, areas)
         return Measured(rows, self.part_of(shared, areas) if self._pooled else self.part_of(rows))
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
 from tensordb.core.arrays import Array
-from tensordb.evaluation.metrics.aligning import same_shape
-from tensordb.evaluation.metrics.base import Mean, Measured, Metric, by_row
+from tensordb.evaluation.metrics.aligning import paired_blocks
+from tensordb.evaluation.metrics.base import Mean, Measured, Metric
+from tensordb.evaluation.metrics.distances import error_sums
 
 
 def pearson() -> Metric:
@@ -19,25 +21,30 @@ def cosine() -> Metric:
     return _Cosine()
 
 
-def cosines(x: Array, y: Array) -> Array:
-    """For each pair of rows: 1 if both are zero, and NaN if only one is."""
-    xx, yy = row_products(x, x), row_products(y, y)
-    ratios = row_products(x, y) / (np.sqrt(xx) * np.sqrt(yy))
+def cosines(xx: Array, yy: Array, xy: Array) -> Array:
+    """From the `products` of pairs of rows: 1 if both are zero, and NaN if only one is."""
+    ratios = xy / (np.sqrt(xx) * np.sqrt(yy))
     return np.where((xx == 0) & (yy == 0), 1.0, ratios.clip(-1, 1))
 
 
+def products(x: Array, y: Array) -> Array:
+    """``[3, rows]``: each row's dot products of x and x, y and y, and x and y."""
+    return np.stack([row_products(x, x), row_products(y, y), row_products(x, y)])
+
+
 def row_products(x: Array, y: Array) -> Array:
-    products: Array = np.einsum("ij,ij->i", x, y)
-    return products
+    dots: Array = np.einsum("ij,ij->i", x, y)
+    return dots
 
 
-def _as_rows(result: Array, truth: Array) -> list[Array]:
-    return [by_row(side.astype(np.float64, order="C")) for side in same_shape(result, truth)]
+def _float_blocks(result: Array, truth: Array) -> Iterator[tuple[Array, Array]]:
+    for x, y in paired_blocks(result, truth):
+        yield x.astype(np.float64, order="C"), y.astype(np.float64, order="C")
 
 
 class _Cosine(Mean):
     def measure(self, result: Array, truth: Array) -> Measured:
-        figures = cosines(*_as_rows(result, truth))
+        figures = cosines(*np.sum([products(*b) for b in _float_blocks(result, truth)], axis=0))
         return Measured(figures, self.part_of(figures))
 
 
@@ -52,12 +59,15 @@ class _Pearson(Metric):
         self._totals = np.zeros((1, 6))
 
     def measure(self, result: Array, truth: Array) -> Measured:
-        x, y = _as_rows(result, truth)
-        means = x.mean(axis=1), y.mean(axis=1)
-        dx, dy = x - means[0][:, None], y - means[1][:, None]
-        spreads = row_products(dx, dx), row_products(dy, dy), row_products(dx, dy)
-        part = np.column_stack([np.full(len(x), x.shape[1]), *means, *spreads])
-        return Measured(np.abs(x - y).mean(axis=1), part)
+        count = truth[0].size
+        sums = [(x.sum(axis=1), y.sum(axis=1)) for x, y in _float_blocks(result, truth)]
+        means = np.sum(sums, axis=0) / count
+        spreads = [
+            products(x - means[0, :, None], y - means[1, :, None])
+            for x, y in _float_blocks(result, truth)
+        ]
+        part = np.column_stack([np.full(len(truth), count), *means, *np.sum(spreads, axis=0)])
+        return Measured(error_sums(result, truth, np.abs) / count, part)
 
     def add(self, part: Array) -> None:
         self._origin = part[0, 1:3] if self._origin is None else self._origin

@@ -10,8 +10,8 @@ from tensordb.core.arrays import Array
 from tensordb.core.batch import Batch
 from tensordb.core.errors import UsageError
 from tensordb.core.schema import Schema
-from tensordb.evaluation.metrics.aligning import same_shape
-from tensordb.evaluation.metrics.base import Mean, Measured, Metric, RowMetric, by_row
+from tensordb.evaluation.metrics.aligning import paired_blocks
+from tensordb.evaluation.metrics.base import Mean, Measured, Metric, RowMetric
 
 
 def psnr(peak: float = 1) -> Metric:
@@ -50,8 +50,13 @@ def peak_warning(peak: float, truth: Array) -> str | None:
     return None
 
 
-def _differences(result: Array, truth: Array) -> Array:
-    return by_row(np.subtract(*same_shape(result, truth), dtype=np.float64, order="C"))
+def error_sums(result: Array, truth: Array, size: np.ufunc) -> Array:
+    """For each row, the sum of ``size(result - truth)``."""
+    sums = np.zeros(len(truth))
+    for x, y in paired_blocks(result, truth):
+        errors = np.subtract(x, y, dtype=np.float64, order="C")
+        sums += size(errors, out=errors).sum(axis=1)
+    return sums
 
 
 class _Psnr(Mean):
@@ -65,8 +70,7 @@ class _Psnr(Mean):
         return peak_warning(self._peak, truth)
 
     def measure(self, result: Array, truth: Array) -> Measured:
-        errors = _differences(result, truth)
-        ratios = self._peak**2 / np.square(errors, out=errors).mean(axis=1)
+        ratios = self._peak**2 / (error_sums(result, truth, np.square) / truth[0].size)
         decibels = np.minimum(10 * np.log10(ratios), self.best)
         return Measured(decibels, self.part_of(decibels))
 
@@ -95,8 +99,7 @@ class _Mae(Mean):
     best = 0.0
 
     def measure(self, result: Array, truth: Array) -> Measured:
-        errors = _differences(result, truth)
-        sums, count = np.abs(errors, out=errors).sum(axis=1), errors.shape[1]
+        sums, count = error_sums(result, truth, np.abs), truth[0].size
         return Measured(sums / count, self.part_of(sums, count))
 
 
@@ -104,8 +107,7 @@ class _Rmse(Mean):
     best = 0.0
 
     def measure(self, result: Array, truth: Array) -> Measured:
-        errors = _differences(result, truth)
-        sums, count = np.square(errors, out=errors).sum(axis=1), errors.shape[1]
+        sums, count = error_sums(result, truth, np.square), truth[0].size
         return Measured(np.sqrt(sums / count), self.part_of(sums, count))
 
     def value(self) -> float:

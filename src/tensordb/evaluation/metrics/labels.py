@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from tensordb.core.arrays import Array
 from tensordb.core.wording import option
-from tensordb.evaluation.metrics.aligning import class_scores, has_scores, mismatch, same_shape
+from tensordb.evaluation.metrics.aligning import (
+    class_scores,
+    has_scores,
+    label_blocks,
+    mismatch,
+    same_shape,
+)
 from tensordb.evaluation.metrics.base import by_row
 
 WHITE = 255
@@ -20,6 +26,8 @@ NO_CLASS = np.iinfo(np.int64).min
 
 RECODING = {-1: "remap({-1: 0})", WHITE: "threshold(127)"}
 """Labels that often stand for one of two classes, and the steps that make those 0 and 1."""
+
+_ONE_PROBABILITY = "the result is one probability, which tells two classes apart"
 
 
 class Labels(NamedTuple):
@@ -70,6 +78,21 @@ def scores_for(result: Array, truth: Array, labels: Labels) -> Array:
     return scores
 
 
+def classified(
+    result: Array, truth: Array, ignored: Sequence[int]
+) -> Iterator[tuple[Array, Labels]]:
+    """The `predicted_classes` and the labels, a block of each row's labels at a time."""
+    blocks = label_blocks(result, truth)
+    for ours, theirs in blocks:
+        labels = Labels.of(theirs, ignored)
+        yield predicted_classes(ours, theirs, labels), labels
+    # A probability in one block rules out a third class in all the others too.
+    may_be_probabilities = result.dtype.kind == "f" and not has_scores(result, truth)
+    if len(blocks) > 1 and may_be_probabilities and any((x > np.floor(x)).any() for x, _ in blocks):
+        for _, theirs in blocks:
+            Labels.of(theirs, ignored).require_below(2, _ONE_PROBABILITY)
+
+
 def predicted_classes(result: Array, truth: Array, labels: Labels) -> Array:
     """``[rows, labels]``, from class scores, class numbers, or probabilities of class 1."""
     if has_scores(result, truth):
@@ -92,7 +115,7 @@ def predicted_classes(result: Array, truth: Array, labels: Labels) -> Array:
                 "and leave that out for auc. Otherwise check their dtype, "
                 f"as in {option('--schema', 'result=float16')}",
             )
-        labels.require_below(2, "the result is one probability, which tells two classes apart")
+        labels.require_below(2, _ONE_PROBABILITY)
         classes[fractions & (values > 0.5)] = 1
     classes[missing] = NO_CLASS
     return classes

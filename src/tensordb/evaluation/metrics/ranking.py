@@ -9,7 +9,13 @@ import numpy as np
 from tensordb.core.arrays import Array
 from tensordb.core.errors import UsageError
 from tensordb.core.wording import option
-from tensordb.evaluation.metrics.aligning import class_scores, has_scores, mismatch, same_shape
+from tensordb.evaluation.metrics.aligning import (
+    class_scores,
+    has_scores,
+    label_blocks,
+    mismatch,
+    same_shape,
+)
 from tensordb.evaluation.metrics.base import Measured, Metric, by_row, steps_option
 from tensordb.evaluation.metrics.classes import ClassMetric, Ignore
 from tensordb.evaluation.metrics.labels import Labels
@@ -72,22 +78,27 @@ class _Auc(ClassMetric):
         self._negative_labels: set[int] = set()
 
     def warning(self, result: Array, truth: Array) -> str | None:
-        if result.dtype.kind != "f" and result.size == truth.size and np.isin(result, (0, 1)).all():
+        are_whole = result.dtype.kind != "f" and result.size == truth.size
+        if are_whole and 0 <= result.min() <= result.max() <= 1:
             return "auc is computed from class numbers. For the usual figure, give it uncut scores"
         return None
 
     def measure(self, result: Array, truth: Array) -> Measured:
-        scores = binary_scores(result, truth)
-        labels, counted = binary_labels(truth, self.ignored)
-        positive, negative = (labels == 1) & counted, (labels != 1) & counted
-        errors = np.where(counted, np.abs(scores[..., -1].astype(np.float64) - positive), 0)
-        part = scores[negative], scores[positive], np.unique(labels[negative]).tolist()
-        return Measured(errors.mean(axis=1), part)
+        errors, parts = np.zeros(len(truth)), []
+        for ours, theirs in label_blocks(result, truth):
+            scores = binary_scores(ours, theirs)
+            labels, counted = binary_labels(theirs, self.ignored)
+            positive, negative = (labels == 1) & counted, (labels != 1) & counted
+            distances = np.abs(scores[..., -1].astype(np.float64) - positive)
+            errors += np.where(counted, distances, 0).sum(axis=1)
+            parts.append((scores[negative], scores[positive], np.unique(labels[negative]).tolist()))
+        return Measured(errors / truth[0].size, parts)
 
-    def add(self, part: tuple[Array, Array, list[int]]) -> None:
-        self._negative.append(part[0])
-        self._positive.append(part[1])
-        self._negative_labels.update(part[2])
+    def add(self, part: list[tuple[Array, Array, list[int]]]) -> None:
+        for negative, positive, negative_labels in part:
+            self._negative.append(negative)
+            self._positive.append(positive)
+            self._negative_labels.update(negative_labels)
 
     def value(self) -> float:
         negatives, positives = sum(map(len, self._negative)), sum(map(len, self._positive))

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from tensordb.core.arrays import Array
+from tensordb.core.arrays import BLOCK_ELEMENTS, Array
 from tensordb.evaluation.metrics.aligning import mismatch, same_shape
 from tensordb.evaluation.metrics.base import Mean, Measured, Metric, by_row
 from tensordb.evaluation.metrics.distances import checked_peak, peak_warning
@@ -17,7 +17,7 @@ _GAUSSIAN = np.exp(-0.5 * (np.arange(-5, 6) / 1.5) ** 2)
 _GAUSSIAN /= _GAUSSIAN.sum()
 _MOST_CHANNELS = 4
 # Some forty passes go over each block, which should therefore stay in the processor's cache.
-_BLOCK_ELEMENTS = 1 << 15
+_CACHED_ELEMENTS = 1 << 15
 
 
 def ssim(
@@ -49,12 +49,23 @@ class _Ssim(Mean):
                 f"a window of {self._width} does not fit in the shape {list(truth.shape[1:])}",
                 "Score larger values, or use another metric",
             )
-        step = max(_BLOCK_ELEMENTS // truth[0].size, 1)
+        step = max(_CACHED_ELEMENTS // truth[0].size, 1)
         blocks = (slice(at, at + step) for at in range(0, len(truth), step))
         means = np.concatenate([self._means(result[rows], truth[rows], axes) for rows in blocks])
         return Measured(means, self.part_of(means))
 
     def _means(self, result: Array, truth: Array, axes: Sequence[int]) -> Array:
+        """Each row's mean over its windows, from two overlapping halves if the row is large."""
+        axis = max(axes, key=lambda axis: truth.shape[axis])
+        windows = truth.shape[axis] - self._width + 1
+        if truth.size <= BLOCK_ELEMENTS or windows < self._width:
+            return self._means_at_once(result, truth, axes)
+        half, before = windows // 2, (slice(None),) * axis
+        halves = (*before, slice(half + self._width - 1)), (*before, slice(half, None))
+        first, second = (self._means(result[part], truth[part], axes) for part in halves)
+        return (half * first + (windows - half) * second) / windows
+
+    def _means_at_once(self, result: Array, truth: Array, axes: Sequence[int]) -> Array:
         x, y = result.astype(np.float64, order="C"), truth.astype(np.float64, order="C")
         # The two variances only appear as their sum, which saves one of the usual five windows.
         mean_x, mean_y, squares, products = (

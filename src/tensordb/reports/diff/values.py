@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tensordb.core.arrays import Array, Indices, objects, raw_bytes
+from tensordb.core.arrays import Array, Indices, blocks_of, objects, raw_bytes
 from tensordb.core.errors import UsageError
 from tensordb.core.ragged import Ragged
 from tensordb.core.schema import VARIES, Column
@@ -48,6 +48,19 @@ class Mismatch:
     @classmethod
     def none(cls, rows: int) -> Mismatch:
         return cls(np.full(rows, _NO_ELEMENT, np.int64), np.zeros(rows, np.int64), np.zeros(rows))
+
+    def add(self, offsets: Indices, wrong: Array, errors: Array | None) -> None:
+        """Take in the next block of elements. `offsets` say where rows start, counted from it."""
+        bounds = np.searchsorted(wrong, offsets)
+        counts = np.diff(bounds)
+        is_first = (counts > 0) & (self.counts == 0)
+        self.firsts[is_first] = wrong[bounds[:-1][is_first]] - offsets[:-1][is_first]
+        self.counts[:] += counts
+        if errors is not None and len(errors):
+            inside = offsets.clip(0, len(errors))
+            filled = np.diff(inside) > 0
+            greatest = np.maximum.reduceat(errors, inside[:-1][filled])
+            self.errors[filled] = np.maximum(self.errors[filled], greatest)
 
     def put(self, rows: Array, part: Mismatch | None) -> None:
         if part is not None:
@@ -125,12 +138,24 @@ def _compare_elements(
     left: Ragged, right: Ragged, same_dtype: bool, tolerance: Tolerance
 ) -> Mismatch | None:
     """The rows of both sides have the same sizes."""
-    x, y = left.values, right.values
+    found = None
+    for block in blocks_of(len(left.values)):
+        x, y = left.values[block], right.values[block]
+        if (differences := _differences(x, y, same_dtype, tolerance)) is not None:
+            found = found or Mismatch.none(len(left))
+            found.add(left.offsets - block.start, *differences)
+    return found
+
+
+def _differences(
+    x: Array, y: Array, same_dtype: bool, tolerance: Tolerance
+) -> tuple[Array, Array | None] | None:
+    """Where elements differ too much, and for numbers all errors. None if they are identical."""
     if x.dtype == object:
         if not same_dtype:
             x, y = _as_bytes(x), _as_bytes(y)
         unequal = np.flatnonzero(x != y)
-        return _by_row(left, unequal, None) if len(unequal) else None
+        return (unequal, None) if len(unequal) else None
     with np.errstate(all="ignore"):
         if _identical(x, y):
             return None
@@ -141,7 +166,7 @@ def _compare_elements(
         wrong = (errors > allowed) | np.isinf(errors)
         if tolerance == Tolerance():
             wrong |= (x == 0) & (np.signbit(x) != np.signbit(y))
-    return _by_row(left, np.flatnonzero(wrong), errors)
+    return np.flatnonzero(wrong), errors
 
 
 def _identical(x: Array, y: Array) -> bool:
@@ -179,19 +204,6 @@ def _split(values: Array) -> tuple[Array, Any]:
 
 def _as_bytes(items: Iterable[Any]) -> Array:
     return objects(v.encode(errors="surrogatepass") if isinstance(v, str) else v for v in items)
-
-
-def _by_row(rows: Ragged, wrong: Array, errors: Array | None) -> Mismatch:
-    """`wrong` and `errors` run along the elements of `rows`."""
-    found, starts = Mismatch.none(len(rows)), rows.offsets[:-1]
-    bounds = np.searchsorted(wrong, rows.offsets)
-    found.counts[:] = np.diff(bounds)
-    hit = found.counts > 0
-    found.firsts[hit] = wrong[bounds[:-1][hit]] - starts[hit]
-    if errors is not None and len(errors):
-        filled = rows.sizes > 0
-        found.errors[filled] = np.maximum.reduceat(errors, starts[filled])
-    return found
 
 
 def show(a: Column, x: Any, b: Column, y: Any, element: int) -> tuple[list[int] | None, str, str]:
