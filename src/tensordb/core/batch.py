@@ -180,6 +180,12 @@ class Batch:
         """Return a batch with one column replaced or added. The values are not checked."""
         return self.recast(self.schema.with_column(column), {**self.columns, column.name: values})
 
+    def with_columns(self, changed: Iterable[tuple[Column, Values]]) -> Batch:
+        """As `with_column` for each column and its values, but with only one copy of the batch."""
+        pairs = list(changed)
+        schema = self.schema.with_columns(column for column, _ in pairs)
+        return self.recast(schema, self.columns | {column.name: values for column, values in pairs})
+
     def recast(self, schema: Schema, columns: dict[str, Any]) -> Batch:
         """Return the same rows, keys and origins with other columns, which are not checked."""
         return Batch.of(schema, columns, self._length, self.row_keys, self.origin)
@@ -232,9 +238,8 @@ class Batch:
             for column, held in checked:
                 if len(held) != self._length:
                     raise unequal_lengths({"the batch": self._length, column.name: len(held)})
-            for column, held in checked:
-                self.schema = self.schema.with_column(column.replace(classes=None))
-                self.columns[column.name] = held
+            self.schema = self.schema.with_columns(c.replace(classes=None) for c, _ in checked)
+            self.columns.update((column.name, held) for column, held in checked)
 
     def set_cell(self, index: int, name: str, value: Any) -> None:
         """Replace one row's value in one column or group."""
@@ -251,7 +256,8 @@ class Batch:
             held[index] = cell
 
     def _group(self, group: str) -> Batch:
-        self.schema.expand([group])
+        if not self.schema.group(group):
+            self.schema.require([group])
         view = self.recast(Schema(), {})
         view._parent = self, group
         view._follow(self, group)
@@ -292,11 +298,11 @@ def unequal_lengths(lengths: Mapping[str, int]) -> SchemaError:
 def _common_schema(batches: Sequence[Batch]) -> Schema:
     """The first batch's schema, without the class names that the others do not share."""
     schema = batches[0].schema
-    for column in schema:
-        if any(batch.schema[column.name].classes != column.classes for batch in batches):
-            schema = schema.with_column(column.replace(classes=None))
-            mention_different_classes(column.name)
-    return schema
+    others = [batch.schema for batch in batches if batch.schema is not schema]
+    disputed = [c for c in schema if any(other[c.name].classes != c.classes for other in others)]
+    for column in disputed:
+        mention_different_classes(column.name)
+    return schema.with_columns(c.replace(classes=None) for c in disputed) if disputed else schema
 
 
 def mention_different_classes(name: str) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, MutableMapping
+from collections.abc import Container, Iterator, MutableMapping
 from typing import TYPE_CHECKING, Any
 
 from tensordb.core.errors import UsageError
@@ -21,7 +21,7 @@ class Record(dict[str, Any]):
         raise KeyError(name)
 
 
-def split_name(name: str, names: Iterable[str]) -> tuple[str, str]:
+def split_name(name: str, names: Container[str]) -> tuple[str, str]:
     """A dotted name's group and the rest. Where the group's name is taken, it is not split."""
     group, _, rest = name.partition(".")
     return (group, rest) if group and rest and group not in names else (name, "")
@@ -59,8 +59,8 @@ class Row(MutableMapping[str, Any]):
         raise UsageError("one row cannot lose a column", hint="Set it to None, or select columns")
 
     def __iter__(self) -> Iterator[str]:
-        names = self._batch.schema.names
-        return iter(dict.fromkeys(split_name(name, names)[0] for name in names))
+        schema = self._batch.schema
+        return iter(dict.fromkeys(split_name(name, schema)[0] for name in schema.names))
 
     def __len__(self) -> int:
         return sum(1 for _ in self)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 import re
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -252,11 +253,11 @@ class Schema:
 
     def __init__(self, columns: Iterable[Column | str] = ()) -> None:
         parsed = [Column.parse(column) if isinstance(column, str) else column for column in columns]
-        self._by_name = {column.name: column for column in parsed}
-        if len(self._by_name) < len(parsed):
+        self._positions = {column.name: at for at, column in enumerate(parsed)}
+        if len(self._positions) < len(parsed):
             raise named_twice(column.name for column in parsed)
         self.columns = tuple(parsed)
-        self.names = tuple(self._by_name)
+        self.names = tuple(self._positions)
 
     def __len__(self) -> int:
         return len(self.columns)
@@ -265,14 +266,14 @@ class Schema:
         return iter(self.columns)
 
     def __contains__(self, name: object) -> bool:
-        return name in self._by_name
+        return name in self._positions
 
     def __getitem__(self, name: str | int) -> Column:
         if not isinstance(name, str):
             return self.columns[name]
-        if name not in self._by_name:
+        if name not in self._positions:
             raise self._unknown(name)
-        return self._by_name[name]
+        return self.columns[self._positions[name]]
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Schema) and self.columns == other.columns
@@ -288,7 +289,12 @@ class Schema:
 
     def get(self, name: str) -> Column | None:
         """Return the column of this name, or None if there is none."""
-        return self._by_name.get(name)
+        return self.columns[self._positions[name]] if name in self._positions else None
+
+    def position(self, name: str) -> int:
+        """Return the number of the column of this name, counting from 0."""
+        self.require([name])
+        return self._positions[name]
 
     def select(self, names: Iterable[str]) -> Schema:
         """Return a schema of just these columns, in this order."""
@@ -298,7 +304,7 @@ class Schema:
     def require(self, names: Iterable[str]) -> None:
         """Raise `UnknownColumnError` for the first of `names` that is not a column."""
         for name in names:
-            if name not in self._by_name:
+            if name not in self._positions:
                 raise self._unknown(name)
 
     def _unknown(self, name: str) -> ColumnError:
@@ -310,7 +316,20 @@ class Schema:
 
     def with_column(self, column: Column) -> Schema:
         """Return a schema with the column of that name replaced, or else added at the end."""
-        return Schema({**self._by_name, column.name: column}.values())
+        return self.with_columns([column])
+
+    def with_columns(self, columns: Iterable[Column]) -> Schema:
+        """As `with_column` for each of these in turn, but with only one copy of the schema."""
+        held, added = list(self.columns), dict[str, int]()
+        for column in columns:
+            at = self._positions.get(column.name)
+            at = added.setdefault(column.name, len(held)) if at is None else at
+            held[at : at + 1] = [column]
+        # Every step keeps a schema, so those that only replace columns share the names.
+        schema = Schema()
+        schema._positions = self._positions | added if added else self._positions
+        schema.columns, schema.names = tuple(held), self.names + tuple(added)
+        return schema
 
     def without(self, names: Iterable[str]) -> Schema:
         """Return a schema without these columns. Unknown names are ignored."""
@@ -319,7 +338,13 @@ class Schema:
 
     def group(self, name: str) -> tuple[str, ...]:
         """The names of the columns nested under `name`, such as ``img.tensor`` under ``img``."""
-        return tuple(member for member in self.names if member.startswith(f"{name}."))
+        # In sorted order, they lie between "img." and "img/".
+        start, stop = (bisect_left(self._sorted_names, f"{name}{mark}") for mark in "./")
+        return tuple(sorted(self._sorted_names[start:stop], key=self._positions.__getitem__))
+
+    @cached_property
+    def _sorted_names(self) -> list[str]:
+        return sorted(self.names)
 
     def expand(self, names: Iterable[str]) -> tuple[str, ...]:
         """Check that `names` exist, and return them with each group replaced by its members."""

@@ -65,12 +65,13 @@ def _needed(columns: dict[str, Any], wanted: Sequence[str], declared: Schema) ->
 
 def _type_empty_columns(batch: Batch, declared: Schema) -> Batch:
     """pandas gives a column without values as floats that are all NaN, whatever it should hold."""
-    for column in declared:
-        if _takes_nan_as_missing(column) and column.name in batch.schema:
-            values = batch.columns[column.name]
-            if all(map(is_nan, values)):
-                batch = batch.with_column(column, objects([None] * len(batch)))
-    return batch
+    return batch.with_columns(
+        (column, objects([None] * len(batch)))
+        for column in declared
+        if _takes_nan_as_missing(column)
+        and column.name in batch.schema
+        and all(map(is_nan, batch.columns[column.name]))
+    )
 
 
 def _takes_nan_as_missing(column: Column) -> bool:

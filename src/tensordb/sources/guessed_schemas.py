@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from tensordb.core.inference.survey import ColumnPath
@@ -16,13 +16,13 @@ class _Guess(NamedTuple):
     """The columns of one file, or the fields of one of its columns."""
 
     schema: Schema
-    untyped: Collection[ColumnPath]
+    untyped: frozenset[ColumnPath]
 
     def is_null(self, name: str) -> bool:
         return (name,) in self.untyped and name in self.schema and not self.schema[name].shape
 
     def inside(self, name: str) -> _Guess:
-        paths = [path[1:] for path in self.untyped if path[0] == name]
+        paths = frozenset(path[1:] for path in self.untyped if path[0] == name)
         return _Guess(self.schema[name].fields or Schema(), paths)
 
 
@@ -32,7 +32,7 @@ def common_guesses(sources: Sequence[Source]) -> list[Column]:
         return []
     if all(source.schema == sources[0].schema for source in sources):
         return []
-    guesses = [_Guess(source.schema, source.untyped()) for source in sources]
+    guesses = [_Guess(source.schema, frozenset(source.untyped())) for source in sources]
     # A file with a header and no rows says nothing, but needs the common columns too.
     informed = [guess for guess, source in zip(guesses, sources, strict=True) if len(source)]
     settled = []

@@ -31,6 +31,7 @@ class JoinedColumns(View):
         self.hidden = Schema()
         self.has_keys = any(source.has_keys for source in sources)
         self._pairing = pairing
+        self._side_of = {n: side for side, s in enumerate(sources) for n in s.schema.names}
         if pairing is None and len(set(map(len, sources))) > 1:
             raise unequal_lengths({f"{listed(s.schema.names)} ({s.path})": len(s) for s in sources})
 
@@ -39,11 +40,14 @@ class JoinedColumns(View):
 
     def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
         values, keys = {}, None
+        names_by_side: list[list[str]] = [[] for _ in self.inner]
+        for name in columns:
+            names_by_side[self._side_of[name]].append(name)
         for side, source in enumerate(self.inner):
             inner = rows if self._pairing is None else self._pairing[side][rows]
             if (inner == _NO_PARTNER).any():
                 raise self.lone_row(int(rows[inner.argmin()]), source)
-            names = [name for name in columns if name in source.schema]
+            names = names_by_side[side]
             if names or (keys is None and source.has_keys):
                 batch = source.read(inner, names)
                 values.update(batch.columns)
@@ -56,6 +60,10 @@ class JoinedColumns(View):
             return _together([source.locate(row) for source in self.inner])
         sides = zip(self.inner, self._pairing, strict=True)
         return _together([s.locate(int(rows[row])) for s, rows in sides if rows[row] >= 0])
+
+    def time_unit(self, name: str) -> str | None:
+        is_held = name in self._side_of and len(self) > 0
+        return self.inner[self._side_of[name]].time_unit(name) if is_held else None
 
     def cache_key(self) -> Any:
         return [*map(digest, self._pairing or ()), *super().cache_key()]

@@ -46,14 +46,12 @@ class _Conformed(View):
         for column in changed:
             with located(source.path):
                 _check(source.schema[column.name], column)
-            self.schema = self.schema.with_column(column)
+        self.schema = self.schema.with_columns(changed)
 
     def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
         batch = self.inner[0].read(rows, columns)
-        for wanted in self._changed:
-            if wanted.name in columns:
-                batch = batch.with_column(wanted, self._convert(rows, batch, wanted))
-        return batch
+        read = (wanted for wanted in self._changed if wanted.name in batch.columns)
+        return batch.with_columns((wanted, self._convert(rows, batch, wanted)) for wanted in read)
 
     def _convert(self, rows: Indices, batch: Batch, wanted: Column) -> Values:
         have, values = batch.schema[wanted.name], batch.columns[wanted.name]

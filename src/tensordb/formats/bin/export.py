@@ -179,11 +179,11 @@ class Export(Source):
         columns: dict[str, Any] = {}
         for column in schema:
             if column.name in self.hidden:
-                section = side_file.hidden_section(self.hidden.names.index(column.name))
+                section = side_file.hidden_section(self.hidden.position(column.name))
                 entries = self._side.entries(section, column.numpy, math.prod(column.shape), rows)
                 columns[column.name] = entries.reshape(len(rows), *column.shape)
             else:
-                values = self._read_column(self.schema.names.index(column.name), rows)
+                values = self._read_column(self.schema.position(column.name), rows)
                 columns[column.name] = objects(values) if column.optional else values
         return Batch.of(
             schema, columns, len(rows), self._side.keys(rows) if self.has_keys else None

@@ -169,9 +169,10 @@ class CsvSource(TextSource):
 
 def _names(header: tuple[str, ...]) -> Iterator[str]:
     """The header's names, with a new one for each column that it leaves without."""
+    taken = set(header)
     for at, name in enumerate(header):
         if not name:
             name = f"column_{at}"
-            while name in header:
+            while name in taken:
                 name += "_"
         yield name

@@ -77,6 +77,9 @@ class NpzSource(View):
         ordered = {name: values[name] for name in columns}
         return Batch.of(self.schema.select(columns), ordered, len(rows))
 
+    def time_unit(self, name: str) -> str | None:
+        return self._array_of[name].time_unit(name) if name in self._array_of else None
+
     def files(self) -> Iterator[Path]:
         yield self.path
 

@@ -70,13 +70,14 @@ def pair_columns(a: Flow, b: Flow, wanted: Sequence[str] | None, by_position: bo
         left, right = (tuple(dict.fromkeys(_held(flow, wanted))) for flow in (a, b))
         both = Schema({column.name: column for column in (*a.available, *b.available)}.values())
         both.require(name for name in wanted if not both.group(name))
+    in_left, in_right = set(left), set(right)
     if not by_position:
         names = dict.fromkeys((*left, *right))
-        return [(n if n in left else None, n if n in right else None) for n in names]
+        return [(n if n in in_left else None, n if n in in_right else None) for n in names]
     if len(left) != len(right) and len(a.columns) == len(b.columns):
         # One side's names were given, and each brings the column at its position along.
         pairs = zip(a.columns, b.columns, strict=True)
-        return [(x, y) for x, y in pairs if x in left or y in right]
+        return [(x, y) for x, y in pairs if x in in_left or y in in_right]
     return list(zip_longest(left or a.columns, right or b.columns))
 
 
