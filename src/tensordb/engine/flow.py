@@ -22,6 +22,7 @@ from tensordb.core.threads import map_ahead
 from tensordb.engine.skipping import ErrorBudget, SkippedRow
 from tensordb.formats.source import Source
 from tensordb.steps.base import Transform
+from tensordb.steps.fusing import fused
 
 # A chunk should stay in the processor's cache, and be done soon enough to share work evenly.
 _CHUNK_BYTES = 4 << 20
@@ -223,7 +224,7 @@ class Flow:
     def _stages(self) -> tuple[list[str], list[tuple[Transform, list[str]]]]:
         """The columns to read, and the steps to run, each with the columns to keep after it."""
         wanted, stages = set(self.columns), []
-        for step in reversed(self.steps):
+        for step in reversed(fused(self.steps, self.columns)):
             needed = step.needs(wanted)
             if needed is not None:
                 stages.append((step, sorted(wanted)))
