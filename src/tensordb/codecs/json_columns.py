@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 from base64 import b64decode
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import chain
@@ -25,6 +26,7 @@ from tensordb.core.wording import option
 # The word Infinity always gives one of these objects, so any other is a number that overflowed.
 DECODER = json.JSONDecoder(parse_constant=NON_FINITE.__getitem__)
 _INFINITIES = {id(NON_FINITE["Infinity"]), id(NON_FINITE["-Infinity"])}
+_SPARSE = 4
 
 
 def parse_json(text: str) -> Any:
@@ -58,10 +60,33 @@ def shown(value: Any) -> str:
 
 def batch_from_json(schema: Schema, records: Sequence[dict[str, Any]]) -> Batch:
     """Stack flat objects. A key that is absent counts as null."""
+    if _SPARSE * sum(map(len, records)) < len(schema) * len(records):
+        return _batch_from_sparse(schema, records)
     columns = {
         column.name: values_from_json(column, [record.get(column.name) for record in records])
         for column in schema
     }
+    return Batch.of(schema, columns, len(records))
+
+
+def _batch_from_sparse(schema: Schema, records: Sequence[dict[str, Any]]) -> Batch:
+    """Visits the keys that are there, rather than every column of every row."""
+    found: defaultdict[str, dict[int, Any]] = defaultdict(dict)
+    for row, record in enumerate(records):
+        for name, value in record.items():
+            if value is not None:
+                found[name][row] = value
+    columns: dict[str, Values] = {}
+    for column in schema:
+        present = found[column.name]
+        if column.optional:
+            columns[column.name] = cells = np.full(len(records), None)
+            if present:
+                held = values_from_json(column.replace(optional=False), list(present.values()))
+                cells[list(present)] = objects(held)
+        else:
+            values = list(map(present.get, range(len(records))))
+            columns[column.name] = values_from_json(column, values)
     return Batch.of(schema, columns, len(records))
 
 

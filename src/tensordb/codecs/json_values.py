@@ -24,6 +24,8 @@ NON_FINITE = {"NaN": np.nan, "Infinity": np.inf, "-Infinity": -np.inf}
 
 # As Python objects, elements take some ten times their size in an array.
 _BYTES_AT_ONCE = 1 << 18
+# Each column of a piece costs some calls, so the pieces of a wide table must not be of a row or two.
+_BYTES_A_COLUMN = 1 << 10
 
 _ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 
@@ -52,7 +54,8 @@ def json_rows(batch: Batch) -> Iterator[dict[str, Any]]:
 
 def small_pieces(batch: Batch) -> Iterator[Batch]:
     """Runs of rows that are small enough to hold as Python objects."""
-    step = max(len(batch) * _BYTES_AT_ONCE // max(batch.nbytes, 1), 1)
+    room = max(_BYTES_AT_ONCE, _BYTES_A_COLUMN * len(batch.schema))
+    step = max(len(batch) * room // max(batch.nbytes, 1), 1)
     for start in range(0, len(batch), step):
         yield batch.take(slice(start, start + step))
 
@@ -62,6 +65,11 @@ def json_values(column: Column, values: Values) -> list[Any]:
     if column.fields is not None:
         lists: Iterator[Any] = iter(values)
         return [None if records is None else list(json_rows(records)) for records in lists]
+    if column.optional and not column.shape:
+        cells: list[Any] = values.tolist()
+        present = np.array([cell for cell in cells if cell is not None], column.numpy)
+        items = iter(_nested(column, present))
+        return [None if cell is None else next(items) for cell in cells]
     if column.optional or isinstance(values, Ragged):
         return [
             None if value is None else _nested(column, np.asarray(value, column.numpy))

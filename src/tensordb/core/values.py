@@ -74,7 +74,8 @@ def size_of(value: Any) -> int:
         return size_of(value.values) + value.shapes.nbytes
     if isinstance(value, np.ndarray) and value.dtype == object:
         # An object costs its header and a pointer, however little it holds.
-        return sum(map(size_of, value.flat)) + 64 * value.size
+        present = [item for item in value.ravel().tolist() if item is not None]
+        return sum(map(size_of, present)) + 64 * value.size
     return len(value) if isinstance(value, str | bytes) else int(getattr(value, "nbytes", 0))
 
 

@@ -20,7 +20,7 @@ from tensordb.formats.source import ReadOptions
 class JsonRows(TextSource):
     def __init__(self, path: Path, options: ReadOptions) -> None:
         self.path = path
-        self._as_text = [c.name for c in options.schema if c.dtype == "string" and not c.shape]
+        self._as_text = {c.name for c in options.schema if c.dtype == "string" and not c.shape}
         guess, declared = self._survey(), options.schema
         self._untyped = frozenset(found for found in guess.untyped() if found[0] not in declared)
         with located(path):
@@ -64,7 +64,7 @@ class JsonRows(TextSource):
 
     def _with_text(self, record: dict[str, Any]) -> dict[str, Any]:
         """A column that is declared a string takes any other value as its JSON text."""
-        for name in self._as_text:
-            if not isinstance(record.get(name), str | None):
+        for name in record.keys() & self._as_text:
+            if not isinstance(record[name], str | None):
                 record[name] = json_text(record[name])
         return record
