@@ -21,6 +21,8 @@ from tensordb.io.files import require_kept
 
 _BLOCK_CHARACTERS = 1 << 19
 _BLOCK_CELLS = 1 << 16
+# Each column of a block costs some calls, so the blocks of a wide table are larger, up to a point.
+_WIDE, _MOST_GROWTH = 256, 8
 
 
 class Entry(NamedTuple):
@@ -35,11 +37,12 @@ class Entry(NamedTuple):
 def in_blocks(entries: Iterable[Entry], width: int) -> Iterator[list[Entry]]:
     """Runs of entries that are small enough to hold as `width` Python objects each."""
     block: list[Entry] = []
-    size, most = 0, _BLOCK_CELLS // max(width, 4)
+    growth = min(width // _WIDE + 1, _MOST_GROWTH)
+    size, most = 0, growth * _BLOCK_CELLS // max(width, 4)
     for entry in entries:
         block.append(entry)
         size += entry.size
-        if size >= _BLOCK_CHARACTERS or len(block) >= most:
+        if size >= growth * _BLOCK_CHARACTERS or len(block) >= most:
             yield block
             block, size = [], 0
     if block:
