@@ -24,7 +24,7 @@ NON_FINITE = {"NaN": np.nan, "Infinity": np.inf, "-Infinity": -np.inf}
 
 # As Python objects, elements take some ten times their size in an array.
 _BYTES_AT_ONCE = 1 << 18
-# Each column of a piece costs some calls, so the pieces of a wide table must not be of a row or two.
+# Each column of a piece costs some calls, so a wide table's pieces must not be of a row or two.
 _BYTES_A_COLUMN = 1 << 10
 
 _ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))

@@ -177,9 +177,7 @@ class _Lookup(Transform):
         found = source.read(rows, self._added.names) if len(rows) else Batch.empty(self._added)
         if self.drops_rows:
             batch, absent = batch.take(~absent), absent[~absent]
-        for column in self._added:
-            batch = batch.with_column(column, self._filled(column, found[column.name], absent))
-        return batch
+        return batch.with_columns((c, self._filled(c, found[c.name], absent)) for c in self._added)
 
     def _filled(self, column: Column, values: Values, absent: Any) -> Values:
         if self._missing != "null" and not absent.any():

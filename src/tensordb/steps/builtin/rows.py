@@ -151,7 +151,7 @@ class _Unbatch(Transform):
 
     def __init__(self, schema: Schema, packed: list[Column]) -> None:
         self._packed = [column.name for column in packed]
-        self.schema = Schema(c.replace(shape=c.shape[1:]) if c in packed else c for c in schema)
+        self.schema = schema.with_columns(c.replace(shape=c.shape[1:]) for c in packed)
 
     def needs(self, wanted: Set[str]) -> Set[str]:
         # All of them, so that columns which disagree are an error whichever are kept.
@@ -169,10 +169,8 @@ class _Unbatch(Transform):
                     hint=_RESHAPE_FIRST,
                 )
         pieces = repeat_rows(batch, counts, without=self._packed)
-        for name in self._packed:
-            column = self.schema[name]
-            pieces = pieces.with_column(column, _unpack(column, batch[name], counts))
-        return pieces
+        columns = self.schema.select(self._packed)
+        return pieces.with_columns((c, _unpack(c, batch[c.name], counts)) for c in columns)
 
 
 def repeat_rows(batch: Batch, counts: Array, without: list[str]) -> Batch:
