@@ -25,9 +25,9 @@ def is_quiet() -> bool:
     return context is not None and bool(context.meta.get(QUIET))
 
 
-def say(text: str = "") -> None:
+def say(text: str = "", end: str = "\n") -> None:
     """A result."""
-    _write(results(), text)
+    _write(results(), text, end)
 
 
 def say_json(value: Any) -> None:
@@ -108,10 +108,10 @@ def results() -> TextIO:
     return stdout
 
 
-def _write(stream: TextIO, text: str) -> None:
+def _write(stream: TextIO, text: str, end: str = "\n") -> None:
     safe = "\n".join(map(printable, text.split("\n")))
     encoding = stream.encoding or "utf-8"
-    stream.write(safe.encode(encoding, "backslashreplace").decode(encoding) + "\n")
+    stream.write(safe.encode(encoding, "backslashreplace").decode(encoding) + end)
 
 
 def _width(text: str) -> int:

@@ -57,8 +57,10 @@ def command(limit: int | None, as_json: bool, raw: bool, **flags: Any) -> None:
     for batch in flow.batches(losses=losses) if limit is None else _first(flow, limit, losses):
         if raw:
             _write_raw(batch)
+        elif as_json:
+            _write_json(batch)
         else:
-            for text in _as_json(batch) if as_json else _as_text(batch):
+            for text in _as_text(batch):
                 console.say(text)
     console.tell_losses(losses)
     if is_capped and (rest := _describe_rest(flow)):
@@ -96,12 +98,16 @@ def _write_raw(batch: Batch) -> None:
     console.results().buffer.writelines(encode_value(column, value) for value in values)
 
 
-def _as_json(batch: Batch) -> Iterator[str]:
-    import json
+def _write_json(batch: Batch) -> None:
+    from tensordb.codecs.json_pieces import SPACED
 
-    from tensordb.codecs.json_values import json_rows
-
-    return map(json.dumps, json_rows(batch))
+    for text in SPACED.rows(batch):
+        if isinstance(text, str):
+            console.say(text)
+        else:
+            for piece in text:
+                console.say(piece, end="")
+            console.say()
 
 
 def _as_text(batch: Batch) -> Iterator[str]:

@@ -9,15 +9,16 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
 from tensordb.codecs.json_columns import parse_json, shown, text_misfit, values_from_json
+from tensordb.codecs.json_pieces import COMPACT, PIECE_BYTES, text_pieces
 from tensordb.codecs.json_values import NON_FINITE, json_text, json_values
 from tensordb.core.errors import RecordError
 from tensordb.core.schema import Column
-from tensordb.core.values import Values
+from tensordb.core.values import Values, size_of
 
 
 class Quoted(str):
@@ -112,6 +113,24 @@ def write_cells(column: Column, values: Values) -> list[str]:
         return ["" if item is None else quoted(json_text(item)) for item in items]
     write = _write_bool if column.dtype == "bool" else str if column.numeric else write_text
     return ["" if item is None else write(item) for item in items]
+
+
+def cell_pieces(column: Column, values: Values) -> Iterator[str]:
+    """As `write_cells` for one row, in pieces if its value is large."""
+    value: Any = values[0]
+    if size_of(value) <= PIECE_BYTES:
+        yield from write_cells(column, values)
+    elif isinstance(value, bytes):
+        # Long base64 needs no quotes, and only its start can look like a formula.
+        pieces = text_pieces(value)
+        yield write_text(next(pieces))
+        yield from pieces
+    elif isinstance(value, str):
+        yield from text_pieces(write_text(value))
+    else:
+        yield '"'
+        yield from (piece.replace('"', '""') for piece in COMPACT.value(column, value))
+        yield '"'
 
 
 def _write_bool(value: bool) -> str:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import shutil
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tensordb.codecs.json_pieces import Text
 from tensordb.core.batch import Batch
 from tensordb.core.errors import SchemaError
 from tensordb.core.inference.survey import ColumnPath
@@ -23,6 +24,9 @@ _BLOCK_CHARACTERS = 1 << 19
 _BLOCK_CELLS = 1 << 16
 # Each column of a block costs some calls, so the blocks of a wide table are larger, up to a point.
 _WIDE, _MOST_GROWTH = 256, 8
+_HUGE_BATCH = 8 << 20
+"""Text can be ten times the size of its rows. Beyond this, it is made as it is written."""
+_APPENDED_BYTES = 1 << 20
 
 
 class Entry(NamedTuple):
@@ -96,31 +100,41 @@ class TextSink(Sink):
         return b""
 
     @abstractmethod
-    def records(self, batch: Batch) -> Iterator[str]:
+    def records(self, batch: Batch) -> Iterator[Text]:
         """Each row's text, without a line ending."""
 
     def footprint(self) -> tuple[int, int]:
         return (self.spec.rows or 0) * len(self.spec.schema), 1
 
-    def encode(self, batch: Batch) -> tuple[int, bytes, bytearray]:
+    def encode(self, batch: Batch) -> tuple[int, bytes, list[bytearray] | Batch]:
+        data = batch if batch.nbytes > _HUGE_BATCH else list(self._blocks(batch))
+        return len(batch), self.header(batch[:1]), data
+
+    def _blocks(self, batch: Batch) -> Iterator[bytearray]:
         data = bytearray()
         for index, record in enumerate(self.records(batch)):
-            try:
-                data += f"{record}\n".encode()
-            except UnicodeEncodeError as error:
-                raise SchemaError(
-                    f"the text holds {record[error.start]!r}, which is not valid Unicode",
-                    place=batch.place_of(index),
-                    hint="Keep such values in a bytes column",
-                ) from None
-        return len(batch), self.header(batch[:1]), data
+            pieces = [record] if isinstance(record, str) else record
+            for piece in pieces:
+                if len(data) >= _APPENDED_BYTES:
+                    yield data
+                    data = bytearray()
+                try:
+                    data += piece.encode()
+                except UnicodeEncodeError as error:
+                    raise SchemaError(
+                        f"the text holds {piece[error.start]!r}, which is not valid Unicode",
+                        place=batch.place_of(index),
+                        hint="Keep such values in a bytes column",
+                    ) from None
+            data += b"\n"
+        yield data
 
     def open_part(self, stage: Stage, part: Part, saved: Checkpoint | None) -> Writer:
         path = self._text_file(stage)
         if saved is None:
             header = self.header(Batch.empty(self.spec.schema))
             saved = Checkpoint(0, {"bytes": path.write_bytes(header)})
-        return _TextWriter(path, saved)
+        return _TextWriter(path, saved, self._blocks)
 
     def commit(self, stage: Stage, parts: Sequence[Checkpoint]) -> list[str]:
         text, output = self._text_file(stage), stage.out / self.path.name
@@ -147,16 +161,21 @@ def _compress(text: Path, output: Path) -> None:
 
 
 class _TextWriter(Writer):
-    def __init__(self, path: Path, saved: Checkpoint) -> None:
+    def __init__(
+        self, path: Path, saved: Checkpoint, blocks: Callable[[Batch], Iterator[bytearray]]
+    ) -> None:
+        self._blocks = blocks
         self.rows = self._written = saved.rows
         self._log = AppendLog(path, saved.state["bytes"])
 
-    def write(self, encoded: tuple[int, bytes, bytearray]) -> None:
+    def write(self, encoded: tuple[int, bytes, list[bytearray] | Batch]) -> None:
         rows, header, data = encoded
         if rows and not self._written:
             self._log.size = 0  # This header covers the one for no rows, which is never longer.
             self._log.append(header)
-        self._log.append(data)
+        blocks = self._blocks(data) if isinstance(data, Batch) else data
+        for block in blocks:
+            self._log.append(block)
         self._written += rows
 
     def checkpoint(self) -> Checkpoint:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from tensordb.codecs.json_pieces import Text, is_large_row
 from tensordb.codecs.json_values import small_pieces
-from tensordb.codecs.text_cells import NULL, quoted, write_cells, write_text
+from tensordb.codecs.text_cells import NULL, cell_pieces, quoted, write_cells, write_text
 from tensordb.core.batch import Batch
 from tensordb.core.errors import SchemaError, UsageError
 from tensordb.core.schema import Column, Schema
@@ -39,19 +40,31 @@ class CsvSink(TextSink):
         is_marked = self._marked != self._plain and _has_bare_cell(self.spec.schema, first_row)
         return self._marked if is_marked else self._plain
 
-    def records(self, batch: Batch) -> Iterator[str]:
+    def records(self, batch: Batch) -> Iterator[Text]:
         for piece in small_pieces(batch):
+            if is_large_row(piece) and any(_cell_starts(self.spec.schema, piece)):
+                yield self._large_record(piece)
+                continue
             columns = [write_cells(c, piece.columns[c.name]) for c in self.spec.schema]
             for cells in zip(*columns, strict=True):
                 record = self._delimiter.join(cells)
                 yield record if any(cells) else NULL + record
 
+    def _large_record(self, row: Batch) -> Iterator[str]:
+        for at, column in enumerate(self.spec.schema):
+            yield self._delimiter if at else ""
+            yield from cell_pieces(column, row.columns[column.name])
+
     def _line(self, cells: Iterable[str]) -> bytes:
         return f"{self._delimiter.join(cells)}\n".encode()
 
 
+def _cell_starts(schema: Schema, row: Batch) -> Iterator[str]:
+    return (next(cell_pieces(column, row.columns[column.name])) for column in schema)
+
+
 def _has_bare_cell(schema: Schema, batch: Batch) -> bool:
-    cells = [cell for c in schema for cell in write_cells(c, batch.columns[c.name]) if cell]
+    cells = list(filter(None, _cell_starts(schema, batch))) if len(batch) else []
     # A row of missing values is written with a bare NULL.
     return not all(cell.startswith('"') for cell in cells) or (len(batch) > 0 and not cells)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tensordb.codecs.json_columns import parse_json
-from tensordb.codecs.json_values import json_rows, json_text
+from tensordb.codecs.json_pieces import COMPACT, Text
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError
 from tensordb.formats.base.json_rows import JsonRows
@@ -57,5 +57,5 @@ class JsonLinesSource(JsonRows):
 
 
 class JsonLinesSink(TextSink):
-    def records(self, batch: Batch) -> Iterator[str]:
-        return map(json_text, json_rows(batch))
+    def records(self, batch: Batch) -> Iterator[Text]:
+        return COMPACT.rows(batch)
