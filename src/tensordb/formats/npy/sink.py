@@ -11,7 +11,7 @@ from typing import IO, Any
 import numpy as np
 
 from tensordb.codecs import npy
-from tensordb.core.arrays import Array, raw_bytes
+from tensordb.core.arrays import Array, blocks_of, raw_bytes
 from tensordb.core.batch import Batch
 from tensordb.core.errors import SchemaError
 from tensordb.core.ragged import Ragged
@@ -51,7 +51,7 @@ class ArraySink(Sink):
                 shutil.copyfileobj(waiting, target, 1 << 22)
             while waiting.peek(1):
                 for item in pickle.load(waiting):
-                    target.write(np.array(item, dtype).tobytes())
+                    _write_padded(item, width, target)
 
 
 class NpySink(ArraySink):
@@ -109,6 +109,15 @@ class _WaitingRows(Writer):
 
     def finish(self) -> State:
         return {"shapes": self._shapes, "widths": self._widths}
+
+
+def _write_padded(item: str | bytes, width: int, target: IO[bytes]) -> None:
+    """As NumPy holds text and bytes, a block at a time."""
+    for block in blocks_of(width):
+        piece, size = item[block], min(block.stop, width) - block.start
+        if isinstance(piece, str):
+            piece, size = piece.encode("utf-32-le", "surrogatepass"), 4 * size
+        target.write(piece.ljust(size, b"\0"))
 
 
 def _waiting_file(folder: Path, position: int) -> Path:

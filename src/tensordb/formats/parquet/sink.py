@@ -68,11 +68,12 @@ class ParquetWriter(Writer):
         while len(costs):
             totals = self._pending_bytes + np.cumsum(costs)
             cut = min(int(np.searchsorted(totals, _GROUP_BYTES)) + 1, len(costs))
-            # An index array copies the rows, which the caller is free to change afterwards.
-            self._pending.append(encoded.take(np.arange(cut)))
             self._pending_bytes = int(totals[cut - 1])
+            # An index array copies the rows that must wait, as the caller is free to change them.
+            must_wait = self._pending_bytes < _GROUP_BYTES
+            self._pending.append(encoded.take(np.arange(cut) if must_wait else slice(cut)))
             encoded, costs = encoded.take(slice(cut, None)), costs[cut:]
-            if self._pending_bytes >= _GROUP_BYTES:
+            if not must_wait:
                 self._flush()
 
     def finish(self) -> State:
