@@ -57,7 +57,11 @@ def small_pieces(batch: Batch) -> Iterator[Batch]:
     room = max(_BYTES_AT_ONCE, _BYTES_A_COLUMN * len(batch.schema))
     step = max(len(batch) * room // max(batch.nbytes, 1), 1)
     for start in range(0, len(batch), step):
-        yield batch.take(slice(start, start + step))
+        piece = batch.take(slice(start, start + step))
+        if 1 < len(piece) < len(batch) and piece.nbytes > 4 * room:  # Its rows are above average.
+            yield from small_pieces(piece)
+        else:
+            yield piece
 
 
 def json_values(column: Column, values: Values) -> list[Any]:

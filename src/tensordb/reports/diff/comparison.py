@@ -18,7 +18,7 @@ from tensordb.engine.flow import Flow, OnProgress
 from tensordb.engine.recipe import Recipe
 from tensordb.reports.diff.keys import Matching, key_comparison, pair_keys
 from tensordb.reports.diff.report import LISTED, ColumnDiff, Diff, Difference
-from tensordb.reports.diff.rows import Reader, match_rows
+from tensordb.reports.diff.rows import Reader, match_first_rows, match_rows
 from tensordb.reports.diff.sides import open_sides, pair_columns
 from tensordb.reports.diff.values import Mismatch, Tolerance, compare, show
 from tensordb.sources.opening import Opened
@@ -55,7 +55,8 @@ def diff(job: Job, other: Job, tolerance: Tolerance, progress: OnProgress | None
     if partners is not None:
         recipes = [replace(r, columns=f.columns) for r, f in zip(recipes, (a, b), strict=True)]
         a, b = (recipe.counted_flow() for recipe in recipes)
-        (a, found.only_in_a), (b, found.only_in_b) = match_rows(a, b, partners.paired)
+        match = match_rows if selection.steps or selection.on_error == "skip" else match_first_rows
+        (a, found.only_in_a), (b, found.only_in_b) = match(a, b, partners.paired)
     elif not all(KEY.name in source.schema for source in sources):
         matching = key_comparison(*sources)
     for recipe in recipes:

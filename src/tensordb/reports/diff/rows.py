@@ -27,6 +27,11 @@ def match_rows(a: Flow, b: Flow, paired: int) -> list[tuple[Flow, list[str]]]:
     return [_matched(a, in_a[order]), _matched(b, candidates[among[order]])]
 
 
+def match_first_rows(a: Flow, b: Flow, paired: int) -> list[tuple[Flow, list[str]]]:
+    """As `match_rows` where no row has been dropped or moved, which saves reading both sides."""
+    return [_matched(flow, np.arange(paired)) for flow in (a, b)]
+
+
 def _origins(flow: Flow) -> Array:
     batches = read_in_runs(as_source(flow, None), ())
     origins = [batch.origin for batch in batches if batch.origin is not None]
