@@ -1,4 +1,4 @@
-"""Show how time and memory grow: each writer at 1x and 10x, and opening very large sets."""
+"""Show how time and memory grow: writers and awkward data at 1x and 10x, and opening large sets."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import options, publishing, synthetic
+from benchmarks import awkward, options, publishing, synthetic
 from benchmarks.processes import CORES, BenchmarkError, Command, Run, named_arrays, run, tensordb
 from benchmarks.results import duration, markdown
 
@@ -89,6 +89,19 @@ def writers(folder: Path, scale: float) -> Iterator[list[str]]:
         yield [format, f"{rows:,}", *times, *map(_megabytes, runs.values())]
 
 
+def awkward_jobs(folder: Path, scale: float) -> Iterator[list[str]]:
+    for case in awkward.CASES:
+        options.say(case.title)
+        size, runs = _scaled(case.size, scale), []
+        for count in (size, 10 * size):
+            with options.scratch(folder) as home:
+                job = case.prepare(home, count)
+                runs.append(run(job.command))
+            _require(runs[-1], "rows", job.rows)
+        times = (duration(done.seconds) for done in runs)
+        yield [case.title, f"{size:,} {case.unit}", *times, *map(_megabytes, runs)]
+
+
 def openings(folder: Path, scale: float) -> Iterator[list[str]]:
     sets = _large_sets(scale)
     most = max(large.rows for large in sets)
@@ -129,6 +142,11 @@ def main() -> int:
             f"Writing rows of `image=uint8[{_SIDE},{_SIDE},3]` and a label, start-up included:",
             ["Writer", "Rows at 1x", "A row, 1x", "A row, 10x", "Peak MB, 1x", "Peak MB, 10x"],
             writers,
+        ),
+        (
+            "Jobs on awkward data, start-up included:",
+            ["Job", "Size at 1x", "Time, 1x", "Time, 10x", "Peak MB, 1x", "Peak MB, 10x"],
+            awkward_jobs,
         ),
         (
             f"Opening large sets of small rows, with at most {_OPEN_FILES} open files:",
