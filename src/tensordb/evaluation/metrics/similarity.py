@@ -63,7 +63,8 @@ class _Ssim(Mean):
         half, before = windows // 2, (slice(None),) * axis
         halves = (*before, slice(half + self._width - 1)), (*before, slice(half, None))
         first, second = (self._means(result[part], truth[part], axes) for part in halves)
-        return (half * first + (windows - half) * second) / windows
+        means: Array = (half * first + (windows - half) * second) / windows
+        return means
 
     def _means_at_once(self, result: Array, truth: Array, axes: Sequence[int]) -> Array:
         x, y = result.astype(np.float64, order="C"), truth.astype(np.float64, order="C")

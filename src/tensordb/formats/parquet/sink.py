@@ -174,6 +174,8 @@ def _costs(column: Column, values: Any) -> Indices | int:
 
 
 def _cost(value: Any) -> int:
+    if value is None:
+        return 0
     if isinstance(value, Batch):
         return 1024 + sum(_cost(values) + 256 for values in value.columns.values())
     if isinstance(value, Ragged):
