@@ -36,14 +36,16 @@ from tensordb.io import storage
 _LOCAL_HEADER = struct.Struct("<26xHH")
 _ENCRYPTED = 1
 _BLOCK_BYTES = 2 << 20
+_BLOCK_BYTES_OF_ALL = 16 << 20
 
 
 def open_archive(path: Path, options: ReadOptions) -> Source:
     with _archive(path) as archive:
         members = [info for info in archive.infolist() if info.filename.endswith(".npy")]
         chosen = _wanted_members(archive, members, options.wanted) if options.wanted else []
+        block_bytes = min(_BLOCK_BYTES, _BLOCK_BYTES_OF_ALL // max(len(chosen or members), 1))
         arrays = [
-            _open_member(path, archive, info, options.wanted or options.chosen)
+            _open_member(path, archive, info, options.wanted or options.chosen, block_bytes)
             for info in chosen or members
         ]
         others = [name for name in archive.namelist() if not name.endswith((".npy", "/"))]
@@ -103,10 +105,17 @@ class _CompressedArray(StreamSource):
     format = "npz"
 
     def __init__(
-        self, path: Path, schema: Schema, header: npy.Header, offset: int, member: ZipInfo
+        self,
+        path: Path,
+        schema: Schema,
+        header: npy.Header,
+        offset: int,
+        member: ZipInfo,
+        block_bytes: int,
     ) -> None:
         self.path, self.schema = path, schema
         self._header, self._offset, self._member = header, offset, member
+        self._block_rows = block_bytes // max(header.row_bytes, 1) + 1
 
     def __len__(self) -> int:
         return self._header.shape[0]
@@ -114,7 +123,7 @@ class _CompressedArray(StreamSource):
     def scan(self, start: int, columns: Sequence[str]) -> Iterator[Block]:
         header, schema = self._header, self.schema.select(columns)
         # In Fortran order no row is complete before the last byte.
-        step = len(self) if header.fortran_order else _BLOCK_BYTES // max(header.row_bytes, 1) + 1
+        step = len(self) if header.fortran_order else self._block_rows
         limits.DECOMPRESSED_BYTES.check(step * header.row_bytes, self.path)
         # Opening the archive for each member would read its whole directory again.
         stored: Any = storage.open_stream(self.path, self._offset)
@@ -154,7 +163,9 @@ def _column_names(archive: ZipFile, info: ZipInfo) -> tuple[str, ...]:
         return (name,)
 
 
-def _open_member(path: Path, archive: ZipFile, info: ZipInfo, wanted: Collection[str]) -> Source:
+def _open_member(
+    path: Path, archive: ZipFile, info: ZipInfo, wanted: Collection[str], block_bytes: int
+) -> Source:
     name = info.filename.removesuffix(".npy")
     place = Location.of(path, column=name, text=f"{path}, array {name!r}")
     if info.flag_bits & _ENCRYPTED:
@@ -170,7 +181,7 @@ def _open_member(path: Path, archive: ZipFile, info: ZipInfo, wanted: Collection
         local_header = stored.read_array(info.header_offset, _LOCAL_HEADER.size)
     offset = info.header_offset + _LOCAL_HEADER.size + sum(_LOCAL_HEADER.unpack(local_header.data))
     if info.compress_type:
-        return _CompressedArray(path, schema, header, offset, info)
+        return _CompressedArray(path, schema, header, offset, info, block_bytes)
     return ArrayFile(path, schema, header, offset)
 
 
