@@ -169,6 +169,9 @@ def test_invalid_text_in_a_huge_row_is_an_error(here, use_small_pieces):
     assert not (here / "out.jsonl").exists()
 
 
+LEAVING_A_GAP = "where(patch_top != 21)", "where(patch_top != 24)"
+
+
 def cut_patches(cli, *steps):
     np.savez("in.npz", image=np.random.default_rng(0).random((2, 50, 41, 3), np.float32))
     steps = ("patches(image, size=8, stride=3)", *steps)
@@ -176,13 +179,7 @@ def cut_patches(cli, *steps):
 
 
 @pytest.mark.parametrize("to", ["png", "npy"])
-@pytest.mark.parametrize(
-    "steps",
-    [
-        (),
-        ("image |= chw", "shuffle(buffer=99)", "where(patch_top != 21)", "where(patch_top != 24)"),
-    ],
-)
+@pytest.mark.parametrize("steps", [(), ("image |= chw", "shuffle(buffer=99)", *LEAVING_A_GAP)])
 def test_stitching_in_bands(cli, monkeypatch, to, steps):
     cut_patches(cli, *steps)
 
