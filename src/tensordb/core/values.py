@@ -73,9 +73,9 @@ def size_of(value: Any) -> int:
     if isinstance(value, Ragged):
         return size_of(value.values) + value.shapes.nbytes
     if isinstance(value, np.ndarray) and value.dtype == object:
-        # An object costs its header and a pointer, however little it holds.
+        # An object costs its header and a pointer, however little it holds. None is shared.
         present = [item for item in value.ravel().tolist() if item is not None]
-        return sum(map(size_of, present)) + 64 * value.size
+        return sum(map(size_of, present)) + 56 * len(present) + 8 * value.size
     return len(value) if isinstance(value, str | bytes) else int(getattr(value, "nbytes", 0))
 
 

@@ -19,7 +19,6 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import Place, SchemaError
 from tensordb.core.ragged import Ragged
 from tensordb.core.schema import Column, Schema
-from tensordb.core.values import size_of
 from tensordb.core.wording import option
 from tensordb.formats.base.arrow_tables import ELEMENT_BYTES, METADATA_KEY
 from tensordb.formats.sink import Checkpoint, OutputSpec, Part, Sink, Stage, State, Writer
@@ -170,16 +169,26 @@ def _costs(column: Column, values: Any) -> Indices | int:
         return (column.nbytes // column.numpy.itemsize or 1) * ELEMENT_BYTES
     if isinstance(values, Ragged) and column.numeric:
         return (values.sizes + len(column.shape)) * ELEMENT_BYTES
-    return np.fromiter(map(_cost, values), np.int64, len(values)) + 64
+    costs = [0 if value is None else _cost(value) for value in values]
+    return np.array(costs, np.int64) + 64
 
 
 def _cost(value: Any) -> int:
-    if value is None:
-        return 0
     if isinstance(value, Batch):
         return 1024 + sum(_cost(values) + 256 for values in value.columns.values())
     if isinstance(value, Ragged):
         return _cost(value.values)
     if isinstance(value, np.ndarray) and value.dtype != object:
         return int(value.size) * ELEMENT_BYTES + 128
-    return size_of(value)
+    return _held_bytes(value)
+
+
+def _held_bytes(value: Any) -> int:
+    """Not `size_of`, which is free to change: this decides where row groups end."""
+    if isinstance(value, Batch):
+        return sum(map(_held_bytes, value.columns.values()))
+    if isinstance(value, Ragged):
+        return _held_bytes(value.values) + value.shapes.nbytes
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        return sum(map(_held_bytes, value.flat)) + 64 * value.size
+    return len(value) if isinstance(value, str | bytes) else int(getattr(value, "nbytes", 0))
