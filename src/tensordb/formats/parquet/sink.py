@@ -19,7 +19,6 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import Place, SchemaError
 from tensordb.core.ragged import Ragged
 from tensordb.core.schema import Column, Schema
-from tensordb.core.values import size_of
 from tensordb.core.wording import option
 from tensordb.formats.base.arrow_tables import ELEMENT_BYTES, METADATA_KEY
 from tensordb.formats.sink import Checkpoint, OutputSpec, Part, Sink, Stage, State, Writer
@@ -68,11 +67,12 @@ class ParquetWriter(Writer):
         while len(costs):
             totals = self._pending_bytes + np.cumsum(costs)
             cut = min(int(np.searchsorted(totals, _GROUP_BYTES)) + 1, len(costs))
-            # An index array copies the rows, which the caller is free to change afterwards.
-            self._pending.append(encoded.take(np.arange(cut)))
             self._pending_bytes = int(totals[cut - 1])
+            # An index array copies the rows that must wait, as the caller is free to change them.
+            must_wait = self._pending_bytes < _GROUP_BYTES
+            self._pending.append(encoded.take(np.arange(cut) if must_wait else slice(cut)))
             encoded, costs = encoded.take(slice(cut, None)), costs[cut:]
-            if self._pending_bytes >= _GROUP_BYTES:
+            if not must_wait:
                 self._flush()
 
     def finish(self) -> State:
@@ -169,7 +169,8 @@ def _costs(column: Column, values: Any) -> Indices | int:
         return (column.nbytes // column.numpy.itemsize or 1) * ELEMENT_BYTES
     if isinstance(values, Ragged) and column.numeric:
         return (values.sizes + len(column.shape)) * ELEMENT_BYTES
-    return np.fromiter(map(_cost, values), np.int64, len(values)) + 64
+    costs = [0 if value is None else _cost(value) for value in values]
+    return np.array(costs, np.int64) + 64
 
 
 def _cost(value: Any) -> int:
@@ -179,4 +180,15 @@ def _cost(value: Any) -> int:
         return _cost(value.values)
     if isinstance(value, np.ndarray) and value.dtype != object:
         return int(value.size) * ELEMENT_BYTES + 128
-    return size_of(value)
+    return _held_bytes(value)
+
+
+def _held_bytes(value: Any) -> int:
+    """Not `size_of`, which is free to change: this decides where row groups end."""
+    if isinstance(value, Batch):
+        return sum(map(_held_bytes, value.columns.values()))
+    if isinstance(value, Ragged):
+        return _held_bytes(value.values) + value.shapes.nbytes
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        return sum(map(_held_bytes, value.flat)) + 64 * value.size
+    return len(value) if isinstance(value, str | bytes) else int(getattr(value, "nbytes", 0))
