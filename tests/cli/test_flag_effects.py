@@ -336,7 +336,7 @@ def observe(cli, here, monkeypatch):
 
     watch(os, "fsync", lambda _: None)
     watch(run, "read_back", lambda *_: None)
-    watch(flow, "map_ahead", lambda function, items, threads: threads)
+    watch(flow, "map_ahead", lambda function, items, threads, affordable: threads)
     watch(runtimes, "load", lambda model, threads: threads)
     watch(comparison, "Pool", lambda function, workers: workers)
     monkeypatch.setattr(comparison, "_TASK_FILES", 2)

@@ -10,7 +10,7 @@ from tensordb.formats.mindrecord.pages import Geometry
 # So that a job of a moment has as many transactions, pages, parts and checkpoints as a long one.
 for name, value in {
     "converters.parts._CHECKPOINT_SECONDS": 0.01,
-    "engine.flow._CHUNK_SECONDS": 0.01,
+    "engine.pacing._CHUNK_SECONDS": 0.01,
     "formats.lmdb.writer._TRANSACTION_BYTES": 32 << 10,
     "formats.bin.sink._PART_FILES": 16,
     "formats.mindrecord.page_sizes.WORKING": Geometry(header_size=16 << 10, page_size=32 << 10),

@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
+from itertools import islice
 from typing import TYPE_CHECKING, Any, TextIO
 
 import click
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 QUIET = "tensordb.quiet"
 _RESULTS = "tensordb.results"
+_LINES_AT_ONCE = 1000
 
 
 def is_quiet() -> bool:
@@ -45,8 +47,9 @@ def complain(text: str) -> None:
 
 
 def tell_losses(losses: RowLosses) -> None:
-    for line in losses.lines():
-        complain(line)
+    lines = losses.lines()
+    while some := list(islice(lines, _LINES_AT_ONCE)):
+        complain("\n".join(some))
     if losses.skipped:
         complain(f"{pluralize(len(losses.skipped), 'row')} skipped")
 

@@ -8,16 +8,23 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
 
 from tensordb.converters.plan import Plan
 from tensordb.converters.staging import Staging, read_json, write_json
 from tensordb.core.bad_rows import first_bad_row
+from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, SchemaError
 from tensordb.core.ragged import Ragged
 from tensordb.engine.flow import Chunk, RowLosses, Runner
 from tensordb.formats.sink import Checkpoint, Part, Writer
 
 _CHECKPOINT_SECONDS = 0.25
+# Each receipt lists all the rows that were skipped so far, so a long one is stored less often.
+_SECONDS_A_SKIPPED_ROW = 1e-5
 # Encoders widen each element several times over, so a chunk of bytes must be a smaller one.
 _ENCODED_ELEMENTS = 1 << 20
 
@@ -64,13 +71,30 @@ def encode_span(plan: Plan, span: range) -> Chunk:
 
 
 def _encoded(plan: Plan, chunk: Chunk, held: int = 0) -> Chunk:
-    """The chunk with its rows encoded, less the first few that the writer has already `held`."""
+    """The chunk as a list of encoded pieces, less the rows that the writer has already `held`."""
     batch, load = chunk.payload.take(slice(held, None)), chunk.load
+    pieces = [batch] if len(batch) else []
     if not plan.sink.encodes_quickly:
         arrays = (v.values if isinstance(v, Ragged) else v for v in batch.columns.values())
-        load = max(load, sum(array.size for array in arrays) / _ENCODED_ELEMENTS)
+        elements = sum(array.size for array in arrays)
+        load = max(load, elements / _ENCODED_ELEMENTS)
+        if elements > 2 * _ENCODED_ELEMENTS:
+            pieces = _small_pieces(batch)
+    return replace(chunk, payload=[_encode(plan, piece) for piece in pieces], load=load)
+
+
+def _small_pieces(batch: Batch) -> list[Batch]:
+    """Cut a chunk that came out too large for an encoder."""
+    elements = np.zeros(len(batch), np.int64)
+    for values in batch.columns.values():
+        elements += values.sizes if isinstance(values, Ragged) else values[:1].size
+    cuts = np.flatnonzero(np.diff(elements.cumsum() // _ENCODED_ELEMENTS)) + 1
+    return [batch.take(slice(*ends)) for ends in pairwise([0, *cuts.tolist(), len(batch)])]
+
+
+def _encode(plan: Plan, batch: Batch) -> Any:
     try:
-        return replace(chunk, payload=plan.sink.encode(batch) if len(batch) else None, load=load)
+        return plan.sink.encode(batch)
     except RecordError:
         if (found := first_bad_row(batch, plan.sink.encode)) is None:
             raise
@@ -95,16 +119,19 @@ def write_part(
             due = time.monotonic() + _CHECKPOINT_SECONDS
             runner = runner or partial(map, partial(encode_span, plan))
             for chunk in _chunks_after(plan, part, receipt, writer, runner):
-                if chunk.payload is not None:
-                    writer.write(chunk.payload)
-                unsaved.append(replace(chunk, payload=None))
+                while chunk.payload:
+                    writer.write(chunk.payload.pop(0))
+                # As plain text, which takes far less memory than a message with its error.
+                losses = replace(chunk.losses, skipped=list(map(str, chunk.losses.skipped)))
+                unsaved.append(replace(chunk, losses=losses))
                 advance(chunk.span.stop - part.start)
                 if time.monotonic() > due and (saved := writer.checkpoint()) is not None:
                     while unsaved and receipt.rows + unsaved[0].rows <= saved.rows:
                         receipt.count(unsaved.popleft())
                     receipt.saved = saved
                     receipt.store(staging, part)
-                    due = time.monotonic() + _CHECKPOINT_SECONDS
+                    pause = _SECONDS_A_SKIPPED_ROW * len(receipt.losses.skipped)
+                    due = time.monotonic() + max(_CHECKPOINT_SECONDS, pause)
             for chunk in unsaved:
                 receipt.count(chunk)
             receipt.saved, receipt.done = Checkpoint(receipt.rows, writer.finish()), True

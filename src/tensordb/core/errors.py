@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from tensordb.core.location import Location, as_location
 from tensordb.core.location import Place as Place
@@ -15,6 +15,13 @@ from tensordb.core.wording import option
 Kind = Literal["damaged", "unsupported", "over a limit", "environment", "usage"]
 _collected_notes: ContextVar[list[str] | None] = ContextVar("notes", default=None)
 _Error = TypeVar("_Error", bound="TensorDBError")
+
+
+class BadRows(NamedTuple):
+    """Which of the `rows` that a failed call was given are bad. See `core/bad_rows.py`."""
+
+    rows: Any
+    failures: dict[int, TensorDBError]
 
 
 class TensorDBError(Exception):
@@ -42,6 +49,7 @@ class TensorDBError(Exception):
     kind: Kind = "usage"
     """``damaged`` input, valid input that is ``unsupported`` or ``over a limit``, a problem of the
     ``environment`` (permissions, disks, packages), or a mistake in ``usage``."""
+    _bad_rows: BadRows | None = None
 
     def __init__(
         self,
@@ -108,11 +116,18 @@ class TensorDBError(Exception):
         return f"{text}. {hint}{'' if hint.endswith('?') else '.'}"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.cause,), self.__dict__
+        return type(self), (self.cause,), {**self.__dict__, "_bad_rows": None}
+
+    def __copy__(self: _Error) -> _Error:
+        """The same error without its traceback and its named rows, which keep batches alive."""
+        copied = type(self).__new__(type(self))
+        copied.args, copied.__dict__ = self.args, {**self.__dict__, "_bad_rows": None}
+        return copied
 
     def at(self: _Error, place: Place) -> _Error:
         """Put `place` in front of whatever place is already known."""
         self.place = self.place.within(place) if self.place else as_location(place)
+        self._bad_rows = None  # Their errors lack this place.
         return self
 
 

@@ -27,12 +27,10 @@ class Location(str):
         """Build a location from its parts. `text` replaces the usual wording."""
         path = None if path is None else os.fspath(path)
         if text is None:
-            inside = [
-                f"{name} {value!r}"
-                for name, value in (("line", line), ("row", row), ("key", key))
-                if value is not None
-            ]
-            record = " ".join([*inside[:1], *(f"({part})" for part in inside[1:])])
+            record = ""
+            for name, value in (("line", line), ("row", row), ("key", key)):
+                if value is not None:
+                    record += f" ({name} {value!r})" if record else f"{name} {value!r}"
             text = ", ".join(filter(None, (path, record, column and f"column {column!r}")))
         location = cls(text)
         location.path, location.row, location.key, location.column = path, row, key, column

@@ -10,6 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
+from tensordb.core.room import NoRoom
+
 _CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -41,23 +43,48 @@ def _cpu_quotas() -> Iterator[int]:
 
 
 def map_ahead(
-    function: Callable[[_Item], _Result], items: Iterable[_Item], threads: int
+    function: Callable[[_Item], _Result],
+    items: Iterable[_Item],
+    threads: int,
+    affordable: Callable[[_Result], int] | None = None,
 ) -> Generator[_Result, None, None]:
-    """Like `map`, with a bounded number of results prepared. No threads means no work ahead."""
+    """Like `map`, with a bounded number of results prepared. No threads means no work ahead.
+
+    `affordable` says how many results like the latest may be prepared. No item is begun once one
+    has failed.
+    """
     if threads < 1:
         yield from map(function, items)
         return
-    from concurrent.futures import Future, ThreadPoolExecutor
+    from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+
+    first_failed = math.inf
+
+    def call(number: int, item: _Item) -> _Result:
+        nonlocal first_failed
+        if number > first_failed:
+            raise CancelledError
+        try:
+            return function(item)
+        except BaseException:
+            first_failed = min(first_failed, number)
+            raise
 
     pool = ThreadPoolExecutor(threads, thread_name_prefix="tensordb")
     ahead: deque[Future[_Result]] = deque()
+    most = threads if affordable is None else 0
     try:
-        for item in items:
-            ahead.append(pool.submit(function, item))
-            if len(ahead) > threads:
+        for number, item in enumerate(items):
+            ahead.append(pool.submit(call, number, item))
+            while len(ahead) > most:
+                if affordable is not None:
+                    most = min(threads, affordable(ahead[0].result()))
                 yield ahead.popleft().result()
         while ahead:
             yield ahead.popleft().result()
         pool.shutdown()  # No thread may linger, as workers are often forked next.
+    except NoRoom:
+        pool.shutdown(cancel_futures=True)  # The job goes on, so here too.
+        raise
     finally:
         pool.shutdown(wait=False, cancel_futures=True)

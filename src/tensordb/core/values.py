@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from tensordb.core.arrays import Array, objects, to_numpy
+from tensordb.core.arrays import Array, Indices, objects, to_numpy
 from tensordb.core.errors import Kind, RecordError
 from tensordb.core.interop.cells import cell_array
 from tensordb.core.ragged import Ragged
@@ -76,6 +76,19 @@ def size_of(value: Any) -> int:
         # An object costs its header and a pointer, however little it holds.
         return sum(map(size_of, value.flat)) + 64 * value.size
     return len(value) if isinstance(value, str | bytes) else int(getattr(value, "nbytes", 0))
+
+
+def row_sizes(values: Values, rows: Array | slice = slice(None)) -> Indices:
+    """As `size_of`, for each of these rows. Nothing large is copied."""
+    if isinstance(values, Ragged):
+        if values.dtype != object:
+            elements: Indices = values.shapes[rows].prod(axis=1)
+            return elements * values.dtype.itemsize
+        numbers = np.arange(len(values))[rows] if isinstance(rows, slice) else rows
+        return np.array([size_of(values[row]) for row in numbers.tolist()], np.int64)
+    if values.dtype == object:
+        return np.fromiter(map(size_of, values[rows]), np.int64)
+    return np.full(len(values[rows] if isinstance(rows, slice) else rows), values[:1].nbytes)
 
 
 def to_cell(column: Column, value: Any) -> Any:

@@ -2,32 +2,38 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from tensordb.core.arrays import Indices, let_the_allocator_keep_memory
-from tensordb.core.bad_rows import bisect_rows
+from tensordb.core.bad_rows import (
+    ERROR_BYTES,
+)
 from tensordb.core.batch import Batch
-from tensordb.core.errors import ROW_ERRORS, notify, reading
+from tensordb.core.errors import notify
 from tensordb.core.location import Location
+from tensordb.core.room import NoRoom, room_of
 from tensordb.core.schema import Schema
 from tensordb.core.text import pluralize
 from tensordb.core.threads import map_ahead
+from tensordb.engine.pacing import Pace
 from tensordb.engine.skipping import ErrorBudget, SkippedRow
+from tensordb.engine.stages import Outcome, Stages
 from tensordb.formats.source import Source
 from tensordb.steps.base import Transform
 
-# A chunk should stay in the processor's cache, and be done soon enough to share work evenly.
+# A chunk should stay in the processor's cache. One that is several times too large is refused.
 _CHUNK_BYTES = 4 << 20
-_CHUNK_SECONDS = 0.25
-_GROWTH = 8
+_MOST_LOAD = 4
 _MIN_ROW_BYTES = 64
+_BYTES_AHEAD = 64 << 20
 
 
 @dataclass
@@ -73,13 +79,19 @@ class Chunk:
     """The batch, or whatever was made of it."""
     losses: RowLosses
     load: float
-    """Its cost in memory or time, as a share of what a chunk should cost."""
+    """Its size at its largest, as a share of what a chunk should have."""
+    seconds: float
 
 
 OnProgress = Callable[[int, int], None]
 """Called with how many source rows are done, and how many there are."""
 Runner = Callable[[Iterable[range]], Iterator[Chunk]]
 """Runs ranges of positions, perhaps in parallel, and yields their chunks in order."""
+
+
+def _affordable(chunk: Chunk) -> int:
+    """How many such chunks may wait in memory for their turn."""
+    return int(_BYTES_AHEAD / max(chunk.load * _CHUNK_BYTES, 1))
 
 
 @dataclass(frozen=True)
@@ -133,27 +145,14 @@ class Flow:
     def in_threads(self, threads: int, run: Callable[[range], Chunk] | None = None) -> Runner:
         """Return a runner that uses threads: at most one, for a source that is read in order."""
         threads = min(threads, 1) if self.base.sequential else threads
-        return lambda spans: map_ahead(run or self.run, spans, threads)
+        return lambda spans: map_ahead(run or self.run, spans, threads, _affordable)
 
     def chunks(self, positions: range, runner: Runner) -> Generator[Chunk, None, None]:
-        """Run `positions` in chunks, and enforce the limit on skipped rows.
-
-        The first chunk is one row. Later ones grow until their `load` is about 1.
-        """
+        """Run `positions` in chunks, and enforce the limit on skipped rows."""
         let_the_allocator_keep_memory()
-        size = 1
-
-        def spans() -> Iterator[range]:
-            start = positions.start
-            while start < positions.stop:
-                span = range(start, min(start + size, positions.stop))
-                yield span
-                start = span.stop
-
         rows = skipped = reached = 0
         first_skipped: list[str] = []
-        for chunk in runner(spans()):
-            size = max(int(len(chunk.span) / max(chunk.load, 1 / _GROWTH)), 1)
+        for chunk in _paced(positions, runner):
             rows, reached = rows + chunk.rows, reached + len(chunk.span)
             if chunk.losses.skipped and self.budget is not None:
                 skipped += len(chunk.losses.skipped)
@@ -164,69 +163,32 @@ class Flow:
             self.budget.check_something_is_left(rows, skipped, first_skipped)
 
     def run(self, span: range) -> Chunk:
-        began, losses, sizes = time.perf_counter(), RowLosses(), [len(span) * _MIN_ROW_BYTES]
-        batch = self._run_or_bisect(np.arange(span.start, span.stop), losses, sizes)
-        load = max(max(sizes) / _CHUNK_BYTES, (time.perf_counter() - began) / _CHUNK_SECONDS)
-        return Chunk(span, len(batch), batch, losses, load)
+        """Run one chunk. If it has several positions, they may be refused with `NoRoom`."""
+        began, outcome = time.perf_counter(), Outcome()
+        with room_of(_MOST_LOAD * _CHUNK_BYTES if len(span) > 1 else math.inf) as room:
+            batch = self._stages.run(np.arange(span.start, span.stop), outcome)
+        skipped: list[str] = [SkippedRow.of(outcome.bad[at], at) for at in sorted(outcome.bad)]
+        least = len(span) * _MIN_ROW_BYTES + len(skipped) * ERROR_BYTES
+        load = max(least, outcome.largest, room.peak) / _CHUNK_BYTES
+        losses, seconds = RowLosses(skipped, outcome.dropped), time.perf_counter() - began
+        return Chunk(span, len(batch), batch, losses, load, seconds)
 
     def read(self, positions: Indices) -> Batch:
         """Return the result of the steps for the rows at any positions."""
-        return self._run_or_bisect(positions, RowLosses(), [])
-
-    def _run_or_bisect(self, positions: Indices, losses: RowLosses, sizes: list[int]) -> Batch:
-        """Run the rows, and find the bad ones if that fails, so that no format or step has to."""
-        try:  # A plain call first, since even starting a generator slows the read of one row.
-            return self._run(losses, sizes, positions)
-        except ROW_ERRORS:
-            if len(positions) == 1 and not self.skipping:
-                raise
-        batches = [Batch.empty(self.schema)]
-        for _, outcome in bisect_rows(positions, partial(self._run, losses, sizes), ROW_ERRORS):
-            if isinstance(outcome, Batch):
-                batches.append(outcome)
-            elif self.skipping:
-                losses.skipped.append(SkippedRow.of(outcome))
-            else:
-                raise outcome
-        batch = Batch.concat(batches)
-        sizes.append(batch.nbytes)
-        return batch
-
-    def _run(self, losses: RowLosses, sizes: list[int], positions: Indices) -> Batch:
-        """Read the rows and run the steps. The size of each intermediate is added to `sizes`."""
-        inputs, stages = self._stages
-        with reading(self.base.path):
-            batch = self.base.read(positions, inputs)
-        assert batch.origin is not None
-        batch.origin["position"] = positions
-        first_row = int(batch.origin["row"][0])
-        sizes.append(batch.nbytes)
-        dropped: Counter[str] = Counter()
-        for step, kept in stages:
-            try:
-                changed = step(batch)
-            except ROW_ERRORS as error:
-                if len(positions) == 1:
-                    error.at(self.locate(first_row))
-                raise
-            if step.drop_reason and len(changed) < len(batch):
-                dropped[step.drop_reason] += len(batch) - len(changed)
-            if not len(changed):
-                batch = Batch.empty(self.schema)
-                break
-            batch = changed.select(kept)
-            sizes.append(batch.nbytes)
-        losses.dropped.update(dropped)
-        return batch.select(self.columns)
+        return self._stages.run(positions, Outcome())
 
     @cached_property
-    def _stages(self) -> tuple[list[str], list[tuple[Transform, list[str]]]]:
-        """The columns to read, and the steps to run, each with the columns to keep after it."""
-        wanted, stages = set(self.columns), []
-        for step in reversed(self.steps):
-            needed = step.needs(wanted)
-            if needed is not None:
-                stages.append((step, sorted(wanted)))
-                wanted = set(needed)
-        stored = (*self.base.schema.names, *self.base.hidden.names)
-        return [name for name in stored if name in wanted], stages[::-1]
+    def _stages(self) -> Stages:
+        return Stages(self.base, self.steps, self.schema, self.locate, self.skipping)
+
+
+def _paced(positions: range, runner: Runner) -> Iterator[Chunk]:
+    """Yield the chunks of `positions`, and start again with fewer rows wherever one is refused."""
+    pace = Pace(positions)
+    while pace.left:
+        try:
+            for chunk in runner(pace.spans()):
+                pace.finished(chunk.load, chunk.seconds)
+                yield chunk
+        except NoRoom as refusal:
+            pace.refused(refusal.share)

@@ -20,6 +20,7 @@ from multiprocessing.process import BaseProcess
 from typing import Any
 
 from tensordb.core.errors import TensorDBError, WorkerError, notify, without_notes
+from tensordb.core.room import NoRoom
 from tensordb.core.wording import for_command_line, is_for_command_line, option
 
 # A forked worker starts at once, with the plan and the user's steps in it, but is safe only here.
@@ -64,6 +65,8 @@ class Pool:
     def __init__(self, function: Callable[[Any], Any], workers: int) -> None:
         self._function, self._size = function, workers
         self._workers: dict[Connection, BaseProcess] = {}
+        self._busy: dict[Connection, int] = {}
+        """The number of the item that each of these workers has."""
         self._notes = WorkerNotes()
 
     def close(self) -> None:
@@ -78,8 +81,10 @@ class Pool:
 
         Only a few results are computed ahead, so memory stays bounded.
         """
-        numbered = enumerate(items)
-        busy: dict[Connection, int] = {}
+        numbered, busy = enumerate(items), self._busy
+        while busy:  # An earlier call ended with an error, and nobody wants these results.
+            stale, _ = busy.popitem()
+            self._notes.pass_on(self._communicate(stale, stale.recv)[2])
         finished: dict[int, tuple[bool, Any, list[str]]] = {}
         turn = 0
         while True:
@@ -95,6 +100,10 @@ class Pool:
                 failed, result, notes = finished.pop(turn)
                 self._notes.pass_on(notes)
                 if failed:
+                    if isinstance(result, NoRoom):
+                        # The later items will be run again, but a worker gives a note only once.
+                        for _, _, notes in finished.values():
+                            self._notes.pass_on(notes)
                     raise result
                 turn += 1
                 yield result
@@ -150,7 +159,7 @@ def _serve(function: Callable[[Any], Any], connection: Connection, with_flags: b
             with without_notes() as notes:
                 try:
                     outcome = False, function(item)
-                except (TensorDBError, OSError, MemoryError) as error:
+                except (TensorDBError, OSError, MemoryError, NoRoom) as error:
                     outcome = True, error
                 except Exception as error:
                     outcome = True, _UnexpectedError(repr(error), traceback.format_exc())

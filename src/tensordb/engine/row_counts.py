@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tensordb.core.arrays import Array, Indices
+from tensordb.core.bad_rows import rename_rows
 from tensordb.core.batch import Batch
 from tensordb.core.errors import ROW_ERRORS, RecordError, UsageError
 from tensordb.core.location import Location
@@ -60,6 +61,8 @@ def as_source(flow: Flow, counts: RowCounts | None) -> Source:
 class _FlowSource(View):
     """A flow in which each position gives at most one row."""
 
+    checks_room = True
+
     def __init__(self, flow: Flow, counts: RowCounts | None) -> None:
         super().__init__(flow.base)
         self.schema = flow.steps[-1].schema if flow.steps else flow.base.schema
@@ -72,7 +75,12 @@ class _FlowSource(View):
         return len(self._flow.base) if self._counts is None else self._counts.total
 
     def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
-        return self._run(self._positions(rows), columns, len(rows))
+        positions = self._positions(rows)
+        try:
+            return self._run(positions, columns, len(rows))
+        except ROW_ERRORS as error:
+            rename_rows(error, positions, rows)
+            raise
 
     def locate(self, row: int) -> Location:
         return self._flow.base.locate(int(self._positions(np.array([row]))[0]))

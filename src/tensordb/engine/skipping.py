@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from copy import copy
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -19,11 +18,13 @@ class SkippedRow(str):
     """The message for a skipped row, with the `error` that it came from."""
 
     error: TensorDBError
+    position: int
 
     @classmethod
-    def of(cls, error: TensorDBError) -> SkippedRow:
+    def of(cls, error: TensorDBError, position: int) -> SkippedRow:
+        """`error` should be a copy, as a traceback would keep a batch alive."""
         skipped = cls(f"{error.place}: {error.cause}")
-        skipped.error = copy(error)  # A copy has no traceback, which would keep a batch alive.
+        skipped.error, skipped.position = error, position
         return skipped
 
 

@@ -11,17 +11,18 @@ from typing import Any
 import numpy as np
 
 from tensordb.core.arrays import Indices, objects, offsets_of, segment_of
+from tensordb.core.bad_rows import map_rows
 from tensordb.core.batch import Batch, mention_different_classes
-from tensordb.core.errors import RecordError, SchemaError, UsageError, located
+from tensordb.core.errors import RecordError, SchemaError, TensorDBError, UsageError, located
 from tensordb.core.inference.python_values import NanSchemaGuess, flat_row
 from tensordb.core.interop import tables
 from tensordb.core.interop.cells import cell_array, is_nan
 from tensordb.core.interop.columns import time_units
 from tensordb.core.location import Location
 from tensordb.core.schema import KEY, Column, Schema
-from tensordb.core.values import stack, to_cell
+from tensordb.core.values import row_sizes, stack, to_cell
 from tensordb.formats.base.conform import conform
-from tensordb.formats.base.streams import Block, StreamSource, decode_blocks
+from tensordb.formats.base.streams import Block, StreamSource, decode_block
 from tensordb.formats.contract import Format
 from tensordb.formats.source import ReadOptions, Source
 from tensordb.io.probe import Probe
@@ -108,6 +109,12 @@ class BatchSource(InMemory):
     def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
         return self._batch.select(columns).take(rows)
 
+    def row_bytes(self, rows: Indices, columns: Sequence[str]) -> Indices:
+        sizes = np.zeros(len(rows), np.int64)
+        for name in columns:
+            sizes += row_sizes(self._batch.columns[name], rows)
+        return sizes
+
 
 class RowsSource(InMemory):
     """An iterable of rows (or of batches or tables), run once into a temporary file in `folder`.
@@ -154,16 +161,26 @@ class RowsSource(InMemory):
 
     def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
         schema = self.schema.select(columns)
-        cells: dict[str, list[Any]] = {name: [] for name in columns}
-        for number in rows.tolist():
-            row = self._spool[number]
-            with located(self.locate(number)):
-                for column in schema:
-                    value = row.get(column.name)
-                    if _takes_nan_as_missing(column) and is_nan(value):
-                        value = None
-                    cells[column.name].append(to_cell(column, value))
-        return Batch.of(schema, {c.name: stack(c, cells[c.name]) for c in schema}, len(rows))
+        by_column = zip(*map_rows(partial(self._cells, schema), rows), strict=True)
+        values = {c.name: stack(c, cells) for c, cells in zip(schema, by_column, strict=True)}
+        return Batch.of(schema, values, len(rows))
+
+    def row_bytes(self, rows: Indices, columns: Sequence[str]) -> Indices:
+        """All columns are stored together, so this is too much if only some are asked for."""
+        return self._spool.sizes(rows)
+
+    def _cells(self, schema: Schema, number: int) -> list[Any]:
+        row, cells = self._spool[number], []
+        try:
+            for column in schema:
+                value = row.get(column.name)
+                if _takes_nan_as_missing(column) and is_nan(value):
+                    value = None
+                cells.append(to_cell(column, value))
+        except TensorDBError as error:
+            error.at(self.locate(number))
+            raise
+        return cells
 
     def _batch_of(self, columns: dict[str, Any]) -> Batch:
         """Times become plain integers here, so nothing later could tell their units apart."""
@@ -209,16 +226,14 @@ class ArrowSource(InMemory, StreamSource):
 
     def __init__(self, data: Any, folder: Path | None) -> None:
         reader = tables.arrow_reader(data)  # It says so if pyarrow is missing.
-        from tensordb.formats.base.arrow_tables import TableColumns, block_rows
+        from tensordb.formats.base.arrow_tables import TableColumns, blocks_of
 
         in_memory = tables.is_from(data, "pyarrow", "Table", "RecordBatch")
         self._blocks: list[Any] | _SpooledBatches = [] if in_memory else _SpooledBatches(folder)
         self._columns = TableColumns(self.path, reader.schema)
         counts = []
         for batch in reader:
-            step = block_rows(len(batch), batch.nbytes)
-            for start in range(0, len(batch), step):
-                block = batch.slice(start, step)
+            for block in blocks_of(batch):
                 for name, array in zip(block.schema.names, block.columns, strict=True):
                     self._columns.find_nulls(name, array)
                 self._blocks.append(block)
@@ -234,7 +249,7 @@ class ArrowSource(InMemory, StreamSource):
         convert = partial(self._columns.convert, self.schema.select(columns))
         for number in range(segment_of(self._starts, start)[0], len(self._blocks)):
             first, block = int(self._starts[number]), self._blocks[number].select(fields)
-            yield from decode_blocks(first, block, convert, self.locate)
+            yield decode_block(first, block, convert, self.locate)
 
 
 class _SpooledBatches(Spool):

@@ -113,6 +113,10 @@ class Sample(Source):
             columns
         )
 
+    def row_bytes(self, rows: Indices, columns: Sequence[str]) -> Indices:
+        """Every column is made, whichever are wanted, and those that vary are small."""
+        return np.full(len(rows), sum(column.nbytes or 0 for column in self.schema))
+
     def cache_key(self) -> Any:
         return self._random.seed
 

@@ -12,13 +12,17 @@ from typing import Any
 import numpy as np
 
 from tensordb.core.arrays import Array, Indices, segments
+from tensordb.core.bad_rows import named_in, naming, rename_rows
 from tensordb.core.batch import Batch
-from tensordb.core.errors import TensorDBError
+from tensordb.core.errors import ROW_ERRORS, TensorDBError
 from tensordb.core.location import Location
+from tensordb.core.room import Filling, is_room_limited, require_room_for
 from tensordb.core.schema import Schema
 from tensordb.formats.base.naming import FileNames
 from tensordb.io import storage
 from tensordb.io.probe import Probe
+
+_ROWS_OF_UNKNOWN_SIZE = 32
 
 
 @dataclass(frozen=True)
@@ -79,6 +83,8 @@ class Source(ABC):
     """Whether batches come with `row_keys`, whichever columns are asked for."""
     sequential = False
     """Whether reading out of order is slow, so that a second reading thread would do harm."""
+    checks_room = False
+    """Whether `read` reports sizes to `core/room.py` as it goes, so `row_bytes` need not know."""
     is_unordered = False
     """Whether only the keys tell which row is which, as in a map from names to labels."""
     lists_folder = False
@@ -107,11 +113,14 @@ class Source(ABC):
     def row_bytes(self, rows: Indices, columns: Sequence[str]) -> Indices | None:
         """Roughly the memory that reading each row would take, found without reading it.
 
-        Chunks are cut by this. It is None where only reading would tell. A bad row is no error
-        here: it may be given any size, and raises when it is read.
+        Chunks are cut by this. It is None where only reading would tell, and a chunk is then read
+        a few rows at a time. A bad row is no error here: it may be given any size, and raises when
+        it is read.
         """
         sizes = [(self.schema.get(name) or self.hidden[name]).nbytes for name in columns]
-        return None if None in sizes else np.full(len(rows), sum(filter(None, sizes)))
+        if None in sizes and not self.checks_room:
+            return None
+        return np.full(len(rows), sum(filter(None, sizes)))
 
     def files(self) -> Iterator[Path]:
         """Every file that the data lives in. By default, `path` or all the files below it."""
@@ -222,6 +231,15 @@ class View(Source):
         return list(dict.fromkeys(note for source in self.inner for note in source.unchecked()))
 
 
+class ColumnView(View):
+    """A view that has the rows of one source, and changes some of their columns."""
+
+    def row_bytes(self, rows: Indices, columns: Sequence[str]) -> Indices | None:
+        [source] = self.inner
+        stored = [name for name in columns if name in source.schema or name in source.hidden]
+        return source.row_bytes(rows, stored)
+
+
 def _files_below(path: Path) -> Iterator[Path]:
     if not storage.is_dir(path):
         yield path
@@ -240,12 +258,36 @@ def stored_sources(source: Source) -> Iterator[Source]:
         yield source
 
 
+def read_in_room(source: Source, rows: Indices, columns: Sequence[str]) -> Batch:
+    """Read `rows`, or raise `NoRoom` before they take much more memory than a chunk may."""
+    if not is_room_limited():
+        return source.read(rows, columns)
+    if (sizes := source.row_bytes(rows, columns)) is not None:
+        require_room_for(sizes)
+        return source.read(rows, columns)
+    starts = range(0, len(rows), _ROWS_OF_UNKNOWN_SIZE)
+    return _read_pieces(rows, [(source, rows[at : at + starts.step]) for at in starts], columns)
+
+
+def read_as(rows: Indices, source: Source, inner: Indices, columns: Sequence[str]) -> Batch:
+    """Read the rows `inner` of `source`, which a view was asked for as its own `rows`."""
+    try:
+        return source.read(inner, columns)
+    except ROW_ERRORS as error:
+        rename_rows(error, inner, rows)
+        raise
+
+
 def in_row_order(rows: Indices, read_ascending: Callable[[Indices], Batch]) -> Batch:
     """Serve any `rows` through a reader that wants them ascending and distinct."""
     if (rows[1:] > rows[:-1]).all():
         return read_ascending(rows)
     distinct, places = np.unique(rows, return_inverse=True)
-    return read_ascending(distinct).take(places)
+    try:
+        return read_ascending(distinct).take(places)
+    except ROW_ERRORS as error:
+        rename_rows(error, distinct, rows, places)
+        raise
 
 
 def read_across(
@@ -254,7 +296,38 @@ def read_across(
     """Any `rows` of numbered sources that are concatenated, and begin at `starts`."""
 
     def read_ascending(rows: Indices) -> Batch:
-        owned = segments(starts, rows)
-        return Batch.concat([source_at(number).read(inner, columns) for number, inner in owned])
+        pieces = [(source_at(number), inner) for number, inner in segments(starts, rows)]
+        return _read_pieces(rows, pieces, columns)
 
     return in_row_order(rows, read_ascending)
+
+
+def row_bytes_across(
+    starts: Array, source_at: Callable[[int], Source], rows: Indices, columns: Sequence[str]
+) -> Indices | None:
+    """The `row_bytes` for `read_across`."""
+    distinct, places = np.unique(rows, return_inverse=True)
+    sizes = []
+    for number, inner in segments(starts, distinct):
+        if (own := source_at(number).row_bytes(inner, columns)) is None:
+            return None
+        sizes.append(own)
+    return np.concatenate(sizes)[places]
+
+
+def _read_pieces(
+    rows: Indices, pieces: Sequence[tuple[Source, Indices]], columns: Sequence[str]
+) -> Batch:
+    """Read `rows` as consecutive pieces, each of which is some rows of some source."""
+    batches: list[Batch] = []
+    filling = Filling(len(rows)) if len(pieces) > 1 and is_room_limited() else None
+    for source, inner in pieces:
+        try:
+            batches.append(source.read(inner, columns))
+        except ROW_ERRORS as error:
+            done = sum(map(len, batches))
+            naming(rows, {done + at: own for at, own in named_in(error, inner).items()}, error)
+            raise
+        if filling is not None:
+            filling.add(batches[-1].nbytes, len(inner))
+    return Batch.concat(batches)

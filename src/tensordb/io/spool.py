@@ -9,6 +9,9 @@ from array import array
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from tensordb.core.arrays import Indices
 from tensordb.core.errors import OutputError
 from tensordb.io.files import write_all
 
@@ -43,6 +46,11 @@ class Spool:
     def __getitem__(self, index: int) -> Any:
         start, stop = self._offsets[index], self._offsets[index + 1]
         return pickle.loads(os.pread(self._file.fileno(), stop - start, start))
+
+    def sizes(self, indices: Indices) -> Indices:
+        """The bytes that these items take in the file."""
+        offsets = np.frombuffer(self._offsets, np.int64)
+        return offsets[indices + 1] - offsets[indices]
 
     def _unwritable(self, error: OSError) -> OutputError:
         elsewhere = "set TMPDIR to another folder" if self._is_default else "write to another disk"

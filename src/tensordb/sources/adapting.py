@@ -12,7 +12,7 @@ from tensordb.core.errors import located
 from tensordb.core.schema import Column, Schema
 from tensordb.core.values import to_values
 from tensordb.formats.registry import formats_of
-from tensordb.formats.source import Source, View
+from tensordb.formats.source import ColumnView, Source
 from tensordb.sources.class_matching import leading_source
 
 
@@ -45,7 +45,7 @@ def _following(source: Source, declared: Column) -> Source:
     return source
 
 
-class _WithColumn(View):
+class _WithColumn(ColumnView):
     def __init__(self, source: Source, column: Column) -> None:
         super().__init__(source)
         self._column = column

@@ -10,12 +10,12 @@ with `Chain.elementwise` or `Chain.then`::
         return chain.elementwise(np.negative)
 
 That function only ever gets a plain array of shape ``[rows, …]``. This module handles columns
-whose rows vary in shape or are missing, and keeps the intermediate arrays small.
+whose rows vary in shape or are missing, and `blocks.py` keeps the intermediate arrays small.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Set
+from collections.abc import Callable, Iterable, Set
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, cast
@@ -23,31 +23,16 @@ from typing import Any, cast
 import numpy as np
 
 from tensordb.core.arrays import Array, objects
+from tensordb.core.bad_rows import map_rows, named_in, naming, place_rows
 from tensordb.core.batch import Batch
-from tensordb.core.errors import StepError, located, notify
+from tensordb.core.errors import ROW_ERRORS, StepError, TensorDBError, notify
 from tensordb.core.ragged import Ragged
+from tensordb.core.room import require_room
 from tensordb.core.schema import Column
-from tensordb.core.values import Values, concatenate, from_stacked
+from tensordb.core.values import Values, from_stacked
 from tensordb.steps.base import Context
+from tensordb.steps.blocks import Apply, InfinityWatch, Operation, join_blocks, run_in_blocks
 from tensordb.steps.operands import Operand
-
-_BLOCK_BYTES = 1 << 18
-"""Rows go through a chain in blocks whose intermediates stay in the processor's cache."""
-
-Apply = Callable[[Array, Batch], Array]
-
-
-@dataclass(frozen=True)
-class Operation:
-    """One link of a chain. `Chain.then` describes the fields."""
-
-    output: Column
-    apply: Apply
-    on_ragged: Callable[[Ragged], Values] | None = None
-    by_row: bool = False
-    reads: frozenset[str] = frozenset()
-    step: str = "a step"
-    """The name of the step that added it."""
 
 
 @dataclass(frozen=True)
@@ -121,10 +106,24 @@ class Chain:
         function: Callable[[Array], Array],
         dtype: str | None = None,
         classes: tuple[str, ...] | None = None,
+        check: Callable[[Any], object] | None = None,
     ) -> Chain:
-        """Add an operation that maps each element separately, on an array of any shape."""
+        """Add an operation that maps each element separately, on an array of any shape.
+
+        `check` takes one element as a Python value, and raises what `function` would for it alone.
+        It finds many bad rows sooner than `function` can, and may miss some.
+        """
+
+        def apply(values: Array, _: object) -> Array:
+            try:
+                return function(values)
+            except ROW_ERRORS:
+                if check is not None and values.ndim == 1:
+                    map_rows(check, values)
+                raise
+
         return self.then(
-            lambda values, _: function(values),
+            apply,
             dtype=dtype,
             on_ragged=lambda rows: Ragged(function(rows.values), rows.shapes),
             classes=classes,
@@ -162,66 +161,44 @@ class Chain:
         values: Any = self.computed.compute(batch) if self.computed else batch.columns[name]
         if not self.operations:
             return cast(Values, values)
-        rows = batch.select(self.reads)
-        watch = _InfinityWatch(self)
-        with located(self.source.place), np.errstate(all="call", under="ignore", call=watch.flag):
-            if not self.source.optional:
-                return self._run(values, rows, watch)
-            result = np.full(len(batch), None, dtype=object)
-            present = np.flatnonzero([cell is not None for cell in values])
-            if len(present):
-                cells, dtype = values[present], self.source.numpy
-                dense = Ragged.from_rows(list(cells)) if self.source.shape else cells.astype(dtype)
-                result[present] = objects(self._run(dense, rows.take(present), watch))
-            return result
+        rows, watch = batch.select(self.reads), InfinityWatch(self.source.place, self.notify_once)
+        with np.errstate(all="call", under="ignore", call=watch.flag):
+            try:
+                return self._run_present(values, rows, watch)
+            except TensorDBError as error:
+                place_rows(error, rows, batch, self.source.place)
+                raise
 
-    def _run(self, values: Values, rows: Batch, watch: _InfinityWatch) -> Values:
+    def _run_present(self, values: Any, rows: Batch, watch: InfinityWatch) -> Values:
+        if not self.source.optional:
+            return self._run(values, rows, watch)
+        result = np.full(len(rows), None, dtype=object)
+        present = np.flatnonzero([cell is not None for cell in values])
+        if len(present):
+            cells, dtype = values[present], self.source.numpy
+            dense = Ragged.from_rows(list(cells)) if self.source.shape else cells.astype(dtype)
+            own = rows.take(present)
+            try:
+                result[present] = objects(self._run(dense, own, watch))
+            except ROW_ERRORS as error:
+                naming(rows, {int(present[at]): e for at, e in named_in(error, own).items()}, error)
+                raise
+        return result
+
+    def _run(self, values: Values, rows: Batch, watch: InfinityWatch) -> Values:
         column, operations = self.column.replace(optional=False), list(self.operations)
         while isinstance(values, Ragged) and not values.uniform and operations:
             if operations[0].on_ragged is None:
                 break
-            before, values = values, operations[0].on_ragged(values)
+            require_room(len(values), operations[0].output.replace(optional=False).nbytes or 0)
+            try:
+                before, values = values, operations[0].on_ragged(values)
+            except ROW_ERRORS:
+                break  # Row by row, the error will name the bad ones.
             watch.check(operations.pop(0), before, values)
         if not operations:
             return values if isinstance(values, Ragged) else from_stacked(column, values)
-        return join_blocks(column, _run_in_blocks(operations, values, rows, watch), len(rows))
-
-
-def join_blocks(column: Column, blocks: Iterable[Array], rows: int) -> Values:
-    """Concatenate arrays ``[n, …]`` into `rows` values of `column`, copying each as it is made."""
-    if column.varies:
-        return concatenate([Ragged.from_stacked(block) for block in blocks])
-    stacked, done = np.empty((rows, *column.shape), column.numpy), 0
-    for block in blocks:
-        stacked[done : done + len(block)] = block
-        done += len(block)
-    return stacked
-
-
-class _InfinityWatch:
-    """Warns when an operation turns finite numbers into inf or NaN.
-
-    The values are examined only after the processor has flagged such a result.
-    """
-
-    def __init__(self, chain: Chain) -> None:
-        self._chain, self._flagged = chain, False
-
-    def flag(self, *_: object) -> None:
-        self._flagged = True
-
-    def check(self, operation: Operation, before: Values, after: Values) -> None:
-        if self._flagged and _count_not_finite(after) > _count_not_finite(before):
-            self._chain.notify_once(
-                f"{self._chain.source.place}: {operation.step} turned finite values into inf or "
-                f"NaN in {operation.output.dtype}. Put clip(…) or a cast to a wider float first"
-            )
-        self._flagged = False
-
-
-def _count_not_finite(values: Values) -> int:
-    elements = values.values if isinstance(values, Ragged) else values
-    return int(np.count_nonzero(~np.isfinite(elements))) if elements.dtype.kind == "f" else 0
+        return join_blocks(column, run_in_blocks(operations, values, rows, watch), len(rows))
 
 
 def wrong_input(column: Column, wanted: str, hint: str | None = None) -> StepError:
@@ -229,25 +206,3 @@ def wrong_input(column: Column, wanted: str, hint: str | None = None) -> StepErr
     if column.dtype == "bytes" and hint is None:
         hint = "If these are encoded pictures, put decode first"
     return StepError(f"this step takes {wanted}, but gets {column.layout}", hint=hint)
-
-
-def _run_in_blocks(
-    operations: list[Operation], values: Values, rows: Batch, watch: _InfinityWatch
-) -> Iterator[Array]:
-    """Take each block of rows through all the operations before starting on the next."""
-    ragged = isinstance(values, Ragged) and not values.uniform
-    stacked: Any = values if ragged else np.asarray(values)
-    by_row = ragged or any(operation.by_row for operation in operations)
-    start, count = 0, 1
-    while start < len(rows):
-        span = slice(start, start + count)
-        block, block_rows = stacked[start][None] if ragged else stacked[span], rows.take(span)
-        largest = block.nbytes
-        for operation in operations:
-            before, block = block, operation.apply(block, block_rows)
-            watch.check(operation, before, block)
-            largest = max(largest, block.nbytes)
-        yield block
-        start += count
-        if not by_row:  # The first row has shown how large a row gets on its way.
-            count = max(1, _BLOCK_BYTES * count // max(largest, count))

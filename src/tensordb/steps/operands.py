@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from tensordb.core.bad_rows import map_rows, place_rows
 from tensordb.core.batch import Batch
-from tensordb.core.errors import located
+from tensordb.core.errors import TensorDBError
 from tensordb.core.ragged import Ragged
+from tensordb.core.room import require_room
 from tensordb.core.schema import Column
-from tensordb.core.values import Values, from_stacked, stack
+from tensordb.core.values import Values, from_stacked, size_of, stack
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ def combine(
 
     The function takes an array ``[rows, …]`` for each operand, and returns one. With `by_row`, it
     takes and returns one row's values instead. A row in which any operand is missing has no result.
+    An error may name the bad rows by the first array (see `core/bad_rows.py`).
     """
     column = column.replace(optional=any(operand.column.optional for operand in operands))
 
@@ -43,10 +46,17 @@ def combine(
 
     def compute(batch: Batch) -> Values:
         inputs = [operand.compute(batch) for operand in operands]
-        with located(column.place):
-            is_ragged = any(isinstance(values, Ragged) and not values.uniform for values in inputs)
+        is_ragged = any(isinstance(values, Ragged) and not values.uniform for values in inputs)
+        rows: Any = None
+        try:
             if by_row or is_ragged or column.optional:
-                return stack(column, list(map(one_row, *inputs)))
-            return from_stacked(column, function(*map(np.asarray, inputs)))
+                rows = list(zip(*inputs, strict=True))
+                return stack(column, map_rows(lambda cells: one_row(*cells), rows, size_of))
+            require_room(len(batch), column.nbytes or 0)
+            rows, *others = map(np.asarray, inputs)
+            return from_stacked(column, function(rows, *others))
+        except TensorDBError as error:
+            place_rows(error, rows, batch, column.place)
+            raise
 
     return Operand(column, compute, set().union(*(operand.reads for operand in operands)))

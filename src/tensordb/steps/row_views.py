@@ -14,7 +14,7 @@ from tensordb.core.errors import UsageError
 from tensordb.core.location import Location
 from tensordb.core.text import pluralize
 from tensordb.core.wording import option
-from tensordb.formats.source import Source, View
+from tensordb.formats.source import Source, View, read_as, read_in_room
 
 ENDLESS = 1 << 62
 """The length of a stream that repeats endlessly."""
@@ -34,14 +34,19 @@ def require_end(source: Source, who: str) -> None:
 
 
 class WithOrigin(View):
-    """A source whose batches have `origin`: each row's number in this source, and the epoch."""
+    """A source whose batches have `origin`: each row's number in this source, and the epoch.
+
+    Every flow reads through this view, so it is here that the size of a read is checked.
+    """
+
+    checks_room = True
 
     def __init__(self, source: Source, epoch: int) -> None:
         super().__init__(source)
         self._epoch = epoch
 
     def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
-        batch = self.inner[0].read(rows, columns)
+        batch = read_in_room(self.inner[0], rows, columns)
         batch.origin = np.zeros(len(rows), ORIGIN)
         batch.origin["row"], batch.origin["epoch"] = rows, self._epoch
         return batch
@@ -69,7 +74,10 @@ class Mapped(View):
         return self._length
 
     def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
-        return self.inner[0].read(self._find(rows), columns)
+        return read_as(rows, self.inner[0], self._find(rows), columns)
+
+    def row_bytes(self, rows: Indices, columns: Sequence[str]) -> Indices | None:
+        return self.inner[0].row_bytes(self._find(rows), columns)
 
     def read_row(self, row: int, columns: Sequence[str]) -> dict[str, Any]:
         return self.inner[0].read_row(int(self._find(np.array([row]))[0]), columns)

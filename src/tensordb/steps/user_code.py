@@ -6,25 +6,28 @@ import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tensordb.core.arrays import Array, objects
+from tensordb.core.bad_rows import map_rows, rename_rows
 from tensordb.core.batch import Batch
-from tensordb.core.errors import SchemaError, StepError, TensorDBError
+from tensordb.core.errors import ROW_ERRORS, SchemaError, StepError, TensorDBError
 from tensordb.core.inference import flatten, infer_column, infer_schema
 from tensordb.core.location import Location
 from tensordb.core.randomness import subdivide
 from tensordb.core.rows import nest
 from tensordb.core.schema import Column, Schema, split_columns
-from tensordb.core.values import stack, to_cell
+from tensordb.core.values import size_of, stack, to_cell
 from tensordb.steps.base import Context, StepValueError, Transform
 from tensordb.steps.chain import Chain
 
 Returns = str | Column | Schema | Iterable[str | Column] | Mapping[str, str]
 
 _UNNAMED = "(value)"
+_CELL_BYTES = 64
 
 
 def describe_exception(error: BaseException, file: str) -> tuple[str, str]:
@@ -163,12 +166,21 @@ class _RowPlugin(Transform):
 
     def __call__(self, batch: Batch) -> Batch:
         assert batch.origin is not None
-        groups = [self.expand(batch, index) for index in range(len(batch))]
+        indices = range(len(batch))
+        try:
+            groups = map_rows(partial(self.expand, batch), indices, _size_of_rows)
+        except ROW_ERRORS as error:
+            rename_rows(error, indices, batch)
+            raise
         counts = np.array([len(group) for group in groups], dtype=np.int64)
         rows = [row for group in groups for row in group]
         columns = {c.name: stack(c, [row[at] for row in rows]) for at, c in enumerate(self.schema)}
         keys = None if batch.row_keys is None else batch.row_keys.repeat(counts)
         return Batch.of(self.schema, columns, len(rows), keys, subdivide(batch.origin, counts))
+
+
+def _size_of_rows(rows: list[list[Any]]) -> int:
+    return sum(size_of(cell) + _CELL_BYTES for row in rows for cell in row)
 
 
 def _parse_returns(returns: Returns) -> Schema:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tensordb.core.arrays import Indices, objects
+from tensordb.core.bad_rows import map_rows
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError
 from tensordb.core.location import Location
@@ -25,7 +26,7 @@ SIDES = (Column("height", "int32"), Column("width", "int32"))
 class AnnotatedPictures(Source):
     """Annotations that are held in memory and, if their folder is known, the pictures' files."""
 
-    has_keys = True
+    has_keys = checks_room = True
 
     def __init__(
         self, path: Path, rows: Batch, pictures: Path | None, annotation_files: Sequence[Path]
@@ -40,7 +41,7 @@ class AnnotatedPictures(Source):
     def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
         keys = self._rows.columns[KEY.name][rows]
         values = {
-            name: objects(map(self._picture, keys))
+            name: objects(map_rows(self._picture, rows, len))
             if name == IMAGE.name
             else self._rows.columns[name][rows]
             for name in columns
@@ -59,8 +60,9 @@ class AnnotatedPictures(Source):
         pictures = "not found" if self._pictures is None else str(self._pictures)
         return {"boxes": int(self._rows[BOXES.name].shapes[:, 0].sum()), "pictures": pictures}
 
-    def _picture(self, key: str) -> bytes:
+    def _picture(self, row: int) -> bytes:
         assert self._pictures is not None
+        key = self._rows.columns[KEY.name][row]
         if not stays_inside(key):
             cause = f"the picture's name {key!r} leads out of its folder"
             raise RecordError(cause, place=self.path, hint="Correct the name", or_skip=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -114,6 +114,19 @@ class TableColumns:
 def block_rows(rows: int, size: int) -> int:
     """How many rows to convert at once, where `rows` of them take `size` bytes."""
     return min(rows * _BLOCK_BYTES // max(size, 1), _MOST_BLOCK_ROWS) or 1
+
+
+def blocks_of(record_batch: Any) -> Iterator[Any]:
+    """Slices that are small enough to convert at once, wherever the large rows lie."""
+    step = block_rows(len(record_batch), record_batch.nbytes)
+    for start in range(0, len(record_batch), step):
+        block = record_batch.slice(start, step)
+        is_large = 1 < step < len(record_batch) and block.nbytes > 2 * _BLOCK_BYTES
+        # A dictionary counts in full for every slice, so a smaller one would not look smaller.
+        if is_large and block.slice(0, 0).nbytes < _BLOCK_BYTES:
+            yield from blocks_of(block)
+        else:
+            yield block
 
 
 def members_of(record_batch: Any) -> dict[str, Any]:

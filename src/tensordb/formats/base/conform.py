@@ -10,6 +10,7 @@ import numpy as np
 
 from tensordb.codecs import raw
 from tensordb.core.arrays import Indices
+from tensordb.core.bad_rows import map_rows
 from tensordb.core.batch import Batch
 from tensordb.core.errors import ColumnError, RecordError, located, notify
 from tensordb.core.ragged import Ragged
@@ -17,7 +18,7 @@ from tensordb.core.schema import VARIES, Column, Schema
 from tensordb.core.values import Values, from_stacked, stack, to_cell
 from tensordb.core.wording import option
 from tensordb.formats.base.labels import named
-from tensordb.formats.source import Source, View
+from tensordb.formats.source import ColumnView, Source
 
 
 def conform(source: Source, declared: Schema) -> Source:
@@ -39,7 +40,7 @@ def conform(source: Source, declared: Schema) -> Source:
     return _Conformed(source, changed) if changed else source
 
 
-class _Conformed(View):
+class _Conformed(ColumnView):
     def __init__(self, source: Source, changed: Sequence[Column]) -> None:
         super().__init__(source)
         self._changed = changed
@@ -59,16 +60,18 @@ class _Conformed(View):
         have, values = batch.schema[wanted.name], batch.columns[wanted.name]
         stackable = not have.optional and (not isinstance(values, Ragged) or values.uniform)
         together = stackable and have.dtype == wanted.dtype
-        cells = []
-        for row, value in zip(rows.tolist(), values, strict=True):
-            try:
-                cells.append(_convert_cell(have, wanted, value))
-            except RecordError as error:
-                raise error.at(self.locate(row)) from None
-            if together:  # Rows of one shape all go the way that the first did.
-                shape = cells[0].shape if wanted.shape else ()
-                return from_stacked(wanted, np.asarray(values).reshape(len(rows), *shape))
-        return stack(wanted, cells)
+        if together:  # Rows of one shape all go the way that the first does.
+            cell = self._cell(have, wanted, int(rows[0]), values[0])
+            shape = cell.shape if wanted.shape else ()
+            return from_stacked(wanted, np.asarray(values).reshape(len(rows), *shape))
+        value_of = dict(zip(rows.tolist(), values, strict=True))
+        return stack(wanted, map_rows(lambda r: self._cell(have, wanted, r, value_of[r]), rows))
+
+    def _cell(self, have: Column, wanted: Column, row: int, value: Any) -> Any:
+        try:
+            return _convert_cell(have, wanted, value)
+        except RecordError as error:
+            raise error.at(self.locate(row)) from None
 
 
 def _check(have: Column, wanted: Column) -> None:

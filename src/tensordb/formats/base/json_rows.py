@@ -8,6 +8,7 @@ from typing import Any
 
 from tensordb.codecs.json_columns import batch_from_json, flat_record
 from tensordb.codecs.json_values import json_text
+from tensordb.core.bad_rows import map_rows
 from tensordb.core.batch import Batch
 from tensordb.core.errors import FormatError, RecordError, TensorDBError, located
 from tensordb.core.location import Location
@@ -32,7 +33,7 @@ class JsonRows(TextSource):
         """The row that an entry's content stands for, or a `RecordError` if it is bad."""
 
     def decode(self, contents: list[Any], schema: Schema) -> Batch:
-        return batch_from_json(schema, list(map(self._parse, contents)))
+        return batch_from_json(schema, map_rows(self._parse, contents))
 
     def _declared(self, guessed: Column, declared: Schema) -> Schema:
         """A key that is always null may stand for an object whose members are declared."""

@@ -18,7 +18,7 @@ from tensordb.core.schema import Column
 from tensordb.core.text import listed
 from tensordb.core.values import Values, to_elements
 from tensordb.formats.base.views import read_in_runs
-from tensordb.formats.source import Source, View
+from tensordb.formats.source import ColumnView, Source
 
 Names = tuple[str, ...]
 
@@ -111,7 +111,7 @@ def _elements(column: Column, values: Values) -> Iterator[Array]:
         yield values
 
 
-class _Named(View):
+class _Named(ColumnView):
     def __init__(self, source: Source, column: Column, fingerprinted: bool) -> None:
         super().__init__(source)
         self._column, self._fingerprinted = column, fingerprinted

@@ -7,6 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 from tensordb.codecs.raw import likely_cause
+from tensordb.core.bad_rows import map_rows, rename_rows
 from tensordb.core.errors import RecordError
 from tensordb.core.schema import Column
 from tensordb.core.text import natural_order
@@ -38,18 +39,29 @@ def bin_folders_in(probe: Probe) -> list[Path]:
 def read_files(
     folder: Path, names: Iterable[str], sizes: Iterable[int | None], column: Column
 ) -> list[bytes]:
-    """Read files that hold values of `column`. Each must have its size, unless that is None."""
-    contents = []
+    """Read files that hold values of `column`. Each must have its size, unless that is None.
+
+    An error names the bad files among `names`.
+    """
+    files = list(zip(names, sizes, strict=False))
     with storage.file_reader(folder) as read:
-        for name, size in zip(names, sizes, strict=False):
+
+        def content_of(file: tuple[str, int | None]) -> bytes:
+            name, size = file
             try:
                 content = read(name, size)
                 if content is None:
                     raise _wrong_size(folder / name, size or 0, column)
             except OSError as error:
                 raise unreadable(folder / name, error) from error
-            contents.append(content)
-    return contents
+            return content
+
+        is_known = all(size is not None for _, size in files)
+        try:
+            return map_rows(content_of, files, None if is_known else len)
+        except RecordError as error:
+            rename_rows(error, files, names)
+            raise
 
 
 def unreadable(path: Path, error: OSError) -> RecordError:

@@ -14,7 +14,7 @@ from tensordb.core.errors import SchemaError
 from tensordb.core.inference.survey import ColumnPath
 from tensordb.core.location import Location
 from tensordb.core.schema import Schema
-from tensordb.formats.base.streams import Block, StreamSource, all_good, decode_blocks
+from tensordb.formats.base.streams import Block, StreamSource, all_good, decode_block
 from tensordb.formats.sink import Checkpoint, Part, Sink, Stage, State, Writer
 from tensordb.io.append_log import AppendLog
 from tensordb.io.files import require_kept
@@ -70,14 +70,14 @@ class TextSource(StreamSource):
     def scan(self, start: int, columns: Sequence[str]) -> Iterator[Block]:
         schema = self.schema.select(columns)
 
-        def decode(entries: list[Entry]) -> Batch:
-            return self.decode(all_good([entry.content for entry in entries]), schema)
+        def decode(contents: list[Any]) -> Batch:
+            return self.decode(all_good(contents), schema)
 
         def locate(row: int) -> Location:
             return Location.of(self.path, line=entries[row - start].line, row=row)
 
         for entries in in_blocks(islice(self.entries(), start, None), len(self.schema)):
-            yield from decode_blocks(start, entries, decode, locate)
+            yield decode_block(start, [entry.content for entry in entries], decode, locate)
             start += len(entries)
 
 

@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from tensordb.core.arrays import Array, Indices, objects, offsets_of, runs_of, segment_of
+from tensordb.core.bad_rows import map_rows
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, SchemaError
 from tensordb.core.location import Location
 from tensordb.core.schema import KEY, Schema
+from tensordb.core.values import size_of
 from tensordb.core.wording import option
-from tensordb.formats.source import Source, View, read_across
+from tensordb.formats.source import ColumnView, Source, View, read_across, row_bytes_across
 from tensordb.io import storage
 
 
@@ -42,6 +44,9 @@ class Concatenation(View):
             batch.row_keys = None
         return batch
 
+    def row_bytes(self, rows: Indices, columns: Sequence[str]) -> Indices | None:
+        return row_bytes_across(self._starts, self.inner.__getitem__, rows, columns)
+
     def locate(self, row: int) -> Location:
         number, inner = segment_of(self._starts, row)
         return self.inner[number].locate(inner)
@@ -67,8 +72,11 @@ class Renamed(View):
         renamed = {name: batch.columns[self.old_names[name]] for name in columns}
         return batch.recast(self.schema.select(columns), renamed)
 
+    def row_bytes(self, rows: Indices, columns: Sequence[str]) -> Indices | None:
+        return self.inner[0].row_bytes(rows, [self.old_names[name] for name in columns])
 
-class _KeyedByColumn(View):
+
+class _KeyedByColumn(ColumnView):
     def __init__(self, source: Source) -> None:
         super().__init__(source)
         self.has_keys = True
@@ -85,7 +93,7 @@ def keyed_by_column(source: Source) -> Source:
     return _KeyedByColumn(source) if holds_keys else source
 
 
-class WithFiles(View):
+class WithFiles(ColumnView):
     """Columns of paths, replaced by the bytes of the files. The first one's paths are the keys."""
 
     def __init__(self, source: Source, linked: Sequence[str]) -> None:
@@ -107,7 +115,7 @@ class WithFiles(View):
         if batch.row_keys is None:
             batch.row_keys = objects(path or "" for path in batch.columns[self._linked[0]])
         for name in set(columns).intersection(self._linked):
-            batch = batch.with_column(self.schema[name], self._load(rows, batch.columns[name]))
+            batch = batch.with_column(self.schema[name], self._load_all(rows, batch.columns[name]))
         return batch.select(columns)
 
     def files(self) -> Iterator[Path]:
@@ -128,19 +136,22 @@ class WithFiles(View):
         beside = self.path.parent / given
         return given if not storage.exists(beside) and storage.exists(given) else beside
 
-    def _load(self, rows: Indices, paths: Array) -> Array:
-        contents = []
-        for row, path in zip(rows.tolist(), paths, strict=True):
-            try:
-                file = None if path is None else self._resolve(path)
-                if file is not None and not storage.is_file(file):
-                    raise FileNotFoundError(0, "there is no such file")
-                contents.append(None if file is None else storage.read_bytes(file))
-            except OSError as error:
-                raise RecordError(
-                    f"cannot load {path!r}: {error.strerror}",
-                    place=self.locate(row),
-                    hint=f"Correct the path, which counts from the folder of {self.path.name}",
-                    kind="damaged" if isinstance(error, FileNotFoundError) else "environment",
-                ) from error
-        return objects(contents)
+    def _load_all(self, rows: Indices, paths: Array) -> Array:
+        path_of = dict(zip(rows.tolist(), paths, strict=True))
+        return objects(map_rows(lambda row: self._load(row, path_of[row]), rows, size_of))
+
+    def _load(self, row: int, path: str | None) -> bytes | None:
+        if path is None:
+            return None
+        try:
+            file = self._resolve(path)
+            if not storage.is_file(file):
+                raise FileNotFoundError(0, "there is no such file")
+            return storage.read_bytes(file)
+        except OSError as error:
+            raise RecordError(
+                f"cannot load {path!r}: {error.strerror}",
+                place=self.locate(row),
+                hint=f"Correct the path, which counts from the folder of {self.path.name}",
+                kind="damaged" if isinstance(error, FileNotFoundError) else "environment",
+            ) from error

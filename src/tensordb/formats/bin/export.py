@@ -16,6 +16,7 @@ from zlib_ng.zlib_ng import crc32
 from tensordb.codecs import npy, raw
 from tensordb.core import limits
 from tensordb.core.arrays import Array, Indices, objects, offsets_of, runs_of, spread
+from tensordb.core.bad_rows import refuse_rows, rename_rows
 from tensordb.core.batch import Batch
 from tensordb.core.errors import (
     FormatError,
@@ -26,6 +27,7 @@ from tensordb.core.errors import (
 )
 from tensordb.core.location import Location
 from tensordb.core.ragged import Ragged
+from tensordb.core.room import require_room_for
 from tensordb.core.schema import Column, Schema
 from tensordb.core.values import Values
 from tensordb.core.wording import option
@@ -85,6 +87,7 @@ class _Buckets(Concatenation):
 
 class Export(Source):
     format = "bin"
+    checks_room = True
 
     def __init__(self, path: Path, described: manifest.Manifest, checksums: bool) -> None:
         self.path = path
@@ -205,11 +208,16 @@ class Export(Source):
             shape = np.array(column.shape, np.int64)
             shapes = np.broadcast_to(shape, (len(held), len(shape)))
         row_bytes = shapes.prod(axis=1) * (column.numpy.itemsize if column.numeric else 1)
+        picked = slice(None) if len(held) == len(rows) else np.searchsorted(held, rows)
+        require_room_for(row_bytes[picked])
         sizes = np.diff(offsets_of(row_bytes)[offsets_of(counts)]).tolist()
         if column.numeric and files[-1] == self.batches - 1:
             sizes[-1] += self.padded_rows * int(row_bytes[-1])
-        data = self._read_files(position, files, sizes)[: row_bytes.sum()]
-        picked = slice(None) if len(held) == len(rows) else np.searchsorted(held, rows)
+        try:
+            data = self._read_files(position, files, sizes)[: row_bytes.sum()]
+        except RecordError as error:
+            rename_rows(error, files, rows, np.searchsorted(files, rows // size))
+            raise
         if not column.numeric:
             pieces = Ragged(data, shapes)[picked]
             with located(self.locate(int(rows[0]))):
@@ -226,22 +234,30 @@ class Export(Source):
             contents = self._read_npy_batches(placement, files, sizes[0])
         else:
             names = self.layout.stored_names(placement, files, self._side)
-            with reading(entry):
-                exact_sizes = repeat(None) if placement.npy_files else sizes
-                contents = read_files(entry, names, exact_sizes, column)
+            try:
+                with reading(entry):
+                    exact_sizes = repeat(None) if placement.npy_files else sizes
+                    contents = read_files(entry, names, exact_sizes, column)
+            except RecordError as error:
+                rename_rows(error, names, files)
+                raise
             if placement.npy_files:
                 each = zip(names, contents, sizes, strict=True)
                 contents = [_npy_data(entry, name, data, size, column) for name, data, size in each]
         if self._checksums:
             stored = self._side.entries(side_file.checksums_section(position), np.uint32, 1, files)
-            wrong = np.flatnonzero(stored[:, 0] != np.fromiter(map(crc32, contents), np.uint32))
-            if len(wrong):
-                batch = Location(f"batch {files[wrong[0]]}").within(entry)
-                raise RecordError(
+
+            def changed(index: int) -> RecordError:
+                batch = Location(f"batch {files[index]}").within(entry)
+                return RecordError(
                     "it does not match its checksum, so it has changed since the export",
-                    place=entry / names[wrong[0]] if placement.pattern else batch,
+                    place=entry / names[index] if placement.pattern else batch,
                     hint=f"{_HINT}, or read it as it is with {option('--no-checksums')}",
                 )
+
+            refuse_rows(
+                files, stored[:, 0] != np.fromiter(map(crc32, contents), np.uint32), changed
+            )
         return np.frombuffer(bytearray().join(contents), np.uint8)
 
     def _read_npy_batches(self, placement: Placement, files: Indices, size: int) -> list[bytes]:

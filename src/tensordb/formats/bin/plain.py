@@ -13,6 +13,7 @@ import numpy as np
 
 from tensordb.codecs import npy, raw
 from tensordb.core.arrays import Indices, objects
+from tensordb.core.bad_rows import rename_rows
 from tensordb.core.batch import Batch
 from tensordb.core.errors import (
     FormatError,
@@ -82,7 +83,7 @@ class PlainFiles(Source):
     """Folders that share names are paired by name, and others by their natural order."""
 
     format = "bin"
-    has_keys = True
+    has_keys = checks_room = True
 
     def __init__(
         self,
@@ -113,7 +114,7 @@ class PlainFiles(Source):
 
     def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
         numbers = rows.tolist()
-        values = {name: self._read_column(self.schema[name], numbers) for name in columns}
+        values = {name: self._read_column(self.schema[name], rows) for name in columns}
         keys = objects(self._keys[row] for row in numbers)
         return Batch.of(self.schema.select(columns), values, len(rows), keys)
 
@@ -148,21 +149,25 @@ class PlainFiles(Source):
             "a missing file shows only as a gap in names that otherwise count up",
         ]
 
-    def _read_column(self, column: Column, rows: list[int]) -> Values:
+    def _read_column(self, column: Column, rows: Indices) -> Values:
         folder, names = self._folders[column.name], self._names[column.name]
-        if max(rows) >= len(names):
+        if rows.max() >= len(names):
             raise RecordError(
                 f"it has {len(names):,} files where another folder has {len(self):,}",
                 place=folder,
                 hint="Restore the missing files, or write the folders again",
             )
-        names = [names[row] for row in rows]
-        contents = read_files(folder, names, repeat(column.nbytes), column)
+        names = [names[row] for row in rows.tolist()]
+        try:
+            contents = read_files(folder, names, repeat(column.nbytes), column)
+        except RecordError as error:
+            rename_rows(error, names, rows)
+            raise
         for name, content in zip(names, contents, strict=True):
             if _HAS_HEADER.match(content, 0, _HEADER_BYTES) and (
-                error := _not_raw(content, column)
+                refusal := _not_raw(content, column)
             ):
-                raise RecordError.from_error(error).at(folder / name)
+                raise RecordError.from_error(refusal).at(folder / name)
         if column.nbytes is not None:
             elements = raw.decode_elements(column.numpy, bytearray().join(contents))
             return from_stacked(column, elements.reshape(len(rows), *column.shape))

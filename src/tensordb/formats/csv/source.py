@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any
 
 from tensordb.codecs.json_columns import shown
 from tensordb.codecs.text_cells import COMMAS, LONG_INTEGERS, NUMBERS, POINTS, Quoted, read_cells
+from tensordb.core.bad_rows import call_naming
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, SchemaError, located, notify
 from tensordb.core.location import Location
 from tensordb.core.schema import Column, Schema
 from tensordb.core.text import pluralize
-from tensordb.core.values import declaration
+from tensordb.core.values import Values, declaration
 from tensordb.core.wording import option, worded
 from tensordb.formats.base.text_tables import Entry, TextSource, in_blocks
 from tensordb.formats.csv.cell_guess import CellGuess
@@ -69,16 +71,17 @@ class CsvSource(TextSource):
                 yield entry if len(cells) == width else entry._replace(content=self._fit(cells))
 
     def decode(self, contents: list[list[str]], schema: Schema) -> Batch:
-        columns = {}
-        for column in schema:
-            at = self._positions[column.name]
-            columns[column.name] = read_cells(
-                column,
-                [cells[at] for cells in contents],
-                quotes_matter=self._layout.quotes_matter,
-                mark="." if self._layout.syntax.delimiter == "," else ",",
-            )
+        columns = {c.name: call_naming(partial(self._values, c), contents) for c in schema}
         return Batch.of(schema, columns, len(contents))
+
+    def _values(self, column: Column, contents: list[list[str]]) -> Values:
+        at = self._positions[column.name]
+        return read_cells(
+            column,
+            [cells[at] for cells in contents],
+            quotes_matter=self._layout.quotes_matter,
+            mark="." if self._layout.syntax.delimiter == "," else ",",
+        )
 
     def _fit(self, cells: list[str]) -> list[str] | RecordError:
         """Empty cells beyond the header's names may come and go. Any other is a bad row."""

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from tensordb.core.arrays import Indices
+from tensordb.core.bad_rows import map_rows
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, UnsupportedError, notify
 from tensordb.core.location import Location
@@ -67,13 +68,17 @@ class ListSource(PictureSource):
         super().__init__(path, path.parent, paths, np.array(labels, np.int32), layout="list")
 
     def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
-        if bad := self._bad_rows.intersection(rows.tolist()):
+        if not self._bad_rows.isdisjoint(rows.tolist()):
+            map_rows(self._check_line, rows)
+        return super().read(rows, columns)
+
+    def _check_line(self, row: int) -> None:
+        if row in self._bad_rows:
             raise RecordError(
-                f"cannot read {self._paths.key(min(bad))!r} as a path and a label",
-                place=Location.of(self.path, line=self._lines[min(bad)]),
+                f"cannot read {self._paths.key(row)!r} as a path and a label",
+                place=Location.of(self.path, line=self._lines[row]),
                 hint=_LINE_HINT,
             )
-        return super().read(rows, columns)
 
     def files(self) -> Iterator[Path]:
         yield self.path

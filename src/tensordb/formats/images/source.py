@@ -10,6 +10,7 @@ from typing import Any
 
 from tensordb.codecs import pictures
 from tensordb.core.arrays import Array, Indices, objects
+from tensordb.core.bad_rows import map_rows
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, TensorDBError
 from tensordb.core.location import Location
@@ -50,7 +51,7 @@ class PictureSource(Source):
     """The files at `paths` under `root`, undecoded."""
 
     format = "images"
-    has_keys = True
+    has_keys = checks_room = True
 
     def __init__(
         self, path: Path, root: Path, paths: PathList, labels: Array | None, **facts: Any
@@ -67,12 +68,11 @@ class PictureSource(Source):
         return len(self._paths)
 
     def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
-        numbers = rows.tolist()
-        keys = objects(map(self._paths.key, numbers))
+        keys = objects(map(self._paths.key, rows.tolist()))
         values = {}
         for name in columns:
             if name == "image":
-                values[name] = objects(map(self._content, numbers))
+                values[name] = objects(map_rows(self._content, rows, len))
             elif name == "label" and self._labels is not None:
                 values[name] = self._labels[rows]
             else:

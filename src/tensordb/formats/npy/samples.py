@@ -10,6 +10,7 @@ from pathlib import Path
 
 from tensordb.codecs import npy
 from tensordb.core.arrays import Array, Indices, objects
+from tensordb.core.bad_rows import map_rows
 from tensordb.core.batch import Batch
 from tensordb.core.errors import (
     FormatError,
@@ -25,7 +26,7 @@ from tensordb.core.errors import (
 from tensordb.core.location import Location
 from tensordb.core.schema import KEY, Column, Schema, merged_shape
 from tensordb.core.text import listed, natural_order
-from tensordb.core.values import stack
+from tensordb.core.values import Values, size_of, stack
 from tensordb.core.wording import option
 from tensordb.formats.npy.source import mention_trailing_data
 from tensordb.formats.source import Source
@@ -64,7 +65,7 @@ def refuse_separate_datasets(folder: Path) -> None:
 
 class SampleFolder(Source):
     format = "npy"
-    has_keys = lists_folder = True
+    has_keys = lists_folder = checks_room = True
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -88,12 +89,13 @@ class SampleFolder(Source):
         return len(self._names)
 
     def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
-        names = [self._names[row] for row in rows.tolist()]
-        keys = objects(map(_key_of, names))
-        values = {
-            name: keys.copy() if name == "key" else stack(self._data, list(map(self._load, names)))
-            for name in columns
-        }
+        keys = objects(_key_of(self._names[row]) for row in rows.tolist())
+        values: dict[str, Values] = {}
+        for name in columns:
+            if name == KEY.name:
+                values[name] = keys.copy()
+            else:
+                values[name] = stack(self._data, map_rows(self._load, rows, size_of))
         return Batch.of(self.schema.select(columns), values, len(rows), keys)
 
     def files(self) -> Iterator[Path]:
@@ -103,8 +105,8 @@ class SampleFolder(Source):
         path = self.path / self._names[row]
         return Location.of(path, row=row, text=str(path))
 
-    def _load(self, name: str) -> Array:
-        path = self.path / name
+    def _load(self, row: int) -> Array:
+        path = self.path / self._names[row]
         try:
             with reading(path):
                 data = storage.read_bytes(path)

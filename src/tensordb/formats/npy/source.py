@@ -62,6 +62,9 @@ class ArrayFile(Source):
         with located(self.locate(int(rows[0]))):
             return npy.to_batch(self.schema.select(columns), stored)
 
+    def row_bytes(self, rows: Indices, columns: Sequence[str]) -> Indices:
+        return np.full(len(rows), self._header.row_bytes if columns else 0)
+
     def _read_contiguous(self, rows: Indices) -> Array:
         size = self._header.row_bytes
         data = np.empty((len(rows), size), dtype=np.uint8)

@@ -27,7 +27,8 @@ from tensordb.core.location import Location
 from tensordb.core.schema import VARIES, Schema
 from tensordb.core.values import leave_out
 from tensordb.formats.base.arrow_tables import ELEMENT_BYTES, TableColumns, block_rows
-from tensordb.formats.base.streams import Block, StreamSource, decode_blocks
+from tensordb.formats.base.blocks import Run
+from tensordb.formats.base.streams import Block, StreamSource, decode_block
 from tensordb.formats.parquet import int96
 from tensordb.formats.parquet.footer import RowGroup, read_row_groups
 from tensordb.formats.source import ReadOptions, Source
@@ -36,6 +37,7 @@ from tensordb.io.probe import Probe
 
 _ARROW_ERRORS = (pa.ArrowException, OSError, UnicodeDecodeError)
 _DAMAGE_HINT = "Copy or download the file again"
+_LOST_ROWS_AT_ONCE = 1024
 
 
 class ParquetSource(StreamSource):
@@ -105,14 +107,16 @@ class ParquetSource(StreamSource):
                 count = min(len(block[0]), stop - row)
                 if row + count > start:
                     convert = partial(self._convert, schema, block)
-                    yield from decode_blocks(row, range(count), convert, self.locate)
+                    yield decode_block(row, range(count), convert, self.locate)
                 row += count
         except _ARROW_ERRORS as error:
             cause = _gist(error)
         # pyarrow cannot go on after a bad page, so the rest of the group is lost with it.
-        for lost in range(max(row, start), stop):
-            damage = f"row group {group} is damaged ({cause})"
-            yield lost, RecordError(damage, place=self.locate(lost), hint=_DAMAGE_HINT)
+        damage = f"row group {group} is damaged ({cause})"
+        for first in range(max(row, start), stop, _LOST_ROWS_AT_ONCE):
+            places = map(self.locate, range(first, min(first + _LOST_ROWS_AT_ONCE, stop)))
+            errors = (RecordError(damage, place=place, hint=_DAMAGE_HINT) for place in places)
+            yield first, Run(Batch.empty(schema), dict(enumerate(errors)))
 
     def _convert(self, schema: Schema, block: tuple[Any, ...], rows: range) -> Batch:
         """`block` is a record batch, and any INT96 fields of it again in a coarser unit."""

@@ -7,11 +7,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from tensordb.codecs import raw
 from tensordb.core.arrays import Indices, objects, runs_of
 from tensordb.core.batch import Batch
 from tensordb.core.errors import reading
 from tensordb.core.ragged import Ragged
+from tensordb.core.room import require_room_for
 from tensordb.core.values import Values
 from tensordb.formats.base.raw_files import read_files
 from tensordb.formats.base.result_records import read_record, result_name
@@ -20,7 +23,7 @@ from tensordb.formats.source import Source
 
 class ResultsSource(Source):
     format = "results"
-    has_keys = True
+    has_keys = checks_room = True
 
     def __init__(self, path: Path, checksums: bool) -> None:
         self.path, self._record = path, read_record(path, checksums)
@@ -49,7 +52,8 @@ class ResultsSource(Source):
         column, record, output = self.schema[name], self._record, self.schema.names.index(name)
         shapes: Any = [record.shapes[name][row] if column.varies else column.shape for row in rows]
         names = (result_name(record.stems[row], output) for row in rows)
-        sizes = (math.prod(shape) * column.numpy.itemsize for shape in shapes)
+        sizes = [math.prod(shape) * column.numpy.itemsize for shape in shapes]
+        require_room_for(np.array(sizes, float))
         with reading(self.path):
             data = bytearray().join(read_files(self.path, names, sizes, column))
         elements = raw.decode_elements(column.numpy, data)

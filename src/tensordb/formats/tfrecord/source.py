@@ -11,7 +11,7 @@ from typing import Any
 from tensordb.core.batch import Batch
 from tensordb.core.errors import ColumnError, FormatError, LimitError, RecordError, UnsupportedError
 from tensordb.core.schema import VARIES, Column, Schema
-from tensordb.formats.base.streams import Block, StreamSource, all_good, decode_blocks
+from tensordb.formats.base.streams import Block, StreamSource, all_good, decode_block
 from tensordb.formats.source import ReadOptions
 from tensordb.formats.tfrecord import examples, framing
 from tensordb.io.gzipped import ForwardReader
@@ -55,7 +55,7 @@ class TFRecordSource(StreamSource):
         for _, records in self._blocks(offset):
             if row + len(records) > start:
                 parsed = list(map(examples.parse, records))
-                yield from decode_blocks(row, parsed, decode, self.locate)
+                yield decode_block(row, parsed, decode, self.locate)
             row += len(records)
 
     def details(self) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from itertools import islice
@@ -25,6 +26,7 @@ from tensordb.core.errors import (
     UsageError,
     reading,
 )
+from tensordb.core.room import NoRoom
 from tensordb.core.schema import KEY, Column
 from tensordb.core.wording import option
 from tensordb.engine.flow import Flow, OnProgress
@@ -202,11 +204,14 @@ def _rows(
         span = range(start, min(start + size, positions.stop))
         try:
             batch = strict.run(span).payload
+        except NoRoom:
+            size = 1
+            continue
         except (RecordError, LimitError) as error:
             size = 1
             if len(span) > 1:
                 continue
-            bad.append(SkippedRow.of(error))
+            bad.append(SkippedRow.of(copy(error), start))
             if not flow.skipping:
                 place = flow.base.locate(start)
                 yield _Row(f"row {start if place.row is None else place.row}", place, error)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from contextlib import closing
@@ -21,11 +22,11 @@ from tensordb.core.errors import (
     TensorDBError,
 )
 from tensordb.engine.flow import Chunk, Flow, OnProgress, RowLosses
+from tensordb.engine.skipping import SkippedRow
 from tensordb.formats.registry import formats_of
 
 DATA_ERRORS = (*ROW_ERRORS, FormatError, MissingError)
 
-_LOAD_OF_A_BAD_ROW = 0.01
 # A column stops counting as pictures once its other values outnumber them by this many.
 _PATIENCE = 256
 
@@ -60,6 +61,10 @@ class RowCheck:
 
     def __init__(self, flow: Flow, decode_pictures: bool) -> None:
         self._flow = replace(flow, skipping=False)
+        self._skipping = replace(flow, skipping=True)
+        formats = formats_of(flow.base)
+        several_files = len(formats) > 1 or any(format.file_per_column for format in formats)
+        self._by_column = several_files and not flow.base.sequential
         self._pictured = [c.name for c in flow.schema if c.dtype == "bytes" and decode_pictures]
 
     def run(self, threads: int, progress: OnProgress | None) -> list[tuple[range, TensorDBError]]:
@@ -84,26 +89,24 @@ class RowCheck:
         return sorted(found.unreadable + bad, key=lambda entry: entry[0].start)
 
     def _check(self, span: range) -> Chunk:
-        found, load = Findings(), 0.0
-        for start, outcome in bisect_rows(span, self._flow.run, DATA_ERRORS, span.start):
-            load += outcome.load if isinstance(outcome, Chunk) else _LOAD_OF_A_BAD_ROW
-            if isinstance(outcome, Chunk):
-                if outcome.rows:
-                    self._decode_pictures(outcome.payload, found)
-            elif isinstance(outcome, ROW_ERRORS):
-                row = range(start, start + 1)
-                found.unreadable += [(row, error) for error in self._errors_in(row, copy(outcome))]
-            else:
+        found, load, began = Findings(), 0.0, time.perf_counter()
+        for start, outcome in bisect_rows(span, self._skipping.run, DATA_ERRORS, span.start):
+            if not isinstance(outcome, Chunk):
                 found.stopped = start, copy(outcome)
                 break
-        return Chunk(span, len(span), found, RowLosses(), load)
+            load += outcome.load
+            if outcome.rows:
+                self._decode_pictures(outcome.payload, found)
+            for skipped in outcome.losses.skipped:
+                assert isinstance(skipped, SkippedRow)
+                row = range(skipped.position, skipped.position + 1)
+                found.unreadable += [(row, error) for error in self._errors_in(row, skipped.error)]
+        return Chunk(span, len(span), found, RowLosses(), load, time.perf_counter() - began)
 
     def _errors_in(self, row: range, first: TensorDBError) -> list[TensorDBError]:
         """Where each column of a row is a file of its own, one bad file must not hide another."""
         flow, errors = self._flow, {_identity(first): first}
-        formats = formats_of(flow.base)
-        several_files = len(formats) > 1 or any(format.file_per_column for format in formats)
-        if several_files and not flow.base.sequential:
+        if self._by_column:
             for name in flow.columns:
                 try:
                     flow.selecting([name]).run(row)

@@ -12,6 +12,7 @@ from tensordb.core.arrays import Array, offsets_of, spread
 from tensordb.core.batch import Batch
 from tensordb.core.errors import UsageError
 from tensordb.core.ragged import Ragged
+from tensordb.core.room import require_room_for
 from tensordb.core.schema import VARIES, Column
 from tensordb.core.values import to_elements
 from tensordb.steps.base import Context, StepValueError, Transform
@@ -98,6 +99,7 @@ class Bucket(Transform):
             )
         shapes = rows.shapes.copy()
         shapes[:, axis] = targets
+        require_room_for(shapes.prod(axis=1) * column.numpy.itemsize)
         # A row has a stretch for each index of the axes before, and each grows at its end.
         stretches = shapes[:, :axis].prod(axis=1)
         old = np.repeat(rows.shapes[:, axis:].prod(axis=1), stretches)

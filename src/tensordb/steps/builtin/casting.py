@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from tensordb.core.arrays import Array, objects
+from tensordb.core.bad_rows import refuse_rows
 from tensordb.core.errors import RecordError, StepError, did_you_mean
 from tensordb.core.inference import infer_column
 from tensordb.core.schema import DTYPES, Column
@@ -19,6 +21,7 @@ from tensordb.steps.registry import value_step
 _Scalar = int | float | str | bytes | bool
 
 
+@cache
 def integer_range(dtype: np.dtype[Any]) -> tuple[int, int]:
     """Return the smallest and largest value of an integer or bool dtype."""
     return (0, 1) if dtype.kind == "b" else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
@@ -58,7 +61,8 @@ def cast(chain: Chain, dtype: str) -> Chain:
     if "string" not in (old.dtype, dtype):
         raise chain.refuse("text" if dtype == "bytes" else "numbers or text")
     if new.numeric:
-        return chain.elementwise(lambda texts: _parse(texts, new), dtype)
+        read = partial(_convert_one, *_reader_of(new))
+        return chain.elementwise(lambda texts: _parse(texts, new), dtype, check=read)
     converters: dict[str, Callable[[Any], Any]] = {"string": str.encode, "bytes": bytes.decode}
     convert = converters.get(old.dtype, str)
     return chain.elementwise(lambda values: _convert_each(convert, values, dtype), dtype)
@@ -79,7 +83,8 @@ def _cast_numbers(chain: Chain, new: Column) -> Chain:
 
     # A float that is too narrow could round one label to another.
     keeps_labels = not new.is_float or len(old.classes or ()) - 1 <= exact
-    return chain.elementwise(convert, new.dtype, old.classes if keeps_labels else None)
+    check = None if new.is_float else partial(_check_integer, old.numpy, new.numpy)
+    return chain.elementwise(convert, new.dtype, old.classes if keeps_labels else None, check)
 
 
 def _were_rounded(integers: Array, floats: Array, exact: int) -> bool:
@@ -100,24 +105,43 @@ def _convert(values: Array, dtype: np.dtype[Any]) -> Array:
             largest = float(np.finfo(dtype).max)
             raise _overflow(overflowed[0], dtype, -largest, largest)
         return converted
-    low, high = integer_range(dtype)
     for extreme in (values.min().item(), values.max().item()):
-        if extreme != extreme:
-            raise StepValueError(
-                f"{dtype} cannot hold nan", hint="Replace it first: remap({nan: 0})"
-            )
-        if not low <= extreme <= high:
-            raise _overflow(
-                extreme, dtype, *(_clip_bound(end, values.dtype) for end in (low, high))
-            )
+        _check_range(values.dtype, dtype, extreme)
     if values.dtype.kind == "f" and (fractional := values[converted != values]).size:
-        raise StepValueError(
-            f"casting to {dtype} would drop the fraction of {fractional[0]!s}",
-            hint="Put round or trunc before the cast",
-        )
+        raise _lost_fraction(fractional[0], dtype)
     return converted
 
 
+def _check_integer(old: np.dtype[Any], new: np.dtype[Any], value: float) -> None:
+    _check_range(old, new, value)
+    if value != int(value):
+        raise _lost_fraction(old.type(value), new)
+
+
+def _check_range(old: np.dtype[Any], new: np.dtype[Any], value: float) -> None:
+    if value != value:
+        raise StepValueError(
+            f"{_name(new)} cannot hold nan", hint="Replace it first: remap({nan: 0})"
+        )
+    low, high = integer_range(new)
+    if not low <= value <= high:
+        raise _overflow(value, new, _clip_bound(low, old), _clip_bound(high, old))
+
+
+def _lost_fraction(value: Any, dtype: np.dtype[Any]) -> StepValueError:
+    return StepValueError(
+        f"casting to {_name(dtype)} would drop the fraction of {value!s}",
+        hint="Put round or trunc before the cast",
+    )
+
+
+@cache
+def _name(dtype: np.dtype[Any]) -> str:
+    """NumPy takes longer over this than over all the rest of a bad row's error."""
+    return str(dtype)
+
+
+@cache
 def _clip_bound(bound: int, dtype: np.dtype[Any]) -> int:
     """Return the number nearest to `bound` that a clip in `dtype` would not round past it."""
     if dtype.kind != "f":
@@ -129,19 +153,24 @@ def _clip_bound(bound: int, dtype: np.dtype[Any]) -> int:
 
 def _overflow(value: Any, dtype: np.dtype[Any], low: float, high: float) -> StepValueError:
     hint = f"Put clip({low}, {high}) before the cast, or choose a wider dtype"
-    return StepValueError(f"{value!s} would overflow {dtype}", hint=hint)
+    return StepValueError(f"{value!s} would overflow {_name(dtype)}", hint=hint)
+
+
+def _reader_of(column: Column) -> tuple[Callable[[str], Any], str]:
+    return (float, "a number") if column.is_float else (int, "a whole number")
 
 
 def _parse(texts: Array, column: Column) -> Array:
+    read, wanted = _reader_of(column)
+    numbers = _convert_each(read, texts, wanted)
     if column.is_float:
-        floats = _convert_each(float, texts, "a number").astype(np.float64)
+        floats = numbers.astype(np.float64)
         for text in texts[np.isinf(floats)]:
             if "inf" not in text.lower():
                 raise StepValueError(
                     f"{text:.60} would overflow any float", hint="Correct the value"
                 )
         return _convert(floats, column.numpy)
-    numbers = _convert_each(int, texts, "a whole number")
     low, high = integer_range(column.numpy)
     if (outside := numbers[(numbers < low) | (numbers > high)]).size:
         cause = f"{outside[0]} would overflow {column.dtype}"
@@ -150,14 +179,16 @@ def _parse(texts: Array, column: Column) -> Array:
 
 
 def _convert_each(function: Callable[[Any], Any], values: Array, wanted: str) -> Array:
-    results = []
-    for value in values.flat:
-        try:
-            results.append(function(value))
-        except ValueError:
-            hint = "Correct the value, or replace it first with remap(…)"
-            raise StepValueError(f"cannot read {value!r:.60} as {wanted}", hint=hint) from None
+    results = (_convert_one(function, wanted, value) for value in values.flat)
     return objects(results).reshape(values.shape)
+
+
+def _convert_one(function: Callable[[Any], Any], wanted: str, value: Any) -> Any:
+    try:
+        return function(value)
+    except ValueError:
+        hint = "Correct the value, or replace it first with remap(…)"
+        raise StepValueError(f"cannot read {value!r:.60} as {wanted}", hint=hint) from None
 
 
 @value_step
@@ -190,16 +221,23 @@ def remap(chain: Chain, table: dict[_Scalar, _Scalar], default: _Scalar | None =
         elif old == new:
             result[unlisted] = flat[unlisted]
         elif unlisted.any():
-            value = flat[unlisted][:1].tolist()[0]
-            raise StepValueError(
-                f"remap has no entry for {value!r:.60}", hint="Add one, or default="
-            )
+            raise _unlisted(flat[unlisted][:1].tolist()[0])
         mapped: Array = result.reshape(values.shape)
         return mapped
 
     if old.dtype == "uint8" and old == new:
         return chain.elementwise(look_up(np.arange(256, dtype=np.uint8)).take)
-    return chain.elementwise(look_up, new.dtype)
+    listed = set(keys.tolist())
+
+    def check(value: Any) -> None:
+        if value not in listed and value == value:
+            raise _unlisted(value)
+
+    return chain.elementwise(look_up, new.dtype, check=check)
+
+
+def _unlisted(value: Any) -> StepValueError:
+    return StepValueError(f"remap has no entry for {value!r:.60}", hint="Add one, or default=")
 
 
 def _result_dtype(old: Column, results: list[_Scalar]) -> str:
@@ -229,11 +267,14 @@ def one_hot(chain: Chain, n: int, dtype: str | None = None) -> Chain:
 
     def apply(labels: Array, _: object) -> Array:
         wide = labels.astype(np.int64)
-        if (outside := labels[(wide < 0) | (wide >= n)]).size:
-            raise StepValueError(
-                f"{outside[0]} is not one of the classes 0 to {n - 1}",
-                hint="Raise n, or put remap(…) or where(…) first",
-            )
+        outside = (wide < 0) | (wide >= n)
+
+        def unknown(row: int) -> StepValueError:
+            label = labels[row][outside[row]][0] if labels.ndim > 1 else labels[row]
+            cause = f"{label} is not one of the classes 0 to {n - 1}"
+            return StepValueError(cause, hint="Raise n, or put remap(…) or where(…) first")
+
+        refuse_rows(labels, outside, unknown)
         hot = np.zeros((*labels.shape, n), result.numpy)
         np.put_along_axis(hot, wide[..., None], 1, axis=-1)
         return hot

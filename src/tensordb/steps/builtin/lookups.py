@@ -8,13 +8,14 @@ from typing import Any, Literal
 import numpy as np
 
 from tensordb.core.arrays import objects, runs_of
+from tensordb.core.bad_rows import map_rows, rename_rows
 from tensordb.core.batch import Batch
 from tensordb.core.errors import StepError, located
 from tensordb.core.schema import KEY, Column, Schema
 from tensordb.core.values import Values, stack, to_cell, with_gaps
 from tensordb.formats.base.naming import cautious_stem_of, has_file_type, stem_of
 from tensordb.formats.registry import formats_of
-from tensordb.formats.source import Source
+from tensordb.formats.source import Source, read_in_room
 from tensordb.sources.opening import Sources
 from tensordb.steps.base import Context, FileName, StepValueError, Transform
 from tensordb.steps.builtin.rows import column_names
@@ -166,20 +167,29 @@ class _Lookup(Transform):
 
     def __call__(self, batch: Batch) -> Batch:
         keys, source = list(_keys(batch, self._on)), self._index.source
-        rows = np.array(list(map(self._index.find, keys)), np.int64)
+        try:
+            rows = np.array(map_rows(self._match, keys), np.int64)
+        except StepValueError as error:
+            rename_rows(error, keys, batch)
+            raise
         absent = rows == _ABSENT
-        if absent.any() and self._missing == "error" and self._default is None:
-            raise StepValueError(
-                f"{keys[absent.argmax()]!r} has no match in {source.path}",
-                hint='Say what to do with such rows: missing="drop", missing="null" or default=',
-            )
         rows = rows[~absent]
-        found = source.read(rows, self._added.names) if len(rows) else Batch.empty(self._added)
+        names = self._added.names
+        found = read_in_room(source, rows, names) if len(rows) else Batch.empty(self._added)
         if self.drops_rows:
             batch, absent = batch.take(~absent), absent[~absent]
         for column in self._added:
             batch = batch.with_column(column, self._filled(column, found[column.name], absent))
         return batch
+
+    def _match(self, key: str | None) -> int:
+        row = self._index.find(key)
+        if row == _ABSENT and self._missing == "error" and self._default is None:
+            raise StepValueError(
+                f"{key!r} has no match in {self._index.source.path}",
+                hint='Say what to do with such rows: missing="drop", missing="null" or default=',
+            )
+        return row
 
     def _filled(self, column: Column, values: Values, absent: Any) -> Values:
         if self._missing != "null" and not absent.any():

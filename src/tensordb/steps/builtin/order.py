@@ -243,6 +243,8 @@ def repeat(context: Context, n: int | None = None) -> Reorder:
 class _Epochs(View):
     """The rows of several epochs, concatenated. After a random filter, their lengths may differ."""
 
+    checks_room = True
+
     def __init__(self, epoch: Upstream, count: int | None) -> None:
         self._epoch = lru_cache(maxsize=4)(epoch)
         super().__init__(self._epoch(0))

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from tensordb.core.arrays import Array, objects, repeated
-from tensordb.core.batch import Batch
+from tensordb.core.batch import ORIGIN, Batch
 from tensordb.core.errors import StepError
 from tensordb.core.inference import infer_column
 from tensordb.core.ragged import Ragged
 from tensordb.core.randomness import subdivide
+from tensordb.core.room import require_room_for
 from tensordb.core.schema import Column, Schema
 from tensordb.core.values import Values, to_cell
 from tensordb.steps.base import Context, SetColumn, StepValueError, Transform
@@ -179,6 +180,7 @@ def repeat_rows(batch: Batch, counts: Array, without: list[str]) -> Batch:
     """Repeat each row `counts` times with new origins, leaving out the columns in `without`."""
     assert batch.origin is not None
     rest = batch.select(batch.schema.without(without).names)
+    require_room_for(counts * (rest.nbytes // len(batch) + ORIGIN.itemsize))
     pieces = rest.take(np.arange(len(batch)).repeat(counts))
     pieces.origin = subdivide(batch.origin, counts)
     return pieces

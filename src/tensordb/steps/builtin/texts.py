@@ -14,12 +14,15 @@ from tensordb.core.arrays import Array, objects
 from tensordb.core.batch import Batch
 from tensordb.core.errors import StepError
 from tensordb.core.ragged import Ragged
+from tensordb.core.room import require_room_for
 from tensordb.core.schema import VARIES, Column, Schema
 from tensordb.steps.base import Context, FileName, StepValueError, Transform
 from tensordb.steps.builtin.tokenizing import Tokenizer
 from tensordb.steps.chain import Chain, wrong_input
 from tensordb.steps.registry import row_step, value_step
 
+# The tokenizer holds far more for each token than its number, even for those that it cuts off.
+_BYTES_A_CHARACTER = 16
 _TOKEN_COLUMNS = ("input_ids", "attention_mask", "token_type_ids")
 
 
@@ -106,6 +109,8 @@ class _Tokenize(Transform):
             if text.optional and None in side:
                 hint = f"Leave such rows out first, with where({text.in_steps} is not None)"
                 raise StepValueError("the text is missing", place=text.place, hint=hint)
+        characters = np.sum([list(map(len, side)) for side in sides], axis=0)
+        require_room_for(characters * _BYTES_A_CHARACTER)
         inputs = sides[0] if len(sides) == 1 else list(zip(*sides, strict=True))
         encodings = self._tokenizer.encode(inputs)
         lengths = np.fromiter(map(len, encodings), np.int64, len(encodings))

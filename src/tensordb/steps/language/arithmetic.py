@@ -16,6 +16,7 @@ import numpy as np
 
 from tensordb.core import limits
 from tensordb.core.arrays import Array
+from tensordb.core.bad_rows import refuse_rows
 from tensordb.core.errors import StepError, notify
 from tensordb.core.schema import VARIES, Column
 from tensordb.steps.base import StepValueError
@@ -64,7 +65,7 @@ def calculate(op: ast.AST, sides: Sequence[Operand | Constant], text: str) -> Op
         if VARIES in shape or any(VARIES in each for each in shapes):
             limits.ELEMENTS.check(int(np.prod(_broadcast(a.shape[1:], b.shape[1:]), dtype=float)))
         if dtype.kind != "f" and not compares:
-            return _on_integers(function, a, b, dtype)
+            return _on_integers(function, a, b, dtype, stacked[0])
         with np.errstate(all="call", under="ignore", call=flag):
             result: Array = function(a.astype(dtype, copy=False), b.astype(dtype, copy=False))
         return result
@@ -120,11 +121,19 @@ def _with_rank(stacked: Array, rank: int) -> Array:
     return stacked.reshape(len(stacked), *[1] * (rank + 1 - stacked.ndim), *stacked.shape[1:])
 
 
-def _on_integers(function: Callable[..., Array], a: Array, b: Array, dtype: np.dtype[Any]) -> Array:
+def _on_integers(
+    function: Callable[..., Array], a: Array, b: Array, dtype: np.dtype[Any], rows: Array
+) -> Array:
+    """`rows` is the operand by which an error names the bad rows."""
+
+    def refuse(wrong: Array, cause: str, hint: str) -> None:
+        each_row = np.broadcast_to(wrong, (len(rows), *wrong.shape[1:]))  # `b` may be a constant.
+        refuse_rows(rows, each_row, lambda _: StepValueError(cause, hint=hint))
+
     if function in (np.floor_divide, np.remainder) and not b.all():
-        raise StepValueError("this divides by zero", hint="Leave such rows out with where(…)")
-    if function is np.power and (b < 0).any():
-        raise StepValueError("an integer has no negative powers", hint='Cast it to "float32"')
+        refuse(b == 0, "this divides by zero", "Leave such rows out with where(…)")
+    if function is np.power:
+        refuse(b < 0, "an integer has no negative powers", 'Cast it to "float32"')
     with np.errstate(all="ignore"):
         result = function(a.astype(dtype), b.astype(dtype))
         if function is np.remainder:
@@ -132,6 +141,10 @@ def _on_integers(function: Callable[..., Array], a: Array, b: Array, dtype: np.d
         # Wrapping around moves a result by at least the dtype's range, which no rounding does.
         estimate = function(a.astype(np.float64), b.astype(np.float64))
         wrapped = ~(np.abs(estimate - result) < 2.0 ** (8 * dtype.itemsize - 1))
-    if wrapped.any():
-        raise StepValueError(f"{estimate[wrapped][0]:.0f} would overflow {dtype}", hint=_WIDER)
+
+    def overflow(row: int) -> StepValueError:
+        value = estimate[row][wrapped[row]][0] if estimate.ndim > 1 else estimate[row]
+        return StepValueError(f"{value:.0f} would overflow {dtype}", hint=_WIDER)
+
+    refuse_rows(rows, wrapped, overflow)
     return result

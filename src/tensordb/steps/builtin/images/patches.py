@@ -11,16 +11,17 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from tensordb.core import limits
 from tensordb.core.arrays import Array
-from tensordb.core.batch import Batch
+from tensordb.core.batch import ORIGIN, Batch
 from tensordb.core.errors import StepError, located
 from tensordb.core.location import Location
 from tensordb.core.randomness import Randomness, fold
+from tensordb.core.room import Filling
 from tensordb.core.schema import VARIES, Schema
 from tensordb.core.wording import worded
 from tensordb.steps.base import Context, StepValueError, Transform
+from tensordb.steps.blocks import join_blocks
 from tensordb.steps.builtin.images.sizes import Shape, pair, picture_shape
 from tensordb.steps.builtin.rows import column_names, repeat_rows
-from tensordb.steps.chain import join_blocks
 from tensordb.steps.registry import row_step
 
 PATCH_COLUMNS = Schema(
@@ -151,7 +152,11 @@ class _Patches(Transform):
             self._layout.check({name: batch[name][row].shape for name in names})
             for row in range(len(batch))
         ]
-        corners = [self._layout.corners(s, batch.origin[at : at + 1]) for at, s in enumerate(sides)]
+        corners, filling = [], Filling(len(batch))
+        patch_bytes = sum(self.schema[name].nbytes or 0 for name in names) + ORIGIN.itemsize
+        for row, own in enumerate(sides):
+            corners.append(self._layout.corners(own, batch.origin[row : row + 1]))
+            filling.add(len(corners[-1][0]) * patch_bytes)
         counts = np.array([len(tops) for tops, _ in corners], dtype=np.int64)
         pieces = repeat_rows(batch, counts, without=names)
         for name in names:
