@@ -75,6 +75,8 @@ def open(
 class _Result(View):
     """What a recipe gives. It pickles as the recipe."""
 
+    checks_room = True
+
     def __init__(self, recipe: Recipe) -> None:
         super().__init__(recipe.source)
         self._recipe = recipe

@@ -8,15 +8,17 @@ from typing import Any
 import numpy as np
 
 from tensordb.core.arrays import Indices, digest
+from tensordb.core.bad_rows import naming
 from tensordb.core.batch import Batch, unequal_lengths
 from tensordb.core.errors import RecordError, SchemaError, UsageError, notify
 from tensordb.core.location import Location
+from tensordb.core.room import Filling, is_room_limited
 from tensordb.core.schema import Schema
 from tensordb.core.text import listed, pluralize
 from tensordb.core.wording import option
 from tensordb.formats.base.naming import stem_of
 from tensordb.formats.base.views import read_in_runs
-from tensordb.formats.source import Source, View
+from tensordb.formats.source import Source, View, read_as
 
 _NO_PARTNER = -1
 _COMPARED_KEYS = 128
@@ -39,17 +41,31 @@ class JoinedColumns(View):
 
     def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
         values, keys = {}, None
+        filling = Filling(len(self.inner))  # Each side may fit alone, and still not all of them.
         for side, source in enumerate(self.inner):
             inner = rows if self._pairing is None else self._pairing[side][rows]
             if (inner == _NO_PARTNER).any():
-                raise self.lone_row(int(rows[inner.argmin()]), source)
+                lone = np.flatnonzero(inner == _NO_PARTNER).tolist()
+                raise naming(rows, {at: self.lone_row(int(rows[at]), source) for at in lone})
             names = [name for name in columns if name in source.schema]
             if names or (keys is None and source.has_keys):
-                batch = source.read(inner, names)
+                batch = read_as(rows, source, inner, names)
                 values.update(batch.columns)
+                filling.add(batch.nbytes if is_room_limited() else 0)
                 keys = batch.row_keys if keys is None else keys
         ordered = {name: values[name] for name in columns}
         return Batch.of(self.schema.select(columns), ordered, len(rows), keys)
+
+    def row_bytes(self, rows: Indices, columns: Sequence[str]) -> Indices | None:
+        total, wanted = np.zeros(len(rows), np.int64), set(columns)
+        for side, source in enumerate(self.inner):
+            inner = rows if self._pairing is None else self._pairing[side][rows]
+            paired = inner != _NO_PARTNER
+            if (names := [n for n in source.schema.names if n in wanted]) and paired.any():
+                if (sizes := source.row_bytes(inner[paired], names)) is None:
+                    return None
+                total[paired] += sizes
+        return total
 
     def locate(self, row: int) -> Location:
         if self._pairing is None:

@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile, ZipExtFile, ZipFile, ZipInfo
 
+import numpy as np
+
 from tensordb.codecs import npy
 from tensordb.core import limits
 from tensordb.core.arrays import Indices
@@ -77,6 +79,15 @@ class NpzSource(View):
         ordered = {name: values[name] for name in columns}
         return Batch.of(self.schema.select(columns), ordered, len(rows))
 
+    def row_bytes(self, rows: Indices, columns: Sequence[str]) -> Indices | None:
+        """An array's rows all have one size."""
+        total = 0
+        for array, name in {self._array_of[name]: name for name in columns}.items():
+            if (sizes := array.row_bytes(rows[:1], [name])) is None:
+                return None
+            total += int(sizes[0])
+        return np.full(len(rows), total)
+
     def files(self) -> Iterator[Path]:
         yield self.path
 
@@ -107,6 +118,9 @@ class _CompressedArray(StreamSource):
 
     def __len__(self) -> int:
         return self._header.shape[0]
+
+    def row_bytes(self, rows: Indices, columns: Sequence[str]) -> Indices:
+        return np.full(len(rows), self._header.row_bytes if columns else 0)
 
     def scan(self, start: int, columns: Sequence[str]) -> Iterator[Block]:
         header, schema = self._header, self.schema.select(columns)
