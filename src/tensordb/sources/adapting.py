@@ -13,7 +13,7 @@ from tensordb.core.errors import located
 from tensordb.core.schema import Column, Schema
 from tensordb.core.values import Values, to_values
 from tensordb.formats.registry import formats_of
-from tensordb.formats.source import Source, View
+from tensordb.formats.source import ColumnView, Source
 from tensordb.sources.class_matching import leading_source
 
 _MOST_NESTED_KEYS = 500
@@ -51,7 +51,7 @@ def _following(source: Source, declared: Sequence[Column]) -> Source:
     return _Adapted(source, changed) if changed else source
 
 
-class _Adapted(View):
+class _Adapted(ColumnView):
     """Each `changed` column is converted, or is missing in all rows if the source lacks it."""
 
     def __init__(self, source: Source, changed: Sequence[Column]) -> None:
