@@ -176,7 +176,21 @@ def test_each_rows_varints_are_found_across_blocks(dtype):
     for row in range(len(offsets) - 1):
         found = varints.decode(data[places[row] : places[row + 1]], dtype)
         np.testing.assert_array_equal(found, values[offsets[row] : offsets[row + 1]])
-    assert varints.counts(data.data, np.diff(places).tolist()) == np.diff(offsets).tolist()
+    sizes, counts = np.diff(places).tolist(), np.diff(offsets).tolist()
+    np.testing.assert_array_equal(varints.decode_rows(data.tobytes(), sizes, counts, dtype), values)
+    assert varints.decode_rows(data.tobytes(), sizes, counts[::-1], dtype) is None
+
+
+@pytest.mark.parametrize("bits", [7, 8, 14, 15, 21, 22, 28, 29])
+def test_varints_of_each_width_agree_with_protobuf(bits):
+    rng = np.random.default_rng(bits)
+    values = np.append(
+        rng.integers(1 << bits, size=3000) >> rng.integers(bits, size=3000), 2**bits - 1
+    )
+    encoded = varints.encode(values, np.array([0]))[0].tobytes()
+    message = generated("classic").TensorProto(int64_data=values.tolist())
+    assert message.SerializeToString() == b"\x42" + varints.encode_one(len(encoded)) + encoded
+    np.testing.assert_array_equal(varints.decode(encoded, np.int32), values)
 
 
 @pytest.mark.parametrize("length", [1, 2000, 200_000])

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, overload
 
+import numpy as np
+
 from tensordb.converters.job import (
     Paths,
     PathText,
@@ -17,6 +19,7 @@ from tensordb.converters.job import (
 )
 from tensordb.core.arrays import Array, Indices
 from tensordb.core.batch import Batch, pick_rows
+from tensordb.core.errors import reading
 from tensordb.core.location import Location
 from tensordb.core.options import check_int
 from tensordb.core.rows import Record, nest
@@ -27,7 +30,9 @@ from tensordb.engine.flow import HasLosses, RowLosses
 from tensordb.engine.recipe import Recipe
 from tensordb.engine.row_counts import as_source
 from tensordb.formats.source import Source, View
-from tensordb.steps.row_views import pick, require_end
+from tensordb.steps.row_views import WithOrigin, pick, require_end
+
+_ROWS_IN_ONE_READ = 4096
 
 
 def open(
@@ -79,7 +84,7 @@ class _Result(View):
 
     def __init__(self, recipe: Recipe) -> None:
         super().__init__(recipe.source)
-        self._recipe = recipe
+        self._recipe, self.has_steps = recipe, bool(recipe.steps)
         flow = recipe.counted_flow()
         require_end(flow.base, "a dataset")
         self.schema = flow.schema
@@ -107,6 +112,13 @@ class _Result(View):
 
     def locate(self, row: int) -> Location:
         return self._rows.locate(row)
+
+
+def _has_steps(source: Source) -> bool:
+    """Steps may need far more memory than the rows that they give, unless they run in chunks."""
+    if isinstance(source, _Result):
+        return source.has_steps
+    return isinstance(source, View) and any(map(_has_steps, source.inner))
 
 
 class Dataset(HasLosses):
@@ -176,6 +188,14 @@ class Dataset(HasLosses):
 
     def load(self) -> Batch:
         """All rows, in memory."""
+        if 0 < self._length <= _ROWS_IN_ONE_READ and not _has_steps(self.source):
+            # A shuffled batch, which takes less time than starting a flow would.
+            rows = np.arange(self._length)
+            with reading(self.source.path):
+                batch = WithOrigin(self.source, 0).read(rows, self.schema.names)
+            assert batch.origin is not None
+            batch.origin["position"] = rows
+            return batch
         return Batch.concat([Batch.empty(self.schema), *Recipe(self.source).flow().batches()])
 
     def to_torch(self, *, as_tuple: bool = False) -> Any:

@@ -6,15 +6,16 @@ Negative numbers are sign-extended to 64 bits, and so always take ten.
 
 from __future__ import annotations
 
+import re
 from functools import cache, lru_cache
-from itertools import accumulate, pairwise, repeat
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
 
 from tensordb.codecs.protos.messages import message_class
-from tensordb.core.arrays import Array, Buffer, Indices, offsets_of
+from tensordb.core.arrays import Array, Buffer, Indices, offsets_of, words
 from tensordb.core.errors import RecordError
 
 LENGTH = rb"[\x80-\xff]{0,4}[\x00-\x7f]"
@@ -26,7 +27,14 @@ _BLOCK = 1 << 16
 # Up to this many bytes, NumPy's fixed cost is more than the cost of the values.
 _SHORT = 1 << 10
 _IS_LAST = bytes([1] * 0x80 + [0] * 0x80)
-_FOUR_CONTINUED = bytes(4)
+_FOUR_CONTINUED = re.compile(bytes(4))
+# As arrays, since NumPy would convert Python numbers again in every call.
+_SPARE, _ONE, _TOP_BITS = np.zeros(3, np.uint8), np.array(1, "i4"), np.array(-0x7F7F7F80, "i4")
+_GAPS = [
+    [np.array(number, "i4") for number in step]
+    for step in ((0x007F007F, 0x7F007F00, 1), (0x00003FFF, 0x3FFF0000, 2))
+]
+"""Masks of a low and a high group of bits, and the gap between them."""
 _INT32_DATA, _INT64_DATA = b"\x22", b"\x42"  # The tags of these fields of a TensorProto.
 
 
@@ -65,19 +73,17 @@ def ends(data: Array) -> Indices:
     return np.flatnonzero(data < 0x80) + 1
 
 
-def counts(data: Buffer, sizes: list[int]) -> list[int] | None:
-    """How many varints each of the consecutive pieces has, or None if one ends within a varint."""
-    are_last = bytes(data).translate(_IS_LAST)
-    if 0 not in are_last:
-        return sizes
-    offsets = np.fromiter(accumulate(sizes, initial=0), np.int64, len(sizes) + 1)
-    stops = np.frombuffer(are_last, np.uint8)
-    if not stops[offsets[1:] - 1].all():
+def decode_rows(data: bytes, sizes: list[int], counts: list[int], dtype: Any) -> Array | None:
+    """`decode` for consecutive rows of these `sizes`, or None unless they have these `counts`."""
+    stream = np.frombuffer(data, np.uint8)
+    if data.isascii():
+        return _narrowed(stream, dtype) if sizes == counts else None
+    starts, firsts = _find_starts(stream), list(accumulate(counts))
+    if len(starts) != firsts[-1] + 1 or starts.take(firsts).tolist() != list(accumulate(sizes)):
         return None
-    if 0 in sizes:  # `reduceat` has no empty sums.
-        return list(map(are_last.count, repeat(1), offsets[:-1], offsets[1:]))
-    found: list[int] = np.add.reduceat(stops, offsets[:-1], dtype=np.uint32).tolist()
-    return found
+    if len(stream) > _BLOCK or dtype == "uint8":
+        return decode(stream, dtype)
+    return _narrowed(_decode_words(stream, starts), dtype)
 
 
 def decode(data: Buffer | Array, dtype: Any = np.int64) -> Array:
@@ -98,13 +104,16 @@ def decode(data: Buffer | Array, dtype: Any = np.int64) -> Array:
     return values
 
 
-def decode_short_int32(data: bytes | memoryview, dtype: Any) -> Array | None:
-    """`decode` in the fewest calls, for a short field of numbers below 2**28. Otherwise None."""
+def decode_short_int32(data: bytes | memoryview, dtype: Any, is_trusted: bool) -> Array | None:
+    """`decode` in the fewest calls, or None if the field is long or may be damaged.
+
+    `is_trusted` says that each number is known to fit in 32 bits.
+    """
     if len(data) > _SHORT:
         return None
     field = _field_header(_INT32_DATA, len(data)) + data
     # Protobuf would cut a larger number down to 32 bits.
-    if _FOUR_CONTINUED in field.translate(_IS_LAST):
+    if not is_trusted and _FOUR_CONTINUED.search(field.translate(_IS_LAST)):
         return None
     try:
         return np.array(_numbers_class().FromString(field).int32_data, dtype)
@@ -129,7 +138,7 @@ def _decode_block(stream: Array, dtype: Any) -> Array:
         first = np.ones(len(stream), dtype=bool)
         np.logical_not(continued[:-1], out=first[1:])
         return np.compress(first, stream)
-    return _narrowed(_parse(stream) if _protobuf_gives_arrays() else _decode_words(stream), dtype)
+    return _narrowed(_decode_words(stream, _find_starts(stream)), dtype)
 
 
 def _parse(data: Any) -> Array:
@@ -151,13 +160,9 @@ def _numbers_class() -> Any:
     return message_class("tensordb.TensorProto")
 
 
-@cache
-def _protobuf_gives_arrays() -> bool:
-    """Older releases hand over their numbers one Python object at a time, slower than NumPy."""
-    return hasattr(_numbers_class()().int64_data, "__array__")
-
-
 def _narrowed(values: Array, dtype: Any) -> Array:
+    if np.can_cast(values.dtype, dtype):
+        return values.astype(dtype, copy=values.base is not None)
     narrowed = values.astype(dtype)
     # Comparing bytes has less fixed cost than comparing arrays.
     if narrowed.astype(values.dtype).tobytes() != values.tobytes():
@@ -175,14 +180,14 @@ def _encode_bytes(values: Array) -> tuple[Array, Indices]:
 
 def _encode_words(values: Array) -> tuple[Array, Indices]:
     largest = int(values.max()) if values.min() >= 0 else 2**64 - 1
-    words = values.astype(np.min_scalar_type(largest))
-    sizes, layers = np.ones(len(words), np.uint8), []
+    rest = values.astype(np.min_scalar_type(largest))
+    sizes, layers = np.ones(len(rest), np.uint8), []
     for _ in range((largest.bit_length() - 1) // 7):
-        low, words = words.astype(np.uint8), words >> words.dtype.type(7)
-        continued = (words != 0).view(np.uint8)
+        low, rest = rest.astype(np.uint8), rest >> rest.dtype.type(7)
+        continued = (rest != 0).view(np.uint8)
         layers.append(low & 0x7F | continued * np.uint8(0x80))
         sizes += continued
-    layers.append(words.astype(np.uint8))
+    layers.append(rest.astype(np.uint8))
     starts = _starts(sizes)
     encoded = np.empty(starts[-1] + len(layers), np.uint8)
     # Every value writes as many bytes as the longest has. Its spare ones land on later values,
@@ -199,18 +204,37 @@ def _starts(sizes: Array) -> Indices:
     return np.cumsum(starts, out=starts)
 
 
-def _decode_words(stream: Array) -> Array:
-    stops = ends(stream)
-    lengths = np.diff(stops, prepend=0)
+def _find_starts(stream: Array) -> Indices:
+    """Where each varint starts, and then where the last one ends."""
+    follows_a_last = np.empty(len(stream) + 1, bool)
+    follows_a_last[0] = True
+    np.less(stream, 0x80, out=follows_a_last[1:])
+    return follows_a_last.nonzero()[0]
+
+
+def _decode_words(stream: Array, starts: Indices) -> Array:
+    """Take four bytes at each start, clear those after the varint, and close the gaps."""
+    found = words(np.concatenate([stream, _SPARE]), "<i4").take(starts[:-1])
+    last_bits = ~found & _TOP_BITS
+    if np.count_nonzero(last_bits) < len(found):
+        return _decode_long(stream, starts)
+    found &= last_bits ^ (last_bits - _ONE)
+    for low, high, gap in _GAPS:
+        found = found & low | (found & high) >> gap
+    return found
+
+
+def _decode_long(stream: Array, starts: Indices) -> Array:
+    stops, lengths = starts[1:], np.diff(starts)
     longest = int(lengths.max())
     if longest > _LONGEST:
         raise _too_long()
     # Horner's rule, from each varint's last and highest byte down.
-    words = stream[stops - 1].astype(np.uint64)
+    found = stream[stops - 1].astype(np.uint64)
     for back in range(2, longest + 1):
         longer = np.flatnonzero(lengths >= back)
-        words[longer] = words[longer] << np.uint64(7) | stream[stops[longer] - back] & 0x7F
-    return words.view(np.int64)
+        found[longer] = found[longer] << np.uint64(7) | stream[stops[longer] - back] & 0x7F
+    return found.view(np.int64)
 
 
 def _too_long() -> RecordError:

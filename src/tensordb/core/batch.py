@@ -274,6 +274,12 @@ class Batch:
 
 def pick_rows(index: Any, length: int) -> int | Array:
     """Check a row number, a list of them or a mask, and count negative numbers from the end."""
+    if (
+        type(index) is list
+        and set(map(type, index)) == {int}
+        and 0 <= min(index) <= max(index) < length
+    ):
+        return np.array(index, np.int64)  # A sampler's batch, for which NumPy's checks are slow.
     rows = np.asarray(index)
     if rows.dtype == bool and rows.shape == (length,):
         return np.flatnonzero(rows)

@@ -11,6 +11,7 @@ from tensordb.io import storage
 
 # Well below the 256 open files that some systems allow.
 _MOST_HELD = 64
+_READING = ("size", "read", "read_into", "read_spans")
 _held: weakref.WeakSet[HeldFile] = weakref.WeakSet()
 
 
@@ -48,12 +49,16 @@ class HeldFile(storage.File):
         with storage.open_file(self.path) as file:
             return file.read_into(buffer, offset)
 
+    def read_spans(self, offsets: list[int], sizes: list[int]) -> list[bytes]:
+        with storage.open_file(self.path) as file:
+            return file.read_spans(offsets, sizes)
+
     def _hold(self) -> None:
         if len(_held) < _MOST_HELD:
             file = storage.open_file(self.path)
             weakref.finalize(self, file.close)
             _held.add(self)
             # The open file's methods replace ours, which saves a call for each row.
-            vars(self).update(size=file.size, read=file.read, read_into=file.read_into)
+            vars(self).update({name: getattr(file, name) for name in _READING})
             if isinstance(file, storage.LocalFile):
                 self.descriptor = file.descriptor

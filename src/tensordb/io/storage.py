@@ -16,7 +16,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from functools import partial
-from itertools import pairwise
+from itertools import pairwise, repeat
 from operator import add
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -88,7 +88,7 @@ class File(ABC):
     def read_spans(self, offsets: list[int], sizes: list[int]) -> list[bytes]:
         """Exactly these spans, in any order. Of many, those that lie close are read together."""
         if len(offsets) < _SPANS_WORTH_SORTING:
-            pieces = list(map(self.read, offsets, sizes))
+            pieces = self._read_each(offsets, sizes)
         else:
             pieces = [b""] * len(offsets)
             for start, stop, members in _neighbours(np.array(offsets), np.array(sizes)):
@@ -114,6 +114,9 @@ class File(ABC):
         data = np.empty(size, dtype=np.uint8)
         self.fill(data, offset, place)
         return data
+
+    def _read_each(self, offsets: list[int], sizes: list[int]) -> list[bytes]:
+        return list(map(self.read, offsets, sizes))
 
     def __enter__(self) -> File:
         return self
@@ -179,6 +182,10 @@ class LocalFile(File):
 
     def close(self) -> None:
         os.close(self.descriptor)
+
+    def _read_each(self, offsets: list[int], sizes: list[int]) -> list[bytes]:
+        pieces = list(map(os.pread, repeat(self.descriptor), sizes, offsets))
+        return pieces if list(map(len, pieces)) == sizes else super()._read_each(offsets, sizes)
 
 
 class LocalStorage(Storage):

@@ -58,17 +58,25 @@ class WithOrigin(View):
 class Mapped(View):
     """A view of `length` rows. `find` maps their numbers to row numbers of `source`.
 
-    `description` identifies that mapping in the job's fingerprint.
+    `description` identifies that mapping in the job's fingerprint: a text, or the row numbers.
     """
 
     def __init__(
-        self, source: Source, length: int, find: Callable[[Indices], Indices], description: str = ""
+        self,
+        source: Source,
+        length: int,
+        find: Callable[[Indices], Indices],
+        description: str | Indices = "",
     ) -> None:
         super().__init__(source)
         self._length, self._find, self._description = length, find, description
 
     def cache_key(self) -> Any:
-        return [self._description, *super().cache_key()]
+        described = self._description
+        return [
+            described if isinstance(described, str) else digest(described),
+            *super().cache_key(),
+        ]
 
     def __len__(self) -> int:
         return self._length
@@ -93,7 +101,7 @@ def _stride(start: int, step: int, rows: Indices) -> Indices:
 def pick(source: Source, rows: slice | Indices) -> Source:
     """Return a view of the given rows. It can be pickled if `source` can."""
     if not isinstance(rows, slice):
-        return Mapped(source, len(rows), rows.take, digest(rows))
+        return Mapped(source, len(rows), rows.take, rows)
     selected = range(len(source))[rows]
     if selected == range(len(source)):
         return source

@@ -67,8 +67,8 @@ def decode_one(record: bytes, fields: Sequence[Column], wanted: Collection[str])
         if field.name in wanted:
             value = _plain_value(field, cells.get(field.name.encode()))
             if value is None:
-                spans = Spans.one(np.frombuffer(record, np.uint8))
-                value = decode(spans, fields, [field.name])[field.name][0]
+                columns = decode(Spans.one(np.frombuffer(record, np.uint8)), fields, wanted)
+                return {name: column[0] for name, column in columns.items()}
             values[field.name] = value
     return values
 

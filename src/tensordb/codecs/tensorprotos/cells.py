@@ -27,7 +27,7 @@ Reader = Callable[[Any], Any]
 """Makes a value, which the caller may keep and change, of the data of a tensor."""
 
 
-def reader(column: Column, form: Form) -> Reader:
+def reader(column: Column, form: Form, is_trusted: bool) -> Reader:
     kind, dims, is_raw = form
     dtype, count = column.numpy, math.prod(dims)
     size = count * dtype.itemsize
@@ -41,7 +41,7 @@ def reader(column: Column, form: Form) -> Reader:
         return np.ndarray(dims, dtype, data).copy() if len(data) == size else read_any(data)
 
     def read_int32_list(data: Any) -> Any:
-        elements = varints.decode_short_int32(data, dtype)
+        elements = varints.decode_short_int32(data, dtype, is_trusted)
         return elements if elements is not None and len(elements) == count else read_any(data)
 
     known: dict[bytes, Any] = {}

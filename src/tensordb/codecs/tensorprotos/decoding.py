@@ -30,17 +30,20 @@ _REMEMBERED_READERS = 1 << 13
 
 
 class Decoder:
-    """Reads records whose tensors are the columns of `schema`, in order."""
+    """Reads records whose tensors are the columns of `schema`, in order.
 
-    def __init__(self, schema: Schema) -> None:
-        self.schema = schema
+    With `is_trusted`, the records have matched their checksums, and so are as tensordb wrote them.
+    """
+
+    def __init__(self, schema: Schema, is_trusted: bool = False) -> None:
+        self.schema, self._is_trusted = schema, is_trusted
         self._splitter = Splitter()
         self._readers: dict[tuple[Form, ...], dict[str, tuple[int, Reader]]] = {}
         """For each combination of forms, each column's position and reader."""
         self._columns = {column.name: (at, column) for at, column in enumerate(schema)}
 
-    def __reduce__(self) -> tuple[type[Decoder], tuple[Schema]]:
-        return Decoder, (self.schema,)
+    def __reduce__(self) -> tuple[type[Decoder], tuple[Schema, bool]]:
+        return Decoder, (self.schema, self._is_trusted)
 
     def decode(self, records: Sequence[bytes | memoryview], names: Sequence[str]) -> Batch:
         schema = self.schema.select(names)
@@ -73,7 +76,10 @@ class Decoder:
         if len(self._readers) * len(forms) > _REMEMBERED_READERS:
             self._readers = {}
         columns = self._columns.items()
-        readers = {name: (at, cells.reader(column, forms[at])) for name, (at, column) in columns}
+        readers = {
+            name: (at, cells.reader(column, forms[at], self._is_trusted))
+            for name, (at, column) in columns
+        }
         self._readers[forms] = readers
         return readers
 
@@ -153,15 +159,17 @@ def _decode_together(column: Column, forms: Sequence[Form], data: Sequence[Any])
         wanted = [counts[forms[0]]] * len(data)
     else:
         wanted = list(map(counts.__getitem__, forms))
-    stream = bytearray().join(data)
     if kind.varint:
-        found = varints.counts(stream, sizes)
+        found = varints.decode_rows(b"".join(data), sizes, wanted, kind.varint)
+        if found is None:
+            return None
+        elements = found.view(kind.dtype)
     else:
-        itemsize = np.dtype(kind.dtype).itemsize
-        found, wanted = sizes, [count * itemsize for count in wanted]
-    if found != wanted:
-        return None
-    elements = cells.as_column(column, kind, cells.elements_of(Tensor(kind, (), stream)))
+        dtype = np.dtype(kind.dtype)
+        if sizes != [count * dtype.itemsize for count in wanted]:
+            return None
+        elements = np.frombuffer(bytearray().join(data), dtype)
+    elements = cells.as_column(column, kind, elements)
     if not column.varies:
         return elements.reshape(len(data), *column.shape)
     shapes = np.empty((len(data), len(column.shape)), np.int64)

@@ -23,7 +23,7 @@ from tensordb.formats.lmdb.format import DATA_FILE
 from tensordb.formats.lmdb.names import FEATURES, shard_name
 from tensordb.formats.lmdb.row_order import in_runs
 from tensordb.formats.lmdb.stamp import Stamp
-from tensordb.formats.source import ReadOptions, Source, read_across
+from tensordb.formats.source import ReadOptions, Source, read_across, row_bytes_across
 from tensordb.io import storage
 
 # A shuffled read touches every shard, and opening one takes as long as reading a hundred rows.
@@ -79,17 +79,13 @@ class ShardSet(Source):
                     shard.database.file.check_unchanged()
         return read_across(self._starts, self._shard, rows, columns)
 
-    def row_bytes(self, rows: Indices, columns: Sequence[str]) -> Indices:
-        sizes = super().row_bytes(rows, columns)
-        if sizes is None:
-            sizes = np.zeros(len(rows), np.int64)
-            owners = np.searchsorted(self._starts, rows, side="right") - 1
-            for number in np.unique(owners).tolist():
-                inside = owners == number
-                inner = rows[inside] - self._starts[number]
-                with suppress(TensorDBError):
-                    sizes[inside] = self._shard(number).row_bytes(inner, columns)
-        return sizes
+    def row_bytes(self, rows: Indices, columns: Sequence[str]) -> Indices | None:
+        if (sizes := super().row_bytes(rows, columns)) is not None:
+            return sizes
+        try:
+            return row_bytes_across(self._starts, self._shard, rows, columns)
+        except TensorDBError:  # Reading reports a shard that does not open.
+            return None
 
     def read_row(self, row: int, columns: Sequence[str]) -> dict[str, Any]:
         shard, inner = self._find(row)

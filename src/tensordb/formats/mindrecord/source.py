@@ -14,7 +14,7 @@ import numpy as np
 from tensordb.codecs.mindrecord import blobs, scalars
 from tensordb.codecs.mindrecord.spans import Spans
 from tensordb.core.arrays import Indices, offsets_of, segment_of, segments
-from tensordb.core.bad_rows import bisect_rows
+from tensordb.core.bad_rows import call_naming
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, TensorDBError, located
 from tensordb.core.location import Location
@@ -160,13 +160,17 @@ class MindRecordSource(Source):
             self._mean_raw_bytes[owners] * needs_raw + self._mean_blob_bytes[owners] * needs_blob
         )
         cuts = np.flatnonzero(np.diff(stored.cumsum() // _STORED_BYTES_AT_ONCE)) + 1
-        batches = []
-        for run in np.split(rows, cuts):
-            for index, outcome in bisect_rows(run, lambda some: self._decode(some, schema)):
-                if isinstance(outcome, TensorDBError):
-                    raise outcome.at(self.locate(int(run[index]))) from None
-                batches.append(outcome)
-        return Batch.concat(batches)
+
+        def read_runs(some: Indices) -> Batch:
+            try:
+                runs = np.split(some, some.searchsorted(rows[cuts])) if len(cuts) else [some]
+                return Batch.concat([self._decode(run, schema) for run in runs if len(run)])
+            except RecordError as error:
+                if len(some) == 1:
+                    error.at(self.locate(int(some[0])))
+                raise
+
+        return call_naming(read_runs, rows)
 
     def _decode(self, rows: Indices, schema: Schema) -> Batch:
         fields, names = self.header.fields, schema.names

@@ -11,7 +11,7 @@ import numpy as np
 
 from tensordb.codecs import pickles
 from tensordb.core.arrays import Array, Indices, objects
-from tensordb.core.bad_rows import first_bad_row
+from tensordb.core.bad_rows import map_rows
 from tensordb.core.batch import Batch
 from tensordb.core.errors import (
     ROW_ERRORS,
@@ -99,12 +99,12 @@ class LmdbSource(Source):
     def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
         try:
             return self._read(rows, columns)
-        except ROW_ERRORS:
-            found = first_bad_row(rows, lambda some: self._read(some, columns), ROW_ERRORS)
-            if found is None:
-                raise
-            index, error = found
-            raise error.at(self.locate(int(rows[index]))) from None
+        except ROW_ERRORS as error:
+            if len(rows) == 1:
+                error.at(self.locate(int(rows[0])))
+            else:
+                map_rows(lambda row: bool(self.read_row(row, columns)), rows)
+            raise
         finally:
             # After an error too: a page that a writer has reused looks like damage.
             self.database.file.check_unchanged()

@@ -59,7 +59,7 @@ class TensorProtosSource(LmdbSource):
             self._record = _as_it_is if manifest is None else checksum.unchecked
             self._check_unchanged = file.check_unchanged
         self._compact = manifest is not None and "compact" in manifest["requires"]
-        self._decoder = tensorprotos.Decoder(schema)
+        self._decoder = tensorprotos.Decoder(schema, is_trusted=not self.database.checks_pages)
 
     def decode(self, items: Sequence[Item], columns: Sequence[str]) -> Batch:
         return self._decoder.decode(list(starmap(self._record, items)), columns)
