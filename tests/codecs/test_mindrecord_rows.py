@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 
 from tensordb.codecs.mindrecord import blobs, integers, scalars
-from tensordb.codecs.mindrecord.spans import PREFIX, Spans, join_parts, record_ends
+from tensordb.codecs.mindrecord.framing import PREFIX, record_ends
+from tensordb.codecs.spans import Spans, join_parts
 from tensordb.core.arrays import offsets_of
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError

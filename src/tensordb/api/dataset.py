@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from contextlib import suppress
+from functools import cache, cached_property
 from typing import Any, overload
 
 import numpy as np
@@ -18,8 +19,7 @@ from tensordb.converters.job import (
     job_from,
 )
 from tensordb.core.arrays import Array, Indices
-from tensordb.core.batch import Batch, pick_rows
-from tensordb.core.errors import reading
+from tensordb.core.batch import ORIGIN, Batch, pick_rows
 from tensordb.core.location import Location
 from tensordb.core.options import check_int
 from tensordb.core.rows import Record, nest
@@ -30,7 +30,7 @@ from tensordb.engine.flow import HasLosses, RowLosses
 from tensordb.engine.recipe import Recipe
 from tensordb.engine.row_counts import as_source
 from tensordb.formats.source import Source, View
-from tensordb.steps.row_views import WithOrigin, pick, require_end
+from tensordb.steps.row_views import Mapped, pick, require_end
 
 _ROWS_IN_ONE_READ = 4096
 
@@ -114,11 +114,18 @@ class _Result(View):
         return self._rows.locate(row)
 
 
+@cache
+def _first_origins() -> Array:
+    origins = np.zeros(_ROWS_IN_ONE_READ, ORIGIN)
+    origins["row"] = origins["position"] = np.arange(len(origins))
+    return origins
+
+
 def _has_steps(source: Source) -> bool:
     """Steps may need far more memory than the rows that they give, unless they run in chunks."""
-    if isinstance(source, _Result):
-        return source.has_steps
-    return isinstance(source, View) and any(map(_has_steps, source.inner))
+    while type(source) is Mapped:
+        [source] = source.inner
+    return type(source) is _Result and source.has_steps
 
 
 class Dataset(HasLosses):
@@ -190,12 +197,10 @@ class Dataset(HasLosses):
         """All rows, in memory."""
         if 0 < self._length <= _ROWS_IN_ONE_READ and not _has_steps(self.source):
             # A shuffled batch, which takes less time than starting a flow would.
-            rows = np.arange(self._length)
-            with reading(self.source.path):
-                batch = WithOrigin(self.source, 0).read(rows, self.schema.names)
-            assert batch.origin is not None
-            batch.origin["position"] = rows
-            return batch
+            with suppress(OSError):  # The flow puts it into words.
+                batch = self.source.read(np.arange(self._length), self.source.schema.names)
+                batch.origin = _first_origins()[: self._length].copy()
+                return batch
         return Batch.concat([Batch.empty(self.schema), *Recipe(self.source).flow().batches()])
 
     def to_torch(self, *, as_tuple: bool = False) -> Any:

@@ -73,13 +73,15 @@ def ends(data: Array) -> Indices:
     return np.flatnonzero(data < 0x80) + 1
 
 
-def decode_rows(data: bytes, sizes: list[int], counts: list[int], dtype: Any) -> Array | None:
+def decode_rows(stream: Array, sizes: list[int], counts: list[int], dtype: Any) -> Array | None:
     """`decode` for consecutive rows of these `sizes`, or None unless they have these `counts`."""
-    stream = np.frombuffer(data, np.uint8)
-    if data.isascii():
-        return _narrowed(stream, dtype) if sizes == counts else None
+    if sizes == counts:
+        return _narrowed(stream, dtype) if stream.tobytes().isascii() else None
+    if len(sizes) == 1:  # A huge row comes alone, and its starts would take eight times its size.
+        values = decode(stream, dtype)
+        return values if len(values) == counts[0] else None
     starts, firsts = _find_starts(stream), list(accumulate(counts))
-    if len(starts) != firsts[-1] + 1 or starts.take(firsts).tolist() != list(accumulate(sizes)):
+    if len(starts) != sum(counts) + 1 or starts.take(firsts).tolist() != list(accumulate(sizes)):
         return None
     if len(stream) > _BLOCK or dtype == "uint8":
         return decode(stream, dtype)

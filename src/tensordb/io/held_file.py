@@ -7,11 +7,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from tensordb.codecs.spans import Spans
+from tensordb.core.arrays import Indices
 from tensordb.io import storage
 
 # Well below the 256 open files that some systems allow.
 _MOST_HELD = 64
-_READING = ("size", "read", "read_into", "read_spans")
+_READING = ("size", "read", "read_into", "read_each", "read_spans")
 _held: weakref.WeakSet[HeldFile] = weakref.WeakSet()
 
 
@@ -49,7 +51,11 @@ class HeldFile(storage.File):
         with storage.open_file(self.path) as file:
             return file.read_into(buffer, offset)
 
-    def read_spans(self, offsets: list[int], sizes: list[int]) -> list[bytes]:
+    def read_each(self, offsets: list[int], sizes: list[int]) -> list[bytes]:
+        with storage.open_file(self.path) as file:
+            return file.read_each(offsets, sizes)
+
+    def read_spans(self, offsets: Indices, sizes: Indices) -> Spans:
         with storage.open_file(self.path) as file:
             return file.read_spans(offsets, sizes)
 

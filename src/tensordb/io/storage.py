@@ -16,15 +16,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from functools import partial
-from itertools import pairwise, repeat
+from itertools import repeat
 from operator import add
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from tensordb.codecs.spans import Spans
 from tensordb.core import limits
-from tensordb.core.arrays import Array
+from tensordb.core.arrays import Array, Indices, offsets_of
 from tensordb.core.errors import FormatError, Place
 
 AnyPath = str | os.PathLike[str]
@@ -33,11 +34,8 @@ ReadFile = Callable[[str, int | None], bytes | None]
 """Given a name and an expected size, if any: the file's content, or None if its size differs."""
 
 _BUFFER_BYTES = 1 << 16
-_SPANS_WORTH_SORTING = 128
 # Reading this many bytes that nobody wants costs about as much as one more system call.
 _SEEK_BYTES = 8 << 10
-# A window stays in the processor's cache while it is cut up.
-_WINDOW_BYTES = 256 << 10
 # Up to this size a file is read without first asking for its length.
 _SMALL_FILE = 1 << 24
 
@@ -85,20 +83,25 @@ class File(ABC):
             done += count
         return bytes(buffer[:done])
 
-    def read_spans(self, offsets: list[int], sizes: list[int]) -> list[bytes]:
-        """Exactly these spans, in any order. Of many, those that lie close are read together."""
-        if len(offsets) < _SPANS_WORTH_SORTING:
-            pieces = self._read_each(offsets, sizes)
-        else:
-            pieces = [b""] * len(offsets)
-            for start, stop, members in _neighbours(np.array(offsets), np.array(sizes)):
-                window = self.read(start, stop - start)
-                for member in members:
-                    at = offsets[member] - start
-                    pieces[member] = window[at : at + sizes[member]]
-        if sum(map(len, pieces)) < sum(sizes):
+    def read_each(self, offsets: list[int], sizes: list[int]) -> list[bytes]:
+        """Exactly these spans."""
+        pieces = list(map(self.read, offsets, sizes))
+        if list(map(len, pieces)) != sizes:
             raise truncated(Path(self.path), self.size(), max(map(add, offsets, sizes)))
         return pieces
+
+    def read_spans(self, offsets: Indices, sizes: Indices) -> Spans:
+        """Exactly these spans, in one buffer. Those that lie close are read together."""
+        order = offsets.argsort()
+        windows, window_sizes, places = _windows(offsets[order], sizes[order])
+        data, starts = np.empty(window_sizes.sum(), np.uint8), np.empty_like(places)
+        starts[order] = places
+        view, start = data.data, 0
+        for offset, size in zip(windows.tolist(), window_sizes.tolist(), strict=True):
+            if self.read_into(view[start : start + size], offset) < size:
+                self.fill(data[start : start + size], offset)
+            start += size
+        return Spans(data, starts, sizes)
 
     def fill(self, target: Array, offset: int, place: Place | None = None) -> None:
         """Fill a one-dimensional uint8 array from `offset`, or say that the file is cut short."""
@@ -115,9 +118,6 @@ class File(ABC):
         self.fill(data, offset, place)
         return data
 
-    def _read_each(self, offsets: list[int], sizes: list[int]) -> list[bytes]:
-        return list(map(self.read, offsets, sizes))
-
     def __enter__(self) -> File:
         return self
 
@@ -125,15 +125,14 @@ class File(ABC):
         self.close()
 
 
-def _neighbours(offsets: Array, sizes: Array) -> Iterator[tuple[int, int, list[int]]]:
-    """Windows of the file, each with the numbers of the spans that it holds."""
-    order = offsets.argsort()
-    starts, stops = offsets[order], np.maximum.accumulate((offsets + sizes)[order])
-    is_cut = (starts[1:] - stops[:-1] > _SEEK_BYTES) | (np.diff(starts // _WINDOW_BYTES) > 0)
-    cuts = [0, *(np.flatnonzero(is_cut) + 1).tolist(), len(order)]
-    members, firsts, lasts = order.tolist(), starts.tolist(), stops.tolist()
-    for begin, end in pairwise(cuts):
-        yield firsts[begin], lasts[end - 1], members[begin:end]
+def _windows(offsets: Indices, sizes: Indices) -> tuple[Indices, Indices, Indices]:
+    """Cover ascending spans: each window's offset and size, and each span's start among them."""
+    stops = np.maximum.accumulate(offsets + sizes)
+    is_first = np.ones(len(offsets), bool)
+    is_first[1:] = offsets[1:] - stops[:-1] > np.minimum(2 * sizes[1:], _SEEK_BYTES)
+    windows, owners = offsets[is_first], is_first.cumsum() - 1
+    window_sizes = stops[np.append(is_first[1:], True)] - windows
+    return windows, window_sizes, offsets + (offsets_of(window_sizes)[:-1] - windows)[owners]
 
 
 class Storage(ABC):
@@ -183,9 +182,9 @@ class LocalFile(File):
     def close(self) -> None:
         os.close(self.descriptor)
 
-    def _read_each(self, offsets: list[int], sizes: list[int]) -> list[bytes]:
+    def read_each(self, offsets: list[int], sizes: list[int]) -> list[bytes]:
         pieces = list(map(os.pread, repeat(self.descriptor), sizes, offsets))
-        return pieces if list(map(len, pieces)) == sizes else super()._read_each(offsets, sizes)
+        return pieces if list(map(len, pieces)) == sizes else super().read_each(offsets, sizes)
 
 
 class LocalStorage(Storage):

@@ -13,7 +13,8 @@ import numpy as np
 
 from tensordb.codecs import raw
 from tensordb.codecs.mindrecord import integers
-from tensordb.codecs.mindrecord.spans import PREFIX, Spans, damaged, frame
+from tensordb.codecs.mindrecord.framing import PREFIX, damaged, frame
+from tensordb.codecs.spans import Spans
 from tensordb.core import limits
 from tensordb.core.arrays import Array, Indices, objects
 from tensordb.core.errors import located

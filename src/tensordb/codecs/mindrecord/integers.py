@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from tensordb.codecs.mindrecord.spans import Spans, damaged
+from tensordb.codecs.mindrecord.framing import damaged
+from tensordb.codecs.spans import Spans
 from tensordb.core.arrays import Array, Indices, offsets_of, raw_bytes, spread, words
 
 _COUNT = 4

@@ -13,7 +13,8 @@ import msgpack
 import numpy as np
 
 from tensordb.codecs import raw
-from tensordb.codecs.mindrecord.spans import Spans, damaged, frame
+from tensordb.codecs.mindrecord.framing import damaged, frame
+from tensordb.codecs.spans import Spans
 from tensordb.core.arrays import Array, Buffer, objects, words
 from tensordb.core.errors import located
 from tensordb.core.schema import Column

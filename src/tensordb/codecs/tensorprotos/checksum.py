@@ -5,13 +5,15 @@ from __future__ import annotations
 import re
 import struct
 from collections.abc import Sequence
+from itertools import repeat
 
 from google.protobuf.message import DecodeError
 from zlib_ng.zlib_ng import crc32
 
 from tensordb.codecs import varints
 from tensordb.codecs.protos.messages import message_class
-from tensordb.core.arrays import Buffer
+from tensordb.codecs.spans import Spans
+from tensordb.core.arrays import Buffer, words
 from tensordb.core.errors import RecordError
 from tensordb.core.wording import option
 
@@ -21,6 +23,8 @@ _FIELD = struct.Struct("<2sI")
 _TENSOR = re.compile(rb"\n(%b)" % varints.LENGTH)
 _BODY = slice(-_FIELD.size)
 
+WORTH_A_VIEW = 2048
+"""Below this size, a copy of some bytes is quicker to make than a view of them."""
 BLANK = _TAG + bytes(_NUMBER.size)
 """The checksum field, before it is filled in."""
 
@@ -40,9 +44,9 @@ def unchecked(key: bytes, record: bytes) -> memoryview:
     return memoryview(record)[_BODY if record[-6:-4] == _TAG else slice(None)]
 
 
-def checked(key: bytes, record: bytes) -> memoryview:
+def checked(key: bytes, record: bytes) -> bytes | memoryview:
     """The record without its checksum field, which it must match."""
-    body = memoryview(record)[_BODY]
+    body = record[_BODY] if len(record) < WORTH_A_VIEW else memoryview(record)[_BODY]
     if not record.endswith(_FIELD.pack(_TAG, crc32(body, crc32(key)))):
         raise RecordError(
             "the record does not match its checksum, so it is damaged or was moved to another key",
@@ -50,6 +54,17 @@ def checked(key: bytes, record: bytes) -> memoryview:
             f"or read it as it is with {option('--no-checksums')}",
         )
     return body
+
+
+def all_checked(keys: list[bytes], records: Spans) -> Spans | None:
+    """As `checked` for each, or None if any does not match."""
+    if records.sizes.min() < _FIELD.size:
+        return None
+    bodies = records.first(records.sizes - _FIELD.size)
+    stops = bodies.stops
+    views = map(records.data.data.__getitem__, map(slice, bodies.starts.tolist(), stops.tolist()))
+    fields = map(_FIELD.pack, repeat(_TAG), map(crc32, views, map(crc32, keys)))
+    return bodies if words(records.data, "V6")[stops].tobytes() == b"".join(fields) else None
 
 
 def with_manifest(record: Buffer, manifest: bytes) -> bytearray:

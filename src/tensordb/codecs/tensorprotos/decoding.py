@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 
 from tensordb.codecs import varints
+from tensordb.codecs.spans import Spans
 from tensordb.codecs.tensorprotos import cells, wire
 from tensordb.codecs.tensorprotos.cells import Reader
 from tensordb.codecs.tensorprotos.framing import Splitter
 from tensordb.codecs.tensorprotos.wire import Form, Tensor
 from tensordb.core import limits
-from tensordb.core.arrays import Buffer
+from tensordb.core.arrays import Array, Buffer
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError
 from tensordb.core.inference import ColumnGuess
@@ -62,6 +63,29 @@ class Decoder:
             values[name] = self._values(column, forms[at], data[at])
         return Batch.of(schema, values, len(records))
 
+    def decode_joined(self, records: Spans, names: Sequence[str]) -> Batch | None:
+        """As `decode`, without a call for each record, for columns of fixed shapes.
+
+        It is None unless all records are alike and plainly valid.
+        """
+        split = self._splitter.split_joined(records)
+        if split is None or len(split[0]) != len(self._columns):
+            return None
+        values, count = {}, len(records.sizes)
+        for name in names:
+            at, column = self._columns[name]
+            form, data = split[0][at], split[1][at]
+            if form.dims != column.shape or form.raw:
+                return None
+            counts = [math.prod(form.dims)] * count
+            elements = _elements_of_rows(
+                column, form.kind, data.gather(), data.sizes.tolist(), counts
+            )
+            if elements is None:
+                return None
+            values[name] = elements.reshape(count, *column.shape)
+        return Batch.of(self.schema.select(names), values, count)
+
     def decode_row(self, record: bytes | memoryview, names: Sequence[str]) -> dict[str, Any]:
         forms, data = self._splitter.split(record)
         readers = self._readers.get(forms) or self._make_readers(forms)
@@ -90,11 +114,9 @@ class Decoder:
 
     def _values(self, column: Column, forms: Sequence[Form], data: Sequence[Any]) -> Values:
         """`forms` has one for each row, or one for all."""
-        if column.numeric and not column.optional:
-            # On an error, the row by row path below finds it again and says what it is.
-            with suppress(RecordError, OverflowError):
-                if (values := _decode_together(column, forms, data)) is not None:
-                    return values
+        is_plain = column.numeric and not column.optional
+        if is_plain and (values := _decode_together(column, forms, data)) is not None:
+            return values
         tensors = (
             Tensor(kind, dims, one, raw) for (kind, dims, raw), one in zip(cycle(forms), data)
         )
@@ -159,19 +181,30 @@ def _decode_together(column: Column, forms: Sequence[Form], data: Sequence[Any])
         wanted = [counts[forms[0]]] * len(data)
     else:
         wanted = list(map(counts.__getitem__, forms))
-    if kind.varint:
-        found = varints.decode_rows(b"".join(data), sizes, wanted, kind.varint)
-        if found is None:
-            return None
-        elements = found.view(kind.dtype)
-    else:
-        dtype = np.dtype(kind.dtype)
-        if sizes != [count * dtype.itemsize for count in wanted]:
-            return None
-        elements = np.frombuffer(bytearray().join(data), dtype)
-    elements = cells.as_column(column, kind, elements)
+    stream = np.frombuffer(bytearray().join(data), np.uint8)
+    elements = _elements_of_rows(column, kind, stream, sizes, wanted)
+    if elements is None:
+        return None
     if not column.varies:
         return elements.reshape(len(data), *column.shape)
     shapes = np.empty((len(data), len(column.shape)), np.int64)
     shapes[:] = [form.dims for form in forms]
     return Ragged(elements, shapes)
+
+
+def _elements_of_rows(
+    column: Column, kind: wire.DataType, stream: Array, sizes: list[int], counts: list[int]
+) -> Array | None:
+    """The elements of rows of these `sizes`, if they have these `counts` and fit the column.
+
+    Otherwise None, and decoding row by row says what is wrong.
+    """
+    try:
+        if kind.varint:
+            found = varints.decode_rows(stream, sizes, counts, kind.varint)
+        else:
+            itemsize = np.dtype(kind.dtype).itemsize
+            found = stream if sizes == [count * itemsize for count in counts] else None
+        return None if found is None else cells.as_column(column, kind, found.view(kind.dtype))
+    except RecordError:
+        return None

@@ -18,6 +18,10 @@ from itertools import repeat
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
+from tensordb.codecs.spans import Spans
+from tensordb.core.arrays import Indices, words
 from tensordb.core.errors import FormatError, RecordError, UnsupportedError
 from tensordb.formats.base.unrecognised import unrecognised
 from tensordb.formats.lmdb.format import HEADER_SIZES, MAGIC, MAGIC_ON_32_BITS
@@ -37,6 +41,7 @@ NODE_HEADER = _NODE.size
 _NUMBER = struct.Struct("<Q")
 _BOUNDS = struct.Struct("<HH")
 _SUB_DATABASE = 2
+_KIND_BITS = 0x6F
 _SUB_DATABASE_NODE = struct.pack("<IH", 48, _SUB_DATABASE)
 _PAGE_COUNTS = struct.Struct("<8xQQQ")
 _KEY_FLAGS = {0x02: "reversed keys", 0x04: "several values a key (dupsort)", 0x08: "integer keys"}
@@ -170,13 +175,29 @@ class PageFile:
             raise _damaged(start // self.meta.page_size, "runs past the end of the file")
         return start, size
 
-    def values_at(self, starts: list[int], sizes: list[int], check_pages: bool) -> list[bytes]:
-        """As `value_at`, for many values."""
-        if check_pages or sum(sizes) > _LONGEST_READ:
-            page_size, header_size = self.meta.page_size, self.header_size
-            if len(sizes) == 1 or any(start % page_size == header_size for start in starts):
-                return list(map(self.value_at, starts, sizes, repeat(check_pages)))
-        return self._file.read_spans(starts, sizes)
+    def each_value_at(self, starts: list[int], sizes: list[int], check_pages: bool) -> list[bytes]:
+        """As `value_at`, for a few values."""
+        page_size = self.meta.page_size
+        has_headers = check_pages and self.header_size in [start % page_size for start in starts]
+        if has_headers or max(sizes) > _LONGEST_READ:
+            return list(map(self.value_at, starts, sizes, repeat(check_pages)))
+        return self._file.read_each(starts, sizes)
+
+    def values_at(self, starts: Indices, sizes: Indices, check_pages: bool) -> Spans:
+        """As `value_at`, for many values, which come in one buffer."""
+        if not check_pages:
+            return self._file.read_spans(starts, sizes)
+        numbers, within = np.divmod(starts, self.meta.page_size)
+        overflows = within == self.header_size
+        headers = overflows * self.header_size
+        spans = self._file.read_spans(starts - headers, sizes + headers)
+        if np.count_nonzero(overflows):
+            at, numbers = spans.starts[overflows], numbers[overflows]
+            kinds = spans.data[at + (self.header_size - 6)] & _KIND_BITS
+            is_bad = (words(spans.data, "<i8")[at] != numbers) | (kinds != _OVERFLOW)
+            if is_bad.any():
+                self._start_of(int(numbers[is_bad][0]), self.header_size, _OVERFLOW)
+        return spans.after(headers)
 
     def value_at(self, start: int, size: int, check_page: bool) -> bytes:
         """The value at this place in the file. Only one with pages of its own follows a header."""
@@ -224,7 +245,7 @@ class PageFile:
         if len(data) < size:
             raise _damaged(number, "lies past the end of the file")
         flags = _BOUNDS.unpack_from(data, self.header_size - 6)[0]
-        if _NUMBER.unpack_from(data)[0] != number or flags & 0x6F != kind:
+        if _NUMBER.unpack_from(data)[0] != number or flags & _KIND_BITS != kind:
             raise _damaged(number, "is damaged" if any(data) else "is all zeros")
         return data
 

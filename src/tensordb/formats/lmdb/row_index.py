@@ -28,7 +28,8 @@ _GROUP_BYTES = 1 << 20
 _LEAVES_A_WALK = 8
 _BLOCK_BITS = 10
 _BLOCK_MASK = (1 << _BLOCK_BITS) - 1
-_UNKNOWN = memoryview(bytes(8 << _BLOCK_BITS)).cast("q")
+# Keys that are not padded, such as 12, 120 and 1200, put rows of many blocks side by side.
+_SPARE_BLOCKS = 32
 # At eight bytes a row, this is 128 MB. A full index is emptied and starts again.
 _MOST_ROWS = 1 << 24
 # Its digits show where a key has its number.
@@ -53,8 +54,7 @@ class RowIndex:
         self, database: Database, format_key: Callable[[int], str], numbers: range
     ) -> None:
         self._database, self._format_key, self._numbers = database, format_key, numbers
-        self._blocks: dict[int, memoryview] = {}
-        """A word for each number: the value's size above its start, or 0 while unknown."""
+        self._table = _Table(numbers.stop, 0)
         self._walks: Counter[int] = Counter()
         """How often each group was asked for, by its first leaf."""
         self._start_bits = database.file.size.bit_length()
@@ -65,18 +65,32 @@ class RowIndex:
 
     def span(self, number: int) -> tuple[int, int]:
         """A value's start in the file, and its size."""
-        word = self._blocks.get(number >> _BLOCK_BITS, _UNKNOWN)[number & _BLOCK_MASK]
+        table = self._table
+        word = table.cells[table.blocks[number >> _BLOCK_BITS] + (number & _BLOCK_MASK)]
         word = word or self._look_up(number)
         return word & self._start_mask, word >> self._start_bits
 
-    def spans(self, numbers: list[int]) -> tuple[list[int], list[int]]:
-        """The starts and the sizes of many values."""
-        block, bits, mask = self._blocks.get, self._start_bits, self._start_mask
+    def each_span(self, numbers: list[int]) -> tuple[list[int], list[int]]:
+        """The starts and the sizes of a few values, for which NumPy would be slower."""
+        table = self._table
+        cells, blocks = table.cells, table.blocks
         found = [
-            block(number >> _BLOCK_BITS, _UNKNOWN)[number & _BLOCK_MASK] or self._look_up(number)
+            cells[blocks[number >> _BLOCK_BITS] + (number & _BLOCK_MASK)] or self._look_up(number)
             for number in numbers
         ]
+        bits, mask = self._start_bits, self._start_mask
         return [word & mask for word in found], [word >> bits for word in found]
+
+    def spans(self, numbers: Indices) -> tuple[Indices, Indices]:
+        """The starts and the sizes of many values."""
+        table = self._table
+        found = table.words.take(table.places(numbers))
+        starts, sizes = found & self._start_mask, found >> self._start_bits
+        if np.count_nonzero(found) < len(found):
+            unknown = np.flatnonzero(found == 0)
+            looked_up = list(map(self.span, numbers[unknown].tolist()))
+            starts[unknown], sizes[unknown] = zip(*looked_up, strict=True)
+        return starts, sizes
 
     def _look_up(self, number: int) -> int:
         key = self._format_key(number).encode()
@@ -121,13 +135,39 @@ class RowIndex:
         return numbers, are_rows & (self._numbers.start <= numbers) & (numbers < self._numbers.stop)
 
     def _store(self, numbers: Indices, packed: Indices) -> None:
-        if len(self._blocks) << _BLOCK_BITS > _MOST_ROWS * self._database.cache_share:
-            self._blocks.clear()
-        owners = numbers >> _BLOCK_BITS
-        for owner in np.flatnonzero(np.bincount(owners - owners.min())) + owners.min():
-            block = self._blocks.setdefault(int(owner), np.zeros(1 << _BLOCK_BITS, np.int64).data)
-            inside = owners == owner
-            np.asarray(block)[numbers[inside] & _BLOCK_MASK] = packed[inside]
+        if not self._table.store(numbers, packed):
+            rows = max(int(_MOST_ROWS * self._database.cache_share), len(numbers))
+            self._table = _Table(self._numbers.stop, (rows >> _BLOCK_BITS) + _SPARE_BLOCKS)
+            self._table.store(numbers, packed)
+
+
+class _Table:
+    """A word for each number: its value's size above its start, or 0 while that is unknown.
+
+    Blocks of numbers get their memory when they are first stored. Until then, all share block 0.
+    """
+
+    def __init__(self, count: int, most_blocks: int) -> None:
+        self._starts = np.zeros((count >> _BLOCK_BITS) + 1, np.int32)
+        size = (min(len(self._starts), most_blocks) + 1) << _BLOCK_BITS
+        self._free = iter(range(1 << _BLOCK_BITS, size, 1 << _BLOCK_BITS))
+        self.words = np.zeros(size, np.int64)
+        # For single rows, since a memoryview gives Python's numbers faster than NumPy does.
+        self.blocks, self.cells = self._starts.data, self.words.data
+
+    def places(self, numbers: Indices) -> Indices:
+        places: Indices = self._starts.take(numbers >> _BLOCK_BITS) + (numbers & _BLOCK_MASK)
+        return places
+
+    def store(self, numbers: Indices, packed: Indices) -> bool:
+        """Returns False if the table is full."""
+        for block in set((numbers >> _BLOCK_BITS).tolist()):
+            if not self.blocks[block]:
+                if (start := next(self._free, None)) is None:
+                    return False
+                self.blocks[block] = start
+        self.words[self.places(numbers)] = packed
+        return True
 
 
 def _read_entries(file: PageFile, leaves: Sequence[int], key_width: int) -> _Entries:

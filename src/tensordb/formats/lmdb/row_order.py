@@ -8,6 +8,7 @@ from itertools import pairwise, product, starmap
 
 import numpy as np
 
+from tensordb.codecs.spans import Spans
 from tensordb.core.arrays import Indices, offsets_of
 from tensordb.formats.base.naming import index_formatter
 from tensordb.formats.lmdb.database import Database, Item, no_such_key
@@ -38,7 +39,7 @@ class RowOrder(ABC):
             raise no_such_key()
         return key, value
 
-    def runs(self, rows: Indices) -> Iterator[list[Item]]:
+    def runs(self, rows: Indices) -> Iterable[list[Item]]:
         """The rows' items, a few megabytes at a time."""
         return in_runs(map(self.item, rows.tolist()))
 
@@ -66,17 +67,25 @@ class Numbered(RowOrder):
         value = self.database.file.value_at(start, size, self.database.checks_pages)
         return self._format(number).encode(), value
 
-    def runs(self, rows: Indices) -> Iterator[list[Item]]:
-        numbers = (rows + self._first).tolist()
+    def runs(self, rows: Indices) -> Iterable[list[Item]]:
+        numbers = [row + self._first for row in rows.tolist()]
+        starts, sizes = self._index.each_span(numbers)
+        if not numbers or sum(sizes) > _RUN_BYTES:
+            return super().runs(rows)
+        values = self.database.file.each_value_at(starts, sizes, self.database.checks_pages)
+        return [list(zip(map(str.encode, map(self._format, numbers)), values, strict=True))]
+
+    def joined_runs(self, rows: Indices) -> Iterator[tuple[list[bytes], Spans]]:
+        """As `runs`, with the keys in a list and the values in one buffer."""
+        numbers = rows + self._first
         starts, sizes = self._index.spans(numbers)
         cuts = [0, len(rows)]
-        if sum(sizes) > _RUN_BYTES:
-            before = offsets_of(np.array(sizes))[:-1]
-            cuts[1:1] = (np.flatnonzero(np.diff(before // _RUN_BYTES)) + 1).tolist()
+        if sizes.sum() > _RUN_BYTES:
+            cuts[1:1] = (np.flatnonzero(np.diff(offsets_of(sizes)[:-1] // _RUN_BYTES)) + 1).tolist()
         read, checks_pages = self.database.file.values_at, self.database.checks_pages
         for run in starmap(slice, pairwise(cuts)):
-            keys = map(str.encode, map(self._format, numbers[run]))
-            yield list(zip(keys, read(starts[run], sizes[run], checks_pages), strict=True))
+            keys = list(map(str.encode, map(self._format, numbers[run].tolist())))
+            yield keys, read(starts[run], sizes[run], checks_pages)
 
     def size(self, row: int) -> int:
         return self._index.span(row + self._first)[1]

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from tensordb.codecs.mindrecord.spans import PREFIX
+from tensordb.codecs.mindrecord.framing import PREFIX
 from tensordb.core import limits
 from tensordb.core.errors import FormatError, UnsupportedError, located
 from tensordb.core.schema import VARIES, Column, Schema

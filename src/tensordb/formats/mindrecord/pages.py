@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from tensordb.codecs.mindrecord.spans import PREFIX
+from tensordb.codecs.mindrecord.framing import PREFIX
 
 _BLOB, _RAW = "BLOB_DATA", "RAW_DATA"
 

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensordb.codecs.mindrecord.spans import PREFIX, Spans, damaged, record_ends
+from tensordb.codecs.mindrecord.framing import PREFIX, damaged, record_ends
+from tensordb.codecs.spans import Spans
 from tensordb.core import limits
 from tensordb.core.arrays import Array, Indices, offsets_of
 from tensordb.formats.mindrecord.pages import Extent

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tensordb.codecs.mindrecord import blobs, scalars
-from tensordb.codecs.mindrecord.spans import Spans
+from tensordb.codecs.spans import Spans
 from tensordb.core.arrays import Indices, offsets_of, segment_of, segments
 from tensordb.core.bad_rows import call_naming
 from tensordb.core.batch import Batch

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensordb.codecs.mindrecord.spans import Spans
+from tensordb.codecs.spans import Spans
 from tensordb.formats.mindrecord.pages import Extent, Geometry, Group, end_of
 from tensordb.formats.mindrecord.shards import Shard
 from tensordb.formats.sink import Checkpoint, State, Writer

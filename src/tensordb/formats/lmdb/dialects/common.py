@@ -128,7 +128,7 @@ class LmdbSource(Source):
             batches.append(self.decode(run, stored))
             if self.has_keys:
                 batches[-1].row_keys = objects(key_text(key) for key, _ in run)
-        batch = Batch.concat(batches)
+        batch = Batch.concat(batches) if len(batches) > 1 else batches[0]
         if batch.row_keys is None:
             return batch
         if self._adds_key:

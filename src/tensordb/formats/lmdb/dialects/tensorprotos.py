@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import starmap
 from pathlib import Path
 from typing import Any
 
 from tensordb.codecs import tensorprotos
+from tensordb.codecs.spans import Spans
 from tensordb.codecs.tensorprotos import checksum, wire
+from tensordb.core.arrays import Indices
 from tensordb.core.batch import Batch
 from tensordb.core.errors import (
     ROW_ERRORS,
@@ -35,6 +37,8 @@ from tensordb.io import storage
 _MANIFEST_START = b'{"format":"lmdb"'
 _SAMPLED_BYTES = 32 << 20
 _SAMPLED_ROWS = 1024
+# For fewer rows, the fixed cost of working on all at once is more than that of a call for each.
+_WORTH_JOINING = 96
 
 
 class TensorProtosPacker(Packer):
@@ -53,16 +57,34 @@ class TensorProtosSource(LmdbSource):
         keyed = manifest is None and not order.plain
         super().__init__("tensorprotos", order, schema, (), keyed=keyed)
         self.manifest, file = manifest, self.database.file
-        self._record, self._check_unchanged = checksum.checked, file.check_stamp
+        self._record: Callable[[bytes, bytes], bytes | memoryview] = checksum.checked
+        self._check_unchanged = file.check_stamp
         self.database.checks_pages = manifest is None or not checksums
         if self.database.checks_pages:
             self._record = _as_it_is if manifest is None else checksum.unchecked
             self._check_unchanged = file.check_unchanged
+        self._joins: Numbered | None = None
+        """The order, if many rows are best read into one buffer and decoded together."""
+        if isinstance(order, Numbered) and all(column.nbytes for column in schema):
+            self._joins = order if checksums or manifest is None else None
         self._compact = manifest is not None and "compact" in manifest["requires"]
         self._decoder = tensorprotos.Decoder(schema, is_trusted=not self.database.checks_pages)
 
     def decode(self, items: Sequence[Item], columns: Sequence[str]) -> Batch:
         return self._decoder.decode(list(starmap(self._record, items)), columns)
+
+    def _read(self, rows: Indices, columns: Sequence[str]) -> Batch:
+        if self._joins is None or len(rows) < _WORTH_JOINING:
+            return super()._read(rows, columns)
+        runs = self._joins.joined_runs(rows)
+        return Batch.concat([self._decode_joined(keys, values, columns) for keys, values in runs])
+
+    def _decode_joined(self, keys: list[bytes], values: Spans, columns: Sequence[str]) -> Batch:
+        records = values if self.manifest is None else checksum.all_checked(keys, values)
+        batch = None if records is None else self._decoder.decode_joined(records, columns)
+        if batch is None:
+            return self.decode(list(zip(keys, map(bytes, values.views()), strict=True)), columns)
+        return batch
 
     def read_row(self, row: int, columns: Sequence[str]) -> dict[str, Any]:
         stored = self._stored(columns) if self.has_keys else columns
@@ -92,8 +114,8 @@ class TensorProtosSource(LmdbSource):
         return super().unchecked() if self.manifest is None else []
 
 
-def _as_it_is(key: bytes, record: bytes) -> memoryview:
-    return memoryview(record)
+def _as_it_is(key: bytes, record: bytes) -> bytes | memoryview:
+    return record if len(record) < checksum.WORTH_A_VIEW else memoryview(record)
 
 
 def matches(database: Database) -> bool:

@@ -1,26 +1,20 @@
-"""One stretch of bytes a row, and how MindRecord frames them: a u64 length, then the bytes."""
+"""One stretch of bytes a row, within one buffer, so that NumPy can work on all rows at once."""
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensordb.core.arrays import Array, Indices, offsets_of, spread, words
-from tensordb.core.errors import RecordError
-
-PREFIX = 8
-"""The size of the length in front of a record, and of a field in a blob record."""
 
 # Below this mean size, indexing byte by byte beats a Python slice a span.
 _SHORT_SPAN = 40
-_length_at = struct.Struct("<Q").unpack_from
 
 
 class Spans(NamedTuple):
-    """Stretches of a uint8 array, in order and without overlap."""
+    """Stretches of a uint8 array."""
 
     data: Array
     starts: Indices
@@ -104,7 +98,7 @@ class Spans(NamedTuple):
         """The starts, as a slice if they are evenly spaced."""
         first, last = int(self.starts[0]), int(self.starts[-1])
         step = _common(self.starts[1:] - self.starts[:-1]) if len(self.starts) > 1 else 1
-        return slice(first, last + 1, step) if step else self.starts
+        return slice(first, last + 1, step) if step and step > 0 else self.starts
 
     def _short(self) -> bool:
         return int(self.sizes.sum()) <= _SHORT_SPAN * len(self.sizes)
@@ -119,38 +113,6 @@ def join_parts(parts: Sequence[Spans]) -> Spans:
         Spans(data, starts, part.sizes).fill(part.data)
         starts = starts + part.sizes
     return Spans.between(data, offsets)
-
-
-def frame(parts: Sequence[Spans]) -> Spans:
-    """Records as a page holds them, each made of its row's `parts`."""
-    lengths = np.sum([part.sizes for part in parts], axis=0)
-    return join_parts([Spans.of_rows(lengths.astype("<u8")), *parts])
-
-
-def record_ends(window: Array, most: int, room: int) -> Indices:
-    """Where the records that begin in `window` end, for `most` records at most.
-
-    Stops in front of a record that would end beyond `room`, the bytes left in its page.
-    """
-    last = len(window) - PREFIX
-    if last < 0:
-        return np.empty(0, np.int64)
-    stride = _length_at(window.data, 0)[0] + PREFIX
-    count = min(most, last // stride + 1, room // stride)
-    if count and (words(window, "<u8")[: count * stride : stride] == stride - PREFIX).all():
-        return np.arange(stride, (count + 1) * stride, stride, dtype=np.int64)
-    view, end, ends = window.data, 0, []
-    for _ in range(most):
-        if end > last:
-            break
-        end += _length_at(view, end)[0] + PREFIX
-        ends.append(end)
-    return np.array(ends[:-1] if end > room else ends, np.int64)
-
-
-def damaged(cause: str) -> RecordError:
-    cause = f"the record is damaged: {cause}"
-    return RecordError(cause, hint="Restore the file from a copy", or_skip=True)
 
 
 def _common(numbers: Indices) -> int | None:
