@@ -115,10 +115,11 @@ class _Result(View):
 
 
 @cache
-def _first_origins() -> Array:
+def _first_origins() -> bytearray:
+    """As bytes, which are copied faster than a structured array is."""
     origins = np.zeros(_ROWS_IN_ONE_READ, ORIGIN)
     origins["row"] = origins["position"] = np.arange(len(origins))
-    return origins
+    return bytearray(origins.data)
 
 
 def _has_steps(source: Source) -> bool:
@@ -199,7 +200,9 @@ class Dataset(HasLosses):
             # A shuffled batch, which takes less time than starting a flow would.
             with suppress(OSError):  # The flow puts it into words.
                 batch = self.source.read(np.arange(self._length), self.source.schema.names)
-                batch.origin = _first_origins()[: self._length].copy()
+                batch.origin = np.frombuffer(
+                    _first_origins()[: self._length * ORIGIN.itemsize], ORIGIN
+                )
                 return batch
         return Batch.concat([Batch.empty(self.schema), *Recipe(self.source).flow().batches()])
 

@@ -19,7 +19,7 @@ from tensordb.formats.source import Source
 _torch: Any = require("torch", extra="torch", purpose="to_torch()")
 _collating: Any = import_module("torch.utils.data._utils.collate")
 get_worker_info = _torch.utils.data.get_worker_info
-_MOST_PIPED_BYTES = int(__import__("os").environ.get("PIPED", 1 << 18))
+_MOST_PIPED_BYTES = 1 << 20
 
 
 class TorchDataset(_torch.utils.data.Dataset):  # type: ignore[misc]
@@ -28,6 +28,7 @@ class TorchDataset(_torch.utils.data.Dataset):  # type: ignore[misc]
     def __init__(self, source: Source, as_tuple: bool) -> None:
         self._source, self._as_tuple = source, as_tuple
         self._length = len(source)
+        let_the_allocator_keep_memory()  # For the batches that arrive through the pipe.
 
     def __len__(self) -> int:
         return self._length

@@ -7,6 +7,7 @@ Negative numbers are sign-extended to 64 bits, and so always take ten.
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from functools import cache, lru_cache
 from itertools import accumulate, pairwise
 from typing import Any
@@ -106,21 +107,29 @@ def decode(data: Buffer | Array, dtype: Any = np.int64) -> Array:
     return values
 
 
-def decode_short_int32(data: bytes | memoryview, dtype: Any, is_trusted: bool) -> Array | None:
-    """`decode` in the fewest calls, or None if the field is long or may be damaged.
+def int32_reader(
+    count: int, dtype: Any, is_trusted: bool, otherwise: Callable[[Any], Array]
+) -> Callable[[Any], Array]:
+    """`decode` in the fewest calls, for short fields of `count` numbers.
 
-    `is_trusted` says that each number is known to fit in 32 bits.
+    Any other field is left to `otherwise`. `is_trusted` says that all numbers fit in 32 bits.
     """
-    if len(data) > _SHORT:
-        return None
-    field = _field_header(_INT32_DATA, len(data)) + data
-    # Protobuf would cut a larger number down to 32 bits.
-    if not is_trusted and _FOUR_CONTINUED.search(field.translate(_IS_LAST)):
-        return None
-    try:
-        return np.array(_numbers_class().FromString(field).int32_data, dtype)
-    except DecodeError:
-        return None
+    parse = _numbers_class().FromString
+
+    def read(data: Any) -> Array:
+        if len(data) <= _SHORT:
+            field = _field_header(_INT32_DATA, len(data)) + data
+            # Protobuf would cut a larger number down to 32 bits.
+            if is_trusted or not _FOUR_CONTINUED.search(field.translate(_IS_LAST)):
+                try:
+                    values = np.array(parse(field).int32_data, dtype)
+                except DecodeError:
+                    return otherwise(data)
+                if len(values) == count:
+                    return values
+        return otherwise(data)
+
+    return read
 
 
 def _next_start(stream: Array, at: int) -> int:
@@ -163,8 +172,10 @@ def _numbers_class() -> Any:
 
 
 def _narrowed(values: Array, dtype: Any) -> Array:
+    if values.dtype == dtype and values.base is None:
+        return values
     if np.can_cast(values.dtype, dtype):
-        return values.astype(dtype, copy=values.base is not None)
+        return values.astype(dtype)
     narrowed = values.astype(dtype)
     # Comparing bytes has less fixed cost than comparing arrays.
     if narrowed.astype(values.dtype).tobytes() != values.tobytes():

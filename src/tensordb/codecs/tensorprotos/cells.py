@@ -40,10 +40,6 @@ def reader(column: Column, form: Form, is_trusted: bool) -> Reader:
     def read_elements(data: Any) -> Any:
         return np.ndarray(dims, dtype, data).copy() if len(data) == size else read_any(data)
 
-    def read_int32_list(data: Any) -> Any:
-        elements = varints.decode_short_int32(data, dtype, is_trusted)
-        return elements if elements is not None and len(elements) == count else read_any(data)
-
     known: dict[bytes, Any] = {}
 
     def read_label(data: Any) -> Any:
@@ -61,7 +57,7 @@ def reader(column: Column, form: Form, is_trusted: bool) -> Reader:
     if not dims:
         return read_label if kind.varint else read_any
     if kind is wire.INT32 and len(dims) == 1 and column.dtype in ("int32", "int64"):
-        return read_int32_list
+        return varints.int32_reader(count, dtype, is_trusted, read_any)
     return read_elements if kind.dtype == column.dtype and not kind.varint else read_any
 
 

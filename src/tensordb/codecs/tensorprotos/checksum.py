@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import struct
 from collections.abc import Sequence
-from itertools import repeat
+from functools import partial
 
 from google.protobuf.message import DecodeError
 from zlib_ng.zlib_ng import crc32
@@ -23,6 +23,8 @@ _FIELD = struct.Struct("<2sI")
 _TENSOR = re.compile(rb"\n(%b)" % varints.LENGTH)
 _BODY = slice(-_FIELD.size)
 
+field_of = partial(_FIELD.pack, _TAG)
+"""The checksum field for a CRC."""
 WORTH_A_VIEW = 2048
 """Below this size, a copy of some bytes is quicker to make than a view of them."""
 BLANK = _TAG + bytes(_NUMBER.size)
@@ -63,7 +65,7 @@ def all_checked(keys: list[bytes], records: Spans) -> Spans | None:
     bodies = records.first(records.sizes - _FIELD.size)
     stops = bodies.stops
     views = map(records.data.data.__getitem__, map(slice, bodies.starts.tolist(), stops.tolist()))
-    fields = map(_FIELD.pack, repeat(_TAG), map(crc32, views, map(crc32, keys)))
+    fields = map(field_of, map(crc32, views, map(crc32, keys)))
     return bodies if words(records.data, "V6")[stops].tobytes() == b"".join(fields) else None
 
 

@@ -81,9 +81,9 @@ class PageFile:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._stamp = Stamp(path)
+        self.stamp = Stamp(path)
         self._read_long: Callable[[int, int], bytes] | None = None
-        self._file = HeldFile(path)
+        self.held = HeldFile(path)
         self.size = storage.size(path)
         self.meta, self._next_meta_offset, self._next_meta = self._read_headers()
         self.header_size = HEADER_SIZES[self.meta.version]
@@ -95,17 +95,9 @@ class PageFile:
         The stamp shows a file that was replaced or copied over. The header shows a commit, even
         through a memory map or within one tick of the file system's clock.
         """
-        self._stamp.check(self._file.descriptor)
-        if self._file.read(self._next_meta_offset, _META.size) != self._next_meta:
+        self.stamp.check(self.held.descriptor)
+        if self.held.read(self._next_meta_offset, _META.size) != self._next_meta:
             raise changed(self.path)
-
-    def check_stamp(self) -> None:
-        """The first half of `check_unchanged`.
-
-        It is enough for a value that has matched a checksum of its key and its content, since no
-        reused page could hold that.
-        """
-        self._stamp.check(self._file.descriptor)
 
     @contextmanager
     def being_opened(self) -> Iterator[None]:
@@ -181,16 +173,16 @@ class PageFile:
         has_headers = check_pages and self.header_size in [start % page_size for start in starts]
         if has_headers or max(sizes) > _LONGEST_READ:
             return list(map(self.value_at, starts, sizes, repeat(check_pages)))
-        return self._file.read_each(starts, sizes)
+        return self.held.read_each(starts, sizes)
 
     def values_at(self, starts: Indices, sizes: Indices, check_pages: bool) -> Spans:
         """As `value_at`, for many values, which come in one buffer."""
         if not check_pages:
-            return self._file.read_spans(starts, sizes)
+            return self.held.read_spans(starts, sizes)
         numbers, within = np.divmod(starts, self.meta.page_size)
         overflows = within == self.header_size
         headers = overflows * self.header_size
-        spans = self._file.read_spans(starts - headers, sizes + headers)
+        spans = self.held.read_spans(starts - headers, sizes + headers)
         if np.count_nonzero(overflows):
             at, numbers = spans.starts[overflows], numbers[overflows]
             kinds = spans.data[at + (self.header_size - 6)] & _KIND_BITS
@@ -203,7 +195,7 @@ class PageFile:
         """The value at this place in the file. Only one with pages of its own follows a header."""
         if check_page and start % self.meta.page_size == self.header_size:
             self._start_of(start // self.meta.page_size, self.header_size, _OVERFLOW)
-        read = self._file.read if size <= _LONGEST_READ else self._read_long or self._read_in_pieces
+        read = self.held.read if size <= _LONGEST_READ else self._read_long or self._read_in_pieces
         value = read(start, size)
         if len(value) < size:
             raise storage.truncated(self.path, start + len(value), start + size)
@@ -220,9 +212,7 @@ class PageFile:
 
     def _read_in_pieces(self, offset: int, size: int) -> bytes:
         starts = range(0, size, _LONGEST_READ)
-        return b"".join(
-            self._file.read(offset + at, min(size - at, _LONGEST_READ)) for at in starts
-        )
+        return b"".join(self.held.read(offset + at, min(size - at, _LONGEST_READ)) for at in starts)
 
     def _value_span(self, data: bytes, node: int) -> tuple[int, int, bool]:
         """A value's size and its start: in the file if it overflows, and else in the page."""
@@ -241,7 +231,7 @@ class PageFile:
 
     def _start_of(self, number: int, size: int, kind: int) -> bytes:
         offset = number * self.meta.page_size
-        data = self._file.read(offset, size) if offset < self.size else b""
+        data = self.held.read(offset, size) if offset < self.size else b""
         if len(data) < size:
             raise _damaged(number, "lies past the end of the file")
         flags = _BOUNDS.unpack_from(data, self.header_size - 6)[0]
@@ -251,7 +241,7 @@ class PageFile:
 
     def _read_headers(self) -> tuple[Meta, int, bytes]:
         """The newer of the two headers; then the offset and bytes of the next commit's header."""
-        head = self._file.read(0, 32)
+        head = self.held.read(0, 32)
         if head.startswith(MAGIC, MAGIC_ON_32_BITS):
             raise UnsupportedError(
                 "this LMDB was written on a 32-bit machine",
@@ -276,13 +266,13 @@ class PageFile:
         # Commits use the two headers in turn.
         slot = (meta.transaction + 1) % 2
         offset = start + slot * meta.page_size
-        data = self._file.read(offset, _META.size)
+        data = self.held.read(offset, _META.size)
         if _META.unpack(data) != (first, second)[slot]:
             raise changed(self.path)
         return meta, offset, data
 
     def _meta_at(self, offset: int, header: int) -> Meta:
-        data = self._file.read(offset, _META.size)
+        data = self.held.read(offset, _META.size)
         if len(data) < _META.size:
             raise storage.truncated(self.path, self.size, offset + _META.size)
         meta = Meta(*_META.unpack(data))

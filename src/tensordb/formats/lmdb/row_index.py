@@ -17,7 +17,9 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
+from zlib_ng.zlib_ng import crc32
 
+from tensordb.codecs.tensorprotos.checksum import BLANK, WORTH_A_VIEW, field_of
 from tensordb.core.arrays import Array, Indices, words
 from tensordb.core.errors import RecordError
 from tensordb.formats.lmdb.database import Database
@@ -30,8 +32,10 @@ _BLOCK_BITS = 10
 _BLOCK_MASK = (1 << _BLOCK_BITS) - 1
 # Keys that are not padded, such as 12, 120 and 1200, put rows of many blocks side by side.
 _SPARE_BLOCKS = 32
-# At eight bytes a row, this is 128 MB. A full index is emptied and starts again.
-_MOST_ROWS = 1 << 24
+# At twelve bytes a row, this is 150 MB. A full index is emptied and starts again.
+_MOST_ROWS = 12 << 20
+_LARGEST_QUICK_READ = 1 << 24
+_CHECKSUM_BYTES = len(BLANK)
 # Its digits show where a key has its number.
 _LONG_NUMBER = 123_456_789_012_345
 
@@ -45,6 +49,8 @@ class _Entries(NamedTuple):
     starts: Indices
     """Where each value starts in the file."""
     sizes: Indices
+    endings: Array
+    """The last four bytes of each value that lies in its leaf, as a number; or else 0."""
 
 
 class RowIndex:
@@ -69,6 +75,30 @@ class RowIndex:
         word = table.cells[table.blocks[number >> _BLOCK_BITS] + (number & _BLOCK_MASK)]
         word = word or self._look_up(number)
         return word & self._start_mask, word >> self._start_bits
+
+    def checked_record(self, number: int) -> bytes | memoryview | None:
+        """A record of tensordb's without its checksum, or None unless it is indexed and valid.
+
+        This is all the work of a single read but the decoding, so it calls as little as it can.
+        A record that has the checksum which the index saw is what the database held when it was
+        opened. That saves asking the system whether the file has changed since.
+        """
+        table, file = self._table, self._database.file
+        place = table.blocks[number >> _BLOCK_BITS] + (number & _BLOCK_MASK)
+        word = table.cells[place]
+        size = word >> self._start_bits
+        if not 0 < size <= _LARGEST_QUICK_READ:
+            return None
+        key = self._format_key(number).encode()
+        record = file.held.read(word & self._start_mask, size)
+        body = (record if size < WORTH_A_VIEW else memoryview(record))[:-_CHECKSUM_BYTES]
+        found = crc32(body, crc32(key))
+        if found != table.known_endings[place]:
+            if len(record) != size or not record.endswith(field_of(found)):
+                return None
+            file.stamp.check(file.held.descriptor)
+            table.known_endings[place] = found
+        return body
 
     def each_span(self, numbers: list[int]) -> tuple[list[int], list[int]]:
         """The starts and the sizes of a few values, for which NumPy would be slower."""
@@ -120,7 +150,8 @@ class RowIndex:
             return
         if self._group_of(keys[0]) == group == self._group_of(keys[-1]):
             packed = entries.sizes << self._start_bits | entries.starts
-            self._store(numbers[are_rows], packed[are_rows])
+            self._database.file.check_unchanged()
+            self._store(numbers[are_rows], packed[are_rows], entries.endings[are_rows])
 
     def _numbers_in(self, entries: _Entries) -> tuple[Indices, Array]:
         """The number in each key, and whether the key is exactly that of a row."""
@@ -134,11 +165,11 @@ class RowIndex:
         are_rows = np.array(expected, "S") == table.view(f"S{table.shape[1]}").ravel()
         return numbers, are_rows & (self._numbers.start <= numbers) & (numbers < self._numbers.stop)
 
-    def _store(self, numbers: Indices, packed: Indices) -> None:
-        if not self._table.store(numbers, packed):
+    def _store(self, numbers: Indices, packed: Indices, endings: Array) -> None:
+        if not self._table.store(numbers, packed, endings):
             rows = max(int(_MOST_ROWS * self._database.cache_share), len(numbers))
             self._table = _Table(self._numbers.stop, (rows >> _BLOCK_BITS) + _SPARE_BLOCKS)
-            self._table.store(numbers, packed)
+            self._table.store(numbers, packed, endings)
 
 
 class _Table:
@@ -151,22 +182,24 @@ class _Table:
         self._starts = np.zeros((count >> _BLOCK_BITS) + 1, np.int32)
         size = (min(len(self._starts), most_blocks) + 1) << _BLOCK_BITS
         self._free = iter(range(1 << _BLOCK_BITS, size, 1 << _BLOCK_BITS))
-        self.words = np.zeros(size, np.int64)
+        self.words, self._endings = np.zeros(size, np.int64), np.zeros(size, np.uint32)
         # For single rows, since a memoryview gives Python's numbers faster than NumPy does.
         self.blocks, self.cells = self._starts.data, self.words.data
+        self.known_endings = self._endings.data
 
     def places(self, numbers: Indices) -> Indices:
         places: Indices = self._starts.take(numbers >> _BLOCK_BITS) + (numbers & _BLOCK_MASK)
         return places
 
-    def store(self, numbers: Indices, packed: Indices) -> bool:
+    def store(self, numbers: Indices, packed: Indices, endings: Array) -> bool:
         """Returns False if the table is full."""
         for block in set((numbers >> _BLOCK_BITS).tolist()):
             if not self.blocks[block]:
                 if (start := next(self._free, None)) is None:
                     return False
                 self.blocks[block] = start
-        self.words[self.places(numbers)] = packed
+        places = self.places(numbers)
+        self._endings[places], self.words[places] = endings, packed
         return True
 
 
@@ -195,4 +228,6 @@ def _read_entries(file: PageFile, leaves: Sequence[int], key_width: int) -> _Ent
 
     keys = words(data, f"V{key_width}")[nodes[valid] + NODE_HEADER].view(np.uint8)
     keys = keys.reshape(-1, key_width) * (np.arange(key_width) < key_sizes[valid, None])
-    return _Entries(keys, key_sizes[valid], starts[valid], sizes[valid])
+    is_ended = valid & ~overflows & (sizes >= 4)
+    endings = words(data, "<u4")[(nodes + to_value + sizes - 4) * is_ended] * is_ended
+    return _Entries(keys, key_sizes[valid], starts[valid], sizes[valid], endings[valid])

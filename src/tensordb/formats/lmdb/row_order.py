@@ -56,20 +56,20 @@ class Numbered(RowOrder):
     def __init__(self, database: Database, length: int, pattern: str, first: int = 0) -> None:
         super().__init__(database, length)
         self._format, self._first = index_formatter(pattern), first
-        self._index = RowIndex(database, self._format, range(first, first + length))
+        self.index = RowIndex(database, self._format, range(first, first + length))
 
     def key(self, row: int) -> bytes:
         return self._format(row + self._first).encode()
 
     def item(self, row: int) -> Item:
         number = row + self._first
-        start, size = self._index.span(number)
+        start, size = self.index.span(number)
         value = self.database.file.value_at(start, size, self.database.checks_pages)
         return self._format(number).encode(), value
 
     def runs(self, rows: Indices) -> Iterable[list[Item]]:
         numbers = [row + self._first for row in rows.tolist()]
-        starts, sizes = self._index.each_span(numbers)
+        starts, sizes = self.index.each_span(numbers)
         if not numbers or sum(sizes) > _RUN_BYTES:
             return super().runs(rows)
         values = self.database.file.each_value_at(starts, sizes, self.database.checks_pages)
@@ -78,7 +78,7 @@ class Numbered(RowOrder):
     def joined_runs(self, rows: Indices) -> Iterator[tuple[list[bytes], Spans]]:
         """As `runs`, with the keys in a list and the values in one buffer."""
         numbers = rows + self._first
-        starts, sizes = self._index.spans(numbers)
+        starts, sizes = self.index.spans(numbers)
         cuts = [0, len(rows)]
         if sizes.sum() > _RUN_BYTES:
             cuts[1:1] = (np.flatnonzero(np.diff(offsets_of(sizes)[:-1] // _RUN_BYTES)) + 1).tolist()
@@ -88,7 +88,7 @@ class Numbered(RowOrder):
             yield keys, read(starts[run], sizes[run], checks_pages)
 
     def size(self, row: int) -> int:
-        return self._index.span(row + self._first)[1]
+        return self.index.span(row + self._first)[1]
 
 
 class Bytewise(RowOrder):

@@ -56,19 +56,20 @@ class TensorProtosSource(LmdbSource):
     ) -> None:
         keyed = manifest is None and not order.plain
         super().__init__("tensorprotos", order, schema, (), keyed=keyed)
-        self.manifest, file = manifest, self.database.file
+        self.manifest = manifest
+        is_checked = manifest is not None and checksums
+        self.database.checks_pages = not is_checked
         self._record: Callable[[bytes, bytes], bytes | memoryview] = checksum.checked
-        self._check_unchanged = file.check_stamp
-        self.database.checks_pages = manifest is None or not checksums
-        if self.database.checks_pages:
+        if not is_checked:
             self._record = _as_it_is if manifest is None else checksum.unchecked
-            self._check_unchanged = file.check_unchanged
-        self._joins: Numbered | None = None
+        numbered = order if isinstance(order, Numbered) else None
+        self._index = numbered.index if numbered and is_checked else None
+        self._joins = None
         """The order, if many rows are best read into one buffer and decoded together."""
-        if isinstance(order, Numbered) and all(column.nbytes for column in schema):
-            self._joins = order if checksums or manifest is None else None
+        if all(column.nbytes for column in schema) and (is_checked or manifest is None):
+            self._joins = numbered
         self._compact = manifest is not None and "compact" in manifest["requires"]
-        self._decoder = tensorprotos.Decoder(schema, is_trusted=not self.database.checks_pages)
+        self._decoder = tensorprotos.Decoder(schema, is_trusted=is_checked)
 
     def decode(self, items: Sequence[Item], columns: Sequence[str]) -> Batch:
         return self._decoder.decode(list(starmap(self._record, items)), columns)
@@ -89,14 +90,15 @@ class TensorProtosSource(LmdbSource):
     def read_row(self, row: int, columns: Sequence[str]) -> dict[str, Any]:
         stored = self._stored(columns) if self.has_keys else columns
         try:
-            key, value = self.order.item(row)
-            cells = self._decoder.decode_row(self._record(key, value), stored)
-        except TensorDBError as error:
-            self.database.file.check_unchanged()  # A page that was reused looks like damage.
-            if isinstance(error, ROW_ERRORS):
-                error.at(self.locate(row))
-            raise
-        self._check_unchanged()
+            if self._index and (record := self._index.checked_record(row)):
+                return self._decoder.decode_row(record, columns)
+            try:
+                key, value = self.order.item(row)
+                cells = self._decoder.decode_row(self._record(key, value), stored)
+            finally:
+                self.database.file.check_unchanged()  # A page that was reused looks like damage.
+        except ROW_ERRORS as error:
+            raise error.at(self.locate(row)) from None
         return (
             {name: cells.get(name, key_text(key)) for name in columns} if self.has_keys else cells
         )
