@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -152,7 +152,7 @@ class Flow:
         let_the_allocator_keep_memory()
         rows = skipped = reached = 0
         first_skipped: list[str] = []
-        for chunk in _paced(positions, runner):
+        for chunk in self._paced(positions, runner):
             rows, reached = rows + chunk.rows, reached + len(chunk.span)
             if chunk.losses.skipped and self.budget is not None:
                 skipped += len(chunk.losses.skipped)
@@ -181,14 +181,19 @@ class Flow:
     def _stages(self) -> Stages:
         return Stages(self.base, self.steps, self.schema, self.locate, self.skipping)
 
+    @cached_property
+    def _last_pace(self) -> deque[Pace]:
+        """Kept so that each part of an output need not start again from one row."""
+        return deque(maxlen=1)
 
-def _paced(positions: range, runner: Runner) -> Iterator[Chunk]:
-    """Yield the chunks of `positions`, and start again with fewer rows wherever one is refused."""
-    pace = Pace(positions)
-    while pace.left:
-        try:
-            for chunk in runner(pace.spans()):
-                pace.finished(chunk.load, chunk.seconds)
-                yield chunk
-        except NoRoom as refusal:
-            pace.refused(refusal.share)
+    def _paced(self, positions: range, runner: Runner) -> Iterator[Chunk]:
+        """Yield the chunks of `positions`, starting again with fewer rows where one is refused."""
+        pace = Pace(positions, *self._last_pace)
+        while pace.left:
+            try:
+                for chunk in runner(pace.spans()):
+                    pace.finished(chunk.load, chunk.seconds)
+                    yield chunk
+            except NoRoom as refusal:
+                pace.refused(refusal.share)
+        self._last_pace.append(pace)

@@ -20,14 +20,20 @@ _GROWTH_AFTER_A_REFUSAL = 2
 
 
 class Pace:
-    """Cuts `positions` into spans. The first is one row, and later ones grow to a full load."""
+    """Cuts `positions` into spans. The first is one row, and later ones grow to a full load.
 
-    def __init__(self, positions: range) -> None:
+    With an `earlier` pace of the same work, it starts from what that one had learnt.
+    """
+
+    def __init__(self, positions: range, earlier: Pace | None = None) -> None:
         self.left = positions
         """The positions whose chunks have not come back."""
         self._under_way: deque[range] = deque()
-        self._rows, self._growth = 1, _GROWTH
-        self._one_row_seconds = math.inf
+        self._rows: int = 1
+        self._growth = _GROWTH
+        self._one_row_seconds: float = math.inf
+        if earlier is not None:
+            self._rows, self._one_row_seconds = earlier._rows, earlier._one_row_seconds
 
     def spans(self) -> Iterator[range]:
         """Yield the spans of what is `left`. A runner may take several before it finishes one."""

@@ -76,7 +76,8 @@ class Layout:
     def file_names(self, placement: Placement, files: Sequence[int], keys: Any) -> list[str]:
         """The names of `files`. `keys` has the key of each one's first row, if that is needed."""
         placement.names.check_count(files[-1] + 1 if len(files) else 0)
-        return placement.names.names(map(self.first_index.__add__, files), keys)
+        indices = map(self.first_index.__add__, files) if self.first_index else files
+        return placement.names.names(indices, keys)
 
     def stored_names(
         self, placement: Placement, files: Indices, side: SideFile | None
