@@ -3,7 +3,9 @@ import pytest
 
 from tensordb import Batch, Column, Schema, TensorDBError
 from tensordb.codecs import tensorprotos, varints
+from tensordb.codecs.spans import Spans
 from tensordb.codecs.tensorprotos import checksum, wire
+from tensordb.core.arrays import offsets_of
 from tensordb.core.schema import DTYPES
 from tests.classic import generated, record
 from tests.support import assert_same, random_batch, random_column, random_elements
@@ -177,8 +179,8 @@ def test_each_rows_varints_are_found_across_blocks(dtype):
         found = varints.decode(data[places[row] : places[row + 1]], dtype)
         np.testing.assert_array_equal(found, values[offsets[row] : offsets[row + 1]])
     sizes, counts = np.diff(places).tolist(), np.diff(offsets).tolist()
-    np.testing.assert_array_equal(varints.decode_rows(data.tobytes(), sizes, counts, dtype), values)
-    assert varints.decode_rows(data.tobytes(), sizes, counts[::-1], dtype) is None
+    np.testing.assert_array_equal(varints.decode_rows(data, sizes, counts, dtype), values)
+    assert varints.decode_rows(data, sizes, counts[::-1], dtype) is None
 
 
 @pytest.mark.parametrize("bits", [7, 8, 14, 15, 21, 22, 28, 29])
@@ -242,6 +244,38 @@ def test_the_quick_paths_give_what_protobuf_does_whatever_the_damage(seed, monke
         else:
             assert_same(found, expected)
             assert_same(Batch.from_rows([row], batch.schema), expected[1:])
+
+
+def joined(records):
+    sizes = np.array(list(map(len, records)))
+    return Spans.between(np.frombuffer(b"".join(records), np.uint8), offsets_of(sizes))
+
+
+@pytest.mark.parametrize("dtype", STORED)
+def test_records_in_one_buffer_give_what_they_give_apart_whatever_the_damage(dtype):
+    rng = np.random.default_rng(len(dtype))
+    batch = Batch({"x": random_elements(rng, dtype, (6, 2, 3)), "label": np.arange(6) * 50})
+    valid, names = list(map(bytes, tensorprotos.encode(batch))), batch.schema.names
+    decoder = tensorprotos.Decoder(batch.schema)
+    assert_same(decoder.decode_joined(joined(valid), names), batch)
+    for row in rng.integers(len(valid), size=200):
+        records = list(map(bytearray, valid))
+        records[row][rng.integers(len(valid[row]))] = rng.choice([0, 1, 0x80, rng.integers(256)])
+        records = list(map(bytes, records))
+        found = outcome(decoder.decode_joined, joined(records), names)
+        expected = outcome(tensorprotos.Decoder(batch.schema).decode, records, names)
+        if isinstance(found, str):
+            assert found == expected
+        elif found is not None:
+            assert_same(found, expected)
+
+
+def test_records_of_one_length_may_have_their_tensors_at_different_places():
+    batch = Batch({"a": np.array([[1, 300], [1, 2]] * 3), "b": np.array([[3, 4], [3, 400]] * 3)})
+    records = list(map(bytes, tensorprotos.encode(batch)))
+    assert len(set(map(len, records))) == 1
+    found = tensorprotos.Decoder(batch.schema).decode_joined(joined(records), ["b", "a"])
+    assert_same(found, batch.select(["b", "a"]))
 
 
 def test_usual_records_are_cut_up_without_protobuf(monkeypatch):

@@ -244,3 +244,11 @@ def test_the_clock_keeps_slow_rows_in_short_chunks_but_not_slow_chunks(monkeypat
     assert max(paced(1000, lambda rows: rows / 100)) <= 25
     assert max(paced(1000, lambda rows: rows)) <= 4
     assert paced(8, lambda rows: rows, workers=4) == [1] * 8
+
+
+def test_the_next_part_starts_with_the_chunk_size_that_the_last_one_reached():
+    flow = flow_of({"x": np.arange(2000)})
+    parts, runner = (range(1000), range(1000, 2000)), partial(map, flow.run)
+    first, second = (list(flow.chunks(part, runner)) for part in parts)
+    assert len(first[0].span) == 1
+    assert len(second[0].span) > 100

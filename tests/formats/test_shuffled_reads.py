@@ -22,8 +22,11 @@ from tests.support import assert_same
 @pytest.fixture
 def reads(monkeypatch):
     """The size of each read that is asked of the system."""
-    sizes, pread = [], os.pread
+    sizes, pread, preadv = [], os.pread, os.preadv
     monkeypatch.setattr(os, "pread", lambda fd, size, at: sizes.append(size) or pread(fd, size, at))
+    monkeypatch.setattr(
+        os, "preadv", lambda fd, into, at: sizes.append(len(into[0])) or preadv(fd, into, at)
+    )
     return sizes
 
 
@@ -98,7 +101,63 @@ def test_a_glance_reads_a_few_pages_and_an_epoch_little_more_than_a_call_a_row(
 
     reads.clear()
     assert len(dataset.load()) == len(batch)
-    assert len(reads) < len(batch) / 20
+    # Keys are sorted as text, so the first thousand rows lie apart, among the later ones.
+    assert len(reads) < 1000 + len(batch) / 8
+
+
+@pytest.mark.parametrize("width", [8, 2000], ids=["in its leaf", "on pages of its own"])
+@pytest.mark.parametrize("rows", [150, [150, 3], slice(None)], ids=["one", "a few", "all"])
+class TestOnceTheIndexIsWarm:
+    @pytest.fixture
+    def values(self, width):
+        return np.arange(200 * width, dtype=np.float32).reshape(200, width)
+
+    @pytest.fixture
+    def read(self, tmp_path, values, rows):
+        tensordb.write({"x": values}, tmp_path / "db", "lmdb")
+        dataset = tensordb.open(tmp_path / "db")
+        np.testing.assert_array_equal([dataset[row]["x"] for row in range(200)], values)
+        return lambda: (dataset[rows] if rows == 150 else dataset[rows].load())["x"]
+
+    def test_another_database_copied_over_it_is_an_error(self, tmp_path, values, read):
+        tensordb.write({"x": -values}, tmp_path / "other", "lmdb")
+        (tmp_path / "db/data.mdb").write_bytes((tmp_path / "other/data.mdb").read_bytes())
+        with pytest.raises(TensorDBError, match="was changed"):
+            read()
+
+    def test_a_file_that_was_cut_short_is_an_error(self, tmp_path, read):
+        os.truncate(tmp_path / "db/data.mdb", 8192)
+        with pytest.raises(TensorDBError, match="was changed"):
+            read()
+
+    def test_a_flipped_bit_is_an_error_that_names_its_row(self, tmp_path, values, read):
+        file = tmp_path / "db/data.mdb"
+        before, row = file.stat(), values[150].tobytes()
+        file.write_bytes(file.read_bytes().replace(row, bytes([row[0] ^ 1]) + row[1:]))
+        os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+        with pytest.raises(TensorDBError, match=r"row 150\b.*checksum"):
+            read()
+
+
+@pytest.mark.parametrize("rows", [slice(7, 8), slice(5, 9), slice(None)])
+def test_a_zeroed_page_of_a_value_without_a_checksum_is_an_error(tmp_path, rows):
+    tensors = [{"dims": [1500], "data_type": 1, "float_data": [n] * 1500} for n in range(200)]
+    path = classic.put(tmp_path, {n: classic.record(tensor) for n, tensor in enumerate(tensors)})
+    data = bytearray((path / "data.mdb").read_bytes())
+    page = data.index(np.full(8, 7, np.float32).tobytes()) // 4096 * 4096
+    data[page : page + 16] = bytes(16)
+    (path / "data.mdb").write_bytes(data)
+    with pytest.raises(TensorDBError, match=r"row 7\b.*page \d+ of the database is all zeros"):
+        tensordb.open(path)[rows].load()
+
+
+@pytest.mark.parametrize("rows", [1, 4096, 4097])
+def test_loading_gives_what_batches_do_and_says_where_each_row_came_from(tmp_path, rows):
+    tensordb.write({"x": np.arange(5000)}, tmp_path, "lmdb")
+    view = tensordb.open(tmp_path)[np.arange(rows)[::-1]]
+    loaded, batched = view.load(), Batch.concat(list(view.batches(1000)))
+    assert_same(loaded, batched)
+    np.testing.assert_array_equal(loaded.origin, batched.origin)
 
 
 @pytest.mark.parametrize("name", ["db_lmdb", "db.mindrecord"])
@@ -192,7 +251,11 @@ def test_spans_are_read_exactly_or_not_at_all(tmp_path, count):
     (tmp_path / "file").write_bytes(data)
     starts, sizes = rng.integers(1_990_000, size=count), rng.integers(10_000, size=count)
     with storage.open_file(tmp_path / "file") as file:
-        found = file.read_spans(starts.tolist(), sizes.tolist())
-        assert found == [data[at : at + size] for at, size in zip(starts, sizes, strict=True)]
+        expected = [data[at : at + size] for at, size in zip(starts, sizes, strict=True)]
+        assert file.read_spans(starts, sizes).views() == expected
+        assert file.read_each(starts.tolist(), sizes.tolist()) == expected
+        starts, sizes = np.append(starts, 1_999_999), np.append(sizes, 2)
         with pytest.raises(TensorDBError, match="truncated"):
-            file.read_spans([*starts.tolist(), 1_999_999], [*sizes.tolist(), 2])
+            file.read_spans(starts, sizes)
+        with pytest.raises(TensorDBError, match="truncated"):
+            file.read_each(starts.tolist(), sizes.tolist())

@@ -20,6 +20,7 @@ from tensordb.converters.job import (
 )
 from tensordb.core.arrays import Array, Indices
 from tensordb.core.batch import ORIGIN, Batch, pick_rows
+from tensordb.core.errors import ROW_ERRORS
 from tensordb.core.location import Location
 from tensordb.core.options import check_int
 from tensordb.core.rows import Record, nest
@@ -198,7 +199,7 @@ class Dataset(HasLosses):
         """All rows, in memory."""
         if 0 < self._length <= _ROWS_IN_ONE_READ and not _has_steps(self.source):
             # A shuffled batch, which takes less time than starting a flow would.
-            with suppress(OSError):  # The flow puts it into words.
+            with suppress(OSError, *ROW_ERRORS):  # The flow says which row it was.
                 batch = self.source.read(np.arange(self._length), self.source.schema.names)
                 batch.origin = np.frombuffer(
                     _first_origins()[: self._length * ORIGIN.itemsize], ORIGIN

@@ -95,12 +95,13 @@ def map_rows(
 
 
 def call_naming(attempt: Callable[[_Rows], _Result], rows: _Rows) -> _Result:
-    """Call `attempt` on `rows`. If that fails for some of them, the error names them."""
+    """Call `attempt` on `rows`. If some of them fail, raise the first's error and name them all."""
     try:
         return attempt(rows)
     except ROW_ERRORS as error:
-        if len(rows) > 1 and not named_in(error, rows):
-            naming(rows, failures_in(rows, attempt), error)
+        is_vague = len(rows) > 1 and not named_in(error, rows)
+        if is_vague and (failures := failures_in(rows, attempt)):
+            raise naming(rows, failures) from error
         raise
 
 
