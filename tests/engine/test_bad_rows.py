@@ -14,6 +14,7 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError
 from tensordb.engine.stages import Stages
 from tensordb.steps.base import SetColumn
+from tensordb.steps.language.formulas import Formula
 from tests.engine.flows import flow_of, text
 from tests.formats.dataset_samples import example, framed, ints
 from tests.support import assert_same
@@ -92,8 +93,9 @@ JOBS = {
     "gaps": ({"n": [None if ALSO_BAD[n] else NUMBERS["n"][n] for n in N]}, {"steps": [NARROW]}),
     "ragged": ({"n": [N[: 1 + n % 3] + 300 * BAD[n] for n in N]}, {"steps": [NARROW]}),
     "lookup": (lookup, {"steps": ['lookup("keys.jsonl", on=n)']}),
-}
-SLOWER_JOBS = {
+    "floats": ({"x": 1e300 * BAD + N}, {"steps": ['x |= cast("float32")']}),
+    "either": (NUMBERS, {"steps": ["where(f % 1 > 0 or not 1 < n % d + 1)"]}),
+    "one value": ({"n": [N[: 1 + BAD[n]] for n in N]}, {"steps": ["where(n == 0)"]}),
     "formula": (NUMBERS, {"steps": ["where(n // d > 3)", 'f |= cast("int16")']}),
     "pieces": (
         {"n": np.stack([N, NUMBERS["n"], N + 400 * ALSO_BAD], axis=1)},
@@ -113,12 +115,12 @@ SLOWER_JOBS = {
 
 
 def skipping_flow(name):
-    source, options = {**JOBS, **SLOWER_JOBS}[name]
+    source, options = JOBS[name]
     source = source() if callable(source) else source
     return flow_of(source, skipping=True, **options)
 
 
-@pytest.mark.parametrize("name", [*JOBS, *SLOWER_JOBS])
+@pytest.mark.parametrize("name", JOBS)
 def test_bad_rows_are_reported_as_each_would_be_alone(name, here):
     flow = skipping_flow(name)
     strict, everything = replace(flow, skipping=False), range(len(flow.base))
@@ -141,7 +143,7 @@ def test_bad_rows_are_reported_as_each_would_be_alone(name, here):
 @pytest.mark.parametrize("name", JOBS)
 def test_many_bad_rows_cost_few_calls(name, here, monkeypatch):
     flow, calls = skipping_flow(name), []
-    for owner, method in ((Stages, "_read_inputs"), (SetColumn, "__call__")):
+    for owner, method in ((Stages, "_read_inputs"), (SetColumn, "__call__"), (Formula, "__call__")):
         real = getattr(owner, method)
         monkeypatch.setattr(owner, method, lambda *a, real=real: calls.append(a) or real(*a))
     flow.run(range(len(flow.base)))

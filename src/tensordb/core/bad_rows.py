@@ -11,6 +11,7 @@ on and knows nothing of this can therefore make a search slower, but never wrong
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from copy import copy
 from typing import Any, TypeVar
 
@@ -57,13 +58,23 @@ def rename_rows(error: TensorDBError, inner: Any, rows: Any, owners: Array | Non
     error._bad_rows = BadRows(rows, failures)
 
 
+@contextmanager
+def taken_from(rows: Any, indices: Array | range, some: Any) -> Iterator[None]:
+    """Make an error that names rows of `some`, which are at `indices` in `rows`, name those."""
+    try:
+        yield
+    except ROW_ERRORS as error:
+        naming(rows, {int(indices[at]): own for at, own in named_in(error, some).items()}, error)
+        raise
+
+
 def place_rows(error: TensorDBError, inner: Any, rows: Any, place: Place) -> None:
     """As `rename_rows`, and put `place` in front of the error and of each that it names."""
     failures = {at: own.at(place) for at, own in named_in(error, inner).items()}
     naming(rows, failures, error.at(place))
 
 
-def refuse_rows(rows: Array, wrong: Array, error_of: Callable[[int], TensorDBError]) -> None:
+def refuse_rows(rows: Any, wrong: Array, error_of: Callable[[int], TensorDBError]) -> None:
     """Raise if any element of `wrong`, an array ``[rows, …]``, is true, and name those rows."""
     if wrong.any():
         bad = np.flatnonzero(wrong.reshape(len(wrong), -1).any(axis=1)).tolist()

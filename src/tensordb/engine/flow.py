@@ -13,9 +13,7 @@ from typing import Any
 import numpy as np
 
 from tensordb.core.arrays import Indices, let_the_allocator_keep_memory
-from tensordb.core.bad_rows import (
-    ERROR_BYTES,
-)
+from tensordb.core.bad_rows import ERROR_BYTES
 from tensordb.core.batch import Batch
 from tensordb.core.errors import notify
 from tensordb.core.location import Location

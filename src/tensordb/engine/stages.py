@@ -9,11 +9,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from tensordb.core.arrays import Indices
-from tensordb.core.bad_rows import (
-    Failures,
-    naming,
-    sift_rows,
-)
+from tensordb.core.bad_rows import Failures, naming, sift_rows
 from tensordb.core.batch import Batch
 from tensordb.core.errors import ROW_ERRORS, TensorDBError, reading
 from tensordb.core.location import Location
@@ -83,9 +79,7 @@ class Stages:
             if self._skipping or not outcome.bad:
                 return batch if len(batch) else Batch.empty(self._schema)
         # A flow that reads from this one may skip them, so the error names them all.
-        failures = {
-            at: outcome.bad[p] for at, p in enumerate(positions.tolist()) if p in outcome.bad
-        }
+        failures = _by_index(positions, outcome.bad)
         try:  # Once more, for an error with its traceback and its cause.
             self._run(Outcome(), positions[[min(failures)]], sifting=False)
         except ROW_ERRORS as error:
@@ -112,13 +106,18 @@ class Stages:
             assert batch.origin is not None
             outcome.largest = max(outcome.largest, batch.nbytes)
             require_room(len(batch), row_bytes)
-            # The rows that were made from one position fail together, and so do their drops.
-            if sifting and not (is_cut and (dropped or _has_repeats(batch.origin["position"]))):
+            if sifting:
                 changed, failures = _sifted(batch, step)
                 rows = batch.origin["row"][list(failures)].tolist()
                 for row, error in zip(rows, failures.values(), strict=True):
                     error.at(self._locate(row))
-                outcome.note(batch.origin["position"], failures)
+                owners = batch.origin["position"]
+                if failures and is_cut:
+                    # The rows that were made from one position fail together, and so do their
+                    # drops. The other positions are run again.
+                    firsts = {int(owners[at]): failures[at] for at in sorted(failures)[::-1]}
+                    raise naming(positions, _by_index(positions, firsts))
+                outcome.note(owners, failures)
             else:
                 changed, failures = self._call(step, batch, len(positions) == 1), {}
             if step.drop_reason and (count := len(batch) - len(failures) - len(changed)) > 0:
@@ -161,5 +160,6 @@ def _sifted(rows: Any, attempt: Callable[[Any], Batch]) -> tuple[Batch, Failures
     return Batch.concat(batches or [Batch.empty(Schema())]), failures
 
 
-def _has_repeats(positions: Indices) -> bool:
-    return bool((positions[1:] == positions[:-1]).any())
+def _by_index(positions: Indices, errors: dict[int, TensorDBError]) -> Failures:
+    """Turn errors by position into errors by index in `positions`."""
+    return {at: errors[own] for at, own in enumerate(positions.tolist()) if own in errors}

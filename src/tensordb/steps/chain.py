@@ -23,7 +23,7 @@ from typing import Any, cast
 import numpy as np
 
 from tensordb.core.arrays import Array, objects
-from tensordb.core.bad_rows import map_rows, named_in, naming, place_rows
+from tensordb.core.bad_rows import map_rows, place_rows, taken_from
 from tensordb.core.batch import Batch
 from tensordb.core.errors import ROW_ERRORS, StepError, TensorDBError, notify
 from tensordb.core.ragged import Ragged
@@ -178,11 +178,8 @@ class Chain:
             cells, dtype = values[present], self.source.numpy
             dense = Ragged.from_rows(list(cells)) if self.source.shape else cells.astype(dtype)
             own = rows.take(present)
-            try:
+            with taken_from(rows, present, own):
                 result[present] = objects(self._run(dense, own, watch))
-            except ROW_ERRORS as error:
-                naming(rows, {int(present[at]): e for at, e in named_in(error, own).items()}, error)
-                raise
         return result
 
     def _run(self, values: Values, rows: Batch, watch: InfinityWatch) -> Values:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
@@ -83,7 +84,7 @@ def _cast_numbers(chain: Chain, new: Column) -> Chain:
 
     # A float that is too narrow could round one label to another.
     keeps_labels = not new.is_float or len(old.classes or ()) - 1 <= exact
-    check = None if new.is_float else partial(_check_integer, old.numpy, new.numpy)
+    check = partial(_check_float if new.is_float else _check_integer, old.numpy, new.numpy)
     return chain.elementwise(convert, new.dtype, old.classes if keeps_labels else None, check)
 
 
@@ -102,14 +103,25 @@ def _convert(values: Array, dtype: np.dtype[Any]) -> Array:
     if dtype.kind == "f":
         infinite = np.isinf(converted)
         if infinite.any() and (overflowed := values[infinite & np.isfinite(values)]).size:
-            largest = float(np.finfo(dtype).max)
-            raise _overflow(overflowed[0], dtype, -largest, largest)
+            raise _overflow(overflowed[0], dtype, -_largest_float(dtype), _largest_float(dtype))
         return converted
     for extreme in (values.min().item(), values.max().item()):
         _check_range(values.dtype, dtype, extreme)
     if values.dtype.kind == "f" and (fractional := values[converted != values]).size:
         raise _lost_fraction(fractional[0], dtype)
     return converted
+
+
+def _check_float(old: np.dtype[Any], new: np.dtype[Any], value: float) -> None:
+    largest = _largest_float(new)
+    # A value just beyond the largest is rounded down to it.
+    if largest < abs(value) < math.inf and math.isinf(old.type(value).astype(new)):
+        raise _overflow(old.type(value), new, -largest, largest)
+
+
+@cache
+def _largest_float(dtype: np.dtype[Any]) -> float:
+    return float(np.finfo(dtype).max)
 
 
 def _check_integer(old: np.dtype[Any], new: np.dtype[Any], value: float) -> None:

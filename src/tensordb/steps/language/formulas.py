@@ -5,13 +5,16 @@ from __future__ import annotations
 import ast
 import operator
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from tensordb.core.arrays import Array, objects, repeated
+from tensordb.core.bad_rows import map_rows, refuse_rows, taken_from
 from tensordb.core.batch import Batch
 from tensordb.core.errors import did_you_mean
 from tensordb.core.ragged import Ragged
@@ -63,12 +66,9 @@ class Formula:
 
     def __call__(self, batch: Batch) -> Array:
         """Compute one value per row: booleans for a condition, and otherwise Python objects."""
-        try:
-            with np.errstate(all="ignore"):
-                return self._compute(batch.select(self.columns))
-        except (ZeroDivisionError, OverflowError) as error:
-            cause = f"cannot compute {self.source}: {error}"
-            raise StepValueError(cause, hint=FILTER_FIRST) from None
+        own = batch.select(self.columns)
+        with np.errstate(all="ignore"), taken_from(batch, range(len(batch)), own):
+            return self._compute(own)
 
     def _term(self, node: ast.expr) -> _Term:
         name = self._text.name(node)
@@ -121,7 +121,7 @@ class Formula:
         kind = kinds.get(column.dtype, REAL if column.is_float else INTEGER)
         float_dtype = column.numpy if column.is_float else None
         dtype = bool if kind == CONDITION else object
-        return _Term(kind, lambda batch: _scalars(column, batch[name]).astype(dtype), float_dtype)
+        return _Term(kind, lambda batch: _scalars(column, batch).astype(dtype), float_dtype)
 
     def _condition(self, node: ast.expr) -> _Term:
         term = self._term(node)
@@ -135,7 +135,24 @@ class Formula:
             if term.kind not in _NUMBERS:
                 raise self._text.error(node, f"this is {term.kind}, and arithmetic takes numbers")
         real = isinstance(op, ast.Div) or REAL in (left.kind, right.kind)
-        return _Term(REAL if real else INTEGER, _where_present(ARITHMETIC[type(op)], left, right))
+        function = partial(self._calculate, ARITHMETIC[type(op)])
+        return _Term(REAL if real else INTEGER, _where_present(function, left, right))
+
+    def _calculate(self, function: Callable[[Any, Any], Any], a: Array, b: Array) -> Any:
+        """An error names the bad rows by `a`."""
+
+        def one_row(row: int) -> Any:
+            try:
+                return function(a[row], b[row])
+            except (ZeroDivisionError, OverflowError) as error:
+                cause = f"cannot compute {self.source}: {error}"
+                raise StepValueError(cause, hint=FILTER_FIRST) from None
+
+        with suppress(ZeroDivisionError, OverflowError):
+            return function(a, b)
+        rows = range(len(a))
+        with taken_from(a, rows, rows):
+            return map_rows(one_row, rows)
 
     def _compare(self, op: ast.cmpop, left_node: ast.expr, right_node: ast.expr) -> _Term:
         with_none = isinstance(right_node, ast.Constant) and right_node.value is None
@@ -194,13 +211,14 @@ class Formula:
             )
 
 
-def _scalars(column: Column, values: Any) -> Array:
+def _scalars(column: Column, batch: Batch) -> Array:
     """Return the only element of each row."""
+    values: Any = batch[column.name]
     if column.optional:
         return objects(_only_element(column, cell) for cell in values)
     if isinstance(values, Ragged):
-        if (values.sizes != 1).any():
-            raise _not_one_value(column, values.sizes[values.sizes != 1][0])
+        sizes = values.sizes
+        refuse_rows(batch, sizes != 1, lambda row: _not_one_value(column, sizes[row]))
         return values.values
     flat: Array = values.reshape(-1)
     return flat
@@ -240,9 +258,10 @@ def _where_present(
 
     def compute(batch: Batch) -> Array:
         a, b = left.compute(batch).astype(object), right.compute(batch).astype(object)
-        both = _present(a) & _present(b)
-        result = np.full(len(batch), missing, dtype=object)
-        result[both] = function(a[both], b[both])
+        both = np.flatnonzero(_present(a) & _present(b))
+        a, b, result = a[both], b[both], np.full(len(batch), missing, dtype=object)
+        with taken_from(batch, both, a):
+            result[both] = function(a, b)
         return result
 
     return compute
@@ -255,7 +274,8 @@ def _short_circuit(is_and: bool, terms: list[_Term]) -> _Term:
         undecided = np.arange(len(batch))
         for term in terms:
             rest = batch if len(undecided) == len(batch) else batch.take(undecided)
-            undecided = undecided[term.compute(rest) == is_and]
+            with taken_from(batch, undecided, rest):
+                undecided = undecided[term.compute(rest) == is_and]
         result = np.full(len(batch), not is_and)
         result[undecided] = is_and
         return result
