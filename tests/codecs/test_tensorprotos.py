@@ -213,6 +213,13 @@ def test_damaged_varints_are_refused_at_any_length(length, ending, cause):
         tensorprotos.Decoder(Schema(["x=int32[-1]"])).decode_row(value, ["x"])
 
 
+@pytest.mark.parametrize("repeats", [1, 1000, 50_000])
+@pytest.mark.parametrize("true", [2, 256, -1])
+def test_any_number_but_zero_is_a_true_bool(true, repeats):
+    value = record({"dims": [2 * repeats], "data_type": 5, "int32_data": [0, true] * repeats})
+    assert decode(value)["tensor_0"].view(np.uint8).tolist() == [[0, 1] * repeats]
+
+
 def outcome(read, *arguments):
     try:
         return read(*arguments)

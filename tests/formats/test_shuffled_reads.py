@@ -2,7 +2,10 @@
 
 import os
 import pickle
+import subprocess
+import sys
 import tracemalloc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -14,7 +17,7 @@ from tensordb.formats.lmdb import row_index, shards
 from tensordb.formats.lmdb.database import Database
 from tensordb.formats.lmdb.row_order import Numbered
 from tensordb.formats.source import stored_sources
-from tensordb.io import storage
+from tensordb.io import held_file, storage
 from tests import classic
 from tests.support import assert_same
 
@@ -173,6 +176,49 @@ def test_threads_and_copies_share_nothing_that_could_go_wrong(tmp_path, name):
     copy = pickle.dumps(dataset)
     assert len(copy) < 10_000
     assert_same(pickle.loads(copy)[rows].load(), batch[rows])
+
+
+@pytest.mark.parametrize("is_held", [True, False])
+@pytest.mark.parametrize("name", ["db_lmdb", "db.mindrecord"])
+def test_a_replaced_file_gives_its_old_rows_or_an_error(tmp_path, monkeypatch, name, is_held):
+    monkeypatch.setattr(held_file, "_MOST_HELD", 1000 * is_held)
+    monkeypatch.setattr(held_file, "_held", weakref.WeakSet())
+    tensordb.write({"x": np.arange(300.0)}, tmp_path / name)
+    dataset = tensordb.open(tmp_path / name)
+    assert [dataset[row]["x"] for row in range(300)] == list(range(300))
+    tensordb.write({"x": -np.arange(300.0)}, tmp_path / name, overwrite=True)
+    if is_held:
+        assert (dataset[5]["x"], dataset[5:7].load()["x"].tolist()) == (5, [5, 6])
+        dataset = pickle.loads(pickle.dumps(dataset))
+    for read in (dataset.load, lambda: dataset[5]):
+        with pytest.raises(TensorDBError, match="was changed, replaced or removed"):
+            read()
+
+
+def test_a_removed_database_that_was_not_held_open_is_an_error(tmp_path, monkeypatch):
+    monkeypatch.setattr(held_file, "_MOST_HELD", 0)
+    tensordb.write({"x": np.arange(300.0)}, tmp_path / "db", "lmdb")
+    dataset = tensordb.open(tmp_path / "db")
+    assert len(dataset.load()) == 300
+    (tmp_path / "db/data.mdb").unlink()
+    with pytest.raises(TensorDBError, match="was changed, replaced or removed"):
+        dataset[5]
+
+
+@pytest.mark.parametrize("name", ["db_lmdb", "db.mindrecord"])
+def test_many_shards_are_read_under_a_low_limit_on_open_files(tmp_path, name):
+    tensordb.write({"x": np.arange(100)}, tmp_path / name, shards=100)
+    program = (
+        "import resource, sys, tensordb; resource.setrlimit(resource.RLIMIT_NOFILE, (32, 32));"
+        "print(tensordb.open(sys.argv[1]).load()['x'].sum())"
+    )
+    command = [sys.executable, "-c", program, min(tmp_path.iterdir())]
+    assert subprocess.check_output(command, text=True) == "4950\n"
+
+
+def test_optional_arrays_of_a_batch_can_be_changed(tmp_path):
+    tensordb.write({"x": [np.arange(3), None, np.arange(3)]}, tmp_path, "lmdb", compact=True)
+    assert tensordb.open(tmp_path).load()["x"][0].flags.writeable
 
 
 def test_a_shuffled_epoch_opens_each_shard_once(tmp_path, monkeypatch):

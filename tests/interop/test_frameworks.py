@@ -1,9 +1,13 @@
+import copy
+
 import jax
 import mindspore.dataset
 import numpy as np
 import pytest
 import torch
+from torch.utils._pytree import tree_map_only
 from torch.utils.data import DataLoader, default_collate
+from torch.utils.data._utils.collate import collate
 
 import tensordb
 from tensordb import Batch, TensorDBError
@@ -84,6 +88,27 @@ def test_workers_give_just_what_the_main_process_does(tmp_path, width, how):
 
     alone, parallel = (list(DataLoader(rows, 8, num_workers=n, collate_fn=collate)) for n in (0, 2))
     assert described(parallel) == described(alone)
+
+
+def halved_and_joined(rows):
+    rows = tree_map_only(torch.Tensor, torch.Tensor.half, rows)
+    joined = collate(rows, collate_fn_map={torch.Tensor: lambda tensors, **_: torch.cat(tensors)})
+    return copy.deepcopy(joined), default_collate(rows)[0].t(), torch.eye(2).to_sparse()
+
+
+def test_a_collate_function_sees_plain_rows_in_a_worker_and_may_return_any_tensor(tmp_path):
+    tensordb.write({"x": np.ones((4, 3), np.float32)}, tmp_path / "db", "lmdb")
+    rows = tensordb.open(tmp_path / "db").to_torch(as_tuple=True)
+    [([joined], turned, sparse)] = DataLoader(rows, 4, num_workers=1, collate_fn=halved_and_joined)
+    assert (joined.shape, joined.dtype) == ((12,), torch.float16)
+    assert turned.stride() == (1, 3)
+    assert sparse.to_dense().tolist() == [[1, 0], [0, 1]]
+
+
+def test_only_small_tensors_leave_a_worker_through_its_pipe(tmp_path):
+    tensordb.write({"x": np.ones((4, 3000), np.float32), "y": range(4)}, tmp_path / "db", "lmdb")
+    [batch] = DataLoader(tensordb.open(tmp_path / "db").to_torch(), 4, num_workers=1)
+    assert (batch["x"].is_shared(), batch["y"].is_shared()) == (True, False)
 
 
 def test_a_data_loader_reads_a_batch_at_once(dataset, monkeypatch):

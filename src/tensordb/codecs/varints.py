@@ -174,7 +174,7 @@ def _numbers_class() -> Any:
 def _narrowed(values: Array, dtype: Any) -> Array:
     if values.dtype == dtype and values.base is None:
         return values
-    if np.can_cast(values.dtype, dtype):
+    if np.can_cast(values.dtype, dtype) or dtype == "bool":  # Any number but 0 is true.
         return values.astype(dtype)
     narrowed = values.astype(dtype)
     # Comparing bytes has less fixed cost than comparing arrays.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import weakref
 from contextlib import suppress
 from pathlib import Path
@@ -11,8 +12,8 @@ from tensordb.codecs.spans import Spans
 from tensordb.core.arrays import Indices
 from tensordb.io import storage
 
-# Well below the 256 open files that some systems allow.
 _MOST_HELD = 64
+_SHARE_OF_THE_LIMIT = 1 / 4
 _READING = ("size", "read", "read_into", "read_each", "read_spans")
 _held: weakref.WeakSet[HeldFile] = weakref.WeakSet()
 
@@ -60,7 +61,7 @@ class HeldFile(storage.File):
             return file.read_spans(offsets, sizes)
 
     def _hold(self) -> None:
-        if len(_held) < _MOST_HELD:
+        if len(_held) < min(_MOST_HELD, os.sysconf("SC_OPEN_MAX") * _SHARE_OF_THE_LIMIT):
             file = storage.open_file(self.path)
             weakref.finalize(self, file.close)
             _held.add(self)

@@ -33,9 +33,7 @@ def reader(column: Column, form: Form, is_trusted: bool) -> Reader:
     size = count * dtype.itemsize
 
     def read_any(data: Any) -> Any:
-        cell = checked_cell(column, Tensor(kind, dims, data, is_raw))
-        # A view into the record would be read-only and unaligned.
-        return cell.copy() if isinstance(cell, np.ndarray) and not cell.flags.writeable else cell
+        return owned(checked_cell(column, Tensor(kind, dims, data, is_raw)))
 
     def read_elements(data: Any) -> Any:
         return np.ndarray(dims, dtype, data).copy() if len(data) == size else read_any(data)
@@ -59,6 +57,11 @@ def reader(column: Column, form: Form, is_trusted: bool) -> Reader:
     if kind is wire.INT32 and len(dims) == 1 and column.dtype in ("int32", "int64"):
         return varints.int32_reader(count, dtype, is_trusted, read_any)
     return read_elements if kind.dtype == column.dtype and not kind.varint else read_any
+
+
+def owned(cell: Any) -> Any:
+    """The cell, or a copy if it is a view into its record, which is read-only and unaligned."""
+    return cell.copy() if isinstance(cell, np.ndarray) and not cell.flags.writeable else cell
 
 
 def checked_cell(column: Column, tensor: Tensor) -> Any:

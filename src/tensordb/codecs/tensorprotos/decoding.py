@@ -123,7 +123,7 @@ class Decoder:
         rows = [cells.checked_cell(column, tensor) for tensor in tensors]
         if len(rows) == 1 and column.shape and not column.optional and rows[0].flags.writeable:
             return from_stacked(column, rows[0][None])  # A huge row is not copied again.
-        return stack(column, rows)
+        return stack(column, list(map(cells.owned, rows)) if column.optional else rows)
 
 
 def guess_schema(records: Iterable[Buffer]) -> Schema:

@@ -25,10 +25,10 @@ from tensordb.core.arrays import Indices, words
 from tensordb.core.errors import FormatError, RecordError, UnsupportedError
 from tensordb.formats.base.unrecognised import unrecognised
 from tensordb.formats.lmdb.format import HEADER_SIZES, MAGIC, MAGIC_ON_32_BITS
-from tensordb.formats.lmdb.stamp import Stamp, changed
 from tensordb.io import storage
 from tensordb.io.held_file import HeldFile
 from tensordb.io.probe import Probe
+from tensordb.io.stamp import Stamp, changed
 
 BRANCH, LEAF, _OVERFLOW = 1, 2, 4
 IN_OVERFLOW = 1

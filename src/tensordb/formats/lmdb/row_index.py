@@ -90,7 +90,10 @@ class RowIndex:
         if not 0 < size <= _LARGEST_QUICK_READ:
             return None
         key = self._format_key(number).encode()
-        record = file.held.read(word & self._start_mask, size)
+        try:
+            record = file.held.read(word & self._start_mask, size)
+        except OSError:
+            return None
         body = (record if size < WORTH_A_VIEW else memoryview(record))[:-_CHECKSUM_BYTES]
         found = crc32(body, crc32(key))
         if found != table.known_endings[place]:

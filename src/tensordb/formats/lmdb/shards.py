@@ -22,9 +22,9 @@ from tensordb.formats.lmdb.dialects.registry import open_database
 from tensordb.formats.lmdb.format import DATA_FILE
 from tensordb.formats.lmdb.names import FEATURES, shard_name
 from tensordb.formats.lmdb.row_order import in_runs
-from tensordb.formats.lmdb.stamp import Stamp
 from tensordb.formats.source import ReadOptions, Source, read_across, row_bytes_across
 from tensordb.io import storage
+from tensordb.io.stamp import Stamp
 
 # A shuffled read touches every shard, and opening one takes as long as reading a hundred rows.
 _OPEN_SHARDS = 2048

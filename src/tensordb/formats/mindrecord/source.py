@@ -26,6 +26,7 @@ from tensordb.formats.mindrecord.records import RecordCache, Records
 from tensordb.formats.mindrecord.shards import files_of, open_set, siblings_of
 from tensordb.formats.source import Source, in_row_order
 from tensordb.io.held_file import HeldFile
+from tensordb.io.stamp import Stamp
 
 # Records are read in full, so a small column beside a large one must not be asked for all at once.
 _STORED_BYTES_AT_ONCE = 8 << 20
@@ -49,6 +50,7 @@ class MindRecordSource(Source):
         self._in_raw = frozenset(field.name for field in self.header.fields.scalars)
         self._cache = RecordCache()
         self._files: dict[Path, HeldFile] = {}
+        self._stamps = {shard.path: Stamp(shard.path) for shard in self.shards}
 
     def __len__(self) -> int:
         return int(self._starts[-1])
@@ -75,6 +77,8 @@ class MindRecordSource(Source):
                 values |= blobs.decode_one(record, fields.blobs, values, self._packed)
         except RecordError as error:
             raise error.at(self.locate(row)) from None
+        finally:
+            self._stamps[path].check(file.descriptor)
         return values
 
     def row_bytes(self, rows: Indices, columns: Sequence[str]) -> Indices:
@@ -142,7 +146,11 @@ class MindRecordSource(Source):
             path, group = self._groups[number]
             halves = compress((group.raw, group.blob), needed)
             records = [self._cache.get(number, half, group.rows) for half in halves]
-            yield self._files.get(path) or self._open(path), inside, records
+            file = self._files.get(path) or self._open(path)
+            # Before the read, as another file would look like damage to some rows, and after it.
+            self._stamps[path].check(file.descriptor)
+            yield file, inside, records
+            self._stamps[path].check(file.descriptor)
 
     def _stored_bytes(self, rows: Indices, columns: Collection[str]) -> Indices:
         """What is read for each of these ascending rows. Damage is left for reading to report."""

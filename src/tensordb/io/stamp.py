@@ -45,7 +45,7 @@ def _identity(path: Path) -> Any:
 def changed(path: Path) -> FormatError:
     """The error for a changed file. It cannot be skipped, because no row can be trusted."""
     return FormatError(
-        "the database was changed, replaced or removed after it was opened",
+        "the file was changed, replaced or removed after it was opened",
         place=path,
         hint="Open it again when nothing is writing to it, or read a copy",
         kind="environment",
