@@ -212,14 +212,23 @@ def test_a_finished_output_can_be_read_back(cli, target):
     cli.ok(*job, "--resume", "--read-back", notes="reads back")
 
 
-def test_a_source_that_changes_meanwhile_is_not_published():
+@pytest.mark.parametrize(
+    ("path", "message"),
+    [
+        ("in.npz", "changed while it was being read"),
+        ("in.mindrecord", "changed, replaced or removed after it was opened"),
+    ],
+)
+def test_a_source_that_changes_meanwhile_is_not_published(path, message):
+    tensordb.write("in.mindrecord", "in.npz", columns=["label"])
+
     @tensordb.step(returns="int32")
     def meddle(label):
-        os.utime("in.mindrecord", ns=(1, 1))
+        os.utime(path, ns=(1, 1))
         return label
 
-    with pytest.raises(TensorDBError, match="changed while it was being read"):
-        tensordb.write("in.mindrecord", "out.lmdb", steps="label |= meddle", workers=1)
+    with pytest.raises(TensorDBError, match=message):
+        tensordb.write(path, "out.lmdb", steps="label |= meddle", workers=1)
     assert not Path("out.lmdb").exists()
 
 
