@@ -258,10 +258,12 @@ def joined(records):
     return Spans.between(np.frombuffer(b"".join(records), np.uint8), offsets_of(sizes))
 
 
+@pytest.mark.parametrize("shape", ["2,3", "-1,-1"])
 @pytest.mark.parametrize("dtype", STORED)
-def test_records_in_one_buffer_give_what_they_give_apart_whatever_the_damage(dtype):
+def test_records_in_one_buffer_give_what_they_give_apart_whatever_the_damage(dtype, shape):
     rng = np.random.default_rng(len(dtype))
-    batch = Batch({"x": random_elements(rng, dtype, (6, 2, 3)), "label": np.arange(6) * 50})
+    columns = {"x": random_elements(rng, dtype, (6, 2, 3)), "label": np.arange(6) * 50}
+    batch = Batch(columns, Schema([f"x={dtype}[{shape}]", "label=int64"]))
     valid, names = list(map(bytes, tensorprotos.encode(batch))), batch.schema.names
     decoder = tensorprotos.Decoder(batch.schema)
     assert_same(decoder.decode_joined(joined(valid), names), batch)

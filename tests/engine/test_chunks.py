@@ -18,6 +18,9 @@ from tensordb.core.threads import map_ahead
 from tensordb.engine.pacing import Pace
 from tensordb.engine.pool import Pool
 from tensordb.engine.recipe import Recipe
+from tensordb.evaluation.results.files import ResultOptions
+from tensordb.evaluation.results.paired import Paired
+from tensordb.formats.bin.export import Export
 from tensordb.formats.memory import BatchSource, InMemory
 from tensordb.formats.source import Source
 from tests.engine.flows import flow_of, text
@@ -83,12 +86,23 @@ def linked():
     return text("in.csv", ["path", *(f"in/{number:04d}.png" for number in range(len(SIZES)))])
 
 
+def scored(truth):
+    Path("results").mkdir()
+    for number, size in enumerate(SIZES):
+        Path(f"results/{number:04d}_0.bin").write_bytes(bytes(size))
+    tensordb.write(truth, "out", "bin", names="{index:04d}.bin")
+    export, declared = tensordb.open("out").source, Schema(["result=uint8[-1]"])
+    return Recipe(Paired(export, None, Path("results"), ResultOptions(), declared)).flow()
+
+
 FLOWS = {
     "picture folder": lambda: flow_of(picture_folder()),
     "picture list": lambda: flow_of(picture_list()),
     "npy samples": lambda: flow_of(samples()),
     "bin files": lambda: flow_of(files(".bin", map(bytes, SIZES)), schema=["x=uint8[-1]"]),
     "export": lambda: flow_of(written("out", format="bin")),
+    "results": lambda: scored({"x": np.arange(len(SIZES))}),
+    "results and their truth": lambda: scored(rows()),
     "linked files": lambda: flow_of(linked(), files=["path"]),
     "iterable": lambda: flow_of(iter(rows())),
     "batch": lambda: flow_of(Batch.from_rows(rows())),
@@ -120,6 +134,13 @@ def test_large_rows_after_small_ones_come_in_small_chunks(name, monkeypatch):
     assert max(chunk.payload.nbytes for chunk in chunks) < MOST_IN_A_CHUNK
     assert max(chunk.rows for chunk in chunks) >= 64
     assert_same(Batch.concat([c.payload for c in chunks]), flow.read(np.arange(len(flow.base))))
+
+
+def test_the_truth_of_small_results_is_read_many_rows_at_a_time(monkeypatch):
+    flow, counts, read = scored(rows()), [], Export.read
+    monkeypatch.setattr(Export, "read", lambda *a: counts.append(len(a[1])) or read(*a))
+    chunks_of(flow)
+    assert max(counts) >= 64
 
 
 def peak_of(flow):

@@ -13,6 +13,7 @@ import pytest
 
 import tensordb
 from tensordb import Batch, TensorDBError
+from tensordb.codecs.tensorprotos import Decoder
 from tensordb.formats.lmdb import row_index, shards
 from tensordb.formats.lmdb.database import Database
 from tensordb.formats.lmdb.row_order import Numbered
@@ -54,7 +55,7 @@ def test_the_index_finds_what_py_lmdb_stored(tmp_path, monkeypatch, pattern, fir
     expected = [items[row] for row in rows]
     assert list(map(order.item, rows.tolist())) == expected
     assert [item for run in order.runs(rows) for item in run] == expected
-    assert list(map(order.size, range(len(items)))) == sizes.tolist()
+    assert order.sizes(rows).tolist() == sizes[rows].tolist()
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -106,6 +107,26 @@ def test_a_glance_reads_a_few_pages_and_an_epoch_little_more_than_a_call_a_row(
     assert len(dataset.load()) == len(batch)
     # Keys are sorted as text, so the first thousand rows lie apart, among the later ones.
     assert len(reads) < 1000 + len(batch) / 8
+
+
+@pytest.mark.parametrize("odd_row", [None, 0, 200, 399])
+def test_a_column_that_may_vary_is_decoded_in_one_buffer_until_it_does(
+    tmp_path, monkeypatch, odd_row
+):
+    rows = [{"x": np.full(4 + (row == odd_row), row, np.float32)} for row in range(600)]
+    batch = Batch.from_rows(rows, tensordb.Schema(["x=float32[-1]"]))
+    tensordb.write(batch, tmp_path, "lmdb")
+    successes, decode_joined = [], Decoder.decode_joined
+
+    def watched(*arguments):
+        found = decode_joined(*arguments)
+        successes.append(found is not None)
+        return found
+
+    monkeypatch.setattr(Decoder, "decode_joined", watched)
+    dataset = tensordb.open(tmp_path)
+    assert_same(Batch.concat([dataset[at : at + 200].load() for at in (0, 200, 400)]), batch)
+    assert successes[1:] == ([False] if odd_row else [True, True])
 
 
 @pytest.mark.parametrize("width", [8, 2000], ids=["in its leaf", "on pages of its own"])

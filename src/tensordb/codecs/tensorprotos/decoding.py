@@ -64,9 +64,9 @@ class Decoder:
         return Batch.of(schema, values, len(records))
 
     def decode_joined(self, records: Spans, names: Sequence[str]) -> Batch | None:
-        """As `decode`, without a call for each record, for columns of fixed shapes.
+        """As `decode`, without a call for each record, for columns of numbers.
 
-        It is None unless all records are alike and plainly valid.
+        It is None unless all records have the same shapes and are plainly valid.
         """
         split = self._splitter.split_joined(records)
         if split is None or len(split[0]) != len(self._columns):
@@ -75,7 +75,7 @@ class Decoder:
         for name in names:
             at, column = self._columns[name]
             form, data = split[0][at], split[1][at]
-            if form.dims != column.shape or form.raw:
+            if not _is_plain(column, form, form.kind):
                 return None
             counts = [math.prod(form.dims)] * count
             elements = _elements_of_rows(
@@ -83,7 +83,7 @@ class Decoder:
             )
             if elements is None:
                 return None
-            values[name] = elements.reshape(count, *column.shape)
+            values[name] = _as_rows(column, elements, [form], count)
         return Batch.of(self.schema.select(names), values, count)
 
     def decode_row(self, record: bytes | memoryview, names: Sequence[str]) -> dict[str, Any]:
@@ -173,23 +173,30 @@ def _decode_together(column: Column, forms: Sequence[Form], data: Sequence[Any])
     if kind in (wire.UNDEFINED, wire.STRING) or (kind.varint and max(sizes) > _LONG_ROW):
         return None
     counts = {form: math.prod(form.dims) for form in set(forms)}
-    for form in counts:
-        dims = form.dims
-        if form != (kind, dims, False) or not column.admits(dims) or max(dims, default=0) >> 28:
-            return None
+    if not all(_is_plain(column, form, kind) for form in counts):
+        return None
     if len(forms) == 1:
         wanted = [counts[forms[0]]] * len(data)
     else:
         wanted = list(map(counts.__getitem__, forms))
     stream = np.frombuffer(bytearray().join(data), np.uint8)
     elements = _elements_of_rows(column, kind, stream, sizes, wanted)
-    if elements is None:
-        return None
+    return None if elements is None else _as_rows(column, elements, forms, len(data))
+
+
+def _as_rows(column: Column, elements: Array, forms: Sequence[Form], count: int) -> Values:
+    """`forms` has one for each row, or one for all."""
     if not column.varies:
-        return elements.reshape(len(data), *column.shape)
-    shapes = np.empty((len(data), len(column.shape)), np.int64)
+        return elements.reshape(count, *column.shape)
+    shapes = np.empty((count, len(column.shape)), np.int64)
     shapes[:] = [form.dims for form in forms]
     return Ragged(elements, shapes)
+
+
+def _is_plain(column: Column, form: Form, kind: wire.DataType) -> bool:
+    """Whether a tensor is of this `kind`, is not raw bytes, and has a shape that fits."""
+    dims = form.dims
+    return form == (kind, dims, False) and column.admits(dims) and not max(dims, default=0) >> 28
 
 
 def _elements_of_rows(

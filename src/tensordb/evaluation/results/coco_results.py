@@ -17,7 +17,7 @@ from tensordb.core.schema import Column, Schema
 from tensordb.evaluation.results.result_layout import RESULT, TRUTH
 from tensordb.formats.base.naming import cautious_stem_of
 from tensordb.formats.base.views import read_in_runs
-from tensordb.formats.source import Source, View
+from tensordb.formats.source import Source, View, read_in_room
 from tensordb.io.json_files import JsonReader, open_json
 
 _DETECTIONS = Column(RESULT, "float64", (-1, 6))
@@ -27,6 +27,8 @@ _ENTRY = '{"image_id": 1, "category_id": 3, "bbox": [x, y, width, height], "scor
 
 class CocoResults(View):
     """The columns of `source`, with each picture's detections as `result`, and `truth`."""
+
+    checks_room = True
 
     def __init__(self, source: Source, column: str, path: Path) -> None:
         super().__init__(source)
@@ -39,9 +41,8 @@ class CocoResults(View):
 
     def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
         origins = {name: self._column if name == TRUTH else name for name in columns}
-        batch = self.inner[0].read(
-            rows, [n for n in dict.fromkeys(origins.values()) if n != RESULT]
-        )
+        stored = [name for name in dict.fromkeys(origins.values()) if name != RESULT]
+        batch = read_in_room(self.inner[0], rows, stored)
         values = {
             name: self._detections[rows] if name == RESULT else batch.columns[origin]
             for name, origin in origins.items()

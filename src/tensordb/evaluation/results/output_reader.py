@@ -12,6 +12,7 @@ from tensordb.codecs import raw
 from tensordb.core.arrays import Array, Buffer, Indices, raw_bytes
 from tensordb.core.errors import RecordError
 from tensordb.core.ragged import Ragged
+from tensordb.core.room import Filling
 from tensordb.core.schema import VARIES, Column
 from tensordb.core.text import pluralize
 from tensordb.core.values import Values
@@ -40,8 +41,11 @@ class OutputReader:
         column, size = self.column, self._inputs.batch_size
         files, places = np.unique(rows // size, return_inverse=True)
         names = self.files.names(files)
+        contents, filling = [], Filling(len(names))
         with storage.file_reader(self.files.folder) as read:
-            contents = [self._content(read, name) for name in names]
+            for name in names:
+                contents.append(self._content(read, name))
+                filling.add(len(contents[-1]))
         if self.is_npy:
             arrays = list(map(self._array, names, contents))
             contents = [raw_bytes(array).data for array in arrays]

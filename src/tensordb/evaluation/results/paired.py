@@ -23,7 +23,7 @@ from tensordb.evaluation.results.result_layout import (
     Template,
     result_layout,
 )
-from tensordb.formats.source import Source, View
+from tensordb.formats.source import Source, View, read_in_room
 
 
 class Paired(View):
@@ -32,6 +32,8 @@ class Paired(View):
     Results of the same size as `column` take its shape. Each of the model's outputs is a column
     too, as ``result_K`` and under its own name, if that is among the `wanted` names.
     """
+
+    checks_room = True
 
     def __init__(
         self,
@@ -94,7 +96,8 @@ class Paired(View):
         others = [name for name in columns if name not in self._readers]
         if self._shaped_by_truth and len(others) < len(columns):
             others.append(TRUTH)
-        batch = self.inner[0].read(rows, list(dict.fromkeys(self._origins[n] for n in others)))
+        stored = list(dict.fromkeys(self._origins[name] for name in others))
+        batch = read_in_room(self.inner[0], rows, stored)
         values = {name: batch.columns[self._origins[name]] for name in others}
         for name in filter(self._readers.get, columns):
             by_truth = self._shaped_by_truth and self._readers[name] is self._main

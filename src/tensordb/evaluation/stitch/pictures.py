@@ -76,6 +76,11 @@ class Stitched(View):
         }
         return Batch.of(schema, values, len(rows), objects(f"{self.names[n]}.png" for n in numbers))
 
+    def row_bytes(self, rows: Indices, columns: Sequence[str]) -> Indices:
+        value_bytes = sum(column.numpy.itemsize for column in self.schema.select(columns))
+        areas = [self._pictures[n].height * self._pictures[n].width for n in rows.tolist()]
+        return np.array(areas, np.int64) * (self._shape.channels or 1) * value_bytes
+
     def locate(self, row: int) -> Location:
         return Location(f"picture {self.names[row]}").within(self.path)
 

@@ -27,7 +27,7 @@ from tensordb.evaluation.results.result_layout import RESULT, split_declared
 from tensordb.evaluation.stitch.pictures import Stitched
 from tensordb.formats import manifest
 from tensordb.formats.base.result_records import has_record
-from tensordb.formats.source import Source, View
+from tensordb.formats.source import Source, View, read_in_room
 from tensordb.io import storage
 from tensordb.io.probe import Probe
 from tensordb.sources.discovery import detect_format
@@ -169,6 +169,8 @@ def _cut_column(like: Source) -> str | None:
 class _Placed(View):
     """The columns of `patches`, with the places and the keys of `like`."""
 
+    checks_room = True
+
     def __init__(self, like: Source, patches: Source) -> None:
         super().__init__(like, patches)
         self.path = patches.path
@@ -179,11 +181,11 @@ class _Placed(View):
     def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
         like, patches = self.inner
         if like is patches:
-            return like.read(rows, columns)
+            return read_in_room(like, rows, columns)
         batch = like.read(rows, [name for name in columns if name in PATCH_COLUMNS])
         values = dict(batch.columns)
         if own := [name for name in columns if name not in PATCH_COLUMNS]:
-            values.update(patches.read(rows, own).columns)
+            values.update(read_in_room(patches, rows, own).columns)
         return batch.recast(self.schema.select(columns), {name: values[name] for name in columns})
 
     def locate(self, row: int) -> Location:

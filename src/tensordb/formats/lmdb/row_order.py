@@ -47,6 +47,9 @@ class RowOrder(ABC):
         """The size of a row's value, which is not read."""
         return self.database.size_of(self.key(row))
 
+    def sizes(self, rows: Indices) -> Indices:
+        return np.fromiter(map(self.size, rows.tolist()), np.int64)
+
 
 class Numbered(RowOrder):
     """Keys that follow from the row's number, as in ``image-{index:09d}``."""
@@ -87,8 +90,8 @@ class Numbered(RowOrder):
             keys = list(map(str.encode, map(self._format, numbers[run].tolist())))
             yield keys, read(starts[run], sizes[run], checks_pages)
 
-    def size(self, row: int) -> int:
-        return self.index.span(row + self._first)[1]
+    def sizes(self, rows: Indices) -> Indices:
+        return self.index.spans(rows + self._first)[1]
 
 
 class Bytewise(RowOrder):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
@@ -110,14 +111,14 @@ class LmdbSource(Source):
             self.database.file.check_unchanged()
 
     def row_bytes(self, rows: Indices, columns: Sequence[str]) -> Indices:
-        sizes = super().row_bytes(rows, self._stored(columns))
-        if sizes is None:
-            sizes = np.zeros(len(rows), np.int64)
-            for at, row in enumerate(rows.tolist()):
-                try:  # noqa: SIM105 (`suppress` would take longer than the lookup.)
-                    sizes[at] = self._stored_bytes(row, columns)
-                except TensorDBError:
-                    pass
+        if (sizes := super().row_bytes(rows, self._stored(columns))) is not None:
+            return sizes
+        with suppress(TensorDBError):
+            return self._stored_bytes(rows, columns)
+        sizes = np.zeros(len(rows), np.int64)
+        for at in range(len(rows)):
+            with suppress(TensorDBError):
+                [sizes[at]] = self._stored_bytes(rows[at : at + 1], columns)
         return sizes
 
     def batch_of(self, runs: Iterable[list[Item]], columns: Sequence[str]) -> Batch:
@@ -142,8 +143,8 @@ class LmdbSource(Source):
         """Those of the columns that are in the values."""
         return [name for name in columns if name != KEY.name] if self._adds_key else columns
 
-    def _stored_bytes(self, row: int, columns: Sequence[str]) -> int:
-        return self.order.size(row)
+    def _stored_bytes(self, rows: Indices, columns: Sequence[str]) -> Indices:
+        return self.order.sizes(rows)
 
     def files(self) -> Iterator[Path]:
         yield self.database.file.path

@@ -12,8 +12,10 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tensordb.codecs import pictures
-from tensordb.core.arrays import objects
+from tensordb.core.arrays import Indices, objects
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError
 from tensordb.core.schema import Column, Schema
@@ -117,10 +119,11 @@ class FamilySource(LmdbSource):
         held = {column.name: objects(self._cell(column, n) for n in numbers) for column in schema}
         return Batch.of(schema, held, len(items))
 
-    def _stored_bytes(self, row: int, columns: Sequence[str]) -> int:
-        number = _number_of(self.order.key(row))
-        families = (self._families[name] for name in self._stored(columns))
-        return sum(self.database.size_of(family.key(number)) for family in families)
+    def _stored_bytes(self, rows: Indices, columns: Sequence[str]) -> Indices:
+        families = [self._families[name] for name in self._stored(columns)]
+        numbers = (_number_of(self.order.key(row)) for row in rows.tolist())
+        sizes = (sum(self.database.size_of(f.key(number)) for f in families) for number in numbers)
+        return np.fromiter(sizes, np.int64)
 
     def _cell(self, column: Column, number: int) -> Any:
         key = self._families[column.name].key(number)

@@ -66,7 +66,8 @@ class TensorProtosSource(LmdbSource):
         self._index = numbered.index if numbered and is_checked else None
         self._joins = None
         """The order, if many rows are best read into one buffer and decoded together."""
-        if all(column.nbytes for column in schema) and (is_checked or manifest is None):
+        are_numbers = all(column.numeric and not column.optional for column in schema)
+        if are_numbers and (is_checked or manifest is None):
             self._joins = numbered
         self._compact = manifest is not None and "compact" in manifest["requires"]
         self._decoder = tensorprotos.Decoder(schema, is_trusted=is_checked)
@@ -75,17 +76,21 @@ class TensorProtosSource(LmdbSource):
         return self._decoder.decode(list(starmap(self._record, items)), columns)
 
     def _read(self, rows: Indices, columns: Sequence[str]) -> Batch:
-        if self._joins is None or len(rows) < _WORTH_JOINING:
+        if (order := self._joins) is None or len(rows) < _WORTH_JOINING:
             return super()._read(rows, columns)
-        runs = self._joins.joined_runs(rows)
+        runs = order.joined_runs(rows)
         return Batch.concat([self._decode_joined(keys, values, columns) for keys, values in runs])
 
     def _decode_joined(self, keys: list[bytes], values: Spans, columns: Sequence[str]) -> Batch:
         records = values if self.manifest is None else checksum.all_checked(keys, values)
         batch = None if records is None else self._decoder.decode_joined(records, columns)
-        if batch is None:
-            return self.decode(list(zip(keys, map(bytes, values.views()), strict=True)), columns)
-        return batch
+        if batch is not None:
+            return batch
+        # Many columns are declared to vary and never do. If these do, the next try would fail too.
+        # Row 0 tells nothing, because the manifest in it makes it unlike the others.
+        if any(column.varies for column in self.schema) and self.order.key(0) not in keys:
+            self._joins = None
+        return self.decode(list(zip(keys, map(bytes, values.views()), strict=True)), columns)
 
     def read_row(self, row: int, columns: Sequence[str]) -> dict[str, Any]:
         stored = self._stored(columns) if self.has_keys else columns
