@@ -172,8 +172,8 @@ def test_varints_across_blocks_agree_with_protobuf(dtype):
 @pytest.mark.parametrize("dtype", ["uint8", "int16", "int32", "uint64"])
 def test_each_rows_varints_are_found_across_blocks(dtype):
     rng = np.random.default_rng(3)
-    values = random_elements(rng, dtype, (140_000,))
-    offsets = np.sort([0, 0, 1 << 16, 1 << 17, 140_000, 140_000, *rng.integers(140_000, size=20)])
+    values = random_elements(rng, dtype, (270_000,))
+    offsets = np.sort([0, 0, 1 << 16, 1 << 18, 270_000, 270_000, *rng.integers(270_000, size=20)])
     data, places = varints.encode(values, offsets)
     for row in range(len(offsets) - 1):
         found = varints.decode(data[places[row] : places[row + 1]], dtype)

@@ -25,6 +25,8 @@ LENGTH = rb"[\x80-\xff]{0,4}[\x00-\x7f]"
 _LONGEST = 10
 # Elements handled at once, so that the temporaries stay in the processor's cache.
 _BLOCK = 1 << 16
+# Encoding is shared among threads, which wait for each other less when NumPy's calls are longer.
+_ENCODING_BLOCK = 1 << 18
 # Up to this many bytes, NumPy's fixed cost is more than the cost of the values.
 _SHORT = 1 << 10
 _IS_LAST = bytes([1] * 0x80 + [0] * 0x80)
@@ -43,8 +45,8 @@ def encode(values: Array, offsets: Indices) -> tuple[Array, Indices]:
     """The varints of a flat array of integers as uint8, and where each of `offsets` is in them."""
     encode_block = _encode_bytes if values.dtype == np.uint8 else _encode_words
     data, places = bytearray(), np.zeros_like(offsets)
-    for at in range(0, len(values), _BLOCK):
-        encoded, starts = encode_block(values[at : at + _BLOCK])
+    for at in range(0, len(values), _ENCODING_BLOCK):
+        encoded, starts = encode_block(values[at : at + _ENCODING_BLOCK])
         inside = slice(*offsets.searchsorted([at, at + len(starts)]))
         places[inside] = len(data) + starts[offsets[inside] - at]
         data += encoded.data
