@@ -8,6 +8,8 @@ import pytest
 from PIL import Image
 
 import tensordb
+from tensordb.engine.recipe import Recipe
+from tensordb.evaluation.stitch.pictures import Stitched
 from tests.evaluation.runners import NAMINGS, in_batches, leave_results
 
 RANDOM = np.random.default_rng(0)
@@ -44,6 +46,15 @@ def test_flat_results_give_the_pictures_back(cli, runner):
     assert sorted(os.listdir("whole")) == ["moon.png", "owl.v2.png"]
     for name, pixels in PICTURES.items():
         assert np.array_equal(read(f"whole/{name}.png"), pixels[..., 0])
+
+
+@pytest.mark.parametrize("as_pixels", [True, False])
+def test_the_size_of_a_picture_is_known_before_it_is_stitched(as_pixels):
+    export("image |= decode", GRID)
+    stitched = Stitched(Recipe(tensordb.open("val").source), "image", as_pixels, None)
+    rows, [name] = np.array([1, 0]), stitched.schema.names
+    sizes = [picture.nbytes for picture in stitched.read(rows, [name])[name]]
+    assert stitched.row_bytes(rows, [name]).tolist() == sizes
 
 
 @pytest.mark.parametrize("layout", ["hwc", "chw"])

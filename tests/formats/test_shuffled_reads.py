@@ -284,6 +284,14 @@ def test_the_size_of_a_row_is_known_before_it_is_read(tmp_path, name, options):
     assert ((extra >= 0) & (extra < 1000)).all()
 
 
+def test_a_missing_row_does_not_hide_the_sizes_of_the_others(tmp_path):
+    tensordb.write({"x": [bytes(1000 * row) for row in range(5)]}, tmp_path / "db", "lmdb")
+    items = classic.items(tmp_path / "db")
+    items[b"9"] = items.pop(b"3")
+    [source] = stored_sources(tensordb.open(classic.put(tmp_path / "moved", items)).source)
+    assert (source.row_bytes(np.arange(1, 5), ["x"]) // 1000).tolist() == [1, 2, 0, 4]
+
+
 def peak_of(function, *arguments):
     tracemalloc.start()
     try:

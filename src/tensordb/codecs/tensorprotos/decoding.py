@@ -75,7 +75,7 @@ class Decoder:
         for name in names:
             at, column = self._columns[name]
             form, data = split[0][at], split[1][at]
-            if not _is_plain(column, form, form.kind):
+            if not _is_plain(column, form):
                 return None
             counts = [math.prod(form.dims)] * count
             elements = _elements_of_rows(
@@ -173,7 +173,7 @@ def _decode_together(column: Column, forms: Sequence[Form], data: Sequence[Any])
     if kind in (wire.UNDEFINED, wire.STRING) or (kind.varint and max(sizes) > _LONG_ROW):
         return None
     counts = {form: math.prod(form.dims) for form in set(forms)}
-    if not all(_is_plain(column, form, kind) for form in counts):
+    if not all(form.kind == kind and _is_plain(column, form) for form in counts):
         return None
     if len(forms) == 1:
         wanted = [counts[forms[0]]] * len(data)
@@ -185,7 +185,7 @@ def _decode_together(column: Column, forms: Sequence[Form], data: Sequence[Any])
 
 
 def _as_rows(column: Column, elements: Array, forms: Sequence[Form], count: int) -> Values:
-    """`forms` has one for each row, or one for all."""
+    """Shape flat `elements` as `count` rows. `forms` has one for each row, or one for all."""
     if not column.varies:
         return elements.reshape(count, *column.shape)
     shapes = np.empty((count, len(column.shape)), np.int64)
@@ -193,10 +193,9 @@ def _as_rows(column: Column, elements: Array, forms: Sequence[Form], count: int)
     return Ragged(elements, shapes)
 
 
-def _is_plain(column: Column, form: Form, kind: wire.DataType) -> bool:
-    """Whether a tensor is of this `kind`, is not raw bytes, and has a shape that fits."""
-    dims = form.dims
-    return form == (kind, dims, False) and column.admits(dims) and not max(dims, default=0) >> 28
+def _is_plain(column: Column, form: Form) -> bool:
+    """Whether a tensor's data is in the usual field for its type, and its shape fits the column."""
+    return not form.raw and column.admits(form.dims) and not max(form.dims, default=0) >> 28
 
 
 def _elements_of_rows(

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from tensordb.codecs import raw
 from tensordb.core.arrays import Array, Buffer, Indices, raw_bytes
+from tensordb.core.bad_rows import map_rows, rename_rows
 from tensordb.core.errors import RecordError
 from tensordb.core.ragged import Ragged
-from tensordb.core.room import Filling
 from tensordb.core.schema import VARIES, Column
 from tensordb.core.text import pluralize
 from tensordb.core.values import Values
@@ -41,11 +42,12 @@ class OutputReader:
         column, size = self.column, self._inputs.batch_size
         files, places = np.unique(rows // size, return_inverse=True)
         names = self.files.names(files)
-        contents, filling = [], Filling(len(names))
         with storage.file_reader(self.files.folder) as read:
-            for name in names:
-                contents.append(self._content(read, name))
-                filling.add(len(contents[-1]))
+            try:
+                contents = map_rows(partial(self._content, read), names, len)
+            except RecordError as failure:
+                rename_rows(failure, names, rows, places)
+                raise
         if self.is_npy:
             arrays = list(map(self._array, names, contents))
             contents = [raw_bytes(array).data for array in arrays]

@@ -115,6 +115,7 @@ class LmdbSource(Source):
             return sizes
         with suppress(TensorDBError):
             return self._stored_bytes(rows, columns)
+        # Some row is damaged. It counts as empty here, and reading it gives the error.
         sizes = np.zeros(len(rows), np.int64)
         for at in range(len(rows)):
             with suppress(TensorDBError):

@@ -86,8 +86,8 @@ class TensorProtosSource(LmdbSource):
         batch = None if records is None else self._decoder.decode_joined(records, columns)
         if batch is not None:
             return batch
-        # Many columns are declared to vary and never do. If these do, the next try would fail too.
-        # Row 0 tells nothing, because the manifest in it makes it unlike the others.
+        # A shape such as [-1] is often the same in every row. Here it is not, so stop joining.
+        # A run with row 0 is no evidence: that record also holds the manifest, and never joins.
         if any(column.varies for column in self.schema) and self.order.key(0) not in keys:
             self._joins = None
         return self.decode(list(zip(keys, map(bytes, values.views()), strict=True)), columns)
