@@ -1,0 +1,1 @@
+"""Arrow and Feather files, and the folders that Hugging Face saves."""
