@@ -52,7 +52,8 @@ def publish(
         budget.check_something_is_left(sum(part.rows for part in parts), len(skipped), skipped)
     names = sink.commit(staging.stage, parts)
     details = {"rows": sum(part.rows for part in parts), **sink.summary(parts)}
-    staged = staging.stage.out if staging.root == sink.path else staging.stage.out / names[-1]
+    out = staging.stage.out
+    staged = out if staging.root == sink.path else out / sink.name_to_open(names[-1])
     if inherited:
         sink.check_staged(staging.stage, parts)
         if sink.reads_back and details["rows"]:
@@ -62,7 +63,7 @@ def publish(
     for receipt in receipts:
         losses.add(receipt.losses)
     if not {"files", "bytes"} <= details.keys():
-        files, size = usage_below(staging.stage.out)
+        files, size = usage_below(out)
         details = {"files": files, "bytes": size, **details}
     old = check_replaceable(sink, target.format, record.overwrite, staging.new_files)
     staging.publish(old, names, sync=record.sync or sink.synced)

@@ -72,7 +72,10 @@ def not_finished(plan: Plan) -> OutputError:
 
 
 def open_finished(plan: Plan) -> Source:
-    return plan.target.open(plan.path if plan.path.exists() else plan.sink.existing()[0])
+    if plan.path.exists():
+        return plan.target.open(plan.path)
+    first = plan.sink.existing()[0]
+    return plan.target.open(first.with_name(plan.sink.name_to_open(first.name)))
 
 
 def _has_same_classes(plan: Plan, stored: Schema) -> bool:

@@ -15,6 +15,7 @@ from tensordb.formats.contract import Format
 from tensordb.formats.registry import find_option, parse_format
 from tensordb.formats.sink import BucketSize, OutputSpec, Sink
 from tensordb.formats.source import ReadOptions, Source
+from tensordb.sources.concatenation import concatenate
 from tensordb.sources.discovery import Finder
 
 
@@ -33,8 +34,7 @@ class Target:
         """The written output, wherever it is now, without the notes that opening it would give."""
         format = ":".join(filter(None, (self.format, self.spec.dialect)))
         with without_notes():
-            [written] = Finder(format, ReadOptions(schema=self.spec.schema)).open(str(path))
-        return written
+            return concatenate(Finder(format, ReadOptions(schema=self.spec.schema)).open(str(path)))
 
     def to_json(self) -> dict[str, Any]:
         spec = self.spec

@@ -193,7 +193,8 @@ def format_for_output(path: Path, default: str | None = None) -> Format:
 def check_writable(format: Format, path: Path) -> None:
     """Refuse a read-only format, and a name such as ``x.zip`` for output that is not packed."""
     suffix = path.suffix.lower()
-    if suffix in PACKED_SUFFIXES and not (format.gzips and suffix == ".gz"):
+    is_own = suffix in format.suffixes or (format.gzips and suffix == ".gz")
+    if suffix in PACKED_SUFFIXES and not is_own:
         unpacked = f"Leave {suffix} out, and pack the output afterwards"
         hint = "Use .gz" if format.gzips else unpacked
         raise UsageError(f"{format.name} cannot be written as {suffix}", place=path, hint=hint)

@@ -11,7 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, BinaryIO, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -178,12 +178,24 @@ class Sink(ABC):
     def open_part(self, stage: Stage, part: Part, saved: Checkpoint | None) -> Writer:
         """Continue a part from its last checkpoint, or without one start it afresh."""
 
+    def open_stream(self, file: BinaryIO) -> Writer:
+        """For ``-o -``: a writer of all the rows to a pipe, which it must not seek in or close."""
+        raise NotImplementedError
+
+    @property
+    def streams(self) -> bool:
+        return type(self).open_stream is not Sink.open_stream
+
     def commit(self, stage: Stage, parts: Sequence[Checkpoint]) -> list[str]:
         """Make one output of the parts. After a kill, it runs again.
 
         Returns the names in `stage.out` to publish, with whatever makes them a dataset last.
         """
         return [self.path.name]
+
+    def name_to_open(self, published: str) -> str:
+        """The name that opens all of the output, given the last name that was published."""
+        return published
 
     def check_staged(self, stage: Stage, parts: Sequence[Checkpoint]) -> None:  # noqa: B027
         """After committing parts of an earlier run: refuse a loss that opening would not show."""

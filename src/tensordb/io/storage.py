@@ -243,6 +243,10 @@ def storage_of(path: AnyPath) -> Storage:
     for prefix, storage in _mounts.items():
         if os.path.join(os.path.abspath(path), "").startswith(prefix):
             return storage
+    if ":/" in (text := os.fspath(path)):
+        from tensordb.io.remote import storage_for
+
+        return storage_for(text) or _LOCAL
     return _LOCAL
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import glob
 import os
-import re
 import string
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -35,14 +34,13 @@ from tensordb.formats.registry import (
 from tensordb.formats.source import ReadOptions, Source
 from tensordb.io import storage
 from tensordb.io.globs import as_path, expand_pattern
+from tensordb.io.numbered_shards import complete_set
 from tensordb.io.probe import Probe, is_clutter
 from tensordb.sources import folder_checks
 from tensordb.sources.concatenation import concatenate
 
 STAGE_SUFFIX = ".tensordb-partial"
 """Ends the name of the hidden folder in which an output is built."""
-
-_URL = re.compile(r"[a-z][a-z0-9+.-]*://.*", re.IGNORECASE)
 
 
 def detect_format(probe: Probe, named: bool = False) -> Format | None:
@@ -245,30 +243,15 @@ def _expand(pattern: str) -> list[Path]:
         format, main = companion_of(path, with_plugins=False) or (None, path)
         # A shell's `db/*` names both files, and only a set counts once when it is named twice.
         return [main if format and format.in_sets else path]
-    _refuse_if_not_local(pattern)
     matches = [match for match in expand_pattern(pattern) if not is_clutter(match.name)]
     if datasets := [match for match in matches if not companion_of(match)]:
         return datasets
     for format in file_formats():
         if found := format.find(path):
             return [found]
+    if shards := complete_set(path):
+        return shards
     raise _missing(path, pattern)
-
-
-def _refuse_if_not_local(pattern: str) -> None:
-    """The pattern may have been made absolute, which puts a folder in front of these."""
-    if url := _URL.search(pattern):
-        raise UnsupportedError(
-            "a URL is not supported as a source",
-            place=Location.of(url[0]),
-            hint="Download or mount the data, and give its path",
-        )
-    if os.path.basename(pattern) == "-":
-        raise UnsupportedError(
-            "standard input is not supported, because sources are read more than once",
-            place=Location.of("-"),
-            hint="Save the data to a file first",
-        )
 
 
 def _missing(path: Path, pattern: str) -> MissingError:
