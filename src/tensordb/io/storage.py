@@ -47,6 +47,8 @@ class Status(NamedTuple):
     is_dir: bool
     size: int = 0
     modified_ns: int = 0
+    version: str = ""
+    """Where times are coarse, as in an object store: a text that changes with the content."""
 
 
 class Entry(Protocol):
@@ -243,8 +245,8 @@ def storage_of(path: AnyPath) -> Storage:
     for prefix, storage in _mounts.items():
         if os.path.join(os.path.abspath(path), "").startswith(prefix):
             return storage
-    if ":/" in (text := os.fspath(path)):
-        from tensordb.io.remote import storage_for
+    if ":" in (text := os.fspath(path)):
+        from tensordb.io.remote.storage import storage_for
 
         return storage_for(text) or _LOCAL
     return _LOCAL

@@ -1,5 +1,3 @@
-"""Files behind a URL."""
-
 from __future__ import annotations
 
 from tensordb.io.storage import Storage

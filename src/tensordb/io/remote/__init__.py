@@ -1,0 +1,1 @@
+"""Files behind a URL, reached through fsspec."""
