@@ -181,7 +181,7 @@ def test_a_tilde_that_no_shell_expanded_is_the_home_folder(monkeypatch, here):
 def test_a_compressed_name_is_honoured_or_refused(cli):
     cli.ok("convert", "in.npz", "--rows", 0, "-o", "a.csv.gz")
     assert gzip.decompress(Path("a.csv.gz").read_bytes()).split() == [b"n,m", b"1,1"]
-    for format, name in [("csv", "a.csv.zst"), ("npz", "a.npz.gz"), ("lmdb", "a.tar")]:
+    for format, name in [("csv", "a.csv.xz"), ("npz", "a.npz.gz"), ("lmdb", "a.tar")]:
         assert "cannot be written as" in cli.fails("convert", "in.npz", "--to", format, "-o", name)
 
 

@@ -111,7 +111,7 @@ class Format(ABC):
     dtypes: ClassVar[tuple[str, ...] | None] = None
     """The dtypes that it can hold. Others are refused before `sink` is called; None allows all."""
     gzips: ClassVar[bool] = False
-    """Whether an output whose name ends in ``.gz`` is compressed."""
+    """Whether an output whose name ends in ``.gz`` is compressed. For more, set `compressions`."""
     hidden_columns: ClassVar[tuple[str, ...]] = ()
     """Columns that its sink receives, if the rows have them, even when the user leaves them out."""
     writes_buckets: ClassVar[bool] = False
@@ -127,6 +127,11 @@ class Format(ABC):
         It may fill in `OutputSpec.settings`, and change dtypes that `Sink.encode` then converts to.
         """
         return spec
+
+    @property
+    def compressions(self) -> tuple[str, ...]:
+        """The endings of an output's name that make its sink compress it."""
+        return (".gz",) if self.gzips else ()
 
     @property
     def is_writable(self) -> bool:

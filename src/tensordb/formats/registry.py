@@ -158,9 +158,10 @@ def parse_format(text: str) -> tuple[Format, str | None]:
 
 def format_named(path: Path, with_plugins: bool = True) -> Format | None:
     """The format that the ending of a name stands for."""
-    name = path.name.lower()
+    name, suffix = path.name.lower(), path.suffix.lower()
     for format in _built_in_first(with_plugins):
-        if (name.removesuffix(".gz") if format.gzips else name).endswith(format.suffixes):
+        plain = name.removesuffix(suffix) if suffix in format.compressions else name
+        if plain.endswith(format.suffixes):
             return format
     return None
 
@@ -193,10 +194,9 @@ def format_for_output(path: Path, default: str | None = None) -> Format:
 def check_writable(format: Format, path: Path) -> None:
     """Refuse a read-only format, and a name such as ``x.zip`` for output that is not packed."""
     suffix = path.suffix.lower()
-    is_own = suffix in format.suffixes or (format.gzips and suffix == ".gz")
-    if suffix in PACKED_SUFFIXES and not is_own:
+    if suffix in PACKED_SUFFIXES and suffix not in (*format.suffixes, *format.compressions):
         unpacked = f"Leave {suffix} out, and pack the output afterwards"
-        hint = "Use .gz" if format.gzips else unpacked
+        hint = f"Use {' or '.join(format.compressions)}" if format.compressions else unpacked
         raise UsageError(f"{format.name} cannot be written as {suffix}", place=path, hint=hint)
     if not format.is_writable:
         writable = ", ".join(other.name for other in file_formats() if other.is_writable)

@@ -1,15 +1,13 @@
-"""Reading binary files from front to back, plain or compressed with gzip or zlib."""
+"""Reading binary files from front to back, plain or compressed."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 from tensordb.core.errors import FormatError
-from tensordb.io import storage
-from tensordb.io.probe import GZIP_OR_ZLIB
-
-_CHUNK_BYTES = 1 << 18
+from tensordb.io.compression import GZIP, compression_of, stored_chunks
 
 
 class ForwardReader:
@@ -19,7 +17,7 @@ class ForwardReader:
         """Only a plain file can begin at an `offset`."""
         self.position = offset
         self.damage: FormatError | None = None
-        self._chunks = self._unzipped(path) if zipped else _plain(path, offset)
+        self._chunks = self._unzipped(path) if zipped else stored_chunks(path, offset)
         self._buffer = b""
         self._start = 0
 
@@ -40,38 +38,10 @@ class ForwardReader:
         return data
 
     def _unzipped(self, path: Path) -> Iterator[bytes]:
-        import zlib
-
+        stored = stored_chunks(path)
+        head = next(stored, b"")
+        compression = compression_of(head, or_zlib=True) or GZIP
         try:
-            yield from _inflate(_plain(path, 0))
-        except (EOFError, zlib.error) as error:
-            self.damage = FormatError(
-                f"the compressed stream is damaged or truncated ({error})",
-                place=path,
-                hint="Copy or download it again",
-            )
-
-
-def _plain(path: Path, offset: int) -> Iterator[bytes]:
-    file = storage.open_stream(path, offset)
-    while chunk := file.read(_CHUNK_BYTES):
-        yield chunk
-
-
-def _inflate(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """As with gzip, streams may follow one another, and zeros may pad the end of each."""
-    import zlib
-
-    pending = b""
-    while pending or (pending := next(chunks, b"")):
-        if not (pending := pending.lstrip(b"\0")):
-            continue
-        stream = zlib.decompressobj(GZIP_OR_ZLIB)
-        while not stream.eof:
-            pending = pending or next(chunks, b"")
-            if data := stream.decompress(pending, _CHUNK_BYTES):
-                yield data
-            elif not pending and not stream.eof:
-                raise EOFError("it ends early")
-            pending = stream.unconsumed_tail
-        pending = stream.unused_data
+            yield from compression.decompress(chain([head], stored), path)
+        except FormatError as error:
+            self.damage = error

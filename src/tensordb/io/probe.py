@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
+from tensordb.core.errors import FormatError, LimitError
 from tensordb.io import storage
+from tensordb.io.compression import GZIP, Compression, compression_of, stored_chunks
 
 HEAD_BYTES = 1 << 16
-GZIP_OR_ZLIB = 47
-"""The value of `wbits` with which zlib accepts either header."""
 
 _CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "ehthumbs.db", "_success"}
 
@@ -40,36 +41,50 @@ class Probe:
         """A file's last few bytes."""
         return self.read(max(self.size - 64, 0), 64)
 
+    @cached_property
+    def compression(self) -> Compression | None:
+        return compression_of(self.head)
+
     @property
     def is_gzip(self) -> bool:
-        return self.head.startswith(b"\x1f\x8b\x08")
+        return self.compression is GZIP
 
-    @cached_property
+    @property
     def unzipped_head(self) -> bytes:
-        """The first bytes inside a gzip file; `head` for any other."""
-        return self.inflated_head if self.is_gzip else self.head
+        """The first bytes inside a gzip or Zstandard file, up to any damage; else `head`."""
+        return self._content[0] if self.compression else self.head
 
-    @cached_property
+    @property
     def inflated_head(self) -> bytes:
-        """The first bytes inside a gzip or zlib stream; `head` for any other file."""
-        import zlib
+        """As `unzipped_head`, but looking inside a zlib stream too."""
+        return self._content[0] or self.unzipped_head
 
-        try:
-            return zlib.decompressobj(GZIP_OR_ZLIB).decompress(self.head, HEAD_BYTES)
-        except zlib.error:
-            return self.head
+    @property
+    def unzip_error(self) -> FormatError | LimitError | None:
+        """What cut `unzipped_head` short, if anything did."""
+        return self._content[1] if self.compression else None
 
     @property
     def is_empty(self) -> bool:
         """Whether this is a file with no bytes, or a complete compressed stream of none."""
-        import zlib
+        return not self.is_dir and self._content == (b"", None)
 
-        if self.is_dir or self.size > HEAD_BYTES or self.inflated_head:
-            return False
+    @cached_property
+    def _content(self) -> tuple[bytes, FormatError | LimitError | None]:
+        compression = compression_of(self.head, or_zlib=True)
+        if compression is None:
+            return self.head, None
+        # Zstandard gives nothing until it has a complete block, which may be longer than `head`.
+        stored = chain([self.head], stored_chunks(self.path, len(self.head)))
+        content = b""
         try:
-            return not (self.head and zlib.decompress(self.head, GZIP_OR_ZLIB))
-        except zlib.error:
-            return False
+            for chunk in compression.decompress(stored, self.path):
+                content += chunk
+                if len(content) >= HEAD_BYTES:
+                    break
+        except (FormatError, LimitError) as error:
+            return content, error
+        return content[:HEAD_BYTES], None
 
     @cached_property
     def entries(self) -> list[storage.Entry]:

@@ -1,4 +1,4 @@
-"""Text files as people save them: with a BOM, in UTF-16, gzipped, with any line ending."""
+"""Text files as people save them: with a BOM, in UTF-16, compressed, with any line ending."""
 
 from __future__ import annotations
 
@@ -7,13 +7,14 @@ import io
 import json
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from tensordb.core import limits
-from tensordb.core.errors import FormatError, RecordError, UnsupportedError
+from tensordb.core.errors import RecordError, UnsupportedError
 from tensordb.core.location import Location
 from tensordb.io import storage
+from tensordb.io.compression import plain_name, stored_chunks
 from tensordb.io.probe import Probe
 
 NOT_TEXT_HINT = "Save the file as UTF-8"
@@ -67,16 +68,12 @@ def require_decoded(line: str) -> str:
 
 
 def suffix_of(path: Path) -> str:
-    """The extension in lower case, looking through a final ``.gz``."""
-    return Path(path.name.lower().removesuffix(".gz")).suffix
+    """The extension in lower case, looking through a final ``.gz`` or ``.zst``."""
+    return Path(plain_name(path).lower()).suffix
 
 
-@contextmanager
-def open_text(path: Path, encoding: str | None = None) -> Iterator[io.TextIOWrapper]:
-    """A file as text, unzipped. Bytes that do not decode are marked, for `is_undecoded`."""
-    import gzip
-    import zlib
-
+def open_text(path: Path, encoding: str | None = None) -> io.TextIOWrapper:
+    """A file as text, decompressed. Bytes that do not decode are marked, for `is_undecoded`."""
     probe = Probe(path)
     if probe.is_dir:
         raise UnsupportedError(
@@ -86,19 +83,24 @@ def open_text(path: Path, encoding: str | None = None) -> Iterator[io.TextIOWrap
     errors = (
         "surrogatepass" if codecs.lookup(encoding).name.startswith(_WIDE) else "surrogateescape"
     )
-    with (
-        storage.open_stream(path) as stored,
-        gzip.open(stored) if probe.is_gzip else stored as file,
-        io.TextIOWrapper(file, encoding, errors, newline="") as text,
-    ):
-        try:
-            yield text
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise FormatError(
-                f"the gzip stream is damaged ({error})",
-                place=path,
-                hint="Copy or download it again",
-            ) from None
+    if probe.compression is None:
+        return io.TextIOWrapper(storage.open_stream(path), encoding, errors, newline="")
+    content = _Chunks(probe.compression.decompress(stored_chunks(path), path))
+    return io.TextIOWrapper(io.BufferedReader(content), encoding, errors, newline="")
+
+
+class _Chunks(io.RawIOBase):
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks, self._rest = chunks, memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        rest = self._rest or memoryview(next(self._chunks, b""))
+        count = min(len(buffer), len(rest))
+        buffer[:count], self._rest = rest[:count], rest[count:]
+        return count
 
 
 def raw_lines(path: Path, encoding: str | None = None) -> Iterator[str]:

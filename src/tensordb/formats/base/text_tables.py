@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import shutil
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from tensordb.codecs.json_pieces import Text
 from tensordb.core.batch import Batch
@@ -18,6 +17,7 @@ from tensordb.core.schema import Schema
 from tensordb.formats.base.streams import Block, StreamSource, all_good, decode_block
 from tensordb.formats.sink import Checkpoint, Part, Sink, Stage, State, Writer
 from tensordb.io.append_log import AppendLog
+from tensordb.io.compression import compression_named
 from tensordb.io.files import require_kept
 
 _BLOCK_CHARACTERS = 1 << 19
@@ -27,6 +27,10 @@ _WIDE, _MOST_GROWTH = 256, 8
 _HUGE_BATCH = 8 << 20
 """Text can be ten times the size of its rows. Beyond this, it is made as it is written."""
 _APPENDED_BYTES = 1 << 20
+
+_Encoded = tuple[int, bytes, list[bytearray] | Batch]
+"""The number of rows, the header that suits the first, and their text or the rows themselves."""
+_Blocks = Callable[[Batch], Iterator[bytearray]]
 
 
 class Entry(NamedTuple):
@@ -91,8 +95,8 @@ class TextSource(StreamSource):
 class TextSink(Sink):
     """One UTF-8 file: a header, if any, and then a record a row.
 
-    A name that ends in ``.gz`` is staged as plain text and compressed on commit, so that its bytes
-    do not depend on where the job was interrupted.
+    A compressed file is staged as plain text and compressed on commit, so that its bytes do not
+    depend on where the job was interrupted.
     """
 
     def header(self, first_row: Batch) -> bytes:
@@ -106,7 +110,7 @@ class TextSink(Sink):
     def footprint(self) -> tuple[int, int]:
         return (self.spec.rows or 0) * len(self.spec.schema), 1
 
-    def encode(self, batch: Batch) -> tuple[int, bytes, list[bytearray] | Batch]:
+    def encode(self, batch: Batch) -> _Encoded:
         data = batch if batch.nbytes > _HUGE_BATCH else list(self._blocks(batch))
         return len(batch), self.header(batch[:1]), data
 
@@ -136,39 +140,48 @@ class TextSink(Sink):
             saved = Checkpoint(0, {"bytes": path.write_bytes(header)})
         return _TextWriter(path, saved, self._blocks)
 
+    def open_stream(self, file: BinaryIO) -> Writer:
+        return _StreamWriter(file, self.header(Batch.empty(self.spec.schema)), self._blocks)
+
     def commit(self, stage: Stage, parts: Sequence[Checkpoint]) -> list[str]:
         text, output = self._text_file(stage), stage.out / self.path.name
         require_kept(text, parts[0].state["bytes"])
-        if text != output:
-            _compress(text, output)
+        if compression := compression_named(self.path):
+            with text.open("rb") as plain, output.open("wb") as file:
+                compression.compress(plain, file)
         return [output.name]
 
     def _text_file(self, stage: Stage) -> Path:
-        is_gzip = self.path.name.lower().endswith(".gz")
-        return stage.scratch / "uncompressed" if is_gzip else stage.out / self.path.name
+        is_compressed = compression_named(self.path) is not None
+        return stage.scratch / "uncompressed" if is_compressed else stage.out / self.path.name
 
 
-def _compress(text: Path, output: Path) -> None:
-    """Write a gzip file whose header has no name and no time, so equal text gives equal bytes."""
-    import gzip
+class _StreamWriter(Writer):
+    def __init__(self, file: BinaryIO, header: bytes, blocks: _Blocks) -> None:
+        self._file, self._blocks = file, blocks
+        self._lone_header: bytes | None = header
+        """The header for a table without rows, until a row has been written."""
 
-    with (
-        text.open("rb") as source,
-        output.open("wb") as file,
-        gzip.GzipFile("", "wb", compresslevel=6, fileobj=file, mtime=0) as compressed,
-    ):
-        shutil.copyfileobj(source, compressed)
+    def write(self, encoded: _Encoded) -> None:
+        rows, header, data = encoded
+        if rows and self._lone_header is not None:
+            self._file.write(header)
+            self._lone_header = None
+        self._file.writelines(self._blocks(data) if isinstance(data, Batch) else data)
+
+    def finish(self) -> State:
+        self._file.write(self._lone_header or b"")
+        self._file.flush()
+        return {}
 
 
 class _TextWriter(Writer):
-    def __init__(
-        self, path: Path, saved: Checkpoint, blocks: Callable[[Batch], Iterator[bytearray]]
-    ) -> None:
+    def __init__(self, path: Path, saved: Checkpoint, blocks: _Blocks) -> None:
         self._blocks = blocks
         self.rows = self._written = saved.rows
         self._log = AppendLog(path, saved.state["bytes"])
 
-    def write(self, encoded: tuple[int, bytes, list[bytearray] | Batch]) -> None:
+    def write(self, encoded: _Encoded) -> None:
         rows, header, data = encoded
         if rows and not self._written:
             self._log.size = 0  # This header covers the one for no rows, which is never longer.

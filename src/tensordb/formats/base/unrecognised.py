@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 
-from tensordb.core.errors import FormatError, UnsupportedError
+from tensordb.core.errors import FormatError, LimitError, UnsupportedError
 from tensordb.core.wording import option
 from tensordb.formats.base.signatures import SIGNATURES, Signature
+from tensordb.io.compression import plain_name
 from tensordb.io.probe import Probe
 
 _PLACEHOLDERS = (
@@ -39,9 +40,9 @@ def placeholder_error(head: bytes) -> FormatError | None:
 
 
 def identify(probe: Probe) -> Signature | None:
-    """The well-known format of a file that tensordb does not read, looking through gzip."""
-    name = probe.path.name
-    for known_as, head in ((name.removesuffix(".gz"), probe.unzipped_head), (name, probe.head)):
+    """The well-known format of a file that tensordb does not read, even if compressed."""
+    path = probe.path
+    for known_as, head in ((plain_name(path), probe.unzipped_head), (path.name, probe.head)):
         for signature in SIGNATURES:
             if signature.matches(known_as, head):
                 return signature
@@ -55,10 +56,12 @@ def not_supported(signature: Signature) -> UnsupportedError:
 
 def unrecognised(
     probe: Probe, wanted: str = "a dataset in a format that tensordb reads"
-) -> FormatError:
+) -> FormatError | LimitError:
     """Return the most helpful error for a file that is not the `wanted` thing."""
     if error := placeholder_error(probe.head):
         return error.at(probe.path)
+    if probe.unzip_error:
+        return probe.unzip_error
     if signature := identify(probe):
         return not_supported(signature).at(probe.path)
     if error := near_miss(probe.head):

@@ -19,6 +19,7 @@ class Csv(Format):
     suffixes = (".csv", ".tsv")
     aliases = {"tsv": "tsv"}  # noqa: RUF012
     has_dialects = guesses = gzips = is_text = True
+    compressions = (".gz", ".zst")
     beside_data, empty_file = "metadata", "shard"  # By itself, a file needs its header.
 
     def detect(self, probe: Probe) -> bool:

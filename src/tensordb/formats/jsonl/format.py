@@ -18,6 +18,7 @@ class JsonLines(Format):
     name, title = "jsonl", "JSON Lines"
     suffixes = (".jsonl", ".ndjson")
     guesses = gzips = is_text = True
+    compressions = (".gz", ".zst")
     beside_data, empty_file = "metadata", "dataset"
 
     def detect(self, probe: Probe) -> bool:

@@ -1,4 +1,4 @@
-"""MNIST and its look-alikes: an IDX file of pictures and one of labels, plain or gzipped."""
+"""MNIST and its look-alikes: an IDX file of pictures and one of labels, compressed or not."""
 
 from __future__ import annotations
 

@@ -23,14 +23,13 @@ from tensordb.io.probe import Probe
 
 _USUAL_NAME = re.compile(
     r"(?P<prefix>.*)(?P<kind>image|label)s[-._]idx\d(?:[-._](?:u?byte|short|int|float|double))?"
-    r"(?P<rest>.*?)(?:\.gz)?"
+    r"(?P<rest>.*?)(?:\.gz|\.zst)?"
 )
 # QMNIST gives each digit eight integers: its class, these six, and one that is unused.
 _QMNIST_LABELS = "int32[8]"
 _QMNIST_EXTRAS = ("series", "writer", "writer_index", "nist_class", "nist_index", "duplicate")
 _QMNIST_FIELDS = ("label", *_QMNIST_EXTRAS)
 _BLOCK_BYTES = 1 << 20
-_GREATEST_DEFLATE_RATIO = 1032
 
 
 def detect(probe: Probe) -> bool:
@@ -40,7 +39,9 @@ def detect(probe: Probe) -> bool:
     header = Header.parse(probe.unzipped_head)
     # The magic is weak, so the name or the size has to agree with it.
     return header is not None and (
-        "idx" in probe.path.name.lower() or probe.is_gzip or probe.size == header.file_bytes
+        "idx" in probe.path.name.lower()
+        or probe.compression is not None
+        or probe.size == header.file_bytes
     )
 
 
@@ -115,7 +116,7 @@ class MnistSource(Source):
 
 
 class _IdxFile(StreamSource):
-    """One file as one column. Only a gzipped one is read as a stream."""
+    """One file as one column. Only a compressed one is read as a stream."""
 
     format = "mnist"
 
@@ -123,10 +124,12 @@ class _IdxFile(StreamSource):
         probe = Probe(path)
         header = Header.parse(probe.unzipped_head)
         if header is None:
-            raise FormatError("it has no IDX header", place=path, hint="Copy or download it again")
+            hint = "Copy or download it again"
+            raise probe.unzip_error or FormatError("it has no IDX header", place=path, hint=hint)
         self.path, self._header = path, header
-        self.zipped = probe.is_gzip
-        if header.file_bytes > probe.size * (_GREATEST_DEFLATE_RATIO if self.zipped else 1):
+        self.zipped = probe.compression is not None
+        ratio = probe.compression.greatest_ratio if probe.compression else 1
+        if header.file_bytes > probe.size * ratio:
             raise storage.truncated(path, probe.size, header.file_bytes)
         if not self.zipped and probe.size > header.file_bytes:
             raise self._too_long()
@@ -151,7 +154,7 @@ class _IdxFile(StreamSource):
         for first in range(0, header.rows, step):
             size = min(step, header.rows - first) * header.row_bytes
             data = reader.read(size)
-            # Looking past the end also makes gzip check its checksum.
+            # Looking past the end also checks the checksum of the stream.
             if reader.position == header.file_bytes and reader.peek(1):
                 raise self._too_long()
             if reader.damage is not None or len(data) < size:

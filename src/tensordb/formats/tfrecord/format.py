@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from tensordb.io.probe import Probe
 
 
-_USUAL_NAME = re.compile(r"\.tfrecords?(\.(gz|zz|zlib))?$", re.IGNORECASE)
+_USUAL_NAME = re.compile(r"\.tfrecords?(\.(gz|zst|zz|zlib))?$", re.IGNORECASE)
 
 
 class TFRecord(Format):
@@ -23,7 +23,6 @@ class TFRecord(Format):
     empty_file = "dataset"
 
     def detect(self, probe: Probe) -> bool:
-        from tensordb.formats.base.signatures import GZIP
         from tensordb.formats.base.unrecognised import identify
         from tensordb.formats.tfrecord.framing import begins_frame
 
@@ -31,7 +30,8 @@ class TFRecord(Format):
             return False
         if begins_frame(probe.head) or begins_frame(probe.inflated_head):
             return True
-        return _USUAL_NAME.search(probe.path.name) is not None and identify(probe) in (None, GZIP)
+        is_named = _USUAL_NAME.search(probe.path.name) is not None
+        return is_named and (probe.compression is not None or identify(probe) is None)
 
     def open(self, path: Path, options: ReadOptions) -> Source:
         from tensordb.formats.tfrecord.source import TFRecordSource

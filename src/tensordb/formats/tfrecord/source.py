@@ -14,6 +14,7 @@ from tensordb.core.schema import VARIES, Column, Schema
 from tensordb.formats.base.streams import Block, StreamSource, all_good, decode_block
 from tensordb.formats.source import ReadOptions
 from tensordb.formats.tfrecord import examples, framing
+from tensordb.io.compression import compression_of
 from tensordb.io.gzipped import ForwardReader
 from tensordb.io.probe import Probe
 
@@ -98,7 +99,7 @@ class TFRecordSource(StreamSource):
                     yield reader.position, block
                     block, offset = [], reader.position
         except LimitError as error:
-            raise error.at(self.path) from None
+            raise (error if error.path else error.at(self.path)) from None
         if block:
             yield reader.position, block
 
@@ -109,14 +110,10 @@ class TFRecordSource(StreamSource):
 
 
 def _compression_of(probe: Probe) -> str:
-    head = probe.head
-    if framing.begins_frame(head):  # A plain file's first length can look like either magic.
+    if framing.begins_frame(probe.head):  # A plain file's first length can look like any magic.
         return "none"
-    if probe.is_gzip:
-        return "gzip"
-    # A zlib header names the deflate method, and is a multiple of 31.
-    is_zlib = len(head) > 1 and head[0] & 0x8F == 8 and int.from_bytes(head[:2], "big") % 31 == 0
-    return "zlib" if is_zlib else "none"
+    compression = compression_of(probe.head, or_zlib=True)
+    return compression.name if compression else "none"
 
 
 def _declared(stored: Column, declared: Schema) -> Column:
