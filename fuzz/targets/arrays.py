@@ -8,6 +8,8 @@ import numpy as np
 
 from fuzz.harness import Target, lay_out, read_dataset
 from fuzz.protobuf import field, varint
+from tensordb.core.schema import Schema
+from tensordb.formats.tfrecord.columns import manifest_field
 from tensordb.formats.tfrecord.framing import masked_crc
 
 _NPY_MAGIC = b"\x93NUMPY\1\0"
@@ -70,8 +72,10 @@ def tfrecord_examples(folder):
         )
         for row in range(2)
     ]
+    shaped = {"a": field(3, field(1, b"\1\2")), "a/shape": field(3, field(1, b"\2\1"))}
     yield [b"", *records]
     yield [b"", records[0], example(n=field(3, b"\x08\1\x08\2"))]
+    yield [b"", manifest_field(Schema(["a=int32[-1,-1]?"])) + example(**shaped)]
     yield [_framed(records)]
     yield [gzip.compress(_framed(records), mtime=0)]
 

@@ -4,8 +4,13 @@ import zlib
 
 import numpy as np
 import pytest
+from google.protobuf.message import DecodeError
 
+from tensordb.codecs.protos.messages import message_class
 from tensordb.core.errors import FormatError, RecordError, SchemaError, TensorDBError
+from tensordb.core.schema import Column
+from tensordb.formats.tfrecord import wire
+from tensordb.formats.tfrecord.examples import decode_column
 from tensordb.formats.tfrecord.framing import masked_crc
 from tests.formats.dataset_samples import (
     blobs,
@@ -154,3 +159,53 @@ def test_a_sequence_example_is_unsupported_and_not_damaged(path):
     with pytest.raises(FormatError, match="SequenceExample") as caught:
         find(path)
     assert caught.value.kind == "unsupported"
+
+
+def protobuf_features(record):
+    """What protobuf finds in a record: each feature's values, or None if it is a bad row."""
+    try:
+        parsed = message_class("tensordb.example.Example").FromString(record)
+    except (DecodeError, UnicodeDecodeError):
+        return None
+    features = parsed.features.feature
+    if parsed.feature_lists or not parsed.HasField("features") or "" in features:
+        return None
+    kinds = {name: features[name].WhichOneof("kind") for name in features}
+    return {
+        name: kind and list(getattr(features[name], kind).value) for name, kind in kinds.items()
+    }
+
+
+def our_features(features, row):
+    found = {}
+    for at in np.flatnonzero(features.rows == row):
+        name, dtype = features.names[at].decode(), wire.DTYPES.get(features.kinds[at])
+        found[name] = None
+        if dtype:
+            [value] = decode_column(features, np.array([row]), dtype, Column(name, dtype, (-1,)))
+            found[name] = (value.view("u4") if dtype == "float32" else value).tolist()
+    return found
+
+
+def test_changed_records_are_read_as_protobuf_reads_them():
+    random = np.random.default_rng(0)
+    valid = [
+        example(a=ints(1, -2, 300), b=blobs(b"x", b"", bytes(130)), c=floats(np.ones(2, "f4"))),
+        example(a=ints(), b=b"", c=field(3, field(1, b"\1") * 2)),
+        example(a=ints(1)) + example(b=blobs(b"y"), a=ints(2)),
+    ]
+    records = list(valid)
+    for _ in range(2000):
+        record = bytearray(valid[random.integers(len(valid))])
+        place = random.integers(len(record) if random.random() < 0.3 else 30) % len(record)
+        byte = random.choice([0, 1, 2, 0x08, 0x0A, 0x12, 0x1A, 0x61, 0x62, 0x80, 0xFF])
+        record[place : place + random.choice([0, 1, 1, 1, 2])] = [byte]
+        records.append(bytes(record))
+    features, errors = wire.parse(records)
+    assert 100 < len(errors) < len(records) - 100
+    for row, record in enumerate(records):
+        try:
+            found = None if row in errors else our_features(features, row)
+        except RecordError:
+            found = None
+        assert found == protobuf_features(record), record

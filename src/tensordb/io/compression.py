@@ -165,7 +165,7 @@ def plain_name(path: Path) -> str:
     return path.name.rpartition(".")[0] if compression_named(path) else path.name
 
 
-def stored_chunks(path: Path, offset: int = 0) -> Iterator[bytes]:
+def stored_chunks(path: Path, offset: int = 0, size: int = _STORED_BYTES) -> Iterator[bytes]:
     file = storage.open_stream(path, offset)
-    while chunk := file.read(_STORED_BYTES):
+    while chunk := file.read(size):
         yield chunk

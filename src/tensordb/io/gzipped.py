@@ -9,6 +9,8 @@ from pathlib import Path
 from tensordb.core.errors import FormatError
 from tensordb.io.compression import GZIP, compression_of, stored_chunks
 
+_PLAIN_BYTES = 1 << 18
+
 
 class ForwardReader:
     """A file's content, with a look ahead. A broken stream simply ends, with `damage`."""
@@ -17,7 +19,7 @@ class ForwardReader:
         """Only a plain file can begin at an `offset`."""
         self.position = offset
         self.damage: FormatError | None = None
-        self._chunks = self._unzipped(path) if zipped else stored_chunks(path, offset)
+        self._chunks = self._unzipped(path) if zipped else stored_chunks(path, offset, _PLAIN_BYTES)
         self._buffer = b""
         self._start = 0
 
@@ -33,9 +35,13 @@ class ForwardReader:
 
     def read(self, size: int) -> bytes:
         data = self.peek(size)
-        self._start += len(data)
-        self.position += len(data)
+        self.skip(len(data))
         return data
+
+    def skip(self, size: int) -> None:
+        """Move past bytes that `peek` has shown."""
+        self._start += size
+        self.position += size
 
     def _unzipped(self, path: Path) -> Iterator[bytes]:
         stored = stored_chunks(path)

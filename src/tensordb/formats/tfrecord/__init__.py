@@ -1,1 +1,1 @@
-"""TFRecord files of tf.Example, plain or compressed with gzip or zlib."""
+"""TFRecord files of tf.Example, plain or compressed."""

@@ -1,4 +1,4 @@
-"""TFRecord files of tf.Example, plain or compressed with gzip or zlib."""
+"""TFRecord files of tf.Example, plain or compressed."""
 
 from __future__ import annotations
 
@@ -6,9 +6,11 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tensordb.formats.base.shared_options import Sharding
 from tensordb.formats.contract import Format
 
 if TYPE_CHECKING:
+    from tensordb.formats.sink import OutputSpec, Sink
     from tensordb.formats.source import ReadOptions, Source
     from tensordb.io.probe import Probe
 
@@ -19,7 +21,8 @@ _USUAL_NAME = re.compile(r"\.tfrecords?(\.(gz|zst|zz|zlib))?$", re.IGNORECASE)
 class TFRecord(Format):
     name, title = "tfrecord", "TFRecord"
     suffixes = (".tfrecord", ".tfrecords")
-    guesses = True
+    write_options = Sharding
+    guesses = gzips = True
     empty_file = "dataset"
 
     def detect(self, probe: Probe) -> bool:
@@ -37,3 +40,11 @@ class TFRecord(Format):
         from tensordb.formats.tfrecord.source import TFRecordSource
 
         return TFRecordSource(path, options)
+
+    def sink(self, path: Path, spec: OutputSpec, options: Sharding) -> Sink:
+        from tensordb.formats.tfrecord.sink import TFRecordSink
+
+        return TFRecordSink(path, spec, self, options.shards)
+
+    def needs_row_count(self, options: Sharding) -> bool:
+        return options.shards is not None

@@ -8,18 +8,25 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from tensordb.core.batch import Batch
-from tensordb.core.errors import ColumnError, FormatError, LimitError, RecordError, UnsupportedError
+from tensordb.core.errors import (
+    ColumnError,
+    FormatError,
+    LimitError,
+    RecordError,
+    UnsupportedError,
+    notify,
+)
 from tensordb.core.schema import VARIES, Column, Schema
 from tensordb.formats.base.streams import Block, StreamSource, all_good, decode_block
 from tensordb.formats.source import ReadOptions
-from tensordb.formats.tfrecord import examples, framing
+from tensordb.formats.tfrecord import examples, framing, wire
+from tensordb.formats.tfrecord.columns import is_raw, list_dtype, manifests_in, written_schema
 from tensordb.io.compression import compression_of
 from tensordb.io.gzipped import ForwardReader
 from tensordb.io.probe import Probe
-
-_BLOCK_BYTES = 1 << 20
-_BLOCK_ROWS = 1024
 
 
 class TFRecordSource(StreamSource):
@@ -37,26 +44,39 @@ class TFRecordSource(StreamSource):
         self._rows = 0
         self._marks = [(0, 0)]
         """The row and the offset at which each block begins."""
-        self._stored = self._survey()
-        self.schema = Schema(_declared(column, options.schema) for column in self._stored)
+        found, manifests = self._survey()
+        written = written_schema(manifests, found, path, options.checksums)
+        self._is_ours = written is not None
+        if written is None:
+            self._stored = {column.name: column.dtype for column in found}
+            self.schema = Schema(_declared(column, options.schema) for column in found)
+        else:
+            self._stored = {column.name: list_dtype(column) for column in written}
+            self.schema = Schema(_with_declared_dtype(column, options.schema) for column in written)
+        if manifests and written is None:
+            notify(
+                f"{path}: not all of its records have the columns that tensordb wrote, so it is "
+                "read as plain features, without their dtypes, shapes and class names"
+            )
 
     def __len__(self) -> int:
         return self._rows
 
     def untyped(self) -> list[tuple[str]]:
         """A feature that never has a kind is guessed to be optional bytes."""
-        if self._bad_rows:  # Any of them may have had a value.
+        if self._bad_rows or self._is_ours:  # Any bad row may have had a value.
             return []
         return [(name,) for name in self._kindless if self.schema[name].layout == "bytes?"]
 
     def scan(self, start: int, columns: Sequence[str]) -> Iterator[Block]:
-        decode = partial(self._decode, self.schema.select(columns))
+        schema = self.schema.select(columns)
         block = bisect_right(self._marks, start, key=lambda mark: mark[0]) - 1
         row, offset = self._marks[block if self.seekable else 0]
         for _, records in self._blocks(offset):
             if row + len(records) > start:
-                parsed = list(map(examples.parse, records))
-                yield decode_block(row, parsed, decode, self.locate)
+                features, errors = wire.parse(records)
+                rows = [errors.get(at, at) for at in range(len(records))]
+                yield decode_block(row, rows, partial(self._decode, schema, features), self.locate)
             row += len(records)
 
     def details(self) -> dict[str, Any]:
@@ -67,15 +87,15 @@ class TFRecordSource(StreamSource):
         cut = "tfrecord stores no count, so a file that is cut between two records passes"
         return [] if self._zipped else [cut]
 
-    def _survey(self) -> Schema:
+    def _survey(self) -> tuple[Schema, set[bytes]]:
+        """The schema that the features suggest, and the manifests that the records hold."""
         survey = examples.Survey()
-        first_error = None
+        first_error, manifests = None, set()
         for end, records in self._blocks(0):
-            for features in map(examples.parse, records):
-                if not isinstance(features, RecordError):
-                    survey.add(features)
-                elif first_error is None:
-                    first_error = features
+            features, errors = wire.parse(records)
+            survey.add(features, len(records) - len(errors))
+            manifests |= manifests_in(r for r in records if isinstance(r, bytes))
+            first_error = first_error or next(iter(errors.values()), None)
             self._rows += len(records)
             self._marks.append((self._rows, end))
         self._bad_rows = self._rows - survey.records
@@ -86,26 +106,23 @@ class TFRecordSource(StreamSource):
             cause = f"no record in it can be read: {first_error.cause}"
             raise FormatError(cause, place=self.path, hint=hint, kind=first_error.kind)
         self._kindless = survey.kindless()
-        return survey.schema()
+        return survey.schema(), manifests
 
     def _blocks(self, offset: int) -> Iterator[tuple[int, list[bytes | RecordError]]]:
         """Runs of records, each with the offset at which it ends."""
         reader = ForwardReader(self.path, self._zipped, offset)
-        block = []
         try:
-            for record in framing.records(reader, self._checksums):
-                block.append(record)
-                if len(block) == _BLOCK_ROWS or reader.position - offset >= _BLOCK_BYTES:
-                    yield reader.position, block
-                    block, offset = [], reader.position
+            for run in framing.runs(reader, self._checksums):
+                yield reader.position, run
         except LimitError as error:
             raise (error if error.path else error.at(self.path)) from None
-        if block:
-            yield reader.position, block
 
-    def _decode(self, schema: Schema, records: list[Any]) -> Batch:
-        good = all_good(records)
-        values = {c.name: examples.decode_column(good, self._stored[c.name], c) for c in schema}
+    def _decode(self, schema: Schema, features: wire.Features, rows: list[Any]) -> Batch:
+        good = np.array(all_good(rows), np.int64)
+        values = {
+            c.name: examples.decode_column(features, good, self._stored[c.name], c, self._is_ours)
+            for c in schema
+        }
         return Batch.of(schema, values, len(good))
 
 
@@ -114,6 +131,14 @@ def _compression_of(probe: Probe) -> str:
         return "none"
     compression = compression_of(probe.head, or_zlib=True)
     return compression.name if compression else "none"
+
+
+def _with_declared_dtype(written: Column, declared: Schema) -> Column:
+    """A list can be read as another dtype, as in any file. Raw bytes would turn into nonsense."""
+    wanted = declared.get(written.name)
+    if wanted is None or wanted.fields is not None or is_raw(written):
+        return written
+    return written.replace(dtype=wanted.dtype) if wanted.numeric == written.numeric else written
 
 
 def _declared(stored: Column, declared: Schema) -> Column:
