@@ -108,7 +108,7 @@ def test_a_bad_file_gets_one_message_and_leaves_nothing(name, content, cause, cl
         (["dump", "db", "--rows", "1-3"], "100:200:2"),
         (["dump", "db", "--from", "lmbd"], "Did you mean 'lmdb'?"),
         (["convert", "db", "-o", "x.dat"], "--to FORMAT"),
-        (["convert", "db", "-o", "x.tfrecord"], "read but not written"),
+        (["convert", "db", "--to", "mnist", "-o", "x"], "read but not written"),
         (["create", "db", "-o", "db/data.mdb/x"], "cannot be written"),
         (["export-bin", "db", "-o", "out"], "row 1, column 'name'"),
         (["inspct", "db"], "Did you mean 'inspect'?"),

@@ -128,7 +128,7 @@ def chunks_of(flow, runner=None):
 @pytest.mark.parametrize("name", FLOWS)
 def test_large_rows_after_small_ones_come_in_small_chunks(name, monkeypatch):
     monkeypatch.setattr("tensordb.formats.base.text_tables._BLOCK_CHARACTERS", LARGE)
-    monkeypatch.setattr("tensordb.formats.tfrecord.source._BLOCK_BYTES", LARGE)
+    monkeypatch.setattr("tensordb.formats.tfrecord.framing._RUN_BYTES", LARGE)
     flow = FLOWS[name]()
     chunks = chunks_of(flow)
     assert max(chunk.payload.nbytes for chunk in chunks) < MOST_IN_A_CHUNK

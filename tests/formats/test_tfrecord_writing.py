@@ -88,8 +88,9 @@ def test_fewer_shards_replace_more_shards_than_rows(tmp_path, name):
 
 
 def test_no_rows_are_no_bytes(path):
-    tensordb.write(ROWS[:0], path)
+    tensordb.write(ROWS[:0], path, read_back=True)
     assert path.read_bytes() == b""
+    assert_same(tensordb.open(path, format="tfrecord", schema=ROWS.schema).load(), ROWS[:0])
 
 
 @pytest.mark.parametrize(("dtype", "instead"), [("float64", "float32"), ("uint64", "int64")])

@@ -46,6 +46,8 @@ class TFRecordSource(StreamSource):
         """The row and the offset at which each block begins."""
         found, manifests = self._survey()
         written = written_schema(manifests, found, path, options.checksums)
+        if not self._rows:  # A file without records has nowhere to name its columns.
+            written = options.schema
         self._is_ours = written is not None
         if written is None:
             self._stored = {column.name: column.dtype for column in found}
