@@ -41,6 +41,7 @@ HEADER_BYTES = Limit("TENSORDB_MAX_HEADER_BYTES", 128 << 20, "bytes of header")
 RANK = Limit("TENSORDB_MAX_RANK", 16, "axes")
 ELEMENTS = Limit("TENSORDB_MAX_ELEMENTS", 1 << 28, "elements in a value")
 DECOMPRESSED_BYTES = Limit("TENSORDB_MAX_DECOMPRESSED_BYTES", 512 << 20, "bytes in a record")
+EXPANSION = Limit("TENSORDB_MAX_EXPANSION", 200, "bytes unpacked for each byte of the archive")
 NESTING = Limit("TENSORDB_MAX_NESTING", 32, "levels of nesting")
 # Objects that are keyed by an id would otherwise give a column a row.
 JSON_KEYS = Limit("TENSORDB_MAX_JSON_KEYS", 1 << 16, "different keys")

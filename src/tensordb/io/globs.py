@@ -9,6 +9,7 @@ from __future__ import annotations
 import fnmatch
 import glob
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -16,17 +17,51 @@ from tensordb.core.errors import MissingError, notify, reading
 from tensordb.core.location import Location
 from tensordb.core.text import natural_order
 from tensordb.io import storage
+from tensordb.io.archives.opening import below_top_folder
+from tensordb.io.archives.paths import has_archive_name
 
 # At the top of every ext4 volume, and readable only by root.
 _RECOVERY_FOLDER = "lost+found"
+_BRACES = re.compile(r"\{(?:(\d{1,18})\.\.(\d{1,18})|([^{}]*,[^{}]*))\}")
 
 
 def expand_pattern(pattern: str) -> list[Path]:
     """The existing paths that a path or a glob names, in natural order. There may be none.
 
     A name that exists as it is written, such as ``run[1]``, is not taken for a glob. A folder that
-    cannot be searched and a broken link among the matches are errors.
+    cannot be searched and a broken link among the matches are errors. So is a missing one of the
+    paths that braces list, as in ``train-{000..009}.tar`` or ``{train,val}.tar``.
     """
+    if matches := _expand_glob(pattern):
+        return matches
+    if braces := _BRACES.search(pattern):
+        return [path for each in _alternatives(braces) for path in _expand_required(each)]
+    inner = below_top_folder(as_path(pattern))
+    return [] if inner is None else _expand_glob(str(inner))
+
+
+def _alternatives(braces: re.Match[str]) -> Iterator[str]:
+    first, last, words = braces.groups()
+    before, after = braces.string[: braces.start()], braces.string[braces.end() :]
+    if words:
+        return (before + word + after for word in words.split(","))
+    is_padded = any(end.startswith("0") and end != "0" for end in (first, last))
+    width = max(len(first), len(last)) if is_padded else 1
+    step = 1 if int(first) <= int(last) else -1
+    return (f"{before}{n:0{width}}{after}" for n in range(int(first), int(last) + step, step))
+
+
+def _expand_required(pattern: str) -> list[Path]:
+    if paths := expand_pattern(pattern):
+        return paths
+    raise MissingError(
+        "the braces name this file, but it is not there",
+        place=Location.of(pattern),
+        hint="Check the path, and the first and the last number",
+    )
+
+
+def _expand_glob(pattern: str) -> list[Path]:
     path = as_path(pattern)
     if not pattern or storage.exists(path):
         return [path] if pattern else []
@@ -55,13 +90,8 @@ def as_path(pattern: str) -> Path:
 
 
 def require_target(path: Path | str) -> None:
-    """Raise if `path` is a link that leads nowhere."""
-    if os.path.islink(path) and not os.path.exists(path):
-        raise MissingError(
-            f"this is a link to {os.readlink(path)}, which cannot be reached",
-            place=Path(path),
-            hint="Restore what it points to, or remove the link",
-        )
+    """Raise if `path` is a link that leads nowhere, or that lies in an archive."""
+    storage.storage_of(path).require_target(path)
 
 
 def may_be_folder(name: str) -> bool:
@@ -89,7 +119,8 @@ def _match(folder: str, parts: Sequence[str]) -> Iterator[str]:
         path = os.path.join(folder, name)
         if not rest:
             yield path
-        elif _is_folder(path):
+        # A pattern leads into an archive only where it names one, as ``*.zip/*.jpg`` does.
+        elif _is_folder(f"{path}/" if has_archive_name(part) else path):
             yield from _match(path, rest)
 
 
@@ -127,4 +158,9 @@ def _is_visible(name: str) -> bool:
 
 def _exists(path: str) -> bool:
     """Whether even a broken link is there. A folder that may not be searched is an error."""
-    return storage.is_file(path) or storage.is_dir(path) or os.path.lexists(path)
+    return (
+        storage.is_file(path)
+        or storage.is_dir(path)
+        or storage.exists(path)
+        or os.path.lexists(path)
+    )

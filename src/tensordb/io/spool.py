@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 import pickle
+import threading
 import weakref
 from array import array
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -59,3 +60,27 @@ class Spool:
             place=self._folder,
             hint=f"Make room there, or {elsewhere}",
         )
+
+
+class SharedSpool(Spool):
+    """One file for all of a process's streams, which may be more than it can keep open."""
+
+    _by_process: ClassVar[weakref.WeakValueDictionary[int, SharedSpool]] = (
+        weakref.WeakValueDictionary()
+    )
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._lock = threading.Lock()
+
+    @classmethod
+    def of_this_process(cls) -> SharedSpool:
+        spool = cls._by_process.get(os.getpid())
+        if spool is None:
+            spool = cls._by_process[os.getpid()] = cls()
+        return spool
+
+    def add(self, item: object) -> int:
+        with self._lock:
+            self.append(item)
+            return len(self) - 1

@@ -4,42 +4,40 @@ from __future__ import annotations
 
 import os
 from contextlib import suppress
-from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 from tensordb.core.errors import FormatError
 from tensordb.io import storage
 
-_fields = attrgetter("st_ino", "st_size", "st_mtime_ns")
+_LOCAL = storage.LocalStorage()
 
 
 class Stamp:
     """A file's size and modification time at one moment, and on the local disk its inode."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._host, self._identity = path, os.uname().nodename, _identity(path)
+        self.path, self._host, self._identity = path, os.uname().nodename, _identity(path)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
         if self._host != os.uname().nodename:
             # Another machine may have its own copy, with another inode and time.
             with suppress(OSError):
-                self.__dict__.update(vars(Stamp(self._path)))
+                self.__dict__.update(vars(Stamp(self.path)))
 
     def check(self, descriptor: int | None = None) -> None:
         """Raise if the open file, or else the file now at the path, differs from the stamp."""
         try:
-            found = _identity(self._path) if descriptor is None else _fields(os.fstat(descriptor))
+            found = _identity(self.path) if descriptor is None else _LOCAL.identity(descriptor)
         except FileNotFoundError:
             found = None
         if found != self._identity:
-            raise changed(self._path)
+            raise changed(self.path)
 
 
 def _identity(path: Path) -> Any:
-    is_local = isinstance(storage.storage_of(path), storage.LocalStorage)
-    return _fields(os.stat(path)) if is_local else storage.status(path)
+    return storage.storage_of(path).identity(path)
 
 
 def changed(path: Path) -> FormatError:

@@ -1,7 +1,7 @@
 """Where the bytes of a source come from.
 
 Formats name files by path, and read them only through the functions here. A path is on the local
-disk unless a `Storage`, such as an archive or an object store, is mounted above it.
+disk unless it leads into an archive, is a URL, or has a `Storage` mounted above it.
 
 Files are read with ``pread`` rather than mapped: one that is cut short then gives an error instead
 of SIGBUS, and pages that were read do not count against the process's memory.
@@ -13,7 +13,7 @@ import io
 import os
 import stat
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from functools import partial
 from itertools import repeat
@@ -26,7 +26,8 @@ import numpy as np
 from tensordb.codecs.spans import Spans
 from tensordb.core import limits
 from tensordb.core.arrays import Array, Indices, offsets_of
-from tensordb.core.errors import FormatError, Place
+from tensordb.core.errors import FormatError, MissingError, Place
+from tensordb.io.archives.paths import ABOVE_MEMBER
 
 AnyPath = str | os.PathLike[str]
 
@@ -140,6 +141,9 @@ def _windows(offsets: Indices, sizes: Indices) -> tuple[Indices, Indices, Indice
 class Storage(ABC):
     """A tree of files. Each method raises `OSError` as the operating system would."""
 
+    container: Path | None = None
+    """The file that holds this tree, if it is an archive."""
+
     @abstractmethod
     def status(self, path: AnyPath) -> Status: ...
 
@@ -149,6 +153,17 @@ class Storage(ABC):
 
     @abstractmethod
     def open(self, path: AnyPath) -> File: ...
+
+    def identity(self, path: AnyPath) -> Hashable:
+        """A value that changes when the file does."""
+        return self.status(path)
+
+    def require_target(self, path: AnyPath) -> None:  # noqa: B027
+        """Raise if `path` is a link that cannot be followed."""
+
+    def notes(self) -> Iterator[str]:
+        """What someone who reads from this tree should be told."""
+        return iter(())
 
     @contextmanager
     def file_reader(self, folder: AnyPath) -> Iterator[ReadFile]:
@@ -202,6 +217,18 @@ class LocalStorage(Storage):
     def open(self, path: AnyPath) -> File:
         return LocalFile(path)
 
+    def identity(self, path: AnyPath | int) -> Hashable:
+        found = os.stat(path)
+        return found.st_ino, found.st_size, found.st_mtime_ns
+
+    def require_target(self, path: AnyPath) -> None:
+        if os.path.islink(path) and not os.path.exists(path):
+            raise MissingError(
+                f"this is a link to {os.readlink(path)}, which cannot be reached",
+                place=Path(path),
+                hint="Restore what it points to, or remove the link",
+            )
+
     @contextmanager
     def file_reader(self, folder: AnyPath) -> Iterator[ReadFile]:
         with closing(LocalFile(folder)) as opened:
@@ -242,14 +269,25 @@ def mounted(top: Path, storage: Storage) -> Iterator[None]:
 
 
 def storage_of(path: AnyPath) -> Storage:
+    text = os.fspath(path)
+    if ABOVE_MEMBER.search(text):
+        from tensordb.io.archives.archive import archive_above
+
+        if archive := archive_above(text):
+            return archive
     for prefix, storage in _mounts.items():
         if os.path.join(os.path.abspath(path), "").startswith(prefix):
             return storage
-    if ":" in (text := os.fspath(path)):
+    if ":" in text:
         from tensordb.io.remote.storage import storage_for
 
         return storage_for(text) or _LOCAL
     return _LOCAL
+
+
+def _storage_inside(folder: AnyPath) -> Storage:
+    """An archive counts as a folder here, since it is the parent of its members."""
+    return storage_of(os.path.join(folder, ""))
 
 
 def status(path: AnyPath) -> Status:
@@ -257,7 +295,7 @@ def status(path: AnyPath) -> Status:
 
 
 def entries(folder: AnyPath) -> Iterator[Entry]:
-    return storage_of(folder).entries(folder)
+    return _storage_inside(folder).entries(folder)
 
 
 def open_file(path: AnyPath) -> File:
@@ -265,7 +303,7 @@ def open_file(path: AnyPath) -> File:
 
 
 def file_reader(folder: AnyPath) -> AbstractContextManager[ReadFile]:
-    return storage_of(folder).file_reader(folder)
+    return _storage_inside(folder).file_reader(folder)
 
 
 def names(folder: AnyPath) -> list[str]:
@@ -274,6 +312,12 @@ def names(folder: AnyPath) -> list[str]:
 
 def size(path: AnyPath) -> int:
     return status(path).size
+
+
+def stored_size(path: AnyPath) -> int:
+    """The size of a file, or of the outermost archive that it lies in."""
+    container = storage_of(path).container
+    return size(path) if container is None else stored_size(container)
 
 
 def exists(path: AnyPath) -> bool:

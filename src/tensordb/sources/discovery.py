@@ -33,7 +33,8 @@ from tensordb.formats.registry import (
 )
 from tensordb.formats.source import ReadOptions, Source
 from tensordb.io import storage
-from tensordb.io.globs import as_path, expand_pattern
+from tensordb.io.archives.opening import archive_suffix, content_of, mention_oddities
+from tensordb.io.globs import as_path, expand_pattern, require_target
 from tensordb.io.numbered_shards import complete_set
 from tensordb.io.probe import Probe, is_clutter
 from tensordb.sources import folder_checks
@@ -50,6 +51,9 @@ def detect_format(probe: Probe, named: bool = False) -> Format | None:
     candidates: Iterable[Format] = (f for f in file_formats() if named or not f.named_only)
     if probe.is_dir and storage.exists(probe.path / manifest.FILE_NAME):
         candidates = (format for format in candidates if format.has_manifest)
+    elif archive_suffix(probe) == ".tar":
+        # A tar shows its first member as it is, which could pass for a file of that format.
+        candidates = (f for f in candidates if ".tar" in f.suffixes or is_plugin(f))
     return next((format for format in candidates if format.detect(probe)), None)
 
 
@@ -69,6 +73,7 @@ class Finder:
         """The datasets that `pattern` names, less the sets that were opened before."""
         with reading(Location.of(pattern)):
             paths = _expand(pattern)
+            mention_oddities(paths)
             files = list(filter(storage.is_file, paths))
             together = self.open_together(files)
             if together is None:
@@ -119,6 +124,9 @@ class Finder:
             if os.path.realpath(path) in self._claimed:
                 continue
             probe = _probe(path)
+            if self._is_only_packaging(probe):
+                yield from self._open_content_of(path)
+                continue
             if self._format is None and _is_empty_shard(probe):
                 self._empty_files.append(path)
                 continue
@@ -132,6 +140,26 @@ class Finder:
                 self._claimed.update(map(os.path.realpath, source.files()))
                 self._sets.setdefault((path.parent, path.name.rstrip(string.digits)), source)
             yield source
+
+    def _is_only_packaging(self, file: Probe) -> bool:
+        """Whether a file is an archive, and is not itself a dataset, as a WebDataset shard is."""
+        if (suffix := archive_suffix(file)) is None:
+            return False
+        if self._format is None:
+            return detect_format(file) is None
+        return suffix not in self._format.suffixes and detect_format(file) is not self._format
+
+    def _open_content_of(self, archive: Path) -> Iterator[Source]:
+        content = content_of(archive)
+        mention_oddities([content])
+        try:
+            yield from self._open_each([content])
+        except UnsupportedError as error:
+            named = format_named(archive)
+            if named and not self._format and error.place and Path(error.path or "") == content:
+                choice = option("--from", named.name)
+                error.hint = f"{error.hint}. If it is a {named.title} shard, add {choice}"
+            raise
 
     def _open(self, format: Format, path: Path, options: ReadOptions) -> Source:
         options = _only_own(format, options)
@@ -242,6 +270,9 @@ def _expand(pattern: str) -> list[Path]:
     if pattern and storage.exists(path):
         format, main = companion_of(path, with_plugins=False) or (None, path)
         # A shell's `db/*` names both files, and only a set counts once when it is named twice.
+        require_target(path)
+        if pattern.endswith("/") and archive_suffix(_probe(path)):
+            return [content_of(path)]
         return [main if format and format.in_sets else path]
     matches = [match for match in expand_pattern(pattern) if not is_clutter(match.name)]
     if datasets := [match for match in matches if not companion_of(match)]:

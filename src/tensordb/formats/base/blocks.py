@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import os
-import threading
-import weakref
 from array import array
 from bisect import bisect_right
 from collections.abc import Iterable
 from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import ClassVar
 
 import numpy as np
 
@@ -19,7 +15,7 @@ from tensordb.core.arrays import Indices, is_run
 from tensordb.core.bad_rows import ERROR_BYTES, Failures
 from tensordb.core.batch import Batch
 from tensordb.core.schema import Schema
-from tensordb.io.spool import Spool
+from tensordb.io.spool import SharedSpool
 
 _KEPT_BYTES = 24 << 20
 _BLOCK_OVERHEAD = 1024
@@ -94,7 +90,7 @@ class SpooledRuns:
     """All of a stream's rows in a temporary file, in pages that are cheap to read for one row."""
 
     def __init__(self, runs: Iterable[tuple[int, Run]]) -> None:
-        self._file = _SharedSpool.of_this_process()
+        self._file = SharedSpool.of_this_process()
         self._firsts, self._pages = array("q"), array("q")
         self._schema = Schema()
         for first, run in runs:
@@ -117,27 +113,3 @@ class SpooledRuns:
         page = Run(Batch.of(self._schema, *fields), failures)
         page.nbytes = size
         return (self._firsts[at], page) if row < self._firsts[at] + len(page) else None
-
-
-class _SharedSpool(Spool):
-    """One file for all of a process's streams, which may be more than it can keep open."""
-
-    _by_process: ClassVar[weakref.WeakValueDictionary[int, _SharedSpool]] = (
-        weakref.WeakValueDictionary()
-    )
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._lock = threading.Lock()
-
-    @classmethod
-    def of_this_process(cls) -> _SharedSpool:
-        spool = cls._by_process.get(os.getpid())
-        if spool is None:
-            spool = cls._by_process[os.getpid()] = cls()
-        return spool
-
-    def add(self, item: object) -> int:
-        with self._lock:
-            self.append(item)
-            return len(self) - 1

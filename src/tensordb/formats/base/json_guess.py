@@ -26,6 +26,14 @@ class RecordGuess(RowSurvey):
         limits.JSON_KEYS.check(len(self.columns) + 1)
         return ValueGuess(name, self.depth)
 
+    def merge(self, other: RowSurvey) -> None:
+        """Take in all that `other` has seen."""
+        self.rows += other.rows
+        for name, seen in other.columns.items():
+            own = self.columns.get(name) or self.columns.setdefault(name, self.new_column(name))
+            assert isinstance(own, ValueGuess)
+            own.merge(seen)
+
     def schema(self) -> Schema:
         for name in self.columns:
             if not is_unicode(name):
@@ -58,6 +66,14 @@ class ValueGuess(ColumnSurvey):
         for record in records:
             self.fields = self.fields or RecordGuess(self.depth + 1)
             self.fields.add(record.items())
+
+    def merge(self, other: ColumnSurvey) -> None:
+        self.present += other.present
+        dtypes = {other.dtype} if other.dtype else set()
+        if other.shape is not None and self._make_room(dtypes, other.shape) and other.fields:
+            self.fields = self.fields or RecordGuess(self.depth + 1)
+            assert isinstance(self.fields, RecordGuess)
+            self.fields.merge(other.fields)
 
     def _make_room(self, dtypes: set[str], shape: Shape) -> bool:
         if self.dtype and shape == self.shape and dtypes <= HOLDS[self.dtype]:

@@ -12,12 +12,13 @@ from tensordb.codecs import pictures
 from tensordb.core.arrays import Array, Indices, objects
 from tensordb.core.bad_rows import map_rows
 from tensordb.core.batch import Batch
-from tensordb.core.errors import RecordError, TensorDBError
+from tensordb.core.errors import LimitError, RecordError, TensorDBError
 from tensordb.core.location import Location
 from tensordb.core.schema import Schema
 from tensordb.formats.base.unrecognised import placeholder_error
 from tensordb.formats.source import Source
 from tensordb.io import storage
+from tensordb.io.archives.members import MemberError
 
 
 class PathList:
@@ -107,11 +108,21 @@ class PictureSource(Source):
     def _content(self, row: int) -> bytes:
         path = os.path.join(self._root, self._paths[row])
         try:
-            status = storage.status(path)
+            holder = storage.storage_of(path)
+            status = holder.status(path)
             if not status.is_file:  # Opening a named pipe would wait for ever.
+                holder.require_target(path)
                 raise FileNotFoundError(0, "it is not a file")
-            with storage.open_file(path) as file:
+            with holder.open(path) as file:
                 content = file.read(0, status.size)
+        except (MemberError, LimitError) as failure:
+            raise RecordError(
+                failure.cause,
+                place=self.locate(row),
+                hint=failure.hint,
+                kind=failure.kind,
+                or_skip=True,
+            ) from None
         except OSError as failure:
             is_missing = isinstance(failure, FileNotFoundError | NotADirectoryError)
             raise RecordError(

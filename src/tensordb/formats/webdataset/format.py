@@ -1,22 +1,60 @@
-"""WebDataset shards."""
+"""WebDataset: tar shards in which neighbouring files of one name make a sample."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tensordb.formats.base.shared_options import Sharding
 from tensordb.formats.contract import Format
 
 if TYPE_CHECKING:
+    from tensordb.formats.sink import OutputSpec, Sink
     from tensordb.formats.source import ReadOptions, Source
     from tensordb.io.probe import Probe
 
 
 class WebDataset(Format):
-    name = "webdataset"
+    name, title = "webdataset", "WebDataset"
+    suffixes = (".tar",)
+    write_options = Sharding
 
     def detect(self, probe: Probe) -> bool:
-        return False
+        from tensordb.io.archives.paths import has_archive_name
+
+        if probe.is_dir:
+            may_be_one = any(has_archive_name(entry.name) for entry in probe.entries)
+        else:
+            may_be_one = has_archive_name(probe.path) or probe.unzipped_head[257:262] == b"ustar"
+        if not may_be_one:
+            return False
+        from tensordb.formats.webdataset.detection import holds_shards, is_shard
+
+        return holds_shards(probe) if probe.is_dir else is_shard(probe)
 
     def open(self, path: Path, options: ReadOptions) -> Source:
-        raise NotImplementedError
+        from tensordb.formats.webdataset.source import open_shards
+
+        return open_shards(path, options)
+
+    def align(self, sources: Sequence[Source]) -> None:
+        from tensordb.formats.webdataset.source import align
+
+        align(sources)
+
+    def sink(self, path: Path, spec: OutputSpec, options: Sharding) -> Sink:
+        from tensordb.formats.webdataset.sink import TarSink
+
+        return TarSink(path, spec, self, options.shards)
+
+    def needs_row_count(self, options: Sharding) -> bool:
+        return options.shards is not None
+
+    def owned_files(self, path: Path) -> Iterable[Path]:
+        """Any tar of photographs and their notes passes for a shard, so only ours is replaced."""
+        if not path.is_file():
+            return ()
+        from tensordb.formats.webdataset.sink import manifest_of
+
+        return [path] if manifest_of(path) else ()

@@ -1,0 +1,1 @@
+"""Reading inside zip and tar archives, without unpacking them."""

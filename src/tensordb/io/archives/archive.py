@@ -1,0 +1,195 @@
+"""An archive as a `Storage`, found from the path of anything inside it."""
+
+from __future__ import annotations
+
+import errno
+import os
+from collections.abc import Hashable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tensordb.core import limits
+from tensordb.core.errors import LimitError
+from tensordb.core.text import listed, pluralize
+from tensordb.io import storage
+from tensordb.io.archives.inflating import Inflated, Recent
+from tensordb.io.archives.members import Kind, Member, check_expansion, shown, unreadable
+from tensordb.io.archives.paths import ABOVE_MEMBER
+from tensordb.io.archives.tars import Tar, TarWalk
+from tensordb.io.archives.tree import Tree
+from tensordb.io.archives.zips import ZIP_MAGIC, ZipMember, list_zip
+from tensordb.io.stamp import Stamp
+from tensordb.io.storage import AnyPath, Status
+
+_MOST_MEMBERS_KEPT = 1_000_000
+_MEMBERS_AN_ARCHIVE_COSTS = 100
+_MOST_OPENED_KEPT = 4096
+_listed: dict[str, Archive] = {}
+"""By path as it was written. Each use checks that the path still leads to the same file."""
+
+
+def archive_above(path: str) -> Archive | None:
+    """The innermost archive that `path` lies in. A folder may have an archive's name too."""
+    ends = [match.end() - 1 for match in ABOVE_MEMBER.finditer(path)]
+    for end in reversed(ends):
+        above = path[:end]
+        holder = storage.storage_of(above)
+        known = _listed.get(above)
+        try:
+            if known is not None and known.version == holder.identity(above):
+                return known
+            if not holder.status(above).is_file:
+                continue
+        except (FileNotFoundError, NotADirectoryError, ValueError):
+            continue
+        limits.NESTING.check(len(ends), Path(path[: ends[0]]))
+        return _keep(above, Archive(above))
+    return None
+
+
+def _keep(path: str, archive: Archive) -> Archive:
+    """Forget the archives that were listed first, if there are too many members in all."""
+    _listed.pop(path, None)
+    total = 0
+    for other_path, other in reversed(list(_listed.items())):
+        total += len(other.tree) + _MEMBERS_AN_ARCHIVE_COSTS
+        if total > _MOST_MEMBERS_KEPT:
+            _listed.pop(other_path, None)
+    _listed[path] = archive
+    return archive
+
+
+class Archive(storage.Storage):
+    """One version of a zip or tar file. Every member has the time of that file."""
+
+    container: Path
+
+    def __init__(self, path: str) -> None:
+        self._prefix, self.container = len(path) + 1, Path(path)
+        self.version = storage.storage_of(path).identity(path)
+        self._status, self._stamp = storage.status(path), Stamp(self.container)
+        self.tree = Tree()
+        self._tar: Tar | None = None
+        self._opened = Recent(_MOST_OPENED_KEPT)
+        """Zip members remember how far they were read."""
+        try:
+            self._list_members()
+        except LimitError as error:
+            raise error if error.place else error.at(self.container) from None
+        self._stamp.check()
+
+    def _list_members(self) -> None:
+        with storage.open_file(self.container) as file:
+            is_zip = file.read(0, 4) in ZIP_MAGIC
+        if is_zip:
+            list_zip(self.container, self.tree.add)
+            packed = storage.stored_size(self.container)
+            check_expansion(self.tree.unpacked_size, packed, self.container)
+        else:
+            self._tar = Tar(self.container)
+            with self._tar.open() as file:
+                for member in TarWalk(self.container, file):
+                    self.tree.add(member)
+        self.tree.finish()
+
+    def identity(self, path: AnyPath) -> Hashable:
+        self._find(path)
+        return self.version
+
+    def status(self, path: AnyPath) -> Status:
+        member = self._find(path)
+        is_dir = member.kind == Kind.FOLDER
+        is_file = not is_dir and member.kind != Kind.LINK
+        return Status(is_file, is_dir, member.size, self._status.modified_ns, self._status.version)
+
+    def entries(self, folder: AnyPath) -> Iterator[storage.Entry]:
+        member = self._find(folder)
+        if member.kind != Kind.FOLDER:
+            raise _os_error(errno.ENOTDIR, folder)
+        prefix = os.path.join(folder, "")
+        for full_name, kind in self.tree.children(member.name):
+            name = os.fsdecode(full_name.rpartition(b"/")[2])
+            yield _Entry(name, prefix + name, kind)
+
+    def open(self, path: AnyPath) -> storage.File:
+        member = self._find(path)
+        if member.kind == Kind.FOLDER:
+            raise _os_error(errno.EISDIR, path)
+        if member.kind not in (Kind.STORED, Kind.DEFLATED):
+            raise unreadable(member.kind, Path(path))
+        if self._tar is not None:
+            return _TarMember(path, self._tar, member)
+        file: ZipMember = self._opened.pop(member.name, None) or ZipMember(
+            path, self._stamp, member
+        )
+        self._opened.put(member.name, file)
+        return file
+
+    def require_target(self, path: AnyPath) -> None:
+        member = self.tree.find(self._name_in(path))
+        if member is not None and member.kind == Kind.LINK:
+            raise unreadable(member.kind, Path(path))
+
+    def notes(self) -> Iterator[str]:
+        """Where its content differs from what its members' names promise."""
+        if links := self.tree.links():
+            verb = "is" if len(links) == 1 else "are"
+            yield f"{pluralize(len(links), 'link')} {verb} not followed: {_listed_names(links)}"
+        if repeated := self.tree.repeated_names():
+            yield f"only the last member of each name is read: {_listed_names(repeated)}"
+        for name in self.tree.outward:
+            yield f"'..' is left out of names such as {shown(name)}"
+
+    def _name_in(self, path: AnyPath) -> bytes:
+        name = os.path.normpath(os.fspath(path)[self._prefix :].lstrip("/"))
+        return b"" if name == "." else os.fsencode(name)
+
+    def _find(self, path: AnyPath) -> Member:
+        member = self.tree.find(self._name_in(path))
+        if member is None:
+            raise _os_error(errno.ENOENT, path)
+        return member
+
+
+class _Entry(NamedTuple):
+    name: str
+    path: str
+    kind: int
+
+    def is_file(self) -> bool:
+        return self.kind not in (Kind.FOLDER, Kind.LINK)
+
+    def is_dir(self) -> bool:
+        return self.kind == Kind.FOLDER
+
+    def is_symlink(self) -> bool:
+        return self.kind == Kind.LINK
+
+
+class _TarMember(storage.File):
+    def __init__(self, path: AnyPath, tar: Tar, member: Member) -> None:
+        self.path, self._member, self._file = path, member, tar.open()
+
+    def size(self) -> int:
+        return self._member.size
+
+    def read(self, offset: int, size: int) -> bytes:
+        size = max(min(size, self._member.size - offset), 0)
+        if isinstance(self._file, Inflated):
+            limits.DECOMPRESSED_BYTES.check(size, Path(self.path))
+        return self._file.read(self._member.offset + offset, size)
+
+    def read_into(self, buffer: Any, offset: int) -> int:
+        target = memoryview(buffer).cast("B")[: max(self._member.size - offset, 0)]
+        return self._file.read_into(target, self._member.offset + offset) if target else 0
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def _listed_names(names: list[bytes]) -> str:
+    return listed(map(shown, names), 3)
+
+
+def _os_error(number: int, path: AnyPath) -> OSError:
+    return OSError(number, os.strerror(number), os.fspath(path))

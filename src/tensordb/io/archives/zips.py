@@ -1,0 +1,182 @@
+"""Listing a zip archive, and reading its members."""
+
+from __future__ import annotations
+
+import stat
+import struct
+import zipfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+from zlib_ng import zlib_ng
+
+from tensordb.core import limits
+from tensordb.core.errors import TensorDBError, UnsupportedError
+from tensordb.io import storage
+from tensordb.io.archives.inflating import BLOCK_BYTES, INFLATE_ERROR, Inflated
+from tensordb.io.archives.members import (
+    COPY_AGAIN,
+    Kind,
+    Member,
+    MemberError,
+    damaged_archive,
+    shown,
+)
+from tensordb.io.stamp import Stamp
+
+ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
+_LOCAL_HEADER = struct.Struct("<4s22xHH")
+_ENCRYPTED, _UTF_8 = 0x1, 0x800
+_KINDS = {zipfile.ZIP_STORED: Kind.STORED, zipfile.ZIP_DEFLATED: Kind.DEFLATED}
+_MOST_READ_AT_ONCE = 16 << 20
+# The name and the extra fields in front of a member's data mostly fit in this.
+_USUAL_HEADER_BYTES = 256
+
+
+def list_zip(path: Path, add: Callable[[Member], None]) -> None:
+    """Call `add` for each member in turn."""
+    file = storage.open_stream(path)
+    file.peek()  # ZipFile would report a file that cannot be read as damaged.
+    try:
+        _Directory(file, add)
+    except TensorDBError:
+        raise
+    except UnicodeDecodeError as error:
+        detail = f"the name {shown(error.object)} is marked as UTF-8, and is not"
+        raise damaged_archive(path, detail) from None
+    except NotImplementedError as error:
+        cause = f"the archive uses a zip feature that Python lacks ({error})"
+        raise UnsupportedError(cause, place=path, hint="Unpack it") from None
+    except (zipfile.BadZipFile, ValueError, OverflowError, struct.error):
+        raise damaged_archive(path, "the list of members at its end cannot be read") from None
+
+
+class _Directory(zipfile.ZipFile):
+    """Hands each member on as it is parsed. `ZipFile` would keep 600 bytes for each."""
+
+    filelist = NameToInfo = property(lambda self: self._members, lambda self, value: None)
+
+    def __init__(self, file: IO[bytes], add: Callable[[Member], None]) -> None:
+        self._members = _HandedOn(add)
+        super().__init__(file)
+
+
+class _HandedOn:
+    def __init__(self, add: Callable[[Member], None]) -> None:
+        self._add = add
+
+    def append(self, info: zipfile.ZipInfo) -> None:
+        name = _name_of(info)
+        kind = _KINDS.get(info.compress_type, Kind.UNSUPPORTED)
+        if name.endswith(b"/"):
+            kind = Kind.FOLDER
+        elif stat.S_ISLNK(info.external_attr >> 16):
+            kind = Kind.LINK
+        elif info.flag_bits & _ENCRYPTED:
+            kind = Kind.ENCRYPTED
+        numbers = info.header_offset, info.file_size, info.compress_size
+        if min(numbers) < 0 or max(numbers) >= 1 << 62:
+            raise zipfile.BadZipFile
+        self._add(Member(name, kind, *numbers, info.CRC))
+
+    def __setitem__(self, name: str, info: zipfile.ZipInfo) -> None:
+        pass
+
+    def __iter__(self) -> Iterator[zipfile.ZipInfo]:
+        return iter(())
+
+
+def _name_of(info: zipfile.ZipInfo) -> bytes:
+    """Many programs write UTF-8 without saying so. Otherwise a name is in code page 437."""
+    name = info.orig_filename.partition("\0")[0].replace("\\", "/")
+    if not (info.flag_bits & _UTF_8 or name.isascii()):
+        stored = name.encode("cp437")
+        if stored.decode(errors="replace").encode() == stored:
+            return stored
+    return name.encode()
+
+
+class ZipMember(storage.File):
+    """A file in a zip. Its CRC is checked once it has been read from start to end."""
+
+    def __init__(self, path: storage.AnyPath, stamp: Stamp, member: Member) -> None:
+        self.path, self._stamp, self._member = path, stamp, member
+        self._start: int | None = None
+        self._inflated: Inflated | None = None
+        self._checked = 0, 0
+        """How many bytes of a stored member have been read without a gap, and their CRC."""
+
+    def size(self) -> int:
+        return self._member.size
+
+    def read(self, offset: int, size: int) -> bytes:
+        total = self._member.size
+        size = max(min(size, total - offset), 0)
+        if size == total <= _MOST_READ_AT_ONCE:
+            return self._content()
+        if self._member.kind == Kind.DEFLATED:
+            limits.DECOMPRESSED_BYTES.check(size, Path(self.path))
+        return super().read(offset, size)
+
+    def read_into(self, buffer: Any, offset: int) -> int:
+        member = self._member
+        target = memoryview(buffer).cast("B")[: max(member.size - offset, 0)]
+        if not target:
+            return 0
+        if self._start is None:
+            self._start = self._data_offset(self._read(member.offset, _LOCAL_HEADER.size))
+        if member.kind == Kind.STORED:
+            return self._read_stored(target, self._start, offset)
+        if self._inflated is None:
+            span = self._start, self._start + member.packed_size
+            self._inflated = Inflated(self.path, self._stamp, *span, (member.size, member.crc))
+        return self._inflated.read_into(target, offset)
+
+    def _content(self) -> bytes:
+        member = self._member
+        # Deflate adds a few bytes to what it cannot compress. A size beyond that is damage.
+        packed_size = min(member.packed_size, 2 * member.size + BLOCK_BYTES)
+        data = self._read(member.offset, _USUAL_HEADER_BYTES + packed_size)
+        start = self._data_offset(data) - member.offset
+        if start > _USUAL_HEADER_BYTES:
+            data, start = self._read(member.offset + start, packed_size), 0
+        content = data[start : start + packed_size]
+        if member.kind == Kind.DEFLATED:
+            try:
+                content = zlib_ng.decompressobj(-15).decompress(content, member.size + 1)
+            except INFLATE_ERROR:
+                raise self._damaged("its compressed data is invalid") from None
+        if (len(content), zlib_ng.crc32(content)) != (member.size, member.crc):
+            raise self._damaged("it does not match its checksum")
+        return content
+
+    def _read_stored(self, target: memoryview, start: int, offset: int) -> int:
+        with storage.open_file(self._stamp.path) as file:
+            count = file.read_into(target, start + offset)
+        self._stamp.check()
+        if not count or self._member.size != self._member.packed_size:
+            raise self._damaged("it ends early")
+        done, crc = self._checked
+        if offset <= done < offset + count:
+            done, crc = offset + count, zlib_ng.crc32(target[done - offset : count], crc)
+            if done == self._member.size and crc != self._member.crc:
+                raise self._damaged("it does not match its checksum")
+            self._checked = done, crc
+        return count
+
+    def _read(self, offset: int, size: int) -> bytes:
+        with storage.open_file(self._stamp.path) as file:
+            return file.read(offset, size)
+
+    def _data_offset(self, header: bytes) -> int:
+        if len(header) >= _LOCAL_HEADER.size:
+            magic, name_size, extra_size = _LOCAL_HEADER.unpack_from(header)
+            if magic == b"PK\x03\x04":
+                return int(self._member.offset + _LOCAL_HEADER.size + name_size + extra_size)
+        raise self._damaged("its header is missing")
+
+    def _damaged(self, detail: str) -> MemberError:
+        self._stamp.check()
+        cause = f"this member is damaged: {detail}"
+        return MemberError(cause, place=Path(self.path), hint=COPY_AGAIN)
