@@ -1,8 +1,12 @@
 """LMDB: its pages, and the values of each dialect."""
 
+import gzip
 import pickle
 import struct
+import zlib
+from argparse import Namespace
 from collections import OrderedDict
+from contextlib import suppress
 
 import lmdb
 import msgpack
@@ -10,6 +14,7 @@ import numpy as np
 
 import tensordb
 from fuzz.harness import Target, gather, lay_out, nested_rows, picture, read_dataset, table
+from fuzz.pickles import Tensor, saved_by_torch, with_tensors
 from fuzz.protobuf import field, number
 from tensordb.codecs.tensorprotos import checksum
 from tensordb.formats.lmdb.names import shard_name
@@ -35,10 +40,15 @@ def _values_in(path):
 def read_pages(pieces, folder):
     """The pieces are the file's pages."""
     (folder / "data.mdb").write_bytes(b"".join(pieces))
-    read_dataset(folder)
+    for database in (None, "named"):
+        with suppress(tensordb.TensorDBError):
+            read_dataset(folder, database=database)
 
 
 def page_examples(folder):
+    environment = lmdb.open(str(folder / "named"), max_dbs=1, lock=False)
+    with environment, environment.begin(environment.open_db(b"named"), write=True) as transaction:
+        transaction.put(b"0", b"a row")
     _store(folder / "deep", ((b"%03d" % row * 40, b"v" * 200) for row in range(16)))
     _store(folder / "overflowing", [(b"0", b"short"), (b"1", b"long" * 600)])
     tensordb.write(table(2), folder / "ours", "lmdb")
@@ -78,6 +88,15 @@ def read_values(pieces, folder):
     read_dataset(folder)
 
 
+def read_serialised(pieces, folder):
+    """As `read_values`, and in the dialects that have to be asked for."""
+    with suppress(tensordb.TensorDBError):
+        read_values(pieces, folder)
+    for dialect in ("json", "pickle"):
+        with suppress(tensordb.TensorDBError):
+            read_dataset(folder, format=f"lmdb:{dialect}")
+
+
 def _entries(entries, listing=b"", pickled_listing=b""):
     return [listing, pickled_listing, *(piece for entry in entries.items() for piece in entry)]
 
@@ -115,11 +134,21 @@ def serialised_examples(folder):
     for value in ([packed, 7], {"x": packed, "name": "a", "score": 0.5}):
         entries = {b"00000000": value, b"00000001": value, b"__keys__": [b"00000000", b"00000001"]}
         yield _entries({key: msgpack.packb(item) for key, item in entries.items()})
+    tensor = Tensor(np.arange(8, dtype=np.float32), 1, (2, 2), (1, 3))
+    yield _entries({b"0": with_tensors({"x": tensor, "y": [tensor]})})
+    for zipped in (False, True):
+        yield _entries({b"0": saved_by_torch({"x": tensor}, zipped)})
+    graph = Namespace(x=array, inner=Namespace())
+    graph.inner.parent = graph
+    for protocol in (0, 4):
+        yield _entries({b"0": pickle.dumps(graph, protocol)})
+    text = b'{"a": [1, 2.5], "b": {"c": "\\u00e9"}, "d": [{"e": null}]}'
+    yield _entries({b"0": text, b"1": gzip.compress(text, mtime=0), b"2": zlib.compress(text)})
 
 
 TARGETS = [
     Target("lmdb_pages", read_pages, page_examples),
     Target("tensorprotos", read_tensorprotos, tensorprotos_examples),
     Target("lmdb_pictures", read_values, picture_dialect_examples),
-    Target("lmdb_serialised", read_values, serialised_examples),
+    Target("lmdb_serialised", read_serialised, serialised_examples),
 ]

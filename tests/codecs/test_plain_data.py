@@ -11,9 +11,9 @@ import pytest
 
 from tensordb.codecs import msgpack_values, pickles
 from tensordb.codecs.plain_data import Unsupported
+from tensordb.codecs.plain_rows import RowLayout
 from tensordb.core.errors import LimitError, RecordError
 from tensordb.core.schema import NUMERIC_DTYPES, Schema
-from tensordb.formats.lmdb.dialects.plain_rows import RowLayout
 from tests.support import random_elements
 
 PROTOCOLS = range(6)
@@ -74,8 +74,10 @@ def test_python_2_strings():
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_code_is_refused_by_name_and_not_run(tmp_path, protocol):
+    call = Reduced(os.mkdir, (str(tmp_path / "made"),))
     with pytest.raises(RecordError, match=r"posix\.mkdir, which is refused"):
-        through_pickle([Reduced(os.mkdir, (str(tmp_path / "made"),))], protocol)
+        through_pickle(call, protocol)
+    assert through_pickle([call], protocol)[0].what == "what posix.mkdir would make"
     assert not (tmp_path / "made").exists()
 
 

@@ -41,7 +41,7 @@ DIALECTS = {
     "images": (picture, as_json),
     "datum": (lambda n: classic.datum((1, 1, 1), data=b"a", label=n), as_json),
     "tensorprotos": (lambda n: classic.record({"data_type": 2, "int32_data": [n]}), pickle.dumps),
-    "raw": (lambda n: gzip.compress(as_json({"n": n}), mtime=0), as_json),
+    "raw": (lambda n: gzip.compress(b"row %d" % n, mtime=0), as_json),
 }
 KEYS = {
     "numbers": str,
@@ -110,7 +110,7 @@ def test_bookkeeping_may_outnumber_the_rows(tmp_path, dialect, count):
         (pickle.dumps(7), "size", pickle.dumps(12)),
         (b"some text", "size", b"12"),
         (b"\0\1\2\3", "size", struct.pack("<q", 12)),
-        (as_json({"n": 1}), "length", b"12"),
+        (b"<n>1</n>", "length", b"12"),
     ],
     ids=range(10),
 )
@@ -276,7 +276,8 @@ def test_a_named_database_keyed_like_the_rows_of_a_large_one(tmp_path, monkeypat
     monkeypatch.setattr("tensordb.formats.lmdb.bookkeeping._SEARCHED_LEAVES", 10)
     path = classic.put(tmp_path, {keys(n): bytes(900) for n in range(3000) if n != 1234})
     found, _, notes = opened(add_named(path, [keys(1234)]))
-    assert (len(found), notes) == (2999, f"left out 1 named database: {keys(1234)!r}")
+    assert len(found) == 2999
+    assert notes.startswith(f"left out 1 named database: {keys(1234)!r}.")
 
 
 @pytest.mark.parametrize("version", classic.FORMAT_VERSIONS)

@@ -119,14 +119,14 @@ class TestRealSets:
         assert (row["key"], len(row["image"])) == ("baboon", 35_121)
         assert pictures.dimensions(row["image"]) == (120, 125)
 
-    def test_pickles(self, real, cli):
+    def test_pickles(self, real):
         batch = load(real / "pickle-numpy" / "data.lmdb", "pickle", note="JSON text")
         row = batch[0]
         assert (len(batch), row["energy"], row["origin_file"]) == (100, 1.026, "99.cif")
         assert (row["cart_coords"].dtype, row["cart_coords"].shape) == (np.float64, (15, 3))
         assert json.loads(row["symmetry_dict"])["1"] == "'x, y, z'"
         torch = real / "pickle-torch" / "data.lmdb"
-        assert "torch.storage._load_from_bytes" in cli.fails("inspect", torch)
+        assert load(torch, "pickle")["pos"].shape == (200, 83, 3)
         values = load(torch, "raw", format="lmdb:raw")["value"]
         assert (len(values), len(values[0])) == (200, 4428)
 
@@ -410,7 +410,8 @@ def test_refused_pickles_are_named(make, cli):
     path = make([pickle.dumps({"x": 1}), foreign])
     assert re.search(r"row 1 .*fractions\.Fraction", cli.fails("dump", path))
     assert load(path, "pickle", note="skipped", on_error="skip")["x"].tolist() == [1]
-    assert "fractions.Fraction" in faults(make({0: pickle.dumps(1), "__keys__": foreign}))
+    listing = pickle.dumps(fractions.Fraction(1, 2))
+    assert "fractions.Fraction" in faults(make({0: pickle.dumps(1), "__keys__": listing}))
 
 
 class Declined:

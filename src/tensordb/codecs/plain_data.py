@@ -8,16 +8,19 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensordb.core import limits
-from tensordb.core.arrays import objects
+from tensordb.core.arrays import Array, objects
 from tensordb.core.errors import RecordError
 from tensordb.core.wording import option
+
+BFLOAT16 = "bfloat16"
+"""A dtype code of our own. Its values are the upper halves of float32s, and are read as those."""
 
 _NUMBER = re.compile(r"[<>|=]?(?:b1|[iu][1248]|f[248])")
 _TEXT = re.compile(r"([<>|=]?)([SU])([0-9]{1,9})")
@@ -28,6 +31,16 @@ class Unsupported:
     """Stands for a harmless value that tensordb has no dtype for."""
 
     what: str
+
+
+class Loaded(NamedTuple):
+    value: Any
+    notes: Collection[str] = ()
+    """What the user should be told about how it was read."""
+    is_plain: bool = True
+    """Whether it was stored as nothing but Python's containers and NumPy's arrays."""
+    expanded: int = 0
+    """The size of a value that was compressed, in bytes."""
 
 
 def text_of(value: Any) -> str:
@@ -57,21 +70,40 @@ def array_of(code: str, shape: Any, data: Any, fortran: bool = False) -> Any:
 
     `data` is its bytes, or the list of the items of an object array.
     """
-    if not isinstance(shape, list | tuple) or any(type(n) is not int or n < 0 for n in shape):
-        raise ValueError("an array has no proper shape")
-    limits.RANK.check(len(shape))
+    check_shape(shape)
     limits.ELEMENTS.check(math.prod(filter(None, shape)))
     if isinstance(data, list) and code.lstrip("|").startswith("O"):
         return objects(data).reshape(shape)[()]  # NumPy lists these in C order, always.
-    if _NUMBER.fullmatch(code):
-        flat = np.frombuffer(data, code)
-        flat = flat.astype(flat.dtype.newbyteorder("="), copy=False)
-        flat = flat.view(np.uint8) != 0 if flat.dtype == bool else flat
-    elif text := _TEXT.fullmatch(code):
-        flat = objects(_texts(data, text[1], text[2], int(text[3])))
-    else:
+    if element_bytes(code) is None:
         return Unsupported(f"NumPy values of dtype {code[:20]!r}")
-    return flat.reshape(shape, order="F" if fortran else "C")[()]
+    return elements_of(code, data).reshape(shape, order="F" if fortran else "C")[()]
+
+
+def check_shape(shape: Any) -> None:
+    if not isinstance(shape, list | tuple) or any(type(n) is not int or n < 0 for n in shape):
+        raise ValueError("an array has no proper shape")
+    limits.RANK.check(len(shape))
+
+
+def element_bytes(code: str) -> int | None:
+    """The stored size of one element, or None for a dtype that no column can hold."""
+    if code == BFLOAT16:
+        return 2
+    if _NUMBER.fullmatch(code):
+        return int(code[-1])
+    text = _TEXT.fullmatch(code)
+    return int(text[3]) * (4 if text[2] == "U" else 1) if text else None
+
+
+def elements_of(code: str, data: Any) -> Array:
+    """The elements in `data`, in native byte order. Text comes as objects."""
+    if text := _TEXT.fullmatch(code):
+        return objects(_texts(data, text[1], text[2], int(text[3])))
+    if code == BFLOAT16:
+        return (np.frombuffer(data, "<u2").astype(np.uint32) << 16).view(np.float32)
+    flat = np.frombuffer(data, code)
+    flat = flat.astype(flat.dtype.newbyteorder("="), copy=False)
+    return flat.view(np.uint8) != 0 if flat.dtype == bool else flat
 
 
 def _texts(data: Any, byte_order: str, kind: str, width: int) -> list[Any]:

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-import io
 from dataclasses import dataclass, field
 from typing import Any
 
+from tensordb.codecs.pickles.opcodes import Input
+
 _LITERALS = frozenset(
-    {"INT", "BININT", "BININT1", "BININT2", "LONG", "LONG1", "LONG4", "FLOAT", "BINFLOAT", "NONE"}
-    | {"SHORT_BINBYTES", "BINBYTES", "BINBYTES8"}
+    {"INT", "BININT", "BININT1", "BININT2", "LONG", "FLOAT", "BINFLOAT", "NONE", "STRING"}
 )
-_TEXTS = frozenset({"UNICODE", "SHORT_BINUNICODE", "BINUNICODE", "BINUNICODE8"})
+# Python 2's str is bytes.
+_BYTES = frozenset(
+    {"SHORT_BINBYTES", "BINBYTES", "BINBYTES8", "BYTEARRAY8", "BINSTRING", "SHORT_BINSTRING"}
+)
+_TEXTS = frozenset({"SHORT_BINUNICODE", "BINUNICODE", "BINUNICODE8"})
 _CONSTANTS = {"NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
 _OLD_MODULES = {"__builtin__": "builtins", "copy_reg": "copyreg"}
 
@@ -26,7 +30,7 @@ class Name:
     text: str
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(eq=False, repr=False, slots=True)
 class Call:
     """An object to be made: what makes it, and what is put into it afterwards."""
 
@@ -35,45 +39,54 @@ class Call:
     state: Any = None
     items: list[Any] = field(default_factory=list)
     """For a dict, its keys and values in turn."""
+    has_pairs: bool = False
+    """Whether the items were set by key, rather than appended."""
+    is_instance: bool = False
+    """Whether the maker is known to be a class, rather than any function."""
 
 
 DICT = Name("builtins.dict")
+PERSISTENT = Name("a persistent id")
+"""The maker of an object that is stored outside the pickle. Its argument is the object's id."""
+_ENCODE = Name("_codecs.encode")
 
 
 class Parser:
-    def __init__(self) -> None:
+    def __init__(self, source: Input) -> None:
         self.names: dict[str, None] = {}
         """Everything that the pickle asks to have imported, in order."""
+        self.persistent_ids: list[Any] = []
+        self._source = source
         self._stack: list[Any] = []
         self._below: list[list[Any]] = []
 
-    def parse(self, data: bytes) -> Any:
-        """Return the tree. Damage raises a ValueError, a TypeError or a LookupError."""
-        from pickletools import genops
-
+    def parse(self) -> Any:
+        """Return the next pickle's tree. Damage raises a ValueError, TypeError or LookupError."""
         memo: dict[Any, Any] = {}
-        stream = io.BytesIO(data)
-        for opcode, argument, _ in genops(stream):
-            name = opcode.name
-            if name in _LITERALS:
-                self._stack.append(argument)
-            elif name == "MEMOIZE":
+        for name, argument in self._source.opcodes():
+            if name == "MEMOIZE":
                 memo[len(memo)] = self._stack[-1]
-            elif name in _TEXTS:
-                # A lone surrogate, as from a file name, could not be written to any format.
-                self._stack.append(str(argument).encode(errors="backslashreplace").decode())
-            elif name in ("PUT", "BINPUT", "LONG_BINPUT"):
-                memo[str(argument) if int(argument or 0) >> 32 else argument] = self._stack[-1]
-            elif name in ("GET", "BINGET", "LONG_BINGET"):
+            elif name in _LITERALS:
+                self._stack.append(argument)
+            elif name in ("BINGET", "LONG_BINGET", "GET"):
                 self._stack.append(memo[argument])
+            elif name in ("BINPUT", "LONG_BINPUT", "PUT"):
+                memo[str(argument) if argument >> 32 else argument] = self._stack[-1]
+            elif name in _TEXTS:
+                self._stack.append(self._text(argument))
+            elif name in _BYTES:
+                self._stack.append(self._source.payload(argument))
             else:
                 self._apply(name, argument)
-        # The pickle module would ignore the rest, and so lose it.
-        if rest := stream.read().strip(b"\0\r\n"):
-            if data.startswith(b"\x80") and rest.startswith(data[:2]) and rest.endswith(b"."):
-                raise Declined("is followed by another pickle")
-            raise ValueError("there are more bytes after its end")
         return self._stack.pop()
+
+    def _text(self, size: int) -> Any:
+        # Below protocol 3, Python 3 writes bytes as text for this function to encode.
+        is_encoded = self._stack and self._stack[-1] == _ENCODE
+        if is_encoded and (stored := self._source.latin1_payload(size)):
+            return stored
+        data = self._source.take(size)
+        return data.decode() if data.isascii() else _valid(data.decode(errors="surrogatepass"))
 
     def _apply(self, opcode: str, argument: Any) -> None:
         match opcode:
@@ -83,9 +96,9 @@ class Parser:
                 self._below.append(self._stack)
                 self._stack = []
             case "APPEND" | "SETITEM":
-                self._fill(self._pop(1 if opcode == "APPEND" else 2))
+                self._fill(self._pop(1 if opcode == "APPEND" else 2), opcode == "SETITEM")
             case "APPENDS" | "SETITEMS" | "ADDITEMS":
-                self._fill(self._pop_marked())
+                self._fill(self._pop_marked(), opcode == "SETITEMS")
             case "BUILD":
                 state = self._stack.pop()
                 if not isinstance(self._stack[-1], Call):
@@ -113,18 +126,26 @@ class Parser:
                 return tuple(self._pop_marked())
             case "TUPLE1" | "TUPLE2" | "TUPLE3":
                 return tuple(self._pop(int(opcode[-1])))
-            case "BYTEARRAY8":
-                return bytes(argument)
-            case "STRING" | "BINSTRING" | "SHORT_BINSTRING":  # Python 2's str.
-                return argument.encode("latin-1")
+            case "LONG1" | "LONG4":
+                return int.from_bytes(self._source.take(argument), "little", signed=True)
+            case "UNICODE":
+                return _valid(argument)
             case "GLOBAL":
                 return self._name(*argument.split(" ", 1))
             case "STACK_GLOBAL":
                 return self._name(*self._pop(2))
-            case "INST":
-                return Call(self._name(*argument.split(" ", 1)), tuple(self._pop_marked()))
             case "REDUCE" | "NEWOBJ":
-                return Call(*self._pop(2))
+                maker, arguments = self._pop(2)
+                return Call(maker, arguments, is_instance=opcode == "NEWOBJ")
+            case "INST":
+                maker = self._name(*argument.split(" ", 1))
+                return Call(maker, tuple(self._pop_marked()), is_instance=True)
+            case "OBJ":
+                marked = self._pop_marked()
+                return Call(marked[0], tuple(marked[1:]), is_instance=True)
+            case "BINPERSID":
+                self.persistent_ids += self._pop(1)
+                return Call(PERSISTENT, (self.persistent_ids[-1],))
             case "DUP":
                 return self._stack[-1]
         if opcode not in _CONSTANTS:
@@ -145,8 +166,15 @@ class Parser:
         marked, self._stack = self._stack, self._below.pop()
         return marked
 
-    def _fill(self, items: list[Any]) -> None:
+    def _fill(self, items: list[Any], are_pairs: bool) -> None:
         target = self._stack[-1]
         if not isinstance(target, list | Call):
             raise TypeError("it adds items to something that is not a container")
-        (target if isinstance(target, list) else target.items).extend(items)
+        if isinstance(target, Call):
+            target.has_pairs, target = are_pairs, target.items
+        target.extend(items)
+
+
+def _valid(text: str) -> str:
+    """A lone surrogate, as from a file name, could not be written to any format."""
+    return text.encode(errors="backslashreplace").decode()

@@ -93,7 +93,7 @@ def _odd_keys(database: Database, style: _KeyStyle, known: Sequence[bytes]) -> l
         odd = (key for key in keys if not style.pattern.search(key) and _holds(database, key))
         return sorted({*known, *islice(odd, _MOST_ENTRIES + 1)})
 
-    if len(database) > _SEARCHED_KEYS:
+    if len(database) > _SEARCHED_KEYS or database.is_slow_to_scan:
         odd = search(database.leaves(style.skipped.search))
         # If the rest do not count up, a key such as '5_meta' may lie among the numbers.
         if style is not _NUMBERS or find_numbering(database.without(odd)):
@@ -197,7 +197,7 @@ def find_named_databases(database: Database) -> list[bytes]:
     def sizes_in(leaves: Iterable[Page]) -> dict[bytes, int]:
         return dict(entry for leaf in leaves for entry in database.file.named_databases(leaf))
 
-    if database.file.meta.leaves > _SEARCHED_LEAVES:
+    if database.file.meta.leaves > _SEARCHED_LEAVES or database.is_slow_to_scan:
         found = sizes_in(database.leaves(skip=bool))
         if sum(found.values()) >= _other_pages(database):
             return list(found)
@@ -207,7 +207,7 @@ def find_named_databases(database: Database) -> list[bytes]:
 def _other_pages(database: Database) -> int:
     """How many pages are neither the main database's nor free."""
     file, meta = database.file, database.file.meta
-    pages = meta.last_page + 1 - _HEADER_PAGES - meta.branches - meta.leaves - meta.overflows
+    pages = meta.last_page + 1 - _HEADER_PAGES - meta.pages
     pages -= meta.free_branches + meta.free_leaves + meta.free_overflows
     try:
         for data, nodes in database.leaves_below(meta.free_root, meta.free_depth):

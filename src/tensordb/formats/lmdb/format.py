@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tensordb.core.errors import FormatError, UsageError
-from tensordb.core.options import Switch, Text
+from tensordb.core.options import Options, Switch, Text
 from tensordb.core.wording import option
 from tensordb.formats import manifest
 from tensordb.formats.base.shared_options import Sharding
@@ -30,6 +30,10 @@ HEADER_SIZES = {1: 16, 3: 24}
 _SHARD_NAME = re.compile(r"shard-\d{5}")
 
 
+class LmdbReading(Options):
+    database = Text("Read this named database, instead of the main one.", metavar="NAME")
+
+
 class LmdbOptions(Sharding):
     key_format = Text("The LMDB keys. [default: {index}]", metavar="PATTERN")
     compact = Switch("Store integer arrays as raw bytes; the classic loader cannot read those.")
@@ -40,7 +44,7 @@ class Lmdb(Format):
     suffixes = (".lmdb", "_lmdb", "-lmdb", ".mdb")
     has_dialects = has_manifest = True
     companion_endings = (LOCK_FILE, "-lock")
-    write_options = LmdbOptions
+    read_options, write_options = LmdbReading, LmdbOptions
 
     def detect(self, probe: Probe) -> bool:
         if probe.is_dir:

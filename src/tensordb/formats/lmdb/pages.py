@@ -22,20 +22,17 @@ import numpy as np
 
 from tensordb.codecs.spans import Spans
 from tensordb.core.arrays import Indices, words
-from tensordb.core.errors import FormatError, RecordError, UnsupportedError
-from tensordb.formats.base.unrecognised import unrecognised
-from tensordb.formats.lmdb.format import HEADER_SIZES, MAGIC, MAGIC_ON_32_BITS
+from tensordb.core.errors import FormatError, RecordError
+from tensordb.formats.lmdb import headers
+from tensordb.formats.lmdb.format import HEADER_SIZES
 from tensordb.io import storage
 from tensordb.io.held_file import HeldFile
-from tensordb.io.probe import Probe
 from tensordb.io.stamp import Stamp, changed
 
 BRANCH, LEAF, _OVERFLOW = 1, 2, 4
 IN_OVERFLOW = 1
 """The flag of a node whose value has pages of its own."""
-DEEPEST = 32
 
-_META = struct.Struct("<4sI16xI2xHQQQ8xq4xHHQQQQQQQ")
 _NODE = struct.Struct("<IHH")
 NODE_HEADER = _NODE.size
 _NUMBER = struct.Struct("<Q")
@@ -43,31 +40,9 @@ _BOUNDS = struct.Struct("<HH")
 _SUB_DATABASE = 2
 _KIND_BITS = 0x6F
 _SUB_DATABASE_NODE = struct.pack("<IH", 48, _SUB_DATABASE)
-_PAGE_COUNTS = struct.Struct("<8xQQQ")
-_KEY_FLAGS = {0x02: "reversed keys", 0x04: "several values a key (dupsort)", 0x08: "integer keys"}
 # Linux reads a little under 2 GiB at a time, and macOS refuses to be asked for more.
 _LONGEST_READ = 1 << 30
-
-
-class Meta(NamedTuple):
-    magic: bytes
-    version: int
-    page_size: int
-    free_depth: int
-    free_branches: int
-    free_leaves: int
-    free_overflows: int
-    free_root: int
-    """The root of the tree of free pages, or -1."""
-    flags: int
-    depth: int
-    branches: int
-    leaves: int
-    overflows: int
-    entries: int
-    root: int
-    last_page: int
-    transaction: int
+_SMALL_FILE = 8 << 20
 
 
 class Page(NamedTuple):
@@ -85,9 +60,18 @@ class PageFile:
         self._read_long: Callable[[int, int], bytes] | None = None
         self.held = HeldFile(path)
         self.size = storage.size(path)
-        self.meta, self._next_meta_offset, self._next_meta = self._read_headers()
+        is_local = isinstance(storage.storage_of(path), storage.LocalStorage)
+        self.is_distant = not is_local and self.size > _SMALL_FILE
+        """Whether each read may be a request, and the file is too large to read all of it."""
+        self._sampled: dict[tuple[int, int], bytes] | None = None
+        self.meta, self._next_meta_offset, self._next_meta = headers.read(self.held)
         self.header_size = HEADER_SIZES[self.meta.version]
         self.key_padding = int(self.meta.version == 3)  # Format 3 pads keys to an even length.
+
+    def enter(self, data: bytes, node: int) -> None:
+        """Read the named database that this entry describes, in place of the main one."""
+        self.meta = self._tree_at(data, node)
+        headers.check(self.meta, self.path)
 
     def check_unchanged(self) -> None:
         """Raise unless everything read so far came from the database as it was opened.
@@ -96,17 +80,18 @@ class PageFile:
         through a memory map or within one tick of the file system's clock.
         """
         self.stamp.check(self.held.descriptor)
-        if self.held.read(self._next_meta_offset, _META.size) != self._next_meta:
+        if self.held.read(self._next_meta_offset, len(self._next_meta)) != self._next_meta:
             raise changed(self.path)
 
     @contextmanager
     def being_opened(self) -> Iterator[None]:
-        """Keep the last huge value, which every dialect looks at; check for changes at the end."""
+        """Keep the costly values that every dialect looks at; check for changes at the end."""
+        self._sampled = {} if self.is_distant else None
         self._read_long = lru_cache(maxsize=1)(self._read_in_pieces)
         try:
             yield
         finally:
-            self._read_long = None
+            self._read_long = self._sampled = None
             self.check_unchanged()
 
     def damaged(self, cause: str) -> FormatError:
@@ -118,18 +103,21 @@ class PageFile:
 
     def page(self, number: int, kind: int) -> Page:
         data = self._start_of(number, self.meta.page_size, kind)
+        return Page(data, self.nodes_of(data))
+
+    def nodes_of(self, data: bytes) -> Sequence[int]:
         lower = _BOUNDS.unpack_from(data, self.header_size - 6)[1]
         # Format 3 counts offsets from the end of the header.
         base = 0 if self.meta.version == 1 else self.header_size
         count = (lower + base - self.header_size) // 2
         if not 0 < count <= len(data) // 10:
-            raise _damaged(number)
+            raise _damaged(_NUMBER.unpack_from(data)[0])
         nodes: Sequence[int] = struct.unpack_from(f"<{count}H", data, self.header_size)
         if base:
             nodes = [node + base for node in nodes]
         if max(nodes) + _NODE.size > len(data):
-            raise _damaged(number)
-        return Page(data, nodes)
+            raise _damaged(_NUMBER.unpack_from(data)[0])
+        return nodes
 
     @staticmethod
     def key(data: bytes, node: int) -> bytes:
@@ -146,10 +134,14 @@ class PageFile:
             return
         for node in nodes:
             if data.startswith(_SUB_DATABASE_NODE, node):
-                key = self.key(data, node)
-                start = node + _NODE.size + len(key) + (len(key) & self.key_padding)
-                record = data[start : start + _PAGE_COUNTS.size].ljust(_PAGE_COUNTS.size, b"\0")
-                yield key, sum(_PAGE_COUNTS.unpack(record))
+                yield self.key(data, node), self._tree_at(data, node).pages
+
+    def sampled_value(self, data: bytes, node: int) -> bytes:
+        if self._sampled is None or not data[node + 4] & IN_OVERFLOW:
+            return self.value(data, node)
+        if (span := self.span(data, node)) not in self._sampled:
+            self._sampled[span] = self.value(data, node)
+        return self._sampled[span]
 
     def value(self, data: bytes, node: int, check_page: bool = True) -> bytes:
         """A value with a checksum of its own need not `check_page`, which takes a second read."""
@@ -181,15 +173,15 @@ class PageFile:
             return self.held.read_spans(starts, sizes)
         numbers, within = np.divmod(starts, self.meta.page_size)
         overflows = within == self.header_size
-        headers = overflows * self.header_size
-        spans = self.held.read_spans(starts - headers, sizes + headers)
+        lead = overflows * self.header_size
+        spans = self.held.read_spans(starts - lead, sizes + lead)
         if np.count_nonzero(overflows):
             at, numbers = spans.starts[overflows], numbers[overflows]
             kinds = spans.data[at + (self.header_size - 6)] & _KIND_BITS
             is_bad = (words(spans.data, "<i8")[at] != numbers) | (kinds != _OVERFLOW)
             if is_bad.any():
                 self._start_of(int(numbers[is_bad][0]), self.header_size, _OVERFLOW)
-        return spans.after(headers)
+        return spans.after(lead)
 
     def value_at(self, start: int, size: int, check_page: bool) -> bytes:
         """The value at this place in the file. Only one with pages of its own follows a header."""
@@ -209,6 +201,11 @@ class PageFile:
         """How long the file must be to hold a value that has pages of its own."""
         size, start, overflows = self._value_span(data, node)
         return start + size if overflows else 0
+
+    def _tree_at(self, data: bytes, node: int) -> headers.Meta:
+        key_size = len(self.key(data, node))
+        start = node + _NODE.size + key_size + (key_size & self.key_padding)
+        return headers.with_tree(self.meta, data[start:])
 
     def _read_in_pieces(self, offset: int, size: int) -> bytes:
         starts = range(0, size, _LONGEST_READ)
@@ -238,49 +235,6 @@ class PageFile:
         if _NUMBER.unpack_from(data)[0] != number or flags & _KIND_BITS != kind:
             raise _damaged(number, "is damaged" if any(data) else "is all zeros")
         return data
-
-    def _read_headers(self) -> tuple[Meta, int, bytes]:
-        """The newer of the two headers; then the offset and bytes of the next commit's header."""
-        head = self.held.read(0, 32)
-        if head.startswith(MAGIC, MAGIC_ON_32_BITS):
-            raise UnsupportedError(
-                "this LMDB was written on a 32-bit machine",
-                place=self.path,
-                hint="Move it with mdb_dump there and mdb_load here",
-            )
-        start = next((at for at in HEADER_SIZES.values() if head.startswith(MAGIC, at)), None)
-        if start is None:
-            raise unrecognised(Probe(self.path), "an LMDB database")
-        first = self._meta_at(start, start)
-        second = self._meta_at(first.page_size + start, start)
-        meta = second if second.transaction > first.transaction else first
-        if first.page_size != second.page_size or bool(meta.depth) != bool(meta.entries):
-            raise self.damaged("the header is damaged")
-        if meta.flags:
-            features = [text for flag, text in _KEY_FLAGS.items() if meta.flags & flag]
-            raise UnsupportedError(
-                f"this LMDB has {' and '.join(features) or f'the flags {meta.flags:#x}'}",
-                place=self.path,
-                hint="Read it with py-lmdb, and pass its rows to tensordb.write",
-            )
-        # Commits use the two headers in turn.
-        slot = (meta.transaction + 1) % 2
-        offset = start + slot * meta.page_size
-        data = self.held.read(offset, _META.size)
-        if _META.unpack(data) != (first, second)[slot]:
-            raise changed(self.path)
-        return meta, offset, data
-
-    def _meta_at(self, offset: int, header: int) -> Meta:
-        data = self.held.read(offset, _META.size)
-        if len(data) < _META.size:
-            raise storage.truncated(self.path, self.size, offset + _META.size)
-        meta = Meta(*_META.unpack(data))
-        valid = meta.page_size in (1 << bits for bits in range(9, 17)) and meta.depth <= DEEPEST
-        valid = valid and meta.entries <= (meta.last_page + 1) * meta.page_size // 10 < 2**60
-        if meta.magic != MAGIC or HEADER_SIZES.get(meta.version) != header or not valid:
-            raise self.damaged("the header is damaged")
-        return meta
 
 
 def _damaged(page: int, how: str = "is damaged") -> RecordError:

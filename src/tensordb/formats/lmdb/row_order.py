@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise, product, starmap
+from itertools import islice, pairwise, product, starmap
 
 import numpy as np
 
 from tensordb.codecs.spans import Spans
 from tensordb.core.arrays import Indices, offsets_of
+from tensordb.core.errors import UnsupportedError
 from tensordb.formats.base.naming import index_formatter
-from tensordb.formats.lmdb.database import Database, Item, no_such_key
+from tensordb.formats.lmdb.database import Database, Item
 from tensordb.formats.lmdb.row_index import RowIndex
+from tensordb.formats.lmdb.tree import no_such_key
 
 # Beyond this many entries, looking at every key would make opening slow.
 _SCANNED_KEYS = 200_000
 _SAMPLED_KEYS = 64
 # Values are read in full, so a small column beside a large one must not be asked for all at once.
 _RUN_BYTES = 8 << 20
+_FIRST_NUMBER = re.compile(rb"(\D*)(0+[01])(?!\d)")
 
 
 class RowOrder(ABC):
@@ -110,6 +114,31 @@ class Bytewise(RowOrder):
         return self.database.size_at(row)
 
 
+class Prefixed(RowOrder):
+    """The database's own order, where keys start with their position, as ``00000007_a.jpg`` does.
+
+    A row is then found without counting the entries before it.
+    """
+
+    def __init__(self, database: Database, start: bytes, first_number: bytes) -> None:
+        super().__init__(database, len(database))
+        self._start, self._width, self._first = start, len(first_number), int(first_number)
+
+    def prefix(self, row: int) -> bytes:
+        return b"%b%0*d" % (self._start, self._width, row + self._first)
+
+    def key(self, row: int) -> bytes:
+        prefix = self.prefix(row)
+        keys = [key for key in islice(self.database.keys_from(prefix), 2) if key.startswith(prefix)]
+        if len(keys) != 1:
+            raise UnsupportedError(
+                f"its keys seem to count the rows, but {len(keys)} start with {prefix!r}",
+                place=self.database.path,
+                hint="Read a copy on the local disk, where every key is counted",
+            )
+        return keys[0]
+
+
 class Listed(RowOrder):
     """Keys in an order that only a list of them can give."""
 
@@ -134,16 +163,27 @@ def in_runs(items: Iterable[Item]) -> Iterator[list[Item]]:
     yield run
 
 
+def bytewise_order(database: Database) -> RowOrder:
+    if not (database.is_slow_to_scan and len(database)):
+        return Bytewise(database)
+    if first := _FIRST_NUMBER.match(database.key_at(0)):
+        order, last = Prefixed(database, *first.groups()), len(database) - 1
+        is_padded = len(order.prefix(last)) == first.end()
+        if is_padded and database.key_at(last).startswith(order.prefix(last)):
+            return order
+    return Bytewise(database)
+
+
 def find_row_order(database: Database) -> RowOrder:
     """Numeric order where all keys are digits, and the database's own otherwise."""
     sampled = database.sample_keys(_SAMPLED_KEYS)
     if not sampled or not all(key.isdigit() for key in sampled):
-        return Bytewise(database)
+        return bytewise_order(database)
     if numbered := find_numbering(database, _SCANNED_KEYS):
         return numbered
     keys = list(database.keys())
     if not all(key.isdigit() for key in keys):
-        return Bytewise(database)
+        return bytewise_order(database)
     return Listed(database, sorted(keys, key=int))
 
 
@@ -157,7 +197,7 @@ def find_numbering(database: Database, most_scanned: int = 0) -> Numbered | None
     widths = range(min(map(len, sampled), default=0), 0, -1)
     for width, first in product(widths, (0, 1)):
         numbered = Numbered(database, length, f"{{index:0{width}d}}", first)
-        keys = sampled if length > most_scanned else database.keys()
+        keys = sampled if length > most_scanned or database.is_slow_to_scan else database.keys()
         ends = numbered.key(0), numbered.key(length - 1)
         if all(key in database and key not in database.left_out for key in ends) and all(
             key.isdigit()

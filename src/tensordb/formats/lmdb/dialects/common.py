@@ -29,7 +29,7 @@ from tensordb.core.schema import KEY, Schema
 from tensordb.core.text import pluralize
 from tensordb.core.wording import option
 from tensordb.formats.lmdb.bookkeeping import COUNT_KEYS, KNOWN_KEYS
-from tensordb.formats.lmdb.database import Database, Item, key_text
+from tensordb.formats.lmdb.database import Database, Item, key_text, name_text
 from tensordb.formats.lmdb.format import LmdbOptions
 from tensordb.formats.lmdb.row_order import Listed, RowOrder
 from tensordb.formats.manifest import Manifest
@@ -38,6 +38,7 @@ from tensordb.formats.source import Source
 
 _DETECTION_VALUES = 12
 _SAMPLED_ROWS = 2048
+_SAMPLED_EXPANDED_BYTES = 16 << 20
 _Value = TypeVar("_Value")
 
 
@@ -157,7 +158,11 @@ class LmdbSource(Source):
             self.database.file.check_unchanged()
 
     def details(self) -> dict[str, Any]:
-        return {"dialect": self.dialect}
+        name = self.database.name
+        return {"dialect": self.dialect} | ({"database": name_text(name)} if name else {})
+
+    def cache_key(self) -> Any:
+        return self.details().get("database")
 
     def audit(self) -> Iterator[TensorDBError]:
         errors = list(self.database.audit())
@@ -205,21 +210,31 @@ def attempt(load: Callable[[bytes], _Value], data: bytes) -> _Value | None:
 
 
 def sample_rows(
-    order: RowOrder, load: Callable[[bytes], _Value], budget: int
+    order: RowOrder,
+    load: Callable[[bytes], _Value],
+    budget: int,
+    expanded: Callable[[_Value], int] = lambda row: 0,
 ) -> tuple[list[_Value], bool]:
-    """Sample about `budget` bytes. Return the rows that load, and whether all were tried."""
+    """Sample about `budget` bytes. Return the rows that load, and whether all were tried.
+
+    `expanded` gives the size of a row that was compressed, which has a budget of its own.
+    """
     database = order.database
-    affordable = budget * len(database) // max(database.file.size, 1)
+    affordable = budget * len(database) // max(database.size, 1)
     count = min(max(affordable, 16), _SAMPLED_ROWS)
-    rows, failure = [], None
+    rows: list[_Value] = []
+    failure, room = None, _SAMPLED_EXPANDED_BYTES
     for key, value in database.sample(count):
+        if room < 0:
+            return rows, False
         try:
             rows.append(load(value))
+            room -= expanded(rows[-1])
         except (RecordError, LimitError) as error:
             failure = failure or error.at(Location.of(key=key_text(key))).at(database.path)
     if failure and not rows:
         raise (FormatError if failure.kind == "damaged" else UnsupportedError).from_error(failure)
-    return rows, count >= len(database)
+    return rows, count >= len(database) and not database.file.is_distant
 
 
 def wrong_dialect(database: Database, dialect: str, cause: str) -> FormatError:

@@ -10,9 +10,10 @@ from tensordb.core.errors import RecordError, UnsupportedError, UsageError, did_
 from tensordb.core.text import listed, pluralize, printable
 from tensordb.core.wording import option
 from tensordb.formats.lmdb.bookkeeping import Bookkeeping, find_bookkeeping, find_named_databases
-from tensordb.formats.lmdb.database import Database, key_text
+from tensordb.formats.lmdb.database import Database, key_text, name_text
 from tensordb.formats.lmdb.dialects import tensorprotos
 from tensordb.formats.lmdb.dialects.common import LmdbSource, Packer
+from tensordb.formats.lmdb.format import LmdbReading
 from tensordb.formats.source import ReadOptions
 
 
@@ -45,6 +46,7 @@ def _dialects() -> dict[str, Dialect]:
         "datum": Dialect(datum.matches, datum.open_source, datum.DatumPacker),
         "pickle": Dialect(serialized.is_pickle, serialized.open_pickle),
         "msgpack": Dialect(serialized.is_msgpack, serialized.open_msgpack),
+        "json": Dialect(lambda database: False, serialized.open_json),
         "images": Dialect(undecoded.holds_pictures, undecoded.open_images),
         "raw": Dialect(lambda database: True, undecoded.open_raw),
     }
@@ -62,27 +64,45 @@ def find_dialect(name: str) -> Dialect:
 
 
 def open_database(path: Path, options: ReadOptions) -> LmdbSource:
-    database = Database(path)
+    database, name = Database(path), LmdbReading(**options.own).database
     try:
+        if name is not None:
+            with database.file.being_opened():
+                database = Database(path, _key_of_named(database, name))
         with database.file.being_opened():
             return _open(database, options)
     except RecordError as error:
         raise error.at(path) from None
 
 
+def _key_of_named(main: Database, name: str) -> bytes:
+    usual = (name.encode(errors="surrogateescape") + end for end in (b"", b"\0"))
+    if key := next(filter(main.is_named_database, usual), None):
+        return key
+    keys = {name_text(key): key for key in find_named_databases(main)}
+    if name not in keys:
+        choose = f"Choose one of {listed(map(printable, keys))}"
+        raise UsageError(
+            f"it has no named database {name!r}",
+            place=main.path,
+            hint=choose if keys else f"It has none, so leave out {LmdbReading.database}",
+        )
+    return keys[name]
+
+
 def _open(database: Database, options: ReadOptions) -> LmdbSource:
     if tensorprotos.has_only_rows(database):
         return find_dialect(options.dialect or "tensorprotos").open(database, options)
-    path, named = database.path, find_named_databases(database)
+    path, named = database.path, [] if database.name else find_named_databases(database)
     database = database.without(named)
     found = Bookkeeping() if options.dialect == "raw" else find_bookkeeping(database)
     database = database.without(found.keys)
-    names = [name.removesuffix(b"\0") for name in named]  # LMDB 1.0 stores the terminator.
+    names = [printable(name_text(key)) for key in named]
     if named and not len(database):
         raise UnsupportedError(
-            f"its data is in named sub-databases ({listed(map(key_text, names))})",
+            f"its data is in named sub-databases ({listed(names)})",
             place=path,
-            hint="Read them with py-lmdb, and pass their rows to tensordb.write",
+            hint=f"Choose one, as in {option('--database', names[0])}",
         )
     if options.dialect:
         dialect = find_dialect(options.dialect)
@@ -90,7 +110,10 @@ def _open(database: Database, options: ReadOptions) -> LmdbSource:
         dialect = next(dialect for dialect in _dialects().values() if dialect.matches(database))
     source = dialect.open(database, options)
     if named:
-        notify(f"{path}: left out {pluralize(len(named), 'named database')}: {_quoted(names)}")
+        notify(
+            f"{path}: left out {pluralize(len(named), 'named database')}: "
+            f"{listed(map(repr, names))}. {option('--database', names[0])} reads one"
+        )
     if keys := set(source.left_out()).difference(named, source.expected_keys):
         notify(
             f"{path}: left out {pluralize(len(keys), 'entry', 'entries')} unlike the rows: "

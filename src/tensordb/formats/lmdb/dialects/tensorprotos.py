@@ -29,7 +29,7 @@ from tensordb.core.wording import option
 from tensordb.formats.lmdb.database import Database, Item, key_text
 from tensordb.formats.lmdb.dialects.common import LmdbSource, Packer
 from tensordb.formats.lmdb.names import FEATURES, KeyFormat, side_file_of
-from tensordb.formats.lmdb.row_order import Bytewise, Numbered, RowOrder, find_row_order
+from tensordb.formats.lmdb.row_order import Numbered, RowOrder, bytewise_order, find_row_order
 from tensordb.formats.manifest import Manifest, load_manifest, manifest_errors, whole_number
 from tensordb.formats.source import ReadOptions
 from tensordb.io import storage
@@ -190,8 +190,10 @@ def _open_described(database: Database, manifest: Manifest, checksums: bool) -> 
             raise FormatError(cause, place=database.path, hint=hint)
         notify(f"{database.path}: {cause}")
         order = find_row_order(database)
+    elif keys.uses_row_key:
+        order = bytewise_order(database)
     else:
-        order = Bytewise(database) if keys.uses_row_key else Numbered(database, rows, keys.text)
+        order = Numbered(database, rows, keys.text)
     return TensorProtosSource(order, schema, manifest, checksums)
 
 
@@ -214,7 +216,7 @@ def _has_our_checksums(database: Database) -> bool:
 
 def _sampled_records(database: Database) -> list[bytes]:
     """Sample the records that parse. If all are beyond a limit, raise that error."""
-    row_bytes = database.file.size // max(len(database), 1)
+    row_bytes = database.size // max(len(database), 1)
     count = min(max(_SAMPLED_BYTES // max(row_bytes, 1), 4), _SAMPLED_ROWS)
     records, failure = [], None
     for _, value in database.sample(count):

@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from tensordb.codecs import pictures
+from tensordb.codecs import json_entries, pickles, pictures
 from tensordb.core.arrays import objects
 from tensordb.core.batch import Batch
 from tensordb.core.errors import UnsupportedError
@@ -24,6 +24,11 @@ IMAGE = Schema([Column("image", "bytes")])
 _VALUE = Schema([Column("value", "bytes")])
 # Small counts of tensors and buffers, then an Arrow stream: its marker, a length and a root offset.
 _ARROW_SERIALIZED = re.compile(rb"(?:..\0\0){3,4}\xff{4}..\0\0[\x0c\x10\x14]\0\0\0\0\0", re.DOTALL)
+# Detecting these would change the columns of databases that programs already read as raw.
+_ASKED_FOR = (
+    ("lmdb:json", "look like JSON", json_entries.is_container),
+    ("lmdb:pickle", "were written by torch.save", pickles.is_saved_by_torch),
+)
 
 
 class BytesSource(LmdbSource):
@@ -55,6 +60,9 @@ def open_raw(database: Database, options: ReadOptions) -> LmdbSource:
         )
     source = BytesSource("raw", find_row_order(database), _VALUE, (), keyed=True)
     source.schema, source.expected_keys = source.schema.select(("key", "value")), ()
+    for dialect, what, test in _ASKED_FOR:
+        if not options.dialect and common.mostly(database, test):
+            source.note(f"its values {what}. {option('--from', dialect)} reads them as columns")
     return source
 
 

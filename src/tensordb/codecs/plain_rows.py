@@ -14,6 +14,7 @@ from tensordb.core.errors import RecordError, SchemaError, TensorDBError
 from tensordb.core.inference import ColumnGuess
 from tensordb.core.inference.widening import promoted
 from tensordb.core.schema import VARIES, Column, Schema, groups_above
+from tensordb.core.text import listed
 from tensordb.core.values import declaration, leave_out, to_cell
 
 # A dict with more keys is a table of data, and a longer tuple is a vector.
@@ -45,7 +46,17 @@ class RowLayout:
                 self.schema = self.schema.with_column(column)
                 self._groups.update(groups_above(column.name))
 
-    def cells(self, row: Any, columns: Schema) -> list[Any]:
+    def notes(self) -> Iterator[str]:
+        """What the user should be told about the columns."""
+        if names := [name for name in self.as_json if name not in self._declared]:
+            yield f"read as JSON text, since no one dtype fits: {listed(names)}"
+        for name, cause in self.left_out.items():
+            yield f"{name!r} is left out, since {cause}"
+
+    def cells(
+        self, row: Any, columns: Schema, fetch: Callable[[Any], Any] | None = None
+    ) -> list[Any]:
+        """`fetch` completes the values that are wanted, where they are not all in memory."""
         found = dict(self._leaves(self._record(row), ""))
         for name, value in found.items():
             if value is not None and name not in self.schema and name not in self.left_out:
@@ -54,6 +65,8 @@ class RowLayout:
                     hint=f"Declare it: {declaration(_guess(name, [value, None]) or _text(name))}",
                     kind="unsupported",
                 )
+        if fetch is not None:
+            found = {name: fetch(found.get(name)) for name in columns.names}
         return [self._cell(column, found.get(column.name)) for column in columns]
 
     def _record(self, row: Any) -> dict[str, Any]:
@@ -102,6 +115,8 @@ class RowLayout:
         return declared or Column(name, "string", optional=any(value is None for value in values))
 
     def _cell(self, column: Column, value: Any) -> Any:
+        if isinstance(value, Unsupported):
+            raise _unheld(value.what).at(column.place)
         if value is not None and column.name in self.as_json:
             return _json(value)
         declared_text = column.dtype == "string" and column.name in self._declared
