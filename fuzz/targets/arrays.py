@@ -1,13 +1,18 @@
-"""Binary files of arrays: NumPy's, TFRecord, MNIST and CIFAR."""
+"""Binary files of arrays: NumPy's, TFRecord, MNIST, CIFAR and pickles."""
 
 import gzip
 import io
+import pickle
 import struct
+from argparse import Namespace
+from contextlib import suppress
 
 import numpy as np
 
 from fuzz.harness import Target, lay_out, read_dataset
+from fuzz.pickles import Tensor, python_2_dumps, with_tensors
 from fuzz.protobuf import field, varint
+from tensordb import TensorDBError
 from tensordb.core.schema import Schema
 from tensordb.formats.tfrecord.columns import manifest_field
 from tensordb.formats.tfrecord.framing import masked_crc
@@ -19,6 +24,8 @@ _CLASSIC_FILES = [
     "t10k-images-idx3-ubyte.gz",
     "data_batch_1.bin",
     "train.bin",
+    "test_batch",
+    "batches.meta",
 ]
 
 
@@ -92,10 +99,31 @@ def classic_examples(folder):
     yield [b"", b"", gzip.compress(images, mtime=0)]
     yield [b"", b"", b"", (b"\7" + bytes(3072)) * 2]
     yield [b"", b"", b"", b"", b"\7\x50" + bytes(3072)]
+    batch = {"labels": [7], "data": np.zeros((1, 3072), np.uint8)}
+    yield [*[b""] * 5, pickle.dumps(batch, 3), pickle.dumps({"label_names": list("abcdefghij")})]
+
+
+def read_pickle(pieces, folder):
+    """The file, and the item to read. The file is tried with gzip too."""
+    item = b"".join(pieces[1:2]).decode(errors="replace") or None
+    for path in lay_out(folder, ["a.pkl.gz", "a.pkl"], [gzip.compress(pieces[0], 1), pieces[0]]):
+        with suppress(TensorDBError):
+            read_dataset(path, format="pickle", item=item)
+
+
+def pickle_examples(folder):
+    cube, names = np.arange(144, dtype=">i2").reshape(3, 6, 8), np.array(["a" * 30, "né", ""])
+    rows = [{"x": cube, "blob": bytes(300), "more": Namespace(n=1)}, {"x": cube[1:]}]
+    for protocol, value in enumerate(((cube, [1, 2, 3]), cube, cube.T, rows, {1: cube}, cube.T)):
+        yield [pickle.dumps(value, protocol)]
+    yield [pickle.dumps({"a": (cube.transpose(1, 0, 2), None), "b": {"x": names}}, 5), b"b"]
+    yield [with_tensors({"x": Tensor(cube.astype("f4").ravel(), 1, (3, 4, 2), (2, 9, 1))})]
+    yield [python_2_dumps({"x": cube, "y": ["a", "b", "c"]}, 0)]
 
 
 TARGETS = [
     Target("numpy", read_numpy, numpy_examples),
     Target("tfrecord", read_tfrecord, tfrecord_examples),
     Target("mnist_cifar", read_classic, classic_examples),
+    Target("pickle", read_pickle, pickle_examples),
 ]

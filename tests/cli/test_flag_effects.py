@@ -4,6 +4,7 @@ The flags come from Click, so a new one fails here until it has a case.
 """
 
 import os
+import pickle
 import re
 import shlex
 import tempfile
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import click
+import lmdb
 import numpy as np
 import pytest
 
@@ -150,6 +152,8 @@ CASES = {
         Case("../classes.txt", FAILING.replace("100", "200"), "../pictures"),
     ],
     "--only-shards": [Case(sources="../set0"), Case(sources="../lone0")],
+    "--database": [Case("extra", sources="../with_named")],
+    "--item": [Case("0", sources="../splits.pkl")],
     "--engine": [Case("mindspore", sources="../set0")],
     "--no-checksums": [
         Case(sources="../edited"),
@@ -261,6 +265,13 @@ def make_inputs():
     for name in ("set", "lone", "no_index"):
         wide = {"image": images.astype(np.int32), "label": labels}
         tensordb.write(wide, name, "mindrecord", shards=None if name == "no_index" else 2)
+    with lmdb.open("with_named", max_dbs=1) as environment:
+        for database, count in ((environment.open_db(b"extra"), 4), (None, 3)):
+            with environment.begin(database, write=True) as transaction:
+                for row in range(count):
+                    fields = {"image": images[row], "label": row + count}
+                    transaction.put(b"%d" % row, pickle.dumps(fields))
+    put("splits.pkl", pickle.dumps(((images, labels), (images[:2], labels[:2]))))
     os.remove("no_index.db")
     os.remove("lone1")
     cut = {"steps": ['patches("image", 2, 2)', "twin = image | mul(2)"], "columns": None}

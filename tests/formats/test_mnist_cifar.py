@@ -1,15 +1,18 @@
 import gzip
 import pickle
 import struct
+from functools import partial
 
 import numpy as np
 import pytest
 
 import tensordb
+from fuzz.pickles import python_2_dumps
 from tensordb.core.errors import FormatError, RecordError, TensorDBWarning, UsageError
 from tensordb.formats.cifar import source as cifar
 from tensordb.io.probe import Probe
 from tests.formats.dataset_samples import find, read, write_cifar, write_mnist
+from tests.support import assert_same
 
 
 @pytest.mark.parametrize("zipped", [False, True])
@@ -107,7 +110,7 @@ def test_other_bin_files_are_not_cifar(tmp_path):
         assert not cifar.detect(Probe(tmp_path / "0.bin"))
 
 
-def test_damaged_and_pickled_cifar(tmp_path):
+def test_damaged_cifar(tmp_path):
     path = tmp_path / "test_batch.bin"
     write_cifar(path)
     data = path.read_bytes()
@@ -117,7 +120,61 @@ def test_damaged_and_pickled_cifar(tmp_path):
     path.write_bytes(data[:-1])
     with pytest.raises(FormatError, match="truncated"):
         find(path)
-    path.unlink()
-    (tmp_path / "data_batch_1").write_bytes(pickle.dumps({"labels": [1]}, 2))
-    with pytest.raises(FormatError, match="binary version"):
-        find(tmp_path)
+
+
+def write_both_versions(folder, names, classes, protocol=None):
+    """Python 2 wrote the originals, and mirrors have copies that Python 3 saved."""
+    dumps = python_2_dumps if protocol is None else partial(pickle.dumps, protocol=protocol)
+    kinds = [""] if len(classes) == 1 else ["coarse_", "fine_"]
+    lists = {
+        f"{kind}label_names": [f"{kind}class {n}" for n in range(count)]
+        for kind, count in zip(kinds, classes, strict=True)
+    }
+    for version in ("bin", "py"):
+        (folder / version).mkdir()
+    for name in names:
+        images, labels = write_cifar(folder / "bin" / f"{name}.bin", classes)
+        batch = {f"{kind}labels": labels[:, at].tolist() for at, kind in enumerate(kinds)}
+        batch["data"] = images.transpose(0, 3, 1, 2).reshape(len(images), -1)
+        (folder / "py" / name).write_bytes(dumps({"batch_label": name, **batch}))
+    (folder / "py" / ("meta" if len(classes) > 1 else "batches.meta")).write_bytes(dumps(lists))
+    for name, lines in lists.items():
+        file = f"{name}.txt" if len(classes) > 1 else "batches.meta.txt"
+        (folder / "bin" / file).write_text("\n".join(lines) + "\n\n")
+    return list(lists.values())
+
+
+@pytest.mark.parametrize("protocol", [None, 2, 4, 5])
+@pytest.mark.parametrize(
+    ("names", "classes"), [([f"data_batch_{n}" for n in range(1, 6)], (10,)), (["test"], (20, 100))]
+)
+def test_the_python_version_equals_the_binary_one(tmp_path, names, classes, protocol):
+    lists = write_both_versions(tmp_path, names, classes, protocol)
+    binary = tensordb.open(tmp_path / "bin")
+    for pattern in ("py", f"py/{names[0][:4]}*"):
+        pickled = pickle.loads(pickle.dumps(tensordb.open(tmp_path / pattern)))
+        assert_same(pickled.load(), binary.load())
+        assert_same(pickled[[7, 0, 1, 7]].load(), binary[[7, 0, 1, 7]].load())
+        for dataset in (binary, pickled):
+            assert [list(c.classes) for c in dataset.schema if c.classes] == lists[::-1]
+
+
+def test_mistakes_in_the_python_version(tmp_path):
+    write_both_versions(tmp_path, ["data_batch_1", "test_batch"], (10,))
+    path = tmp_path / "py" / "test_batch"
+    with pytest.raises(UsageError, match=r"data_batch_\*' or"):
+        find(path.parent)
+    for meta in (b"\x80\x02cut", pickle.dumps({"label_names": ["one"]})):
+        path.with_name("batches.meta").write_bytes(meta)
+        with pytest.warns(TensorDBWarning, match="no class names"):
+            assert len(find(path)) == 12
+    path.with_name("batches.meta").unlink()
+    path.write_bytes(path.read_bytes()[:-2000])
+    with pytest.raises(FormatError, match=r"test_batch: .*ends early"):
+        find(path)
+    path.write_bytes(pickle.dumps({"data": np.zeros((2, 3072), "u1"), "labels": [1, 256]}))
+    with pytest.raises(RecordError, match="row 1: its label"):
+        read(find(path))
+    path.write_bytes(pickle.dumps({"data": np.zeros((2, 3072), "f4"), "labels": [1, 2]}))
+    with pytest.raises(FormatError, match=r"not a batch of CIFAR-10.*pickle"):
+        find(path)

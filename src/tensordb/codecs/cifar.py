@@ -10,7 +10,7 @@ from tensordb.core.arrays import Array
 from tensordb.core.schema import Schema
 
 _PLANES = (3, 32, 32)
-_PIXEL_BYTES = 3 * 32 * 32
+PIXEL_BYTES = 3 * 32 * 32
 
 
 @dataclass(frozen=True)
@@ -19,10 +19,16 @@ class Variant:
     labels: tuple[str, ...]
     """In the order in which a record stores them."""
     classes: tuple[int, ...]
+    pickled_labels: tuple[str, ...]
+    """What the Python version calls them."""
+    class_lists: tuple[str, ...]
+    """The binary version's files of class names."""
+    pickled_class_lists: str
+    """The Python version's one file of class names."""
 
     @property
     def record_bytes(self) -> int:
-        return len(self.labels) + _PIXEL_BYTES
+        return len(self.labels) + PIXEL_BYTES
 
     @property
     def schema(self) -> Schema:
@@ -39,6 +45,13 @@ class Variant:
         return np.stack([planes[:, channel] for channel in range(3)], axis=-1)
 
 
-CIFAR_10 = Variant("10", ("label",), (10,))
-CIFAR_100 = Variant("100", ("coarse_label", "label"), (20, 100))
+CIFAR_10 = Variant("10", ("label",), (10,), ("labels",), ("batches.meta.txt",), "batches.meta")
+CIFAR_100 = Variant(
+    "100",
+    ("coarse_label", "label"),
+    (20, 100),
+    ("coarse_labels", "fine_labels"),
+    ("coarse_label_names.txt", "fine_label_names.txt"),
+    "meta",
+)
 VARIANTS = (CIFAR_10, CIFAR_100)

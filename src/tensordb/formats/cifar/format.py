@@ -1,4 +1,4 @@
-"""The binary version of CIFAR-10 and CIFAR-100. It has no header and no magic."""
+"""CIFAR-10 and CIFAR-100, in the binary version and the Python one. Neither has a magic number."""
 
 from __future__ import annotations
 
