@@ -1,6 +1,7 @@
 from contextlib import suppress
 from datetime import datetime
 from decimal import Decimal
+from functools import partial
 
 import numpy as np
 import pytest
@@ -15,8 +16,9 @@ from tensordb.core.errors import (
     TensorDBError,
     TensorDBWarning,
 )
+from tensordb.formats.base.shared_options import Sharding
 from tensordb.formats.base.views import Renamed
-from tensordb.formats.parquet.sink import ParquetSink
+from tensordb.formats.parquet.format import Parquet
 from tensordb.io.files import opened
 from tests.formats.table_samples import random_batch, rows_or_errors, written_in_pieces
 from tests.support import assert_same
@@ -34,7 +36,7 @@ def path(tmp_path):
 
 @pytest.fixture
 def short_groups(monkeypatch):
-    monkeypatch.setattr("tensordb.formats.parquet.sink._GROUP_BYTES", 600)
+    monkeypatch.setattr("tensordb.formats.parquet.sink.ParquetWriter.group_bytes", 600)
 
 
 def test_any_batch_comes_back(tmp_path):
@@ -45,9 +47,10 @@ def test_any_batch_comes_back(tmp_path):
 
 
 def test_batching_leaves_no_trace(path, short_groups):
+    sink = partial(Parquet().sink, options=Sharding())
     for seed in range(60):
         batch = random_batch(seed)
-        files = {written_in_pieces(ParquetSink, path, batch, size) for size in (1, 4, 100)}
+        files = {written_in_pieces(sink, path, batch, size) for size in (1, 4, 100)}
         assert len(files) == 1
         assert_same(tensordb.open(path).load(), batch)
 
@@ -180,6 +183,7 @@ def test_an_int96_date_beyond_nanoseconds_is_a_bad_row(path, wrap):
 
 
 @ignore_time_notes
+@pytest.mark.filterwarnings("ignore:.*lose their type")
 def test_times_in_different_units_are_not_concatenated(tmp_path):
     for unit in ("ms", "us"):
         table = pa.table({"id": [1], "t": pa.array([5], pa.timestamp(unit))})

@@ -86,6 +86,7 @@ def _columns(found: Overview) -> str:
             f"row 0 is {first}" if first else "",
             "optional" if column.optional else "",
             "" if column.fields is None else f"of {column.fields}",
+            str(column.logical or ""),
             "" if column.classes is None else _classes(column.classes),
         ]
         shape = str(list(column.shape)) if column.shape else "scalar"

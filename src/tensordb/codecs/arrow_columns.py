@@ -5,32 +5,31 @@ The inverse is `tensordb.core.interop.arrow`. Both modules need pyarrow to be in
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from tensordb.codecs.arrow_types import field_groups, is_file_pair
 from tensordb.core.arrays import Array, offsets_of
 from tensordb.core.batch import Batch
 from tensordb.core.ragged import Ragged
-from tensordb.core.schema import VARIES, Column
+from tensordb.core.schema import Column
 from tensordb.core.values import Values, stack
 
 
-def arrow_field(column: Column) -> Any:
-    if column.fields is not None:
-        kind = _list_of(pa.struct(map(arrow_field, column.fields)))
-    else:
-        kind = _element_type(column)
-        for size in reversed(column.shape):
-            # pyarrow cannot read back fixed-size lists that are null or of size zero.
-            fixed = size > 0 and not column.optional
-            kind = _list_of(kind, size if fixed else VARIES)
-    return pa.field(column.name, kind, nullable=column.optional)
+def to_arrow(columns: Sequence[Column], batch: Batch, kind: Any) -> Any:
+    """The array for one of the `field_groups` of a schema, in the type of its field."""
+    if len(columns) == 1:
+        return _column_to_arrow(columns[0], batch.columns[columns[0].name], kind)
+    content, path = (to_arrow([c], batch, f.type) for c, f in zip(columns, kind, strict=True))
+    missing = pc.and_(content.is_null(), path.is_null())
+    return pa.StructArray.from_arrays([content, path], fields=list(kind), mask=missing)
 
 
-def to_arrow(column: Column, values: Values) -> Any:
-    kind = arrow_field(column).type
+def _column_to_arrow(column: Column, values: Values, kind: Any) -> Any:
     if column.optional:
         missing = np.array([value is None for value in values], dtype=bool)
         values = stack(column.replace(optional=False), list(values[~missing]))
@@ -42,8 +41,12 @@ def to_arrow(column: Column, values: Values) -> Any:
 def _dense_to_arrow(column: Column, values: Values, kind: Any) -> Any:
     if column.fields is not None:
         records = Batch.concat([Batch.empty(column.fields), *values])
-        children = [to_arrow(field, records.columns[field.name]) for field in column.fields]
-        structs = pa.StructArray.from_arrays(children, fields=list(kind.value_type))
+        if is_file_pair(column.fields.columns, ""):
+            structs = to_arrow(column.fields.columns, records, kind.value_type)
+        else:
+            groups, fields = field_groups(column.fields), list(kind.value_type)
+            children = [to_arrow(groups[field.name], records, field.type) for field in fields]
+            structs = pa.StructArray.from_arrays(children, fields=fields)
         return _as_lists(kind, np.array(list(map(len, values)), dtype=np.int64), structs)
     ragged = values if isinstance(values, Ragged) else Ragged.from_stacked(values)
     return _nest(column, ragged, kind, 0)
@@ -51,8 +54,7 @@ def _dense_to_arrow(column: Column, values: Values, kind: Any) -> Any:
 
 def _nest(column: Column, ragged: Ragged, kind: Any, axis: int) -> Any:
     if axis == len(column.shape):
-        flat = ragged.values
-        return pa.array(flat, kind)
+        return _elements(column, ragged.values, kind)
     lengths = np.repeat(ragged.shapes[:, axis], ragged.shapes[:, :axis].prod(axis=1))
     return _as_lists(kind, lengths, _nest(column, ragged, kind.value_type, axis + 1))
 
@@ -63,11 +65,17 @@ def _as_lists(kind: Any, lengths: Array, items: Any) -> Any:
     return pa.ListArray.from_arrays(pa.array(offsets_of(lengths), pa.int32()), items, kind)
 
 
-def _list_of(kind: Any, size: int = VARIES) -> Any:
-    return pa.list_(pa.field("element", kind), size)
+def _elements(column: Column, flat: Array, kind: Any) -> Any:
+    if column.logical is None or not pa.types.is_dictionary(kind):
+        return _typed(column, flat, kind)
+    known = _typed(column, np.array(column.logical.categories, column.numpy), kind.value_type)
+    values = _typed(column, flat, kind.value_type)
+    categories = pa.concat_arrays([known, values]).unique()
+    codes = pc.index_in(values, categories).cast(kind.index_type)
+    return pa.DictionaryArray.from_arrays(codes, categories, ordered=kind.ordered)
 
 
-def _element_type(column: Column) -> Any:
-    if not column.numeric:
-        return pa.string() if column.dtype == "string" else pa.binary()
-    return pa.from_numpy_dtype(column.numpy)
+def _typed(column: Column, flat: Array, kind: Any) -> Any:
+    if column.numeric:
+        return pa.array(flat).cast(kind)
+    return pa.array(flat, pa.string() if column.dtype == "string" else pa.binary()).cast(kind)

@@ -13,6 +13,7 @@ from tensordb.core.arrays import Array
 from tensordb.core.equality import same
 from tensordb.core.errors import SchemaError, TensorDBError, located, notify
 from tensordb.core.inference.python_values import flat_row, flatten, infer_schema
+from tensordb.core.inference.widening import with_common_types
 from tensordb.core.interop.columns import checked_columns
 from tensordb.core.interop.tables import Table
 from tensordb.core.location import Location
@@ -238,7 +239,8 @@ class Batch:
             for column, held in checked:
                 if len(held) != self._length:
                     raise unequal_lengths({"the batch": self._length, column.name: len(held)})
-            self.schema = self.schema.with_columns(c.replace(classes=None) for c, _ in checked)
+            plain = (column.replace(classes=None, logical=None) for column, _ in checked)
+            self.schema = self.schema.with_columns(plain)
             self.columns.update((column.name, held) for column, held in checked)
 
     def set_cell(self, index: int, name: str, value: Any) -> None:
@@ -302,9 +304,12 @@ def unequal_lengths(lengths: Mapping[str, int]) -> SchemaError:
 
 
 def _common_schema(batches: Sequence[Batch]) -> Schema:
-    """The first batch's schema, without the class names that the others do not share."""
+    """The first batch's schema, without the class names and types that others do not share."""
     schema = batches[0].schema
     others = [batch.schema for batch in batches if batch.schema is not schema]
+    if not others:
+        return schema
+    schema = with_common_types([schema, *others])
     disputed = [c for c in schema if any(other[c.name].classes != c.classes for other in others)]
     for column in disputed:
         mention_different_classes(column.name)

@@ -16,6 +16,7 @@ import numpy as np
 
 from tensordb.core import limits
 from tensordb.core.errors import ColumnError, SchemaError, UnknownColumnError, did_you_mean
+from tensordb.core.interop.logical_types import LogicalType
 from tensordb.core.location import Location
 from tensordb.core.text import listed, name_in_steps
 
@@ -72,6 +73,8 @@ class Column:
         fields: The schema of the records, where each row holds a list of ``"records"``.
         classes: The names of the labels: label ``i`` is ``classes[i]``. They are not part of the
             column's equality or of its text form.
+        logical: What the elements were in Parquet or Arrow, such as timestamps or categories. Like
+            `classes`, it is not part of the column's equality or of its text form.
 
     Example:
         >>> print(tensordb.Column("tokens", "int32", (-1,), optional=True))
@@ -86,6 +89,7 @@ class Column:
     optional: bool = False
     fields: Schema | None = None
     classes: tuple[str, ...] | None = field(default=None, compare=False, repr=False)
+    logical: LogicalType | None = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "shape", tuple(int(size) for size in self.shape))
@@ -199,6 +203,8 @@ class Column:
 
     def replace(self, **changes: Any) -> Column:
         """Return a copy with some attributes changed, as in ``replace(optional=True)``."""
+        if changes.get("dtype", self.dtype) != self.dtype:
+            changes.setdefault("logical", None)
         return dataclasses.replace(self, **changes)
 
     def class_name(self, label: float) -> str | None:
@@ -222,6 +228,8 @@ class Column:
             entry["fields"] = self.fields.to_json()
         if self.classes:
             entry["classes"] = list(self.classes)
+        if self.logical:
+            entry["logical"] = self.logical.to_json()
         return entry
 
     @classmethod
@@ -232,7 +240,9 @@ class Column:
         classes = entry.get("classes", [])
         if not isinstance(classes, list) or not all(isinstance(name, str) for name in classes):
             raise TypeError("a column's classes must be a list of names")
-        return cls(entry["name"], entry["dtype"], entry["shape"], optional, fields, tuple(classes))
+        logical = LogicalType.from_json(entry["logical"]) if "logical" in entry else None
+        layout = entry["name"], entry["dtype"], entry["shape"], optional, fields
+        return cls(*layout, tuple(classes), logical)
 
 
 KEY = Column("key", "string")

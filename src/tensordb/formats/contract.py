@@ -66,6 +66,13 @@ class Format(ABC):
         """
         return ()
 
+    def open_parts(self, folder: Probe, options: ReadOptions) -> Sequence[Source]:
+        """The files of a folder that they make one dataset of, in order. Empty for other folders.
+
+        It is asked only of a folder that the user names and that no format detects.
+        """
+        return ()
+
     def names_rows(self, probe: Probe) -> bool:
         """Whether a file is its own where rows are wanted by name, as for a truth or a lookup.
 

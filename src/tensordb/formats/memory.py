@@ -227,7 +227,7 @@ class ArrowSource(InMemory, StreamSource):
 
     def __init__(self, data: Any, folder: Path | None) -> None:
         reader = tables.arrow_reader(data)  # It says so if pyarrow is missing.
-        from tensordb.formats.base.arrow_tables import TableColumns, blocks_of
+        from tensordb.formats.base.arrow.columns import TableColumns, blocks_of
 
         in_memory = tables.is_from(data, "pyarrow", "Table", "RecordBatch")
         self._blocks: list[Any] | _SpooledBatches = [] if in_memory else _SpooledBatches(folder)
@@ -237,6 +237,7 @@ class ArrowSource(InMemory, StreamSource):
             for block in blocks_of(batch):
                 for name, array in zip(block.schema.names, block.columns, strict=True):
                     self._columns.find_nulls(name, array)
+                    self._columns.find_categories(name, array)
                 self._blocks.append(block)
                 counts.append(len(block))
         self._starts = offsets_of(np.array(counts, dtype=np.int64))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import zip_longest
 
-from tensordb.core.errors import SchemaError
+from tensordb.core.errors import SchemaError, notify
 from tensordb.core.inference.widening import concatenated
 from tensordb.core.schema import Schema
 from tensordb.core.wording import option, worded
@@ -45,7 +45,17 @@ def concatenate(
                 return concatenate(with_rows, by_position, wanted)
             raise _disagreement(sources[0], source)
         schema = Schema(filter(None, widened))
+    for name in wanted or names:
+        _mention_different_types(sources, name)
     return Concatenation([conform(source, schema) for source in sources])
+
+
+def _mention_different_types(sources: Sequence[Source], name: str) -> None:
+    columns = ((source.path, source.schema.get(name)) for source in sources if len(source))
+    places = {c.logical.type: path for path, c in columns if c and c.logical}
+    if len(places) > 1:
+        types = " and ".join(f"{kind} in {path}" for kind, path in list(places.items())[:2])
+        notify(f"column {name!r} is {types}, so its values are not converted and lose their type")
 
 
 def _with_names(source: Source, names: Sequence[str]) -> Source:

@@ -131,6 +131,13 @@ class Finder:
                 self._empty_files.append(path)
                 continue
             entry = self._choose(probe)
+            if (
+                probe.is_dir
+                and entry in (None, self._format)
+                and (parts := self._open_parts(probe))
+            ):
+                yield from parts
+                continue
             if entry is None:
                 yield from self._open_only_dataset_in(probe)
                 continue
@@ -160,6 +167,14 @@ class Finder:
                 choice = option("--from", named.name)
                 error.hint = f"{error.hint}. If it is a {named.title} shard, add {choice}"
             raise
+
+    def _open_parts(self, folder: Probe) -> list[Source]:
+        for format in [self._format] if self._format else file_formats():
+            options = _only_own(format, self._options)
+            if parts := format.open_parts(folder, options):
+                self._opened.update((part.path, format) for part in parts)
+                return [_labelled(part, format, options) for part in parts]
+        return []
 
     def _open(self, format: Format, path: Path, options: ReadOptions) -> Source:
         options = _only_own(format, options)

@@ -22,12 +22,9 @@ from tensordb.io.text_files import suffix_of
 
 Detect = Callable[[Probe], Format | None]
 
-_FROM_DATASETS = "Load it with datasets.load_from_disk, and save {} with to_parquet"
 _TO_WRITE = "Load it with {} in Python, and pass the arrays to tensordb.write"
 # The entries that mark a folder, what it is, and what to do with it.
 _FOREIGN_FOLDERS = (
-    (("state.json", "dataset_info.json"), "a Hugging Face dataset", _FROM_DATASETS.format("it")),
-    (("dataset_dict.json",), "a Hugging Face DatasetDict", _FROM_DATASETS.format("each split")),
     (("zarr.json",), "a Zarr store", _TO_WRITE.format("zarr")),
     ((".zarray",), "a Zarr store", _TO_WRITE.format("zarr")),
     ((".zgroup",), "a Zarr store", _TO_WRITE.format("zarr")),

@@ -97,6 +97,7 @@ class Chain:
             dtype=dtype or now.dtype,
             shape=now.shape if shape is None else tuple(shape),
             classes=classes,
+            logical=None,
         )
         operation = Operation(output, apply, on_ragged, by_row or bool(reads), reads, self.step)
         return replace(self, operations=(*self.operations, operation))

@@ -35,7 +35,8 @@ def combine(
     takes and returns one row's values instead. A row in which any operand is missing has no result.
     An error may name the bad rows by the first array (see `core/bad_rows.py`).
     """
-    column = column.replace(optional=any(operand.column.optional for operand in operands))
+    optional = any(operand.column.optional for operand in operands)
+    column = column.replace(optional=optional, logical=None)
 
     def one_row(*cells: Any) -> Any:
         if any(cell is None for cell in cells):

@@ -8,9 +8,11 @@ hashed into job fingerprints, so none of these rules may change its result.
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from functools import reduce
 
 import numpy as np
 
+from tensordb.core.interop.logical_types import common_type
 from tensordb.core.schema import NUMERIC_DTYPES, RECORDS, VARIES, Column, Schema, merged_shape
 
 Shape = tuple[int, ...]
@@ -79,11 +81,32 @@ def concatenated(one: Column, other: Column) -> Column | None:
         return None
     if any(a != b and VARIES not in (a, b) for a, b in zip(one.shape, other.shape, strict=True)):
         return None
-    if one.fields and other.fields and one.fields.to_json() != other.fields.to_json():
-        # Labels inside records are not matched, so class names that differ would be wrong.
-        one = one.replace(fields=Schema.from_json(one.fields.layouts()))
     shape = merged_shape(one.shape, other.shape)
     return one.replace(shape=shape, optional=one.optional or other.optional)
+
+
+def with_common_types(schemas: Sequence[Schema]) -> Schema:
+    """The first of these equal schemas, with the logical types that are true of them all."""
+    first = schemas[0]
+    typed = [
+        reduce(_with_common_type, (schema[column.name] for schema in schemas))
+        for column in first
+        if column.logical or column.fields
+    ]
+    return first.with_columns(typed) if typed else first
+
+
+def _with_common_type(one: Column, other: Column) -> Column:
+    if one is other:
+        return one
+    if one.fields is None or other.fields is None:
+        return one.replace(logical=common_type(one.logical, other.logical))
+    # Labels inside records are not matched, so class names that differ would be wrong.
+    fields = (
+        own if own.classes == theirs.classes else own.replace(classes=None)
+        for own, theirs in zip(one.fields, other.fields, strict=True)
+    )
+    return one.replace(fields=Schema(map(_with_common_type, fields, other.fields)))
 
 
 def promoted(one: Column, other: Column) -> Column | None:

@@ -25,7 +25,7 @@ from tensordb.core.values import Values, empty_values, leave_out, misfit, with_g
 from tensordb.core.wording import option
 
 _LISTS = ("list", "large_list", "fixed_size_list", "list_view", "large_list_view")
-_TEXTS = ("string", "large_string", "string_view")
+TEXTS = ("string", "large_string", "string_view")
 _BINARIES = ("binary", "large_binary", "binary_view", "fixed_size_binary")
 
 
@@ -38,6 +38,20 @@ def leaves(name: str, array: Any, depth: int = 0) -> Iterator[tuple[str, Any]]:
             yield from leaves(f"{name}.{field.name}" if name else field.name, member, depth + 1)
     else:
         yield name, array
+
+
+def plain_list(array: Any) -> list[Any]:
+    """The elements of a flat array as a column holds them, less any nulls."""
+    return list(_plain(array).drop_null().to_pylist())
+
+
+def storage_type(kind: Any) -> Any:
+    return kind.storage_type if isinstance(kind, pa.BaseExtensionType) else kind
+
+
+def is_list(kind: Any) -> bool:
+    """Whether it is a list of any kind, or a map, which is a list of structs."""
+    return is_any(kind, (*_LISTS, "map"))
 
 
 def element_types(kind: Any) -> Iterator[Any]:
@@ -79,7 +93,7 @@ def member_types(name: str, kind: Any) -> list[tuple[str, Any]]:
 def column_of(name: str, array: Any, depth: int = 0) -> Column:
     """The column for an array that `leaves` gave: optional where this array holds nulls."""
     optional, shape = array.null_count > 0, []
-    while _is(array.type, _LISTS):
+    while is_any(array.type, _LISTS):
         shape.append(getattr(array.type, "list_size", VARIES))
         array = _plain(array.flatten())
     kind = array.type
@@ -87,10 +101,10 @@ def column_of(name: str, array: Any, depth: int = 0) -> Column:
         members = leaves("", array, depth + 1)
         fields = Schema(column_of(inner, member, depth + 1) for inner, member in members)
         return Column(name, RECORDS, (), optional, fields)
-    if _is(kind, ("boolean", "integer", "floating")):
+    if is_any(kind, ("boolean", "integer", "floating")):
         dtype = _numpy_name(kind)
-    elif _is(kind, _TEXTS + _BINARIES):
-        dtype = "string" if _is(kind, _TEXTS) else "bytes"
+    elif is_any(kind, TEXTS + _BINARIES):
+        dtype = "string" if is_any(kind, TEXTS) else "bytes"
     else:
         what = f"lists of lists of {kind}" if pa.types.is_struct(kind) else f"the type {kind}"
         raise SchemaError(
@@ -169,9 +183,9 @@ def _plain(array: Any) -> Any:
         return array.view(pa.list_(pa.field("entries", entries, nullable=False)))
     if is_time(kind):
         return array.view(pa.int32() if kind.bit_width == 32 else pa.int64())
-    if _is(kind, ("decimal", "null", "string_view")):
+    if is_any(kind, ("decimal", "null", "string_view")):
         return array.cast(pa.string())
-    return array.cast(pa.binary()) if _is(kind, ("binary_view",)) else array
+    return array.cast(pa.binary()) if is_any(kind, ("binary_view",)) else array
 
 
 def _tensor_as_lists(array: Any) -> Any:
@@ -201,7 +215,7 @@ def _numpy_name(kind: Any) -> str:
     return f"float{kind.bit_width}" if pa.types.is_floating(kind) else str(kind)
 
 
-def _is(kind: Any, families: tuple[str, ...]) -> bool:
+def is_any(kind: Any, families: tuple[str, ...]) -> bool:
     """Older versions of pyarrow lack the tests for types that they lack."""
     tests = (getattr(pa.types, f"is_{family}", None) for family in families)
     return any(test(kind) for test in tests if test)

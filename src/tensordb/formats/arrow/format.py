@@ -2,21 +2,59 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tensordb.core.extras import require
+from tensordb.formats.arrow import messages, saved_datasets
+from tensordb.formats.base.shared_options import Sharding
 from tensordb.formats.contract import Format
 
 if TYPE_CHECKING:
+    from tensordb.formats.sink import OutputSpec, Sink
     from tensordb.formats.source import ReadOptions, Source
     from tensordb.io.probe import Probe
 
 
 class Arrow(Format):
-    name = "arrow"
+    name, title = "arrow", "Arrow"
+    suffixes = (".arrow", ".arrows", ".feather", ".ipc")
+    write_options = Sharding
 
     def detect(self, probe: Probe) -> bool:
-        return False
+        if probe.head.startswith(messages.FILE_MAGIC):
+            return True
+        # A raw tensor may begin with -1 as well, and streams before Arrow 0.15 have no marker.
+        is_named = probe.path.suffix.lower() in self.suffixes
+        is_marked = probe.head.startswith(messages.MARKER)
+        return (is_named and is_marked) or (
+            (is_named or is_marked) and messages.starts_with_schema(probe.head)
+        )
 
     def open(self, path: Path, options: ReadOptions) -> Source:
-        raise NotImplementedError
+        return _open_file(path, path)
+
+    def open_parts(self, folder: Probe, options: ReadOptions) -> Sequence[Source]:
+        return [_open_file(shard, folder.path) for shard in saved_datasets.shards_of(folder.path)]
+
+    def align(self, sources: Sequence[Source]) -> None:
+        from tensordb.formats.base.arrow.source import align_files
+
+        align_files(sources)
+
+    def needs_row_count(self, options: Sharding) -> bool:
+        return options.shards is not None
+
+    def sink(self, path: Path, spec: OutputSpec, options: Sharding) -> Sink:
+        require("pyarrow", extra="parquet", purpose="writing Arrow")
+        from tensordb.formats.arrow.sink import ArrowSink
+
+        return ArrowSink(path, spec, self, options.shards)
+
+
+def _open_file(path: Path, dataset: Path) -> Source:
+    require("pyarrow", extra="parquet", purpose="reading Arrow")
+    from tensordb.formats.arrow.source import ArrowFile
+
+    return ArrowFile(path, dataset)

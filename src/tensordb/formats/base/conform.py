@@ -34,7 +34,10 @@ def conform(source: Source, declared: Schema) -> Source:
         if column.classes and own.classes not in (None, column.classes):
             notify(f"{own.place} keeps its own class names, which differ from those of the schema")
         if own != column:
-            changed.append(column.replace(classes=own.classes or column.classes))
+            logical = own.logical if own.dtype == column.dtype else None
+            fields = own.fields if own.fields == column.fields else column.fields
+            classes = own.classes or column.classes
+            changed.append(column.replace(classes=classes, logical=logical, fields=fields))
         elif column.classes and not own.classes:
             source = named(source, column)
     return _Conformed(source, changed) if changed else source

@@ -12,6 +12,7 @@ from tensordb.core.arrays import Array, Indices, objects, offsets_of, runs_of, s
 from tensordb.core.bad_rows import map_rows
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, SchemaError
+from tensordb.core.inference.widening import with_common_types
 from tensordb.core.location import Location
 from tensordb.core.schema import KEY, Schema
 from tensordb.core.values import size_of
@@ -31,6 +32,8 @@ class Concatenation(View):
     def __init__(self, sources: Sequence[Source]) -> None:
         super().__init__(*sources)
         self._starts = offsets_of(np.array([len(source) for source in sources]))
+        with_rows = [source.schema for source in sources if len(source)] or [self.schema]
+        self.schema = with_common_types(with_rows).select(self.schema.names)
         self.has_keys = all(source.has_keys for source in sources)
         if any(source.hidden != self.hidden for source in sources):
             self.hidden = Schema()

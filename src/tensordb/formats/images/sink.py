@@ -51,6 +51,11 @@ class PictureSink(Sink):
         self.class_folders = labels.class_folders(label.classes if label else None)
         held = schema.without(["key"]) if self._key_column else schema
         held = held.without(["label"]) if self.labelled else held
+        if paths := [
+            c.name for c in held if c.logical and c.logical.is_file and c.dtype == "string"
+        ]:
+            notify(f"{path}: the pictures are not named after {listed(paths)}, which is left out")
+            held = held.without(paths)
         _check_columns(held, schema)
         held.require(name for name in {**options.names, **options.folders} if name)
         keyed = self._key_column or spec.has_keys

@@ -21,11 +21,14 @@ _INT96 = 3
 class Chunk(NamedTuple):
     """One leaf column in one row group."""
 
-    field: str
-    """The top-level field that it belongs to."""
+    path: tuple[str, ...]
+    """The names from the top-level field down to the leaf."""
     values: int
     uncompressed_bytes: int
-    may_hold_nulls: bool
+    nulls: int | None
+    """How many values are missing, if that is stored. Empty lists count too."""
+    top_nulls: int | None
+    """In a nullable field: in how many rows all of the field is null, if that is stored."""
     is_int96: bool
 
 
@@ -39,6 +42,8 @@ def read_row_groups(path: Path) -> list[RowGroup]:
     with storage.open_stream(path) as file:
         end = file.seek(-8, os.SEEK_END)
         size = int.from_bytes(file.read(4), "little")
+        if file.read(4) != b"PAR1" or size > end:
+            raise ValueError("its footer is missing")
         limits.HEADER_BYTES.check(size)
         file.seek(end - size)
         data = io.BytesIO(file.read(size))
@@ -57,10 +62,9 @@ def read_row_groups(path: Path) -> list[RowGroup]:
 
 
 def _chunk(meta: dict[int, Any]) -> Chunk:
-    null_count = meta.get(12, {}).get(3)
-    return Chunk(
-        meta[3][0].decode(), int(meta[5]), int(meta[6]), null_count != 0, meta[1] == _INT96
-    )
+    path, nulls = tuple(name.decode() for name in meta[3]), meta.get(12, {}).get(3)
+    definition_levels = meta.get(16, {}).get(3) or [None]
+    return Chunk(path, int(meta[5]), int(meta[6]), nulls, definition_levels[0], meta[1] == _INT96)
 
 
 def _read_struct(data: io.BytesIO) -> dict[int, Any]:

@@ -18,7 +18,7 @@ from tensordb.core.errors import RecordError
 from tensordb.core.interop.arrow import leaves
 from tensordb.core.schema import Schema
 from tensordb.core.values import leave_out
-from tensordb.formats.base.arrow_tables import members_of
+from tensordb.formats.base.arrow.columns import members_of
 
 COARSE_UNIT = "ms"
 _NANOSECONDS = 10**6

@@ -55,8 +55,8 @@ def cast(chain: Chain, dtype: str) -> Chain:
     Example: ``label |= cast("int32")``
     """
     old, new = chain.column, chain.column.replace(dtype=_check_dtype(dtype))
-    if old == new:
-        return chain
+    if old == new:  # All that is left to do is to drop a logical type.
+        return chain.elementwise(np.copy, classes=old.classes) if old.logical else chain
     if old.numeric and new.numeric:
         return _cast_numbers(chain, new)
     if "string" not in (old.dtype, dtype):

@@ -154,6 +154,8 @@ class _Lookup(Transform):
         default: Any,
     ) -> None:
         self._on, self._index, self._missing, self._default = on, index, missing, default
+        if default is not None:  # It may be no value of a column's logical type.
+            added = Schema(column.replace(logical=None) for column in added)
         self._added = Schema(c.replace(optional=c.optional or missing == "null") for c in added)
         self._defaults = {c.name: to_cell(c, default) for c in added if default is not None}
         self.schema = Schema({column.name: column for column in (*schema, *self._added)}.values())

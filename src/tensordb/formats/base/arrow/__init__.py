@@ -1,0 +1,1 @@
+"""What Parquet, Arrow files and Arrow tables share. Import it only if pyarrow is installed."""
