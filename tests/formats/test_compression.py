@@ -6,9 +6,11 @@ import shutil
 import subprocess
 from contextlib import closing
 
+import numpy as np
 import pytest
 
 import tensordb
+from tensordb.codecs import pictures
 from tensordb.core.batch import Batch
 from tensordb.core.errors import FormatError, LimitError, TensorDBError, UsageError
 from tensordb.core.options import Options
@@ -118,6 +120,21 @@ def test_frames_follow_one_another_even_in_mid_line(tmp_path, suffix, pack):
     pieces = [b"", b'{"n": 1}\n{"', b"", b'n": 2}\n']
     (tmp_path / "a").write_bytes(gap + gap.join(map(pack, pieces)) + gap)
     assert tensordb.open(tmp_path / "a").load()["n"].tolist() == [1, 2]
+
+
+@PACKS
+def test_text_that_is_not_recognised_needs_its_format_named(tmp_path, suffix, pack):
+    (tmp_path / f"a.tbl{suffix}").write_bytes(pack(b"1|2\n3|4\n"))
+    with pytest.raises(FormatError, match=r"starts with b'1\|2.*name its format"):
+        tensordb.open(tmp_path / f"a.tbl{suffix}")
+    assert len(tensordb.open(tmp_path / f"a.tbl{suffix}", format="csv:pipe,no-header")) == 2
+
+
+@PACKS
+def test_a_list_of_pictures_may_be_compressed(tmp_path, suffix, pack):
+    (tmp_path / "a.png").write_bytes(pictures.encode(np.zeros((2, 2, 3), np.uint8), "png"))
+    (tmp_path / f"train.txt{suffix}").write_bytes(pack(b"a.png 3\n"))
+    assert tensordb.open(tmp_path / f"train.txt{suffix}").load()["label"].tolist() == [3]
 
 
 @PACKS

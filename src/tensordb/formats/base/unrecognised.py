@@ -41,12 +41,12 @@ def placeholder_error(head: bytes) -> FormatError | None:
 
 def identify(probe: Probe) -> Signature | None:
     """The well-known format of a file that tensordb does not read, even if compressed."""
-    path = probe.path
-    for known_as, head in ((plain_name(path), probe.unzipped_head), (path.name, probe.head)):
-        for signature in SIGNATURES:
-            if signature.matches(known_as, head):
-                return signature
-    return None
+    inside = _signature_of(plain_name(probe.path), probe.unzipped_head)
+    return inside or _signature_of(probe.path.name, probe.head)
+
+
+def _signature_of(name: str, head: bytes) -> Signature | None:
+    return next((signature for signature in SIGNATURES if signature.matches(name, head)), None)
 
 
 def not_supported(signature: Signature) -> UnsupportedError:
@@ -62,6 +62,13 @@ def unrecognised(
         return error.at(probe.path)
     if probe.unzip_error:
         return probe.unzip_error
+    if probe.compression and not _signature_of(plain_name(probe.path), probe.unzipped_head):
+        return UnsupportedError(
+            f"this is a {probe.compression.name} file whose content is not supported "
+            f"(it starts with {probe.unzipped_head[:12]!r})",
+            place=probe.path,
+            hint=f"Decompress it, or if it holds text, name its format with {option('--from')}",
+        )
     if signature := identify(probe):
         return not_supported(signature).at(probe.path)
     if error := near_miss(probe.head):
