@@ -16,6 +16,7 @@ from tensordb.io.archives.paths import has_archive_name
 from tensordb.io.archives.tars import Tar, TarWalk, holds_tar
 from tensordb.io.probe import Probe
 
+_TELLING_EXTENSIONS = ("cls", "pyd", "ten", "mp")
 _SAMPLES_EXAMINED = 8
 _FILES_EXAMINED = 256
 
@@ -94,4 +95,5 @@ def _is_sample(extensions: list[str]) -> bool:
     # Names such as cat.1.jpg and cat.2.jpg are two pictures, and not two views of one cat.
     are_numbered = len(kinds) == 1 and all(name[:1].isdigit() for name in extensions)
     is_usual = not kinds.isdisjoint([*DECODED, *EXTENSIONS])
-    return "cls" in kinds or (len(extensions) > 1 and is_usual and not are_numbered)
+    is_group = len(extensions) > 1 and is_usual and not are_numbered
+    return is_group or not kinds.isdisjoint(_TELLING_EXTENSIONS)
