@@ -141,6 +141,25 @@ def test_every_format_reads_the_same_inside(format, ending):
     assert_same(pickle.loads(pickle.dumps(dataset))[order].load(), expected[order])
 
 
+@pytest.mark.parametrize(
+    ("format", "options"), [("bin", {}), ("lmdb", {"shards": 2}), ("npy:folder", {})]
+)
+def test_a_dataset_may_be_the_top_of_an_archive(format, options, cli):
+    tensordb.write({"data": np.arange(6.0).reshape(3, 2)}, "data", format, **options)
+    name = pack("data.tgz", tree("data"))
+    assert_like(name, tensordb.open("data").load())
+    for command in ("inspect", "verify", "stats"):
+        cli.ok(command, name)
+
+
+@pytest.mark.filterwarnings("ignore:.* class")
+def test_several_archives_are_concatenated():
+    names = [pack(f"{n}.zip", under(".", PETS) | {f"{n}/0.png": png(n)}) for n in range(2)]
+    for format in (None, "images"):
+        dataset = tensordb.open(names, format=format)
+        assert (len(dataset), dataset.schema["label"].classes) == (14, ("0", "1", "bird", "dog"))
+
+
 def test_a_new_process_finds_the_archive_from_the_path_alone():
     dataset = tensordb.open(pack("pets.tar.gz", PETS))
     code = "import pickle, sys; print(len(pickle.load(sys.stdin.buffer)[5]['image']))"

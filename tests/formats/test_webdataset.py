@@ -11,7 +11,7 @@ import pytest
 
 import tensordb
 from tensordb import Batch, Schema, TensorDBWarning
-from tensordb.formats.sink import OutputSpec
+from tensordb.formats.sink import OutputSpec, Stage
 from tensordb.formats.webdataset.format import WebDataset
 from tests.formats.test_archives import PETS, link, pack, path_of, png, refusal, under, unpacked
 from tests.support import assert_same, random_batch, random_column, tree
@@ -113,6 +113,28 @@ def test_what_a_tar_is_taken_for(files, format):
     assert tensordb.open(pack("a.tar", files)).format == format
 
 
+@pytest.mark.parametrize("files", [samples([0]), PETS])
+@pytest.mark.filterwarnings("ignore:.* skipped 1 file")
+def test_a_tar_does_not_change_what_its_folder_opens_as(files):
+    for name, format in (("a.parquet", "parquet"), ("db_lmdb", "lmdb"), ("a.png", "images")):
+        Path(format).mkdir()
+        pack(f"{format}/a.tar", files)
+        if format == "images":
+            Path(format, name).write_bytes(png(0))
+        else:
+            tensordb.write({"x": [1]}, Path(format, name))
+        assert tensordb.open(format).format == format
+
+
+def test_tables_beside_the_shards_only_describe_them():
+    Path("d").mkdir()
+    for number in range(2):
+        pack(f"d/{number:05d}.tar", samples([number]))
+        tensordb.write({"url": ["a"]}, f"d/{number:05d}.parquet")
+        Path(f"d/{number:05d}_stats.json").write_text('{"count": 1}')
+    assert tensordb.open("d").format == "webdataset"
+
+
 def test_the_format_can_be_named():
     assert tensordb.open(pack("a.tar", PETS), format="webdataset").schema.names == ("png", "key")
     with pytest.warns(TensorDBWarning, match="skipped 6 files"):
@@ -185,6 +207,9 @@ def test_what_is_written():
         "json": b'{"a":1,"b":{"c":"x"}}',
     }
     assert not tensordb.open("a.tar").source.has_keys
+    with tarfile.open("a.tar") as archive:
+        data = Path("a.tar").read_bytes()
+        assert all(data.startswith(i.tobuf(tarfile.GNU_FORMAT), i.offset) for i in archive)
 
 
 def test_a_shard_is_copied_with_the_same_names():
@@ -246,8 +271,6 @@ def test_pictures_keep_their_keys_and_classes(cli):
 
 
 def test_a_stream_or_a_resumed_part_has_the_same_bytes(tmp_path):
-    from tensordb.formats.sink import Stage
-
     batch = Batch({"n": [1, 2, 3], "key": ["a", "a", "b"]})
     options = WebDataset.write_options()
     sink = WebDataset().sink(Path("a.tar"), OutputSpec(batch.schema, 3), options)

@@ -152,9 +152,10 @@ class Finder:
         """Whether a file is an archive, and is not itself a dataset, as a WebDataset shard is."""
         if (suffix := archive_suffix(file)) is None:
             return False
-        if self._format is None:
-            return detect_format(file) is None
-        return suffix not in self._format.suffixes and detect_format(file) is not self._format
+        if self._format is not None and suffix in self._format.suffixes:
+            return False
+        found = detect_format(file, named=True)
+        return found is None or self._format not in (None, found)
 
     def _open_content_of(self, archive: Path) -> Iterator[Source]:
         content = content_of(archive)

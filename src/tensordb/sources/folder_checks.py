@@ -16,6 +16,7 @@ from tensordb.formats.base.unrecognised import identify, unrecognised
 from tensordb.formats.contract import Format
 from tensordb.formats.registry import file_formats, format_named
 from tensordb.io import storage
+from tensordb.io.archives.opening import archive_suffix
 from tensordb.io.globs import may_be_folder, require_target
 from tensordb.io.probe import Probe
 from tensordb.io.text_files import suffix_of
@@ -138,7 +139,7 @@ def _unread_data(
             if with_text or not is_settings:
                 certain = not is_settings and format.beside_data != "figure"
                 yield _Unread(name, format.name, probe.size, certain)
-        elif format_named(path) and path.parent == folder.path:
+        elif format_named(path) and path.parent == folder.path and not archive_suffix(probe):
             raise unrecognised(probe)  # Another shard, but damaged or never downloaded.
         elif foreign := identify(probe):
             if foreign.role in ("data", "archive") or (with_text and foreign.role == "document"):

@@ -18,7 +18,6 @@ from tensordb.formats.images.source import PathList, PictureSource
 from tensordb.formats.images.subfolders import refuse_false_classes
 from tensordb.formats.registry import file_formats
 from tensordb.io import storage
-from tensordb.io.archives.paths import has_archive_name
 from tensordb.io.globs import may_be_folder, require_target
 from tensordb.io.probe import Probe, is_clutter
 
@@ -158,9 +157,7 @@ def _has_pictures(folder: Path | str, depth: int) -> bool:
 
 
 def _is_other_dataset(path: Path) -> bool:
-    """Whether another format detects `path`. Text, annotations and archives never count."""
-    if has_archive_name(path) and storage.is_file(path):
-        return False
+    """Whether another format detects `path`. Text and annotations never count."""
     if not (storage.is_dir(path) or storage.is_file(path)):
         return False
     probe = Probe(path)

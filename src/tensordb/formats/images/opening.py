@@ -15,6 +15,7 @@ from tensordb.formats.images.labels import LIST_NAME
 from tensordb.formats.images.source import PathList, PictureSource
 from tensordb.formats.source import ReadOptions, Source
 from tensordb.io import storage
+from tensordb.io.archives.paths import has_archive_name
 from tensordb.io.probe import Probe
 
 
@@ -37,6 +38,8 @@ def open_pictures(path: Path, options: ReadOptions) -> Source:
 
 def open_files(paths: Sequence[Path], options: ReadOptions) -> list[Source]:
     """Make one source of many picture files, in the order given, or one for each list file."""
+    if all(map(has_archive_name, paths)):
+        return []
     if not _is_picture(paths[0]) and lists.is_list(Probe(paths[0])):
         return [open_pictures(path, options) for path in paths]
     # A glob also catches notes and the like; only files without a picture's name are looked into.

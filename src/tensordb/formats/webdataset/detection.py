@@ -10,7 +10,9 @@ from pathlib import Path
 from tensordb.codecs.pictures.kinds import EXTENSIONS
 from tensordb.core.errors import FormatError, LimitError
 from tensordb.core.text import natural_order
+from tensordb.formats.registry import file_formats
 from tensordb.formats.webdataset.naming import DECODED, MANIFEST, last_part, split_name
+from tensordb.io import storage
 from tensordb.io.archives.members import Kind, Member
 from tensordb.io.archives.paths import has_archive_name
 from tensordb.io.archives.tars import Tar, TarWalk, holds_tar
@@ -19,6 +21,8 @@ from tensordb.io.probe import Probe
 _TELLING_EXTENSIONS = ("cls", "pyd", "ten", "mp")
 _SAMPLES_EXAMINED = 8
 _FILES_EXAMINED = 256
+_NEIGHBOURS_PROBED = 8
+_MOST_INFLATED_BYTES = 64 << 20
 
 
 def shards_in(folder: Probe) -> list[Path]:
@@ -28,11 +32,22 @@ def shards_in(folder: Probe) -> list[Path]:
 
 
 def holds_shards(folder: Probe) -> bool:
-    """Whether a folder has several shards, and no pictures or subfolders that may be its data."""
-    if any(e.is_dir() or last_part(e.name.lower()) in EXTENSIONS for e in folder.entries):
-        return False
+    """Whether a folder has shards, and beside them at most smaller files that describe them."""
     shards = shards_in(folder)
-    return len(shards) > 1 and is_shard(Probe(shards[0]))
+    if not shards or any(entry.is_dir() for entry in folder.entries):
+        return False
+    others = sorted({folder.path / entry.name for entry in folder.entries}.difference(shards))
+    if len(shards) > 1:  # img2dataset keeps a table beside each shard, under the same name.
+        stems = {shard.stem for shard in shards}
+        others = [path for path in others if path.stem not in stems]
+    first = Probe(shards[0])
+    if not (storage.is_file(first.path) and is_shard(first)):
+        return False
+    beside = [Probe(path) for path in filter(storage.is_file, others[:_NEIGHBOURS_PROBED])]
+    data_formats = [f for f in file_formats() if f.beside_data != "metadata" and not f.named_only]
+    if any(format.detect(file) for file in beside for format in data_formats):
+        return False
+    return all(file.size < first.size * len(shards) for file in beside)
 
 
 def is_shard(file: Probe) -> bool:
@@ -43,7 +58,7 @@ def is_shard(file: Probe) -> bool:
     samples = _FirstSamples()
     # Opening the file reports any damage, whichever way it is opened.
     with suppress(FormatError, LimitError), Tar(file.path).open() as content:
-        samples.examine(TarWalk(file.path, content))
+        samples.examine(TarWalk(file.path, content), file.is_gzip)
     return samples.are_a_shard()
 
 
@@ -53,7 +68,7 @@ class _FirstSamples:
         """The extensions of each."""
         self._lists_folders = self._has_files = self._has_class_folders = False
 
-    def examine(self, members: Iterable[Member]) -> None:
+    def examine(self, members: Iterable[Member], is_gzip: bool) -> None:
         """Look at the first few, and at more only to see whether their folder is one of several."""
         latest, first_folder, files, is_sampled = None, None, 0, False
         for member in members:
@@ -76,6 +91,8 @@ class _FirstSamples:
                     self._samples.append([])
                 self._samples[-1].append(os.fsdecode(extension))
                 latest = key
+                if is_gzip and member.size > _MOST_INFLATED_BYTES:
+                    return  # Only inflating all of it would lead to the next header.
             elif first_folder is None or self._has_labels() or not self.are_a_shard():
                 return
 

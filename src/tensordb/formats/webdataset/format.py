@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 class WebDataset(Format):
     name, title = "webdataset", "WebDataset"
     suffixes = (".tar",)
+    named_only = True  # A tar beside another dataset is more likely its download than its equal.
     write_options = Sharding
 
     def detect(self, probe: Probe) -> bool:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from array import array
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -95,8 +94,10 @@ class ShardIndex:
             members.offsets.append(offset)
             members.sizes.append(size if kind == Kind.STORED else MISSING - kind)
             if field in self.survey.examined and kind == Kind.STORED:
-                with suppress(LimitError):
+                try:
                     self.survey.add(field, walk, offset, size)
+                except LimitError as error:
+                    raise error.at(f"member {shown(name)}").at(self.tar.path) from None
         if skipped:
             what = f"{pluralize(skipped, 'file')} without an extension"
             notify(f"{self.tar.path}: skipped {what}, such as {shown(example)}")

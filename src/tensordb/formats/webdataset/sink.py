@@ -31,6 +31,8 @@ from tensordb.io.append_log import AppendLog
 from tensordb.io.archives.tars import BLOCK, TarWalk
 
 _APPENDED_BYTES = 1 << 20
+_BLANK = tarfile.TarInfo("").tobuf(tarfile.GNU_FORMAT)
+_BLANK_CHECKSUM = int(_BLANK[148:154], 8) - sum(_BLANK[124:135])
 _npy_header = lru_cache(maxsize=256)(npy.write_header)
 
 _Content = tuple[str, bytes] | None
@@ -131,9 +133,16 @@ def manifest_of(path: Path) -> Manifest:
 
 
 def _header(name: str, size: int) -> bytes:
-    info = tarfile.TarInfo(name)
-    info.size = size
-    return info.tobuf(tarfile.GNU_FORMAT, "utf-8")
+    """As `tarfile` writes it, which takes ten times as long as filling in a usual one."""
+    encoded = name.encode()
+    if len(encoded) > 100 or size >= 8**11:
+        info = tarfile.TarInfo(name)
+        info.size = size
+        return info.tobuf(tarfile.GNU_FORMAT, "utf-8")
+    digits = b"%011o" % size
+    checksum = _BLANK_CHECKSUM + sum(encoded) + sum(digits)
+    before = encoded.ljust(100, b"\0") + _BLANK[100:124]
+    return b"%b%b%b%06o%b" % (before, digits, _BLANK[135:148], checksum, _BLANK[154:])
 
 
 def _member(name: str, content: bytes) -> bytes:

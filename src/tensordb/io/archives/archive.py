@@ -6,6 +6,7 @@ import errno
 import os
 from collections.abc import Hashable, Iterator
 from pathlib import Path
+from time import monotonic
 from typing import Any, NamedTuple
 
 from tensordb.core import limits
@@ -21,9 +22,9 @@ from tensordb.io.archives.zips import ZIP_MAGIC, ZipMember, list_zip
 from tensordb.io.stamp import Stamp
 from tensordb.io.storage import AnyPath, Status
 
-_MOST_MEMBERS_KEPT = 1_000_000
-_MEMBERS_AN_ARCHIVE_COSTS = 100
-_MOST_OPENED_KEPT = 4096
+_IDLE_SECONDS = 600
+_SMALL_MEMBER_BYTES = 1 << 20
+_small_members = Recent(1024)
 _listed: dict[str, Archive] = {}
 """By path as it was written. Each use checks that the path still leads to the same file."""
 
@@ -37,6 +38,7 @@ def archive_above(path: str) -> Archive | None:
         known = _listed.get(above)
         try:
             if known is not None and known.version == holder.identity(above):
+                known.used_at = monotonic()
                 return known
             if not holder.status(above).is_file:
                 continue
@@ -48,14 +50,11 @@ def archive_above(path: str) -> Archive | None:
 
 
 def _keep(path: str, archive: Archive) -> Archive:
-    """Forget the archives that were listed first, if there are too many members in all."""
-    _listed.pop(path, None)
-    total = 0
-    for other_path, other in reversed(list(_listed.items())):
-        total += len(other.tree) + _MEMBERS_AN_ARCHIVE_COSTS
-        if total > _MOST_MEMBERS_KEPT:
+    """Only idle archives are forgotten, since a job may take turns among any number of them."""
+    for other_path, other in list(_listed.items()):
+        if monotonic() - other.used_at > _IDLE_SECONDS:
             _listed.pop(other_path, None)
-    _listed[path] = archive
+    _listed[path], archive.used_at = archive, monotonic()
     return archive
 
 
@@ -63,15 +62,16 @@ class Archive(storage.Storage):
     """One version of a zip or tar file. Every member has the time of that file."""
 
     container: Path
+    used_at: float
 
     def __init__(self, path: str) -> None:
         self._prefix, self.container = len(path) + 1, Path(path)
         self.version = storage.storage_of(path).identity(path)
         self._status, self._stamp = storage.status(path), Stamp(self.container)
-        self.tree = Tree()
+        self._tree = Tree()
         self._tar: Tar | None = None
-        self._opened = Recent(_MOST_OPENED_KEPT)
-        """Zip members remember how far they were read."""
+        self._large: dict[bytes, ZipMember] = {}
+        """Zip members are opened again and again, and have to remember how far they were read."""
         try:
             self._list_members()
         except LimitError as error:
@@ -82,15 +82,15 @@ class Archive(storage.Storage):
         with storage.open_file(self.container) as file:
             is_zip = file.read(0, 4) in ZIP_MAGIC
         if is_zip:
-            list_zip(self.container, self.tree.add)
+            list_zip(self.container, self._tree.add)
             packed = storage.stored_size(self.container)
-            check_expansion(self.tree.unpacked_size, packed, self.container)
+            check_expansion(self._tree.unpacked_size, packed, self.container)
         else:
             self._tar = Tar(self.container)
             with self._tar.open() as file:
                 for member in TarWalk(self.container, file):
-                    self.tree.add(member)
-        self.tree.finish()
+                    self._tree.add(member)
+        self._tree.finish()
 
     def identity(self, path: AnyPath) -> Hashable:
         self._find(path)
@@ -107,7 +107,7 @@ class Archive(storage.Storage):
         if member.kind != Kind.FOLDER:
             raise _os_error(errno.ENOTDIR, folder)
         prefix = os.path.join(folder, "")
-        for full_name, kind in self.tree.children(member.name):
+        for full_name, kind in self._tree.children(member.name):
             name = os.fsdecode(full_name.rpartition(b"/")[2])
             yield _Entry(name, prefix + name, kind)
 
@@ -119,25 +119,26 @@ class Archive(storage.Storage):
             raise unreadable(member.kind, Path(path))
         if self._tar is not None:
             return _TarMember(path, self._tar, member)
-        file: ZipMember = self._opened.pop(member.name, None) or ZipMember(
-            path, self._stamp, member
-        )
-        self._opened.put(member.name, file)
+        if member.size > _SMALL_MEMBER_BYTES:
+            return self._large.setdefault(member.name, ZipMember(path, self._stamp, member))
+        key = self._stamp, member.name
+        file: ZipMember = _small_members.pop(key, None) or ZipMember(path, self._stamp, member)
+        _small_members.put(key, file)
         return file
 
     def require_target(self, path: AnyPath) -> None:
-        member = self.tree.find(self._name_in(path))
+        member = self._tree.find(self._name_in(path))
         if member is not None and member.kind == Kind.LINK:
             raise unreadable(member.kind, Path(path))
 
     def notes(self) -> Iterator[str]:
         """Where its content differs from what its members' names promise."""
-        if links := self.tree.links():
+        if links := self._tree.links():
             verb = "is" if len(links) == 1 else "are"
             yield f"{pluralize(len(links), 'link')} {verb} not followed: {_listed_names(links)}"
-        if repeated := self.tree.repeated_names():
+        if repeated := self._tree.repeated_names():
             yield f"only the last member of each name is read: {_listed_names(repeated)}"
-        for name in self.tree.outward:
+        for name in self._tree.outward:
             yield f"'..' is left out of names such as {shown(name)}"
 
     def _name_in(self, path: AnyPath) -> bytes:
@@ -145,7 +146,7 @@ class Archive(storage.Storage):
         return b"" if name == "." else os.fsencode(name)
 
     def _find(self, path: AnyPath) -> Member:
-        member = self.tree.find(self._name_in(path))
+        member = self._tree.find(self._name_in(path))
         if member is None:
             raise _os_error(errno.ENOENT, path)
         return member

@@ -45,8 +45,8 @@ class Recent(OrderedDict[Hashable, Any]):
 
 
 # By stream and block. All streams of a process share this room.
-_blocks = Recent(192)
-_restart_points = Recent(384)
+_blocks = Recent(128)
+_restart_points = Recent(256)
 _paused = Recent(32)
 """The inflaters that stopped most recently, ready to go on."""
 _stream_numbers = itertools.count()

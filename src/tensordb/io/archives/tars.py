@@ -32,7 +32,9 @@ _PLAIN_KINDS = {ord("0"): Kind.STORED, ord("5"): Kind.FOLDER}
 _PAX = ord("x")
 # Most pax headers only give a more exact time.
 _PAX_OF_CONSEQUENCE = re.compile(rb" (path=|size=|GNU\.)")
-_LONGEST_HEADERS = 1 << 20
+_LONGEST_PAX = 1 << 20
+# Older versions of tarfile take quadratic time over a long pax header.
+_LONGEST_HEADERS = 32 << 10
 _LONGEST_PADDING = 1 << 20
 _LEAST_READ, _MOST_READ = 8 << 10, 1 << 20
 
@@ -104,10 +106,10 @@ class TarWalk:
     def _plain(self, header: bytes, offset: int) -> tuple[Member, int] | None:
         """A file or folder whose header says it all, and where the next header is."""
         size = _plain_size(header)
-        if size is not None and header[156] == _PAX and size <= BLOCK:
-            following = self.read(offset + BLOCK, 2 * BLOCK)
-            if size and not _PAX_OF_CONSEQUENCE.search(following, 0, size):
-                header, offset = following[BLOCK:], offset + 2 * BLOCK
+        if size is not None and header[156] == _PAX and size <= _LONGEST_PAX:
+            following = self.read(offset + BLOCK, size + -size % BLOCK + BLOCK)
+            if not _PAX_OF_CONSEQUENCE.search(following, 0, size):
+                header, offset = following[-BLOCK:], offset + len(following)
                 size = _plain_size(header)
         kind = _PLAIN_KINDS.get(header[156])
         if size is None or kind is None or (size and kind == Kind.FOLDER):

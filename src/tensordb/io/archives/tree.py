@@ -29,9 +29,6 @@ class Tree:
         self.outward: list[bytes] = []
         """The first name that would have led out of the archive, if there is one."""
 
-    def __len__(self) -> int:
-        return len(self._hashes)
-
     def add(self, member: Member) -> None:
         parts = [part for part in member.name.split(b"/") if part not in (b"", b".", b"..")]
         if not parts or _MAC_ATTRIBUTES in parts:
