@@ -4,10 +4,11 @@ LIGHT ?= .venv
 HEAVY ?= .venv-interop
 PEERS ?= .venv-peers
 OLDEST ?= .venv-oldest
+SEAWEED ?= .venv-seaweedfs
 PROTOS := src/tensordb/codecs/protos
 DEMO := build/demo
 
-.PHONY: help demo test test-interop test-oldest test-install lint format stress fuzz bench docs protos
+.PHONY: help demo test test-interop test-s3 test-oldest test-install lint format stress fuzz bench docs protos
 .SECONDARY:
 
 help:  ## List the targets
@@ -26,8 +27,11 @@ test: $(LIGHT)/.has-test  ## Run the light suite, which needs no framework
 test-interop: $(HEAVY)/.has-interop  ## Let MindSpore, PyTorch, JAX and others judge the results
 	$(HEAVY)/bin/python -m pytest -q tests/interop
 
+test-s3: $(LIGHT)/.has-s3 $(SEAWEED)/bin/weed  ## Test object storage on a local SeaweedFS; needs micromamba
+	WEED=$(abspath $(SEAWEED))/bin/weed $(LIGHT)/bin/python -m pytest -q tests/s3
+
 test-oldest: $(OLDEST)/.has-pip  ## Run the light suite on the lower bounds; needs PYTHON=python3.10
-	grep -oE '"[a-z0-9-]+(\[[a-z]+\])?>=[0-9.]+"' pyproject.toml \
+	grep -oE '"[a-z0-9-]+(\[[a-z]+\])?>=[0-9.]+' pyproject.toml \
 	  | sed -E 's/"//g; s/\[.*\]//; s/>=/==/' > $(OLDEST)/bounds.txt
 	sed -i.bak '/^hatchling/d' $(OLDEST)/bounds.txt
 	$(OLDEST)/bin/python -m pip install -q -e . --group test -c $(OLDEST)/bounds.txt
@@ -54,8 +58,8 @@ stress: $(LIGHT)/.has-test  ## Run the long fault suite: kills, full disks, dama
 fuzz: $(LIGHT)/.has-fuzz  ## Fuzz every parser for ten minutes; ARGS="csv --seconds 60" for less
 	$(LIGHT)/bin/python -m fuzz $(ARGS)
 
-bench: $(PEERS)/.has-peers  ## Time tensordb against its peers; ARGS=--publish updates the manual
-	$(HEAVY)/bin/python -m benchmarks --peers $(PEERS) $(ARGS)
+bench: $(PEERS)/.has-peers $(SEAWEED)/bin/weed  ## Time tensordb against its peers; ARGS=--publish updates the manual
+	WEED=$(abspath $(SEAWEED))/bin/weed $(HEAVY)/bin/python -m benchmarks --peers $(PEERS) $(ARGS)
 
 docs: $(LIGHT)/.has-test  ## Regenerate the command and API references, and the output shown in examples
 	$(LIGHT)/bin/python -m tests.reference
@@ -75,13 +79,16 @@ protos: $(LIGHT)/.has-test  ## Compile the .proto files to descriptor sets
 	$*/bin/python -m pip install -q -e .
 	@touch $@
 
-$(LIGHT)/.has-test $(LIGHT)/.has-lint $(LIGHT)/.has-fuzz: $(LIGHT)/.has-%: $(LIGHT)/.has-core
+$(addprefix $(LIGHT)/.has-,test lint fuzz s3): $(LIGHT)/.has-%: $(LIGHT)/.has-core
 	$(LIGHT)/bin/python -m pip install -q --group $*
 	@touch $@
 
 $(HEAVY)/.has-interop $(HEAVY)/.has-bench: $(HEAVY)/.has-%: $(HEAVY)/.has-pip pyproject.toml
 	$(HEAVY)/bin/python -m pip install -q -e . --group $*
 	@touch $@
+
+$(SEAWEED)/bin/weed:
+	micromamba create -y -q -p $(abspath $(SEAWEED)) -c conda-forge seaweedfs
 
 # These peers need older libraries than the heavy environment has, so they get one that is layered
 # over it. What pip installs there takes precedence, and PyTorch is not installed a second time.

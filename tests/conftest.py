@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tensordb.cli.main import group
+from tensordb.core import urls
 from tensordb.evaluation.metrics import plugins as metrics
 from tensordb.formats import registry as formats
 from tensordb.steps import plugins, registry
@@ -76,6 +77,15 @@ def own_steps(monkeypatch):
     monkeypatch.setattr(registry, "_definitions", {d.name: d for d in registry.definitions()})
     monkeypatch.setattr(plugins, "_loaded", {})
     monkeypatch.setattr(metrics, "defined", {})
+
+
+@pytest.fixture(autouse=True)
+def own_urls(monkeypatch, tmp_path_factory):
+    """A test reaches no real S3, and neither the hosts nor the staging of another test."""
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:9")
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("TENSORDB_STAGING_DIR", f"{tmp_path_factory.getbasetemp()}/staging")
+    monkeypatch.setattr(urls, "hosts", {})
 
 
 @pytest.fixture

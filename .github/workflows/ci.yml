@@ -22,9 +22,12 @@ jobs:
           - { python: "3.13", targets: test }
           - { python: "3.11", targets: lint demo test-install }
           - { python: "3.11", targets: test-interop }
+          - { python: "3.11", targets: test-s3 }
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
+      - if: matrix.targets == 'test-s3'
+        uses: mamba-org/setup-micromamba@v2
       - run: make ${{ matrix.targets }}

@@ -155,23 +155,6 @@ def test_resume_notices_a_renamed_class(cli, first_run):
     assert "changed" in cli.fails(*job, "--resume")
 
 
-@pytest.mark.parametrize("output", ["s3://bucket/x_lmdb", "https://host/x", "-"])
-def test_an_output_that_is_no_local_path_is_refused(cli, output):
-    Path("job.json").write_text(
-        json.dumps({"version": 1, "sources": ["in.npz"], "output": {"path": output, "to": "npz"}})
-    )
-    for command in (
-        ["create", "in.npz", "-o", output],
-        ["export-bin", "in.npz", "-o", output],
-        ["create", "in.npz", "-o", "db", "--save-pipeline", output],
-        ["run", Path("job.json").absolute()],
-    ):
-        assert f"{output}: writing to" in cli.fails(*command)
-    with pytest.raises(TensorDBError, match="not supported"):
-        tensordb.write("in.npz", output, "npz")
-    assert sorted(os.listdir()) == ["in.npz", "job.json"]
-
-
 def test_a_tilde_that_no_shell_expanded_is_the_home_folder(monkeypatch, here):
     monkeypatch.setenv("HOME", str(here / "home"))
     tensordb.write("in.npz", "~/out.npz")

@@ -126,15 +126,6 @@ def test_a_picture_or_a_pointer_named_bin():
     assert "Git LFS" in refusal("out", schema="x=uint8[-1]").cause
 
 
-@pytest.mark.parametrize(
-    "source", ["https://example.org/a.npy?x=1", "s3://bucket/*.npy", "x=gs://bucket/a.npy", "-"]
-)
-def test_urls_and_standard_input_are_refused(source, cli):
-    expected = f"{source.removeprefix('x=')}: {'standard input' if source == '-' else 'a URL'}"
-    assert str(refusal(source)).startswith(expected)
-    assert expected in cli.fails("inspect", source)
-
-
 def test_hugging_face_folders_are_refused_by_name():
     put("d/dataset_dict.json", '{"splits": ["train"]}')
     put("d/train/data-00000-of-00001.arrow", ARROW_STREAM)

@@ -31,6 +31,7 @@ from tensordb.engine.flow import HasLosses, RowLosses
 from tensordb.engine.recipe import Recipe
 from tensordb.engine.row_counts import as_source
 from tensordb.formats.source import Source, View
+from tensordb.io.remote.refreshing import UrlHandover
 from tensordb.steps.row_views import Mapped, pick, require_end
 
 _ROWS_IN_ONE_READ = 4096
@@ -159,6 +160,9 @@ class Dataset(HasLosses):
         source, losses = _Result(recipe), recipe.losses_of_counting()
         losses.notify()
         return cls(source, losses)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_urls": UrlHandover(), **self.__dict__}
 
     @property
     def schema(self) -> Schema:

@@ -18,6 +18,7 @@ from tensordb.converters.job import (
     SchemaArgument,
     Texts,
 )
+from tensordb.converters.output import output_path
 from tensordb.converters.report import Report
 from tensordb.core.batch import Batch
 from tensordb.core.errors import UsageError
@@ -167,7 +168,7 @@ def finalize(path: PathText) -> Report | None:
         >>> tensordb.finalize("inputs").rows
         8
     """
-    return publish.finalize(Path(path))
+    return publish.finalize(output_path(path))
 
 
 def clean(path: PathText) -> list[Path]:
@@ -181,4 +182,4 @@ def clean(path: PathText) -> list[Path]:
         >>> [output.name for output in tensordb.clean("inputs")]
         ['inputs']
     """
-    return [staging.path for staging in publish.clean(Path(path))]
+    return [staging.path for staging in publish.clean(output_path(path))]

@@ -18,7 +18,10 @@ def command(path: Path, dry_run: bool) -> None:
     """
     from tensordb.converters.publish import clean, leftovers
 
-    if not leftovers(path):
+    names = {staging.home: staging.describe() for staging in leftovers(path)}
+    if not names:
         console.note(f"{path}: there are no leftovers")
     for staging in clean(path, dry_run):
-        console.say(f"{'Would remove' if dry_run else 'Removed'} {staging.home}")
+        console.say(
+            f"{'Would remove' if dry_run else 'Removed'} {names.get(staging.home, staging.home)}"
+        )

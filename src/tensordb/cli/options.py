@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -11,11 +12,18 @@ from typing import Any, TypeVar
 import click
 
 from tensordb.cli.command import GENERAL, ROWS, RUNNING, SOURCES, GroupedOption
+from tensordb.core.urls import as_safe_path
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 Decorator = Callable[[_Function], _Function]
 
-PATH = click.Path(path_type=Path, readable=False)
+
+class _PathOrUrl(click.Path):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return super().convert(as_safe_path(os.fspath(value)), param, ctx)
+
+
+PATH = _PathOrUrl(path_type=Path, readable=False)
 
 _rows, _sources, _running = (
     partial(click.option, cls=GroupedOption, heading=heading)

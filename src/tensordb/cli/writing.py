@@ -13,7 +13,10 @@ from tensordb.converters.job import Job
 from tensordb.converters.output import Execution
 from tensordb.converters.report import Report
 from tensordb.converters.staging import Staging
+from tensordb.core.errors import UsageError
 from tensordb.core.text import pluralize, size_text
+from tensordb.core.urls import as_safe_path, shown
+from tensordb.io import storage
 
 _EXECUTION_FLAGS = ("overwrite", "resume", "dry_run", "sync", "read_back", "cluster", "part")
 
@@ -21,11 +24,16 @@ _EXECUTION_FLAGS = ("overwrite", "resume", "dry_run", "sync", "read_back", "clus
 def write(job: Job, format: str | None, flags: Mapping[str, Any]) -> None:
     job = job.with_output(flags["output"], format, **flags.get("write_options", {}))
     execution = Execution(job.workers, **{name: flags[name] for name in _EXECUTION_FLAGS})
+    if is_piped := job.output is not None and job.output.is_piped:
+        if flags["as_json"]:
+            cause = "the rows go to standard output, so the report cannot"
+            raise UsageError(cause, place="--json", hint="Leave it out")
+        execution = replace(execution, stdout=console.results().buffer)
     if flags["save_pipeline"] is not None:
         job = job.changed(recipe=job.recipe)  # Saving and running then open the sources once.
         job.save(flags["save_pipeline"])
         console.note(f"saved the pipeline as {flags['save_pipeline']}")
-        if execution.dry_run:  # Saving a job that has run before is not a mistake.
+        if execution.dry_run and not is_piped:  # Saving a job that has run before is not a mistake.
             execution = replace(execution, overwrite=True)
     tell(execute(job, execution), flags["as_json"])
 
@@ -35,11 +43,11 @@ def execute(job: Job, execution: Execution) -> Report:
         with console.progress_bar() as progress:
             return job.execute(execution, progress)
     except KeyboardInterrupt:
-        if job.output is None or Staging.left_at(job.output.path) is None:
+        if job.output is None or job.output.is_piped or Staging.left_at(job.output.path) is None:
             raise
         raise KeyboardInterrupt(
             "Run the same command with --resume to carry on, "
-            f"or 'tensordb clean {job.output.path}' to discard the work."
+            f"or 'tensordb clean {shown(str(job.output.path))}' to discard the work."
         ) from None
 
 
@@ -47,8 +55,8 @@ def tell(report: Report, as_json: bool) -> None:
     console.tell_losses(report.losses)
     if as_json:
         console.say_json(report.to_json())
-    elif not console.is_quiet():
-        console.say(_summary(report))
+    elif not console.is_quiet() and (report.path != Path("-") or report.status == "planned"):
+        console.say(shown(_summary(report)))
         if report.status == "planned":
             console.say(console.table([(c.name, c.layout) for c in report.schema], "  "))
         elif "inputs" in report.details:
@@ -82,10 +90,10 @@ def _summary(report: Report) -> str:
 
 def _input_line(entry: dict[str, Any], feeds: Mapping[str, str]) -> tuple[str, ...]:
     least, most = entry["file_bytes"]
-    is_folder = Path(entry["path"]).is_dir()
+    is_folder = storage.is_dir(as_safe_path(entry["path"]))
     size = f"{most:,}" if least == most else f"{least:,} to {most:,}"
     return (
-        entry["path"] + (os.sep if is_folder else ""),
+        shown(entry["path"]) + (os.sep if is_folder else ""),
         f"{entry['dtype']}[{','.join(map(str, entry['shape']))}]",
         f"{size} bytes a file",
         pluralize(entry["files"], "file"),

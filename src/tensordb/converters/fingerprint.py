@@ -65,6 +65,7 @@ def identify(
             status = storage.status(path)
             contents.update(b" %d" % status.size)
             times.update(b" %d %s" % (status.modified_ns, os.fsencode(path.name)))
+            times.update(status.version.encode())
             newest = max(newest, status.modified_ns)
             if number < _SAMPLED_FILES:
                 contents.update(_sample(path, status.size))

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from tensordb.core.errors import OutputError, OutputExistsError, TensorDBError, notify
 from tensordb.core.text import size_text
+from tensordb.core.urls import url_in
 from tensordb.core.wording import option
 from tensordb.formats.sink import Sink
 from tensordb.formats.source import Source, stored_sources
@@ -72,9 +73,9 @@ def check_outside(file: Path, sink: Sink) -> None:
         )
 
 
-def check_room(sink: Sink) -> None:
+def check_room(sink: Sink, staging: Path) -> None:
     size, files = sink.footprint()
-    room = _room_at(sink.path)
+    room = _room_at(staging)
     free = room.f_bavail * room.f_frsize
     if size > free and room.f_blocks:
         lack = f"at least {size_text(size)} of disk space, and {size_text(free)} is free"
@@ -82,7 +83,7 @@ def check_room(sink: Sink) -> None:
         lack = f"{files:,} files, and the disk has inodes for {room.f_favail:,}"
     else:
         return
-    raise OutputError(f"it needs {lack}", place=sink.path, hint="Make room, or write elsewhere")
+    raise OutputError(f"it needs {lack}", place=sink.path, hint=_room_hint(sink.path))
 
 
 @contextmanager
@@ -98,10 +99,16 @@ def writing(path: Path) -> Iterator[None]:
             raise OutputError(
                 f"the disk is full, or a quota or file size limit is reached ({reason})",
                 place=path,
-                hint="Make room, or write elsewhere",
+                hint=_room_hint(path),
             ) from error
         hint = _HINTS.get(error.errno, "Check the path and the disk")
         raise OutputError(f"cannot be written: {reason.lower()}", place=path, hint=hint) from error
+
+
+def _room_hint(output: Path) -> str:
+    if url_in(output) is None:
+        return "Make room, or write elsewhere"
+    return "It is built on the local disk first. Make room, or set TENSORDB_STAGING_DIR"
 
 
 def _room_at(path: Path) -> os.statvfs_result:

@@ -12,7 +12,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
-from tensordb.converters.output import Execution, Output, local_path, option_files
+from tensordb.converters.output import Execution, Output, local_path, option_files, output_path
 from tensordb.core.errors import UsageError, located, reading
 from tensordb.core.options import as_text, as_texts, check_int
 from tensordb.core.schema import Column, Schema
@@ -24,7 +24,7 @@ from tensordb.formats.base.conform import conform
 from tensordb.formats.registry import format_named, given_options, options_of, parse_format
 from tensordb.formats.source import Source
 from tensordb.io.storage import read_header_file
-from tensordb.sources.opening import Opened, Sources, inside, seen_from
+from tensordb.sources.opening import Opened, Sources, inside, is_relative, seen_from
 from tensordb.steps.row_views import rows_text
 
 if TYPE_CHECKING:
@@ -142,16 +142,17 @@ class Job:
             **options: The format's own options, such as ``shards`` or ``batch_size``. None removes
                 one that was given before.
         """
-        earlier = self.output or (None if path is None else Output(Path(path)))
+        path = None if path is None else output_path(path)
+        earlier = self.output or (None if path is None else Output(path))
         if earlier is None:
             raise UsageError("this job has no output", hint="Call with_output(path) first")
-        named = None if path is None or not earlier.format else format_named(Path(path))
+        named = None if path is None or not earlier.format else format_named(path)
         if earlier.format and named in (None, parse_format(earlier.format)[0]):
             format = format or earlier.format
         dialect = options.pop("dialect", None) or earlier.dialect
         kept = {name: value for name, value in earlier.options.items() if name not in options}
         options = dict(sorted((kept | given_options(options, "write")).items()))
-        return self.changed(output=Output(Path(path or earlier.path), format, options, dialect))
+        return self.changed(output=Output(path or earlier.path, format, options, dialect))
 
     def run(
         self,
@@ -207,7 +208,10 @@ class Job:
 
         if self.open_data is not None:
             raise UsageError("a job on open data cannot be saved", hint="Give the job a path")
-        move: Callable[[str], str] = str if folder is None else partial(seen_from, Path(folder))
+
+        def move(path: str) -> str:
+            return pipeline_file.as_saved(path if folder is None else seen_from(Path(folder), path))
+
         job = self._moved(move)
         sources, selection = _given(job.sources), job.selection
         keywords = {"source": sources.pop("patterns"), **sources, "steps": selection.steps}
@@ -216,10 +220,10 @@ class Job:
         if job.output is None:
             return pipeline_file.to_text(keywords, None)
         path, options = job.output.path, dict(job.output.options)
-        if folder is not None and not path.is_absolute():
+        if folder is not None and is_relative(path.as_posix()):
             path = Path(os.path.relpath(path, Path(folder).resolve()))
         keywords["batch_size"] = options.pop("batch_size", self.batch_size)
-        place = {"path": path.as_posix(), "format": job.output.format}
+        place = {"path": pipeline_file.as_saved(path.as_posix()), "format": job.output.format}
         return pipeline_file.to_text(keywords, {**place, "dialect": job.output.dialect, **options})
 
     @classmethod
@@ -247,7 +251,9 @@ class Job:
         job = cls(**saved | {name: value for name, value in keywords.items() if value is not None})
         if output is None:
             return job
-        path = Path(folder, local_path(Path(output.pop("path").replace("\\", "/"))))
+        path = output_path(output.pop("path").replace("\\", "/"))
+        if is_relative(path.as_posix()):
+            path = Path(folder, path)
         with located("output"):
             job = job.with_output(path, **output)
         return job.changed(output=job._moved_output(move))
@@ -262,6 +268,11 @@ class Job:
         """As `run`, but the caller tells the user about skipped and dropped rows."""
         from tensordb.converters.run import run
 
+        if (execution.resume or execution.part) and self.sources.reads_standard_input:
+            raise UsageError(
+                "standard input cannot be read again, so its job cannot be continued",
+                hint="Save the data to a file first",
+            )
         # Workers elsewhere have another current folder.
         job = self if execution.cluster is None else self.absolute()
         return run(job.recipe, job._final_output(), execution, progress)

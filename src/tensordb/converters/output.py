@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from tensordb.core.errors import UsageError
 from tensordb.core.options import File, check_int
 from tensordb.core.threads import usable_cores
+from tensordb.core.urls import as_safe_path, url_in
 from tensordb.core.wording import option
 from tensordb.formats.contract import Format
 from tensordb.formats.registry import find_option, format_for_output, parse_format
 from tensordb.io.globs import as_path
-
-_URL_SCHEME = re.compile(r"[a-z][a-z0-9+]+:", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -31,7 +29,14 @@ class Output:
     """Used where `format` names none."""
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "path", local_path(self.path))
+        url = url_in(self.path)
+        if url is not None and url.is_web:
+            hint = "Write to object storage with s3://, or to a local path"
+            raise UsageError("a web server is only read", place=self.path, hint=hint)
+
+    @property
+    def is_piped(self) -> bool:
+        return self.path == Path("-")
 
     def resolve(self) -> tuple[Format, str | None]:
         """The format to write, and its dialect."""
@@ -49,14 +54,19 @@ def option_files(options: Mapping[str, Any]) -> dict[str, Path]:
 
 def local_path(path: Path) -> Path:
     """Where the user wants a file written, refusing what only looks like a local path."""
-    first = path.parts[0] if path.parts else ""
-    if path == Path("-"):
-        cause, hint = "writing to standard output is not supported", "Name a file, or use dump"
-    elif _URL_SCHEME.fullmatch(first) and len(path.parts) > 1:
-        cause, hint = "writing to a URL is not supported", "Write to a local path, and upload that"
-    else:
-        return path.expanduser() if first == "~" else path
-    raise UsageError(cause, place=str(path).replace(":/", "://", 1), hint=hint, kind="unsupported")
+    if path == Path("-") or url_in(path) is not None:
+        cause = "only a dataset can be written to a URL or to standard output"
+        raise UsageError(cause, place=path, hint="Name a local file", kind="unsupported")
+    return _expanded(path)
+
+
+def output_path(path: str | os.PathLike[str]) -> Path:
+    """An output as the user gave it, which may be a URL."""
+    return _expanded(Path(as_safe_path(os.fspath(path))))
+
+
+def _expanded(path: Path) -> Path:
+    return path.expanduser() if path.parts[:1] == ("~",) else path
 
 
 def place_of_output(path: Path) -> Path:
@@ -77,6 +87,8 @@ class Execution:
     cluster: str | None = None
     part: tuple[int, int] | None = None
     """(I, N): do the I-th of N slices of the plan, and leave publishing to `finalize`."""
+    stdout: BinaryIO | None = None
+    """Where the output ``-`` goes, if not to `sys.stdout`."""
 
     def __post_init__(self) -> None:
         check_int(self.workers, "workers")

@@ -9,8 +9,9 @@ from types import NoneType
 from typing import Any, NamedTuple
 
 from tensordb.converters import guards
-from tensordb.core.errors import FormatError, OutputExistsError, did_you_mean, located
+from tensordb.core.errors import FormatError, OutputExistsError, UsageError, did_you_mean, located
 from tensordb.core.options import Option
+from tensordb.core.urls import as_safe_path, url_in
 from tensordb.core.wording import worded
 from tensordb.formats.registry import Direction, all_options
 from tensordb.io.files import replacing
@@ -65,6 +66,18 @@ def to_text(job: Keywords, output: Keywords | None) -> str:
     if output is not None:
         fields["output"] = _by_key(output, _OUTPUT_KEYS)
     return json.dumps(fields, indent=2, ensure_ascii=False) + "\n"
+
+
+def as_saved(path: str) -> str:
+    """A path as it is, and a URL as users write it, provided that it holds no secret."""
+    url = url_in(as_safe_path(path))
+    if url is not None and url.has_secrets:
+        raise UsageError(
+            "a URL with a login or a query is not saved in a pipeline, since that may be a secret",
+            place=str(url),
+            hint="Save the job with the plain URL, and name the complete one when you run it",
+        )
+    return path if url is None else str(url)
 
 
 def from_text(text: str | bytes) -> tuple[Keywords, Keywords | None]:

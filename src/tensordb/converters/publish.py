@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -28,8 +27,9 @@ from tensordb.core.text import listed
 from tensordb.core.wording import command, option, worded
 from tensordb.formats.sink import Checkpoint, Sink
 from tensordb.formats.source import Source
-from tensordb.io.files import no_longer_complete, usage_below
-from tensordb.sources.discovery import STAGE_SUFFIX
+from tensordb.io import storage
+from tensordb.io.files import STAGE_SUFFIX, no_longer_complete, usage_below
+from tensordb.io.remote.refreshing import refresh_urls
 
 
 def publish(
@@ -65,7 +65,10 @@ def publish(
     if not {"files", "bytes"} <= details.keys():
         files, size = usage_below(out)
         details = {"files": files, "bytes": size, **details}
-    old = check_replaceable(sink, target.format, record.overwrite, staging.new_files)
+    old = []
+    if not staging.has_claimed_output(record.identity.fingerprint, record.overwrite):
+        refresh_urls()
+        old = check_replaceable(sink, target.format, record.overwrite, staging.new_files)
     staging.publish(old, names, sync=record.sync or sink.synced)
     counts = {key: details.pop(key) for key in ("rows", "files", "bytes")}
     schema = target.spec.schema
@@ -123,7 +126,8 @@ def clean(path: Path, dry_run: bool = False) -> Iterator[Staging]:
             )
             continue
         if not dry_run:
-            _discard(staging)
+            with guards.writing(staging.path), staging.claimed():
+                staging.discard()
         yield staging
 
 
@@ -134,17 +138,6 @@ def _awaits_finalize(staging: Staging) -> bool:
     with without_notes():
         parts = record.target.sink(staging.path).plan()
     return all(Receipt.load(staging, part).done for part in parts)
-
-
-def _discard(staging: Staging) -> None:
-    """An output that was already complete is published instead."""
-    with guards.writing(staging.path), staging.claimed():
-        if staging.is_publishing:
-            staging.finish_publishing()
-            notify(f"{staging.path}: it was complete, so it is now published")
-        staging.remove()
-    if staging.root == staging.path and not os.listdir(staging.root) and staging.root.name:
-        staging.root.rmdir()
 
 
 def _check_last_rows(target: Target, staged: Path, parts: Sequence[Checkpoint], rows: int) -> None:
@@ -178,7 +171,7 @@ def _unfinished(path: Path, missing: list[int], slices: int | None) -> OutputErr
 def _nothing_staged(path: Path) -> OutputError:
     return OutputError(
         "there is no unfinished output to finalize"
-        + (": it is published" if path.exists() else ""),
+        + (": it is published" if storage.exists(path) else ""),
         place=path,
         hint=f"Give the path that the jobs with {option('--part')} wrote to",
     )

@@ -12,6 +12,7 @@ from tensordb.core.errors import OutputError, OutputExistsError
 from tensordb.core.text import listed
 from tensordb.formats.registry import file_formats, format_named
 from tensordb.formats.sink import Sink
+from tensordb.io import storage
 from tensordb.io.files import entries_below
 from tensordb.io.probe import Probe
 from tensordb.sources.discovery import detect_format
@@ -75,9 +76,9 @@ def _unexpected_files(
 
 def _dataset_files(path: Path, new_format: str) -> Iterable[str | Path]:
     """The files of the one dataset at `path`, in any format, if there is one."""
-    if path.is_dir():
+    if storage.is_dir(path):
         return (file for format in file_formats() for file in format.owned_files(path))
-    if not path.is_file():
+    if not storage.is_file(path):
         return ()
     probe = Probe(path)
     if not probe.size:
@@ -102,7 +103,6 @@ def _not_ours(output: Path, unexpected: Sequence[str]) -> OutputExistsError:
 
 
 def _is_empty_folder(path: Path) -> bool:
-    if path.is_symlink() or not path.is_dir():
+    if path.is_symlink() or not storage.is_dir(path):
         return False
-    with os.scandir(path) as entries:
-        return next(entries, None) is None
+    return next(storage.entries(path), None) is None

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tensordb.core.schema import Schema
+from tensordb.core.urls import shown
 from tensordb.engine.flow import HasLosses, RowLosses
 
 
@@ -34,7 +35,7 @@ class Report(HasLosses):
 
     def to_json(self) -> dict[str, Any]:
         return {
-            "path": os.fspath(self.path),
+            "path": shown(os.fspath(self.path)),
             "format": self.format,
             "status": self.status,
             "rows": self.rows,

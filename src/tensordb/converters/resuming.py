@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import os
+from collections.abc import Iterator
 from enum import Enum
+from pathlib import Path
 
 from tensordb.converters.guards import overwrite_hint
 from tensordb.converters.output import Execution
@@ -20,6 +21,8 @@ from tensordb.core.errors import (
 from tensordb.core.schema import Schema
 from tensordb.core.wording import command
 from tensordb.formats.source import Source
+from tensordb.io import storage
+from tensordb.io.files import entries_below
 
 
 class State(Enum):
@@ -57,10 +60,16 @@ def _is_finished(plan: Plan) -> bool:
     if plan.sink.stored_fingerprint() != plan.identity.fingerprint:
         return False
     # The fingerprint only samples the sources, so one newer than the output counts as changed.
-    written_at = max(os.stat(path).st_mtime_ns for path in plan.sink.existing())
+    written_at = max(storage.status(path).modified_ns for path in _dated_files(plan))
     if plan.identity.newest > written_at or _loss(plan) is not None:
         return False
     return _has_same_classes(plan, open_finished(plan).schema)
+
+
+def _dated_files(plan: Plan) -> Iterator[Path | str]:
+    """What shows when the output was written. In an object store, a folder has no time."""
+    for path in plan.sink.existing():
+        yield path if storage.status(path).modified_ns else next(entries_below(path))[0]
 
 
 def not_finished(plan: Plan) -> OutputError:
@@ -72,7 +81,7 @@ def not_finished(plan: Plan) -> OutputError:
 
 
 def open_finished(plan: Plan) -> Source:
-    if plan.path.exists():
+    if storage.exists(plan.path):
         return plan.target.open(plan.path)
     first = plan.sink.existing()[0]
     return plan.target.open(first.with_name(plan.sink.name_to_open(first.name)))

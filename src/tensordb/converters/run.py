@@ -15,6 +15,7 @@ from tensordb.converters.executors.local import write_locally
 from tensordb.converters.fingerprint import identify
 from tensordb.converters.output import Execution, Output, option_files
 from tensordb.converters.parts import Receipt
+from tensordb.converters.piping import check_pipeable, pipe
 from tensordb.converters.plan import Plan, make_plan
 from tensordb.converters.progress import ProgressTracker
 from tensordb.converters.publish import publish
@@ -26,15 +27,18 @@ from tensordb.converters.resuming import State, not_finished, open_finished, sta
 from tensordb.converters.staging import Staging
 from tensordb.core.errors import (
     FormatError,
+    RemoteError,
     UsageError,
     WorkerError,
     notify,
 )
+from tensordb.core.urls import url_in
 from tensordb.core.wording import option
 from tensordb.engine.flow import OnProgress
 from tensordb.engine.recipe import Recipe
 from tensordb.formats.registry import formats_of
 from tensordb.formats.sink import Part
+from tensordb.io.remote.refreshing import refresh_urls
 
 
 def run(
@@ -46,30 +50,42 @@ def run(
             "data in memory cannot be told from other data, so its job cannot be continued",
             hint="Leave out resume and part, or write from files",
         )
-    if execution.cluster is not None:
+    if output.is_piped:
+        check_pipeable(output, execution)
+    elif execution.cluster is not None and url_in(output.path) is None:
         output = replace(output, path=output.path.absolute())
     plan = make_plan(recipe, output, execution)
-    with guards.writing(plan.path):
-        guards.mention_output_inside_source(plan.path, recipe.source)
-        report = _dry_run(plan, execution) if execution.dry_run else _run(plan, execution, progress)
+    if output.is_piped:
+        report = pipe(plan, execution, progress)
+        _check_sources_unchanged(plan)
+    else:
+        report = _write_files(plan, execution, progress)
     report.seconds = time.perf_counter() - began
     return report
 
 
-def _dry_run(plan: Plan, execution: Execution) -> Report:
-    if _check_state(plan, execution, None) is State.FINISHED:
+def _write_files(plan: Plan, execution: Execution, progress: OnProgress | None) -> Report:
+    with guards.writing(plan.path):
+        staging = Staging.of(plan.path, plan.sink.root_of(plan.path))
+        guards.mention_output_inside_source(plan.path, plan.recipe.source)
+        if execution.dry_run:
+            return _dry_run(plan, staging, execution)
+        return _run(plan, staging, execution, progress)
+
+
+def _dry_run(plan: Plan, staging: Staging, execution: Execution) -> Report:
+    if _check_state(plan, staging, execution, None) is State.FINISHED:
         return _finished_before(plan, execution)
-    guards.check_room(plan.sink)
+    guards.check_room(plan.sink, staging.home)
     size, files = plan.sink.footprint()
     return _report(plan, "planned", plan.target.spec.rows, files=files, bytes=size)
 
 
-def _run(plan: Plan, execution: Execution, progress: OnProgress | None) -> Report:
-    staging = Staging(plan.path, plan.sink.root_of(plan.path))
+def _run(plan: Plan, staging: Staging, execution: Execution, progress: OnProgress | None) -> Report:
     if not staging.home.exists():
         # Before the lock is made, so that a refusal or a finished job needs no right to write.
         staging.check_alone()
-        if _check_state(plan, execution, None) is State.FINISHED:
+        if _check_state(plan, staging, execution, None) is State.FINISHED:
             return _finished_before(plan, execution)
     with staging.claimed(shared=execution.part is not None):
         with staging.turn("setup"), _tidying(staging, keep=lambda _: staging.record() is not None):
@@ -91,8 +107,12 @@ def _run(plan: Plan, execution: Execution, progress: OnProgress | None) -> Repor
         return report
 
 
-def _check_state(plan: Plan, execution: Execution, earlier: JobRecord | None) -> State:
+def _check_state(
+    plan: Plan, staging: Staging, execution: Execution, earlier: JobRecord | None
+) -> State:
     """Unless the job has finished before, raise if it may not write its output."""
+    if staging.has_claimed_output(plan.identity.fingerprint, execution.overwrite):
+        return State.FRESH if earlier is None else state_of(plan, execution, earlier)
     state = state_of(plan, execution, earlier)
     if state is State.FINISHED:
         return state
@@ -112,7 +132,7 @@ def _set_up(plan: Plan, staging: Staging, execution: Execution) -> State:
         staging.finish_publishing()
         notify(f"{plan.path}: finished publishing the output of an earlier job that was stopped")
     earlier = staging.record()
-    state = _check_state(plan, execution, earlier)
+    state = _check_state(plan, staging, execution, earlier)
     if state is State.FINISHED:
         return state
     if state is State.ABANDONED:
@@ -127,7 +147,7 @@ def _set_up(plan: Plan, staging: Staging, execution: Execution) -> State:
             JobRecord(plan.identity, plan.target, overwrite, sync, slices, budget, losses)
         )
         with _tidying(staging, keep=lambda _: False):
-            guards.check_room(plan.sink)
+            guards.check_room(plan.sink, staging.home)
     plan.sink.prepare(staging.stage)
     return state
 
@@ -163,7 +183,7 @@ def _tidying(staging: Staging, keep: Callable[[BaseException], bool]) -> Iterato
 
 
 def _can_be_resumed(plan: Plan, error: BaseException) -> bool:
-    stopped = isinstance(error, KeyboardInterrupt | WorkerError)
+    stopped = isinstance(error, KeyboardInterrupt | WorkerError | RemoteError)
     return stopped and _is_repeatable(plan.recipe)
 
 
@@ -173,6 +193,7 @@ def _is_repeatable(recipe: Recipe) -> bool:
 
 def _check_sources_unchanged(plan: Plan) -> None:
     target = plan.target
+    refresh_urls()
     now = identify(plan.recipe, target.format, target.spec.dialect, target.options)
     if not now.has_sources_of(plan.identity):
         raise FormatError(

@@ -26,11 +26,11 @@ from typing import Any
 
 from tensordb.converters.output import place_of_output
 from tensordb.converters.record import JobRecord
-from tensordb.core.errors import OutputError, OutputExistsError
+from tensordb.core.errors import OutputError, OutputExistsError, notify
+from tensordb.core.urls import url_in
 from tensordb.core.wording import command
 from tensordb.formats.sink import Stage
-from tensordb.io.files import entries_below, opened
-from tensordb.sources.discovery import STAGE_SUFFIX
+from tensordb.io.files import STAGE_SUFFIX, entries_below, opened
 
 # The workers of a job that was just killed take a moment to let go of its lock.
 _LOCK_PATIENCE = 1.0
@@ -44,21 +44,42 @@ _UNSUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP)
 class Staging:
     def __init__(self, path: Path, root: Path) -> None:
         self.path, self.root = path, root
-        self.home = root / (STAGE_SUFFIX if root == path else f".{path.name}{STAGE_SUFFIX}")
+        name = STAGE_SUFFIX if root == path else f".{path.name}{STAGE_SUFFIX}"
+        self.home = self.folder_for(root) / name
         self.stage = Stage(self.home / "out", self.home / "scratch")
         self.receipts = self.home / "receipts"
         self._made: list[Path] = []
+
+    @staticmethod
+    def folder_for(root: Path) -> Path:
+        """The local folder that holds the staging."""
+        return root
+
+    @staticmethod
+    def of(path: Path, root: Path) -> Staging:
+        if url_in(path) is None:
+            return Staging(path, root)
+        from tensordb.converters.remote_staging import RemoteStaging
+
+        return RemoteStaging(path, root)
 
     @classmethod
     def left_at(cls, path: Path) -> Staging | None:
         """The staging of an unfinished output, whatever its format."""
         path = place_of_output(path)
-        found = (cls(path, root) for root in (path, path.parent))
+        found = (cls.of(path, root) for root in _roots_of(path))
         return next((staging for staging in found if staging.exists()), None)
 
     def exists(self) -> bool:
         """Whether the folder is there, and is a job's rather than a user's of the same name."""
         return self.home.is_dir() and not self._is_foreign()
+
+    def describe(self) -> str:
+        return os.fspath(self.home)
+
+    def has_claimed_output(self, fingerprint: str, overwrite: bool) -> bool:
+        """Whether this job has begun to upload, having settled then what it may replace."""
+        return False
 
     def _is_foreign(self) -> bool:
         try:
@@ -72,7 +93,7 @@ class Staging:
     @contextmanager
     def claimed(self, shared: bool = False) -> Iterator[None]:
         """Hold the lock. The kernel lets go of it however the process ends."""
-        self._made = [folder for folder in (self.root, *self.root.parents) if not folder.exists()]
+        self._made = [folder for folder in self.home.parents if not folder.exists()]
         if self._is_foreign():
             raise OutputExistsError(
                 "the output is built in this folder, and it holds files that are not tensordb's",
@@ -118,8 +139,8 @@ class Staging:
 
     def check_alone(self) -> None:
         """An export is staged inside its folder and all else beside it, under another lock."""
-        other = Staging(self.path, self.path.parent if self.root == self.path else self.path)
-        if other.is_busy():
+        others = (self.of(self.path, root) for root in _roots_of(self.path) if root != self.root)
+        if any(other.is_busy() for other in others):
             raise self._taken()
 
     def _taken(self) -> OutputError:
@@ -222,6 +243,15 @@ class Staging:
                 os.rename(self.home / "old" / name, self.root / name)
         (self.home / "publish.json").unlink()
 
+    def discard(self) -> None:
+        """Remove a stopped job's work. An output that was already complete is published instead."""
+        if self.is_publishing:
+            self.finish_publishing()
+            notify(f"{self.path}: it was complete, so it is now published")
+        self.remove()
+        if self.root == self.path and not os.listdir(self.root) and self.root.name:
+            self.root.rmdir()
+
     def remove(self) -> None:
         """Remove the staging, and any empty folders that were made only to hold it."""
         (self.home / "job.json").unlink(missing_ok=True)
@@ -232,6 +262,12 @@ class Staging:
         with suppress(OSError):
             for folder in self._made:
                 folder.rmdir()
+
+
+def _roots_of(path: Path) -> tuple[Path, ...]:
+    """The folders in which an output's names may land. There is none above a bucket."""
+    url = url_in(path)
+    return (path,) if url is not None and not url.key else (path, path.parent)
 
 
 def read_json(path: Path) -> dict[str, Any] | None:

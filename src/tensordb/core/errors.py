@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 from tensordb.core.location import Location, as_location
 from tensordb.core.location import Place as Place
+from tensordb.core.urls import shown
 from tensordb.core.wording import option
 
 Kind = Literal["damaged", "unsupported", "over a limit", "environment", "usage"]
@@ -111,9 +112,7 @@ class TensorDBError(Exception):
         if self.or_skip:
             hint = f"{hint}, or skip" if hint else "Skip"
             hint += f" such rows with {option('--on-error', 'skip')}"
-        if not hint:
-            return text
-        return f"{text}. {hint}{'' if hint.endswith('?') else '.'}"
+        return shown(f"{text}. {hint}{'' if hint.endswith('?') else '.'}" if hint else text)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.cause,), {**self.__dict__, "_bad_rows": None}
@@ -223,6 +222,12 @@ class WorkerError(TensorDBError):
     kind: Kind = "environment"
 
 
+class RemoteError(TensorDBError):
+    """A server that fails or refuses. No row is skipped for this, since the data may be fine."""
+
+    kind: Kind = "environment"
+
+
 class MissingExtraError(TensorDBError, ImportError):  # type: ignore[override]
     """An optional dependency that is not installed."""
 
@@ -249,6 +254,7 @@ class TensorDBWarning(UserWarning):
 
 def notify(text: str) -> None:
     """Tell the user something: a warning in Python, a note on the command line."""
+    text = shown(text)
     if (collected := _collected_notes.get()) is not None:
         collected.append(text)
     else:

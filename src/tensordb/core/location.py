@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 
+from tensordb.core.urls import shown
+
 
 class Location(str):
     """Reads as ``data.lmdb, row 7 (key '7'), column 'x'``, and keeps those parts as fields."""
@@ -25,7 +27,7 @@ class Location(str):
         text: str | None = None,
     ) -> Location:
         """Build a location from its parts. `text` replaces the usual wording."""
-        path = None if path is None else os.fspath(path)
+        path = None if path is None else shown(os.fspath(path))
         if text is None:
             record = ""
             for name, value in (("line", line), ("row", row), ("key", key)):

@@ -1,8 +1,10 @@
 """URLs among paths, and keeping their secrets out of sight.
 
-A URL travels as a `Path`, which folds ``s3://bucket/key`` into ``s3:/bucket/key``. Any password or
+A URL travels as a `Path`, which folds ``s3://bucket/key`` into ``s3:/bucket/key``. Any login or
 query is first swapped for a tag on the host, so that names keep their endings, ``?`` is no
 wildcard, and no code that prints or stores a path can give a secret away.
+
+Only a host that the user has named counts. A path that comes out of a data file stays local.
 """
 
 from __future__ import annotations
@@ -13,19 +15,24 @@ from typing import NamedTuple
 
 # A scheme has two letters or more, unlike a Windows drive.
 _SCHEME = r"[A-Za-z][A-Za-z0-9+]+"
-_TYPED = re.compile(rf"({_SCHEME})://(?:([^/]*)@)?([^/?]*)(.*)", re.DOTALL)
+_TYPED = re.compile(rf"({_SCHEME}):(//?)(?:([^/]*)@)?([^/?]*)(.*)", re.DOTALL)
 # A path may have been made absolute, which puts a folder in front of the URL.
 _IN_PATH = re.compile(rf"(?:^|/)({_SCHEME}):(?:/+([^/]*)/?(.*))?$", re.DOTALL)
 _TAG = re.compile(r"#[0-9a-f]{12}\b")
-_PASSWORD = re.compile(rf"\b({_SCHEME}:/+)[^/\s:]*:[^/\s]*@")
-_QUERY = re.compile(r"\b(https?:/+[^\s?'\"]*)\?[^\s'\"]*[^\s'\".,:)]")
+_LOGIN = re.compile(rf"\b({_SCHEME}://)[^/\s]*@")
+_QUERY = re.compile(r"\b(https?://[^\s?'\"]*)\?[^\s'\"]*[^\s'\".,:)]")
 _WEB = ("http", "https")
 
-secrets: dict[str, tuple[str, str]] = {}
-"""The login and the query that each tag stands for."""
+
+class Secrets(NamedTuple):
+    login: str = ""
+    query: str = ""
+
+
+hosts: dict[str, dict[str, Secrets]] = {}
+"""For each scheme, the hosts that the user has named."""
 aliases: dict[str, str] = {}
 """What messages call a path that users do not know, such as a copy of standard input."""
-_schemes: set[str] = set()
 
 
 class Url(NamedTuple):
@@ -39,58 +46,61 @@ class Url(NamedTuple):
         return self.scheme in _WEB
 
     @property
+    def has_secrets(self) -> bool:
+        return any(hosts[self.scheme][self.host])
+
+    @property
     def name(self) -> str:
         return self.key.rpartition("/")[2]
 
     @property
     def parent(self) -> Url:
-        return self._replace(key=self.key.rpartition("/")[0])
+        return Url(self.scheme, self.host, self.key.rpartition("/")[0])
 
     def child(self, name: str) -> Url:
-        return self._replace(key=f"{self.key}/{name}" if self.key else name)
+        return Url(self.scheme, self.host, f"{self.key}/{name}" if self.key else name)
 
     def with_secrets(self) -> str:
         """The URL as its server wants it."""
-        host, mark, tag = self.host.partition("#")
-        login, query = secrets.get(mark + tag, ("", ""))
-        return f"{self.scheme}://{login and f'{login}@'}{host}/{self.key}{query}"
+        (login, query), key = hosts[self.scheme][self.host], self.key
+        if self.is_web:
+            from urllib.parse import quote
+
+            # What the user has escaped already stays as it is.
+            key = quote(key, safe="/%:@!$&'()*+,;=", errors="surrogateescape")
+        return f"{self.scheme}://{login}{_TAG.sub('', self.host)}/{key}{query}"
 
     def __str__(self) -> str:
         return f"{self.scheme}://{_TAG.sub('', self.host)}/{self.key}".removesuffix("/")
 
 
 def as_safe_path(text: str) -> str:
-    """A path as it is, and a URL in the form that may be put in a `Path`."""
+    """What the user gave as a path, with any URL in the form that may be put in a `Path`."""
     match = _TYPED.fullmatch(text)
-    if match is None:
+    # A local folder may have a name such as `run:`.
+    if match is None or os.path.lexists(f"{match[1]}:"):
         return text
-    scheme, login, host, rest = (group or "" for group in match.groups())
-    _schemes.add(scheme := scheme.lower())
-    if scheme == "file":
+    scheme, slashes, login, host, rest = (group or "" for group in match.groups())
+    if (scheme := scheme.lower()) == "file":
         from urllib.parse import unquote
 
-        return unquote(rest)
+        return unquote(rest if slashes == "//" else f"/{host}{rest}")
     key, mark, query = rest.partition("#")[0].partition("?") if scheme in _WEB else (rest, "", "")
-    if login or query or not host:
+    secrets = Secrets(login and f"{login}@", mark + query)
+    if any(secrets) or not host:
         import hashlib
 
-        tag = "#" + hashlib.sha256(os.fsencode(f"{login}@{query}")).hexdigest()[:12]
-        secrets[tag] = login, mark + query
-        host += tag
+        host += "#" + hashlib.sha256(os.fsencode("".join(secrets))).hexdigest()[:12]
+    hosts.setdefault(scheme, {}).setdefault(host, secrets)
     return f"{scheme}://{host}{key}"
 
 
 def url_in(path: str | os.PathLike[str]) -> Url | None:
-    """The URL that a path stands for. A local folder with a name such as ``run:`` is none."""
-    text = os.fspath(path)
-    match = _IN_PATH.search(text)
-    if match is None or (match[2] is None and match[1] not in _schemes):
+    """The URL that a path stands for. A scheme by itself, as in ``s3:``, has no host."""
+    match = _IN_PATH.search(os.fspath(path)) if hosts else None
+    if match is None or match[1] not in hosts or (match[2] and match[2] not in hosts[match[1]]):
         return None
-    if os.path.lexists(text[: match.end(1) + 1]):
-        return None
-    _schemes.add(match[1])
-    key = os.path.normpath(f"/{match[3] or ''}").lstrip("/")
-    return Url(match[1].lower(), match[2] or "", key)
+    return Url(match[1], match[2] or "", os.path.normpath(f"/{match[3] or ''}").lstrip("/"))
 
 
 def shown(text: str) -> str:
@@ -99,12 +109,6 @@ def shown(text: str) -> str:
         text = text.replace(path, alias)
     if ":/" not in text:
         return text
-    for scheme in tuple(_schemes):
+    for scheme in tuple(hosts):
         text = re.sub(rf"(?<![\w+]){re.escape(scheme)}:/(?!/)", f"{scheme}://", text)
-    return _QUERY.sub(r"\1", _PASSWORD.sub(r"\1", _TAG.sub("", text) if secrets else text))
-
-
-def holds_secret(text: str) -> bool:
-    """Whether text has a URL with a password or a query, in either form."""
-    tagged = (any(secrets.get(tag, ())) for tag in _TAG.findall(text))
-    return any(tagged) or bool(_PASSWORD.search(text) or _QUERY.search(text))
+    return _QUERY.sub(r"\1", _LOGIN.sub(r"\1", _TAG.sub("", text) if hosts else text))

@@ -21,6 +21,7 @@ from tensordb.engine.flow import Flow, RowLosses
 from tensordb.engine.row_counts import RowCounts, as_source, count_rows
 from tensordb.engine.skipping import ErrorBudget
 from tensordb.formats.source import Source, stored_sources
+from tensordb.io.remote.refreshing import UrlHandover
 from tensordb.steps.base import Context, Reorder, SetColumn, Transform
 from tensordb.steps.row_views import WithOrigin, as_slice, parse_rows, pick
 
@@ -68,7 +69,8 @@ class Recipe:
     """By the number of steps, the epoch, and whether columns were read to find bad rows."""
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in self.__dict__.items() if name != "_bound"}
+        state = {name: value for name, value in self.__dict__.items() if name != "_bound"}
+        return {"_urls": UrlHandover(), **state}
 
     def flow(self, epoch: int = 0) -> Flow:
         """Return the rows as a flow. Mistakes in steps and column names are raised here."""

@@ -6,7 +6,6 @@ renames are the converter's business, so every format gets them alike.
 
 from __future__ import annotations
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,6 +17,7 @@ import numpy as np
 from tensordb.core.arrays import Array, Indices
 from tensordb.core.batch import Batch
 from tensordb.core.schema import Schema
+from tensordb.io.files import is_taken
 
 State = dict[str, Any]
 """A writer's notes to itself and to `Sink.commit`, as JSON values."""
@@ -132,7 +132,7 @@ class Sink(ABC):
 
     def existing(self) -> list[Path]:
         """What is now in the way of this output, with whatever makes it a dataset first."""
-        return [self.path] if os.path.lexists(self.path) else []
+        return [self.path] if is_taken(self.path) else []
 
     def owned_files(self) -> Iterable[str | Path]:
         """Files and empty folders in `existing` that are an old output of this kind.

@@ -1,4 +1,4 @@
-"""Writing and checking the files of an output, which is always on the local file system."""
+"""Writing and checking the files of an output, which is built on the local file system."""
 
 from __future__ import annotations
 
@@ -9,8 +9,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tensordb.core.arrays import Buffer
-from tensordb.core.errors import OutputError, Place
-from tensordb.core.wording import command
+from tensordb.core.errors import FormatError, OutputError, Place
+from tensordb.core.wording import command, option
+from tensordb.io import storage
+
+STAGE_SUFFIX = ".tensordb-partial"
+"""Ends the name of the hidden folder in which an output is built."""
 
 
 @contextmanager
@@ -55,23 +59,27 @@ def usage_below(top: Path) -> tuple[int, int]:
     return files, size
 
 
+def is_taken(path: Path) -> bool:
+    """Whether anything has this name, even a broken link."""
+    return os.path.lexists(path) or storage.exists(path)
+
+
 def entries_below(top: str | Path) -> Iterator[tuple[str, bool]]:
     """Every path that deleting `top` would lose, apart from folders that hold something.
 
     Each comes with whether it is a regular file or an empty folder, as opposed to a link or a pipe.
     """
     top = os.fspath(top)
-    if os.path.islink(top) or not os.path.isdir(top):
-        yield top, os.path.isfile(top) and not os.path.islink(top)
+    if os.path.islink(top) or not storage.is_dir(top):
+        yield top, not os.path.islink(top) and storage.is_file(top)
         return
     is_empty = True
-    with os.scandir(top) as entries:
-        for entry in entries:
-            is_empty = False
-            if entry.is_file(follow_symlinks=False):
-                yield entry.path, True
-            else:
-                yield from entries_below(entry.path)
+    for entry in storage.entries(top):
+        is_empty = False
+        if not entry.is_symlink() and entry.is_file():
+            yield entry.path, True
+        else:
+            yield from entries_below(entry.path)
     if is_empty:
         yield top, True
 
@@ -86,6 +94,15 @@ def require_all_kept(folder: Path, files: int, size: int) -> None:
     found_files, found_size = usage_below(folder)
     if found_files < files or found_size < size:
         raise no_longer_complete(folder, "some of its files are missing or cut short")
+
+
+def unfinished_output(path: Path) -> FormatError:
+    return FormatError(
+        "this output is unfinished: its job is still running, or was stopped",
+        place=path,
+        hint=f"Wait for it, run it again with {option('--resume', True)}, "
+        f"or, if it was written in slices, run {command('finalize', path)}",
+    )
 
 
 def no_longer_complete(place: Place, cause: str) -> OutputError:

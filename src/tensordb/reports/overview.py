@@ -13,6 +13,7 @@ import numpy as np
 from tensordb.converters.job import Job
 from tensordb.core.errors import LimitError, RecordError, UsageError, reading
 from tensordb.core.schema import Schema
+from tensordb.core.urls import shown
 from tensordb.engine.recipe import Recipe
 from tensordb.engine.selection import Selection
 from tensordb.formats.base.models import Model, is_model, read_model
@@ -74,7 +75,7 @@ def overview(recipe: Recipe) -> Overview:
             source.format,
             None if is_endless(flow.base) else len(flow.base),
             *source.disk_usage(),
-            [os.fspath(path) for path in islice(source.files(), _LISTED_FILES)],
+            [shown(os.fspath(path)) for path in islice(source.files(), _LISTED_FILES)],
             flow.schema,
             shapes,
             source.details(),

@@ -18,12 +18,14 @@ from tensordb.core.location import Location
 from tensordb.core.options import check_choice
 from tensordb.core.schema import Schema
 from tensordb.core.text import natural_order
+from tensordb.core.urls import as_safe_path, url_in
 from tensordb.core.wording import option
 from tensordb.formats.base.conform import conform
 from tensordb.formats.base.views import Renamed, WithFiles, keyed_by_column
 from tensordb.formats.registry import find_option, formats_of, options_of, parse_format
 from tensordb.formats.source import ReadOptions, Source
 from tensordb.io import storage
+from tensordb.io.remote.refreshing import fresh_urls
 from tensordb.sources.adapting import adapted
 from tensordb.sources.class_list import LABEL, ClassList
 from tensordb.sources.concatenation import concatenate
@@ -92,6 +94,13 @@ class Sources:
     by_name: bool = False
     """Whether the rows are wanted by name, as for a truth or a lookup. This is not a flag."""
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "patterns", tuple(map(_without_secrets, self.patterns)))
+
+    @property
+    def reads_standard_input(self) -> bool:
+        return any(_is_standard_input(Argument.parse(text).pattern) for text in self.patterns)
+
     @property
     def are_files(self) -> bool:
         return self.format is None or parse_format(self.format)[0].reads_files
@@ -128,6 +137,13 @@ class Sources:
             format, _ = parse_format(self.format)
             return Opened(format.open(Path(" ".join(self.patterns)), ReadOptions(seed=seed)))
         self._check()
+        with fresh_urls():
+            opened = self._open(skipping, wanted, open_all)
+        if mention_unused:
+            mention_unused_flags(opened)
+        return opened
+
+    def _open(self, skipping: bool, wanted: tuple[str, ...], open_all: bool) -> Opened:
         declared = Schema(self.schema)
         arguments = [Argument.parse(text) for text in self.patterns]
         opener = _Opener(self, wanted)
@@ -145,10 +161,7 @@ class Sources:
         for flag, names in (("--schema", declared.names), ("--files", self.files)):
             with located(option(flag)):
                 opened.source.schema.require(names)
-        opened = opened._replace(unused=dict(opener.unused_flags(opened.source)))
-        if mention_unused:
-            mention_unused_flags(opened)
-        return opened
+        return opened._replace(unused=dict(opener.unused_flags(opened.source)))
 
     def _check(self) -> None:
         if not self.patterns:
@@ -194,6 +207,7 @@ class _Opener:
             by_name=flags.by_name,
         )
         finder = Finder(flags.format, options)
+        patterns = list(map(_as_file, patterns))
         # A glob that the shell has expanded should give what the quoted one does.
         with reading(patterns[0]):
             files = list(map(Path, patterns)) if all(map(storage.is_file, patterns)) else []
@@ -254,9 +268,40 @@ def _open_plainly(pattern: str) -> Source:
     return Sources((pattern,)).open().source
 
 
+def _is_standard_input(pattern: str) -> bool:
+    return pattern == "-" and not os.path.lexists(pattern)
+
+
+def _as_file(pattern: str) -> str:
+    if not _is_standard_input(pattern):
+        return pattern
+    from tensordb.io.standard_input import saved_copy
+
+    return saved_copy()
+
+
+def _without_secrets(text: str) -> str:
+    """A SOURCE with any URL in it made safe to show."""
+    if ":/" not in text:
+        return text
+    name, equals, rest = text.partition("=")
+    if not equals or "/" in name:
+        return as_safe_path(text)
+    pattern, colons, column = rest.rpartition("::")
+    if not colons or "/" in column:
+        return f"{name}={as_safe_path(rest)}"
+    return f"{name}={as_safe_path(pattern)}::{column}"
+
+
+def is_relative(pattern: str) -> bool:
+    """Whether a path or a glob counts from the current folder."""
+    is_special = pattern.startswith("~/") or _is_standard_input(pattern)
+    return not (is_special or os.path.isabs(pattern) or url_in(as_safe_path(pattern)))
+
+
 def inside(folder: str, pattern: str) -> str:
     """A path or glob that counted from `folder`, whose own name must not be taken for a glob."""
-    if pattern.startswith("~/"):
+    if not is_relative(pattern):
         return pattern
     literal = os.path.join(folder, pattern)
     is_glob = glob.has_magic(pattern) and not storage.exists(literal)
@@ -265,7 +310,7 @@ def inside(folder: str, pattern: str) -> str:
 
 def seen_from(folder: Path, pattern: str) -> str:
     """The inverse of `inside`. An absolute path stays one."""
-    if os.path.isabs(pattern) or pattern.startswith("~/"):
+    if not is_relative(pattern):
         return pattern
     parts = Path(pattern).parts
     magic = [at for at, part in enumerate(parts) if glob.has_magic(part)]

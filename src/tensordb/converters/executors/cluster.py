@@ -161,8 +161,9 @@ def _write_remotely(part: Part, payload: bytes, release: str) -> list[str]:
     if not staging.home.is_dir():
         raise WorkerError(
             "a worker cannot see the output's folder",
-            place=staging.root,
-            hint="Put sources and output on a file system that all workers mount at the same path",
+            place=staging.home.parent,
+            hint="Put the output on a file system that all workers mount at the same path. "
+            "For an output at a URL, set TENSORDB_STAGING_DIR to a folder there",
         )
     with without_notes() as notes, for_command_line(with_flags):
         write_part(plan, staging, part)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from functools import partial
 
 from tensordb.converters.parts import encode_span, write_part
@@ -19,22 +19,25 @@ def write_locally(
     plan: Plan, staging: Staging, parts: Sequence[Part], workers: int, tracker: ProgressTracker
 ) -> None:
     """With enough parts, each worker writes its own. With few, workers feed this one writer."""
-
-    def write_in_turn(runner: Runner | None) -> None:
-        for part in parts:
-            write_part(plan, staging, part, runner, partial(tracker.reach, part))
-
-    encode = partial(encode_span, plan)
-    if workers == 1:
-        write_in_turn(None)
-    elif len(parts) >= workers and may_start_workers():
+    if 1 < workers <= len(parts) and may_start_workers():
         with closing(Pool(partial(write_part, plan, staging), workers)) as pool:
             for _ in pool.map(parts, tracker.poll):
                 pass
+        return
+    with feeding_one_writer(plan, workers) as runner:
+        for part in parts:
+            write_part(plan, staging, part, runner, partial(tracker.reach, part))
+
+
+@contextmanager
+def feeding_one_writer(plan: Plan, workers: int) -> Iterator[Runner]:
+    """A runner that gives encoded chunks in order."""
+    encode = partial(encode_span, plan)
+    if workers == 1:
+        yield partial(map, encode)
     elif plan.recipe.steps and may_start_workers():
         with closing(Pool(encode, workers)) as pool:
-            write_in_turn(pool.map)
+            yield pool.map
     else:
         # Reading and encoding alone cost less than sending their result through a pipe would.
-        threads = 0 if plan.sink.encodes_quickly else min(workers, 4)
-        write_in_turn(plan.flow.in_threads(threads, encode))
+        yield plan.flow.in_threads(0 if plan.sink.encodes_quickly else min(workers, 4), encode)

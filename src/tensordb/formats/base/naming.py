@@ -11,6 +11,7 @@ from string import Formatter
 
 from tensordb.core.errors import SchemaError, UsageError
 from tensordb.core.wording import option
+from tensordb.io import storage
 
 LONGEST_NAME = 255
 _FILE_TYPE = re.compile(
@@ -120,13 +121,13 @@ class FileNames(Pattern):
 
     def numbered_files(self, folder: Path, known: Container[object] = ()) -> Iterator[str]:
         """The paths in `folder` whose names some decimal index gives, apart from `known` ones."""
-        if self.by_stem or self.is_fixed or not folder.is_dir():
+        if self.by_stem or self.is_fixed or not storage.is_dir(folder):
             return
         name_of = index_formatter(self.text, column=self.column)
         pairs = enumerate(zip(name_of(1), name_of(2 * 10**19), strict=False))
         start = next((at for at, (small, large) in pairs if small != large), 0)
         prefix = os.path.join(folder, "")
-        for name in (name for name in os.listdir(folder) if prefix + name not in known):
+        for name in (name for name in storage.names(folder) if prefix + name not in known):
             if (digits := _DIGITS.match(name, start)) and name_of(int(digits[0])) == name:
                 yield prefix + name
 

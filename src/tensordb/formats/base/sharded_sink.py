@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tensordb.formats.contract import Format
 from tensordb.formats.sink import Checkpoint, OutputSpec, Part, Sink, Stage, equal_parts
+from tensordb.io import storage
+from tensordb.io.files import is_taken
 from tensordb.io.numbered_shards import shard_name, shards_beside
 from tensordb.io.probe import Probe
 
@@ -29,11 +30,11 @@ class ShardedSink(Sink):
     def existing(self) -> list[Path]:
         # One file leaves any shards alone, since merging them is a usual reason to write it.
         shards = () if self.shards is None else shards_beside(self.path)
-        return [path for path in (self.path, *shards) if os.path.lexists(path)]
+        return [path for path in (self.path, *shards) if is_taken(path)]
 
     def owned_files(self) -> Iterator[str | Path]:
         for path in self.existing():
-            if path.is_file() and self.format.detect(Probe(path)):
+            if storage.is_file(path) and self.format.detect(Probe(path)):
                 yield from self.format.owned_files(path)
 
     def footprint(self) -> tuple[int, int]:

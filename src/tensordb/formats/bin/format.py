@@ -82,4 +82,4 @@ class Bin(Format):
         """A single file is never an old output, since a model's weights are .bin files too."""
         from tensordb.formats.bin.owned import export_files
 
-        return export_files(path) if path.is_dir() else ()
+        return export_files(path) if storage.is_dir(path) else ()

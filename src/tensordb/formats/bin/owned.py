@@ -19,6 +19,8 @@ from tensordb.formats.bin.placements import Layout
 from tensordb.formats.bin.side_file import SideFile, checksums_section
 from tensordb.formats.registry import file_formats
 from tensordb.formats.sink import Sink, Stage
+from tensordb.io import storage
+from tensordb.io.files import is_taken
 from tensordb.io.probe import Probe
 
 
@@ -39,7 +41,7 @@ class ExportFolder(Sink):
     def existing(self) -> list[Path]:
         described = manifest.peek_manifest(self.path / manifest.FILE_NAME)
         is_other = described.get("format", "bin") != "bin" or self._is_other_dataset()
-        if is_other or self.path.is_file():
+        if is_other or storage.is_file(self.path):
             raise OutputError(
                 "a file or another kind of dataset is there, and an export needs a folder",
                 place=self.path,
@@ -47,17 +49,17 @@ class ExportFolder(Sink):
             )
         names = [manifest.FILE_NAME, *_entries_of(_manifest_of(self.path)), *self.entries]
         paths = (self.path / name for name in dict.fromkeys(names))
-        return list(filter(os.path.lexists, paths))
+        return list(filter(is_taken, paths))
 
     def _is_other_dataset(self) -> bool:
         """Whether the folder is a dataset in another format that has a manifest."""
         others = (f for f in file_formats(with_plugins=False) if f.has_manifest and f.name != "bin")
-        return self.path.is_dir() and any(format.detect(Probe(self.path)) for format in others)
+        return storage.is_dir(self.path) and any(f.detect(Probe(self.path)) for f in others)
 
     def owned_files(self) -> Iterator[str | Path]:
         yield from export_files(self.path)
         described = self.path / manifest.FILE_NAME
-        if (self.path / SIDE_FILE).is_file() and not manifest.peek_manifest(described):
+        if storage.is_file(self.path / SIDE_FILE) and not manifest.peek_manifest(described):
             yield from (described, self.path / SIDE_FILE)  # The manifest is damaged or lost.
 
     def stored_fingerprint(self) -> str | None:

@@ -11,6 +11,7 @@ from pathlib import Path
 from tensordb.core.errors import FormatError, SchemaError
 from tensordb.core.wording import option
 from tensordb.formats.bin.placements import Layout, Placement
+from tensordb.core.urls import url_in
 from tensordb.io import storage
 
 _ODD_CHARACTER = re.compile(r"[^_A-Za-z0-9/.-]")
@@ -67,6 +68,7 @@ def files_to_check(layout: Layout, count: int) -> FileRuns:
 
 def check_folders(layout: Layout, root: Path) -> Iterator[str]:
     folders = list(layout.folders())
+    root = Path(root.name) if url_in(root) else root  # It is downloaded before it is run.
     names = {layout.file_names(placement, [0], ["stem"])[0] for placement in folders}
     if len(names) > 1:
         yield (
@@ -84,7 +86,7 @@ def check_folders(layout: Layout, root: Path) -> Iterator[str]:
 
 def check_mode(staged_file: Path, root: Path) -> Iterator[str]:
     """Warn if others may write `staged_file`, whose mode all files of the export share."""
-    if staged_file.stat().st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+    if staged_file.stat().st_mode & (stat.S_IWGRP | stat.S_IWOTH) and url_in(root) is None:
         yield (
             "ais_bench refuses inputs that the group or others may write. "
             f"Export under umask 022, or run: chmod -R go-w {shlex.quote(str(root))}"

@@ -14,6 +14,7 @@ from tensordb.codecs import npy, raw
 from tensordb.core.arrays import Array, Indices, runs_of
 from tensordb.core.errors import notify
 from tensordb.core.location import Location
+from tensordb.core.urls import shown
 from tensordb.formats import manifest
 from tensordb.formats.base.raw_files import is_bin_name
 from tensordb.formats.base.sink_checks import shapes_differ
@@ -26,6 +27,7 @@ from tensordb.formats.bin.placements import Layout, Placement
 from tensordb.formats.bin.side_file import PartLogs, npy_log
 from tensordb.formats.bin.writer import BinWriter, LastBatch
 from tensordb.formats.sink import Checkpoint, OutputSpec, Part, Stage, Writer
+from tensordb.io import storage
 from tensordb.io.files import no_longer_complete, require_all_kept
 from tensordb.io.probe import Probe
 
@@ -70,7 +72,7 @@ class BinSink(ExportFolder):
             entry = self.path / placement.entry
             if placement.pattern is not None:
                 yield from filter(is_bin_name, placement.names.numbered_files(entry, in_manifest))
-            elif entry.is_file() and Probe(entry).head.startswith(npy.MAGIC):
+            elif storage.is_file(entry) and Probe(entry).head.startswith(npy.MAGIC):
                 yield entry
 
     def planned_files(self, keys: Iterable[str | None]) -> Iterator[Path]:
@@ -166,7 +168,7 @@ class BinSink(ExportFolder):
             inputs.append(
                 {
                     "column": column.name,
-                    "path": os.fspath(self.path / placement.entry),
+                    "path": shown(os.fspath(self.path / placement.entry)),
                     "dtype": column.dtype,
                     "shape": [files, size, *shape] if stacked else [size, *shape],
                     "files": 1 if stacked else files,

@@ -78,7 +78,7 @@ class MindRecord(Format):
     def owned_files(self, path: Path) -> Iterable[Path]:
         from tensordb.formats.mindrecord.shards import listed_shards
 
-        return () if path.is_dir() or len(listed_shards(path)) > 1 else [path]
+        return () if storage.is_dir(path) or len(listed_shards(path)) > 1 else [path]
 
     def shards(self, path: Path) -> list[Path]:
         from tensordb.formats.mindrecord.shards import numbered, siblings_of

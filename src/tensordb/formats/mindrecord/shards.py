@@ -14,6 +14,7 @@ from tensordb.formats.mindrecord.format import MindRecordReading, detect, holds_
 from tensordb.formats.mindrecord.header import Header, SetHeader, read_header
 from tensordb.formats.mindrecord.pages import Group
 from tensordb.io import storage
+from tensordb.io.files import is_taken
 from tensordb.io.probe import Probe
 
 _DIGITS = "0123456789"
@@ -123,18 +124,18 @@ def siblings_of(shard: Path) -> list[Path]:
 def files_in_the_way(path: Path, new_names: Sequence[str]) -> list[Path]:
     """What has one of the new names, and the older set of this name with any number of shards."""
     data = [path, *_older_shards(path), *map(path.with_name, new_names)]
-    return list(filter(os.path.lexists, dict.fromkeys([*data, *map(index_of, data)])))
+    return list(filter(is_taken, dict.fromkeys([*data, *map(index_of, data)])))
 
 
 def set_files(path: Path, new_names: Sequence[str]) -> Iterator[Path]:
     """The files of the older set, and indexes that have lost their data."""
     for shard in (path, *_older_shards(path)):
-        if shard.is_file() and detect(Probe(shard)):
+        if storage.is_file(shard) and detect(Probe(shard)):
             yield index_of(shard)
             if shard != path:
                 yield shard
     for index in map(index_of, [*_older_shards(path), *map(path.with_name, new_names)]):
-        if index.is_file() and holds_index(Probe(index)):
+        if storage.is_file(index) and holds_index(Probe(index)):
             yield index
 
 

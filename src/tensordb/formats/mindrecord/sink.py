@@ -28,6 +28,7 @@ from tensordb.formats.mindrecord.pages import Geometry, end_of
 from tensordb.formats.mindrecord.shards import Shard
 from tensordb.formats.mindrecord.writer import Encoded, ShardWriter, groups_in
 from tensordb.formats.sink import Checkpoint, OutputSpec, Part, Sink, Stage, equal_parts
+from tensordb.io import storage
 from tensordb.io.files import opened, replacing, require_kept, write_all
 
 _NOT_IN_A_FILE_NAME = "\\:*?\"<>|`&;'"
@@ -73,7 +74,7 @@ class MindRecordSink(Sink):
             header, members = shards.open_set(self.path.with_name(self._names[0]))
         except (TensorDBError, OSError):
             return None
-        is_complete = all(index_of(shard.path).is_file() for shard in members)
+        is_complete = all(storage.is_file(index_of(shard.path)) for shard in members)
         return header.fingerprint if is_complete else None
 
     def footprint(self) -> tuple[int, int]:

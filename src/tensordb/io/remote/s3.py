@@ -1,0 +1,71 @@
+"""What is particular to S3, and to the servers that speak its protocol."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from tensordb.core.errors import RemoteError
+from tensordb.core.extras import require
+from tensordb.core.location import Location
+from tensordb.core.urls import Url
+from tensordb.io.remote.server import Server
+from tensordb.io.storage import Status
+
+# By default, s3fs holds ten parts of 50 MB in memory for each file.
+_PART_BYTES = 8 << 20
+_PARTS_AT_ONCE = 4
+_MOST_PARTS = 10_000
+
+
+class Bucket(Server):
+    extra = "s3"
+    access_hint = (
+        "Check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE. "
+        "For a public bucket, set FSSPEC_S3_ANON=true"
+    )
+    reach_hint = "Check the network and, if the server is not Amazon's, AWS_ENDPOINT_URL"
+
+    def __init__(self, root: Url) -> None:
+        require("s3fs", extra=self.extra, purpose="a URL that starts with s3://")
+        super().__init__(root)
+
+    def status(self, url: Url) -> Status:
+        try:
+            return super().status(url)
+        except FileNotFoundError:
+            if not url.key:
+                raise RemoteError(
+                    "there is no such bucket",
+                    place=Location.of(str(url)),
+                    hint="Check its name and AWS_ENDPOINT_URL, or create it",
+                ) from None
+            if not self._has_answered:
+                self.status(self.root)
+            raise
+
+    def upload(self, file: Path, url: Url) -> None:
+        part = max(_PART_BYTES, file.stat().st_size // _MOST_PARTS + 1)
+        sizes = {"chunksize": part, "max_concurrency": _PARTS_AT_ONCE}
+        self._request(url, lambda address: self._files.put_file(os.fspath(file), address, **sizes))
+
+    def remove_empty_folder(self, url: Url) -> None:
+        """Some tools store an empty object for a folder, with a slash at the end of its key."""
+        self._request(url, lambda address: self._files.rm_file(f"{address}/"))
+
+    def _make_parent(self, url: Url) -> None:
+        """A key needs no folder."""
+
+    def _translated(self, error: Exception) -> Exception:
+        from botocore import exceptions
+
+        unusable = (
+            exceptions.NoCredentialsError,
+            exceptions.PartialCredentialsError,
+            exceptions.ProfileNotFound,
+        )
+        code = getattr(error.__cause__, "response", {}).get("Error", {}).get("Code")
+        # No bucket can have such a name, or the file has become shorter.
+        if isinstance(error, exceptions.ParamValidationError) or code == "InvalidRange":
+            return FileNotFoundError()
+        return PermissionError(str(error)) if isinstance(error, unusable) else error
