@@ -1,9 +1,11 @@
 """MindRecord: the header, the rows in its pages, and the check of its index."""
 
 import json
+from contextlib import suppress
 
 import tensordb
 from fuzz.harness import Target, gather, lay_out, read_dataset, table
+from tensordb.codecs.mindrecord import index_pages
 from tensordb.formats.mindrecord.header import read_header
 from tensordb.formats.mindrecord.pages import Geometry
 
@@ -39,4 +41,19 @@ def examples(folder):
     yield [*pieces, index]
 
 
-TARGETS = [Target("mindrecord", read_mindrecord, examples)]
+def find_in_index(pieces, folder):
+    data = pieces[0]
+    for row in (0, 150, 299):
+        with suppress(*index_pages.DAMAGE):
+            index_pages.find_row(lambda at, size: data[at : at + size], b"INDEXES", row, 8, 1)
+
+
+def indexes(folder):
+    tensordb.write({"label": list(range(300))}, folder / _NAME)
+    yield gather(folder, [f"{_NAME}.db"])
+
+
+TARGETS = [
+    Target("mindrecord", read_mindrecord, examples),
+    Target("mindrecord-index", find_in_index, indexes),
+]

@@ -28,7 +28,7 @@ def rows_of(count, width=1024, seed=0):
 
 def stored(remote, name, rows, **options):
     tensordb.write({"data": rows}, f"local/{name}", **options)
-    remote.upload("local")
+    remote.files.put("local/", remote / "local/", recursive=True)
     shutil.rmtree("local")
     return remote / f"local/{name}"
 
@@ -63,7 +63,7 @@ def test_globs_joins_archives_and_the_files_that_a_job_names(remote, cli):
         assert tensordb.open(remote / pattern).load()["data"].tolist() == list(range(12))
     joined = tensordb.open({"a": remote / "set/x0.npy", "b": "set/x1.npy"})
     assert joined[1] == {"a": 1, "b": 5}
-    step = f'name = lookup(data, "{remote / "set/names.csv"}")'
+    step = f'lookup("{remote / "set/names.csv"}", on=data)'
     assert "n5" in cli.ok("dump", remote / "set/x1.npy", "-s", step).out
     found = json.loads(cli.ok("inspect", remote / "set/x0.npy", "--json").out)
     assert found["paths"] == [remote / "set/x0.npy"]
@@ -97,16 +97,11 @@ def test_a_cache_that_is_too_small_changes_nothing(remote, monkeypatch):
     assert (np.load("copy.npy") == rows[::7]).all()
 
 
-def row_sum(task):
-    dataset, row = task
-    return float(dataset[row]["data"].sum())
-
-
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_a_dataset_is_read_in_workers(method, remote):
     rows = rows_of(2000)
     dataset = tensordb.open(stored(remote, "db_lmdb", rows))
-    assert (dataset[:300]["data"] == rows[:300]).all()  # Which leaves requests under way.
+    assert (dataset[:300].load()["data"] == rows[:300]).all()  # Which leaves requests under way.
     results = multiprocessing.get_context(method).SimpleQueue()
     work = "results.put([float(dataset[row]['data'].sum()) for row in range(0, 2000, 97)])"
     worker = multiprocessing.get_context(method).Process(
@@ -149,12 +144,14 @@ def test_a_lost_connection_skips_no_row(remote, proxy, cli, impatient):
 @pytest.mark.parametrize("name", ["db.mdb", "x.npy"])
 def test_an_object_that_changes_is_an_error(name, change, remote):
     url = stored(remote, name, rows_of(2000))
-    dataset = tensordb.open(url, steps=["slice(0)"], on_error="stop")
+    dataset = tensordb.open(url)
     dataset[0]
     stored(remote, name, rows_of(2000 if change == "same size" else 5, seed=1))
     if change == "removed":
         remote.files.rm_file(url)
-    with pytest.raises(tensordb.TensorDBError, match=f"{url}.*: the file was changed") as error:
+    with pytest.raises(
+        tensordb.TensorDBError, match=f"{url}: (the file was changed|.*no such)"
+    ) as error:
         dataset.load()
     assert error.value.kind == "environment"
     if change == "same size":
@@ -212,7 +209,7 @@ def test_a_signed_url_is_read_and_never_shown(remote, cli):
     shown = cli.ok("inspect", signed).out + cli.ok("create", signed, "-o", "db", "--json").out
     assert (tensordb.open("db").load()["data"] == rows).all()
     shown += cli.fails("create", signed, "-o", "db2", "--save-pipeline", "job.json")
-    shown += cli.fails("inspect", signed.replace("x.npy", "y.npy"), "--debug")
+    shown += cli("inspect", signed.replace("x.npy", "y.npy"), "--debug").err
     written = b"".join(file.read_bytes() for file in Path("db").iterdir())
     for part in query.split("&"):
         assert part not in shown

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from pathlib import Path
 
 from tensordb.converters.job import PathText, SchemaArgument
 from tensordb.converters.report import Report
 from tensordb.core.options import as_texts, check_int
+from tensordb.core.urls import user_path
 from tensordb.engine.flow import OnProgress
 from tensordb.evaluation.compare import comparison
 from tensordb.evaluation.compare.report import Comparison
@@ -43,7 +43,7 @@ def infer(
         ('logits', 'total')
     """
     threads = check_int(workers, "workers")
-    job = inference_job(Path(inputs), Path(model), Path(output), threads, checksums)
+    job = inference_job(user_path(inputs), user_path(model), user_path(output), threads, checksums)
     return with_outputs(job.run(overwrite=overwrite, resume=resume, progress=progress))
 
 
@@ -85,9 +85,9 @@ def compare(
         (True, 1.0)
     """
     return comparison.compare(
-        Path(results),
-        Path(golden),
-        model=None if model is None else Path(model),
+        user_path(results),
+        user_path(golden),
+        model=None if model is None else user_path(model),
         schema=as_texts(schema),
         minimum=minimum or {},
         maximum=maximum or {},

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from tensordb.converters import pipeline_file
@@ -92,7 +91,7 @@ class Pipeline:
         Relative paths count from the current folder in the text, and from the file in the file.
         """
         if filename is not None:
-            path = local_path(Path(filename))
+            path = local_path(filename)
             pipeline_file.save(path, self._job.to_text(path.parent))
         return self._job.to_text()
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 from tensordb.api.dataset import Dataset
@@ -18,6 +17,7 @@ from tensordb.converters.job import (
 )
 from tensordb.converters.report import Report
 from tensordb.core.options import as_texts, check_int
+from tensordb.core.urls import user_path
 from tensordb.evaluation.results.checking import check_dtype
 from tensordb.evaluation.results.files import ResultOptions
 from tensordb.evaluation.results.pairing import pair_up
@@ -92,7 +92,7 @@ def score(
         0.75
     """
     given = locals()
-    pairing = pair_up(Path(results), job_from(truth, given), column, ResultOptions.of(given))
+    pairing = pair_up(user_path(results), job_from(truth, given), column, ResultOptions.of(given))
     check_int(worst, "worst")
     texts = as_texts(metrics)
     outcome = score_pairs(pairing, texts, minimum or {}, maximum or {}, worst, per_class)
@@ -139,7 +139,7 @@ def pairs(
         [0.5, 0.0]
     """
     given = locals()
-    pairing = pair_up(Path(results), job_from(truth, given), column, ResultOptions.of(given))
+    pairing = pair_up(user_path(results), job_from(truth, given), column, ResultOptions.of(given))
     if pairing.has_result_files:
         check_dtype(pairing.paired)
         pairing.paired.results.check_numbering()
@@ -200,7 +200,7 @@ def stitch(
     return stitching.stitch(
         job_from(patches, given),
         like,
-        Path(output),
+        user_path(output),
         to=to,
         column=column,
         peak=peak,

@@ -18,12 +18,12 @@ from tensordb.converters.job import (
     SchemaArgument,
     Texts,
 )
-from tensordb.converters.output import output_path
 from tensordb.converters.report import Report
 from tensordb.core.batch import Batch
 from tensordb.core.errors import UsageError
 from tensordb.core.options import as_text, as_texts, check_int
 from tensordb.core.schema import Column, Schema
+from tensordb.core.urls import user_path
 from tensordb.engine.flow import OnProgress
 from tensordb.engine.selection import Selection
 from tensordb.formats.base.conform import conform
@@ -168,7 +168,7 @@ def finalize(path: PathText) -> Report | None:
         >>> tensordb.finalize("inputs").rows
         8
     """
-    return publish.finalize(output_path(path))
+    return publish.finalize(user_path(path))
 
 
 def clean(path: PathText) -> list[Path]:
@@ -182,4 +182,4 @@ def clean(path: PathText) -> list[Path]:
         >>> [output.name for output in tensordb.clean("inputs")]
         ['inputs']
     """
-    return [staging.path for staging in publish.clean(output_path(path))]
+    return [staging.path for staging in publish.clean(user_path(path))]

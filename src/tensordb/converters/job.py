@@ -12,11 +12,12 @@ from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
-from tensordb.converters.output import Execution, Output, local_path, option_files, output_path
+from tensordb.converters.output import Execution, Output, local_path, option_files
 from tensordb.core.errors import UsageError, located, reading
 from tensordb.core.options import as_text, as_texts, check_int
 from tensordb.core.schema import Column, Schema
 from tensordb.core.text import listed
+from tensordb.core.urls import user_path
 from tensordb.engine.flow import OnProgress
 from tensordb.engine.recipe import Recipe
 from tensordb.engine.selection import Selection
@@ -142,7 +143,7 @@ class Job:
             **options: The format's own options, such as ``shards`` or ``batch_size``. None removes
                 one that was given before.
         """
-        path = None if path is None else output_path(path)
+        path = None if path is None else user_path(path)
         earlier = self.output or (None if path is None else Output(path))
         if earlier is None:
             raise UsageError("this job has no output", hint="Call with_output(path) first")
@@ -194,7 +195,7 @@ class Job:
         from tensordb.converters import guards, pipeline_file
         from tensordb.converters.plan import make_plan
 
-        path = local_path(Path(path))
+        path = local_path(path)
         text = self.to_text(path.parent)
         if self.output is not None:
             job = self.changed()
@@ -251,7 +252,7 @@ class Job:
         job = cls(**saved | {name: value for name, value in keywords.items() if value is not None})
         if output is None:
             return job
-        path = output_path(output.pop("path").replace("\\", "/"))
+        path = user_path(output.pop("path").replace("\\", "/"))
         if is_relative(path.as_posix()):
             path = Path(folder, path)
         with located("output"):

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 from tensordb.core.errors import UsageError
 from tensordb.core.options import File, check_int
 from tensordb.core.threads import usable_cores
-from tensordb.core.urls import as_safe_path, url_in
+from tensordb.core.urls import url_in, user_path
 from tensordb.core.wording import option
 from tensordb.formats.contract import Format
 from tensordb.formats.registry import find_option, format_for_output, parse_format
@@ -52,21 +52,13 @@ def option_files(options: Mapping[str, Any]) -> dict[str, Path]:
     return {name: as_path(options[name]) for name in options if isinstance(declared[name], File)}
 
 
-def local_path(path: Path) -> Path:
+def local_path(given: str | os.PathLike[str]) -> Path:
     """Where the user wants a file written, refusing what only looks like a local path."""
+    path = user_path(given)
     if path == Path("-") or url_in(path) is not None:
         cause = "only a dataset can be written to a URL or to standard output"
         raise UsageError(cause, place=path, hint="Name a local file", kind="unsupported")
-    return _expanded(path)
-
-
-def output_path(path: str | os.PathLike[str]) -> Path:
-    """An output as the user gave it, which may be a URL."""
-    return _expanded(Path(as_safe_path(os.fspath(path))))
-
-
-def _expanded(path: Path) -> Path:
-    return path.expanduser() if path.parts[:1] == ("~",) else path
+    return path
 
 
 def place_of_output(path: Path) -> Path:

@@ -21,9 +21,6 @@ _FOR_FILES = ("overwrite", "resume", "sync", "read_back", "cluster", "part")
 
 
 def check_pipeable(output: Output, execution: Execution) -> None:
-    if output.format is None:
-        hint = f"Add {option('--to', 'jsonl')} or another format"
-        raise UsageError("it has no name that says which format to write", place=_PLACE, hint=hint)
     given = [name for name in _FOR_FILES if getattr(execution, name)]
     if output.options.get("shards"):
         given.append("shards")

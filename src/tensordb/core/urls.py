@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import os
 import re
+from pathlib import Path
 from typing import NamedTuple
 
 # A scheme has two letters or more, unlike a Windows drive.
@@ -93,6 +94,12 @@ def as_safe_path(text: str) -> str:
         host += "#" + hashlib.sha256(os.fsencode("".join(secrets))).hexdigest()[:12]
     hosts.setdefault(scheme, {}).setdefault(host, secrets)
     return f"{scheme}://{host}{key}"
+
+
+def user_path(path: str | os.PathLike[str]) -> Path:
+    """A path or a URL as the user gave it. A shell leaves ``~`` alone inside quotes."""
+    found = Path(as_safe_path(os.fspath(path)))
+    return found.expanduser() if found.parts[:1] == ("~",) else found
 
 
 def url_in(path: str | os.PathLike[str]) -> Url | None:

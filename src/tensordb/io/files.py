@@ -40,6 +40,25 @@ def replacing(target: Path, folder: Path) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
+def is_local(path: Path) -> bool:
+    """Whether the operating system can open it, unlike a URL or a member of an archive."""
+    return isinstance(storage.storage_of(path), storage.LocalStorage)
+
+
+@contextmanager
+def local_copy(path: Path) -> Iterator[Path]:
+    """The file itself if it is local, or else a temporary copy, for a library that needs one."""
+    if is_local(path):
+        yield path
+        return
+    import tempfile
+
+    with tempfile.NamedTemporaryFile(prefix="tensordb-", suffix=path.suffix) as copy:
+        shutil.copyfileobj(storage.open_stream(path), copy, 1 << 20)
+        copy.flush()
+        yield Path(copy.name)
+
+
 def write_all(descriptor: int, data: Buffer, offset: int) -> None:
     """A write may stop early, as on a disk that fills up; the next one then says why."""
     view = memoryview(data)

@@ -14,6 +14,7 @@ from tensordb.core.schema import Column, Schema
 from tensordb.formats.base.labels import Names, named, renumbered
 from tensordb.formats.source import Source
 from tensordb.io import storage, text_files
+from tensordb.io.globs import as_path
 from tensordb.io.probe import Probe
 from tensordb.sources.class_matching import with_room_for
 from tensordb.sources.discovery import detect_format
@@ -36,7 +37,7 @@ class ClassList:
     @classmethod
     def load(cls, origin: str, open_dataset: Callable[[str], Source]) -> ClassList:
         """Read a text file of names, or take them from a dataset."""
-        path = Path(origin).expanduser() if origin.startswith("~/") else Path(origin)
+        path = as_path(origin)
         with reading(path):
             if storage.is_file(path) and _is_text(Probe(path)):
                 return cls(_read_names(path), origin)

@@ -15,6 +15,7 @@ from tensordb.core.errors import MissingError, UsageError, notify, reading
 from tensordb.core.location import Location
 from tensordb.core.options import check_int
 from tensordb.core.text import listed
+from tensordb.core.urls import user_path
 from tensordb.core.wording import option
 from tensordb.evaluation.results.contents import ARRAY_SUFFIXES, TEXT_SUFFIX
 from tensordb.formats.base.naming import FileNames, cautious_stem_of, has_file_type, stem_of
@@ -49,7 +50,7 @@ class ResultOptions:
             check_int(given["batch_size"], "batch_size", 1),
             check_int(given["first_index"], "first_index"),
             check_int(given["output_index"], "output_index") or 0,
-            None if given.get("model") is None else Path(given["model"]),
+            None if given.get("model") is None else user_path(given["model"]),
             given["as_declared"],
         )
 

@@ -9,9 +9,9 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from tensordb.core.errors import FormatError, SchemaError
+from tensordb.core.urls import url_in
 from tensordb.core.wording import option
 from tensordb.formats.bin.placements import Layout, Placement
-from tensordb.core.urls import url_in
 from tensordb.io import storage
 
 _ODD_CHARACTER = re.compile(r"[^_A-Za-z0-9/.-]")

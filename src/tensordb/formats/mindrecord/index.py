@@ -20,6 +20,7 @@ from tensordb.formats.mindrecord.pages import Group
 from tensordb.formats.mindrecord.records import Records
 from tensordb.formats.mindrecord.shards import Shard
 from tensordb.io import storage
+from tensordb.io.files import local_copy
 
 TABLES = frozenset({"SHARD_NAME", "INDEXES"})
 PLACE_COLUMNS = (
@@ -63,8 +64,9 @@ def quoted(name: str) -> str:
 
 
 def open_index(path: Path) -> sqlite3.Connection:
-    """Open it as immutable, which takes no lock and leaves no journal. It has to be local."""
-    database = sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro&immutable=1", uri=True)
+    """Open it as immutable, which takes no lock and leaves no journal."""
+    with local_copy(path) as local:  # SQLite keeps the file open, so a copy may go at once.
+        database = sqlite3.connect(f"{local.absolute().as_uri()}?mode=ro&immutable=1", uri=True)
     database.text_factory = lambda text: text.decode(errors="replace")
     return database
 

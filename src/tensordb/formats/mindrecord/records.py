@@ -54,6 +54,11 @@ class Records:
         bounds = self._walked.bounds
         return 0 if bounds is None else bounds.nbytes
 
+    @property
+    def known(self) -> int:
+        """How many records the walk has passed."""
+        return self._walked.known
+
     def locate(self, file: File, rows: Indices) -> tuple[Indices, Indices]:
         """Where these ascending rows start and stop in the page, with their lengths in front."""
         walked, _, _ = self._walk(file, int(rows[-1]) + 1)
@@ -151,14 +156,15 @@ class RecordCache:
     def __reduce__(self) -> tuple[type[RecordCache], tuple[()]]:
         return RecordCache, ()
 
-    def get(self, group: int, extent: Extent, count: int) -> Records:
-        records = self._kept.get((group, extent.page))
-        if records is None:
-            # Offsets appear only as a walk goes on, so count the most that they can come to.
-            self._unweighed += self._OBJECT_BYTES + 4 * count
-            if self._unweighed > self._MOST_BYTES // 8:
-                self._trim()
-            records = self._kept[group, extent.page] = Records(extent, count)
+    def get(self, group: int, extent: Extent) -> Records | None:
+        return self._kept.get((group, extent.page))
+
+    def keep(self, group: int, extent: Extent, count: int, records: Records) -> Records:
+        # Offsets appear only as a walk goes on, so count the most that they can come to.
+        self._unweighed += self._OBJECT_BYTES + 4 * count
+        if self._unweighed > self._MOST_BYTES // 8:
+            self._trim()
+        self._kept[group, extent.page] = records
         return records
 
     def _trim(self) -> None:

@@ -18,10 +18,13 @@ from tensordb.formats.mindrecord.index import TABLES, open_index, table_names, w
 from tensordb.formats.mindrecord.shards import Shard, require_utf8_name
 from tensordb.formats.mindrecord.source import MindRecordSource
 from tensordb.formats.source import Source
-from tensordb.io.files import opened, replacing, write_all
+from tensordb.io.files import is_local, opened, replacing, write_all
 
 
 def repair(source: Source) -> list[Path]:
+    if not is_local(source.path):
+        hint = "Download or unpack it, and repair that copy"
+        raise UsageError("only local files can be repaired", place=source.path, hint=hint)
     if not isinstance(source, MindRecordSource):
         raise UsageError(
             "there is no index here that can be rebuilt",

@@ -19,9 +19,10 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, TensorDBError, located
 from tensordb.core.location import Location
 from tensordb.core.schema import Schema
+from tensordb.core.urls import url_in
 from tensordb.formats.mindrecord.format import index_of
 from tensordb.formats.mindrecord.header import PACKED_VERSION
-from tensordb.formats.mindrecord.pages import Group
+from tensordb.formats.mindrecord.pages import Extent, Group
 from tensordb.formats.mindrecord.records import RecordCache, Records
 from tensordb.formats.mindrecord.shards import files_of, open_set, siblings_of
 from tensordb.formats.source import Source, in_row_order
@@ -70,10 +71,12 @@ class MindRecordSource(Source):
         needs_raw, needs_blob = self._halves(values)
         try:
             if needs_raw:
-                record = self._cache.get(number, group.raw, group.rows).read_one(file, inside)
+                half = self._cache.get(number, group.raw) or self._new_half(number, group.raw)
+                record = half.read_one(file, inside)
                 values |= scalars.decode_one(record, fields.scalars, values)
             if needs_blob:
-                record = self._cache.get(number, group.blob, group.rows).read_one(file, inside)
+                half = self._cache.get(number, group.blob) or self._new_half(number, group.blob)
+                record = half.read_one(file, inside)
                 values |= blobs.decode_one(record, fields.blobs, values, self._packed)
         except RecordError as error:
             raise error.at(self.locate(row)) from None
@@ -133,6 +136,16 @@ class MindRecordSource(Source):
         file = self._files[path] = HeldFile(path)
         return file
 
+    def _new_half(self, number: int, extent: Extent) -> Records:
+        path, group = self._groups[number]
+        if url_in(path) is None:
+            records = Records(extent, group.rows)
+        else:
+            from tensordb.formats.mindrecord.shortcuts import jumping_records
+
+            records = jumping_records(path, len(self.header.index_fields), group, extent)
+        return self._cache.keep(number, extent, group.rows, records)
+
     def _halves(self, columns: Collection[str]) -> tuple[bool, bool]:
         """Whether these columns need the raw records, and whether the blob records."""
         return not self._in_raw.isdisjoint(columns), not self._in_raw.issuperset(columns)
@@ -145,7 +158,9 @@ class MindRecordSource(Source):
         for number, inside in segments(self._starts, rows):
             path, group = self._groups[number]
             halves = compress((group.raw, group.blob), needed)
-            records = [self._cache.get(number, half, group.rows) for half in halves]
+            records = [
+                self._cache.get(number, half) or self._new_half(number, half) for half in halves
+            ]
             file = self._files.get(path) or self._open(path)
             # Before the read, as another file would look like damage to some rows, and after it.
             self._stamps[path].check(file.descriptor)

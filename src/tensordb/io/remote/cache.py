@@ -33,6 +33,7 @@ _REQUEST_BLOCKS = REQUEST_BYTES // BLOCK_BYTES
 _MOST_AHEAD = (32 << 20) // BLOCK_BYTES
 # A reader that skips less than this, as from header to header, is taken to be going through it all.
 _GAP = _MISSING * ((1 << 20) // BLOCK_BYTES)
+_MISSES_OF_A_LOOK, _MISSES_A_DOUBLING = 64, 8
 _MOST_REGIONS = 1 << 15
 _LONGEST_FILE = 1 << 43  # Half of what ext4 allows.
 
@@ -62,6 +63,7 @@ class Region:
         # Requests take turns until one shows that the server does not answer with the entire file.
         self._turn: AbstractContextManager[object] = threading.Lock()
         self._came_complete = False
+        self._misses = 0
 
     @property
     def is_complete(self) -> bool:
@@ -76,7 +78,8 @@ class Region:
         """Wait for these ascending ranges of blocks, and ask for what is likely to be next."""
         with CACHE.lock:
             for blocks in ranges:
-                self._request(blocks, download)
+                if self._states.find(_MISSING, blocks.start, blocks.stop) >= 0:
+                    self._request(self._widened(blocks), download)
             needed = {self._requests.get(block) for blocks in ranges for block in blocks}
             first, end = ranges[-1].start, ranges[-1].stop
             self._request(range(end, end + self._blocks_ahead(first)), download)
@@ -97,6 +100,13 @@ class Region:
         for request in set(self._requests.values()):
             if not request.future.done():
                 self._settle(request.blocks, _MISSING)
+
+    def _widened(self, blocks: range) -> range:
+        """A reader that keeps jumping about gets larger pieces, if the file can be kept."""
+        self._misses += self.size <= self._file.room
+        doublings = max(self._misses - _MISSES_OF_A_LOOK, 0) // _MISSES_A_DOUBLING
+        unit = min(2 ** min(doublings, 16), _REQUEST_BLOCKS)
+        return range(blocks.start // unit * unit, -(-blocks.stop // unit) * unit)
 
     def _blocks_ahead(self, block: int) -> int:
         """Half of what was read on the way here, so that at most a third is ever wasted."""

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from tensordb.core.arrays import Indices
 from tensordb.core.urls import Url
 from tensordb.io.remote.cache import BLOCK_BYTES, CACHE, Region
 from tensordb.io.remote.connections import server_of
+from tensordb.io.stamp import changed
 from tensordb.io.storage import File, Status
 
 
@@ -79,18 +82,12 @@ class RemoteFile(File):
     def _download(self, start: int, stop: int) -> Iterator[tuple[int, bytes]]:
         server, url, size = server_of(self._url), self._url, self.size()
         received = 0
-        try:
+        with suppress(FileNotFoundError):
             for offset, data in server.read(url, self._status, start, stop):
                 received += len(data)
                 if offset + len(data) <= size:
                     yield offset, data
-            # One request gives one version. Several could mix two, unless the last is still there.
-            is_same = stop - start == size or server.status(url) == self._status
-        except FileNotFoundError:
-            is_same = False
-        if not is_same or received not in (stop - start, size):
-            raise server.failed(
-                url,
-                "the file was changed, replaced or removed after it was opened",
-                "Open it again when nothing is writing to it, or read a copy",
-            )
+            if received in (stop - start, size):
+                return
+        error = changed(Path(self.path))
+        raise server.failed(url, error.cause, error.hint)

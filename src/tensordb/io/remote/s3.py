@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 
 from tensordb.core.errors import RemoteError
@@ -43,6 +45,21 @@ class Bucket(Server):
             if not self._has_answered:
                 self.status(self.root)
             raise
+
+    def read(self, url: Url, status: Status, start: int, stop: int) -> Iterator[tuple[int, bytes]]:
+        """The answer names its version, which spares a second request."""
+        from fsspec.asyn import sync
+
+        async def get() -> bytes:
+            wanted = {"Bucket": url.host, "Key": url.key, "Range": f"bytes={start}-{stop - 1}"}
+            response = await self._files._call_s3("get_object", **wanted | self._files.req_kw)
+            with closing(response["Body"]) as body:
+                if response.get("ETag", status.version).strip('"') != status.version:
+                    raise FileNotFoundError
+                data: bytes = await body.read()
+            return data
+
+        yield start, self._request(url, lambda _: sync(self._files.loop, get))
 
     def upload(self, file: Path, url: Url) -> None:
         part = max(_PART_BYTES, file.stat().st_size // _MOST_PARTS + 1)

@@ -79,7 +79,17 @@ class Server:
         }
 
     def read(self, url: Url, status: Status, start: int, stop: int) -> Iterator[tuple[int, bytes]]:
-        """Yield the offsets and the bytes of pieces that cover a range."""
+        """Yield the offsets and the bytes of pieces that cover a range of one version of a file.
+
+        The last step raises `FileNotFoundError` if the pieces may be of another version.
+        """
+        yield from self._pieces(url, status, start, stop)
+        if self.status(url) != status:
+            raise FileNotFoundError
+
+    def _pieces(
+        self, url: Url, status: Status, start: int, stop: int
+    ) -> Iterator[tuple[int, bytes]]:
         yield start, self._request(url, lambda at: self._files.cat_file(at, start=start, end=stop))
 
     def read_all(self, url: Url) -> bytes:
@@ -155,7 +165,7 @@ class Server:
             f"access is denied ({_reason(error)})", place=_place(url), hint=self.access_hint
         )
 
-    def failed(self, url: Url, cause: str, hint: str) -> RemoteError:
+    def failed(self, url: Url, cause: str, hint: str | None) -> RemoteError:
         self.failure = RemoteError(cause, place=_place(url), hint=hint)
         self._failed_at = time.monotonic()
         return self.failure

@@ -49,7 +49,9 @@ class WebServer(Server):
             if name.strip("./") and "/" not in name.rstrip("/")
         }
 
-    def read(self, url: Url, status: Status, start: int, stop: int) -> Iterator[tuple[int, bytes]]:
+    def _pieces(
+        self, url: Url, status: Status, start: int, stop: int
+    ) -> Iterator[tuple[int, bytes]]:
         """A server that cannot send a range sends the complete file."""
 
         def read_range(address: str) -> bytes | None:

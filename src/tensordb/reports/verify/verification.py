@@ -19,6 +19,7 @@ from tensordb.core.errors import (
     notify,
     reading,
 )
+from tensordb.core.urls import shown
 from tensordb.core.wording import option
 from tensordb.engine.flow import Flow, OnProgress
 from tensordb.engine.recipe import Recipe
@@ -28,6 +29,7 @@ from tensordb.formats.contract import Format
 from tensordb.formats.registry import companion_of, file_formats, format_named, formats_of
 from tensordb.formats.source import Source, stored_sources
 from tensordb.io import storage
+from tensordb.io.files import is_local
 from tensordb.io.globs import expand_pattern
 from tensordb.reports.verify.findings import Damage, Verification
 from tensordb.reports.verify.rows import DATA_ERRORS, RowCheck
@@ -59,7 +61,7 @@ def verify(job: Job, *, repair: bool = False, progress: OnProgress | None = None
     if selection.rows is not None or selection.columns is not None:
         found.unchecked.append("only the chosen rows and columns were read")
     found.unchecked = list(dict.fromkeys([*found.describe_declined(), *found.unchecked]))
-    stagings = (staging for path in paths for staging in leftovers(path))
+    stagings = (staging for path in filter(is_local, paths) for staging in leftovers(path))
     found.leftovers = list(dict.fromkeys(str(staging.path) for staging in stagings))
     return found
 
@@ -203,7 +205,7 @@ class _Verifier:
 
 def _is_mistyped(error: TensorDBError, arguments: Iterable[str | Path]) -> bool:
     """Whether it is a path that the user gave that is missing, and not a part of a dataset."""
-    missing = (os.path.abspath(path) for path in arguments if not storage.exists(path))
+    missing = (os.path.abspath(shown(str(path))) for path in arguments if not storage.exists(path))
     return isinstance(error, MissingError) and os.path.abspath(error.path or "") in missing
 
 
