@@ -70,6 +70,10 @@ def encode_span(plan: Plan, span: range) -> Chunk:
     return _encoded(plan, plan.flow.run(span))
 
 
+def in_this_thread(plan: Plan) -> Runner:
+    return partial(map, partial(encode_span, plan))
+
+
 def _encoded(plan: Plan, chunk: Chunk, held: int = 0) -> Chunk:
     """The chunk as a list of encoded pieces, less the rows that the writer has already `held`."""
     batch, load = chunk.payload.take(slice(held, None)), chunk.load
@@ -117,7 +121,7 @@ def write_part(
         with closing(plan.sink.open_part(staging.stage, part, receipt.saved)) as writer:
             unsaved: deque[Chunk] = deque()
             due = time.monotonic() + _CHECKPOINT_SECONDS
-            runner = runner or partial(map, partial(encode_span, plan))
+            runner = runner or in_this_thread(plan)
             for chunk in _chunks_after(plan, part, receipt, writer, runner):
                 while chunk.payload:
                     writer.write(chunk.payload.pop(0))

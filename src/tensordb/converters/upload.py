@@ -231,7 +231,7 @@ def _files_below(
 
 def _files_of(out: Path, names: Sequence[str]) -> dict[str, int]:
     """The sizes of the files to upload, in the order of `names`, with each one's manifest last."""
-    files = {}
+    files: dict[str, int] = {}
     for name in names:
         paths = sorted(path for path, _ in entries_below(out / name) if os.path.isfile(path))
         paths.sort(key=os.fspath(out / name / manifest.FILE_NAME).__eq__)

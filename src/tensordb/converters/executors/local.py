@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
 
-from tensordb.converters.parts import encode_span, write_part
+from tensordb.converters.parts import encode_span, in_this_thread, write_part
 from tensordb.converters.plan import Plan
 from tensordb.converters.progress import ProgressTracker
 from tensordb.converters.staging import Staging
@@ -34,7 +34,7 @@ def feeding_one_writer(plan: Plan, workers: int) -> Iterator[Runner]:
     """A runner that gives encoded chunks in order."""
     encode = partial(encode_span, plan)
     if workers == 1:
-        yield partial(map, encode)
+        yield in_this_thread(plan)
     elif plan.recipe.steps and may_start_workers():
         with closing(Pool(encode, workers)) as pool:
             yield pool.map
