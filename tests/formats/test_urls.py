@@ -137,7 +137,7 @@ def test_a_secret_reaches_the_server_and_nothing_else(secret, site, cli):
         cli.ok("verify", url("x.npy"), "--json"),
         cli.ok("diff", url("x.npy"), "x.npy"),
         cli.ok("diff", url("x.npy"), "x.npy", "--json"),
-        cli.ok("stats", url("y.npy"), "--json"),
+        cli.ok("stats", url("y.npy")),
         cli.ok("dump", f"label={url('y.npy')}::data", "-s", lookup),
         cli.ok(
             "create",
@@ -149,6 +149,7 @@ def test_a_secret_reaches_the_server_and_nothing_else(secret, site, cli):
             notes=...,
         ),
         cli("verify", url("bad.jsonl"), "--json"),
+        cli("verify", url("bad.jsonl")),
         cli("dump", url("bad.jsonl")),
         cli("dump", url("absent.npy")),
         cli("dump", "y.npy", "-s", lookup + " oops"),

@@ -26,7 +26,7 @@ class Folder:
         self.files.put(os.fspath(local), self / os.path.basename(local), recursive=True)
 
     def content(self):
-        names = self.files.find(self.key)
+        names = [name for name in self.files.find(self.key) if not name.endswith("/")]
         found = self.files.cat_ranges(names, None, None, on_error="raise") if names else []
         return {name[len(self.key) + 1 :]: data for name, data in zip(names, found, strict=True)}
 

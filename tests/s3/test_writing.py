@@ -97,7 +97,7 @@ def test_an_upload_equals_the_local_output_and_is_replaced_only_when_asked(name,
 def test_a_connection_lost_at_any_request(name, replaces, remote, proxy, cli, impatient):
     new = written_locally(cli, name, "new.npz")
     old = written_locally(cli, name, "old.npz") if replaces else {}
-    command, stop = [*job(name, remote), "--overwrite"], 0
+    stop = 0
     while True:
         remote.key += "x"
         if replaces:
@@ -163,7 +163,7 @@ def test_overwrite_deletes_only_the_old_output(name, remote, cli):
     notes = f"{output}/image/notes.txt" if "." not in output else output
     if "." not in output:
         cli.ok(*job(name, remote, "old.npz"))
-    remote.files.pipe_file(remote / notes, b"mine\n")
+    remote.files.pipe_file(remote / notes, b"%PDF-1.7 my thesis")
     before = remote.content()
     assert "already exists" in cli.fails(*job(name, remote), "--overwrite")
     assert remote.content() == before

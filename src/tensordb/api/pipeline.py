@@ -22,6 +22,7 @@ from tensordb.core.batch import Batch
 from tensordb.core.errors import UsageError, notify
 from tensordb.core.options import check_int
 from tensordb.core.schema import Schema
+from tensordb.core.urls import shown
 from tensordb.engine.batching import Batcher, Mark
 from tensordb.engine.flow import RowLosses
 
@@ -132,7 +133,9 @@ class Pipeline:
         return PipelineIterator(self, check_int(number, "epoch") or 0)
 
     def __repr__(self) -> str:
-        sources, steps = list(self._job.sources.patterns), list(self.steps)
+        sources, steps = (
+            list(map(shown, texts)) for texts in (self._job.sources.patterns, self.steps)
+        )
         return f"Pipeline({sources}, {steps}, batch_size={self.batch_size}, seed={self.seed})"
 
 

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 import click
 
-from tensordb.core.text import pluralize, printable
+from tensordb.core.text import listed, pluralize, printable
+from tensordb.core.urls import shown
 
 if TYPE_CHECKING:
     from tensordb.engine.flow import RowLosses
@@ -52,6 +53,11 @@ def tell_losses(losses: RowLosses) -> None:
         complain("\n".join(some))
     if losses.skipped:
         complain(f"{pluralize(len(losses.skipped), 'row')} skipped")
+
+
+def title(sources: Sequence[str]) -> str:
+    """The first few SOURCE arguments, without the secrets of any URL."""
+    return listed(map(shown, sources), 3)
 
 
 def table(rows: Sequence[Sequence[str]], indent: str = "", right: Sequence[int] = ()) -> str:

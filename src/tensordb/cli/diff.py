@@ -8,6 +8,7 @@ import click
 from tensordb.cli import console, options
 from tensordb.cli.command import FOUND_PROBLEM, end_with, tensordb_command
 from tensordb.core.text import listed, pluralize
+from tensordb.core.urls import shown
 
 if TYPE_CHECKING:
     from tensordb.reports.diff.report import ColumnDiff, Diff
@@ -46,7 +47,7 @@ def command(a: str, b: str, atol: float, rtol: float, as_json: bool, **flags: An
         console.say_json(found.to_json())
     else:
         counts = pluralize(found.rows_a, "row"), pluralize(found.rows_b, "row")
-        title = console.table([("A", a, counts[0]), ("B", b, counts[1])], right=(2,))
+        title = console.table([("A", shown(a), counts[0]), ("B", shown(b), counts[1])], right=(2,))
         console.say("\n\n".join([title, *_sections(found), _verdict(found)]))
     if not (found.equal or flags["by_position"] or any(c.a and c.b for c in found.columns)):
         console.note("no column name is on both sides; --by-position pairs them in order")

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 from tensordb.cli import console, options
 from tensordb.cli.command import tensordb_command
 from tensordb.core.text import listed, pluralize, size_text
-from tensordb.core.urls import shown
 
 if TYPE_CHECKING:
     from tensordb.formats.base.models import Model
@@ -40,7 +39,7 @@ def command(as_json: bool, **flags: Any) -> None:
     if as_json:
         console.say_json(found.to_json())
     else:
-        title = listed(map(shown, job.sources.patterns), 3)
+        title = console.title(flags["patterns"])
         console.say(f"{title}\n{_facts(found)}\n\n{_columns(found)}")
 
 

@@ -50,7 +50,7 @@ def command(per_channel: int | None, as_json: bool, **flags: Any) -> None:
     if as_json:
         console.say_json(found.to_json())
     else:
-        title = f"{listed(flags['patterns'], 3)}: {pluralize(found.rows, 'row')}"
+        title = f"{console.title(flags['patterns'])}: {pluralize(found.rows, 'row')}"
         console.say("\n\n".join([title, *_sections(found)]))
 
 

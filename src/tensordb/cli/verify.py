@@ -10,7 +10,7 @@ import click
 from tensordb.cli import console, options
 from tensordb.cli.command import FAILED, FOUND_PROBLEM, end_with, tensordb_command
 from tensordb.core.location import Location
-from tensordb.core.text import listed, pluralize, printable
+from tensordb.core.text import pluralize, printable
 
 if TYPE_CHECKING:
     from tensordb.reports.verify.findings import Damage, Verification
@@ -45,7 +45,7 @@ def command(repair_index: bool, as_json: bool, **flags: Any) -> None:
     if as_json:
         console.say_json(found.to_json())
     else:
-        for line in _lines(found, listed(flags["patterns"], 3)):
+        for line in _lines(found, console.title(flags["patterns"])):
             console.say(printable(line))
 
 

@@ -17,7 +17,7 @@ from tensordb.core.errors import UsageError, located, reading
 from tensordb.core.options import as_text, as_texts, check_int
 from tensordb.core.schema import Column, Schema
 from tensordb.core.text import listed
-from tensordb.core.urls import user_path
+from tensordb.core.urls import shown, user_path
 from tensordb.engine.flow import OnProgress
 from tensordb.engine.recipe import Recipe
 from tensordb.engine.selection import Selection
@@ -261,7 +261,7 @@ class Job:
 
     def __repr__(self) -> str:
         output = "" if self.output is None else f" to {self.output.path}"
-        return f"<Job: {listed(self.sources.patterns, 3) or 'open data'}{output}>"
+        return shown(f"<Job: {listed(self.sources.patterns, 3) or 'open data'}{output}>")
 
     # ---- The rest is for tensordb's own commands and functions.
 

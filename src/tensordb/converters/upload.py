@@ -258,7 +258,14 @@ def _in_threads(
     """These threads are daemons, so that Ctrl-C need not wait for a large file."""
     from multiprocessing.pool import ThreadPool
 
-    if items:
-        with ThreadPool(min(threads, len(items))) as pool:
+    if not items:
+        return
+    with ThreadPool(min(threads, len(items))) as pool:
+        try:
             for _ in pool.imap_unordered(work, items):
                 pass
+        except Exception:
+            # No request may arrive after the failure is reported, and perhaps cleaned up.
+            pool.terminate()
+            pool.join()
+            raise

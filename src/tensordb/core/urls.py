@@ -21,7 +21,7 @@ _TYPED = re.compile(rf"({_SCHEME}):(//?)(?:([^/]*)@)?([^/?]*)(.*)", re.DOTALL)
 _IN_PATH = re.compile(rf"(?:^|/)({_SCHEME}):(?:/+([^/]*)/?(.*))?$", re.DOTALL)
 _TAG = re.compile(r"#[0-9a-f]{12}\b")
 _LOGIN = re.compile(rf"\b({_SCHEME}://)[^/\s]*@")
-_QUERY = re.compile(r"\b(https?://[^\s?'\"]*)\?[^\s'\"]*[^\s'\".,:)]")
+_QUERY = re.compile(r"\b(https?://[^\s?'\"]*)\?[^\s'\"]*[^\s'\".,:)]", re.IGNORECASE)
 _WEB = ("http", "https")
 
 
@@ -119,3 +119,10 @@ def shown(text: str) -> str:
     for scheme in tuple(hosts):
         text = re.sub(rf"(?<![\w+]){re.escape(scheme)}:/(?!/)", f"{scheme}://", text)
     return _QUERY.sub(r"\1", _LOGIN.sub(r"\1", _TAG.sub("", text) if hosts else text))
+
+
+def masked(text: str) -> str:
+    """Text of the same length, with stars for the secrets of its URLs."""
+    for secret in (_QUERY, _LOGIN):
+        text = secret.sub(lambda match: match[1].ljust(len(match[0]), "*"), text)
+    return text

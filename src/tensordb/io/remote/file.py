@@ -81,6 +81,7 @@ class RemoteFile(File):
 
     def _download(self, start: int, stop: int) -> Iterator[tuple[int, bytes]]:
         server, url, size = server_of(self._url), self._url, self.size()
+        server.raise_recent_failure()
         received = 0
         with suppress(FileNotFoundError):
             for offset, data in server.read(url, self._status, start, stop):

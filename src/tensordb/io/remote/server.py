@@ -132,8 +132,6 @@ class Server:
 
     def _request(self, url: Url, send: Callable[[str], _Result]) -> _Result:
         began, pause = time.monotonic(), _FIRST_PAUSE
-        if self.failure is not None and began < self._failed_at + RETRY_SECONDS:
-            raise self.failure  # Or each request in the queue would wait in turn.
         while True:
             try:
                 result = send(url.with_secrets())
@@ -164,6 +162,11 @@ class Server:
         return RemoteError(
             f"access is denied ({_reason(error)})", place=_place(url), hint=self.access_hint
         )
+
+    def raise_recent_failure(self) -> None:
+        """Or each request of a long queue would go through its own retries."""
+        if self.failure is not None and time.monotonic() < self._failed_at + RETRY_SECONDS:
+            raise self.failure
 
     def failed(self, url: Url, cause: str, hint: str | None) -> RemoteError:
         self.failure = RemoteError(cause, place=_place(url), hint=hint)

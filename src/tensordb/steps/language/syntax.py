@@ -14,6 +14,7 @@ from typing import Any
 from tensordb.core import limits
 from tensordb.core.errors import StepError, TensorDBError
 from tensordb.core.text import is_plain_word, printable
+from tensordb.core.urls import masked
 
 ARITHMETIC: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,
@@ -100,12 +101,13 @@ class StepText:
 
     def _mark(self, start: int, stop: int, cause: str, hint: str | None) -> MarkedError:
         stop = min(stop, start + 2 * _SHOWN_AROUND)
-        before, after = printable(self.text[:start]), printable(self.text[stop:])
+        text = masked(self.text)
+        before, after = printable(text[:start]), printable(text[stop:])
         if len(before) > _SHOWN_AROUND:
             before = f"…{before[-_SHOWN_AROUND:]}"
         if len(after) > _SHOWN_AROUND:
             after = f"{after[:_SHOWN_AROUND]}…"
-        marked = printable(self.text[start:stop])
+        marked = printable(text[start:stop])
         error = MarkedError(cause, hint=hint)
         error.excerpt = (
             f"  {before}{marked}{after}\n  {' ' * len(before)}{'^' * (len(marked) or 1)}"
