@@ -188,5 +188,5 @@ def _schema_header(footer: Table) -> bytes:
     # The root's place; its list of field offsets; the root, with its content, version and kind.
     layout = struct.Struct("<I 5H2x iIhB5x")
     content = layout.size + footer.table(1).at - 20
-    version = footer.number(0, "<h")
+    version = footer.number(0, "<h") or _VERSIONS[0]  # Arrow 0.14 could leave it out.
     return layout.pack(16, 10, 12, 8, 10, 4, 12, content, version, SCHEMA) + footer.data

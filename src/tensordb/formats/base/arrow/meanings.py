@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from tensordb.core.interop.arrow import TEXTS, is_any, is_list, is_time, plain_list, storage_type
+from tensordb.core.interop.arrow import TEXTS, is_any, is_list, plain_list, storage_type
 from tensordb.core.interop.logical_types import FILE_FEATURES, LogicalType
 
 FEATURES_KEY = b"huggingface"
@@ -18,7 +18,8 @@ ColumnPath = tuple[str, ...]
 """The name of a column, and then that of a field in each level of its records."""
 
 _LIST_FEATURES = ("List", "LargeList", "Sequence")
-_CATEGORY_TYPES = ("string", "integer", "boolean", "float32", "float64", "decimal")
+_CONVERTED_TYPES = ("timestamp", "date", "time", "duration", "decimal")
+_CATEGORY_TYPES = ("string", "integer", "boolean", "float32", "float64", *_CONVERTED_TYPES)
 _MOST_CATEGORIES = 1 << 16
 
 
@@ -60,11 +61,11 @@ def of_field(name: str, kind: Any, feature: Any) -> Iterator[tuple[ColumnPath, d
         names = feature.get("names")
         if isinstance(names, list) and all(isinstance(each, str) for each in names):
             yield (name,), {"classes": names}
-    elif is_time(kind) or pa.types.is_decimal(kind):
+    elif is_any(kind, _CONVERTED_TYPES):
         yield (name,), {"logical": LogicalType(str(kind))}
     elif pa.types.is_dictionary(kind):
         values = pa.string() if is_any(kind.value_type, TEXTS) else kind.value_type
-        if is_time(values) or is_any(values, _CATEGORY_TYPES):
+        if is_any(values, _CATEGORY_TYPES):
             logical = LogicalType(str(values), str(kind.index_type), bool(kind.ordered))
             yield (name,), {"logical": logical}
 
