@@ -113,7 +113,8 @@ def test_paths_and_globs_lead_inside(ending):
         assert_like(source, train)
     for pattern in ("*/*/dog/*.png", "**/1.png", "pets/val/dog/../bird/2.png"):
         assert_like(f"{name}/{pattern}", tensordb.open(f"unpacked/{pattern}").load())
-    assert "Did you mean 'train'" in refusal(f"{name}/pets/trian").hint
+    for typo in (f"{name}/pets/trian", f"{name}/trian"):
+        assert "Did you mean 'train'" in refusal(typo).hint
     assert "no file matches" in refusal("pet*/pets/train").cause
 
 
@@ -319,16 +320,16 @@ def test_a_damaged_tar_header_is_not_the_end(damage):
 
 
 @pytest.mark.parametrize("ending", [".zip", ".tar.gz"])
-@pytest.mark.filterwarnings("ignore::tensordb.TensorDBWarning")
-def test_a_changed_byte_never_changes_a_picture(ending):
+def test_a_changed_byte_never_changes_the_rows_in_silence(ending):
     data = Path(pack(f"a{ending}", PETS)).read_bytes()
-    for at in range(0, len(data), 11):
+    expected = unpacked(f"a{ending}")
+    for at in {*range(0, len(data), 23), *range(len(data) - 140, len(data))}:
         changed = data[:at] + bytes([data[at] ^ 0x55]) + data[at + 1 :]
         try:
             found = tensordb.open(_written(f"{at}{ending}", changed)).load()
-        except TensorDBError:
+        except (TensorDBError, TensorDBWarning):
             continue
-        assert set(found["image"]) <= set(PETS.values())
+        assert_same(found, expected)
 
 
 @pytest.mark.parametrize("method", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])

@@ -33,7 +33,12 @@ from tensordb.formats.registry import (
 )
 from tensordb.formats.source import ReadOptions, Source
 from tensordb.io import storage
-from tensordb.io.archives.opening import archive_suffix, content_of, mention_oddities
+from tensordb.io.archives.opening import (
+    archive_suffix,
+    below_top_folder,
+    content_of,
+    mention_oddities,
+)
 from tensordb.io.globs import as_path, expand_pattern, require_target
 from tensordb.io.numbered_shards import complete_set
 from tensordb.io.probe import Probe, is_clutter
@@ -310,7 +315,8 @@ def _missing(path: Path, pattern: str) -> MissingError:
     _refuse_if_unfinished(path)
     siblings = []
     with suppress(OSError):
-        siblings = storage.names(path.parent)
+        inner = None if storage.is_dir(path.parent) else below_top_folder(path)
+        siblings = storage.names((inner or path).parent)
     guess = did_you_mean(path.name, siblings[:10_000])
     return MissingError(
         "there is no such file or folder", place=place, hint=guess or "Check the path"

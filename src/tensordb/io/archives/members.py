@@ -34,6 +34,8 @@ class Member(NamedTuple):
     size: int
     packed_size: int = 0
     crc: int = 0
+    name_crc: int = 0
+    """A zip has each name twice, which is all that shows a damaged one."""
 
 
 class MemberError(FormatError, OSError):

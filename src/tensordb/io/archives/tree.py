@@ -1,4 +1,4 @@
-"""The members of an archive as a tree of names, in some 70 bytes each beside the name."""
+"""The members of an archive as a tree of names, in some 80 bytes each beside the name."""
 
 from __future__ import annotations
 

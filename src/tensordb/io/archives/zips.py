@@ -26,9 +26,10 @@ from tensordb.io.archives.members import (
 from tensordb.io.stamp import Stamp
 
 ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
-_LOCAL_HEADER = struct.Struct("<4s22xHH")
+_LOCAL_HEADER = struct.Struct("<26xHH")
 _ENCRYPTED, _UTF_8 = 0x1, 0x800
 _KINDS = {zipfile.ZIP_STORED: Kind.STORED, zipfile.ZIP_DEFLATED: Kind.DEFLATED}
+_LONGEST_ENDING = 22 + 0xFFFF
 _MOST_READ_AT_ONCE = 16 << 20
 # The name and the extra fields in front of a member's data mostly fit in this.
 _USUAL_HEADER_BYTES = 256
@@ -39,7 +40,12 @@ def list_zip(path: Path, add: Callable[[Member], None]) -> None:
     file = storage.open_stream(path)
     file.peek()  # ZipFile would report a file that cannot be read as damaged.
     try:
-        _Directory(file, add)
+        count = _Directory(file, add).members.count
+        # A damaged length in the list would hide the members after it, and ZipFile does not count.
+        file.seek(max(storage.size(path) - _LONGEST_ENDING, 0))
+        stated = file.read().rpartition(ZIP_MAGIC[1])[2][6:8]
+        if int.from_bytes(stated, "little") not in (count & 0xFFFF, 0xFFFF):
+            raise zipfile.BadZipFile
     except TensorDBError:
         raise
     except UnicodeDecodeError as error:
@@ -55,19 +61,21 @@ def list_zip(path: Path, add: Callable[[Member], None]) -> None:
 class _Directory(zipfile.ZipFile):
     """Hands each member on as it is parsed. `ZipFile` would keep 600 bytes for each."""
 
-    filelist = NameToInfo = property(lambda self: self._members, lambda self, value: None)
+    filelist = NameToInfo = property(lambda self: self.members, lambda self, value: None)
 
     def __init__(self, file: IO[bytes], add: Callable[[Member], None]) -> None:
-        self._members = _HandedOn(add)
+        self.members = _HandedOn(add)
         super().__init__(file)
 
 
 class _HandedOn:
     def __init__(self, add: Callable[[Member], None]) -> None:
-        self._add = add
+        self._add, self.count = add, 0
 
     def append(self, info: zipfile.ZipInfo) -> None:
-        name = _name_of(info)
+        self.count += 1
+        stored = info.orig_filename.encode("utf-8" if info.flag_bits & _UTF_8 else "cp437")
+        name = _as_utf_8(stored.partition(b"\0")[0]).replace(b"\\", b"/")
         kind = _KINDS.get(info.compress_type, Kind.UNSUPPORTED)
         if name.endswith(b"/"):
             kind = Kind.FOLDER
@@ -78,7 +86,7 @@ class _HandedOn:
         numbers = info.header_offset, info.file_size, info.compress_size
         if min(numbers) < 0 or max(numbers) >= 1 << 62:
             raise zipfile.BadZipFile
-        self._add(Member(name, kind, *numbers, info.CRC))
+        self._add(Member(name, kind, *numbers, info.CRC, _name_crc(stored)))
 
     def __setitem__(self, name: str, info: zipfile.ZipInfo) -> None:
         pass
@@ -87,14 +95,14 @@ class _HandedOn:
         return iter(())
 
 
-def _name_of(info: zipfile.ZipInfo) -> bytes:
-    """Many programs write UTF-8 without saying so. Otherwise a name is in code page 437."""
-    name = info.orig_filename.partition("\0")[0].replace("\\", "/")
-    if not (info.flag_bits & _UTF_8 or name.isascii()):
-        stored = name.encode("cp437")
-        if stored.decode(errors="replace").encode() == stored:
-            return stored
-    return name.encode()
+def _as_utf_8(name: bytes) -> bytes:
+    """Many programs write UTF-8 without saying so. Any other name is in code page 437."""
+    is_utf_8 = name.decode(errors="replace").encode() == name
+    return name if is_utf_8 else name.decode("cp437").encode()
+
+
+def _name_crc(name: bytes) -> int:
+    return zlib_ng.crc32(name.replace(b"\\", b"/"))
 
 
 class ZipMember(storage.File):
@@ -125,7 +133,7 @@ class ZipMember(storage.File):
         if not target:
             return 0
         if self._start is None:
-            self._start = self._data_offset(self._read(member.offset, _LOCAL_HEADER.size))
+            self._start = self._data_offset(b"")
         if member.kind == Kind.STORED:
             return self._read_stored(target, self._start, offset)
         if self._inflated is None:
@@ -170,11 +178,17 @@ class ZipMember(storage.File):
             return file.read(offset, size)
 
     def _data_offset(self, header: bytes) -> int:
-        if len(header) >= _LOCAL_HEADER.size:
-            magic, name_size, extra_size = _LOCAL_HEADER.unpack_from(header)
-            if magic == b"PK\x03\x04":
-                return int(self._member.offset + _LOCAL_HEADER.size + name_size + extra_size)
-        raise self._damaged("its header is missing")
+        """`header` is as much of the member's header as has been read."""
+        offset = self._member.offset
+        header = header or self._read(offset, _USUAL_HEADER_BYTES)
+        if len(header) < _LOCAL_HEADER.size or not header.startswith(ZIP_MAGIC[0]):
+            raise self._damaged("its header is missing")
+        name_size, extra_size = _LOCAL_HEADER.unpack_from(header)
+        end = _LOCAL_HEADER.size + name_size
+        header = header if end <= len(header) else self._read(offset, end)
+        if _name_crc(header[_LOCAL_HEADER.size : end]) != self._member.name_crc:
+            raise self._damaged("its header gives it another name")
+        return int(offset + end + extra_size)
 
     def _damaged(self, detail: str) -> MemberError:
         self._stamp.check()
