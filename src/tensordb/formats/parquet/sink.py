@@ -23,7 +23,7 @@ class ParquetSink(TableSink):
 
 
 class ParquetWriter(TableWriter):
-    group_bytes = 16 << 20  # Reading one row may take all of its group.
+    group_bytes = 12 << 20  # Reading one row may take all of its group.
 
     def start(self, file: Any, arrow_schema: Any) -> Any:
         scalars = [c for c in self.schema if not c.shape and (c.numeric or c.dtype == "string")]
