@@ -23,7 +23,7 @@ ROWS = Batch(
     {"text": ["é", ""] * 5, "label": [0, 1] * 5, "key": list("abcdefghij")},
     ["text=string", LABEL, "key=string"],
 )
-SHAPES = [(), (1,), (0,), (200,), (2, 3), (-1,), (2, -1), (-1, 0), (-1, -1, 2)]
+SHAPES = [(), (1,), (0,), (600,), (2, 3), (-1,), (2, -1), (-1, 0), (-1, -1, 2)]
 
 
 @pytest.fixture

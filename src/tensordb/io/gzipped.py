@@ -10,6 +10,8 @@ from tensordb.core.errors import FormatError
 from tensordb.io.compression import GZIP, compression_of, stored_chunks
 
 _PLAIN_BYTES = 1 << 18
+_KEPT_BYTES = 1 << 20
+"""More than this is let go as soon as it has been passed."""
 
 
 class ForwardReader:
@@ -42,6 +44,8 @@ class ForwardReader:
         """Move past bytes that `peek` has shown."""
         self._start += size
         self.position += size
+        if size > _KEPT_BYTES:
+            self._buffer, self._start = self._buffer[self._start :], 0
 
     def _unzipped(self, path: Path) -> Iterator[bytes]:
         stored = stored_chunks(path)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,7 @@ BYTES, FLOATS, INTEGERS = FIRST, SECOND, 0x1A
 DTYPES = {BYTES: "bytes", FLOATS: "float32", INTEGERS: "int64"}
 KINDS = {dtype: kind for kind, dtype in DTYPES.items()}
 REWRITE = "Write it again"
+_LONG_RUN = 1 << 12
 
 
 class _Fields(NamedTuple):
@@ -59,11 +60,13 @@ class Features:
         owners, starts, ends = self._items
         kinds = self.kinds[owners]
         counts = np.where(kinds == BYTES, 1, (ends - starts) // 4)
-        packed = np.flatnonzero((kinds == INTEGERS) & (ends > starts))
-        if len(packed):
-            is_last = self._joined(packed) < 0x80
-            offsets = offsets_of((ends - starts)[packed])[:-1]
-            counts[packed] = np.add.reduceat(is_last.view(np.uint8), offsets, dtype=np.uint32)
+        sizes = (ends - starts) * (kinds == INTEGERS)
+        # A varint ends in its only byte below 0x80. Summing runs together takes much memory.
+        for item in np.flatnonzero(sizes > _LONG_RUN).tolist():
+            counts[item] = np.count_nonzero(self._array[starts[item] : ends[item]] < 0x80)
+        if len(short := np.flatnonzero((sizes > 0) & (sizes <= _LONG_RUN))):
+            offsets = offsets_of(sizes[short])[:-1]
+            counts[short] = np.add.reduceat(self._joined(short) < 0x80, offsets, dtype=np.uint16)
         return np.diff(offsets_of(counts)[self._first_items])
 
     def find(self, name: str, rows: Indices) -> Indices:
@@ -75,7 +78,7 @@ class Features:
     def values(self, features: Indices) -> list[bytes]:
         """The values of some lists of bytes."""
         items = self._items_of(features)
-        return self._slices(self._items.starts[items], self._items.ends[items])
+        return _slices(self._data, self._items.starts[items], self._items.ends[items])
 
     def content(self, features: Indices) -> tuple[Array, Indices]:
         """The bytes of all values of these features in a new array, and how many each has."""
@@ -90,12 +93,8 @@ class Features:
         firsts = self._first_items[features]
         return spread(firsts, self._first_items[features + 1] - firsts)
 
-    def _slices(self, starts: Indices, ends: Indices) -> list[bytes]:
-        data = self._data
-        return [data[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
-
     def _joined(self, items: Indices) -> Array:
-        pieces = self._slices(self._items.starts[items], self._items.ends[items])
+        pieces = _slices(self._array.data, self._items.starts[items], self._items.ends[items])
         return np.frombuffer(bytearray().join(pieces), np.uint8)
 
     def _require(self, rows: Indices, is_regular: Array) -> None:
@@ -105,7 +104,7 @@ class Features:
         tags, starts, ends = _field_at(self._array, entries.starts)
         is_regular = (tags == FIRST) & (starts < ends) & (ends < entries.ends)
         self._require(self.rows, is_regular)
-        return self._slices(starts, np.where(is_regular, ends, starts)), ends
+        return _slices(self._data, starts, np.where(is_regular, ends, starts)), ends
 
     def _lists(self, name_ends: Indices, ends: Indices) -> tuple[Array, Indices, Indices]:
         """The kind of each feature, and where the content of its list starts and ends."""
@@ -155,6 +154,10 @@ class Features:
             np.concatenate([inner_starts[single], split[::2]])[order],
             np.concatenate([inner_ends[single], split[1::2]])[order],
         )
+
+
+def _slices(data: Any, starts: Indices, ends: Indices) -> list[bytes]:
+    return [data[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
 
 
 def _field_at(data: Array, offsets: Indices) -> tuple[Array, Indices, Indices]:
