@@ -143,10 +143,16 @@ def test_every_format_reads_the_same_inside(format, ending):
 
 
 @pytest.mark.parametrize(
-    ("format", "options"), [("bin", {}), ("lmdb", {"shards": 2}), ("npy:folder", {})]
+    ("format", "options"),
+    [("bin", {}), ("lmdb", {"shards": 2}), ("npy:folder", {}), ("mindrecord", {})],
 )
 def test_a_dataset_may_be_the_top_of_an_archive(format, options, cli):
-    tensordb.write({"data": np.arange(6.0).reshape(3, 2)}, "data", format, **options)
+    tensordb.write(
+        {"data": np.arange(6.0).reshape(3, 2)},
+        "data/a" if format == "mindrecord" else "data",
+        format,
+        **options,
+    )
     name = pack("data.tgz", tree("data"))
     assert_like(name, tensordb.open("data").load())
     for command in ("inspect", "verify", "stats"):
@@ -367,6 +373,8 @@ def test_resuming_notices_another_archive(ending, cli):
     before = os.stat("db/data.mdb").st_mtime_ns
     cli.ok("create", name, "-o", "db", "--resume", notes=...)
     assert os.stat("db/data.mdb").st_mtime_ns == before
+    cli.ok("create", f"{name}/dog", "-o", "dogs")
+    assert "have changed" in cli.fails("create", f"{name}/bird", "-o", "dogs", "--resume")
     pack(name, PETS | {"dog/1.png": png(8)})
     assert "have changed" in cli.fails("create", name, "-o", "db", "--resume")
 

@@ -5,11 +5,15 @@ from __future__ import annotations
 import os
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from tensordb.codecs import pictures
-from tensordb.core.arrays import Array, Indices, objects
+from tensordb.core.arrays import Array, Indices, digest, objects
 from tensordb.core.bad_rows import map_rows
 from tensordb.core.batch import Batch
 from tensordb.core.errors import LimitError, RecordError, TensorDBError
@@ -44,6 +48,9 @@ class PathList:
         """The path as text that any format can store, even if its bytes are not UTF-8."""
         return self._encoded(row).decode(errors="replace")
 
+    def digest(self) -> str:
+        return digest(np.frombuffer(self._buffer, np.uint8))
+
     def _encoded(self, row: int) -> bytearray:
         return self._buffer[self._offsets[row] : self._offsets[row + 1]]
 
@@ -61,6 +68,9 @@ class PictureSource(Source):
         self.path, self._root, self._paths = path, root, paths
         self._labels, self._facts = labels, facts
         self.lists_folder = facts["layout"] in ("class folders", "flat folder")
+        # The lines of a list may lead anywhere, so only the other layouts stay in one archive.
+        holder = storage.storage_of(os.path.join(root, ""))
+        self._archive = None if facts["layout"] == "list" else holder.container
         schema = Schema(["image=bytes", "label=int32", "key=string"])
         label = schema["label"].replace(classes=facts.get("classes"))
         self.schema = schema.without(["label"]) if labels is None else schema.with_column(label)
@@ -73,7 +83,8 @@ class PictureSource(Source):
         values = {}
         for name in columns:
             if name == "image":
-                values[name] = objects(map_rows(self._content, rows, len))
+                with self._reader() as load:
+                    values[name] = objects(map_rows(partial(self._content, load), rows, len))
             elif name == "label" and self._labels is not None:
                 values[name] = self._labels[rows]
             else:
@@ -82,6 +93,14 @@ class PictureSource(Source):
 
     def files(self) -> Iterator[Path]:
         return (self._root / self._paths[row] for row in range(len(self)))
+
+    def fingerprint_files(self) -> Iterator[Path]:
+        return self.files() if self._archive is None else iter([self._archive])
+
+    def cache_key(self) -> Any:
+        if self._archive is None:
+            return None
+        return [os.path.relpath(self._root, self._archive), self._paths.digest()]
 
     def locate(self, row: int) -> Location:
         key = self._paths.key(row)
@@ -94,7 +113,7 @@ class PictureSource(Source):
     def audit(self) -> Iterator[TensorDBError]:
         for row in range(len(self)):
             try:
-                content = self._content(row)
+                content = self._content(self._load, row)
             except RecordError:
                 continue  # Reading the row reports this one.
             try:
@@ -105,16 +124,22 @@ class PictureSource(Source):
     def unchecked(self) -> list[str]:
         return ["a changed picture that still decodes passes, and a deleted one is not missed"]
 
-    def _content(self, row: int) -> bytes:
-        path = os.path.join(self._root, self._paths[row])
+    def _reader(self) -> AbstractContextManager[storage.ReadFile]:
+        return storage.file_reader(self._root) if self._archive else nullcontext(self._load)
+
+    def _load(self, name: str, size: int | None) -> bytes:
+        path = os.path.join(self._root, name)
+        holder = storage.storage_of(path)
+        status = holder.status(path)
+        if not status.is_file:  # Opening a named pipe would wait for ever.
+            holder.require_target(path)
+            raise FileNotFoundError(0, "it is not a file")
+        with holder.open(path) as file:
+            return file.read(0, status.size)
+
+    def _content(self, load: storage.ReadFile, row: int) -> bytes:
         try:
-            holder = storage.storage_of(path)
-            status = holder.status(path)
-            if not status.is_file:  # Opening a named pipe would wait for ever.
-                holder.require_target(path)
-                raise FileNotFoundError(0, "it is not a file")
-            with holder.open(path) as file:
-                content = file.read(0, status.size)
+            content = load(self._paths[row], None) or b""
         except (MemberError, LimitError) as failure:
             raise RecordError(
                 failure.cause,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import os
 from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from time import monotonic
 from typing import Any, NamedTuple
@@ -125,6 +126,25 @@ class Archive(storage.Storage):
         file: ZipMember = _small_members.pop(key, None) or ZipMember(path, self._stamp, member)
         _small_members.put(key, file)
         return file
+
+    @contextmanager
+    def file_reader(self, folder: AnyPath) -> Iterator[storage.ReadFile]:
+        prefix = os.path.join(self._name_in(folder), b"")
+
+        def read(name: str, size: int | None) -> bytes | None:
+            member = self._tree.find(prefix + os.fsencode(name))
+            if member is None or member.kind > Kind.DEFLATED or member.size > _SMALL_MEMBER_BYTES:
+                return read_any(name, size)
+            if size not in (None, member.size):
+                return None
+            if self._tar is not None:
+                return file.read(member.offset, member.size)
+            return ZipMember(f"{folder}/{name}", self._stamp, member).content_in(file)
+
+        file = storage.open_file(self.container) if self._tar is None else self._tar.open()
+        with file, super().file_reader(folder) as read_any:
+            yield read
+        self._stamp.check()
 
     def require_target(self, path: AnyPath) -> None:
         member = self._tree.find(self._name_in(path))

@@ -28,7 +28,6 @@ INFLATE_ERROR: Any = zlib_ng.error
 _READ_BYTES = 1 << 18
 # A saved state keeps the rest of the input that it was last given.
 _FED_BYTES = 1 << 15
-_PASSES_BEFORE_SPOOLING = 3
 
 
 class Recent(OrderedDict[Hashable, Any]):
@@ -124,7 +123,8 @@ class Inflated(storage.File):
         """By process, because a fork may happen while one is held."""
         self._end: int | None = None
         self._damage = ""
-        self._blocks_made = self._blocks_seen = 0
+        self._blocks_seen = self._blocks_wasted = 0
+        """A block is wasted if it is inflated again only to reach a later one."""
         self._spooled: dict[int, tuple[SharedSpool, int]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -167,7 +167,7 @@ class Inflated(storage.File):
             if number and not number % (1 << max(number.bit_length() - 6, 0)):
                 _restart_points.put((self._number, number), inflater.saved())
             block = self._checked(inflater.next_block(), number, inflater)
-            self._count(number, block)
+            self._count(number, block, is_wanted=number == wanted)
             if self._end is not None and (number + 1) * BLOCK_BYTES > self._end:
                 return block if number == wanted else b""
         _paused.put((self._number, wanted + 1), inflater)
@@ -193,10 +193,9 @@ class Inflated(storage.File):
             self._end = start + len(block)
         return block
 
-    def _count(self, number: int, block: bytes) -> None:
-        self._blocks_made += 1
+    def _count(self, number: int, block: bytes, is_wanted: bool) -> None:
+        self._blocks_wasted += not is_wanted and number < self._blocks_seen
         self._blocks_seen = max(self._blocks_seen, number + 1)
-        is_wasteful = self._blocks_made > _PASSES_BEFORE_SPOOLING * self._blocks_seen
-        if is_wasteful and number not in self._spooled:
+        if self._blocks_wasted > self._blocks_seen and number not in self._spooled:
             spool = SharedSpool.of_this_process()
             self._spooled[number] = spool, spool.add(block)

@@ -13,6 +13,7 @@ from tensordb.io.archives.members import Kind, Member
 
 _NUMBERS = len(Member._fields) - 1
 _MAC_ATTRIBUTES = b"__MACOSX"
+_ODD_PARTS = {b"", b".", b"..", _MAC_ATTRIBUTES}
 
 
 class Tree:
@@ -30,12 +31,13 @@ class Tree:
         """The first name that would have led out of the archive, if there is one."""
 
     def add(self, member: Member) -> None:
-        parts = [part for part in member.name.split(b"/") if part not in (b"", b".", b"..")]
-        if not parts or _MAC_ATTRIBUTES in parts:
-            return
-        if not self.outward and b"/../" in b"/%b/" % member.name:
-            self.outward.append(member.name)
-        name = b"/".join(parts)
+        name = member.name.removeprefix(b"./")
+        if not _ODD_PARTS.isdisjoint(parts := name.split(b"/")):
+            if b".." in parts and not self.outward:
+                self.outward.append(name)
+            name = b"/".join(part for part in parts if part not in _ODD_PARTS)
+            if not name or _MAC_ATTRIBUTES in parts:
+                return
         if member.kind == Kind.FOLDER:
             self._make_folder(name)
             return

@@ -74,8 +74,12 @@ class _HandedOn:
 
     def append(self, info: zipfile.ZipInfo) -> None:
         self.count += 1
-        stored = info.orig_filename.encode("utf-8" if info.flag_bits & _UTF_8 else "cp437")
-        name = _as_utf_8(stored.partition(b"\0")[0]).replace(b"\\", b"/")
+        name = stored = info.orig_filename.encode()
+        if not (name.isascii() or info.flag_bits & _UTF_8):
+            # Many programs write UTF-8 without saying so. Any other name is in code page 437.
+            stored = info.orig_filename.encode("cp437")
+            name = stored if stored.decode(errors="replace").encode() == stored else name
+        name = name.partition(b"\0")[0].replace(b"\\", b"/")
         kind = _KINDS.get(info.compress_type, Kind.UNSUPPORTED)
         if name.endswith(b"/"):
             kind = Kind.FOLDER
@@ -93,12 +97,6 @@ class _HandedOn:
 
     def __iter__(self) -> Iterator[zipfile.ZipInfo]:
         return iter(())
-
-
-def _as_utf_8(name: bytes) -> bytes:
-    """Many programs write UTF-8 without saying so. Any other name is in code page 437."""
-    is_utf_8 = name.decode(errors="replace").encode() == name
-    return name if is_utf_8 else name.decode("cp437").encode()
 
 
 def _name_crc(name: bytes) -> int:
@@ -122,7 +120,8 @@ class ZipMember(storage.File):
         total = self._member.size
         size = max(min(size, total - offset), 0)
         if size == total <= _MOST_READ_AT_ONCE:
-            return self._content()
+            with storage.open_file(self._stamp.path) as archive:
+                return self.content_in(archive)
         if self._member.kind == Kind.DEFLATED:
             limits.DECOMPRESSED_BYTES.check(size, Path(self.path))
         return super().read(offset, size)
@@ -141,14 +140,15 @@ class ZipMember(storage.File):
             self._inflated = Inflated(self.path, self._stamp, *span, (member.size, member.crc))
         return self._inflated.read_into(target, offset)
 
-    def _content(self) -> bytes:
+    def content_in(self, archive: storage.File) -> bytes:
+        """All of this member, from its open archive."""
         member = self._member
         # Deflate adds a few bytes to what it cannot compress. A size beyond that is damage.
         packed_size = min(member.packed_size, 2 * member.size + BLOCK_BYTES)
-        data = self._read(member.offset, _USUAL_HEADER_BYTES + packed_size)
+        data = archive.read(member.offset, _USUAL_HEADER_BYTES + packed_size)
         start = self._data_offset(data) - member.offset
         if start > _USUAL_HEADER_BYTES:
-            data, start = self._read(member.offset + start, packed_size), 0
+            data, start = archive.read(member.offset + start, packed_size), 0
         content = data[start : start + packed_size]
         if member.kind == Kind.DEFLATED:
             try:
