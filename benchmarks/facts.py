@@ -6,6 +6,7 @@ import json
 import os
 from pathlib import Path
 
+import numpy as np
 from zlib_ng.zlib_ng import crc32
 
 import tensordb
@@ -41,3 +42,16 @@ def of_dataset(*source: str | Path) -> Facts:
     dataset = tensordb.open([str(part) for part in source])
     batches = ([batch[name] for name in dataset.schema.names] for batch in dataset.batches(256))
     return {"rows": len(dataset), "checksums": checksums(batches)}
+
+
+def of_columns(source: Path) -> Facts:
+    """As `of_dataset`, where writers differ in the columns' names and order, and in their keys."""
+    dataset = tensordb.open(source)
+    columns = [column for column in dataset.schema if column.name != "key"]
+
+    def numbers(values: np.ndarray) -> np.ndarray:
+        return np.array(list(map(crc32, values))) if values.dtype == object else values
+
+    batches = ([numbers(batch[c.name]) for c in columns] for batch in dataset.batches(256))
+    shapes = (column.shape for column in columns)
+    return {"rows": len(dataset), "columns": sorted(zip(checksums(batches), shapes, strict=True))}

@@ -1,18 +1,21 @@
-"""Show how time and memory grow: writers and awkward data at 1x and 10x, and opening large sets."""
+"""Show how time and memory grow: jobs of many kinds at 1x and 10x, and opening large sets."""
 
 from __future__ import annotations
 
 import json
 import shutil
 import sys
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks import awkward, options, publishing, synthetic
+from benchmarks.cases import formats
 from benchmarks.processes import CORES, BenchmarkError, Command, Run, named_arrays, run, tensordb
 from benchmarks.results import duration, markdown
 
@@ -89,6 +92,39 @@ def writers(folder: Path, scale: float) -> Iterator[list[str]]:
         yield [format, f"{rows:,}", *times, *map(_megabytes, runs.values())]
 
 
+def conversions(folder: Path, scale: float) -> Iterator[list[str]]:
+    @cache
+    def plain(rows: formats.Rows, count: int) -> Path:
+        home = folder / f"{rows.name}-{count}"
+        home.mkdir()
+        rows.make(home, count)
+        return home
+
+    def converted(command: Callable[[Path], Command], count: int) -> Run:
+        with options.scratch(folder) as output:
+            done = run([*command(output), "--json"])
+        _require(done, "rows", count)
+        return done
+
+    for case in formats.CASES.values():
+        options.say(f"converting {case.title}")
+        rows = max(10, round(case.count_at_10x * scale / 10))
+        runs: dict[str, list[Run]] = defaultdict(list)
+        for count in (rows, 10 * rows):
+            source = plain(case.rows, count)
+            if case.write_flags is not None:
+                runs["to"].append(converted(partial(case.writing, source), count))
+            with options.scratch(folder) as stored:
+                case.store(source, stored)
+                runs["from"].append(converted(partial(case.reading, stored), count))
+        for direction, both in runs.items():
+            job = f"{direction} {case.title}"
+            if max(done.peak_bytes for done in both) >= formats.MEMORY_LIMIT_MB * 1e6:
+                options.say(f"converting {job}: under {formats.MEMORY_LIMIT_MB} MB: MISSED")
+            times = (duration(done.seconds) for done in both)
+            yield [job, f"{rows:,}, {case.rows.name}", *times, *map(_megabytes, both)]
+
+
 def awkward_jobs(folder: Path, scale: float) -> Iterator[list[str]]:
     for case in awkward.CASES:
         options.say(case.title)
@@ -136,12 +172,16 @@ def _best_of_three(command: Command) -> Run:
 
 
 def main() -> int:
-    given = options.parse(options.parser("python -m benchmarks.scale", __doc__))
     sections = (
         (
             f"Writing rows of `image=uint8[{_SIDE},{_SIDE},3]` and a label, start-up included:",
             ["Writer", "Rows at 1x", "A row, 1x", "A row, 10x", "Peak MB, 1x", "Peak MB, 10x"],
             writers,
+        ),
+        (
+            "Converting from and to other libraries' formats, start-up included:",
+            ["Conversion", "Rows at 1x", "Time, 1x", "Time, 10x", "Peak MB, 1x", "Peak MB, 10x"],
+            conversions,
         ),
         (
             "Jobs on awkward data, start-up included:",
@@ -154,8 +194,16 @@ def main() -> int:
             openings,
         ),
     )
+    names = [measure.__name__ for *_, measure in sections]
+    flags = options.parser("python -m benchmarks.scale", __doc__)
+    flags.add_argument("--only", choices=names, help="measure one table")
+    given = options.parse(flags)
+    if given.only and given.publish:
+        flags.error("the tables are published together; leave out --only")
     texts = []
     for title, header, measure in sections:
+        if given.only not in (None, measure.__name__):
+            continue
         try:
             with options.scratch(given.tmpfs) as folder:
                 texts.append(f"{title}\n\n{markdown(header, list(measure(folder, given.scale)))}")

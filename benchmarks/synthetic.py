@@ -27,6 +27,11 @@ def byte_rows(folder: Path, rows: int) -> None:
     save(folder, image=image, label=np.arange(rows) % _CLASSES)
 
 
+def cifar_rows(folder: Path, rows: int) -> None:
+    image = np.random.default_rng(0).integers(0, 256, (rows, 32, 32, 3), np.uint8)
+    save(folder, image=image, label=np.arange(rows) % _CLASSES)
+
+
 def token_rows(folder: Path, rows: int) -> None:
     input_ids = np.random.default_rng(0).integers(0, 30_522, (rows, 128), np.int32)
     save(folder, input_ids=input_ids, label=np.arange(rows) % _CLASSES)
@@ -53,15 +58,15 @@ def bert_rows(folder: Path, rows: int) -> None:
     )
 
 
-def photos(folder: Path, count: int) -> None:
-    """Class folders of JPEGs with shapes, texture and grain, about as large as ImageNet's."""
+def photos(folder: Path, count: int, size: tuple[int, int] = _PHOTO_SIZE) -> None:
+    """Class folders of JPEGs with shapes, texture and grain, by default as large as ImageNet's."""
     random = np.random.default_rng(0)
     scene = sum(
         _noise(random, cells, channels) * weight
         for cells, channels, weight in ((12, 3, 70), (60, 3, 20), (300, 1, 14), (1200, 1, 8))
     )
     world = Image.fromarray(np.clip(128 + scene, 0, 255).astype(np.uint8))
-    width, height = _PHOTO_SIZE
+    width, height = size
     for number in range(count):
         left, top = random.integers(world.width - width), random.integers(world.height - height)
         path = folder / f"class_{number % _CLASSES}" / f"{number:06d}.jpg"

@@ -263,6 +263,14 @@ def test_a_cut_file_names_the_dataset(options):
             tensordb.open("a.h5")
 
 
+def test_a_file_that_is_still_being_written_gets_a_note():
+    with h5py.File("a.h5", "w", libver="latest") as file:
+        file["x"] = [1]
+        file.flush()
+        with pytest.warns(TensorDBWarning, match="has not closed it"):
+            tensordb.open("a.h5")
+
+
 def overwrite(offset, data):
     with open("a.h5", "r+b") as file:
         file.seek(offset)

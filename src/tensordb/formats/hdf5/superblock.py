@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from tensordb.core.errors import FormatError
+from tensordb.core.errors import FormatError, notify
 from tensordb.io.probe import Probe
 
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _SMALLEST_USER_BLOCK = 512
 # By version: where the superblock has the width of an address, and where its addresses begin.
 _LAYOUTS = {0: (13, 24), 1: (13, 28), 2: (9, 12), 3: (9, 12)}
+_FLAGS_AT = 11
 _LONGEST = 128
 
 
@@ -30,9 +31,11 @@ def declared_size(probe: Probe) -> int:
         hint = "Check the path and the format"
         raise FormatError("this is not an HDF5 file", place=probe.path, hint=hint)
     block = probe.read(start, _LONGEST)
-    if len(block) < _LONGEST or block[len(_SIGNATURE)] not in _LAYOUTS:
+    if len(block) < _LONGEST or (version := block[len(_SIGNATURE)]) not in _LAYOUTS:
         return 0
-    width_at, first = _LAYOUTS[block[len(_SIGNATURE)]]
+    if version == 3 and block[_FLAGS_AT]:
+        notify(f"{probe.path}: the program that wrote it has not closed it, so data may be missing")
+    width_at, first = _LAYOUTS[version]
     width = block[width_at]
     base, _, end = (int.from_bytes(block[first + n * width :][:width], "little") for n in range(3))
     return start + end - base
