@@ -7,11 +7,13 @@ import sys
 
 import h5py
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import tensordb
 from tensordb import Batch, Column
-from tensordb.core.errors import OutputExistsError, RecordError, SchemaError
+from tensordb.core.errors import OutputExistsError, RecordError, SchemaError, without_notes
 from tensordb.core.schema import NUMERIC_DTYPES
 from tensordb.formats.hdf5 import writer
 from tests.support import assert_same, random_batch, random_column
@@ -73,6 +75,15 @@ def test_keys_and_class_names_are_kept():
     assert (batch.schema["label"].classes, batch.row_keys.tolist()) == (classes, ["a.png"])
     with h5py.File("a.h5") as file:
         assert json.loads(file["label"].attrs["tensordb"])["classes"][3] == "class 3"
+
+
+def test_timestamps_come_back_in_parquet():
+    table = pa.table({"at": pa.array([1, 2], pa.timestamp("ms", "UTC"))})
+    pq.write_table(table, "a.parquet")
+    with without_notes():
+        tensordb.write("a.parquet", "a.h5")
+        tensordb.write("a.h5", "b.parquet")
+    assert pq.read_table("b.parquet").equals(table)
 
 
 @COUNTED_OR_NOT

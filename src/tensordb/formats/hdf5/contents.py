@@ -142,8 +142,8 @@ class Contents:
                 place = Location.of(column=full_name).within(stored.place) if own.names else None
                 self.unreadable[full_name] = copy(error).at(place or stored.place)
                 continue
-            if member.written and member.written.classes:
-                column = column.replace(classes=member.written.classes)
+            if (written := member.written) and written.dtype == column.dtype:
+                column = column.replace(classes=written.classes, logical=written.logical)
             member.fields[column] = own
         if member.fields:
             self.members[name] = member

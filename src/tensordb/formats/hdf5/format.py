@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 class Hdf5(Format):
     name, title = "hdf5", "HDF5"
     suffixes = (".h5", ".hdf5")
+    named_only = True  # One that lies beside other data is as likely to be a model.
 
     def detect(self, probe: Probe) -> bool:
         if probe.head[257:262] == b"ustar":  # A tar header would pass for a user block.
