@@ -6,7 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from benchmarks import publishing, race
+import tensordb
+from benchmarks import facts, publishing, race
+from benchmarks.cases import formats
 from benchmarks.map_style import batch_reader, checksums
 from benchmarks.processes import BenchmarkError, Run
 from benchmarks.race import Contender, Match, Race, hold
@@ -93,3 +95,21 @@ def test_checksums_depend_on_the_values_and_not_on_batching():
     read = batch_reader(rows)
     assert checksums(rows) == checksums([read([0, 1, 2]), read([3])])
     assert checksums(rows) != checksums([read([1, 0, 2, 3])])
+
+
+@pytest.mark.parametrize("case", formats.CASES.values(), ids=formats.CASES)
+def test_each_conversion_has_its_plain_script(case):
+    for verb in ("write", "read"):
+        _, script, function, *_ = case.plain_script(verb, "source", "output")
+        assert function in script.read_text()
+
+
+def test_columns_agree_by_their_values_and_shapes_whatever_their_names(tmp_path):
+    def of(**columns):
+        tensordb.write(columns, tmp_path / "rows.npz", overwrite=True)
+        return facts.of_columns(tmp_path / "rows.npz")
+
+    ours = of(image=[b"a", b"b"], label=np.int32([0, 1]))
+    assert ours == of(cls=[0, 1], key=["x", "y"], jpg=[b"a", b"b"])
+    assert ours != of(image=[b"b", b"a"], label=[0, 1])
+    assert ours != of(image=[b"a", b"b"], label=[[0], [1]])

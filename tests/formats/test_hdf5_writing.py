@@ -13,7 +13,7 @@ import pytest
 
 import tensordb
 from tensordb import Batch, Column
-from tensordb.core.errors import OutputExistsError, RecordError, SchemaError, without_notes
+from tensordb.core.errors import OutputExistsError, RecordError, SchemaError
 from tensordb.core.schema import NUMERIC_DTYPES
 from tensordb.formats.hdf5 import writer
 from tests.support import assert_same, random_batch, random_column
@@ -80,10 +80,10 @@ def test_keys_and_class_names_are_kept():
 def test_timestamps_come_back_in_parquet():
     table = pa.table({"at": pa.array([1, 2], pa.timestamp("ms", "UTC"))})
     pq.write_table(table, "a.parquet")
-    with without_notes():
+    with pytest.warns(tensordb.TensorDBWarning, match="read as whole numbers"):
         tensordb.write("a.parquet", "a.h5")
-        tensordb.write("a.h5", "b.parquet")
-    assert pq.read_table("b.parquet").equals(table)
+    tensordb.write("a.h5", "b.parquet")
+    assert pq.read_table("b.parquet")["at"].equals(table["at"])
 
 
 @COUNTED_OR_NOT

@@ -11,6 +11,7 @@ from tensordb.core.extras import require
 from tensordb.core.options import Options
 from tensordb.formats.contract import Format
 from tensordb.formats.hdf5 import superblock
+from tensordb.io import storage
 
 if TYPE_CHECKING:
     from tensordb.formats.sink import OutputSpec, Sink
@@ -43,7 +44,7 @@ class Hdf5(Format):
 
     def owned_files(self, path: Path) -> Iterable[str | Path]:
         """Models and instruments' records are HDF5 files too, and are no old output."""
-        if path.is_dir():
+        if not storage.is_file(path):
             return ()
         try:
             require("h5py", extra="hdf5", purpose="reading HDF5")

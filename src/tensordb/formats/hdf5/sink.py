@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import h5py
@@ -17,6 +17,7 @@ from tensordb.core.schema import Column, Schema, groups_above
 from tensordb.core.wording import option
 from tensordb.formats.base.sink_checks import required_values
 from tensordb.formats.hdf5.columns import SHAPES_SUFFIX
+from tensordb.formats.hdf5.format import Hdf5
 from tensordb.formats.hdf5.writer import DatasetPlan, Hdf5Writer
 from tensordb.formats.sink import Checkpoint, OutputSpec, Part, Sink, Stage, Writer
 
@@ -30,6 +31,9 @@ class Hdf5Sink(Sink):
         super().__init__(path, spec)
         for column in spec.schema:
             _check_column(column, spec.schema)
+
+    def owned_files(self) -> Iterable[str | Path]:
+        return Hdf5().owned_files(self.path)
 
     def encode(self, batch: Batch) -> list[Array | Ragged]:
         """The rows of each dataset."""
