@@ -26,7 +26,7 @@ class Folder:
         self.files.put(os.fspath(local), self / os.path.basename(local), recursive=True)
 
     def content(self):
-        names = [name for name in self.files.find(self.key) if not name.endswith("/")]
+        names = [name for name in self.files.find(self.key) if name.rstrip("/") != self.key]
         found = self.files.cat_ranges(names, None, None, on_error="raise") if names else []
         return {name[len(self.key) + 1 :]: data for name, data in zip(names, found, strict=True)}
 
@@ -61,7 +61,7 @@ def impatient(monkeypatch):
 
     monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
     monkeypatch.setattr(s3fs.S3FileSystem, "retries", 1)
-    monkeypatch.setattr(server, "RETRY_SECONDS", 0.5)
+    monkeypatch.setattr(server, "RETRY_SECONDS", 0.05)
 
 
 @pytest.fixture

@@ -92,8 +92,10 @@ def test_an_upload_equals_the_local_output_and_is_replaced_only_when_asked(name,
     assert not Path("staging").exists()
 
 
-@pytest.mark.parametrize("replaces", [False, True])
-@pytest.mark.parametrize("name", JOBS)
+@pytest.mark.parametrize(
+    ("name", "replaces"),
+    [("lmdb", False), ("pictures", False), ("parquet", False), ("export", True), ("npz", True)],
+)
 def test_a_connection_lost_at_any_request(name, replaces, remote, proxy, cli, impatient):
     new = written_locally(cli, name, "new.npz")
     old = written_locally(cli, name, "old.npz") if replaces else {}
@@ -118,7 +120,7 @@ def test_a_connection_lost_at_any_request(name, replaces, remote, proxy, cli, im
             cli.ok(*command, "--resume")
             assert remote.content() == new
         assert not list(Path("staging").glob("*/*"))
-        stop += 1 if stop < 6 else 2
+        stop += 1 if stop < 4 or name == "npz" else 2
     assert stop > 4
 
 

@@ -15,7 +15,7 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from tensordb.core.errors import OutputError, OutputExistsError
 from tensordb.core.urls import Url, url_in
@@ -47,7 +47,7 @@ class Journal:
     """The size of each new file. The last is the one that makes them a dataset."""
     old: dict[str, str]
     """The version of each file that is replaced."""
-    is_uploaded: bool = False
+    reached: Literal["uploading", "uploaded", "published"] = "uploading"
 
 
 class Upload:
@@ -95,20 +95,19 @@ class Upload:
             )
         if journal.digest != digest:
             raise self.of_another_job()
-        if not journal.is_uploaded:
+        if journal.reached == "uploading":
             if not journal.old:
                 self._mark(journal)
             self._upload(out, journal)
             if journal.old:
                 self._require_unchanged(journal)
-            journal = replace(journal, is_uploaded=True)
-            self._server.write(self._journal, _as_json(journal))
+            journal = self._store(replace(journal, reached="uploaded"))
         self._finish(journal)
 
     def discard(self) -> bool:
         """Remove what was uploaded. If that was all of it, publish it instead, and return True."""
         journal = self.journal()
-        if journal is not None and journal.is_uploaded:
+        if journal is not None and journal.reached != "uploading":
             self._finish(journal)
             return True
         if journal is not None and not journal.old:
@@ -121,18 +120,22 @@ class Upload:
     def _begin(self, journal: Journal) -> Journal:
         """Store the journal, unless another job has just stored its own, which is then returned."""
         try:
-            self._server.write(self._journal, _as_json(journal), only_if_new=True)
+            self._store(journal, only_if_new=True)
         except FileExistsError:
             if (first := self.journal()) is None:
                 raise self.of_another_job() from None
             return first
-        # An earlier job may have been stopped while it removed its files from here.
-        self._remove_files(self.folder, self._versions(refresh(), ["files"], self.folder))
+        # They could pass for ours: a job goes on uploading for a while after it is cleaned away.
+        self._remove_waiting_files()
         try:
             self._require_unchanged(journal)
         except OutputExistsError:
             self._remove_own_folder()
             raise
+        return journal
+
+    def _store(self, journal: Journal, only_if_new: bool = False) -> Journal:
+        self._server.write(self._journal, json.dumps(asdict(journal)).encode(), only_if_new)
         return journal
 
     def _upload(self, out: Path, journal: Journal) -> None:
@@ -160,7 +163,7 @@ class Upload:
         def copy(name: str) -> None:
             self._server.copy(self._destination(journal).child(name), self._root.child(name))
 
-        if journal.old:
+        if journal.old and journal.reached == "uploaded":
             self._mark(journal)
             *others, last = journal.new
             # Other tools know nothing of markers, but do not take the rest for a dataset either.
@@ -169,6 +172,7 @@ class Upload:
             self._remove_empty_folders(self._root, journal.names)
             _in_threads(copy, others)
             copy(last)
+            self._store(replace(journal, reached="published"))
         self._unmark(journal)
         self._remove_own_folder()
         refresh()
@@ -181,10 +185,8 @@ class Upload:
         found = _files_below(refresh(), self._destination(journal), journal.names)
         return [n for n, size in journal.new.items() if n in found and found[n].size == size]
 
-    def _versions(
-        self, remote: RemoteStorage, names: Iterable[str], folder: Url | None = None
-    ) -> dict[str, str]:
-        found = _files_below(remote, folder or self._root, names)
+    def _versions(self, remote: RemoteStorage, names: Iterable[str]) -> dict[str, str]:
+        found = _files_below(remote, self._root, names)
         return {name: f"{status.size} {status.version}" for name, status in found.items()}
 
     def _require_unchanged(self, journal: Journal) -> None:
@@ -205,9 +207,12 @@ class Upload:
         _in_threads(self._server.remove, self._markers(journal))
 
     def _remove_own_folder(self) -> None:
+        self._remove_waiting_files()
         self._server.remove(self._journal)
-        self._remove_files(self.folder, self._versions(refresh(), ["files"], self.folder))
         self._remove_empty_folders(self.folder.parent, [self.folder.name])
+
+    def _remove_waiting_files(self) -> None:
+        self._remove_files(self.folder, _files_below(refresh(), self.folder, ["files"]))
 
     def _remove_files(self, folder: Url, names: Iterable[str]) -> None:
         _in_threads(self._server.remove, list(map(folder.child, names)))
@@ -246,10 +251,6 @@ def _digest(out: Path, files: dict[str, int]) -> str:
             while piece := file.read(_HASHED_BYTES):
                 digest.update(piece)
     return digest.hexdigest()
-
-
-def _as_json(journal: Journal) -> bytes:
-    return json.dumps(asdict(journal)).encode()
 
 
 def _in_threads(
