@@ -149,9 +149,7 @@ def test_an_object_that_changes_is_an_error(name, change, remote):
     stored(remote, name, rows_of(2000 if change == "same size" else 5, seed=1))
     if change == "removed":
         remote.files.rm_file(url)
-    with pytest.raises(
-        tensordb.TensorDBError, match=f"{url}: (the file was changed|.*no such)"
-    ) as error:
+    with pytest.raises(tensordb.TensorDBError, match=f"{url}: the file was changed") as error:
         dataset.load()
     assert error.value.kind == "environment"
     if change == "same size":

@@ -32,6 +32,7 @@ from tensordb.sources.concatenation import concatenate
 from tensordb.sources.discovery import Finder
 from tensordb.sources.guessed_schemas import common_guesses
 from tensordb.sources.joining import JoinedColumns, mention_crossed_keys, pair_by_key
+from tensordb.sources.unchanging import unchanging
 
 
 class Opened(NamedTuple):
@@ -161,7 +162,9 @@ class Sources:
         for flag, names in (("--schema", declared.names), ("--files", self.files)):
             with located(option(flag)):
                 opened.source.schema.require(names)
-        return opened._replace(unused=dict(opener.unused_flags(opened.source)))
+        return Opened(
+            unchanging(opened.source), opened.starts, dict(opener.unused_flags(opened.source))
+        )
 
     def _check(self) -> None:
         if not self.patterns:

@@ -4,12 +4,9 @@ from __future__ import annotations
 
 import json
 import math
-import shutil
 import sqlite3
-import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
-from pathlib import Path
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -63,7 +60,7 @@ def index_problems(common: SetHeader, shard: Shard) -> Iterator[TensorDBError]:
     except FormatError as error:
         yield _bad_index(error.cause).at(path)
     try:
-        with _on_local_disk(path) as local, closing(index.open_index(local)) as database:
+        with closing(index.open_index(path)) as database:
             for problem in _compare(database, common, shard):
                 yield problem.at(path)
     except (sqlite3.Error, UnicodeDecodeError) as error:
@@ -74,18 +71,6 @@ def index_problems(common: SetHeader, shard: Shard) -> Iterator[TensorDBError]:
             place=path,
             hint="Restore the data file from a copy",
         )
-
-
-@contextmanager
-def _on_local_disk(path: Path) -> Iterator[Path]:
-    """SQLite cannot read from an archive or a URL."""
-    if isinstance(storage.storage_of(path), storage.LocalStorage):
-        yield path
-        return
-    with tempfile.NamedTemporaryFile() as copy:
-        shutil.copyfileobj(storage.open_stream(path), copy)
-        copy.flush()
-        yield Path(copy.name)
 
 
 def _compare(
