@@ -364,6 +364,10 @@ def test_an_archive_that_changes(ending):
     with pytest.raises(TensorDBError, match="was changed"):
         dataset.load()
     assert len(tensordb.open(name)) == 900
+    dataset = tensordb.open(pack(name, PETS))
+    pack(name, PETS | {"dog/1.png": bytes(9999)})
+    with pytest.raises(TensorDBError, match="was changed"):
+        dataset[0]
 
 
 @pytest.mark.parametrize("ending", ENDINGS)

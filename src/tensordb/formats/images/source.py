@@ -23,6 +23,7 @@ from tensordb.formats.base.unrecognised import placeholder_error
 from tensordb.formats.source import Source
 from tensordb.io import storage
 from tensordb.io.archives.members import MemberError
+from tensordb.io.stamp import Stamp
 
 
 class PathList:
@@ -69,8 +70,8 @@ class PictureSource(Source):
         self._labels, self._facts = labels, facts
         self.lists_folder = facts["layout"] in ("class folders", "flat folder")
         # The lines of a list may lead anywhere, so only the other layouts stay in one archive.
-        holder = storage.storage_of(os.path.join(root, ""))
-        self._archive = None if facts["layout"] == "list" else holder.container
+        archive = storage.storage_of(os.path.join(root, "")).container
+        self._archive = Stamp(archive) if archive and facts["layout"] != "list" else None
         schema = Schema(["image=bytes", "label=int32", "key=string"])
         label = schema["label"].replace(classes=facts.get("classes"))
         self.schema = schema.without(["label"]) if labels is None else schema.with_column(label)
@@ -95,12 +96,12 @@ class PictureSource(Source):
         return (self._root / self._paths[row] for row in range(len(self)))
 
     def fingerprint_files(self) -> Iterator[Path]:
-        return self.files() if self._archive is None else iter([self._archive])
+        return self.files() if self._archive is None else iter([self._archive.path])
 
     def cache_key(self) -> Any:
         if self._archive is None:
             return None
-        return [os.path.relpath(self._root, self._archive), self._paths.digest()]
+        return [os.path.relpath(self._root, self._archive.path), self._paths.digest()]
 
     def locate(self, row: int) -> Location:
         key = self._paths.key(row)
@@ -125,7 +126,10 @@ class PictureSource(Source):
         return ["a changed picture that still decodes passes, and a deleted one is not missed"]
 
     def _reader(self) -> AbstractContextManager[storage.ReadFile]:
-        return storage.file_reader(self._root) if self._archive else nullcontext(self._load)
+        if self._archive is None:
+            return nullcontext(self._load)
+        self._archive.check()
+        return storage.file_reader(self._root)
 
     def _load(self, name: str, size: int | None) -> bytes:
         path = os.path.join(self._root, name)
