@@ -92,7 +92,7 @@ def test_objects_load_as_their_plain_state(protocol):
 
 def test_rows_that_are_objects(tmp_path):
     classic.put(tmp_path, {n: pickle.dumps(Sample(np.ones(2, "f4") * n, n)) for n in range(3)})
-    with pytest.warns(TensorDBWarning, match="Sample are read as their plain state"):
+    with pytest.warns(TensorDBWarning, match=r"their plain state: .*Sample"):
         dataset = tensordb.open(tmp_path)
     assert str(dataset.schema) == "pixels=float32[2], label=int64"
     assert dataset[2]["pixels"].tolist() == [2, 2]

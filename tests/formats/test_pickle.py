@@ -13,7 +13,7 @@ import pytest
 
 import tensordb
 from fuzz.pickles import Tensor, python_2_dumps, with_tensors
-from tensordb.core.errors import FormatError, LimitError, TensorDBWarning
+from tensordb.core.errors import FormatError, LimitError, RecordError, TensorDBWarning
 from tensordb.core.schema import NUMERIC_DTYPES
 from tests.support import assert_same, random_elements
 
@@ -82,6 +82,21 @@ def test_the_usual_layouts(save, value, schema):
     assert (len(batch), str(batch.schema)) == (20, schema)
 
 
+def test_lists_of_numbers_keep_their_values(save):
+    lists = {"a": [1, -2], "b": [2**63, 1], "c": [True, False], "d": [1, 0.5], "e": list(X[0, :2])}
+    batch = tensordb.open(save(lists)).load()
+    assert str(batch.schema) == "a=int64, b=uint64, c=bool, d=float64, e=float32"
+    assert {name: batch[name].tolist() for name in lists} == lists
+
+
+def test_a_row_beyond_the_sample_names_its_schema(save, monkeypatch):
+    monkeypatch.setattr("tensordb.formats.pickle.source._SAMPLED_ROWS", 2)
+    path = save([{"n": 0}, {"n": 1, "rare": 0.5}, {"n": 2}])
+    with pytest.raises(RecordError, match=r"row 1.*rare=float64\?"):
+        tensordb.open(path).load()
+    assert tensordb.open(path, schema=["rare=float64?"])[1]["rare"] == 0.5
+
+
 def test_text_arrays_and_keys_keep_their_values(save):
     names = np.array([["naïve " * n, "文"] for n in range(20)])
     assert tensordb.open(save(names.T.copy().T)).load()["data"].tolist() == names.tolist()
@@ -110,8 +125,8 @@ def test_columns_of_one_length_are_chosen_by_name(save, cli):
         tensordb.open(save({"x": X, "about": "text", "when": Y.astype("M8[s]")}))
 
 
-@pytest.mark.parametrize("value", [[X, X], list(SPLITS)], ids=["arrays", "splits"])
-def test_a_short_list_is_not_guessed(save, cli, value):
+@pytest.mark.parametrize("value", [[X, X], list(SPLITS), {"0": X, "1": X}], ids=range(3))
+def test_a_few_items_that_are_alike_are_not_guessed(save, cli, value):
     assert "pickle:rows" in cli.fails("inspect", path := save(value))
     assert len(tensordb.open(path, format="pickle:rows").load()) == len(value)
     assert len(tensordb.open(path, item="0").load()) == 20

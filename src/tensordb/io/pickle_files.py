@@ -28,8 +28,7 @@ from tensordb.io.probe import Probe
 from tensordb.io.spool import Spool
 
 MEMORY = limits.Limit("TENSORDB_MAX_PICKLE_BYTES", 200 << 20, "bytes of memory for a pickle")
-# What an opcode and a loaded byte cost at the peak, while the tree and the value both exist.
-_OPCODE_BYTES = 100
+# Bytes are in memory twice while they are decoded.
 _COPIES = 2
 # A shorter value takes less memory than the record of its place.
 _SHORTEST_STORED = 256
@@ -61,12 +60,12 @@ class _FileInput(Input):
 
     def take(self, size: int) -> bytes:
         self._require(size)
-        self._spend(_COPIES * size)
+        self.spend(_COPIES * size)
         return super().take(size)
 
     def line(self) -> bytes:
         line = self.stream.readline(self._room // _COPIES + 1)
-        self._spend(_COPIES * len(line))
+        self.spend(_COPIES * len(line))
         return line
 
     def payload(self, size: int) -> bytes | Stored:
@@ -83,9 +82,6 @@ class _FileInput(Input):
         texts = codecs.iterdecode(self._pieces(size), "utf-8")
         return _Decoded.of_this_process().add(text.encode("latin-1") for text in texts)
 
-    def count_opcodes(self, number: int) -> None:
-        self._spend(number * _OPCODE_BYTES)
-
     def _pieces(self, size: int) -> Iterator[bytes]:
         for done in range(0, size, _PIECE_BYTES):
             yield super().take(min(size - done, _PIECE_BYTES))
@@ -94,7 +90,7 @@ class _FileInput(Input):
         if size > self._size:
             raise ValueError("it ends early")
 
-    def _spend(self, size: int) -> None:
+    def spend(self, size: int) -> None:
         self._room -= size
         if self._room < 0:
             raise LimitError(

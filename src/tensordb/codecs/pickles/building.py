@@ -49,6 +49,8 @@ class Builder:
 
     def __init__(self, size: int, find_storage: torch_files.FindStorage | None = None) -> None:
         self.notes: dict[str, None] = {}
+        self.classes: dict[str, None] = {}
+        """Those whose objects were read as their plain state."""
         self._allowance = _FREE_WEIGHT + _WEIGHT_PER_BYTE * size
         self._deepest = limits.NESTING.value
         self._built: dict[int, _Built] = {}
@@ -120,7 +122,7 @@ class Builder:
         if not is_instance and (arguments or (call.state is None and not call.items)):
             return _Built(Uncalled(f"what {name} would make", name), 0, 0)
         self._built[id(call)] = _Built(ENCLOSING, 0, 0)
-        self.notes[f"objects of the class {name} are read as their plain state"] = None
+        self.classes[name] = None
         parts, weight, height = self._parts(call, arguments, depth)
         return _Built(makers.plain_state(parts, call.has_pairs), weight, height)
 

@@ -20,7 +20,7 @@ from tensordb.codecs.pickles.opcodes import Input
 from tensordb.codecs.pickles.syntax import Declined, Parser
 from tensordb.codecs.plain_data import Loaded
 from tensordb.core.errors import RecordError, TensorDBError
-from tensordb.core.text import printable
+from tensordb.core.text import listed, printable
 from tensordb.core.wording import option
 
 _DAMAGE = (ValueError, TypeError, LookupError, OverflowError, DeprecationWarning)
@@ -75,7 +75,10 @@ def _built(tree: Any, builder: Builder, is_plain: bool) -> Loaded:
     value = builder.build(tree)
     if isinstance(value, Uncalled):
         raise Declined(f"calls {value.name}")
-    return Loaded(value, builder.notes, is_plain)
+    notes = list(builder.notes)
+    if builder.classes:
+        notes.append(f"objects are read as their plain state: {listed(builder.classes, 5)}")
+    return Loaded(value, notes, is_plain)
 
 
 @contextmanager

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import codecs
 import io
+import re
 from collections.abc import Iterator
 from functools import cache
-from itertools import count
 from typing import IO, Any
 
 from tensordb.codecs.pickles.stored import Stored
@@ -18,18 +18,26 @@ from tensordb.codecs.pickles.stored import Stored
 # In the table, a negative size of an argument stands for a line, or for the width of a length.
 _LINE = -1
 _LENGTH_WIDTHS = {-2: 1, -3: 4, -4: 4, -5: 8}
-_COUNTED_TOGETHER = 4096
+# Roughly the memory that an opcode has taken when the tree and the value both exist.
+_COSTS = (
+    ("EMPTY_(LIST|DICT|SET)|TUPLE|LIST|DICT|FROZENSET|REDUCE|NEWOBJ|INST|OBJ|BINPERSID", 280),
+    ("MEMOIZE|.*PUT|.*GLOBAL", 100),
+)
+_LEAST_COST = 50
+_SPENT_TOGETHER = 1 << 18
 
 
 @cache
-def _table() -> dict[bytes, tuple[str, int, Any]]:
-    """By its byte: an opcode's name, the size of its argument, and the function that reads that."""
+def _table() -> dict[bytes, tuple[str, int, Any, int]]:
+    """By its byte: an opcode's name, its argument's size, the reader of that, and its cost."""
     from pickletools import opcodes
 
-    return {
-        op.code.encode("latin-1"): (op.name, op.arg.n if op.arg else 0, op.arg and op.arg.reader)
-        for op in opcodes
-    }
+    table = {}
+    for op in opcodes:
+        size, reader = (op.arg.n, op.arg.reader) if op.arg else (0, None)
+        cost = next((cost for names, cost in _COSTS if re.match(names, op.name)), _LEAST_COST)
+        table[op.code.encode("latin-1")] = op.name, size, reader, cost
+    return table
 
 
 class Input:
@@ -44,12 +52,14 @@ class Input:
         For an argument that starts with its length, that is given, and the caller takes the bytes.
         """
         table, stream, read = _table(), self.stream, self.stream.read
-        for number in count(1):
-            if not number % _COUNTED_TOGETHER:
-                self.count_opcodes(_COUNTED_TOGETHER)
+        owed = 0
+        while True:
             if (entry := table.get(code := read(1))) is None:
                 raise ValueError(f"{code!r} is not an opcode" if code else "it ends early")
-            name, size, reader = entry
+            name, size, reader, cost = entry
+            if (owed := owed + cost) > _SPENT_TOGETHER:
+                self.spend(owed)
+                owed = 0
             if not size:
                 if name == "STOP":
                     return
@@ -80,8 +90,8 @@ class Input:
         """The next `size` bytes, recoded from UTF-8 to Latin-1; or None, and nothing is read."""
         return None
 
-    def count_opcodes(self, number: int) -> None:
-        """Called after each so many opcodes, most of which leave an object in memory."""
+    def spend(self, size: int) -> None:
+        """Called with the bytes of memory that are being taken."""
 
 
 def _unquoted(line: bytes) -> bytes:

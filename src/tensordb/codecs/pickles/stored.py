@@ -10,7 +10,6 @@ from itertools import pairwise
 from typing import Any, Protocol
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from tensordb.codecs.plain_data import element_bytes, elements_of
 from tensordb.core import limits
@@ -79,7 +78,7 @@ class StoredArray:
 
     def load(self) -> Array:
         limits.ELEMENTS.check(math.prod(self.shape))
-        return self._run(0, len(self))
+        return _view(elements_of(self.code, bytes(self.data)), self.shape, self.strides)
 
     def _run(self, first: int, count: int) -> Array:
         """Consecutive rows. They are one span for each index of the axes that stride over rows."""
@@ -125,9 +124,8 @@ def strided_array(code: str, shape: Shape, strides: Shape, data: bytes | Stored)
 
 
 def _view(elements: Array, shape: Shape, strides: Sequence[int]) -> Array:
-    if extent(shape, strides) > len(elements):
-        raise ValueError("an array reaches beyond its data")
-    return as_strided(elements, shape, [n * elements.itemsize for n in strides], writeable=False)
+    steps = [n * elements.itemsize for n in strides]
+    return np.ndarray(shape, elements.dtype, elements, strides=steps)
 
 
 def take_rows(array: Array | StoredArray, rows: Indices) -> Array:

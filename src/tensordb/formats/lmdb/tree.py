@@ -94,7 +94,7 @@ class Tree:
             visited.add(number)
             with suppress(RecordError):  # Damage is reported when its rows are read.
                 if depth == 1:
-                    yield self.file.page(number, LEAF)
+                    yield self._leaf(number)
                     return
                 keys, children = self._branch(number)
                 for child, *bounds in zip(children, [low, *keys], [*keys, high], strict=True):

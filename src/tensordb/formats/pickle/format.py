@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 _SUFFIXES = (".pkl", ".pickle", ".pk", ".p")
 # Protocols 0 and 1 have no header, and start with a container or the name of a function.
-_START = re.compile(rb"\x80[\x02-\x05]|\(+[dl]p\d|\(*[}\]]q|\(*c[\w.]+\n\w+\n")
+_START = re.compile(rb"\x80[\x02-\x05]|\(+[dl]p\d|\(+i[\w.]+\n|\(*[}\]]q|\(*c[\w.]+\n\w+\n")
 _WITH_NUMPY = re.compile(rb"numpy\._?core\.(multiarray|numeric)")
 _SAVED_BY_TORCH = b"\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19"
 

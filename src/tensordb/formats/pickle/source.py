@@ -26,6 +26,8 @@ from tensordb.io.pickle_files import load_file
 from tensordb.io.probe import Probe
 from tensordb.io.stamp import Stamp
 
+_SAMPLED_ROWS = 8192
+
 
 class PickleSource(Source):
     """Arrays are read many rows at once. Lists are read row by row, through a `RowLayout`."""
@@ -48,10 +50,11 @@ class PickleSource(Source):
         with located(path):
             self._arrays = Schema(filter(None, map(_array_column, table.columns.items())))
             self._lists = [name for name in table.columns if name not in self._arrays]
-            rows = range(table.length if self._lists or table.rows else 0)
+            count = min(table.length, _SAMPLED_ROWS) if self._lists or table.rows else 0
+            rows = np.linspace(0, table.length - 1, count).round().astype(int).tolist()
             outlines = [outline(self._row(row)) for row in rows]
             declared = options.schema.without(self._arrays.names)
-            self._layout = RowLayout(outlines, declared, complete=True)
+            self._layout = RowLayout(outlines, declared, complete=count in (0, table.length))
         columns = [*self._arrays, *self._layout.schema]
         order = {name: at for at, name in enumerate(table.columns)}
         self.schema = Schema(sorted(columns, key=lambda column: _place_of(column.name, order)))

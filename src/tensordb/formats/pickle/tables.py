@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +19,7 @@ from tensordb.core.wording import option
 # A longer tuple or list holds rows, and so does a dict with more keys.
 _MOST_POSITIONS = 16
 _MOST_KEYS = 256
+_LIKE_AN_ID = re.compile(r"[0-9/]|\.(jpe?g|png|wav|mp4)\Z")
 _ARRAYS = (np.ndarray, StoredArray)
 _SEQUENCES = (*_ARRAYS, list, tuple)
 
@@ -72,16 +75,21 @@ def _members(value: Any) -> dict[str, Any]:
 
 
 def _has_columns(value: dict[Any, Any] | list[Any] | tuple[Any, ...], item: str) -> bool:
-    if not isinstance(value, list):
-        return _is_group(value)
-    if not 1 < len(value) <= _MOST_POSITIONS or not all(map(_could_be_a_table, value)):
+    members = list(value.values()) if isinstance(value, dict) else value
+    if isinstance(value, list):
+        if not 1 < len(value) <= _MOST_POSITIONS or not all(map(_could_be_a_table, value)):
+            return False
+    elif not _is_group(value):
         return False
-    if len({(type(member) in _ARRAYS, len(getattr(member, "shape", ()))) for member in value}) > 1:
+    elif isinstance(value, tuple) or len(value) < 2 or not all(map(_LIKE_AN_ID.search, value)):
+        return True
+    if len({(isinstance(m, _ARRAYS), len(getattr(m, "shape", ()))) for m in members}) > 1:
         return True  # Rows would be alike.
+    first = printable(f"{item}/{next(iter(_members(value)))}".lstrip("/"))
     raise UsageError(
-        f"it holds a list of {len(value)} items, which could be rows, columns or separate datasets",
+        f"its {len(value)} items could be rows, columns or separate datasets",
         hint=f"Say which: {option('--from', 'pickle:rows')}, {option('--from', 'pickle:columns')} "
-        f"or {option('--item', f'{item}/0'.lstrip('/'))}",
+        f"or {option('--item', first)}",
     )
 
 
@@ -116,8 +124,18 @@ def _by_columns(value: Any, wanted: Sequence[str], item: str) -> Table:
         raise _unequal(value, {name: columns[name] for name in asked or columns}, item)
     [length] = lengths
     left_out = [] if asked else [name for name, _ in leaves if name not in columns]
-    kept = {name: column for name, column in columns.items() if len(column) == length}
+    kept = {name: _packed(column) for name, column in columns.items() if len(column) == length}
     return Table(length, kept, left_out=left_out)
+
+
+def _packed(column: Any) -> Any:
+    """A list of numbers of one type as an array, which is far quicker to read."""
+    if not isinstance(column, _ARRAYS) and len(kinds := set(map(type, column))) == 1:
+        [kind] = kinds
+        if issubclass(kind, int | float | np.number):
+            with suppress(OverflowError):
+                return np.array(column, kind)
+    return column
 
 
 def _leaves(group: Any, prefix: str) -> Iterator[tuple[str, Any]]:
@@ -149,4 +167,6 @@ def _unequal(value: Any, columns: Mapping[str, Any], item: str) -> SchemaError:
     if parts := parts or [name for name, member in members.items() if isinstance(member, list)]:
         example = option("--item", printable(f"{item}/{parts[0]}".lstrip("/")))
         hint += f", or one of its items ({listed(map(printable, members))}), as in {example}"
+    elif isinstance(value, dict):
+        hint += f", or read each as a row with {option('--from', 'pickle:rows')}"
     return SchemaError(f"its arrays differ in length: {printable(listed(sizes))}", hint=hint)
