@@ -21,6 +21,7 @@ _CONTAINER = re.compile(rb'\s*(\{\s*["}]|\[\s*[-\d"\[\]{tfnNI])')
 _START = re.compile(rb'(\xef\xbb\xbf)?\s*([-\d"\[{]|true|false|null|NaN|Infinity)')
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 _HEAD_BYTES = 256
+_PIECE_BYTES = 4 << 20
 
 
 def is_container(data: bytes) -> bool:
@@ -60,19 +61,22 @@ def _head(data: bytes) -> bytes:
 
 
 def _inflated(data: bytes) -> bytes:
+    """A long value is measured first, so that refusing one takes no memory."""
     stream, limit = zlib_ng.decompressobj(_GZIP_OR_ZLIB), limits.DECOMPRESSED_BYTES
-    pieces, size = [], 0
-    while not stream.eof and (piece := stream.decompress(data, 1 << 20)):
-        pieces.append(piece)
-        data, size = stream.unconsumed_tail, size + len(piece)
-        if size > limit.value:
-            raise LimitError(
-                f"the value expands beyond the limit of {limit.value:,} bytes",
-                hint=f"If the input is valid, raise the limit: {limit.variable}={4 * limit.value}",
-            )
+    first = stream.decompress(data, _PIECE_BYTES)
+    size, most = len(first), limit.value
+    while size <= most and not stream.eof:
+        if not (piece := stream.decompress(stream.unconsumed_tail, _PIECE_BYTES)):
+            break
+        size += len(piece)
+    if size > most:
+        raise LimitError(
+            f"the value expands beyond the limit of {most:,} bytes",
+            hint=f"If the input is valid, raise the limit, as in {limit.variable}={4 * most}",
+        )
     if not stream.eof or stream.unused_data:
         raise ValueError("its compressed stream is cut short, or followed by more bytes")
-    return b"".join(pieces)
+    return first if size == len(first) else zlib_ng.decompress(data, _GZIP_OR_ZLIB, size)
 
 
 def _depth(value: Any) -> int:

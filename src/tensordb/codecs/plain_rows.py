@@ -123,7 +123,7 @@ class RowLayout:
         if declared_text and not column.shape and not isinstance(value, str | None):
             return _json(value)
         try:
-            if isinstance(value, list | tuple) and column.dtype not in ("string", "bytes"):
+            if _may_hold_text(value) and column.dtype not in ("string", "bytes"):
                 # NumPy would pad text among numbers to one width, however much memory that takes.
                 seen = ColumnGuess(column.name)
                 seen.add(value)
@@ -174,6 +174,10 @@ def _widened(column: Column, value: Any) -> Column:
 def _text(name: str) -> Column:
     """Declared as text, a column takes any value as JSON."""
     return Column(name or "value", "string", optional=True)
+
+
+def _may_hold_text(value: Any) -> bool:
+    return isinstance(value, list | tuple) and not set(map(type, value)) <= {int, float}
 
 
 def _is_text(column: Column) -> bool:
