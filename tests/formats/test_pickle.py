@@ -169,6 +169,12 @@ def test_a_cut_file_is_damaged(save, writer):
         assert caught.value.kind == "damaged"
 
 
+def test_damaged_text_is_a_bad_row(save):
+    data = pickle.dumps(np.array(["a" * 99, "b"])).replace(b"b\0\0\0\0", b"b\0\0\xff\0")
+    with pytest.raises(RecordError, match=r"data\.pkl.*not Unicode"):
+        tensordb.open(save(data, bytes)).load()
+
+
 class MakesAFolder:
     def __reduce__(self):
         return os.mkdir, ("made",)

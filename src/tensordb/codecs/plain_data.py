@@ -109,7 +109,11 @@ def elements_of(code: str, data: Any) -> Array:
 def _texts(data: Any, byte_order: str, kind: str, width: int) -> list[Any]:
     if not isinstance(data, bytes):
         raise TypeError("an array of text has no bytes")
-    joined = data if kind == "S" else data.decode("utf-32-be" if byte_order == ">" else "utf-32-le")
+    try:
+        encoding = "utf-32-be" if byte_order == ">" else "utf-32-le"
+        joined = data if kind == "S" else data.decode(encoding)
+    except UnicodeDecodeError:
+        raise RecordError("an array's text is not Unicode", hint="Write it again") from None
     padding: Any = b"\0" if kind == "S" else "\0"
     if not width:
         return [joined[:0]]
