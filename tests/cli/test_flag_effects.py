@@ -152,7 +152,10 @@ CASES = {
         Case("../classes.txt", FAILING.replace("100", "200"), "../pictures"),
     ],
     "--only-shards": [Case(sources="../set0"), Case(sources="../lone0")],
-    "--database": [Case("extra", sources="../with_named")],
+    "--database": [
+        Case("extra", sources="../with_named"),
+        Case("extra", arguments="../with_named ../with_named"),
+    ],
     "--item": [Case("0", sources="../splits.pkl")],
     "--engine": [Case("mindspore", sources="../set0")],
     "--no-checksums": [

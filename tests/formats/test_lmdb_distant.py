@@ -99,7 +99,7 @@ def test_one_row_is_cheap(tmp_path, kind, size, count):
         with distant(path) as counting:
             found = tensordb.open(path)[row : row + 1].load()
         assert_same(found, local[row : row + 1].load())
-        assert counting.moved() < 20e6
+        assert counting.moved() < 12e6
 
 
 @pytest.mark.parametrize(

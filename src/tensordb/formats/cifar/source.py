@@ -29,10 +29,9 @@ _PICKLED_MARKS = re.compile(rb"filenames|_label|M\x00\x0c\x86")
 
 
 def detect(probe: Probe) -> bool:
-    """Whether a path holds CIFAR, even as an archive, which opening refuses."""
     if probe.is_dir:
         return bool(_files_in(probe))
-    return _is_pickled(probe) or _is_archive(probe) or _variant_of(probe) is not None
+    return _is_pickled(probe) or _variant_of(probe) is not None
 
 
 def open_source(path: Path, options: ReadOptions) -> Source:
@@ -41,8 +40,6 @@ def open_source(path: Path, options: ReadOptions) -> Source:
     asked = next((variant for variant in VARIANTS if variant.name == options.dialect), None)
     if options.dialect is not None and asked is None:
         raise UsageError(f"there is no cifar:{options.dialect}", hint="Use cifar:10 or cifar:100")
-    if _is_archive(probe):
-        raise UnsupportedError("it is CIFAR's archive", place=path, hint="Unpack it with tar -xf")
     files = _files_in(probe) if probe.is_dir else [probe]
     if not files:
         hint = "Name the files themselves"
@@ -135,10 +132,6 @@ def _is_pickled(file: Probe) -> bool:
     if not usual or usual["binary"] or not file.head.startswith(b"\x80"):
         return False
     return bool(usual["ten"]) or _PICKLED_MARKS.search(file.head) is not None
-
-
-def _is_archive(file: Probe) -> bool:
-    return file.unzipped_head.startswith(b"cifar-10") and file.unzipped_head[257:262] == b"ustar"
 
 
 def _check_batches(folder: Probe, files: Sequence[Probe]) -> None:

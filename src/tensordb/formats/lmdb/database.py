@@ -34,6 +34,7 @@ class Database(Tree):
     def without(self, keys: Iterable[bytes]) -> Database:
         """The same database with these of its entries left out."""
         rest = copy.copy(self)
+        rest._leaves, rest._branches = self._leaves, self._branches  # A copy starts without them.
         rest.left_out = self.left_out.union(keys)
         vars(rest).pop("_gaps", None)
         if len(rest.left_out) > self.file.meta.entries:
