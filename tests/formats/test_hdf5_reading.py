@@ -120,6 +120,14 @@ def test_no_order_of_reading_decompresses_a_chunk_again_and_again(chunks, bytes_
         assert sum(bytes_read) < passes * os.path.getsize("a.h5")
 
 
+def test_skipping_forward_within_a_chunk_does_not_read_it_again(bytes_read, monkeypatch):
+    monkeypatch.setattr(readers, "_BLOCK_BYTES", 800)
+    data = np.random.default_rng(0).random(20_000)
+    dataset = tensordb.open(save(options={"chunks": (10_000,), "compression": "gzip"}, x=data))
+    assert [dataset[row]["x"] for row in range(0, len(data), 1000)] == data[::1000].tolist()
+    assert sum(bytes_read) < 1.2 * os.path.getsize("a.h5")
+
+
 def test_rows_whose_chunks_span_more_than_memory_go_through_the_disk():
     with h5py.File("a.h5", "w") as file:
         file.create_dataset("x", (2000, 200_000), "u1", chunks=(2000, 500), fillvalue=7)

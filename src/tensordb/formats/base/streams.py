@@ -110,6 +110,8 @@ class StreamSource(Source):
     sequential = checks_room = True
     seekable = False
     """Whether `scan` can begin near `start` without reading what comes before."""
+    seek_rows = 0
+    """How far before `start` such a scan may have to begin. Shorter jumps read on instead."""
     _cursor: _Cursor | None = None
 
     @abstractmethod
@@ -156,7 +158,7 @@ class StreamSource(Source):
             return found
         if cursor.spooled is not None:
             raise self._shortened()
-        is_far = cursor.run_length and row - cursor.end > 2 * cursor.run_length
+        is_far = cursor.run_length and row - cursor.end > max(2 * cursor.run_length, self.seek_rows)
         # A run is decoded completely, whatever room the chunk that needs it has.
         with room_of():
             if row < cursor.end and cursor.waste > _PASSES_BEFORE_SPOOLING * len(self):

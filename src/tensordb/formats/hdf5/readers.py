@@ -98,13 +98,15 @@ class _Bands(_Dataset, StreamSource):
         assert stored.chunks is not None
         self._chunks, self._block_bytes = stored.chunks, block_bytes
         self._block_rows = max(block_bytes // max(stored.row_bytes, 1), 1)
+        # Variable-length values lie outside the chunks, so a scan of those can begin at any row.
+        self.seek_rows = 1 if stored.dtype.hasobject else stored.chunks[0]
 
     def row_bytes(self, rows: Indices, columns: Sequence[str]) -> Indices:
         return np.full(len(rows), self._stored.row_bytes)
 
     def scan(self, start: int, columns: Sequence[str]) -> Iterator[Block]:
         height = step = self._chunks[0]
-        first = start - start % height
+        first = start - start % self.seek_rows
         while first < len(self):
             stop = min(first + step, len(self))
             for stored in self._blocks(first, stop):
@@ -114,7 +116,7 @@ class _Bands(_Dataset, StreamSource):
             step = min(2 * step, max(self._block_rows // height, 1) * height)
 
     def _blocks(self, start: int, stop: int) -> Iterator[Array]:
-        """The rows of some complete bands."""
+        """These rows, a few megabytes at a time."""
         stored = self._stored
         if stored.dtype.hasobject:
             return map(stored.read, self._cut_by_size(np.arange(start, stop)))

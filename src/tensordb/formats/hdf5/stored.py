@@ -81,9 +81,7 @@ class Stored:
         replace(limit, unit="bytes in a chunk").check(self.chunk_bytes)
         if self.extent is None or not self.is_plain:
             limit.check(self.row_bytes)
-        elif self.extent.start + self.shape[0] * self.row_bytes > min(
-            self.extent.stop, self.file.size
-        ):
+        elif self.extent.stop > self.file.size or declared > self.extent.stop - self.extent.start:
             raise damaged("its rows do not fit in the space that it has")
 
     @cached_property
