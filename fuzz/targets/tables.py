@@ -1,4 +1,4 @@
-"""Tables: CSV, JSON Lines, lists of pictures, and Parquet's footer."""
+"""Tables: CSV, JSON Lines, lists of pictures, Parquet's footer, and Arrow's headers."""
 
 import gzip
 from functools import partial
@@ -75,9 +75,31 @@ def parquet_examples(folder):
         yield [data[start:-4], data[:start]]
 
 
+def read_arrow(pieces, folder):
+    path = folder / "a.arrow"
+    path.write_bytes(b"".join(pieces))
+    read_dataset(path)
+
+
+def arrow_examples(folder):
+    """A compressed batch is cut into slices, however small it is."""
+    import pyarrow as pa
+
+    tensordb.write(table(2), folder / "ours.arrow")
+    tensordb.write(nested_rows(), folder / "nested.feather")
+    kinds = pa.array(["a", None, "a"]).dictionary_encode()
+    plain = pa.table({"kind": kinds, "list": [[{"x": 1.5}], [], None], "text": ["a", "b", ""]})
+    options = pa.ipc.IpcWriteOptions(compression="lz4")
+    with pa.ipc.new_stream(str(folder / "lz4.arrow"), plain.schema, options=options) as writer:
+        writer.write_table(plain, max_chunksize=2)
+    for name in ("ours.arrow", "nested.feather", "lz4.arrow"):
+        yield [(folder / name).read_bytes()]
+
+
 TARGETS = [
     Target("csv", partial(read_text_table, "csv"), csv_examples),
     Target("jsonl", partial(read_text_table, "jsonl"), jsonl_examples),
     Target("picture_list", read_picture_list, picture_list_examples),
     Target("parquet", read_parquet, parquet_examples),
+    Target("arrow", read_arrow, arrow_examples),
 ]

@@ -77,6 +77,8 @@ def random_table(seed, rows):
     }
     if HAS_VIEWS:
         columns["view"] = pa.array(cells(text), pa.string_view())
+        columns["views"] = pa.array(cells(some(text)), pa.large_list(pa.string_view()))
+        columns["enum"] = category(cells(lambda: number() % 2), pa.array("ab", pa.string_view()))
     return pa.table(columns)
 
 

@@ -68,7 +68,7 @@ def test_any_rows_are_those_of_the_table(path, tmp_path, small_slices, stream, c
         expected = tensordb.open(tmp_path / f"{seed}.parquet").load()
         write_ipc(table, path, stream, batch_rows, compression=compression)
         assert_same(tensordb.open(path).load(), expected)
-        for start, name in zip(range(1, 70, 4), expected.schema.names, strict=False):
+        for start, name in zip(range(1, 70, 3), expected.schema.names, strict=False):
             found = tensordb.open(path, rows=slice(start, None), columns=[name]).load()
             assert_same(found, expected.select([name])[start:])
 

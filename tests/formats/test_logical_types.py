@@ -152,3 +152,9 @@ def test_inspect_shows_the_types(cli):
     write(typed_table(), "in.arrow")
     shown = cli.ok("inspect", "in.arrow", notes="whole numbers").out
     assert "timestamp[ms, tz=Europe/Paris]" in shown and "ordered category" in shown
+
+
+def test_a_picture_is_named_by_its_bytes():
+    write(pa.table({"image": [{"bytes": b"", "path": "a"}]}), "in.arrow")
+    with pytest.raises(tensordb.TensorDBError, match=r"mean 'image\.bytes'"):
+        tensordb.open("in.arrow", steps=["image |= decode"])

@@ -29,7 +29,10 @@ def note_shapes(batch: Batch) -> list[str | None]:
             shapes = [values[index].shape for _, values, index in found]
             if any(map(_is_hidden, (owner for owner, _, _ in found), shapes)):
                 notes.setdefault(row, {})[column.name] = shapes
-    return [json.dumps(notes[row]) if row in notes else None for row in range(len(batch))]
+    texts: list[str | None] = [None] * len(batch)
+    for row, note in notes.items():
+        texts[row] = json.dumps(note)
+    return texts
 
 
 def restore_shapes(batch: Batch, notes: list[str | None]) -> None:

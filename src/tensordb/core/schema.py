@@ -319,7 +319,8 @@ class Schema:
 
     def _unknown(self, name: str) -> ColumnError:
         known = f"The columns are: {listed(self.names, 40) or 'none'}"
-        guess = did_you_mean(name, self.names)
+        content = f"{name}.bytes"  # A Hugging Face picture is this and a path.
+        guess = did_you_mean(content if content in self else name, self.names)
         return UnknownColumnError(
             f"there is no column {name!r}", hint=f"{known}. {guess}" if guess else known
         ).about(name)

@@ -26,6 +26,7 @@ from tensordb.core.wording import option
 
 _LISTS = ("list", "large_list", "fixed_size_list", "list_view", "large_list_view")
 TEXTS = ("string", "large_string", "string_view")
+_VIEWS = ("string_view", "binary_view")
 _BINARIES = ("binary", "large_binary", "binary_view", "fixed_size_binary")
 
 
@@ -176,6 +177,8 @@ def _plain(array: Any) -> Any:
         return _tensor_as_lists(array)
     if isinstance(kind, pa.BaseExtensionType):
         return _plain(array.storage)
+    if (without_views := _without_views(kind)) is not kind:
+        return _plain(array.cast(without_views))
     if pa.types.is_dictionary(kind):
         return _plain(array.dictionary_decode())
     if pa.types.is_map(kind):
@@ -183,9 +186,23 @@ def _plain(array: Any) -> Any:
         return array.view(pa.list_(pa.field("entries", entries, nullable=False)))
     if is_time(kind):
         return array.view(pa.int32() if kind.bit_width == 32 else pa.int64())
-    if is_any(kind, ("decimal", "null", "string_view")):
-        return array.cast(pa.string())
-    return array.cast(pa.binary()) if is_any(kind, ("binary_view",)) else array
+    return array.cast(pa.string()) if is_any(kind, ("decimal", "null")) else array
+
+
+def _without_views(kind: Any) -> Any:
+    """pyarrow cannot pick rows from an array that has views of text, as polars writes, within."""
+    if not any(is_any(inner, _VIEWS) for inner in element_types(kind)):
+        return kind
+    if is_any(kind, _VIEWS):
+        return pa.large_string() if is_any(kind, TEXTS) else pa.large_binary()
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(kind.index_type, _without_views(kind.value_type))
+    if pa.types.is_struct(kind):
+        return pa.struct(field.with_type(_without_views(field.type)) for field in kind)
+    if pa.types.is_fixed_size_list(kind):
+        return pa.list_(_without_views(kind.value_type), kind.list_size)
+    is_plain_list = is_any(kind, ("list", "large_list"))
+    return pa.large_list(_without_views(kind.value_type)) if is_plain_list else kind
 
 
 def _tensor_as_lists(array: Any) -> Any:

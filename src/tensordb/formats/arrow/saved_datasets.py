@@ -29,7 +29,8 @@ def shards_of(folder: Path) -> list[Path]:
         return []
     names = _names_in(folder / "state.json", _data_files)
     if not names:
-        raise FormatError("the dataset was saved without rows", place=folder, hint="Check the path")
+        cause = "the dataset was saved without rows, so it has no Arrow file"
+        raise UnsupportedError(cause, place=folder, hint="Name another dataset or split")
     for name in names:
         if not storage.is_file(folder / name):
             raise FormatError(f"its shard {name} is missing", place=folder, hint=_COPY_AGAIN)

@@ -37,9 +37,9 @@ from tensordb.formats.source import ReadOptions
 from tensordb.io import storage
 from tensordb.io.probe import Probe
 
-# Each leaf column reads ahead by its share of this, within the two bounds.
+# Each leaf column reads ahead by its share of this.
 _READ_AHEAD_BYTES = 2 << 20
-_LEAST_BUFFER, _MOST_BUFFER = 16 << 10, 1 << 20
+_LEAST_BUFFER = 16 << 10
 _CONSTANT_ROWS = 1 << 15
 
 
@@ -87,10 +87,8 @@ class ParquetSource(TableSource):
         return self._partition or None
 
     def scan(self, start: int, columns: Sequence[str]) -> Iterator[Block]:
-        schema, stored = (
-            self.schema.select(columns),
-            [n for n in columns if n not in self._partition],
-        )
+        schema = self.schema.select(columns)
+        stored = [name for name in columns if name not in self._partition]
         fields = self.columns.fields_for(stored, self._alone)
         first, _ = segment_of(self.starts, start)
         with ExitStack() as stack:
@@ -170,9 +168,7 @@ class ParquetSource(TableSource):
             self._block_rows.append(block_rows(group.rows, size))
         self.starts = offsets_of(np.array(counts, dtype=np.int64))
         leaves = max((len(group.chunks) for group in groups), default=0)
-        self._buffer_bytes = min(
-            max(_READ_AHEAD_BYTES // (leaves or 1), _LEAST_BUFFER), _MOST_BUFFER
-        )
+        self._buffer_bytes = max(_READ_AHEAD_BYTES // max(leaves, 2), _LEAST_BUFFER)
         # A jump starts a row group again, which pays only where the groups are short.
         pairs = zip(counts, self._block_rows, strict=True)
         self.seekable = all(rows <= 8 * step for rows, step in pairs)
@@ -191,6 +187,14 @@ class ParquetSource(TableSource):
             for column, chunk in doubtful.items():
                 if column is not None:
                     self._find_nulls(file, number, chunk, column, chunk.path[0] in nullable)
+        if file.metadata.created_by.startswith("Polars"):
+            # It leaves null lists out of its counts. Reading them all would cost too much.
+            for name in [column.name for column in described if column.shape or column.fields]:
+                for field, array in islice(self._arrays(file, name, 0), 1):
+                    self.columns.find_nulls(field, array)
+        self._find_categories(file, groups, members)
+
+    def _find_categories(self, file: Any, groups: list[RowGroup], members: dict[str, Any]) -> None:
         filled = [number for number, group in enumerate(groups) if group.rows]
         for name in self._alone - self.columns.refused.keys():
             if kinds := list(dictionary_types(members[name])):
