@@ -121,6 +121,7 @@ def test_columns_of_one_length_are_chosen_by_name(save, cli):
     path = save({"data": X, "target": Y, "names": ["a", "b"], "about": "text"})
     assert "names has 2 rows" in cli.fails("inspect", path)
     assert len(tensordb.open(path, ["data", "target"]).load()) == 20
+    assert len(tensordb.open(save({"x": X, "a": [{"n": 1}]}), ["a.n"]).load()) == 1
     with pytest.warns(TensorDBWarning, match="left out .*: about, when"):
         tensordb.open(save({"x": X, "about": "text", "when": Y.astype("M8[s]")}))
 

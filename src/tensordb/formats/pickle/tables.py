@@ -118,7 +118,8 @@ def _by_columns(value: Any, wanted: Sequence[str], item: str) -> Table:
             "it holds no array or list to take rows from",
             hint=f"If each of its items is a row, add {option('--from', 'pickle:rows')}",
         )
-    asked = [name for name in columns if {name, *groups_above(name)}.intersection(wanted)]
+    holders = {group for name in wanted for group in groups_above(name)}  # Lists of dicts.
+    asked = [n for n in columns if n in holders or {n, *groups_above(n)}.intersection(wanted)]
     lengths = {len(columns[name]) for name in asked or columns}
     if len(lengths) > 1:
         raise _unequal(value, {name: columns[name] for name in asked or columns}, item)
