@@ -13,12 +13,14 @@ import numpy as np
 
 from tensordb.codecs.plain_data import element_bytes, elements_of
 from tensordb.core import limits
-from tensordb.core.arrays import Array, Indices, objects
+from tensordb.core.arrays import Array, Indices, is_run, objects
 
 Shape = tuple[int, ...]
 
 _SIGNATURE_BYTES = 32
 _RUN_BYTES = 16 << 20
+# Reading this many bytes that nobody wants costs less than one more read.
+_SKIPPED_BYTES = 1024
 
 
 class Readable(Protocol):
@@ -68,12 +70,17 @@ class StoredArray:
         return _blank(self.code, self.shape)
 
     def take(self, rows: Indices) -> Array:
+        """Rows that lie close are read together, as all do where the first axis varies fastest."""
         taken = np.empty((len(rows), *self.shape[1:]), self.blank().dtype)
-        starts = np.flatnonzero(np.diff(rows) != 1) + 1
-        most = _RUN_BYTES // self.row_bytes + 1
-        cuts = sorted({*range(0, len(rows), most), *starts.tolist(), len(rows)})
-        for begin, end in pairwise(cuts):
-            taken[begin:end] = self._run(int(rows[begin]), end - begin)
+        order = rows.argsort(kind="stable")
+        ascending = rows[order]
+        gaps = (np.diff(ascending) - 1) * self.strides[0] * (element_bytes(self.code) or 0)
+        windows = ascending // (_RUN_BYTES // self.row_bytes + 1)
+        cuts = np.flatnonzero((gaps > _SKIPPED_BYTES) | (np.diff(windows) > 0)) + 1
+        for begin, end in pairwise([0, *cuts.tolist(), len(rows)]):
+            some, first = ascending[begin:end], int(ascending[begin])
+            run = self._run(first, int(some[-1]) + 1 - first)
+            taken[order[begin:end]] = run if is_run(some) else run[some - first]
         return taken
 
     def load(self) -> Array:
