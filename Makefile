@@ -8,7 +8,7 @@ SEAWEED ?= .venv-seaweedfs
 PROTOS := src/tensordb/codecs/protos
 DEMO := build/demo
 
-.PHONY: help demo test test-interop test-s3 test-oldest test-install lint format stress fuzz bench docs protos
+.PHONY: help demo test test-interop test-s3 test-oldest test-install lint format stress fuzz bench bench-s3 docs protos
 .SECONDARY:
 
 help:  ## List the targets
@@ -58,8 +58,11 @@ stress: $(LIGHT)/.has-test  ## Run the long fault suite: kills, full disks, dama
 fuzz: $(LIGHT)/.has-fuzz  ## Fuzz every parser for ten minutes; ARGS="csv --seconds 60" for less
 	$(LIGHT)/bin/python -m fuzz $(ARGS)
 
-bench: $(PEERS)/.has-peers $(SEAWEED)/bin/weed  ## Time tensordb against its peers; ARGS=--publish updates the manual
-	WEED=$(abspath $(SEAWEED))/bin/weed $(HEAVY)/bin/python -m benchmarks --peers $(PEERS) $(ARGS)
+bench: $(PEERS)/.has-peers  ## Time tensordb against its peers; ARGS=--publish updates the manual
+	$(HEAVY)/bin/python -m benchmarks --peers $(PEERS) $(ARGS)
+
+bench-s3: $(LIGHT)/.has-s3 $(SEAWEED)/bin/weed  ## Measure reading from a local SeaweedFS; takes ARGS too
+	WEED=$(abspath $(SEAWEED))/bin/weed $(LIGHT)/bin/python -m benchmarks.object_storage $(ARGS)
 
 docs: $(LIGHT)/.has-test  ## Regenerate the command and API references, and the output shown in examples
 	$(LIGHT)/bin/python -m tests.reference

@@ -156,7 +156,9 @@ class Format(ABC):
 
         `path` is a file that it detects, or any folder.
         """
-        return () if path.is_dir() else [path]
+        from tensordb.io import storage
+
+        return () if storage.is_dir(path) else [path]
 
     def files_in_use(self, path: Path) -> Iterable[Path]:
         """Its files at `path` that another program is writing to, and that must not be replaced."""

@@ -16,6 +16,7 @@ from pathlib import Path
 from tensordb.core.errors import MissingError, notify, reading
 from tensordb.core.location import Location
 from tensordb.core.text import natural_order
+from tensordb.core.urls import as_safe_path
 from tensordb.io import storage
 from tensordb.io.archives.opening import below_top_folder
 from tensordb.io.archives.paths import has_archive_name
@@ -86,7 +87,7 @@ def _expand_glob(pattern: str) -> list[Path]:
 
 def as_path(pattern: str) -> Path:
     """A shell leaves ``~/`` alone inside the quotes that a glob needs."""
-    return Path(pattern).expanduser() if pattern.startswith("~/") else Path(pattern)
+    return Path(pattern).expanduser() if pattern.startswith("~/") else Path(as_safe_path(pattern))
 
 
 def require_target(path: Path | str) -> None:

@@ -62,11 +62,11 @@ def picture_files(folder: Path) -> Iterator[Path]:
 
     Pictures further down are left out, as a folder of several datasets looks just like that.
     """
-    if not folder.is_dir():
+    if not storage.is_dir(folder):
         return
     yield folder
     yield from (Path(entry.path) for entry in Probe(folder).entries if entry.is_dir())
-    if (folder / LIST_NAME).is_file() and lists.is_list(Probe(folder / LIST_NAME)):
+    if storage.is_file(folder / LIST_NAME) and lists.is_list(Probe(folder / LIST_NAME)):
         yield folder / LIST_NAME
     pictures: list[Path] = []
     with suppress(TensorDBError), without_notes():

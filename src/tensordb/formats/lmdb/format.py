@@ -93,7 +93,7 @@ class Lmdb(Format):
     def owned_files(self, path: Path) -> Iterable[Path]:
         from tensordb.formats.lmdb.owned import database_files
 
-        return database_files(path) if path.is_dir() else [path]
+        return database_files(path) if storage.is_dir(path) else [path]
 
     def files_in_use(self, path: Path) -> Iterable[Path]:
         from tensordb.formats.lmdb.owned import databases_in_use

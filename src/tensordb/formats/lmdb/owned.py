@@ -17,6 +17,7 @@ from tensordb.formats import manifest
 from tensordb.formats.lmdb.database import Database
 from tensordb.formats.lmdb.format import DATA_FILE, LOCK_FILE, has_magic
 from tensordb.formats.lmdb.names import FEATURES, shard_name, side_file_of
+from tensordb.io import storage
 from tensordb.io.files import opened
 from tensordb.io.probe import Probe
 
@@ -48,11 +49,11 @@ def database_files(folder: Path) -> Iterator[Path]:
 def databases_in_use(path: Path) -> Iterator[Path]:
     """The data files at `path` that a program may be writing to."""
     files = [path / DATA_FILE, *path.glob(f"shard-*/{DATA_FILE}")] if path.is_dir() else [path]
-    return (file for file in files if _is_database(file) and _has_writer(file))
+    return (file for file in files if file.is_file() and _is_database(file) and _has_writer(file))
 
 
 def _is_database(file: Path) -> bool:
-    return file.is_file() and has_magic(Probe(file).head)
+    return storage.is_file(file) and has_magic(Probe(file).head)
 
 
 def _has_writer(file: Path) -> bool:

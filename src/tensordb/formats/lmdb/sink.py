@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import shutil
 from collections.abc import Sequence
 from functools import partial
@@ -18,6 +17,8 @@ from tensordb.formats.lmdb.format import LmdbOptions
 from tensordb.formats.lmdb.names import KeyFormat, shard_name, side_file_of
 from tensordb.formats.lmdb.owned import stored_manifest
 from tensordb.formats.sink import Checkpoint, OutputSpec, Part, Sink, Stage, Writer, equal_parts
+from tensordb.io import storage
+from tensordb.io.files import is_taken
 
 
 class LmdbSink(Sink):
@@ -48,7 +49,7 @@ class LmdbSink(Sink):
 
     def existing(self) -> list[Path]:
         side_file = side_file_of(self.path)
-        beside = not self.path.is_dir() and os.path.lexists(side_file)
+        beside = not storage.is_dir(self.path) and is_taken(side_file)
         return super().existing() + ([side_file] if beside else [])
 
     def owned_files(self) -> list[Path]:
