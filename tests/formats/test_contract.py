@@ -1,6 +1,6 @@
 """What holds for every format, the example plugin included.
 
-A new format adds a row to `WRITABLE` or to `READ_ONLY`.
+A new format adds a row to `WRITABLE`, or to `READ_ONLY` for files as other tools write them.
 """
 
 import itertools
@@ -33,12 +33,12 @@ from tests.formats.memory_storage import MemoryStorage
 from tests.support import assert_same, random_batch, random_column, tree
 
 # Random values include empty ones, and text with line breaks.
-pytestmark = [
-    pytest.mark.filterwarnings(
-        "ignore:.* there are empty values in", "ignore:.* makes one cell of lines"
-    ),
-    pytest.mark.usefixtures("example_plugin"),
-]
+NOTES_OF_RANDOM_VALUES = pytest.mark.filterwarnings(
+    "ignore:.* there are empty values in",
+    "ignore:.* makes one cell of lines",
+    "ignore:.*a tf.Example has no",
+)
+pytestmark = [NOTES_OF_RANDOM_VALUES, pytest.mark.usefixtures("example_plugin")]
 ALL_SHAPES = ((), (3,), (2, 3), (-1,), (2, -1))
 FIXED_SHAPES = ALL_SHAPES[:3]
 
@@ -69,6 +69,13 @@ WRITABLE = {
     "npz": Holds("npz", (*NUMERIC_DTYPES, "string"), FIXED_SHAPES),
     "npy": Holds("npy", only=("data=float32[2,3]",)),
     "parquet": Holds("parquet", nulls=True),
+    "parquet-shards": Holds("parquet", nulls=True, options={"shards": 3}),
+    "arrow": Holds("arrow", nulls=True),
+    "feather-shards": Holds("arrow", nulls=True, options={"shards": 3}, suffix=".feather"),
+    "hdf5": Holds("hdf5", DTYPES, FIXED_SHAPES),
+    "hdf5-varying": Holds("hdf5", NUMERIC_DTYPES),
+    "webdataset": Holds("webdataset", nulls=True),
+    "tfrecord-shards": Holds("tfrecord", nulls=True, options={"shards": 3}),
     "csv": Holds("csv", nulls=True, text=True),
     "jsonl": Holds("jsonl", nulls=True, text=True),
     "results": Holds("results", NUMERIC_DTYPES),
@@ -78,6 +85,9 @@ WRITABLE = {
 READ_ONLY = {
     "tfrecord": lambda folder: (folder / "data").write_bytes(
         framed(example(n=ints(n), v=ints(*range(n)), b=blobs(b"x")) for n in range(5))
+    ),
+    "pickle": lambda folder: (folder / "data.pkl").write_bytes(
+        pickle.dumps({"x": np.arange(500.0).reshape(5, 100), "name": list("abcde")})
     ),
     "mnist": write_mnist,
     "json": lambda folder: (folder / "data").write_text(json.dumps([{"n": n} for n in range(5)])),
@@ -144,7 +154,9 @@ def test_a_to_b_to_a_keeps_every_value_that_b_can_hold(a, b, tmp_path):
         assert_same(data.load(), batch)
 
 
-@pytest.mark.parametrize("name", [name for name in WRITABLE if name not in ("images", "fvecs")])
+@pytest.mark.parametrize(
+    "name", [name for name in WRITABLE if name not in ("images", "fvecs", "tfrecord-shards")]
+)
 def test_no_rows_keep_their_schema(name, tmp_path):
     batch = batch_for(0, 0, WRITABLE[name])
     assert_same(through(WRITABLE[name], batch, batch.schema, tmp_path / "out").load(), batch)
@@ -187,9 +199,9 @@ def stored(request, tmp_path):
     if name in READ_ONLY:
         (tmp_path / "data").mkdir()
         READ_ONLY[name](tmp_path / "data")
-        if name in ("json", "lines", "coco"):  # These are never looked for in a folder.
+        if name in ("json", "lines", "coco", "pickle"):  # These are never looked for in a folder.
             [file] = (tmp_path / "data").iterdir()
-            file = file.rename(tmp_path / f"data.{'txt' if name == 'lines' else 'json'}")
+            file = file.rename(tmp_path / f"data{file.suffix or '.json'}")
             (tmp_path / "data").rmdir()
             return name, file
         return name, tmp_path / "data"

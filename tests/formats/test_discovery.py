@@ -11,6 +11,7 @@ import shutil
 import struct
 import subprocess
 import tarfile
+import warnings
 import wave
 import zipfile
 import zlib
@@ -71,7 +72,6 @@ def safetensors():
 
 
 NIFTI = struct.pack("<i", 348) + bytes(340) + b"n+1\0" + bytes(40)
-ARROW_STREAM = b"\xff\xff\xff\xff\x78\0\0\0" + bytes(120)
 FOREIGN_FILES = [
     ("model.pt", zipped("model/data.pkl", "model/version"), "PyTorch", "torch.load"),
     ("pytorch_model.bin", zipped("archive/data.pkl"), "PyTorch", "torch.load"),
@@ -82,19 +82,14 @@ FOREIGN_FILES = [
     ("scan.nii.gz", gzip.compress(NIFTI), "NIfTI", "nibabel"),
     ("scan", NIFTI, "NIfTI", "nibabel"),
     ("scan.dcm", bytes(128) + b"DICM\2\0", "DICOM", "pydicom"),
-    ("a.feather", b"ARROW1\0\0" + ARROW_STREAM, "Arrow", "Parquet"),
-    ("a.arrow", ARROW_STREAM, "Arrow", "Parquet"),
     ("weights", safetensors(), "safetensors", "tensordb.write"),
     ("a.wav", wav(), "WAV", "files="),
     ("a.mp4", b"\0\0\0\x18ftypmp42" + bytes(12), "MP4", "files="),
-    ("a.h5", b"\x89HDF\r\n\x1a\n" + bytes(9), "HDF5", "h5py"),
-    ("a.pkl.gz", gzip.compress(pickle.dumps([1])), "pickle", "run code"),
     ("a.onnx", b"\x08\x07\x12\x07pytorch", "ONNX", "no rows"),
     ("a.pdf", b"%PDF-1.7\n%\xe2\xe3\n", "PDF", "no rows"),
     ("a.docx", zipped("word/document.xml"), "office document", "CSV"),
-    ("a.zip", zipped("a.png"), "zip", "Unpack"),
-    ("a.tfrecord", zipped("a.tfrecord"), "zip", "Unpack"),
-    ("a.tar.gz", gzip.compress(tarred()), "tar", "Unpack"),
+    ("a.tfrecord", zipped("a.tfrecord"), "zip", "the ending .zip"),
+    ("a.feather", b"FEA1" + bytes(20), "Feather", "again"),
     ("a.npy.gz", gzip.compress(b"\x93NUMPY\1\0"), "gzip", "Decompress"),
     ("a.csv.bz2", bz2.compress(b"a\n1\n"), "bzip2", "Decompress"),
     ("a.csv.xz", lzma.compress(b"a\n1\n"), "xz", "Decompress"),
@@ -124,17 +119,6 @@ def test_a_picture_or_a_pointer_named_bin():
     assert "encoded picture" in refusal("0.bin", schema="x=int8[-1]").cause
     put("out/0.bin", "version https://git-lfs.github.com/spec/v1\n")
     assert "Git LFS" in refusal("out", schema="x=uint8[-1]").cause
-
-
-def test_hugging_face_folders_are_refused_by_name():
-    put("d/dataset_dict.json", '{"splits": ["train"]}')
-    put("d/train/data-00000-of-00001.arrow", ARROW_STREAM)
-    put("d/train/dataset_info.json", '{"citation": ""}')
-    put("d/train/state.json", '{\n  "_split": null\n}')
-    for source, what in (("d", "DatasetDict"), ("d/train", "dataset")):
-        error = refusal(source)
-        assert f"Hugging Face {what}" in error.cause
-        assert error.kind == "unsupported"
 
 
 @pytest.mark.parametrize(
@@ -304,3 +288,19 @@ def test_more_files_than_descriptors(kind):
     rows = "::1025" if "tfrecord" in kind else ":"
     run_with_few_descriptors("convert", f"*.{kind}", "--rows", rows, "-o", "out/all.npy")
     assert np.load("out/all.npy").tolist() == list(range(100))
+
+
+@pytest.mark.parametrize("name", ["test.arrow", "test.feather", "test.h5", "test.tar", "test.pkl"])
+def test_a_folder_opens_as_it_did_before_the_format_beside_its_dataset_could_be_read(name):
+    tensordb.write({"x": [1]}, "d/train_lmdb")
+    if name.endswith(".pkl"):
+        put(f"d/{name}", pickle.dumps({"x": np.arange(2)}))
+    else:
+        tensordb.write({"x": [1, 2]}, f"d/{name}")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", TensorDBWarning)
+        assert len(tensordb.open("d")) == 1
+    shutil.rmtree("d/train_lmdb")
+    if not name.endswith(".pkl"):
+        for source in ("d", shutil.make_archive("packed", "zip", "d")):
+            assert len(tensordb.open(source)) == 2

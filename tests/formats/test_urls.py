@@ -13,15 +13,13 @@ import pytest
 
 import tensordb
 from tensordb.io.remote import connections, server
-from tests.formats.test_contract import WRITABLE, batch_for
+from tests.formats.test_contract import NOTES_OF_RANDOM_VALUES, WRITABLE, batch_for
 from tests.s3.proxy import serving
 from tests.support import assert_same, tree
 
 pytestmark = [
     pytest.mark.usefixtures("here"),
-    pytest.mark.filterwarnings(
-        "ignore:.* there are empty values in", "ignore:.* makes one cell of lines"
-    ),
+    NOTES_OF_RANDOM_VALUES,
 ]
 ROWS = np.random.default_rng(0).random((3000, 512), dtype=np.float32)
 

@@ -11,14 +11,12 @@ import numpy as np
 import pytest
 
 import tensordb
-from tests.formats.test_contract import READ_ONLY, WRITABLE, batch_for
+from tests.formats.test_contract import NOTES_OF_RANDOM_VALUES, READ_ONLY, WRITABLE, batch_for
 from tests.s3 import seaweed
 from tests.s3.proxy import CUT, DROP
 from tests.support import COMMAND, assert_same
 
-pytestmark = pytest.mark.filterwarnings(
-    "ignore:.* there are empty values in", "ignore:.* makes one cell of lines"
-)
+pytestmark = NOTES_OF_RANDOM_VALUES
 BUILT_IN = [name for name in WRITABLE if name != "fvecs"]
 
 

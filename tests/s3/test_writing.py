@@ -11,14 +11,12 @@ import numpy as np
 import pytest
 
 import tensordb
-from tests.formats.test_contract import WRITABLE, batch_for
+from tests.formats.test_contract import NOTES_OF_RANDOM_VALUES, WRITABLE, batch_for
 from tests.s3 import seaweed
 from tests.s3.proxy import DROP
 from tests.support import COMMAND, tree
 
-pytestmark = pytest.mark.filterwarnings(
-    "ignore:.* there are empty values in", "ignore:.* makes one cell of lines"
-)
+pytestmark = NOTES_OF_RANDOM_VALUES
 # The output, its options, and other names by which someone might try to open it.
 JOBS = {
     "lmdb": ("db", ["--to", "lmdb", "--shards", 2], ["db/shard-*"]),

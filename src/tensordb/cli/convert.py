@@ -24,8 +24,11 @@ from tensordb.cli.command import tensordb_command
 def command(**flags: Any) -> None:
     """Convert a dataset into another format.
 
-    Writes mindrecord, lmdb, lmdb:datum, bin, npy, npy:folder, npz, images, csv, jsonl and parquet.
-    Reads those, other LMDB dialects, tfrecord, mnist and cifar. Installed packages may add more.
+    Writes mindrecord, lmdb, lmdb:datum, bin, npy, npy:folder, npz, images, csv, jsonl, parquet,
+    arrow, hdf5, tfrecord and webdataset. Reads those, other LMDB dialects, pickle, mnist and cifar,
+    in zip and tar archives too. Installed packages may add more.
+
+    A SOURCE or the output may be a URL, such as s3://bucket/name, or - for standard input or output.
     """
     from tensordb.cli.writing import write
     from tensordb.converters.job import job_from

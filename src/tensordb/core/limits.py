@@ -46,3 +46,4 @@ NESTING = Limit("TENSORDB_MAX_NESTING", 32, "levels of nesting")
 # Objects that are keyed by an id would otherwise give a column a row.
 JSON_KEYS = Limit("TENSORDB_MAX_JSON_KEYS", 1 << 16, "different keys")
 STEP_TEXT = Limit("TENSORDB_MAX_STEP_TEXT", 1 << 16, "characters of step text")
+CACHE_BYTES = Limit("TENSORDB_CACHE_BYTES", 8 << 30, "bytes that are kept of remote files")

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from tensordb.core.options import Options
+from tensordb.io import storage
 
 if TYPE_CHECKING:
     from tensordb.formats.sink import OutputSpec, Sink
@@ -92,7 +93,8 @@ class Format(ABC):
     is_text: ClassVar[bool] = False
     """Whether a note or a settings file may pass for it, unless its suffix says otherwise."""
     named_only: ClassVar[bool] = False
-    """Whether only a path that the user names is tried, and never the entries of a folder."""
+    """Whether a folder's entry is tried only if it has one of the `suffixes`, and only if the
+    folder holds no other dataset."""
     holds_results: ClassVar[bool] = False
     """Whether a folder of a model's result files passes for one of its datasets."""
     beside_data: ClassVar[Literal["data", "metadata", "figure"]] = "data"
@@ -156,8 +158,6 @@ class Format(ABC):
 
         `path` is a file that it detects, or any folder.
         """
-        from tensordb.io import storage
-
         return () if storage.is_dir(path) else [path]
 
     def files_in_use(self, path: Path) -> Iterable[Path]:

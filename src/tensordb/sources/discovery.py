@@ -11,7 +11,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from tensordb.core.errors import (
-    FormatError,
     MissingError,
     UnsupportedError,
     did_you_mean,
@@ -20,7 +19,7 @@ from tensordb.core.errors import (
 )
 from tensordb.core.location import Location
 from tensordb.core.text import listed, natural_order, pluralize
-from tensordb.core.wording import command, option
+from tensordb.core.wording import option
 from tensordb.formats import manifest
 from tensordb.formats.base.unrecognised import empty_file, placeholder_error, unrecognised
 from tensordb.formats.contract import Format
@@ -39,14 +38,12 @@ from tensordb.io.archives.opening import (
     content_of,
     mention_oddities,
 )
+from tensordb.io.files import STAGE_SUFFIX, unfinished_output
 from tensordb.io.globs import as_path, expand_pattern, require_target
 from tensordb.io.numbered_shards import complete_set
 from tensordb.io.probe import Probe, is_clutter
 from tensordb.sources import folder_checks
 from tensordb.sources.concatenation import concatenate
-
-STAGE_SUFFIX = ".tensordb-partial"
-"""Ends the name of the hidden folder in which an output is built."""
 
 
 def detect_format(probe: Probe, named: bool = False) -> Format | None:
@@ -193,9 +190,8 @@ class Finder:
             if self._format is None:
                 folder_checks.refuse_foreign_folder(probe.path)
                 return detect_format(probe, named=True)
-            holds_one = not self._format.named_only and any(
-                map(self._format.detect, _members(probe))
-            )
+            is_looked_for = self._format.suffixes or not self._format.named_only
+            holds_one = is_looked_for and any(map(self._format.detect, _members(probe)))
             return None if holds_one and not self._format.detect(probe) else self._format
         if self._format is not None and not probe.size:
             return self._format  # Some formats write no rows as no bytes.
@@ -226,6 +222,7 @@ class Finder:
                 all_shards = dataclasses.replace(self._options, own={})
                 files = self._open(entry, member.path, all_shards).files()
                 claimed.update(map(os.path.realpath, files))
+        found = found or dict(self._last_resorts(folder))
         if len(found) > 1:
             raise UnsupportedError(
                 f"the folder holds several datasets: {listed(path.name for path in found)}",
@@ -240,6 +237,14 @@ class Finder:
         # An option may make each shard open alone. Otherwise the first claims the others.
         shards = sorted(claimed, key=natural_order)
         yield from self._open_each([*found, *map(Path, shards)])
+
+    def _last_resorts(self, folder: Probe) -> Iterator[tuple[Path, Format]]:
+        """The files whose format is `named_only`, if their names say so."""
+        for member in _members(folder):
+            format = format_named(member.path)
+            is_wanted = format is not None and format.named_only and self._format in (None, format)
+            if format is not None and is_wanted and format.detect(member):
+                yield member.path, format
 
 
 def _only_own(format: Format, options: ReadOptions) -> ReadOptions:
@@ -290,10 +295,10 @@ def _expand(pattern: str) -> list[Path]:
     path = as_path(pattern)
     if pattern and storage.exists(path):
         format, main = companion_of(path, with_plugins=False) or (None, path)
-        # A shell's `db/*` names both files, and only a set counts once when it is named twice.
         require_target(path)
         if pattern.endswith("/") and archive_suffix(_probe(path)):
             return [content_of(path)]
+        # A shell's `db/*` names both files, and only a set counts once when it is named twice.
         return [main if format and format.in_sets else path]
     matches = [match for match in expand_pattern(pattern) if not is_clutter(match.name)]
     if datasets := [match for match in matches if not companion_of(match)]:
@@ -331,9 +336,4 @@ def _refuse_if_unfinished(path: Path) -> None:
     else:
         unfinished = storage.exists(path.parent / f".{path.name}{STAGE_SUFFIX}")
     if unfinished:
-        raise FormatError(
-            "this output is unfinished: its job is still running, or was stopped",
-            place=path,
-            hint=f"Wait for it, run it again with {option('--resume', True)}, "
-            f"or, if it was written in slices, run {command('finalize', path)}",
-        )
+        raise unfinished_output(path)

@@ -139,7 +139,9 @@ def _unread_data(
             if with_text or not is_settings:
                 certain = not is_settings and format.beside_data != "figure"
                 yield _Unread(name, format.name, probe.size, certain)
-        elif format_named(path) and path.parent == folder.path and not archive_suffix(probe):
+        elif (named := format_named(path)) and named.named_only and named.detect(probe):
+            yield _Unread(name, named.name, probe.size, not archive_suffix(probe))
+        elif named and not named.named_only and path.parent == folder.path:
             raise unrecognised(probe)  # Another shard, but damaged or never downloaded.
         elif foreign := identify(probe):
             if foreign.role in ("data", "archive") or (with_text and foreign.role == "document"):

@@ -255,7 +255,7 @@ class _Opener:
         for name in flags.options:
             if not any(name in options_of(format, "read") for format in formats_of(source)):
                 owner, declared = find_option(name, "read")
-                yield str(declared), f"no source is a {owner.title or owner.name} dataset"
+                yield str(declared), f"no source is in the {owner.title or owner.name} format"
         if self._classes is not None and not self._classes.is_used_by(source.schema):
             reason = f"no source has class folders, or an integer column named {LABEL}"
             yield option("--classes"), reason

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 class Arrow(Format):
     name, title = "arrow", "Arrow"
     suffixes = (".arrow", ".arrows", ".feather", ".ipc")
+    named_only = True  # One that lies beside another dataset is more likely its cache.
     write_options = Sharding
 
     def detect(self, probe: Probe) -> bool:

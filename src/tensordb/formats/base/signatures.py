@@ -15,11 +15,13 @@ class Signature:
 
     what: str
     advice: str
-    """The hint for the user, in which ``{files}`` stands for that option."""
+    """The hint for the user, in which ``{files}`` and ``{choice}`` stand for options."""
     magic: bytes = b""
     """A regular expression for the start of the file."""
     suffixes: tuple[str, ...] = ()
     role: Role = "data"
+    format: str = ""
+    """The format that reads such a file, where it is named or has the usual ending."""
 
     def matches(self, name: str, head: bytes) -> bool:
         named = not self.suffixes or name.lower().endswith(self.suffixes)
@@ -28,6 +30,12 @@ class Signature:
 
 def _load_with(library: str) -> str:
     return f"Load it with {library} in Python, and pass the arrays to tensordb.write"
+
+
+def _readable(
+    what: str, format: str, magic: bytes = b"", suffixes: tuple[str, ...] = ()
+) -> Signature:
+    return Signature(what, "Name the file itself, with {choice}", magic, suffixes, format=format)
 
 
 def _keep_or_decode(library: str) -> str:
@@ -45,7 +53,6 @@ _AS_PARQUET = "Save the table as Parquet with pyarrow"
 _NO_ROWS = "It holds no rows. Name the dataset instead"
 _MODEL = "It holds no rows. Name a dataset instead; inspect lists its inputs and outputs"
 _TORCH = "Load it with torch.load, and pass the tensors to tensordb.write"
-_PICKLE = "Loading it can run code. If you trust it, do so in Python and call tensordb.write"
 _AUDIO = _keep_or_decode("soundfile or FFmpeg")
 _VIDEO = _keep_or_decode("OpenCV or FFmpeg")
 _AS_PNG = "Convert it to PNG or JPEG"
@@ -59,10 +66,10 @@ UNMISTAKABLE = (
     Signature("a PyTorch file", _TORCH, _ZIP + rb".{26}[^\0]{0,255}/data\.pkl"),
     Signature("a PyTorch file", _TORCH, rb"\x80.(\x95.{8})?\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19"),
     Signature("a safetensors file", _load_with("safetensors"), rb'.{4}\0{4}\{".*?"data_offsets"'),
-    Signature("an Arrow (Feather) file", _AS_PARQUET, rb"ARROW1\0\0"),
+    _readable("an Arrow (Feather) file", "arrow", rb"ARROW1\0\0"),
     Signature("a MATLAB file", _load_with("scipy.io or h5py"), rb"MATLAB \d\.\d MAT-file"),
-    Signature("an HDF5 file", _load_with("h5py"), rb"\x89HDF\r\n\x1a\n"),
-    Signature("a Python pickle", _PICKLE, rb"\x80[\x02-\x05].{0,40}numpy\._?core\."),
+    _readable("an HDF5 file", "hdf5", rb"\x89HDF\r\n\x1a\n"),
+    _readable("a Python pickle", "pickle", rb"\x80[\x02-\x05].{0,40}numpy\._?core\."),
     Signature("WAV audio", _AUDIO, rb"(RIFF|RIFX|RF64).{4}WAVE"),
 )
 
@@ -75,10 +82,7 @@ SIGNATURES = (
     Signature("an Excel workbook", _AS_CSV, _OLE, (".xls", ".xlsx", ".csv")),
     Signature("an OpenDocument spreadsheet", _AS_CSV, _ZIP, (".ods",)),
     Signature("a Numbers spreadsheet", _AS_CSV, _ZIP, (".numbers",)),
-    Signature(
-        "an Arrow stream", _AS_PARQUET, rb"\xff{4}", (".arrow", ".arrows", ".ipc", ".feather")
-    ),
-    Signature("a Feather file", _AS_PARQUET, rb"FEA1"),
+    Signature("a Feather file of version 1", "Save it again with pyarrow.feather", rb"FEA1"),
     Signature("an ORC file", _AS_PARQUET, rb"ORC", (".orc",)),
     Signature("an Avro file", _load_with("fastavro"), rb"Obj\x01"),
     Signature("an SQLite database", _EXPORT_CSV, rb"SQLite format 3\0"),
@@ -107,8 +111,9 @@ SIGNATURES = (
         "an ArrayRecord file", _load_with("array_record"), rb"\x83\xaf\x70\xd1\x0d\x88\x4a\x3f"
     ),
     Signature("a PyTorch file", _TORCH, rb"\x80|" + _ZIP, (".pt", ".pth")),
-    Signature("a Python pickle", _PICKLE, rb"\x80[\x04\x05]\x95"),
-    Signature("a Python pickle", _PICKLE, suffixes=(".pkl", ".pickle", ".joblib", ".pdparams")),
+    _readable("a Python pickle", "pickle", rb"\x80[\x04\x05]\x95"),
+    _readable("a Python pickle", "pickle", suffixes=(".pkl", ".pickle", ".pdparams")),
+    Signature("a joblib file", _load_with("joblib"), suffixes=(".joblib",)),
     # Models
     Signature("a GGUF model", _NO_ROWS, rb"GGUF", role="model"),
     Signature("a TensorFlow Lite model", _NO_ROWS, rb".{4}TFL3", role="model"),
@@ -149,8 +154,15 @@ SIGNATURES = (
     Signature("an XML document", "Convert its records to JSON Lines", rb"<\?xml", role="document"),
     Signature("a YAML document", _NO_ROWS, suffixes=(".yaml", ".yml"), role="document"),
     # Archives and compression
-    Signature("a zip archive", _UNPACK, rb"PK\x03\x04|PK\x05\x06", role="archive"),
-    Signature("a tar archive", _UNPACK, rb".{257}ustar", role="archive"),
+    Signature(
+        "a zip archive", "Give it the ending .zip", rb"PK\x03\x04|PK\x05\x06", role="archive"
+    ),
+    Signature(
+        "a tar archive",
+        "Give it the ending .tar or .tar.gz, or unpack it",
+        rb".{257}ustar",
+        role="archive",
+    ),
     Signature("a 7-Zip archive", _UNPACK, rb"7z\xbc\xaf", role="archive"),
     Signature("a RAR archive", _UNPACK, rb"Rar!\x1a\x07", role="archive"),
     GZIP,

@@ -50,8 +50,10 @@ def _signature_of(name: str, head: bytes) -> Signature | None:
 
 
 def not_supported(signature: Signature) -> UnsupportedError:
-    hint = signature.advice.format(files=option("--files"))
-    return UnsupportedError(f"this is {signature.what}, which is not supported", hint=hint)
+    choice = option("--from", signature.format)
+    hint = signature.advice.format(files=option("--files"), choice=choice)
+    why = "is not read in this way" if signature.format else "is not supported"
+    return UnsupportedError(f"this is {signature.what}, which {why}", hint=hint)
 
 
 def unrecognised(

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from tensordb.formats.base.shared_options import Sharding
 from tensordb.formats.contract import Format
+from tensordb.io import storage
 
 if TYPE_CHECKING:
     from tensordb.formats.sink import OutputSpec, Sink
@@ -54,7 +55,7 @@ class WebDataset(Format):
 
     def owned_files(self, path: Path) -> Iterable[Path]:
         """Any tar of photographs and their notes passes for a shard, so only ours is replaced."""
-        if not path.is_file():
+        if not storage.is_file(path):
             return ()
         from tensordb.formats.webdataset.sink import manifest_of
 

@@ -16,8 +16,8 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import NamedTuple
 
+from tensordb.core import limits
 from tensordb.core.errors import RemoteError
-from tensordb.core.limits import Limit
 from tensordb.io.files import write_all
 
 BLOCK_BYTES = 1 << 16
@@ -27,7 +27,6 @@ REQUESTS_AT_ONCE = 16
 Download = Callable[[int, int], Iterable[tuple[int, bytes]]]
 """Given a range of bytes: the offsets and the bytes of pieces that cover it, and perhaps more."""
 
-_CACHE_BYTES = Limit("TENSORDB_CACHE_BYTES", 8 << 30, "bytes")
 _MISSING, _REQUESTED, _READY = b"\0", b"\1", b"\2"
 _REQUEST_BLOCKS = REQUEST_BYTES // BLOCK_BYTES
 _MOST_AHEAD = (32 << 20) // BLOCK_BYTES
@@ -42,7 +41,7 @@ class _TemporaryFile:
     def __init__(self) -> None:
         with _on_disk():
             file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-            self.room = min(_CACHE_BYTES.value, shutil.disk_usage(file.fileno()).free // 4)
+            self.room = min(limits.CACHE_BYTES.value, shutil.disk_usage(file.fileno()).free // 4)
         weakref.finalize(self, file.close)
         self.descriptor, self.length = file.fileno(), 0
 
