@@ -60,7 +60,8 @@ def test_a_bad_row_beyond_the_limit_is_not_read(here, cli):
 def test_help_lists_a_commands_own_options_first(cli):
     text = cli.ok("export-bin", "--help").out
     headings = re.findall(r"^(\w.*):$", text, re.MULTILINE)
-    assert headings == ["Options", "Options for MindRecord sources", *SHARED_HEADINGS]
+    of_formats = [f"Options for {name} sources" for name in ("LMDB", "MindRecord", "pickle")]
+    assert headings == ["Options", *of_formats, *SHARED_HEADINGS]
     own = text[text.index("Options:") : text.index("Options for")]
     assert re.findall(r"^  (?:-\w, )?(--[a-z-]+)", own, re.MULTILINE)[:3] == [
         "--output",

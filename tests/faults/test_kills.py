@@ -12,7 +12,7 @@ from functools import partial
 
 import pytest
 
-from tensordb.sources.discovery import STAGE_SUFFIX
+from tensordb.io.files import STAGE_SUFFIX
 from tests.faults.jobs import ROWS, WRITERS, Job
 from tests.faults.processes import PATIENCE, STRESS, Ended, assert_explained, forked
 from tests.support import COMMAND

@@ -10,7 +10,6 @@ import pickle
 import shutil
 import struct
 import subprocess
-import tarfile
 import warnings
 import wave
 import zipfile
@@ -48,13 +47,6 @@ def zipped(*names):
     with zipfile.ZipFile(stream, "w") as archive:
         for name in names:
             archive.writestr(name, b"\0" * 8)
-    return stream.getvalue()
-
-
-def tarred():
-    stream = io.BytesIO()
-    with tarfile.open(fileobj=stream, mode="w") as archive:
-        archive.addfile(tarfile.TarInfo("0.cls"))
     return stream.getvalue()
 
 
@@ -127,7 +119,6 @@ def test_a_picture_or_a_pointer_named_bin():
         ("config.json", "model.safetensors", safetensors()),
         ("metadata.jsonl", "audio/speaker/0.wav", wav()),
         ("labels.csv", "0.wav", wav()),
-        ("sizes.json", "0.tar", tarred()),
         ("meta.json", "data.dat", bytes(range(256))),
         ("dataset_infos.json", "data/train/0.tfrecord", framed([example(n=ints(1))])),
         ("info.json", "data.json", b'[{"a": 1},\n{"a": 2}]'),

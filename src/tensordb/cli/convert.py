@@ -28,7 +28,7 @@ def command(**flags: Any) -> None:
     arrow, hdf5, tfrecord and webdataset. Reads those, other LMDB dialects, pickle, mnist and cifar,
     in zip and tar archives too. Installed packages may add more.
 
-    A SOURCE or the output may be a URL, such as s3://bucket/name, or - for standard input or output.
+    A SOURCE or the output may be a URL, such as s3://bucket/name, or - for a pipe.
     """
     from tensordb.cli.writing import write
     from tensordb.converters.job import job_from
