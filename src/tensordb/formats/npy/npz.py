@@ -29,9 +29,9 @@ from tensordb.core.schema import Schema, groups_above
 from tensordb.core.text import listed
 from tensordb.core.wording import option
 from tensordb.formats.base.streams import Block, StreamSource
-from tensordb.formats.npy.sink import ArraySink
+from tensordb.formats.npy.sink import ArraySink, OpenArray
 from tensordb.formats.npy.source import ArrayFile, mention_trailing_data, schema_of
-from tensordb.formats.sink import Checkpoint, OutputSpec, Stage
+from tensordb.formats.sink import OutputSpec, Stage
 from tensordb.formats.source import ReadOptions, Source, View
 from tensordb.io import storage
 
@@ -246,10 +246,8 @@ class NpzSink(ArraySink):
                     hint="Give it another with the rename step",
                 )
 
-    def commit(self, stage: Stage, parts: Sequence[Checkpoint]) -> list[str]:
+    @contextmanager
+    def open_output(self, stage: Stage) -> Iterator[OpenArray]:
         with ZipFile(stage.out / self.path.name, "w") as archive:
-            for position, name in enumerate(self.spec.schema.names):
-                # A bare ZipInfo has a fixed date, so the same rows give the same bytes.
-                with archive.open(ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
-                    self.write_array(stage, parts[0], position, member)
-        return [self.path.name]
+            # A bare ZipInfo has a fixed date, so the same rows give the same bytes.
+            yield lambda name: archive.open(ZipInfo(f"{name}.npy"), "w", force_zip64=True)

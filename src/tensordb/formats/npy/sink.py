@@ -1,10 +1,16 @@
-"""Writing columns as arrays. A header needs the row count, so rows wait in a file for it."""
+"""Writing columns as arrays, one after another, each behind a header that has its shape.
+
+Rows wait in a file for their column's turn. Those of the first column need not, if its shape is
+known in advance.
+"""
 
 from __future__ import annotations
 
 import pickle
 import shutil
-from collections.abc import Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -20,6 +26,9 @@ from tensordb.core.text import listed
 from tensordb.core.wording import option
 from tensordb.formats.base.sink_checks import common_shape, required_values
 from tensordb.formats.sink import Checkpoint, OutputSpec, Part, Sink, Stage, State, Writer
+from tensordb.io.files import require_kept
+
+OpenArray = Callable[[str], AbstractContextManager[IO[bytes]]]
 
 _TARGET = "a NumPy array"
 
@@ -38,9 +47,34 @@ class ArraySink(Sink):
                 )
 
     def open_part(self, stage: Stage, part: Part, saved: Checkpoint | None) -> Writer:
-        return _WaitingRows(self.spec.schema, stage.scratch)
+        first = self.spec.schema[0]
+        if self.spec.rows is None or first.nbytes is None:
+            return _WaitingRows(self.spec.schema, stage.scratch)
+        return _FirstColumnDirectly(self, stage, self.spec.rows)
 
-    def write_array(self, stage: Stage, done: Checkpoint, position: int, target: IO[bytes]) -> None:
+    @abstractmethod
+    def open_output(self, stage: Stage) -> AbstractContextManager[OpenArray]:
+        """Create the output, and give the function that opens each of its arrays in turn."""
+
+    def commit(self, stage: Stage, parts: Sequence[Checkpoint]) -> list[str]:
+        [done] = parts
+        if "bytes" in done.state:
+            require_kept(stage.out / self.path.name, done.state["bytes"])
+        else:
+            with self.open_output(stage) as open_array:
+                self.write_waiting(stage, done, open_array)
+        return [self.path.name]
+
+    def write_waiting(
+        self, stage: Stage, done: Checkpoint, open_array: OpenArray, first: int = 0
+    ) -> None:
+        for position in range(first, len(self.spec.schema)):
+            with open_array(self.spec.schema[position].name) as target:
+                self._write_array(stage, done, position, target)
+
+    def _write_array(
+        self, stage: Stage, done: Checkpoint, position: int, target: IO[bytes]
+    ) -> None:
         column = self.spec.schema[position]
         shape = done.state["shapes"].get(column.name) or [max(size, 0) for size in column.shape]
         width = max(done.state["widths"].get(column.name, 0), 1)
@@ -64,18 +98,17 @@ class NpySink(ArraySink):
                 hint=f"Choose one with {option('-c')}, or write a .npz file",
             )
 
-    def commit(self, stage: Stage, parts: Sequence[Checkpoint]) -> list[str]:
-        with (stage.out / self.path.name).open("wb") as file:
-            self.write_array(stage, parts[0], 0, file)
-        return [self.path.name]
+    @contextmanager
+    def open_output(self, stage: Stage) -> Iterator[OpenArray]:
+        yield lambda name: (stage.out / self.path.name).open("wb")
 
 
 class _WaitingRows(Writer):
     """One file a column. None stays open, as there may be more columns than descriptors."""
 
-    def __init__(self, schema: Schema, folder: Path) -> None:
-        self._schema = schema
-        self._paths = [_waiting_file(folder, position) for position in range(len(schema))]
+    def __init__(self, schema: Schema, folder: Path, first: int = 0) -> None:
+        self._schema = schema.columns[first:]
+        self._paths = [_waiting_file(folder, position) for position in range(first, len(schema))]
         for path in self._paths:
             path.write_bytes(b"")
         self._shapes: dict[str, list[int]] = {}
@@ -109,6 +142,36 @@ class _WaitingRows(Writer):
 
     def finish(self) -> State:
         return {"shapes": self._shapes, "widths": self._widths}
+
+
+class _FirstColumnDirectly(Writer):
+    """Writes the complete output."""
+
+    def __init__(self, sink: ArraySink, stage: Stage, rows: int) -> None:
+        self._sink, self._stage, self._count = sink, stage, rows
+        self._column = sink.spec.schema[0]
+        self._others = _WaitingRows(sink.spec.schema, stage.scratch, first=1)
+        self._output, self._array = ExitStack(), ExitStack()
+        self._open_array = self._output.enter_context(sink.open_output(stage))
+        self._output.push(self._array)
+        self._target = self._array.enter_context(self._open_array(self._column.name))
+        self._target.write(npy.write_header(self._column.dtype, (rows, *self._column.shape)))
+
+    def write(self, encoded: Batch) -> None:
+        values = np.asarray(required_values(encoded, self._column, _TARGET))
+        self._target.write(raw_bytes(values).data)
+        self._others.write(encoded)
+
+    def finish(self) -> State:
+        self._array.close()
+        done = Checkpoint(self._count, self._others.finish())
+        self._sink.write_waiting(self._stage, done, self._open_array, first=1)
+        self._output.close()
+        return {"bytes": (self._stage.out / self._sink.path.name).stat().st_size}
+
+    def close(self) -> None:
+        with suppress(OSError):  # Only after a failure is there anything left to write.
+            self._output.close()
 
 
 def _write_padded(item: str | bytes, width: int, target: IO[bytes]) -> None:
