@@ -1,6 +1,7 @@
 """Columns to Arrow arrays. An axis is a level of lists, and records are lists of structs.
 
 The inverse is `tensordb.core.interop.arrow`. Both modules need pyarrow to be installed.
+Common columns are built from buffers, because `pa.array` imports pandas, which is slow.
 """
 
 from __future__ import annotations
@@ -62,7 +63,7 @@ def _nest(column: Column, ragged: Ragged, kind: Any, axis: int) -> Any:
 def _as_lists(kind: Any, lengths: Array, items: Any) -> Any:
     if pa.types.is_fixed_size_list(kind):
         return pa.Array.from_buffers(kind, len(lengths), [None], children=[items])
-    return pa.ListArray.from_arrays(pa.array(offsets_of(lengths), pa.int32()), items, kind)
+    return pa.ListArray.from_arrays(_offsets(lengths), items, kind)
 
 
 def _elements(column: Column, flat: Array, kind: Any) -> Any:
@@ -77,5 +78,22 @@ def _elements(column: Column, flat: Array, kind: Any) -> Any:
 
 def _typed(column: Column, flat: Array, kind: Any) -> Any:
     if column.numeric:
-        return pa.array(flat).cast(kind)
-    return pa.array(flat, pa.string() if column.dtype == "string" else pa.binary()).cast(kind)
+        return _numbers(flat).cast(kind)
+    is_text = column.dtype == "string"
+    items = list(map(str.encode, flat)) if is_text else flat
+    ends = _offsets(np.fromiter(map(len, items), np.int64, len(items)))
+    buffers = [None, ends.buffers()[1], pa.py_buffer(b"".join(items))]
+    return pa.Array.from_buffers(pa.string() if is_text else pa.binary(), len(items), buffers).cast(
+        kind
+    )
+
+
+def _offsets(lengths: Array) -> Any:
+    return _numbers(offsets_of(lengths)).cast(pa.int32())
+
+
+def _numbers(flat: Array) -> Any:
+    if flat.dtype.kind == "b":
+        return pa.array(flat)
+    data = pa.py_buffer(np.ascontiguousarray(flat))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(flat.dtype), len(flat), [None, data])

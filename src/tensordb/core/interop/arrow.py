@@ -155,15 +155,23 @@ def _lengths(column: Column, lists: Any) -> Indices:
         return np.empty(0, dtype=np.int64)
     if lists.null_count:
         raise _misfit(column, "a null in place of a list")
-    lengths: Indices = pc.list_value_length(lists).to_numpy().astype(np.int64)
-    return lengths
+    return _numbers(pc.list_value_length(lists), np.dtype(np.int64))
+
+
+def _numbers(array: Any, dtype: np.dtype[Any]) -> Array:
+    """A copy of an array without nulls. `to_numpy` would import pandas, which is slow."""
+    if not (len(array) and is_any(array.type, ("integer", "floating"))):
+        return np.array(array.to_numpy(zero_copy_only=False), dtype=dtype)
+    stored = np.dtype(_numpy_name(array.type))
+    start = array.offset * stored.itemsize
+    return np.frombuffer(array.buffers()[1], stored, len(array), start).astype(dtype)
 
 
 def _elements(column: Column, array: Any) -> Array:
     if array.null_count:
         raise _misfit(column, "a null among its elements")
     if column.numeric:
-        return np.array(array.to_numpy(zero_copy_only=False), dtype=column.numpy)
+        return _numbers(array, column.numpy)
     try:
         return objects(array.to_pylist())
     except UnicodeDecodeError:
