@@ -76,12 +76,15 @@ class Region:
     def require(self, ranges: Sequence[range], download: Download) -> None:
         """Wait for these ascending ranges of blocks, and ask for what is likely to be next."""
         with CACHE.lock:
-            for blocks in ranges:
-                if self._states.find(_MISSING, blocks.start, blocks.stop) >= 0:
-                    self._request(self._widened(blocks), download)
+            missing = [r for r in ranges if self._states.find(_MISSING, r.start, r.stop) >= 0]
+            if self.size <= self._file.room:
+                self._misses += len(missing)
+            for blocks in missing:
+                self._request(self._widened(blocks), download)
             needed = {self._requests.get(block) for blocks in ranges for block in blocks}
             first, end = ranges[-1].start, ranges[-1].stop
-            self._request(range(end, end + self._blocks_ahead(first)), download)
+            if ahead := self._blocks_ahead(first):
+                self._request(self._widened(range(end, end + ahead)), download)
         for request in filter(None, needed):
             try:
                 written = request.future.result()
@@ -102,7 +105,6 @@ class Region:
 
     def _widened(self, blocks: range) -> range:
         """A reader that keeps jumping about gets larger pieces, if the file can be kept."""
-        self._misses += self.size <= self._file.room
         doublings = max(self._misses - _MISSES_OF_A_LOOK, 0) // _MISSES_A_DOUBLING
         unit = min(2 ** min(doublings, 16), _REQUEST_BLOCKS)
         return range(blocks.start // unit * unit, -(-blocks.stop // unit) * unit)
