@@ -67,7 +67,21 @@ def test_more_columns_than_open_files(format):
 
 
 @pytest.mark.parametrize(
-    "format", ["lmdb", "bin", "mindrecord", "npz", "parquet", "csv", "jsonl", "images"]
+    "format",
+    [
+        "lmdb",
+        "bin",
+        "mindrecord",
+        "npz",
+        "parquet",
+        "arrow",
+        "hdf5",
+        "webdataset",
+        "tfrecord",
+        "csv",
+        "jsonl",
+        "images",
+    ],
 )
 def test_a_path_that_is_not_utf8(cli, format):
     out = Path(os.fsdecode(b"caf\xe9"), "out")

@@ -27,6 +27,8 @@ WRITERS = {
     "mindrecord": ("out.mindrecord",),
     "mindrecord-shards": ("out.mindrecord", "--shards", "3"),
     "mindrecord-filter": ("out.mindrecord", *_FILTER),
+    "webdataset-shards": ("out.tar", "--shards", "3"),
+    "tfrecord-filter": ("out.tfrecord", *_FILTER),
     "bin": ("out", *_BATCHES, "--npy", "label=label.npy"),
     "bin-skip": ("out", *_BATCHES, *_SKIP),
 }
@@ -70,6 +72,8 @@ class Job:
     def state(self):
         """Whatever opens is the whole old output or the whole new one, and one of them is safe."""
         shown = [path for path in self.folder.glob("[!.]*") if path.suffix != ".db"]
+        if any("-of-" in path.name for path in shown):  # Each such shard is a dataset by itself.
+            shown = [self.path]
         states = {self._version_of(path) for path in shown} - {None}
         assert len(states) <= 1, "old and new shards are mixed"
         if states:
@@ -98,7 +102,7 @@ class Job:
     def _run_unbroken(self, folder, *more):
         ended = forked(*self.arguments(*more, folder=folder))
         assert ended.code == 0, ended.err
-        return _Output(tensordb.open(min(folder.iterdir())).load(), _contents(folder))
+        return _Output(tensordb.open(folder / self._name).load(), _contents(folder))
 
 
 @dataclass

@@ -31,6 +31,10 @@ CHECKSUMMED = {
 OTHERS = {
     "mindrecord": ("mindrecord", {}),
     "parquet": ("parquet", {}),
+    "arrow": ("arrow", {}),
+    "hdf5": ("hdf5", _NUMBERS),
+    "webdataset": ("webdataset", {}),
+    "our-tfrecord": ("tfrecord", {}),
     "jsonl": ("jsonl", {}),
     "csv": ("csv", {"columns": ["label", "text"]}),
     "npy": ("npy", {"columns": ["image"]}),
