@@ -14,13 +14,14 @@ from typing import Any
 import numpy as np
 
 from tensordb.codecs.json_values import NON_FINITE
+from tensordb.codecs.plain_data import integers_of
 from tensordb.core.arrays import Array, objects
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError
 from tensordb.core.inference.python_values import flat_row
 from tensordb.core.inference.widening import Shape
 from tensordb.core.schema import Column, Schema
-from tensordb.core.values import Values, misfit, stack
+from tensordb.core.values import Values, from_stacked, misfit, stack
 from tensordb.core.wording import option
 
 # The word Infinity always gives one of these objects, so any other is a number that overflowed.
@@ -100,15 +101,27 @@ def values_from_json(column: Column, values: list[Any]) -> Values:
         raise text_misfit(column, "a missing value")
     if column.fields is not None:
         return objects(_records(column, column.fields, value) for value in values)
-    if column.shape:
-        return stack(column, [_array(column, value) for value in values])
-    return _elements(column, values)
+    if not column.shape:
+        return _elements(column, values)
+    if (stacked := _stacked(column, values)) is not None:
+        return from_stacked(column, stacked)
+    return stack(column, [_array(column, value) for value in values])
 
 
 def _records(column: Column, fields: Schema, value: Any) -> Batch:
     if type(value) is not list or set(map(type, value)) - {dict}:
         raise text_misfit(column, shown(value))
     return batch_from_json(fields, list(map(flat_record, value)))
+
+
+def _stacked(column: Column, values: list[Any]) -> Array | None:
+    """All rows at once, if they have one shape and `_array` would have nothing to add or refuse."""
+    try:
+        shape, items = unnest(values)
+    except RecordError:
+        return None
+    elements = _converted(column, items) if items and column.admits(shape[1:]) else None
+    return None if elements is None else elements.reshape(shape)
 
 
 def _array(column: Column, value: Any) -> Array:
@@ -159,7 +172,7 @@ def _floats(column: Column, items: list[Any], types: set[type]) -> Array | None:
     if str in types:
         items = [NON_FINITE[item] if type(item) is str else item for item in items]
     wide = np.array(items, dtype=np.float64)
-    if not math.isfinite(sum(items)) and any(map(_overflowed, items)):
+    if np.isinf(wide).any() and any(map(_overflowed, items)):
         return None
     with np.errstate(all="ignore"):
         array = wide.astype(column.numpy, copy=False)
@@ -176,16 +189,15 @@ def _integers(column: Column, items: list[Any], types: set[type]) -> Array | Non
     if float in types and any(type(item) is float and abs(item) >= 2**53 for item in items):
         return None
     exact = list(map(int, items)) if float in types else items
-    bounds = np.iinfo(column.numpy)
-    if exact != items or min(exact, default=0) < bounds.min or max(exact, default=0) > bounds.max:
-        return None
-    return np.array(exact, dtype=column.numpy)
+    return integers_of(exact, column.numpy) if exact is items or exact == items else None
 
 
 def unnest(value: Any) -> tuple[Shape, list[Any]]:
     """The shape of nested lists, and their elements in order."""
-    shape: Shape = ()
-    items = [value]
+    if type(value) is not list:
+        return (), [value]
+    shape: Shape = (len(value),)
+    items = value
     while items and type(items[0]) is list:
         if any(type(item) is not list or len(item) != len(items[0]) for item in items):
             raise RecordError("lists of uneven length")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from codecs import BOM_UTF8
 from contextlib import suppress
 from typing import Any
 
@@ -36,7 +37,7 @@ def may_be_json(data: bytes) -> bool:
 def load(data: bytes) -> Loaded:
     try:
         text = _inflated(data) if _COMPRESSED.match(data) else data
-        value = json.loads(text.decode("utf-8-sig"))
+        value = json.loads(text.removeprefix(BOM_UTF8).decode())
         if _SURROGATE.search(text):  # Half of a pair could not be written to any format.
             json.dumps(value, ensure_ascii=False).encode()
     except RecursionError:

@@ -7,6 +7,8 @@ from base64 import b64encode
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tensordb.codecs.json_values import json_rows, json_text, json_values, small_pieces
 from tensordb.core.arrays import objects
 from tensordb.core.batch import Batch
@@ -28,9 +30,12 @@ class JsonWriter(NamedTuple):
     colon: str
 
     def rows(self, batch: Batch) -> Iterator[Text]:
+        only_integers = len(batch.schema) and all(map(_is_fixed_integer, batch.schema))
         for piece in small_pieces(batch):
             if is_large_row(piece):
                 yield self._row(piece)
+            elif only_integers:
+                yield from self._integer_rows(piece)
             else:
                 yield from map(self.dumps, json_rows(piece))
 
@@ -46,6 +51,18 @@ class JsonWriter(NamedTuple):
             yield "["
             yield from self._items(column, value)
             yield "]"
+
+    def _integer_rows(self, batch: Batch) -> Iterator[str]:
+        """Filling in a template is twice as fast as `dumps`."""
+        members, numbers = [], []
+        for column in batch.schema:
+            slots = "%d"
+            for size in reversed(column.shape):
+                slots = f"[{self.comma.join([slots] * size)}]"
+            members.append(self.dumps(column.name).replace("%", "%%") + self.colon + slots)
+            numbers.append(np.asarray(batch.columns[column.name]).reshape(len(batch), -1))
+        template = "{" + self.comma.join(members) + "}"
+        return (template % tuple(row) for row in np.hstack(numbers, dtype=object).tolist())
 
     def _row(self, row: Batch) -> Iterator[str]:
         for at, column in enumerate(row.schema):
@@ -78,6 +95,10 @@ def text_pieces(value: str | bytes) -> Iterator[str]:
     for start in range(0, len(value), PIECE_BYTES):
         piece = value[start : start + PIECE_BYTES]
         yield piece if isinstance(piece, str) else b64encode(piece).decode()
+
+
+def _is_fixed_integer(column: Column) -> bool:
+    return column.is_integer and not (column.optional or column.varies)
 
 
 def _plain(column: Column, value: Any) -> Any:

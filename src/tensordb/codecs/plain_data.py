@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Collection, Iterable
+import struct
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -104,6 +105,16 @@ def elements_of(code: str, data: Any) -> Array:
     flat = np.frombuffer(data, code)
     flat = flat.astype(flat.dtype.newbyteorder("="), copy=False)
     return flat.view(np.uint8) != 0 if flat.dtype == bool else flat
+
+
+def integers_of(numbers: Sequence[int], dtype: np.dtype[Any]) -> Array | None:
+    """Python's integers as an array of an integer `dtype`, or None if one is out of its range."""
+    array = np.empty(len(numbers), dtype)
+    try:  # This checks the range, and is still twice as fast as NumPy.
+        struct.pack_into(f"{len(numbers)}{dtype.char}", array.data, 0, *numbers)
+    except struct.error:
+        return None
+    return array
 
 
 def _texts(data: Any, byte_order: str, kind: str, width: int) -> list[Any]:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from tensordb.codecs import pictures
-from tensordb.codecs.plain_data import Unsupported
+from tensordb.codecs.plain_data import Unsupported, integers_of
 from tensordb.core.errors import RecordError, SchemaError, TensorDBError
 from tensordb.core.inference import ColumnGuess
 from tensordb.core.inference.widening import promoted
@@ -115,6 +115,8 @@ class RowLayout:
         return declared or Column(name, "string", optional=any(value is None for value in values))
 
     def _cell(self, column: Column, value: Any) -> Any:
+        if (integers := _integer_cell(column, value)) is not None:
+            return integers
         if isinstance(value, Unsupported):
             raise _unheld(value.what).at(column.place)
         if value is not None and column.name in self.as_json:
@@ -136,6 +138,17 @@ class RowLayout:
             cause = f"{column.layout} cannot hold this {type(value).__name__}"
         hint = f"Declare it: {declaration(_widened(column, value))}"
         raise RecordError(cause, place=column.place, hint=hint, kind="unsupported")
+
+
+def _integer_cell(column: Column, value: Any) -> Any:
+    """What `to_cell` makes of an integer or a list of them that fits. Anything else gives None."""
+    if type(value) is int and column.is_integer and not column.shape:
+        array = integers_of([value], column.numpy)
+        return None if array is None else array[0]
+    is_vector = type(value) is list and column.shape in ((len(value),), (VARIES,))
+    if is_vector and column.is_integer and set(map(type, value)) == {int}:
+        return integers_of(value, column.numpy)
+    return None
 
 
 def _loosened(guessed: Column, declared: Column | None) -> Column:

@@ -6,6 +6,7 @@ stands for an empty array of any rank.
 
 from __future__ import annotations
 
+from array import array
 from typing import Any
 
 from tensordb.codecs.json_columns import flat_record, is_unicode, unnest
@@ -97,12 +98,20 @@ def _dtypes_of(items: list[Any]) -> set[str]:
     for kind in types:
         alike: list[Any] = items if len(types) == 1 else [i for i in items if type(i) is kind]
         if kind is int:
-            dtypes |= {_integer_dtype(min(alike)), _integer_dtype(max(alike))}
+            dtypes |= _integer_dtypes(alike)
         elif kind is str and NON_FINITE.keys() >= set(alike):
             dtypes.add("non-finite")
         else:
             dtypes.add(_DTYPES.get(kind, "unfit"))
     return dtypes
+
+
+def _integer_dtypes(numbers: list[int]) -> set[str]:
+    try:
+        array("I", numbers)  # Most lists pass, in a third of the time that min and max take.
+    except OverflowError:
+        return {_integer_dtype(min(numbers)), _integer_dtype(max(numbers))}
+    return {"natural"}
 
 
 def _integer_dtype(number: int) -> str:

@@ -61,7 +61,10 @@ class JsonRows(TextSource):
         return guess
 
     def _parse(self, content: Any) -> dict[str, Any]:
-        return self._with_text(flat_record(self._with_text(self.object_in(content))))
+        record = self.object_in(content)
+        if not self._as_text:
+            return flat_record(record)
+        return self._with_text(flat_record(self._with_text(record)))
 
     def _with_text(self, record: dict[str, Any]) -> dict[str, Any]:
         """A column that is declared a string takes any other value as its JSON text."""
