@@ -10,6 +10,7 @@ from tensordb import Batch
 from tests.support import ROOT, assert_same, tree
 
 VERSION_1 = ROOT / "tests/fixtures/released/1"
+IN_OTHER_FORMATS = ROOT / "tests/fixtures/released/1-other-formats"
 WITH_MODELS = ROOT / "tests/fixtures/released/1-models"
 
 PLAIN = Batch(
@@ -46,6 +47,28 @@ STORED = {
 def test_version_1_opens_whole(name):
     assert_same(tensordb.open(VERSION_1 / name).load(), STORED[name])
     assert tensordb.verify(VERSION_1 / name).ok
+
+
+@pytest.mark.parametrize(
+    ("name", "rows"),
+    [("rows.arrow", RICH), ("rows.tar", RICH), ("rows.tfrecord", PLAIN), ("rows.h5", PLAIN)],
+)
+def test_our_notes_in_other_formats_give_the_columns_and_class_names_back(name, rows):
+    dataset = tensordb.open(IN_OTHER_FORMATS / name)
+    assert_same(dataset.load(), rows)
+    assert dataset.schema["label"].classes == tuple("abcdefghij")
+
+
+def test_logical_types_come_back_from_an_lmdb(tmp_path):
+    import pyarrow.parquet as pq
+
+    tensordb.write(IN_OTHER_FORMATS / "typed.mdb", tmp_path / "typed.parquet")
+    table = pq.read_table(tmp_path / "typed.parquet")
+    assert [str(field.type) for field in table.schema] == [
+        "timestamp[ms, tz=UTC]",
+        "decimal128(5, 2)",
+    ]
+    assert [str(column[0]) for column in table.columns] == ["1970-01-01 00:00:01+00:00", "1.50"]
 
 
 def test_an_export_of_version_1_keeps_its_keys_carried_columns_and_buckets():

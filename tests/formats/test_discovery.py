@@ -281,7 +281,9 @@ def test_more_files_than_descriptors(kind):
     assert np.load("out/all.npy").tolist() == list(range(100))
 
 
-@pytest.mark.parametrize("name", ["test.arrow", "test.feather", "test.h5", "test.tar", "test.pkl"])
+@pytest.mark.parametrize(
+    "name", ["test.arrow", "test.feather", "test.h5", "test.tar", "test.pkl", "t.jsonl.zst"]
+)
 def test_a_folder_opens_as_it_did_before_the_format_beside_its_dataset_could_be_read(name):
     tensordb.write({"x": [1]}, "d/train_lmdb")
     if name.endswith(".pkl"):
@@ -295,3 +297,32 @@ def test_a_folder_opens_as_it_did_before_the_format_beside_its_dataset_could_be_
     if not name.endswith(".pkl"):
         for source in ("d", shutil.make_archive("packed", "zip", "d")):
             assert len(tensordb.open(source)) == 2
+
+
+def test_a_table_opens_beside_its_zstd_copy():
+    for name in ("d/t.csv", "d/t.csv.zst"):
+        tensordb.write({"x": np.arange(500)}, name)
+    assert tensordb.inspect("d").paths == ["d/t.csv"]
+
+
+@pytest.mark.parametrize("suffix", [".parquet", ".tar"])
+def test_a_folder_that_lacks_a_shard_is_refused(suffix, cli):
+    tensordb.write({"x": np.arange(9)}, f"d/a{suffix}", shards=3)
+    os.remove(f"d/a-00001-of-00003{suffix}")
+    for source in ("d", f"d/a{suffix}"):
+        assert "shards are there" in refusal(source).cause
+        assert cli("verify", source, notes=...).code == 1
+    cli.ok("inspect", "d/*", notes="only 2 of the 3 shards")
+
+
+def test_a_folder_with_one_shard_of_several_gets_a_note(cli):
+    tensordb.write({"x": np.arange(9)}, "d/a-00000-of-00003.parquet")
+    cli.ok("inspect", "d", notes="only 1 of the 3 shards")
+
+
+def test_the_shards_of_a_saved_hugging_face_dataset_are_no_old_output():
+    tensordb.write({"x": [1, 2]}, "d/data.arrow", shards=2)
+    put("d/state.json", "{}")
+    put("d/dataset_info.json", "{}")
+    with pytest.raises(FileExistsError, match="cannot show to be part of an old output"):
+        tensordb.write({"x": [3]}, "d/data.arrow", shards=1, overwrite=True)

@@ -3,6 +3,7 @@
 import io
 import json
 import pickle
+import subprocess
 import tarfile
 from pathlib import Path
 
@@ -297,3 +298,12 @@ def test_only_a_shard_as_tensordb_wrote_it_is_overwritten():
     for name in ("a.tar", pack("photos.tar", SIDECARS)):
         with pytest.raises(FileExistsError, match="not a complete dataset"):
             tensordb.write(rows, name, overwrite=True)
+
+
+def test_gnu_tar_can_delete_the_manifest(tmp_path):
+    rows = {"x": [bytes([n]) * 3000 for n in range(12)], "cls": list(range(12))}
+    tensordb.write(rows, tmp_path / "a.tar")
+    assert (tmp_path / "a.tar").stat().st_size % tarfile.RECORDSIZE == 0
+    if subprocess.run(["tar", "--delete", "-f", tmp_path / "a.tar", "__tensordb__"]).returncode:
+        pytest.skip("this tar cannot delete members")
+    assert tensordb.open(tmp_path / "a.tar").load()["x"].tolist() == rows["x"]

@@ -175,6 +175,7 @@ class Finder:
         for format in [self._format] if self._format else file_formats():
             options = _only_own(format, self._options)
             if parts := format.open_parts(folder, options):
+                folder_checks.refuse_missing_shards(part.path for part in parts)
                 self._opened.update((part.path, format) for part in parts)
                 return [_labelled(part, format, options) for part in parts]
         return []
@@ -215,7 +216,11 @@ class Finder:
         claimed: set[str] = set()
         for member in _members(folder):
             entry = None if os.path.realpath(member.path) in claimed else detect_format(member)
-            if entry is None or self._format not in (None, entry):
+            if (
+                entry is None
+                or self._format not in (None, entry)
+                or folder_checks.is_zstd(member.path)
+            ):
                 continue
             found[member.path] = entry
             if entry.in_sets:
@@ -234,16 +239,18 @@ class Finder:
         if self._format is None:
             [(chosen, format)] = found.items()
             folder_checks.check_rest_of_folder(folder, chosen, format, claimed, detect_format)
+        folder_checks.mention_missing_shards(found, fewest=1)
         # An option may make each shard open alone. Otherwise the first claims the others.
         shards = sorted(claimed, key=natural_order)
         yield from self._open_each([*found, *map(Path, shards)])
 
     def _last_resorts(self, folder: Probe) -> Iterator[tuple[Path, Format]]:
-        """The files whose format is `named_only`, if their names say so."""
+        """The files that count only where there is no other dataset, if their names say so."""
         for member in _members(folder):
             format = format_named(member.path)
-            is_wanted = format is not None and format.named_only and self._format in (None, format)
-            if format is not None and is_wanted and format.detect(member):
+            if format is None or self._format not in (None, format):
+                continue
+            if (format.named_only or folder_checks.is_zstd(member.path)) and format.detect(member):
                 yield member.path, format
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from tensordb.core.errors import UnsupportedError, notify
+from tensordb.core.errors import FormatError, UnsupportedError, notify
 from tensordb.core.text import listed, natural_order
 from tensordb.formats.base.unrecognised import identify, unrecognised
 from tensordb.formats.contract import Format
@@ -38,6 +38,11 @@ _NUMBERED_SHARD = re.compile(r"\d+-of-(\d+)")
 _FILES_EXAMINED = 200
 
 
+def is_zstd(path: Path) -> bool:
+    """Beside other data, such a file is taken for a packed copy, as a zip is."""
+    return path.suffix.lower() == ".zst"
+
+
 def refuse_foreign_folder(folder: Path) -> None:
     """Name another library's dataset, whose JSON files would otherwise pass for tables."""
     for markers, what, advice in _FOREIGN_FOLDERS:
@@ -56,16 +61,28 @@ def refuse_incomplete_folder(folder: Probe) -> None:
         format.check_folder(folder)
 
 
-def mention_missing_shards(opened: Iterable[Path]) -> None:
+def mention_missing_shards(opened: Iterable[Path], fewest: int = 2) -> None:
+    """By default, one shard gets no note: it may be a sample of the set."""
+    for name, gap in _incomplete_sets(opened, fewest):
+        notify(f"{name}: {gap}")
+
+
+def refuse_missing_shards(parts: Iterable[Path]) -> None:
+    for name, gap in _incomplete_sets(parts, 1):
+        raise FormatError(
+            gap, place=name, hint="Copy the missing shards, or give that glob to read these alone"
+        )
+
+
+def _incomplete_sets(opened: Iterable[Path], fewest: int) -> Iterator[tuple[Path, str]]:
     """Names such as ``train-00002-of-00008`` tell how many shards there should be."""
     sets = Counter(_shard_set(path) for path in opened if _NUMBERED_SHARD.search(path.name))
     for (name, total), count in sets.items():
-        # One shard may be a sample of the set, and the others may be left out on purpose.
-        if 1 < count < total:
+        if fewest <= count < total:
             beside = filter(_NUMBERED_SHARD.search, storage.names(name.parent))
             present = sum(_shard_set(name.with_name(file)) == (name, total) for file in beside)
             if present < total:
-                notify(f"{name}: only {present:,} of the {total:,} shards are there")
+                yield name, f"only {present:,} of the {total:,} shards are there"
 
 
 def _shard_set(shard: Path) -> tuple[Path, int]:
@@ -137,7 +154,7 @@ def _unread_data(
             # Settings and figures are common below a dataset's folder.
             is_settings = format.is_text and suffix_of(path) not in format.suffixes
             if with_text or not is_settings:
-                certain = not is_settings and format.beside_data != "figure"
+                certain = not (is_settings or format.beside_data == "figure" or is_zstd(path))
                 yield _Unread(name, format.name, probe.size, certain)
         elif (named := format_named(path)) and named.named_only and named.detect(probe):
             yield _Unread(name, named.name, probe.size, not archive_suffix(probe))

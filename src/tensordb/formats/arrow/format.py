@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,6 +10,7 @@ from tensordb.core.extras import require
 from tensordb.formats.arrow import messages, saved_datasets
 from tensordb.formats.base.shared_options import Sharding
 from tensordb.formats.contract import Format
+from tensordb.io import storage
 
 if TYPE_CHECKING:
     from tensordb.formats.sink import OutputSpec, Sink
@@ -43,6 +44,11 @@ class Arrow(Format):
         from tensordb.formats.base.arrow.source import align_files
 
         align_files(sources)
+
+    def owned_files(self, path: Path) -> Iterable[Path]:
+        """A shard of a folder that Hugging Face saved is only a part of that dataset."""
+        is_part = saved_datasets.is_saved_dataset(path.parent) and "-of-" in path.name
+        return [path] if storage.is_file(path) and not is_part else ()
 
     def needs_row_count(self, options: Sharding) -> bool:
         return options.shards is not None

@@ -14,6 +14,10 @@ from tensordb.io import storage
 _COPY_AGAIN = "Copy or save the dataset again"
 
 
+def is_saved_dataset(folder: Path) -> bool:
+    return all(storage.exists(folder / name) for name in ("state.json", "dataset_info.json"))
+
+
 def shards_of(folder: Path) -> list[Path]:
     """The Arrow files of a saved dataset in order, or none if the folder is not one."""
     if storage.exists(index := folder / "dataset_dict.json"):
@@ -25,7 +29,7 @@ def shards_of(folder: Path) -> list[Path]:
                 hint=f"Name the folder of one, such as {folder / [*splits, 'train'][0]}",
             )
         folder /= splits[0]
-    elif not all(storage.exists(folder / name) for name in ("state.json", "dataset_info.json")):
+    elif not is_saved_dataset(folder):
         return []
     names = _names_in(folder / "state.json", _data_files)
     if not names:

@@ -155,11 +155,11 @@ SIGNATURES = (
     Signature("a YAML document", _NO_ROWS, suffixes=(".yaml", ".yml"), role="document"),
     # Archives and compression
     Signature(
-        "a zip archive", "Give it the ending .zip", rb"PK\x03\x04|PK\x05\x06", role="archive"
+        "a zip archive", "Save it with the ending .zip", rb"PK\x03\x04|PK\x05\x06", role="archive"
     ),
     Signature(
         "a tar archive",
-        "Give it the ending .tar or .tar.gz, or unpack it",
+        "Save it with the ending .tar or .tar.gz, or unpack it",
         rb".{257}ustar",
         role="archive",
     ),

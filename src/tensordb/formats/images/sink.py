@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -229,6 +230,11 @@ def _check_columns(columns: Schema, everything: Schema) -> None:
                 step, when = f'{column.in_steps} |= encode("png")', ", which keeps all 16 bits"
             hints = [f"add {option('-s', step)}{when}"]
             break
+    if "label" not in everything and (
+        found := [c for c in misfits if c.is_integer and not c.shape]
+    ):
+        renaming = f'rename({{{json.dumps(found[0].name, ensure_ascii=False)}: "label"}})'
+        hints.append(f"make class folders with {option('-s', renaming)}")
     if len(misfits) < len(columns):
         kept = everything.without(column.name for column in misfits).names
         choice = worded(f"-c {','.join(kept)}", f"columns={list(kept)}")

@@ -112,7 +112,9 @@ class _TarWriter(Writer):
         return Checkpoint(self._written, {"bytes": self._size, "key": self._key})
 
     def finish(self) -> State:
-        self._append(_ending())
+        ending = _ending()
+        # GNU tar damages a file that it edits unless the file is made of complete records.
+        self._append(ending + bytes(-(self._size + len(ending)) % tarfile.RECORDSIZE))
         return self.checkpoint().state
 
 
@@ -122,8 +124,9 @@ def manifest_of(path: Path) -> Manifest:
         suppress(OSError, ValueError, RecursionError, TensorDBError),
         storage.open_file(path) as file,
     ):
-        ending = _ending()
-        if file.read(max(file.size() - len(ending), 0), len(ending)) == ending:
+        size = len(_ending()) + tarfile.RECORDSIZE
+        tail = file.read(max(file.size() - size, 0), size)
+        if tail.rstrip(b"\0").endswith(_ending().rstrip(b"\0")):
             walk = TarWalk(path, file)
             first = next(iter(walk), None)
             if first is not None and first.name == naming.MANIFEST:

@@ -32,7 +32,9 @@ _REQUEST_BLOCKS = REQUEST_BYTES // BLOCK_BYTES
 _MOST_AHEAD = (32 << 20) // BLOCK_BYTES
 # A reader that skips less than this, as from header to header, is taken to be going through it all.
 _GAP = _MISSING * ((1 << 20) // BLOCK_BYTES)
-_MISSES_OF_A_LOOK, _MISSES_A_DOUBLING = 64, 8
+# Looking at a file may take one scattered request for every 2 MB of it, within these bounds.
+_FEWEST_MISSES_OF_A_LOOK, _MOST_MISSES_OF_A_LOOK = 64, 384
+_MISSES_A_DOUBLING = 8
 _MOST_REGIONS = 1 << 15
 _LONGEST_FILE = 1 << 43  # Half of what ext4 allows.
 
@@ -63,6 +65,9 @@ class Region:
         self._turn: AbstractContextManager[object] = threading.Lock()
         self._came_complete = False
         self._misses = 0
+        self._misses_of_a_look = min(
+            max(size >> 21, _FEWEST_MISSES_OF_A_LOOK), _MOST_MISSES_OF_A_LOOK
+        )
 
     @property
     def is_complete(self) -> bool:
@@ -77,8 +82,9 @@ class Region:
         """Wait for these ascending ranges of blocks, and ask for what is likely to be next."""
         with CACHE.lock:
             missing = [r for r in ranges if self._states.find(_MISSING, r.start, r.stop) >= 0]
-            if self.size <= self._file.room:
-                self._misses += len(missing)
+            self._misses += len(missing)
+            if len(missing) > _FEWEST_MISSES_OF_A_LOOK:  # No look asks for so much at once.
+                self._misses += self._misses_of_a_look
             for blocks in missing:
                 self._request(self._widened(blocks), download)
             needed = {self._requests.get(block) for blocks in ranges for block in blocks}
@@ -105,7 +111,9 @@ class Region:
 
     def _widened(self, blocks: range) -> range:
         """A reader that keeps jumping about gets larger pieces, if the file can be kept."""
-        doublings = max(self._misses - _MISSES_OF_A_LOOK, 0) // _MISSES_A_DOUBLING
+        if self.size > self._file.room:
+            return blocks
+        doublings = max(self._misses - self._misses_of_a_look, 0) // _MISSES_A_DOUBLING
         unit = min(2 ** min(doublings, 16), _REQUEST_BLOCKS)
         return range(blocks.start // unit * unit, -(-blocks.stop // unit) * unit)
 
