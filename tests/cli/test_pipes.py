@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -113,3 +114,11 @@ def test_a_saved_pipeline_is_a_filter():
 def test_a_file_that_is_called_a_dash_is_still_read():
     Path("-").write_bytes(LINES)
     assert len(tensordb.open("-")) == 50
+
+
+@pytest.mark.parametrize("kind", ["zip", "tar", "gztar"])
+def test_an_archive_is_piped_in(kind):
+    Path("rows").mkdir()
+    Path("rows/a.jsonl").write_bytes(LINES)
+    archive = Path(shutil.make_archive("packed", kind, "rows")).read_bytes()
+    assert json.loads(piped("inspect", "-", "--json", data=archive).stdout)["rows"] == 50

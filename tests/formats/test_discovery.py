@@ -326,3 +326,9 @@ def test_the_shards_of_a_saved_hugging_face_dataset_are_no_old_output():
     put("d/dataset_info.json", "{}")
     with pytest.raises(FileExistsError, match="cannot show to be part of an old output"):
         tensordb.write({"x": [3]}, "d/data.arrow", shards=1, overwrite=True)
+
+
+def test_hadoops_folder_markers_are_skipped():
+    tensordb.write({"x": [1]}, "d/k=1/p.parquet")
+    put("d/k=1_$folder$", "")
+    assert tensordb.open("d")[0] == {"x": 1, "k": 1}

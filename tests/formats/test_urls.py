@@ -220,3 +220,34 @@ def test_urls_that_cannot_be_used(site, cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "s3fs", None)
     assert "pip install '.[s3]'" in cli.fails("inspect", "s3://bucket/x.npy")
     assert tree(".") == before
+
+
+def test_names_with_a_percent_sign_or_an_escaped_slash(site):
+    Path("odd").mkdir()
+    for number, name in enumerate(["a b", "a%20b", "c+d?"]):
+        np.save(f"odd/{name}.npy", [number])
+    assert sorted(tensordb.open(f"{site.url}/odd/*.npy").load()["data"]) == [0, 1, 2]
+    for number, typed in enumerate(["a%20b", "a%2520b", "c+d%3F"]):
+        job = tensordb.Job.from_text(tensordb.Job(f"{site.url}/odd/{typed}.npy").to_text())
+        assert job.recipe.source.read_row(0, ["data"]) == {"data": number}
+    assert len(tensordb.open(f"{site.url}/odd%2Fa%20b.npy")) == 1
+    assert "/odd%2Fa%20b.npy" in site.requests
+
+
+def test_access_that_is_lost_in_mid_job_skips_no_row(site, cli):
+    tensordb.write(tensordb.sample("classic", 12), "inputs", "bin")
+    site.fault = lambda request: 403 if "/inputs/image/0000005.bin" in site.requests else None
+    error = cli.fails("create", f"{site.url}/inputs", "-o", "db", "--on-error", "skip")
+    assert "access is denied" in error
+    assert not Path("db").exists()
+
+
+@pytest.mark.parametrize(
+    "url", ["http://me:hunter2@127.0.0.1:9/a?b=hunter2", "s3://id:a/hunter2@b/c"]
+)
+def test_a_misplaced_secret_is_not_repeated(url, cli):
+    commands = [[url], ["clean", "a", url], ["convert", "a", "-o", "b", "--join", url]]
+    if url.startswith("s3"):
+        commands.append(["inspect", url])
+    for command in commands:
+        assert "hunter2" not in cli.fails(*command)

@@ -236,3 +236,56 @@ def test_a_saved_pipeline_has_the_urls_and_no_credentials(remote, cli):
     stored = b"".join([*remote.content().values(), Path("jobs/job.json").read_bytes()])
     assert seaweed.KEY.encode() not in stored
     assert seaweed.SECRET.encode() not in stored
+
+
+@pytest.mark.parametrize(("replaces", "stop"), [(False, 2), (True, 4)])
+def test_anothers_file_is_not_taken_for_a_stopped_upload(
+    replaces, stop, remote, proxy, cli, impatient
+):
+    if replaces:
+        cli.ok(*job("npz", remote, "old.npz"))
+    fail_from(proxy, stop)
+    cli.fails(*job("npz", remote), "--overwrite")
+    proxy.fault = lambda method, path: None
+    theirs = bytes(len(written_locally(cli, "npz", "new.npz")["set.npz"]))
+    remote.files.pipe_file(remote / "set.npz", theirs)
+    assert "something else has written" in cli.fails(*job("npz", remote), "--overwrite", "--resume")
+    cli("clean", remote / "set.npz")
+    assert remote.content()["set.npz"] == theirs
+
+
+def test_a_late_request_replaces_nothing(remote, proxy, cli):
+    def overtake(method, path):
+        if method == "PUT" and path.endswith("/set.npz"):
+            remote.files.pipe_file(remote / "set.npz", b"mine")
+
+    proxy.fault = overtake
+    assert "something else has written" in cli.fails(*job("npz", remote))
+    assert remote.content()["set.npz"] == b"mine"
+
+
+def test_of_two_jobs_that_start_at_once_one_is_refused(remote, proxy, cli):
+    journal = {"fingerprint": "0", "digest": "0", "names": [], "new": {}, "old": {}}
+
+    def overtake(method, path):
+        if method == "PUT" and path.endswith("journal.json"):
+            remote.files.pipe_file(path, json.dumps(journal).encode())
+
+    proxy.fault = overtake
+    assert "another job is uploading" in cli.fails(*job("npz", remote))
+    assert list(remote.content()) == [".set.npz.tensordb-upload/journal.json"]
+
+
+def test_unfinished_shards_name_their_output(remote, proxy, cli, impatient):
+    proxy.fault = lambda method, path: (
+        DROP if method == "PUT" and path.endswith("/set-00001-of-00002.parquet") else None
+    )
+    cli.fails(*job("parquet", remote))
+    for name in ("", "set.parquet", "set-00000-of-00002.parquet"):
+        assert f"run tensordb clean {remote / 'set.parquet'}." in cli.fails(
+            "inspect", remote / name
+        )
+
+
+def test_a_bucket_itself_is_no_lmdb(cli, files):
+    assert "a bucket itself cannot be" in cli.fails("create", "new.npz", "-o", "s3://datasets")

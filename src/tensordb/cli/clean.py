@@ -17,10 +17,12 @@ def command(path: Path, dry_run: bool) -> None:
     Finished outputs, and jobs that are still running, are left alone.
     """
     from tensordb.converters.publish import clean, leftovers
+    from tensordb.core.urls import url_in
 
     names = {staging.home: staging.describe() for staging in leftovers(path)}
     if not names:
-        console.note(f"{path}: there are no leftovers")
+        remark = "" if url_in(path) is None else ". Give the very URL that the job wrote to"
+        console.note(f"{path}: there are no leftovers{remark}")
     for staging in clean(path, dry_run):
         console.say(
             f"{'Would remove' if dry_run else 'Removed'} {names.get(staging.home, staging.home)}"

@@ -44,7 +44,7 @@ def note(text: str) -> None:
 
 def complain(text: str) -> None:
     """A message that even ``--quiet`` does not hide."""
-    _write(sys.stderr, text)
+    _write(sys.stderr, shown(text))
 
 
 def tell_losses(losses: RowLosses) -> None:

@@ -51,7 +51,8 @@ def _model(model: Model) -> str:
         lines += [
             (t.name, t.dtype, "unknown" if t.shape is None else str(list(t.shape))) for t in tensors
         ]
-    return f"{model.path}\n{console.table(facts, '  ')}\n{console.table(lines, '  ')}"
+    title = console.title([str(model.path)])
+    return f"{title}\n{console.table(facts, '  ')}\n{console.table(lines, '  ')}"
 
 
 def _facts(found: Overview) -> str:

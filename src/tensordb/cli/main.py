@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import importlib
 import os
+from typing import Any
 
 import click
 
@@ -64,6 +65,16 @@ class LazyGroup(click.Group):
 
             ctx.fail(f"There is no command {args[0]!r}. {did_you_mean(args[0], COMMANDS)}")
         return super().resolve_command(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except click.UsageError as error:
+            from tensordb.core.urls import shown
+
+            # It may quote any argument.
+            vars(error)["message"] = shown(error.message)
+            raise
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         width = max(map(len, COMMANDS))

@@ -11,6 +11,7 @@ from tensordb.cli import console, options
 from tensordb.cli.command import FAILED, FOUND_PROBLEM, end_with, tensordb_command
 from tensordb.core.location import Location
 from tensordb.core.text import pluralize, printable
+from tensordb.core.urls import shown
 
 if TYPE_CHECKING:
     from tensordb.reports.verify.findings import Damage, Verification
@@ -46,7 +47,7 @@ def command(repair_index: bool, as_json: bool, **flags: Any) -> None:
         console.say_json(found.to_json())
     else:
         for line in _lines(found, console.title(flags["patterns"])):
-            console.say(printable(line))
+            console.say(printable(shown(line)))
 
 
 def _lines(found: Verification, name: str) -> Iterator[str]:

@@ -215,7 +215,8 @@ class Job:
 
         job = self._moved(move)
         sources, selection = _given(job.sources), job.selection
-        keywords = {"source": sources.pop("patterns"), **sources, "steps": selection.steps}
+        del sources["patterns"]
+        keywords = {"source": self.sources.patterns_with(move), **sources, "steps": selection.steps}
         keywords |= {**_given(selection), "batch_size": self.batch_size, "workers": self.workers}
         keywords["seed"] = selection.seed
         if job.output is None:

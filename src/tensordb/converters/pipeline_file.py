@@ -77,7 +77,7 @@ def as_saved(path: str) -> str:
             place=str(url),
             hint="Save the job with the plain URL, and name the complete one when you run it",
         )
-    return path if url is None else str(url)
+    return path if url is None else url.with_secrets()
 
 
 def from_text(text: str | bytes) -> tuple[Keywords, Keywords | None]:

@@ -17,7 +17,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Literal, TypeVar
 
-from tensordb.core.errors import OutputError, OutputExistsError
+from tensordb.core.errors import OutputError, OutputExistsError, UsageError
 from tensordb.core.urls import Url, url_in
 from tensordb.core.wording import command, option
 from tensordb.formats import manifest
@@ -52,8 +52,12 @@ class Journal:
 
 class Upload:
     def __init__(self, path: Path, root: Path) -> None:
-        url = url_in(root)
-        assert url is not None
+        url, output = url_in(root), url_in(path)
+        assert url is not None and output is not None
+        if not url.host:
+            hint = f"Name something inside it, such as {output}/train"
+            raise UsageError("a bucket itself cannot be this output", place=path, hint=hint)
+        self._output = output
         self.path, self._root, self._server = path, url, server_of(url)
         self.folder = url.child(UPLOAD_SUFFIX if root == path else f".{path.name}{UPLOAD_SUFFIX}")
         self._journal = self.folder.child("journal.json")
@@ -87,6 +91,8 @@ class Upload:
             raise OutputError(cause, place=self.path, hint="Check that the source has rows")
         digest = _digest(out, files)
         journal = self.journal()
+        if journal is not None and journal.digest == digest:
+            self._refuse_others_files(journal)
         if journal is None:
             # As they were when they were found to be an old output.
             versions = self._versions(current(), old)
@@ -99,6 +105,8 @@ class Upload:
             if not journal.old:
                 self._mark(journal)
             self._upload(out, journal)
+            if self.journal() != journal:
+                raise self._overtaken()
             if journal.old:
                 self._require_unchanged(journal)
             journal = self._store(replace(journal, reached="uploaded"))
@@ -108,10 +116,12 @@ class Upload:
         """Remove what was uploaded. If that was all of it, publish it instead, and return True."""
         journal = self.journal()
         if journal is not None and journal.reached != "uploading":
+            self._refuse_others_files(journal)
             self._finish(journal)
             return True
         if journal is not None and not journal.old:
-            self._remove_files(self._root, reversed(self._arrived(journal)))
+            found = self._versions(refresh(), journal.names)
+            self._remove_files(self._root, found.keys() - self._others_files(journal))
             self._remove_empty_folders(self._root, journal.names)
             self._unmark(journal)
         self._remove_own_folder()
@@ -140,7 +150,11 @@ class Upload:
 
     def _upload(self, out: Path, journal: Journal) -> None:
         def send(name: str) -> None:
-            self._server.upload(out / name, self._destination(journal).child(name))
+            url = self._destination(journal).child(name)
+            try:
+                self._server.upload(out / name, url, journal.digest)
+            except FileExistsError:
+                raise self._in_the_way(url) from None
 
         arrived = set(self._arrived(journal))
         *others, last = journal.new
@@ -151,17 +165,14 @@ class Upload:
         if last not in arrived:
             send(last)
         if len(self._arrived(journal)) < len(journal.new):
-            raise OutputError(
-                "some of its files went missing during the upload",
-                place=self.path,
-                hint=f"Run the job again with {option('--resume', True)}",
-            )
+            raise self._overtaken()
 
     def _finish(self, journal: Journal) -> None:
         """Idempotent for as long as the journal is there."""
 
         def copy(name: str) -> None:
-            self._server.copy(self._destination(journal).child(name), self._root.child(name))
+            waiting = self._destination(journal).child(name)
+            self._server.copy(waiting, self._root.child(name), journal.digest)
 
         if journal.old and journal.reached == "uploaded":
             self._mark(journal)
@@ -197,11 +208,44 @@ class Upload:
                 hint=f"Look at what is there, and start again after: {command('clean', self.path)}",
             )
 
+    def _others_files(self, journal: Journal) -> list[str]:
+        """The files under the output's names that are neither the old ones nor this upload's."""
+        found, others = self._versions(refresh(), journal.names), []
+
+        def check(name: str) -> None:
+            url = self._root.child(name)
+            if name not in journal.new or not self._server.may_have_label(url, journal.digest):
+                others.append(name)
+
+        _in_threads(check, [name for name in found if found[name] != journal.old.get(name)])
+        return sorted(others)
+
+    def _refuse_others_files(self, journal: Journal) -> None:
+        if journal.reached != "published" and (others := self._others_files(journal)):
+            raise self._in_the_way(self._root.child(others[0]))
+
+    def _in_the_way(self, url: Url) -> OutputExistsError:
+        return OutputExistsError(
+            "something else has written here since this job began, so it is not replaced",
+            place=str(url),
+            hint=f"Move it away, and run the job again with {option('--resume', True)}",
+        )
+
+    def _overtaken(self) -> OutputError:
+        return OutputError(
+            "its upload was removed while it was under way",
+            place=self.path,
+            hint=f"Run the job again with {option('--resume', True)}",
+        )
+
     def _markers(self, journal: Journal) -> list[Url]:
-        return [marker_of(self._root.child(name)) for name in journal.names]
+        # The name that opens a set of shards is none of theirs.
+        own = [] if self._output == self._root else [self._output.name]
+        return [marker_of(self._root.child(name)) for name in {*journal.names, *own}]
 
     def _mark(self, journal: Journal) -> None:
-        _in_threads(lambda marker: self._server.write(marker, b""), self._markers(journal))
+        key = os.fsencode(self._output.key)
+        _in_threads(lambda marker: self._server.write(marker, key), self._markers(journal))
 
     def _unmark(self, journal: Journal) -> None:
         _in_threads(self._server.remove, self._markers(journal))

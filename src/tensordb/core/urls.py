@@ -16,13 +16,16 @@ from typing import NamedTuple
 
 # A scheme has two letters or more, unlike a Windows drive.
 _SCHEME = r"[A-Za-z][A-Za-z0-9+]+"
-_TYPED = re.compile(rf"({_SCHEME}):(//?)(?:([^/]*)@)?([^/?]*)(.*)", re.DOTALL)
+# A password may hold a slash, as AWS secrets do. What tells it from a port is that it is no number.
+_USER = r"(?:[^/\s]*|[^/\s:\[]*:(?!\d*/)[^@\s]*)@"
+_TYPED = re.compile(rf"({_SCHEME}):(//?)({_USER})?([^/?]*)(.*)", re.DOTALL)
 # A path may have been made absolute, which puts a folder in front of the URL.
 _IN_PATH = re.compile(rf"(?:^|/)({_SCHEME}):(?:/+([^/]*)/?(.*))?$", re.DOTALL)
 _TAG = re.compile(r"#[0-9a-f]{12}\b")
-_LOGIN = re.compile(rf"\b({_SCHEME}://)[^/\s]*@")
+_LOGIN = re.compile(rf"\b({_SCHEME}://){_USER}")
 _QUERY = re.compile(r"\b(https?://[^\s?'\"]*)\?[^\s'\"]*[^\s'\".,:)]", re.IGNORECASE)
 _WEB = ("http", "https")
+_ESCAPED_SLASH = "\uf02f"  # A private character, which stands for %2F in a name.
 
 
 class Secrets(NamedTuple):
@@ -67,8 +70,8 @@ class Url(NamedTuple):
         if self.is_web:
             from urllib.parse import quote
 
-            # What the user has escaped already stays as it is.
-            key = quote(key, safe="/%:@!$&'()*+,;=", errors="surrogateescape")
+            key = quote(key, safe="/:@!$&'()*,;=", errors="surrogateescape")
+            key = key.replace(quote(_ESCAPED_SLASH), "%2F")
         return f"{self.scheme}://{login}{_TAG.sub('', self.host)}/{key}{query}"
 
     def __str__(self) -> str:
@@ -82,18 +85,28 @@ def as_safe_path(text: str) -> str:
     if match is None or os.path.lexists(f"{match[1]}:"):
         return text
     scheme, slashes, login, host, rest = (group or "" for group in match.groups())
+    if slashes == "/" and host in hosts.get(scheme, ()):
+        return text  # It has been here before.
     if (scheme := scheme.lower()) == "file":
-        from urllib.parse import unquote
-
-        return unquote(rest if slashes == "//" else f"/{host}{rest}")
-    key, mark, query = rest.partition("#")[0].partition("?") if scheme in _WEB else (rest, "", "")
-    secrets = Secrets(login and f"{login}@", mark + query)
+        return unescaped(rest if slashes == "//" else f"/{host}{rest}")
+    key, mark, query = rest, "", ""
+    if scheme in _WEB:
+        key, mark, query = rest.partition("#")[0].partition("?")
+        key = unescaped(key)
+    secrets = Secrets(login, mark + query)
     if any(secrets) or not host:
         import hashlib
 
         host += "#" + hashlib.sha256(os.fsencode("".join(secrets))).hexdigest()[:12]
     hosts.setdefault(scheme, {}).setdefault(host, secrets)
-    return f"{scheme}://{host}{key}"
+    return f"{scheme}:/{host}{key}"
+
+
+def unescaped(path: str) -> str:
+    """The names in the path of a web address, as their server has them."""
+    from urllib.parse import unquote
+
+    return unquote(re.sub("%2[Ff]", _ESCAPED_SLASH, path), errors="surrogateescape")
 
 
 def user_path(path: str | os.PathLike[str]) -> Path:
@@ -118,6 +131,7 @@ def shown(text: str) -> str:
         return text
     for scheme in tuple(hosts):
         text = re.sub(rf"(?<![\w+]){re.escape(scheme)}:/(?!/)", f"{scheme}://", text)
+        text = text.replace(_ESCAPED_SLASH, "%2F")
     return _QUERY.sub(r"\1", _LOGIN.sub(r"\1", _TAG.sub("", text) if hosts else text))
 
 

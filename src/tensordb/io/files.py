@@ -10,6 +10,7 @@ from pathlib import Path
 
 from tensordb.core.arrays import Buffer
 from tensordb.core.errors import FormatError, OutputError, Place
+from tensordb.core.urls import url_in
 from tensordb.core.wording import command, option
 from tensordb.io import storage
 
@@ -116,11 +117,14 @@ def require_all_kept(folder: Path, files: int, size: int) -> None:
 
 
 def unfinished_output(path: Path) -> FormatError:
+    if url_in(path) is None:
+        other = f"if it was written in slices, run {command('finalize', path)}"
+    else:
+        other = f"to discard it, run {command('clean', path)}"
     return FormatError(
         "this output is unfinished: its job is still running, or was stopped",
         place=path,
-        hint=f"Wait for it, run it again with {option('--resume', True)}, "
-        f"or, if it was written in slices, run {command('finalize', path)}",
+        hint=f"Wait for it, run it again with {option('--resume', True)}, or, {other}",
     )
 
 

@@ -16,8 +16,8 @@ _CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "ehthumbs.db", "_success"}
 
 
 def is_clutter(name: str) -> bool:
-    """Hidden files, and what file managers and Spark leave behind."""
-    return name.startswith(".") or name.lower() in _CLUTTER
+    """Hidden files, and what file managers, Spark and Hadoop leave behind."""
+    return name.startswith(".") or name.lower() in _CLUTTER or name.endswith("_$folder$")
 
 
 class Probe:

@@ -8,10 +8,12 @@ import shutil
 import sys
 import tempfile
 from functools import cache
+from pathlib import Path
 from typing import BinaryIO
 
 from tensordb.core import urls
 from tensordb.core.errors import OutputError, UsageError
+from tensordb.io.probe import Probe
 
 _NAME = "standard input"
 
@@ -39,6 +41,11 @@ def _copy_of(stream: BinaryIO) -> str:
             place=_NAME,
             hint=f"Make room in {tempfile.tempdir}, or set TMPDIR to another folder",
         ) from error
+    # An archive is known by the ending of its name.
+    probe = Probe(Path(path))
+    if probe.head.startswith(b"PK\x03\x04") or probe.unzipped_head[257:262] == b"ustar":
+        ending = ".zip" if probe.head.startswith(b"PK") else ".tgz" if probe.is_gzip else ".tar"
+        path = os.fspath(probe.path.rename(path + ending))
     urls.aliases[path] = _NAME
     return path
 

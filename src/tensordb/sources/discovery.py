@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tensordb.core.errors import (
+    FormatError,
     MissingError,
     UnsupportedError,
     did_you_mean,
@@ -313,8 +314,12 @@ def _expand(pattern: str) -> list[Path]:
     for format in file_formats():
         if found := format.find(path):
             return [found]
-    if shards := complete_set(path):
-        return shards
+    try:
+        if shards := complete_set(path):
+            return shards
+    except FormatError:
+        _refuse_if_unfinished(path)
+        raise
     raise _missing(path, pattern)
 
 

@@ -110,10 +110,14 @@ class Sources:
         """The same sources with `move` applied to each path, which is now relative to `folder`."""
         if not self.are_files:
             return self
-        arguments = (Argument.parse(text, folder) for text in self.patterns)
-        patterns = tuple(str(arg._replace(pattern=move(arg.pattern))) for arg in arguments)
         classes = None if self.classes is None else move(self.classes)
-        return dataclasses.replace(self, patterns=patterns, classes=classes)
+        return dataclasses.replace(self, patterns=self.patterns_with(move, folder), classes=classes)
+
+    def patterns_with(self, move: Callable[[str], str], folder: str = "") -> tuple[str, ...]:
+        if not self.are_files:
+            return self.patterns
+        arguments = (Argument.parse(text, folder) for text in self.patterns)
+        return tuple(str(arg._replace(pattern=move(arg.pattern))) for arg in arguments)
 
     def absolute(self) -> Sources:
         """The same sources from any current folder."""

@@ -18,17 +18,21 @@ from tensordb.io.storage import Status
 _PART_BYTES = 8 << 20
 _PARTS_AT_ONCE = 4
 _MOST_PARTS = 10_000
+_LABEL = "tensordb"
 
 
 class Bucket(Server):
     extra = "s3"
     access_hint = (
-        "Check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE. "
+        "Check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, and what they allow. "
         "For a public bucket, set FSSPEC_S3_ANON=true"
     )
     reach_hint = "Check the network and, if the server is not Amazon's, AWS_ENDPOINT_URL"
 
     def __init__(self, root: Url) -> None:
+        if root.has_secrets:
+            cause = "S3 takes no credentials in its URL"
+            raise RemoteError(cause, place=Location.of(str(root)), hint=self.access_hint)
         require("s3fs", extra=self.extra, purpose="a URL that starts with s3://")
         super().__init__(root)
 
@@ -42,7 +46,7 @@ class Bucket(Server):
                     place=Location.of(str(url)),
                     hint="Check its name and AWS_ENDPOINT_URL, or create it",
                 ) from None
-            if not self._has_answered:
+            if self._known is None:
                 self.status(self.root)
             raise
 
@@ -61,10 +65,24 @@ class Bucket(Server):
 
         yield start, self._request(url, lambda _: sync(self._files.loop, get))
 
-    def upload(self, file: Path, url: Url) -> None:
+    def upload(self, file: Path, url: Url, label: str) -> None:
         part = max(_PART_BYTES, file.stat().st_size // _MOST_PARTS + 1)
-        sizes = {"chunksize": part, "max_concurrency": _PARTS_AT_ONCE}
-        self._request(url, lambda address: self._files.put_file(os.fspath(file), address, **sizes))
+        how = {"chunksize": part, "max_concurrency": _PARTS_AT_ONCE, "Metadata": {_LABEL: label}}
+        try:
+            self._request(
+                url, lambda at: self._files.put_file(os.fspath(file), at, mode="create", **how)
+            )
+        except FileExistsError:
+            if not self.may_have_label(url, label):  # With it, only an answer was lost.
+                raise
+
+    def may_have_label(self, url: Url, label: str) -> bool:
+        return bool(self._request(url, self._files.metadata).get(_LABEL) == label)
+
+    def copy(self, source: Url, url: Url, label: str) -> None:
+        # A large file is copied in parts, which would lose its label.
+        origin = source.with_secrets()
+        self._request(url, lambda at: self._files.cp_file(origin, at, Metadata={_LABEL: label}))
 
     def remove_empty_folder(self, url: Url) -> None:
         """Some tools store an empty object for a folder, with a slash at the end of its key."""
@@ -85,4 +103,6 @@ class Bucket(Server):
         # No bucket can have such a name, or the file has become shorter.
         if isinstance(error, exceptions.ParamValidationError) or code == "InvalidRange":
             return FileNotFoundError()
+        if code == "PreconditionFailed":
+            return FileExistsError()
         return PermissionError(str(error)) if isinstance(error, unusable) else error

@@ -42,7 +42,8 @@ class Server:
         self.failure: RemoteError | None = None
         """The last request that failed for good, even if its caller chose to go on."""
         self._failed_at = 0.0
-        self._has_answered = False
+        self._known: Url | None = None
+        """Something that the server has described, which shows that the credentials were valid."""
         purpose = f"a URL that starts with {root.scheme}://"
         fsspec = require("fsspec", extra=self.extra, purpose=purpose)
         try:
@@ -62,14 +63,17 @@ class Server:
         self._files = self._request(
             root, lambda address: fsspec.core.url_to_fs(address, **options)[0]
         )
-        self._has_answered = False
 
     def status(self, url: Url) -> Status:
-        return self._status_of(self._request(url, self._files.info))
+        status = self._status_of(self._request(url, self._files.info, is_question=True))
+        self._known = self._known or url
+        return status
 
     def listing(self, folder: Url) -> dict[str, Status | None]:
         """What is directly in a folder. A status is None where the listing does not tell it."""
-        found = self._request(folder, lambda address: self._files.ls(address, detail=True))
+        found = self._request(
+            folder, lambda address: self._files.ls(address, detail=True), is_question=True
+        )
         own = self._files._strip_protocol(folder.with_secrets()).strip("/")
         paths = {info["name"].strip("/"): info for info in found}
         return {
@@ -102,11 +106,16 @@ class Server:
         mode = "create" if only_if_new else "overwrite"
         self._request(url, lambda address: self._files.pipe_file(address, data, mode=mode))
 
-    def upload(self, file: Path, url: Url) -> None:
+    def upload(self, file: Path, url: Url, label: str) -> None:
+        """Where files can be labelled, raise `FileExistsError` for one with another label."""
         self._make_parent(url)
         self._request(url, lambda address: self._files.put_file(os.fspath(file), address))
 
-    def copy(self, source: Url, url: Url) -> None:
+    def may_have_label(self, url: Url, label: str) -> bool:
+        """False if the file is known not to come from an upload or a copy with this label."""
+        return True
+
+    def copy(self, source: Url, url: Url, label: str) -> None:
         self._make_parent(url)
         self._request(url, lambda address: self._files.cp_file(source.with_secrets(), address))
 
@@ -130,16 +139,18 @@ class Server:
         # In whole seconds, since a listing may give a finer time than the object's own header.
         return Status(True, False, info["size"], int(seconds) * 10**9, str(version).strip('"'))
 
-    def _request(self, url: Url, send: Callable[[str], _Result]) -> _Result:
+    def _request(
+        self, url: Url, send: Callable[[str], _Result], is_question: bool = False
+    ) -> _Result:
         began, pause = time.monotonic(), _FIRST_PAUSE
         while True:
             try:
-                result = send(url.with_secrets())
+                return send(url.with_secrets())
             except Exception as caught:
                 # The library's errors are not chained to ours, as they may hold the URL's secrets.
                 error = self._translated(caught)
                 if isinstance(error, PermissionError):
-                    raise self._refused(url, error) from None
+                    raise self._refused(url, error, is_question) from None
                 if isinstance(error, _ANSWERS):
                     raise _about(url, error) from None
                 if time.monotonic() > began + RETRY_SECONDS:
@@ -147,21 +158,17 @@ class Server:
                     raise self.failed(url, cause, self.reach_hint) from None
                 time.sleep(pause)
                 pause *= 2
-            else:
-                self._has_answered = True
-                return result
 
     def _translated(self, error: Exception) -> Exception:
         """The `OSError` that an error of the library amounts to, or else the error itself."""
         return error
 
-    def _refused(self, url: Url, error: PermissionError) -> Exception:
-        """With valid credentials, a refusal is about one file, which may not even exist."""
-        if self._has_answered:
+    def _refused(self, url: Url, error: PermissionError, is_question: bool) -> Exception:
+        """Whoever may read files but not list them is refused an answer about a missing one."""
+        if is_question and self._known is not None:
+            self._request(self._known, self._files.info)  # This raises if access has been lost.
             return _about(url, error)
-        return RemoteError(
-            f"access is denied ({_reason(error)})", place=_place(url), hint=self.access_hint
-        )
+        return self.failed(url, f"access is denied ({_reason(error)})", self.access_hint)
 
     def raise_recent_failure(self) -> None:
         """Or each request of a long queue would go through its own retries."""

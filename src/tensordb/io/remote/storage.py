@@ -26,7 +26,7 @@ _MOST_FILES_AHEAD = 64
 
 
 def marker_of(url: Url) -> Url:
-    """While this file exists, what is at `url` is being uploaded, and must not be read."""
+    """While this file exists, what is at `url` must not be read. It holds the output's key."""
     return url.parent.child(f".{url.name}{STAGE_SUFFIX}")
 
 
@@ -109,7 +109,8 @@ class RemoteStorage(Storage):
         self._finished_folders.add(url.parent)
         with suppress(FileNotFoundError, PermissionError):
             if self._status(marker_of(url)).is_file:
-                raise unfinished_output(Path(f"{url.scheme}:", url.host, url.key))
+                key = server_of(url).read_all(marker_of(url)).decode(errors="replace")
+                raise unfinished_output(Path(f"{url.scheme}:", url.host, key))
 
     def _status(self, url: Url) -> Status:
         if not url.host:

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from email.utils import mktime_tz, parsedate_tz
 from http import HTTPStatus
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 from tensordb.core.errors import UnsupportedError
 from tensordb.core.extras import require
 from tensordb.core.location import Location
-from tensordb.core.urls import Url
+from tensordb.core.urls import Url, unescaped
 from tensordb.io.remote.server import FOLDER, Server
 from tensordb.io.storage import Status
 
@@ -39,12 +39,14 @@ class WebServer(Server):
     def listing(self, folder: Url) -> dict[str, Status | None]:
         """The links of an index page that lead directly into its folder."""
         page = folder.child("")
-        links = self._request(page, lambda address: self._files.ls(address, detail=False))
+        links = self._request(
+            page, lambda address: self._files.ls(address, detail=False), is_question=True
+        )
         start = urlsplit(page.with_secrets()).path
         paths = (urlsplit(link).path for link in links)
         names = (path[len(start) :].removeprefix("./") for path in paths if path.startswith(start))
         return {
-            unquote(name.rstrip("/")): FOLDER if name.endswith("/") else None
+            unescaped(name.rstrip("/")): FOLDER if name.endswith("/") else None
             for name in names
             if name.strip("./") and "/" not in name.rstrip("/")
         }
