@@ -11,7 +11,7 @@ No lock is taken, so a writer may reuse the pages that a reader is walking. Read
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from itertools import repeat
@@ -100,6 +100,13 @@ class PageFile:
     @property
     def full_size(self) -> int:
         return (self.meta.last_page + 1) * self.meta.page_size
+
+    def prefetch(self, numbers: Iterable[int]) -> None:
+        """Download these pages of a distant file together, so as not to wait for each in turn."""
+        if self.is_distant:
+            size = self.meta.page_size
+            starts = [number * size for number in set(numbers) if 0 <= number < self.size // size]
+            self.held.read_each(starts, [1] * len(starts))
 
     def page(self, number: int, kind: int) -> Page:
         data = self._start_of(number, self.meta.page_size, kind)

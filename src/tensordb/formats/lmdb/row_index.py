@@ -121,7 +121,9 @@ class RowIndex:
         starts, sizes = found & self._start_mask, found >> self._start_bits
         if np.count_nonzero(found) < len(found):
             unknown = np.flatnonzero(found == 0)
-            looked_up = list(map(self.span, numbers[unknown].tolist()))
+            wanted = numbers[unknown].tolist()
+            self._database.file.prefetch(map(self._leaf_of, wanted))
+            looked_up = list(map(self.span, wanted))
             starts[unknown], sizes[unknown] = zip(*looked_up, strict=True)
         return starts, sizes
 
@@ -135,6 +137,10 @@ class RowIndex:
                 self._add(group)
         start, size = self._database.span_of(key)
         return size << self._start_bits | start
+
+    def _leaf_of(self, number: int) -> int:
+        leaves, choice = self._database.leaves_around(self._format_key(number).encode())
+        return leaves[choice]
 
     def _group_of(self, key: bytes) -> list[int]:
         leaves, choice = self._database.leaves_around(key)
@@ -208,6 +214,7 @@ class _Table:
 
 def _read_entries(file: PageFile, leaves: Sequence[int], key_width: int) -> _Entries:
     """The entries that hold a value within the file, and have a key of `key_width` at most."""
+    file.prefetch(leaves)
     page_size, pages = file.meta.page_size, [file.page(number, LEAF) for number in leaves]
     # The spare bytes let a key or a page number be read at any node, before it is checked.
     data = np.frombuffer(b"".join([*(page.data for page in pages), bytes(key_width + 9)]), np.uint8)

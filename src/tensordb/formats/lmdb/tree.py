@@ -171,6 +171,7 @@ class Tree:
         """The leaves in order, and the position of each one's first key."""
         try:
             numbers = self._leaf_numbers()
+            self.file.prefetch(numbers[:_CACHED_LEAVES])
             counts = (len(self.file.page(number, LEAF).nodes) for number in numbers)
             starts = array("q", accumulate(counts, initial=0))
         except RecordError as error:

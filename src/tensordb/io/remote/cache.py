@@ -1,12 +1,13 @@
 """The parts of remote files that were downloaded, kept in a temporary file that has no name.
 
-Readers may then go over a file twice, or jump about in it, and no byte is downloaded twice. Each
+Readers may then go over a file twice, or jump about in it, and hardly a byte is downloaded twice. Each
 remote file has a region of its own size in the temporary file, which is sparse.
 """
 
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import tempfile
 import threading
@@ -28,6 +29,8 @@ Download = Callable[[int, int], Iterable[tuple[int, bytes]]]
 """Given a range of bytes: the offsets and the bytes of pieces that cover it, and perhaps more."""
 
 _MISSING, _REQUESTED, _READY = b"\0", b"\1", b"\2"
+# Downloading a block or two again costs less than another request would.
+_STRETCH = re.compile(rb"\0+(?:[^\0]{1,2}\0+)*")
 _REQUEST_BLOCKS = REQUEST_BYTES // BLOCK_BYTES
 _MOST_AHEAD = (32 << 20) // BLOCK_BYTES
 # A reader that skips less than this, as from header to header, is taken to be going through it all.
@@ -83,14 +86,15 @@ class Region:
         with CACHE.lock:
             missing = [r for r in ranges if self._states.find(_MISSING, r.start, r.stop) >= 0]
             self._misses += len(missing)
-            if len(missing) > _FEWEST_MISSES_OF_A_LOOK:  # No look asks for so much at once.
-                self._misses += self._misses_of_a_look
             for blocks in missing:
                 self._request(self._widened(blocks), download)
             needed = {self._requests.get(block) for blocks in ranges for block in blocks}
             first, end = ranges[-1].start, ranges[-1].stop
             if ahead := self._blocks_ahead(first):
-                self._request(self._widened(range(end, end + ahead)), download)
+                stop = end + ahead
+                if ahead >= _REQUEST_BLOCKS:  # Only complete requests, as the rest can wait.
+                    stop -= stop % _REQUEST_BLOCKS
+                self._request(self._widened(range(end, stop)), download)
         for request in filter(None, needed):
             try:
                 written = request.future.result()
@@ -126,11 +130,15 @@ class Region:
     def _request(self, blocks: range, download: Download) -> None:
         states, first = self._states, blocks.start
         while (first := states.find(_MISSING, first, blocks.stop)) >= 0:
-            states_from = states[first : min(first + _REQUEST_BLOCKS, blocks.stop)]
-            piece = range(first, first + len(states_from) - len(states_from.lstrip(_MISSING)))
+            # Servers store a file in pieces, and a request across two of them costs both.
+            boundary = (first // _REQUEST_BLOCKS + 1) * _REQUEST_BLOCKS
+            stretch = _STRETCH.match(states, first, min(boundary, blocks.stop))
+            assert stretch is not None
+            piece = range(*stretch.span())
             request = _Request(piece, CACHE.start(self._download, piece, download))
-            self._requests.update(dict.fromkeys(piece, request))
-            states[piece.start : piece.stop] = _REQUESTED * len(piece)
+            for block in piece:
+                if states[block] == _MISSING[0]:
+                    states[block], self._requests[block] = _REQUESTED[0], request
 
     def _download(self, blocks: range, download: Download) -> range:
         """Return the blocks that were written, which may be all of the file."""

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from tensordb.core.errors import Kind, MissingError, TensorDBError
+from tensordb.core.urls import shown
 from tensordb.formats.base.unrecognised import UnrecognisedError
 
 
@@ -38,7 +39,8 @@ class Damage:
         # Within a dataset, a file that is gone or has lost its signature is damage.
         kind = "damaged" if isinstance(error, MissingError | UnrecognisedError) else error.kind
         fields = {"path": error.path, "key": error.key, "column": error.column}
-        return cls(error.place or "", error.cause, error.hint, None, 0, kind, **fields)
+        hint = error.hint and shown(error.hint)
+        return cls(error.place or "", shown(error.cause), hint, None, 0, kind, **fields)
 
 
 @dataclass
