@@ -25,7 +25,7 @@ _TARGET = "HDF5"
 
 
 class Hdf5Sink(Sink):
-    stores_classes = encodes_quickly = True
+    stores_classes = True
 
     def __init__(self, path: Path, spec: OutputSpec) -> None:
         super().__init__(path, spec)

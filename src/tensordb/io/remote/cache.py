@@ -1,7 +1,7 @@
 """The parts of remote files that were downloaded, kept in a temporary file that has no name.
 
-Readers may then go over a file twice, or jump about in it, and hardly a byte is downloaded twice. Each
-remote file has a region of its own size in the temporary file, which is sparse.
+Readers may then go over a file twice, or jump about in it, at the cost of one download. Each remote
+file has a region of its own size in the temporary file, which is sparse.
 """
 
 from __future__ import annotations
