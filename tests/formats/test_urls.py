@@ -107,12 +107,15 @@ def test_a_missing_file_a_refusal_and_a_server_that_is_not_there(site, cli):
     assert "so did its retries" in cli.fails("inspect", f"{site.url}/x.npy")
 
 
-def test_a_file_that_changes_is_an_error(site):
+@pytest.mark.parametrize("sends_ranges", [True, False])
+def test_a_file_that_changes_is_an_error(sends_ranges, site):
+    site.sends_ranges = sends_ranges
     dataset = tensordb.open(f"{site.url}/x.npy")
     np.save("x.npy", ROWS + 1)
     os.utime("x.npy", (0, 0))
     with pytest.raises(tensordb.TensorDBError, match="changed, replaced or removed"):
         dataset[2000]
+    assert (dataset[0]["data"] == ROWS[0]).all()  # What was downloaded before is untouched.
     assert (tensordb.open(f"{site.url}/x.npy")[2000]["data"] == ROWS[2000] + 1).all()
 
 

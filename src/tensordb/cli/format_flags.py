@@ -27,7 +27,8 @@ def format_flags(
             owners.setdefault(declared.flag, (declared, []))[1].append(format.title or format.name)
     for declared, titles in owners.values():
         side = "sources" if direction == "read" else "output"
-        heading = None if only else f"Options for {' and '.join(titles)} {side}"
+        named = " and ".join(filter(None, [", ".join(titles[:-1]), titles[-1]]))
+        heading = None if only else f"Options for {named} {side}"
         yield _flag(declared, _PARAMETERS[direction], heading)
 
 

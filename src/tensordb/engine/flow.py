@@ -24,10 +24,12 @@ from tensordb.core.threads import map_ahead
 from tensordb.engine.pacing import Pace
 from tensordb.engine.skipping import ErrorBudget, SkippedRow
 from tensordb.engine.stages import Outcome, Stages
-from tensordb.formats.source import Source
+from tensordb.formats.source import Source, stored_sources
+from tensordb.io.remote.refreshing import expect_full_read
 from tensordb.steps.base import Transform
 
 # A chunk should stay in the processor's cache. One that is several times too large is refused.
+_ROWS_OF_A_LOOK = 1000
 _CHUNK_BYTES = 4 << 20
 _MOST_LOAD = 4
 _MIN_ROW_BYTES = 64
@@ -148,6 +150,8 @@ class Flow:
     def chunks(self, positions: range, runner: Runner) -> Generator[Chunk, None, None]:
         """Run `positions` in chunks, and enforce the limit on skipped rows."""
         let_the_allocator_keep_memory()
+        if len(positions) > _ROWS_OF_A_LOOK and self._covers_its_sources:
+            expect_full_read()
         rows = skipped = reached = 0
         first_skipped: list[str] = []
         for chunk in self._paced(positions, runner):
@@ -174,6 +178,10 @@ class Flow:
     def read(self, positions: Indices) -> Batch:
         """Return the result of the steps for the rows at any positions."""
         return self._stages.run(positions, Outcome())
+
+    @cached_property
+    def _covers_its_sources(self) -> bool:
+        return 2 * len(self.base) >= max(map(len, stored_sources(self.base)))
 
     @cached_property
     def _stages(self) -> Stages:

@@ -6,7 +6,6 @@ import atexit
 import os
 import shutil
 import sys
-import tempfile
 from functools import cache
 from pathlib import Path
 from typing import BinaryIO
@@ -16,6 +15,10 @@ from tensordb.core.errors import OutputError, UsageError
 from tensordb.io.probe import Probe
 
 _NAME = "standard input"
+
+
+def is_standard_input(source: str) -> bool:
+    return source == "-" and not os.path.lexists(source)
 
 
 def saved_copy() -> str:
@@ -28,6 +31,8 @@ def saved_copy() -> str:
 
 @cache
 def _copy_of(stream: BinaryIO) -> str:
+    import tempfile
+
     try:
         # In a folder of its own, where nothing could pass for its index or for another shard.
         folder = tempfile.mkdtemp(prefix="tensordb-")

@@ -26,6 +26,7 @@ from tensordb.formats.registry import find_option, formats_of, options_of, parse
 from tensordb.formats.source import ReadOptions, Source
 from tensordb.io import storage
 from tensordb.io.remote.refreshing import fresh_urls
+from tensordb.io.standard_input import is_standard_input, saved_copy
 from tensordb.sources.adapting import adapted
 from tensordb.sources.class_list import LABEL, ClassList
 from tensordb.sources.concatenation import concatenate
@@ -100,7 +101,7 @@ class Sources:
 
     @property
     def reads_standard_input(self) -> bool:
-        return any(_is_standard_input(Argument.parse(text).pattern) for text in self.patterns)
+        return any(is_standard_input(Argument.parse(text).pattern) for text in self.patterns)
 
     @property
     def are_files(self) -> bool:
@@ -214,7 +215,7 @@ class _Opener:
             by_name=flags.by_name,
         )
         finder = Finder(flags.format, options)
-        patterns = list(map(_as_file, patterns))
+        patterns = [saved_copy() if is_standard_input(text) else text for text in patterns]
         # A glob that the shell has expanded should give what the quoted one does.
         with reading(patterns[0]):
             files = list(map(Path, patterns)) if all(map(storage.is_file, patterns)) else []
@@ -275,18 +276,6 @@ def _open_plainly(pattern: str) -> Source:
     return Sources((pattern,)).open().source
 
 
-def _is_standard_input(pattern: str) -> bool:
-    return pattern == "-" and not os.path.lexists(pattern)
-
-
-def _as_file(pattern: str) -> str:
-    if not _is_standard_input(pattern):
-        return pattern
-    from tensordb.io.standard_input import saved_copy
-
-    return saved_copy()
-
-
 def _without_secrets(text: str) -> str:
     """A SOURCE with any URL in it made safe to show."""
     if ":/" not in text:
@@ -302,7 +291,7 @@ def _without_secrets(text: str) -> str:
 
 def is_relative(pattern: str) -> bool:
     """Whether a path or a glob counts from the current folder."""
-    is_special = pattern.startswith("~/") or _is_standard_input(pattern)
+    is_special = pattern.startswith("~/") or is_standard_input(pattern)
     return not (is_special or os.path.isabs(pattern) or url_in(as_safe_path(pattern)))
 
 

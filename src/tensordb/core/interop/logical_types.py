@@ -18,7 +18,7 @@ class LogicalType:
     """The type that a column's elements had in Arrow or Parquet, and get there again."""
 
     type: str
-    """Arrow's name for it, such as ``timestamp[ms, tz=UTC]``, or one of `FILE_FEATURES`."""
+    """Arrow's name for it, such as ``timestamp[ms, tz=UTC]``, or Hugging Face's, as ``Image``."""
     index: str | None = None
     """For a category: the dtype of the codes. `type` is then that of the categories."""
     ordered: bool = False

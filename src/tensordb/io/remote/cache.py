@@ -86,6 +86,8 @@ class Region:
         with CACHE.lock:
             missing = [r for r in ranges if self._states.find(_MISSING, r.start, r.stop) >= 0]
             self._misses += len(missing)
+            if CACHE.expects_full_read and len(missing) > _FEWEST_MISSES_OF_A_LOOK // 2:
+                self._misses += 2 * _MOST_MISSES_OF_A_LOOK
             for blocks in missing:
                 self._request(self._widened(blocks), download)
             needed = {self._requests.get(block) for blocks in ranges for block in blocks}
@@ -167,7 +169,7 @@ class _Cache:
 
     def __init__(self) -> None:
         self.regions: dict[str, Region] = {}
-        self.stored = 0
+        self.stored, self.expects_full_read = 0, False
         self._start_afresh()
 
     def _start_afresh(self) -> None:

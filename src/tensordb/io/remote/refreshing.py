@@ -16,6 +16,14 @@ def refresh_urls() -> None:
         refresh()
 
 
+def expect_full_read() -> None:
+    """Until the next refresh, files whose parts are asked for all over are downloaded in full."""
+    if urls.hosts:
+        from tensordb.io.remote.cache import CACHE
+
+        CACHE.expects_full_read = True
+
+
 @contextmanager
 def fresh_urls() -> Iterator[None]:
     """For opening sources, where a failed request must not pass for a wrong guess at a format."""

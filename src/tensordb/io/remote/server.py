@@ -85,11 +85,12 @@ class Server:
     def read(self, url: Url, status: Status, start: int, stop: int) -> Iterator[tuple[int, bytes]]:
         """Yield the offsets and the bytes of pieces that cover a range of one version of a file.
 
-        The last step raises `FileNotFoundError` if the pieces may be of another version.
+        Raises `FileNotFoundError` rather than yield a piece that may be of another version.
         """
-        yield from self._pieces(url, status, start, stop)
-        if self.status(url) != status:
-            raise FileNotFoundError
+        for piece in self._pieces(url, status, start, stop):
+            if self.status(url) != status:
+                raise FileNotFoundError
+            yield piece
 
     def _pieces(
         self, url: Url, status: Status, start: int, stop: int

@@ -14,7 +14,7 @@ from pathlib import Path
 from tensordb.core.text import natural_order
 from tensordb.core.urls import Url, url_in
 from tensordb.io.files import STAGE_SUFFIX, unfinished_output
-from tensordb.io.remote.cache import REQUEST_BYTES
+from tensordb.io.remote.cache import CACHE, REQUEST_BYTES
 from tensordb.io.remote.connections import open_servers, server_of
 from tensordb.io.remote.file import RemoteFile
 from tensordb.io.remote.server import FOLDER
@@ -180,7 +180,7 @@ def current() -> RemoteStorage:
 def refresh() -> RemoteStorage:
     """Forget what is known of remote files, so that the next look sees any change."""
     global _storage
-    _storage = RemoteStorage()
+    _storage, CACHE.expects_full_read = RemoteStorage(), False
     for server in open_servers():
         server.failure = None
     return _storage

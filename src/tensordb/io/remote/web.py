@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from email.utils import mktime_tz, parsedate_tz
+from functools import partial
 from http import HTTPStatus
 from typing import Any
 from urllib.parse import urlsplit
@@ -15,7 +16,7 @@ from tensordb.core.urls import Url, unescaped
 from tensordb.io.remote.server import FOLDER, Server
 from tensordb.io.storage import Status
 
-_PIECE_BYTES = 1 << 20
+_PIECE_BYTES = 8 << 20
 _SILENT_SECONDS = 60
 _PASSING = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
 
@@ -70,8 +71,9 @@ class WebServer(Server):
             return
         stream = self._request(url, lambda at: self._files.open(at, size=status.size, block_size=0))
         with stream:
-            while piece := self._request(url, lambda _: stream.read(_PIECE_BYTES)):
-                yield stream.tell() - len(piece), piece
+            for offset in range(0, status.size, _PIECE_BYTES):
+                size = min(_PIECE_BYTES, status.size - offset)
+                yield offset, self._request(url, partial(_exactly, stream, size))
 
     def _status_of(self, info: dict[str, Any]) -> Status:
         if urlsplit(info["url"]).path.endswith("/"):
@@ -95,3 +97,13 @@ class WebServer(Server):
         if 400 <= code < 500 and code not in _PASSING:
             return PermissionError(f"HTTP {code}")
         return ConnectionError(f"HTTP {code}") if code else error
+
+
+def _exactly(stream: Any, size: int, address: str) -> bytes:
+    """A stream gives what has arrived, and a file that has become shorter ends early."""
+    data = bytearray()
+    while len(data) < size:
+        if not (more := stream.read(size - len(data))):
+            raise FileNotFoundError(address)
+        data += more
+    return bytes(data)
