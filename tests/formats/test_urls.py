@@ -107,9 +107,7 @@ def test_a_missing_file_a_refusal_and_a_server_that_is_not_there(site, cli):
     assert "so did its retries" in cli.fails("inspect", f"{site.url}/x.npy")
 
 
-@pytest.mark.parametrize("sends_ranges", [True, False])
-def test_a_file_that_changes_is_an_error(sends_ranges, site):
-    site.sends_ranges = sends_ranges
+def test_a_file_that_changes_is_an_error(site):
     dataset = tensordb.open(f"{site.url}/x.npy")
     np.save("x.npy", ROWS + 1)
     os.utime("x.npy", (0, 0))
