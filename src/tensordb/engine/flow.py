@@ -29,6 +29,7 @@ from tensordb.io.remote.refreshing import expect_full_read
 from tensordb.steps.base import Transform
 
 # A chunk should stay in the processor's cache. One that is several times too large is refused.
+# Up to this many rows may only be a sample, which is no reason to download a complete file.
 _ROWS_OF_A_LOOK = 1000
 _CHUNK_BYTES = 4 << 20
 _MOST_LOAD = 4

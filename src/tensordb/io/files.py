@@ -79,7 +79,7 @@ def usage_below(top: Path) -> tuple[int, int]:
     return files, size
 
 
-def is_taken(path: Path) -> bool:
+def is_taken(path: Path | str) -> bool:
     """Whether anything has this name, even a broken link."""
     return os.path.lexists(path) or storage.exists(path)
 

@@ -20,6 +20,7 @@ from tensordb.core.urls import as_safe_path
 from tensordb.io import storage
 from tensordb.io.archives.opening import below_top_folder
 from tensordb.io.archives.paths import has_archive_name
+from tensordb.io.files import is_taken
 
 # At the top of every ext4 volume, and readable only by root.
 _RECOVERY_FOLDER = "lost+found"
@@ -159,9 +160,4 @@ def _is_visible(name: str) -> bool:
 
 def _exists(path: str) -> bool:
     """Whether even a broken link is there. A folder that may not be searched is an error."""
-    return (
-        storage.is_file(path)
-        or storage.is_dir(path)
-        or storage.exists(path)
-        or os.path.lexists(path)
-    )
+    return storage.is_file(path) or is_taken(path)

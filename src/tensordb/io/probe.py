@@ -20,6 +20,10 @@ def is_clutter(name: str) -> bool:
     return name.startswith(".") or name.lower() in _CLUTTER or name.endswith("_$folder$")
 
 
+def has_tar_magic(head: bytes) -> bool:
+    return head[257:262] == b"ustar"
+
+
 class Probe:
     """A file or folder that exists. Each fact about it is read at most once."""
 

@@ -12,7 +12,7 @@ from typing import BinaryIO
 
 from tensordb.core import urls
 from tensordb.core.errors import OutputError, UsageError
-from tensordb.io.probe import Probe
+from tensordb.io.probe import Probe, has_tar_magic
 
 _NAME = "standard input"
 
@@ -48,7 +48,7 @@ def _copy_of(stream: BinaryIO) -> str:
         ) from error
     # An archive is known by the ending of its name.
     probe = Probe(Path(path))
-    if probe.head.startswith(b"PK\x03\x04") or probe.unzipped_head[257:262] == b"ustar":
+    if probe.head.startswith(b"PK\x03\x04") or has_tar_magic(probe.unzipped_head):
         ending = ".zip" if probe.head.startswith(b"PK") else ".tgz" if probe.is_gzip else ".tar"
         path = os.fspath(probe.path.rename(path + ending))
     urls.aliases[path] = _NAME

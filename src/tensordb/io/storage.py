@@ -27,6 +27,7 @@ from tensordb.codecs.spans import Spans
 from tensordb.core import limits
 from tensordb.core.arrays import Array, Indices, offsets_of
 from tensordb.core.errors import FormatError, MissingError, Place
+from tensordb.core.urls import url_in
 from tensordb.io.archives.paths import ABOVE_MEMBER
 
 AnyPath = str | os.PathLike[str]
@@ -278,10 +279,10 @@ def storage_of(path: AnyPath) -> Storage:
     for prefix, storage in _mounts.items():
         if os.path.join(os.path.abspath(path), "").startswith(prefix):
             return storage
-    if ":" in text:
-        from tensordb.io.remote.storage import storage_for
+    if ":" in text and url_in(text) is not None:
+        from tensordb.io.remote.storage import current
 
-        return storage_for(text) or _LOCAL
+        return current()
     return _LOCAL
 
 

@@ -12,6 +12,7 @@ from tensordb.core.options import Options
 from tensordb.formats.contract import Format
 from tensordb.formats.hdf5 import superblock
 from tensordb.io import storage
+from tensordb.io.probe import has_tar_magic
 
 if TYPE_CHECKING:
     from tensordb.formats.sink import OutputSpec, Sink
@@ -25,7 +26,7 @@ class Hdf5(Format):
     named_only = True  # One that lies beside other data is as likely to be a model.
 
     def detect(self, probe: Probe) -> bool:
-        if probe.head[257:262] == b"ustar":  # A tar header would pass for a user block.
+        if has_tar_magic(probe.head):  # A tar header would pass for a user block.
             return False
         is_named = probe.path.suffix.lower() in self.suffixes
         return superblock.find(probe, probe.size if is_named else len(probe.head)) is not None

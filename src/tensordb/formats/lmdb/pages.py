@@ -26,6 +26,7 @@ from tensordb.core.errors import FormatError, RecordError
 from tensordb.formats.lmdb import headers
 from tensordb.formats.lmdb.format import HEADER_SIZES
 from tensordb.io import storage
+from tensordb.io.files import is_local
 from tensordb.io.held_file import HeldFile
 from tensordb.io.stamp import Stamp, changed
 
@@ -60,8 +61,7 @@ class PageFile:
         self._read_long: Callable[[int, int], bytes] | None = None
         self.held = HeldFile(path)
         self.size = storage.size(path)
-        is_local = isinstance(storage.storage_of(path), storage.LocalStorage)
-        self.is_distant = not is_local and self.size > _SMALL_FILE
+        self.is_distant = not is_local(path) and self.size > _SMALL_FILE
         """Whether each read may be a request, and the file is too large to read all of it."""
         self._sampled: dict[tuple[int, int], bytes] | None = None
         self.meta, self._next_meta_offset, self._next_meta = headers.read(self.held)

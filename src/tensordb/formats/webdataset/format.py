@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from tensordb.formats.base.shared_options import Sharding
 from tensordb.formats.contract import Format
 from tensordb.io import storage
+from tensordb.io.probe import has_tar_magic
 
 if TYPE_CHECKING:
     from tensordb.formats.sink import OutputSpec, Sink
@@ -28,7 +29,7 @@ class WebDataset(Format):
         if probe.is_dir:
             may_be_one = any(has_archive_name(entry.name) for entry in probe.entries)
         else:
-            may_be_one = has_archive_name(probe.path) or probe.unzipped_head[257:262] == b"ustar"
+            may_be_one = has_archive_name(probe.path) or has_tar_magic(probe.unzipped_head)
         if not may_be_one:
             return False
         from tensordb.formats.webdataset.detection import holds_shards, is_shard

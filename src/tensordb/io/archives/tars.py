@@ -23,7 +23,7 @@ from tensordb.io.archives.members import (
     shown,
 )
 from tensordb.io.archives.paths import has_archive_name
-from tensordb.io.probe import Probe
+from tensordb.io.probe import Probe, has_tar_magic
 from tensordb.io.stamp import Stamp
 
 BLOCK = 512
@@ -43,7 +43,7 @@ def holds_tar(file: Probe) -> bool:
     """Whether a file begins as a tar archive does. An empty one is known only by its name."""
     head = file.unzipped_head if file.is_gzip else file.head
     is_empty = len(head) >= 2 * BLOCK and not head.strip(b"\0") and has_archive_name(file.path)
-    return is_empty or head[257:262] == b"ustar" or _plain_size(head[:BLOCK]) is not None
+    return is_empty or has_tar_magic(head) or _plain_size(head[:BLOCK]) is not None
 
 
 class Tar:

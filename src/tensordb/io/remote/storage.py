@@ -169,10 +169,6 @@ class RemoteStorage(Storage):
 _storage = RemoteStorage()
 
 
-def storage_for(path: AnyPath) -> RemoteStorage | None:
-    return None if url_in(path) is None else _storage
-
-
 def current() -> RemoteStorage:
     return _storage
 
