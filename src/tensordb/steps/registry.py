@@ -34,6 +34,9 @@ GROUPS = {
     "tensordb.steps.builtin.rows": "Rows and columns",
     "tensordb.steps.builtin.lookups": "Rows and columns",
     "tensordb.steps.builtin.order": "Order",
+    "tensordb.steps.builtin.sharding": "Order",
+    "tensordb.steps.builtin.splitting": "Order",
+    "tensordb.steps.builtin.mixing": "Order",
     "tensordb.steps.builtin.buckets": "Order",
 }
 """The modules that hold built-in steps, and the heading that each is listed under."""
