@@ -50,6 +50,7 @@ class Target:
             "options": {"dialect": spec.dialect, **self.options},
             "buckets": spec.buckets,
             **({"settings": spec.settings} if spec.settings else {}),
+            "history": spec.history,
         }
 
     @classmethod
@@ -66,6 +67,7 @@ class Target:
             options.pop("dialect", None),
             tuple(BucketSize(*bucket) for bucket in fields["buckets"]),
             fields.get("settings", {}),
+            fields.get("history", ()),
         )
         return cls(fields["format"], spec, options)
 

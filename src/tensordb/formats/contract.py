@@ -11,6 +11,7 @@ from tensordb.core.options import Options
 from tensordb.io import storage
 
 if TYPE_CHECKING:
+    from tensordb.formats.history import OwnOutput
     from tensordb.formats.sink import OutputSpec, Sink
     from tensordb.formats.source import ReadOptions, Source
     from tensordb.io.probe import Probe
@@ -163,6 +164,20 @@ class Format(ABC):
     def files_in_use(self, path: Path) -> Iterable[Path]:
         """Its files at `path` that another program is writing to, and that must not be replaced."""
         return ()
+
+    # ---- Appending and editing
+
+    def keeps_history(self, dialect: str | None) -> bool:
+        """Whether its outputs store `OutputSpec.history`, which appending and editing rest on."""
+        return False
+
+    def own_output(self, path: Path, options: ReadOptions) -> OwnOutput | None:
+        """The output that is called `path`, or that the shard `path` is of, if tensordb wrote it.
+
+        None for anything else. It raises if the output is damaged, or if another program has added
+        something that writing it again would lose.
+        """
+        return None
 
     # ---- Verifying
 

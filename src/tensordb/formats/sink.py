@@ -17,6 +17,7 @@ import numpy as np
 from tensordb.core.arrays import Array, Indices
 from tensordb.core.batch import Batch
 from tensordb.core.schema import Schema
+from tensordb.formats.history import JobEntry
 from tensordb.io.files import is_taken
 
 State = dict[str, Any]
@@ -49,6 +50,8 @@ class OutputSpec:
     """For a format that `writes_buckets`: the rows arrive sorted into these."""
     settings: Mapping[str, Any] = field(default_factory=dict)
     """JSON values from `Format.completed_spec`."""
+    history: Sequence[JobEntry] = ()
+    """The jobs that made the dataset, this one last. A format that `keeps_history` stores them."""
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from tensordb.core.location import Location
 from tensordb.core.room import Filling, is_room_limited, require_room_for
 from tensordb.core.schema import Schema
 from tensordb.formats.base.naming import FileNames
+from tensordb.formats.history import JobEntry
 from tensordb.io import storage
 from tensordb.io.probe import Probe
 
@@ -165,6 +166,10 @@ class Source(ABC):
     def details(self) -> dict[str, Any]:
         """Facts of this format for `inspect`, such as a version or a dialect, as JSON values."""
         return {}
+
+    def history(self) -> list[JobEntry]:
+        """The jobs that made this dataset, oldest first, if tensordb wrote it."""
+        return []
 
     def audit(self) -> Iterator[TensorDBError]:
         """Damage that reading the rows would not show, as in an index or an unexpected file."""
