@@ -180,7 +180,11 @@ no_checksums = _sources(
 )
 
 reading_all_columns = together(
-    _rows("--rows", metavar="SLICE", help="Row 7, or a slice such as 100:200:2, before any step."),
+    _rows(
+        "--rows",
+        metavar="ROWS",
+        help="Row 7, a slice such as 100:200:2, or a list such as 3,17,42, before any step.",
+    ),
     steps,
     schema,
     _sources(

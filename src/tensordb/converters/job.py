@@ -44,7 +44,7 @@ Paths = PathText | Sequence[PathText]
 SourceArgument = PathText | Iterable[PathText] | Mapping[str, PathText]
 SchemaArgument = str | Iterable[Column | str] | Mapping[str, str]
 Texts = str | Iterable[str]
-Rows = int | slice | range | str
+Rows = int | slice | range | str | Iterable[int | slice]
 
 
 class Job:
@@ -57,7 +57,7 @@ class Job:
         source: A path or a glob; a list of those, whose rows are concatenated; a dict of column
             names to paths, whose columns are joined; or a `Dataset`.
         columns: The columns to keep, in this order. By default, all.
-        rows: A row number or a slice, taken before any step.
+        rows: A row number, a slice, or a list or array of row numbers, taken before any step.
         steps: The text of each step, as ``tensordb steps`` lists them.
         seed: Fixes every random draw.
         on_error: ``"stop"`` at a bad row, or ``"skip"`` and report it.

@@ -15,6 +15,7 @@ from tensordb.core.urls import as_safe_path, url_in
 from tensordb.core.wording import worded
 from tensordb.formats.registry import Direction, all_options
 from tensordb.io.files import replacing
+from tensordb.steps.row_views import rows_text
 
 VERSION = 1
 
@@ -84,6 +85,8 @@ def from_text(text: str | bytes) -> tuple[Keywords, Keywords | None]:
     """The keywords of the job, and those of its output if it has one."""
     fields = _parse(text)
     output = fields.pop("output", None)
+    if isinstance(fields.get("rows"), list):
+        fields["rows"] = rows_text(fields["rows"])
     job = _by_keyword(fields, _KEYS, "read", required="sources")
     if output is None:
         return job, None

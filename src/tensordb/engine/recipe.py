@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tensordb.core.arrays import digest
+from tensordb.core.arrays import Indices, digest
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, StepError, UsageError, notify
 from tensordb.core.randomness import Randomness
@@ -23,7 +23,7 @@ from tensordb.engine.skipping import ErrorBudget
 from tensordb.formats.source import Source, stored_sources
 from tensordb.io.remote.refreshing import UrlHandover
 from tensordb.steps.base import Context, Reorder, SetColumn, Transform
-from tensordb.steps.row_views import WithOrigin, as_slice, parse_rows, pick
+from tensordb.steps.row_views import WithOrigin, chosen_rows, pick
 
 if TYPE_CHECKING:
     from tensordb.steps.builtin.buckets import Bucket
@@ -225,7 +225,7 @@ class Recipe:
         else:
             base = WithOrigin(self.source, epoch)
             if self.rows is not None:
-                base = pick(base, self._row_slice())
+                base = pick(base, self._chosen_rows)
         schema = local[-1].schema if local else base.schema
         available = schema if local else Schema([*schema, *base.hidden])
         budget = self._budget(len(bound) - len(local))
@@ -233,16 +233,22 @@ class Recipe:
             base, tuple(local), available, schema.names, self.source.locate, self.skipping, budget
         )
 
-    def _row_slice(self) -> slice:
-        return slice(None) if self.rows is None else as_slice(parse_rows(self.rows), self.source)
+    @cached_property
+    def _chosen_rows(self) -> slice | Indices:
+        return chosen_rows(self.rows, self.source)
+
+    @property
+    def source_rows(self) -> range | Indices:
+        """The numbers of the source's rows that reach the first step."""
+        rows = self._chosen_rows
+        return range(len(self.source))[rows] if isinstance(rows, slice) else rows
 
     def _budget(self, earlier_steps: int) -> ErrorBudget | None:
         if self.may_skip_all or not self.skipping:
             return None
-        rows = range(len(self.source))[self._row_slice()]
         passes = {steps: c for (steps, _, _), c in self._counts.items() if steps < earlier_steps}
         spent = sum(len(counts.losses.skipped) for counts in passes.values())
-        return ErrorBudget(self.max_errors, len(rows), spent)
+        return ErrorBudget(self.max_errors, len(self.source_rows), spent)
 
     def _as_source(
         self, bound: Sequence[_BoundStep], epoch: int, checked: Sequence[str] | None = None

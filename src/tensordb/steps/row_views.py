@@ -1,9 +1,11 @@
-"""Views that select a source's rows by number without reading them, and row ranges as text."""
+"""Views that select a source's rows by number without reading them, and lists of rows as text."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterable, Sequence, Set
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,7 @@ from tensordb.formats.source import Source, View, read_as, read_in_room
 
 ENDLESS = 1 << 62
 """The length of a stream that repeats endlessly."""
+_THOUSANDS = re.compile(r"\b[1-9]\d{0,2},0\d\d\b")
 
 
 def is_endless(source: Source) -> bool:
@@ -109,37 +112,61 @@ def pick(source: Source, rows: slice | Indices) -> Source:
     return Mapped(source, len(selected), find, repr(selected))
 
 
-def parse_rows(text: str) -> int | slice:
-    """Parse a row number or a slice, such as ``7`` or ``100:200:2``."""
+def chosen_rows(text: str | None, source: Source) -> slice | Indices:
+    """Return the rows of `source` that `text` names. Unlike a slice, a single row must exist."""
+    items = [slice(None)] if text is None else _parse_rows(text)
+    rows = range(len(source))
+    for item in items:
+        if isinstance(item, int) and not -len(rows) <= item < len(rows):
+            raise UsageError(
+                f"there is no row {item}: it has {pluralize(len(rows), 'row')}",
+                place=source.path,
+                hint="Rows count from 0",
+            )
+    if len(items) == 1:
+        [only] = items
+        return only if isinstance(only, slice) else slice(only, only + 1 or None)
+    runs = (rows[item] if isinstance(item, slice) else [rows[item]] for item in items)
+    return np.fromiter(chain.from_iterable(runs), np.int64)
+
+
+def _parse_rows(text: str) -> list[int | slice]:
+    """Parse row numbers and slices, such as ``7``, ``100:200:2`` or ``[0:10, 50, -1]``."""
+    bare = text.strip()
+    is_bracketed = bare[:1] + bare[-1:] in ("[]", "()", "{}")
+    bare = ":".join(part.strip() for part in (bare[1:-1] if is_bracketed else bare).split(":"))
+    if number := _THOUSANDS.search(bare):
+        hint = "Commas separate rows, so write a number without them"
+        raise UsageError(f"cannot read {number[0]!r}", place=option("--rows"), hint=hint)
+    items = re.findall(r"[^\s,;]+", bare)
+    # An empty text is more likely an unset shell variable than a wish for no rows.
+    return [_parse_item(item) for item in (items if items or is_bracketed else [text])]
+
+
+def _parse_item(text: str) -> int | slice:
     try:
-        bounds = [int(piece) if piece.strip() else None for piece in text.split(":")]
-        if len(bounds) == 1 and bounds[0] is not None:
-            return bounds[0]
-        if 1 < len(bounds) <= 3 and bounds[2:] != [0]:
+        if ":" not in text:
+            return int(text)
+        bounds = [int(piece) if piece else None for piece in text.split(":")]
+        if len(bounds) <= 3 and bounds[2:] != [0]:
             return slice(*bounds)
     except ValueError:
         pass
-    hint = "Give a row such as 7, or a slice such as 100:200:2"
-    raise UsageError(f"cannot read {text!r}", place=option("--rows"), hint=hint)
+    hint = "Give a row such as 7, a slice such as 100:200:2, or a list such as 3,17,42"
+    raise UsageError(f"cannot read {text!r:.60}", place=option("--rows"), hint=hint)
 
 
-def rows_text(rows: int | slice | range | str | None) -> str | None:
-    """Format a row number or a slice as the text that `parse_rows` reads."""
+def rows_text(rows: Any) -> str | None:
+    """Format a row number, a slice, or a list or array of them as text for `chosen_rows`."""
     if isinstance(rows, slice | range):
         stop = None if isinstance(rows, range) and rows.stop < 0 else rows.stop
         bounds = ("" if bound is None else str(bound) for bound in (rows.start, stop, rows.step))
         return ":".join(bounds).removesuffix(":")
-    return None if rows is None else str(rows)
-
-
-def as_slice(rows: int | slice, source: Source) -> slice:
-    """Return `rows` as a slice. A single row must exist in `source`."""
-    if isinstance(rows, slice):
-        return rows
-    if not -len(source) <= rows < len(source):
-        raise UsageError(
-            f"there is no row {rows}: it has {pluralize(len(source), 'row')}",
-            place=source.path,
-            hint="Rows count from 0",
-        )
-    return slice(rows, rows + 1 or None)
+    rows = rows.tolist() if hasattr(rows, "tolist") else rows
+    if isinstance(rows, str | bytes) or not isinstance(rows, Iterable):
+        return None if rows is None else str(rows)
+    items = [rows_text(item) for item in (sorted(rows) if isinstance(rows, Set) else rows)]
+    if items[:1] in (["True"], ["False"]):
+        hint = "For a mask, give np.flatnonzero(mask)"
+        raise UsageError("it takes row numbers", place=option("--rows"), hint=hint)
+    return f"[{', '.join(map(str, items))}]"

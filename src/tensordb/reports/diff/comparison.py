@@ -22,7 +22,7 @@ from tensordb.reports.diff.rows import Reader, match_first_rows, match_rows
 from tensordb.reports.diff.sides import open_sides, pair_columns
 from tensordb.reports.diff.values import Mismatch, Tolerance, compare, show
 from tensordb.sources.opening import Opened
-from tensordb.steps.row_views import as_slice, parse_rows, pick, require_end
+from tensordb.steps.row_views import chosen_rows, pick, require_end
 
 _Shared = Sequence[tuple[ColumnDiff, Column, Column]]
 
@@ -33,7 +33,7 @@ def diff(job: Job, other: Job, tolerance: Tolerance, progress: OnProgress | None
     sources, partners = [side.source for side in sides], None
     if job.sources.join == "key":
         # Partners get the same row number before any step, so random steps treat them alike.
-        rows = None if selection.rows is None else as_slice(parse_rows(selection.rows), sources[0])
+        rows = None if selection.rows is None else chosen_rows(selection.rows, sources[0])
         partners = pair_keys(sources[0], sources[1], job.sources.key_replace, rows)
         sides = [Opened(pick(sources[0], partners.a)), Opened(pick(sources[1], partners.b))]
         selection = replace(selection, rows=None)

@@ -113,15 +113,17 @@ class Partners:
     paired: int
 
 
-def pair_keys(a: Source, b: Source, replacements: Sequence[str], chosen: slice | None) -> Partners:
+def pair_keys(
+    a: Source, b: Source, replacements: Sequence[str], chosen: slice | Indices | None
+) -> Partners:
     """Pair the `chosen` rows of A, or all rows of both."""
     keys = [_distinct_keys(source, replacements) for source in (a, b)]
     ours, theirs = strictest_matching(*keys).names(*keys)
     row_in_b = {key: row for row, key in enumerate(theirs)}
-    rows = np.arange(len(ours))[chosen or slice(None)]
+    rows = np.arange(len(ours))[slice(None) if chosen is None else chosen]
     partners = np.array([row_in_b.get(ours[row], -1) for row in rows.tolist()], np.int64)
     found = partners >= 0
-    lone_in_b = np.setdiff1d(np.arange(0 if chosen else len(theirs)), partners)
+    lone_in_b = np.setdiff1d(np.arange(len(theirs) if chosen is None else 0), partners)
     in_a, in_b = np.r_[rows[found], rows[~found]], np.r_[partners[found], lone_in_b]
     return Partners(in_a, in_b, int(found.sum()))
 

@@ -21,7 +21,7 @@ from tensordb.core.errors import (
 )
 from tensordb.core.urls import shown
 from tensordb.core.wording import option
-from tensordb.engine.flow import Flow, OnProgress
+from tensordb.engine.flow import OnProgress
 from tensordb.engine.recipe import Recipe
 from tensordb.engine.skipping import SkippedRow
 from tensordb.formats.base.unrecognised import UnrecognisedError
@@ -34,7 +34,7 @@ from tensordb.io.globs import expand_pattern
 from tensordb.reports.verify.findings import Damage, Verification
 from tensordb.reports.verify.rows import DATA_ERRORS, RowCheck
 from tensordb.sources.opening import Argument, Opened, Sources
-from tensordb.steps.row_views import as_slice, parse_rows, require_end
+from tensordb.steps.row_views import require_end
 
 _RowProblem = tuple[str, str | None, int | None]
 """A cause, with the path and the row that it was found at."""
@@ -154,7 +154,8 @@ class _Verifier:
     def _read(self, recipe: Recipe) -> None:
         flow = recipe.flow()
         require_end(flow.base, "verify")
-        numbers = _source_rows(recipe, flow)
+        # The source row at each position, unless a step has reordered them.
+        numbers = recipe.source_rows if len(flow.steps) == len(recipe.steps) else None
         # A picture folder decodes its own pictures, in its audit.
         is_audited = all(format.audits_pictures for format in formats_of(recipe.source))
         check = RowCheck(flow, decode_pictures=not is_audited)
@@ -163,7 +164,7 @@ class _Verifier:
         for positions, error in check.run(recipe.threads if heavy else 0, self.progress):
             damage = self._list(error)
             if not damage.rows and numbers is not None:
-                damage.row = numbers[positions.start]
+                damage.row = int(numbers[positions.start])
             damage.rows += len(positions)
         for skipped in recipe.losses_of_counting().skipped:
             assert isinstance(skipped, SkippedRow)
@@ -216,14 +217,6 @@ def _is_unreadable(error: TensorDBError) -> bool:
     was_valid = isinstance(error, UnrecognisedError) and (format_named(path) or _shards_of(path))
     denied = isinstance(error.__cause__, PermissionError)
     return denied or (isinstance(error, UnsupportedError) and not was_valid)
-
-
-def _source_rows(recipe: Recipe, flow: Flow) -> range | None:
-    """The source row at each position, unless a step has reordered them."""
-    if len(flow.steps) < len(recipe.steps):
-        return None
-    rows = range(len(recipe.source))
-    return rows if recipe.rows is None else rows[as_slice(parse_rows(recipe.rows), recipe.source)]
 
 
 def _shards_of(path: Path) -> list[tuple[Format, Path]]:
