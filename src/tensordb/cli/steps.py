@@ -25,6 +25,7 @@ _USE = {
 _FOOTER = (
     "Change a column with -s 'image |= decode | resize(256)', add one with -s 'b = a | log',\n"
     "compute one with -s 'w = (a - b[:, 0]) * 2', or act on rows with -s 'where(label < 5)'.\n"
+    "'row' is the number of the source's row, as in -s 'where(row not in [3, 17, 42])'.\n"
     "'tensordb steps NAME' says more about one."
 )
 

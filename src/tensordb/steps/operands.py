@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from tensordb.core.arrays import Array
 from tensordb.core.bad_rows import map_rows, place_rows
 from tensordb.core.batch import Batch
 from tensordb.core.errors import TensorDBError
 from tensordb.core.ragged import Ragged
 from tensordb.core.room import require_room
-from tensordb.core.schema import Column
+from tensordb.core.schema import Column, Schema
 from tensordb.core.values import Values, from_stacked, size_of, stack
 
 
@@ -24,6 +25,20 @@ class Operand:
     column: Column
     compute: Callable[[Batch], Values]
     reads: Set[str]
+
+
+def _source_rows(batch: Batch) -> Array:
+    assert batch.origin is not None
+    return batch.origin["row"].copy()
+
+
+ROW_NUMBER = Operand(Column("row", "int64"), _source_rows, frozenset())
+"""The number of the source row that each row came from."""
+
+
+def is_row_number(name: str | None, schema: Schema) -> bool:
+    """Whether `name` stands for `ROW_NUMBER`. A column or a group of that name comes first."""
+    return name == ROW_NUMBER.column.name and name not in schema and not schema.group(name)
 
 
 def combine(

@@ -18,6 +18,7 @@ from tensordb.steps.operands import Operand
 
 GROUPS = {
     "tensordb.steps.builtin.casting": "Values",
+    "tensordb.steps.builtin.nulls": "Values",
     "tensordb.steps.builtin.numbers": "Values",
     "tensordb.steps.builtin.scores": "Values",
     "tensordb.steps.builtin.shapes": "Shapes",

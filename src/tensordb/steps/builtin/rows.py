@@ -18,6 +18,7 @@ from tensordb.core.schema import Column, Schema
 from tensordb.core.values import Values, to_cell
 from tensordb.steps.base import Context, SetColumn, StepValueError, Transform
 from tensordb.steps.language.formulas import CONDITION, Formula
+from tensordb.steps.operands import ROW_NUMBER
 from tensordb.steps.registry import row_step
 
 _RESHAPE_FIRST = "Put the samples on the first axis of each, as in 'ids |= reshape(-1, 39)'"
@@ -35,7 +36,8 @@ def where(context: Context, condition: Formula) -> Transform:
     """Keep only the rows that meet a condition.
 
     A condition uses columns that have one value per row, with comparisons, in, is None, and, or,
-    not and + - * / // %.
+    not and + - * / // %. `row` is the number of the source's row, unless a column has that name,
+    so where(row not in [3, 17, 42]) leaves out those three.
 
     Example: ``where(label < 5 and label not in [0, 2])``
     """
@@ -121,6 +123,18 @@ def constant(context: Context, name: str, value: Any, dtype: str | None = None) 
     cells = objects([cell]) if isinstance(cell, str | bytes) else np.asarray(cell)[None]
     row = np.broadcast_to(cells, (1, *column.shape))
     return SetColumn(context.schema, column, lambda batch: repeated(row, len(batch)))
+
+
+@row_step
+def row_number(context: Context, name: str = "row_number") -> Transform:
+    """Add an int64 column with the number of the source's row, which other steps see as `row`.
+
+    It is the number that dump shows: counted from 0 through all the sources, before any rows are
+    chosen, filtered or shuffled. Conditions, arithmetic and lookup(…, on=row) need no such column.
+
+    Example: ``row_number``
+    """
+    return SetColumn(context.schema, ROW_NUMBER.column.replace(name=name), ROW_NUMBER.compute)
 
 
 @row_step

@@ -130,13 +130,15 @@ def _interpret(text: StepText, node: ast.expr, annotation: Any, scope: Scope | N
         return FileName(name)
     if scope is not None:
         options = _union_members(annotation)
-        if Operand in options:
+        if Operand in options and (str not in options or mentions_columns(node)):
             return scope.operand(node)
-        if isinstance(node, ast.List | ast.Tuple):
+        if isinstance(node, ast.List | ast.Tuple) and list[Any] not in options:
             for option in options:
                 if typing.get_origin(option) is list and option.__args__:
                     return [_interpret(text, e, option.__args__[0], scope) for e in node.elts]
-        elif options == (Formula,) or (Formula in options and mentions_columns(node)):
+        elif options == (Formula,):
+            return Formula(text, node, scope.schema, sees_row_number=True)
+        elif Formula in options and mentions_columns(node):
             return Formula(text, node, scope.schema)
     return text.literal(node)
 

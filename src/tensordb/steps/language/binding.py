@@ -18,7 +18,7 @@ from tensordb.steps.language.arithmetic import OPERATORS, calculate
 from tensordb.steps.language.formulas import mentions_columns
 from tensordb.steps.language.slicing import select, subscript
 from tensordb.steps.language.syntax import FORMS, Call, StepText, links
-from tensordb.steps.operands import Operand
+from tensordb.steps.operands import ROW_NUMBER, Operand, is_row_number
 from tensordb.steps.registry import Definition
 
 _Result = TypeVar("_Result")
@@ -68,6 +68,8 @@ class _Binder:
             case ast.BinOp(op=ast.BitOr()):
                 first, *calls = links(node)
                 return self.extend(self.chain(first), calls)
+            case _ if is_row_number(self.text.name(node), self.context.schema):
+                return Chain.starting_from(self.context, ROW_NUMBER)
             case _ if self.text.name(node) is not None:
                 return Chain(self.context, self._column(node))
             case ast.Subscript(value=value, slice=index):

@@ -22,12 +22,14 @@ from tensordb.core.schema import VARIES, Column, Schema
 from tensordb.core.text import listed, name_in_steps
 from tensordb.steps.base import FILTER_FIRST, StepValueError
 from tensordb.steps.language.syntax import ARITHMETIC, StepText
+from tensordb.steps.operands import ROW_NUMBER, is_row_number
 
 CONDITION, INTEGER, REAL, TEXT, BYTES, NONE = (
     "a condition", "a whole number", "a number", "text", "bytes", "None",
 )  # fmt: skip
 _NUMBERS = (CONDITION, INTEGER, REAL)
 _KINDS = {bool: CONDITION, int: INTEGER, float: REAL, str: TEXT, bytes: BYTES, type(None): NONE}
+_ROW_NUMBER_GUESSES = ("row", "rows", "row_number", "row_index", "index", "idx", "i")
 _COMPARISONS: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
     ast.Eq: operator.eq,
     ast.NotEq: operator.ne,
@@ -57,8 +59,10 @@ def mentions_columns(node: ast.expr) -> bool:
 class Formula:
     """Comparisons, logic and arithmetic over columns that hold one value per row."""
 
-    def __init__(self, text: StepText, node: ast.expr, schema: Schema) -> None:
-        self._text, self._schema = text, schema
+    def __init__(
+        self, text: StepText, node: ast.expr, schema: Schema, sees_row_number: bool = False
+    ) -> None:
+        self._text, self._schema, self._sees_row_number = text, schema, sees_row_number
         self.columns: set[str] = set()
         self.source = text.source(node)
         term = self._term(node)
@@ -72,6 +76,8 @@ class Formula:
 
     def _term(self, node: ast.expr) -> _Term:
         name = self._text.name(node)
+        if self._sees_row_number and is_row_number(name, self._schema):
+            return _Term(INTEGER, lambda batch: ROW_NUMBER.compute(batch).astype(object))
         if name is not None and (name in self._schema or mentions_columns(node)):
             return self._column(node, name)
         match node:
@@ -108,6 +114,9 @@ class Formula:
         if column is None:
             known = f"The columns are: {listed(self._schema.names, 40)}"
             advice = did_you_mean(name, self._schema.names) or f'Text needs quotes: "{name}"'
+            if name in _ROW_NUMBER_GUESSES and is_row_number("row", self._schema):
+                advice = "The number of the source's row is called row"
+                advice += "" if self._sees_row_number else "; add it first, with 'row = row'"
             raise self._text.error(node, f"there is no column {name!r}", f"{known}. {advice}")
         if column.fields is not None or not set(column.shape) <= {1, VARIES}:
             raise self._text.error(
