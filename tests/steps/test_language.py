@@ -143,7 +143,7 @@ def test_a_step_needs_no_more_than_it_reads(data, text, wanted, needed):
         assert wanted <= set(step(data.select(needed)).columns)
 
 
-@pytest.mark.filterwarnings("ignore:.*turned finite values into inf or NaN")
+@pytest.mark.filterwarnings("ignore:.*(turned finite values into inf or NaN|changes nothing)")
 def test_random_calls_fail_only_with_our_errors(data):
     rng = random.Random(0)
     data["ragged"] = [np.ones((n, 2), np.uint8) for n in range(3)]

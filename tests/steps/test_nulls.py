@@ -62,12 +62,14 @@ def test_a_constant_that_does_not_fit_is_an_error(layout, present, argument):
         filled(layout, present, argument)
 
 
-def test_another_column_fills_as_in_pandas(here):
+def test_another_column_fills_as_in_pandas(cli, here):
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({name: pd.array(rng.integers(0, 99, 500), "Int16") for name in "ab"})
     frame = frame.mask(rng.random(frame.shape) < 0.4)
     tensordb.write(frame, "a.parquet")
-    tensordb.convert("a.parquet", "b.npz", steps=["a |= fill_null(b | fill_null(-1))", "drop(b)"])
+    cli.ok(
+        "convert", "a.parquet", "-o", "b.npz", "-s", "a |= fill_null(b | fill_null(-1))", "-c", "a"
+    )
     identical(np.load("b.npz")["a"], frame.a.fillna(frame.b).fillna(-1).to_numpy(np.int16))
 
 

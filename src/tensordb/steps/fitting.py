@@ -52,9 +52,9 @@ class Fit:
         if isinstance(value, np.ndarray) and value.dtype.kind == "f" and column.is_float:
             value = value if value.dtype == column.numpy else value.tolist()
         if isinstance(value, str | bytes | int | float | np.generic) and holds_one_value(column):
-            value = np.full([1] * len(column.shape), to_cell(self._element, value), column.numpy)[
-                ()
-            ]
+            value = to_cell(self._element, value)
+            for _ in column.shape:
+                value = [value]
         elif isinstance(value, list | np.ndarray) and not len(value) and column.shape:
             value = np.empty((0, *(max(size, 0) for size in column.shape[1:])), column.numpy)
         return to_cell(column, value)

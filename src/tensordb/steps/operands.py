@@ -27,12 +27,12 @@ class Operand:
     reads: Set[str]
 
 
-def _source_rows(batch: Batch) -> Array:
+def source_rows(batch: Batch) -> Array:
     assert batch.origin is not None
     return batch.origin["row"].copy()
 
 
-ROW_NUMBER = Operand(Column("row", "int64"), _source_rows, frozenset())
+ROW_NUMBER = Operand(Column("row", "int64"), source_rows, frozenset())
 """The number of the source row that each row came from."""
 
 

@@ -22,7 +22,7 @@ from tensordb.core.schema import VARIES, Column, Schema
 from tensordb.core.text import listed, name_in_steps
 from tensordb.steps.base import FILTER_FIRST, StepValueError
 from tensordb.steps.language.syntax import ARITHMETIC, StepText
-from tensordb.steps.operands import ROW_NUMBER, is_row_number
+from tensordb.steps.operands import is_row_number, source_rows
 
 CONDITION, INTEGER, REAL, TEXT, BYTES, NONE = (
     "a condition", "a whole number", "a number", "text", "bytes", "None",
@@ -77,7 +77,7 @@ class Formula:
     def _term(self, node: ast.expr) -> _Term:
         name = self._text.name(node)
         if self._sees_row_number and is_row_number(name, self._schema):
-            return _Term(INTEGER, lambda batch: ROW_NUMBER.compute(batch).astype(object))
+            return _Term(INTEGER, lambda batch: source_rows(batch).astype(object))
         if name is not None and (name in self._schema or mentions_columns(node)):
             return self._column(node, name)
         match node:
