@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tensordb.converters.fingerprint import Identity, identify
+from tensordb.converters.history import job_entry
 from tensordb.converters.output import Execution, Output, place_of_output
 from tensordb.converters.target import Target, check_dtypes, checked_options
 from tensordb.core.arrays import Indices
@@ -105,6 +106,7 @@ def make_plan(recipe: Recipe, output: Output, execution: Execution) -> Plan:
     spec = OutputSpec(
         flow.schema, rows, flow.base.has_keys, identity.fingerprint, hidden, dialect, buckets
     )
+    spec = replace(spec, history=[job_entry(recipe, "write", identity.fingerprint)])
     spec = format.completed_spec(spec, options)
     plan = Plan(recipe, path, Target(format.name, spec, options.given), identity, counted, order)
     _check_sink(plan.sink, format.name, execution)

@@ -26,6 +26,7 @@ from tensordb.steps.base import Context, Reorder, SetColumn, Transform
 from tensordb.steps.row_views import WithOrigin, chosen_rows, pick
 
 if TYPE_CHECKING:
+    from tensordb.sources.opening import Named
     from tensordb.steps.builtin.buckets import Bucket
 
 _MAX_CACHED_COUNTS = 16
@@ -63,6 +64,8 @@ class Recipe:
     """Lifts the limits on skipped rows, for a check that lists them all."""
     class_list: Path | None = None
     """The path given as `classes`. Like a source, it must not be overwritten."""
+    named: Sequence[Named] = ()
+    """The SOURCE arguments. Data that was already open has none."""
     _counts: dict[tuple[int, int, bool], RowCounts] = field(
         default_factory=dict, init=False, repr=False
     )

@@ -71,6 +71,7 @@ class Selection:
             self.max_errors,
             may_skip_all,
             as_path(sources.classes) if isinstance(sources, Sources) and sources.classes else None,
+            opened.named,
         )
         if not may_skip_all:
             recipe.warn_of_unused_steps()

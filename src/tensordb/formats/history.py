@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import json
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from tensordb.core.errors import FormatError, Place
 
 if TYPE_CHECKING:
     from tensordb.formats.source import Source
 
 JobEntry = dict[str, Any]
 """One job in a history, as JSON values."""
+
+_HISTORY_BYTES = 128 << 10
+_DEEPEST = 40
+_ENTRY_FIELDS = {"action": str, "version": str, "sources": list, "steps": list, "seed": int}
 
 
 @dataclass(frozen=True)
@@ -27,3 +35,90 @@ class OwnOutput:
     options: Mapping[str, Any] = field(default_factory=dict)
     """Values for the format's `write_options`, including those that were left at their default."""
     dialect: str | None = None
+
+
+def checked_history(stored: Any, place: Place) -> list[JobEntry]:
+    """The entries in what a file holds: JSON text, parsed JSON, or None if it has no history.
+
+    Anything else is a `FormatError`. The text in an entry is as untrusted as a column's name.
+    """
+    try:
+        history = json.loads(stored) if isinstance(stored, str | bytes) else stored
+        if history is None:
+            return []
+        _check_depth(history, _DEEPEST)
+        _check_entries(history)
+        # Also a copy, which the caller may change.
+        entries: list[JobEntry] = json.loads(json.dumps(history, allow_nan=False))
+    except (ValueError, TypeError, RecursionError) as error:
+        reason = error if isinstance(error, _Malformed) else "it is not valid JSON"
+        raise FormatError(
+            f"its history is damaged ({reason})",
+            place=place,
+            hint="Restore it from a copy, or convert it, which starts a new history",
+        ) from error
+    return entries
+
+
+class _Malformed(ValueError):
+    pass
+
+
+def _check_depth(value: Any, levels: int) -> None:
+    if isinstance(value, dict | list):
+        if not levels:
+            raise _Malformed("it is nested too deeply")
+        for inner in value.values() if isinstance(value, dict) else value:
+            _check_depth(inner, levels - 1)
+
+
+def _check_entries(history: Any) -> None:
+    if type(history) is not list:
+        raise _Malformed("it is not a list of jobs")
+    for entry in history:
+        _check_fields(entry, "job", _ENTRY_FIELDS)
+        if not all(type(step) is str for step in entry["steps"]):
+            raise _Malformed("a step is not text")
+        for source in entry["sources"]:
+            _check_fields(source, "source", {"name": str, "rows": int})
+            _check_entries(source.get("history", []))
+
+
+def _check_fields(item: Any, what: str, kinds: Mapping[str, type]) -> None:
+    for name, kind in kinds.items():
+        if type(item) is not dict or type(item.get(name)) is not kind:
+            raise _Malformed(f"a {what} has no valid {name!r}")
+    cut = item.get("cut", {})
+    if type(cut) is not dict or not all(type(count) is int for count in cut.values()):
+        raise _Malformed(f"a {what} has no valid 'cut'")
+
+
+def bounded_history(history: Sequence[JobEntry], room: int = _HISTORY_BYTES) -> list[JobEntry]:
+    """The first job, the last, and as many of the latest as fit in about `room` bytes.
+
+    The job after the gap counts those that are left out, as ``"cut": {"jobs": N}``.
+    """
+    if len(history) < 3:
+        return list(history)
+    first, *later = history
+    count = max(len(leading(later[::-1], room - json_size(first) - 100)), 1)
+    if count == len(later):
+        return list(history)
+    resumed, *latest = later[-count:]
+    cut_before = sum(entry.get("cut", {}).get("jobs", 0) for entry in later[: 1 - count or None])
+    cut = {**resumed.get("cut", {}), "jobs": len(later) - count + cut_before}
+    return [first, {**resumed, "cut": cut}, *latest]
+
+
+def leading(items: Sequence[Any], room: int) -> list[Any]:
+    """As many of the first items as fit in `room` bytes of JSON."""
+    ends = accumulate(json_size(item) + 1 for item in items)
+    return list(items[: next((at for at, end in enumerate(ends) if end > room), len(items))])
+
+
+def history_text(history: Any) -> str:
+    return json.dumps(history, separators=(",", ":"))
+
+
+def json_size(value: Any) -> int:
+    return len(history_text(value))

@@ -17,7 +17,7 @@ import numpy as np
 from tensordb.core.arrays import Array, Indices
 from tensordb.core.batch import Batch
 from tensordb.core.schema import Schema
-from tensordb.formats.history import JobEntry
+from tensordb.formats.history import JobEntry, bounded_history
 from tensordb.io.files import is_taken
 
 State = dict[str, Any]
@@ -52,6 +52,9 @@ class OutputSpec:
     """JSON values from `Format.completed_spec`."""
     history: Sequence[JobEntry] = ()
     """The jobs that made the dataset, this one last. A format that `keeps_history` stores them."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "history", bounded_history(self.history))
 
 
 @dataclass(frozen=True)

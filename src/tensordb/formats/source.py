@@ -244,6 +244,9 @@ class ColumnView(View):
         stored = [name for name in columns if name in source.schema or name in source.hidden]
         return source.row_bytes(rows, stored)
 
+    def history(self) -> list[JobEntry]:
+        return self.inner[0].history()
+
 
 def _files_below(path: Path) -> Iterator[Path]:
     if not storage.is_dir(path):

@@ -18,6 +18,13 @@ def shard_name(path: Path, number: int, count: int) -> str:
     return f"{stem}-{number:05d}-of-{count:05d}{ending}"
 
 
+def output_of_shard(shard: Path) -> Path | None:
+    """The name of the set that `shard` is named as one of."""
+    stem, ending = _split(shard)
+    match = re.fullmatch(r"(.+)-\d{5,}-of-\d{5,}", stem, re.DOTALL)
+    return shard.with_name(match[1] + ending) if match else None
+
+
 def shards_beside(path: Path) -> dict[Path, int]:
     """The shards of `path` that exist, in order, each with the count that its name gives."""
     stem, ending = map(re.escape, _split(path))

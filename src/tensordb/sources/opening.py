@@ -22,7 +22,7 @@ from tensordb.core.urls import as_safe_path, url_in
 from tensordb.core.wording import option
 from tensordb.formats.base.conform import conform
 from tensordb.formats.base.views import Renamed, WithFiles, keyed_by_column
-from tensordb.formats.registry import find_option, formats_of, options_of, parse_format
+from tensordb.formats.registry import find_option, formats_of, is_plugin, options_of, parse_format
 from tensordb.formats.source import ReadOptions, Source
 from tensordb.io import storage
 from tensordb.io.remote.refreshing import fresh_urls
@@ -36,12 +36,21 @@ from tensordb.sources.joining import JoinedColumns, mention_crossed_keys, pair_b
 from tensordb.sources.unchanging import unchanging
 
 
+class Named(NamedTuple):
+    """What one SOURCE stands for, as the history of an output records it."""
+
+    argument: Argument | None
+    rows: int
+    sources: Sequence[Source] = ()
+
+
 class Opened(NamedTuple):
     source: Source
     starts: tuple[int, ...] = (0,)
     """The first row of each SOURCE, where they are concatenated."""
     unused: Mapping[str, str] = MappingProxyType({})
     """The flags that were given but had no effect on these sources, each with the reason."""
+    named: Sequence[Named] = ()
 
 
 def mention_unused_flags(*opened: Opened) -> None:
@@ -141,7 +150,10 @@ class Sources:
         """
         if self.format and not self.are_files:
             format, _ = parse_format(self.format)
-            return Opened(format.open(Path(" ".join(self.patterns)), ReadOptions(seed=seed)))
+            source = format.open(Path(" ".join(self.patterns)), ReadOptions(seed=seed))
+            # What a plugin takes in place of a path may well hold a password.
+            words = [format.name, *(() if is_plugin(format) else self.patterns)]
+            return Opened(source, named=[Named(Argument(" ".join(words)), len(source))])
         self._check()
         with fresh_urls():
             opened = self._open(skipping, wanted, open_all)
@@ -167,9 +179,10 @@ class Sources:
         for flag, names in (("--schema", declared.names), ("--files", self.files)):
             with located(option(flag)):
                 opened.source.schema.require(names)
-        return Opened(
-            unchanging(opened.source), opened.starts, dict(opener.unused_flags(opened.source))
-        )
+        unused = dict(opener.unused_flags(opened.source))
+        pairs = zip(arguments, opener.found, strict=True)
+        named = [Named(argument, *found) for argument, found in pairs]
+        return Opened(unchanging(opened.source), opened.starts, unused, named)
 
     def _check(self) -> None:
         if not self.patterns:
@@ -189,6 +202,8 @@ class _Opener:
     def __init__(self, flags: Sources, chosen: tuple[str, ...]) -> None:
         self._flags, self._chosen = flags, chosen
         self._concatenated = False
+        self.found: list[tuple[int, Sequence[Source]]] = []
+        """The number of rows and the datasets of each pattern so far."""
         self._classes = None
         if flags.classes is not None:
             with located(option("--classes")):
@@ -222,14 +237,17 @@ class _Opener:
             together = finder.open_together(files)
         if together is not None and len(together) == len(files):
             found, starts = [together], tuple(range(len(files)))
+            each: list[tuple[int, Sequence[Source]]] = [(1, ())] * len(files)
         else:
             groups = [finder.open(pattern) for pattern in patterns]
             found = [source for group in groups for source in group]
             starts = tuple(accumulate((sum(map(len, group)) for group in groups[:-1]), initial=0))
+            each = [(sum(map(len, group)), group) for group in groups]
         if settled := [column for column in common_guesses(found) if column.name not in told]:
             told, declared = Schema([*told, *settled]), Schema([*declared, *settled])
             return self.concatenation(patterns, told, declared, wanted, with_labels)
         finder.finish()
+        self.found += each
         self._concatenated |= len(found) > 1
         if with_labels and self._classes is not None:
             found = list(map(self._classes.apply, found))

@@ -17,13 +17,27 @@ from tensordb.core.location import Location
 from tensordb.core.schema import KEY, Schema
 from tensordb.core.values import size_of
 from tensordb.core.wording import option
+from tensordb.formats.history import JobEntry
 from tensordb.formats.source import ColumnView, Source, View, read_across, row_bytes_across
 from tensordb.io import storage
+from tensordb.io.numbered_shards import output_of_shard
 
 
 def read_in_runs(source: Source, columns: Sequence[str]) -> Iterator[Batch]:
     """All rows of columns that are known to be small."""
     return (source.read(rows, columns) for rows in runs_of(len(source)))
+
+
+def history_of_set(sources: Sequence[Source]) -> list[JobEntry]:
+    """The history of one source, or of different shards of one output. Any others have none."""
+    if len(sources) == 1:
+        return sources[0].history()
+    paths = {source.path for source in sources}
+    outputs = set(map(output_of_shard, paths))
+    if len(paths) < len(sources) or len(outputs) != 1 or None in outputs:
+        return []
+    first = sources[0].history()
+    return first if first and all(each.history() == first for each in sources[1:]) else []
 
 
 class Concatenation(View):
@@ -53,6 +67,9 @@ class Concatenation(View):
     def locate(self, row: int) -> Location:
         number, inner = segment_of(self._starts, row)
         return self.inner[number].locate(inner)
+
+    def history(self) -> list[JobEntry]:
+        return history_of_set(self.inner)
 
 
 class Renamed(View):
