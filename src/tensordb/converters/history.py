@@ -15,7 +15,7 @@ from tensordb.formats.history import JobEntry, bounded_history, json_size, leadi
 from tensordb.formats.memory import InMemory
 from tensordb.formats.source import Source, stored_sources
 from tensordb.io.standard_input import is_standard_input
-from tensordb.sources.opening import Argument, Named, Sources
+from tensordb.sources.opening import Named, Sources
 
 _LONGEST_TEXT = 1000
 _LIST_BYTES = 16 << 10
@@ -53,19 +53,16 @@ def _name(named: Named) -> str:
     if named.argument is None:
         stored = (each for source in named.sources for each in stored_sources(source))
         return "data in memory" if all(isinstance(s, InMemory) for s in stored) else "a Dataset"
-    return _shortened(_without_folders(named.argument))
-
-
-def _without_folders(argument: Argument) -> str:
-    return str(argument._replace(pattern=_last_part(argument.pattern)))
+    pattern = named.argument.pattern
+    last = "standard input" if is_standard_input(pattern) else _last_part(pattern)
+    return _shortened(str(named.argument._replace(pattern=last)))
 
 
 def _last_part(path: str) -> str:
-    if is_standard_input(path):
-        return "standard input"
+    [path] = Sources((path,)).patterns  # Without the secrets of a URL.
     if url := url_in(path):
         return shown(url.name) or "a server"
-    return re.split(r"[\\/]", path.rstrip("\\/"))[-1] or "/"
+    return shown(re.split(r"[\\/]", path.rstrip("\\/"))[-1]) or "/"
 
 
 def _steps(steps: Sequence[str]) -> list[str]:
@@ -73,11 +70,8 @@ def _steps(steps: Sequence[str]) -> list[str]:
         return []
     from tensordb.steps.language.file_names import with_files_moved
 
-    def move(file: str) -> str:
-        return _without_folders(Argument.parse(Sources((file,)).patterns[0]))
-
     # A step may also get a path as plain text, and a plugin's step has no other way.
-    moved = with_files_moved(steps, move)
+    moved = with_files_moved(steps, _last_part)
     return [_shortened(_QUOTED_FOLDER.sub("…/", shown(step))) for step in moved]
 
 
