@@ -72,6 +72,7 @@ class Job:
         classes: A text file of class names, or a dataset, by which labels are numbered.
         checksums: Whether stored checksums are checked.
         batch_size: Rows in a batch, for a `Pipeline` and for ``.bin`` output.
+        drop_last: Leave out a last batch that is short, wherever `batch_size` applies.
         workers: How many threads or processes to use. By default, one for each core.
         **options: A format's own options for reading, such as MindRecord's ``only_shards``.
 
@@ -103,6 +104,7 @@ class Job:
         classes: PathText | None = None,
         checksums: bool = True,
         batch_size: int | None = None,
+        drop_last: bool = False,
         workers: int | None = None,
         **options: Any,
     ) -> None:
@@ -129,6 +131,7 @@ class Job:
         )
         self.plugins = [Path(plugin) for plugin in as_texts(plugins)]
         self.batch_size = check_int(batch_size, "batch_size", 1)
+        self.drop_last = bool(drop_last)
         self.workers = check_int(workers, "workers")
         self.output: Output | None = None
 
@@ -218,7 +221,7 @@ class Job:
         del sources["patterns"]
         keywords = {"source": self.sources.patterns_with(move), **sources, "steps": selection.steps}
         keywords |= {**_given(selection), "batch_size": self.batch_size, "workers": self.workers}
-        keywords["seed"] = selection.seed
+        keywords |= {"seed": selection.seed, "drop_last": self.drop_last or None}
         if job.output is None:
             return pipeline_file.to_text(keywords, None)
         path, options = job.output.path, dict(job.output.options)
@@ -306,6 +309,8 @@ class Job:
         output = self.with_output().output
         assert output is not None
         has_batches = "batch_size" in options_of(output.resolve()[0], "write")
+        if self.drop_last and has_batches:
+            output = replace(output, options={"last_batch": "drop", **output.options})
         if self.batch_size is None or not has_batches or self.recipe.bucket is not None:
             return output
         return replace(output, options={"batch_size": self.batch_size, **output.options})

@@ -44,6 +44,7 @@ _KEYS = {
     "on_error": _Key("on_error", (str,)),
     "max_errors": _Key("max_errors", (int, str, NoneType)),
     "batch_size": _Key("batch_size", (int, NoneType)),
+    "drop_last": _Key("drop_last", (bool,)),
     "workers": _Key("workers", (int, NoneType)),
 }
 _OUTPUT_KEYS = {

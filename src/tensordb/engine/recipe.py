@@ -22,7 +22,7 @@ from tensordb.engine.row_counts import RowCounts, as_source, count_rows
 from tensordb.engine.skipping import ErrorBudget
 from tensordb.formats.source import Source, stored_sources
 from tensordb.io.remote.refreshing import UrlHandover
-from tensordb.steps.base import Context, Reorder, SetColumn, Transform
+from tensordb.steps.base import Context, Reorder, SetColumn, Transform, Upstream
 from tensordb.steps.row_views import WithOrigin, chosen_rows, pick
 
 if TYPE_CHECKING:
@@ -66,6 +66,10 @@ class Recipe:
     """The path given as `classes`. Like a source, it must not be overwritten."""
     named: Sequence[Named] = ()
     """The SOURCE arguments. Data that was already open has none."""
+    source_by_epoch: Upstream | None = None
+    """Gives `source` in any epoch, if it is a dataset with random steps of its own."""
+    earlier_random_steps: int = 0
+    """How many that dataset has. The steps here must not repeat their draws."""
     _counts: dict[tuple[int, int, bool], RowCounts] = field(
         default_factory=dict, init=False, repr=False
     )
@@ -148,6 +152,23 @@ class Recipe:
         return losses
 
     @property
+    def bound_steps(self) -> list[Transform | Reorder]:
+        return [bound.step for bound in self._bound]
+
+    def random_steps(self, among: int | None = None) -> int:
+        """Count the random ones `among` the first steps, or all. With any, epochs differ."""
+        bound = self._bound[:among]
+        return bound[-1].random_steps if bound else self.earlier_random_steps
+
+    def with_reorder(self, at: int, step: Reorder) -> Recipe:
+        """Return a copy, for this process only, that has `step` in place of step number `at`."""
+        other = replace(self)
+        other._bound = [*self._bound]
+        other._bound[at] = replace(self._bound[at], step=step)
+        other._counts = {key: counts for key, counts in self._counts.items() if key[0] <= at}
+        return other
+
+    @property
     def bucket(self) -> Bucket | None:
         """The step that sorts rows into buckets, if there is one."""
         if not self.steps:
@@ -190,7 +211,7 @@ class Recipe:
 
         schemas = (b.step.schema for b in before[::-1] if isinstance(b.step, Transform))
         schema = next(schemas, self.source.schema)
-        earlier_streams = before[-1].random_steps if before else 0
+        earlier_streams = before[-1].random_steps if before else self.earlier_random_steps
         streams: list[Randomness] = []
         rows = islice(self._each_row(before), _MAX_BAD_FIRST_ROWS)
         tried: list[Batch] = []
@@ -220,20 +241,22 @@ class Recipe:
     def _flow(self, bound: Sequence[_BoundStep], epoch: int) -> Flow:
         """Build the flow for `bound`. The steps up to the last `Reorder` form its base."""
         local: list[Transform] = []
+        source = self.source_by_epoch(epoch) if self.source_by_epoch else self.source
         for entry in reversed(bound):
             if not isinstance(entry.step, Transform):
                 base = entry.step(partial(self._as_source, bound[: -len(local) - 1]), epoch)
                 break
             local.insert(0, entry.step)
         else:
-            base = WithOrigin(self.source, epoch)
+            base = WithOrigin(source, epoch)
             if self.rows is not None:
-                base = pick(base, self._chosen_rows)
+                is_first = source is self.source
+                base = pick(base, self._chosen_rows if is_first else chosen_rows(self.rows, source))
         schema = local[-1].schema if local else base.schema
         available = schema if local else Schema([*schema, *base.hidden])
         budget = self._budget(len(bound) - len(local))
         return Flow(
-            base, tuple(local), available, schema.names, self.source.locate, self.skipping, budget
+            base, tuple(local), available, schema.names, source.locate, self.skipping, budget
         )
 
     @cached_property
@@ -263,7 +286,8 @@ class Recipe:
         flow = self._flow(bound, epoch)
         if checked is None and replace(flow, skipping=False).length is not None:
             return as_source(flow, None)
-        key = len(bound), epoch if bound and bound[-1].random_steps else 0, checked is not None
+        is_random = bound[-1].random_steps if bound else self.earlier_random_steps
+        key = len(bound), epoch if is_random else 0, checked is not None
         if key not in self._counts:
             if len(self._counts) >= _MAX_CACHED_COUNTS:
                 self._counts.pop(next(iter(self._counts)), None)
