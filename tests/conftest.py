@@ -13,6 +13,8 @@ from tensordb.formats import registry as formats
 from tensordb.steps import plugins, registry
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+# Here and not in a fixture, so that every subprocess has it: a slow machine must not add to stderr.
+os.environ["TENSORDB_PROGRESS_SECONDS"] = "0"
 
 
 @dataclass

@@ -96,7 +96,12 @@ class Command(click.Command):
         ctx.meta[console.QUIET] = ctx.params.pop("quiet")
         ctx.with_resource(for_command_line())
         try:
-            with _notes_on_stderr(), _sigterm_as_interrupt(), console.results_only_on_stdout():
+            with (
+                _notes_on_stderr(),
+                _sigterm_as_interrupt(),
+                console.results_only_on_stdout(),
+                console.progress_log(),
+            ):
                 super().invoke(ctx)
         except (click.ClickException, click.exceptions.Exit):
             raise

@@ -6,7 +6,7 @@ import json
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
+from contextlib import AbstractContextManager, contextmanager, nullcontext, redirect_stdout
 from itertools import islice
 from typing import TYPE_CHECKING, Any, TextIO
 
@@ -73,11 +73,25 @@ def table(rows: Sequence[Sequence[str]], indent: str = "", right: Sequence[int] 
     return "\n".join((indent + line).rstrip() for line in lines)
 
 
+def progress_log() -> AbstractContextManager[None]:
+    """Where no bar can be drawn, log a line now and then for as long as a command runs."""
+    from tensordb.cli.progress_log import logging_progress
+
+    is_logged = not is_quiet() and sys.stderr is not None and not sys.stderr.isatty()
+    return logging_progress() if is_logged else nullcontext()
+
+
 @contextmanager
 def progress_bar(unit: str = "row") -> Iterator[Callable[[int, int], None] | None]:
-    """A function of (done, total) that draws on a terminal, or None if there is none."""
-    if is_quiet() or not sys.stderr.isatty():
+    """A function of (done, total) that draws on a terminal or feeds the log. None if quiet."""
+    from tensordb.io.phases import phase
+
+    if is_quiet():
         yield None
+        return
+    if not sys.stderr.isatty():
+        with phase(unit=unit) as reach:
+            yield reach
         return
     from tqdm import tqdm
 

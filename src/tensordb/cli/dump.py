@@ -54,7 +54,7 @@ def command(limit: int | None, as_json: bool, raw: bool, **flags: Any) -> None:
     losses = recipe.losses_of_counting()
     is_capped = limit is None and flags["rows"] is None and console.results().isatty()
     limit = _TERMINAL_ROWS if is_capped else limit
-    for batch in flow.batches(losses=losses) if limit is None else _first(flow, limit, losses):
+    for batch in _all(flow, losses) if limit is None else _first(flow, limit, losses):
         if raw:
             _write_raw(batch)
         elif as_json:
@@ -68,6 +68,14 @@ def command(limit: int | None, as_json: bool, raw: bool, **flags: Any) -> None:
             f"showing the first {_TERMINAL_ROWS} {rest}. Use -n N for more and --rows for others, "
             "or send all to a pipe or a file"
         )
+
+
+def _all(flow: Flow, losses: RowLosses) -> Iterator[Batch]:
+    from tensordb.io.phases import phase
+    from tensordb.steps.row_views import is_endless
+
+    with phase() as progress:
+        yield from flow.batches(losses=losses, progress=None if is_endless(flow.base) else progress)
 
 
 def _first(flow: Flow, count: int, losses: RowLosses) -> Iterator[Batch]:

@@ -16,6 +16,7 @@ from tensordb.core.schema import Schema
 from tensordb.engine.flow import Flow, RowLosses
 from tensordb.formats.base.streams import Block, StreamSource
 from tensordb.formats.source import Source, View
+from tensordb.io.phases import phase
 from tensordb.steps.row_views import require_end
 
 
@@ -39,12 +40,14 @@ def count_rows(flow: Flow, threads: int) -> RowCounts:
     """Run `flow` once. Only its columns, and the steps that can change the count, cost time."""
     require_end(flow.base, "a step after a filter")
     counts, losses = np.zeros(len(flow.base), np.uint32), RowLosses()
-    for chunk in flow.chunks(range(len(counts)), flow.in_threads(threads)):
-        losses.add(chunk.losses)
-        if chunk.rows:
+    with phase("counting rows") as progress:
+        for chunk in flow.chunks(range(len(counts)), flow.in_threads(threads)):
+            losses.add(chunk.losses)
             start, stop = chunk.span.start, chunk.span.stop
-            offsets = chunk.payload.origin["position"] - start
-            counts[start:stop] = np.bincount(offsets, minlength=stop - start)
+            if chunk.rows:
+                offsets = chunk.payload.origin["position"] - start
+                counts[start:stop] = np.bincount(offsets, minlength=stop - start)
+            progress(stop, len(counts))
     fits = counts.sum(dtype=np.int64) < 2**32
     return RowCounts(np.cumsum(counts, dtype=np.uint32 if fits else np.int64), losses)
 
