@@ -11,6 +11,7 @@ from tensordb.core.options import check_choice
 from tensordb.core.threads import usable_cores
 from tensordb.core.wording import option
 from tensordb.engine.recipe import Recipe
+from tensordb.engine.review import review_steps
 from tensordb.engine.skipping import allowed_errors
 from tensordb.io.globs import as_path
 from tensordb.sources.opening import Opened, Sources
@@ -75,4 +76,5 @@ class Selection:
         )
         if not may_skip_all:
             recipe.warn_of_unused_steps()
+        review_steps(recipe)
         return recipe

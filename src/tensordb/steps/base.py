@@ -22,7 +22,7 @@ argument as `FileName`, and tells `Context.inputs`.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Set
+from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -39,6 +39,8 @@ Upstream = Callable[[int], Source]
 Reorder = Callable[[Upstream, int], Source]
 """A step that selects or orders rows, and leaves the columns alone. It is called with the incoming
 rows and an epoch, and returns that epoch's rows as a view (see `steps/row_views.py`)."""
+ReadRows = Callable[[Sequence[str]], Iterator[Batch]]
+"""Makes a pass over some columns of all the rows that reach a step."""
 
 FILTER_FIRST = "Leave such rows out first, with where(…)"
 
@@ -102,6 +104,12 @@ class Transform(ABC):
         """Change a batch of one or more rows that has `origin` and at least what `needs` named.
 
         Other columns must pass through, and the incoming arrays must not be written to.
+        """
+
+    def review(self, source: Source, read: ReadRows) -> None:  # noqa: B027
+        """Raise or warn, once before a job starts, of what no single row can show.
+
+        `source` is the job's, before any step.
         """
 
 

@@ -13,7 +13,7 @@ from tensordb.codecs.text_cells import read_cells
 from tensordb.core.errors import RecordError, did_you_mean
 from tensordb.core.schema import VARIES, Column
 from tensordb.core.text import listed
-from tensordb.core.values import to_cell
+from tensordb.core.values import misfit, to_cell
 from tensordb.steps.base import StepValueError
 
 Labels = Literal["names", "numbers"]
@@ -22,7 +22,7 @@ _NO_LABEL = -1
 _NUMBER = Column("label", "float64", optional=True)
 
 
-def holds_one_value(column: Column) -> bool:
+def _holds_one_value(column: Column) -> bool:
     """Whether a single number or text can be a row's value."""
     return column.fields is None and set(column.shape) <= {1, VARIES}
 
@@ -35,11 +35,10 @@ class Fit:
     given: Column | None = None
     """The column that the values come from. If both have class names, labels match by name."""
     from_text: bool = False
-    """Whether the values were the cells of a text table, where 7 and "7" look the same."""
-    labels: Labels | None = None
-    """How to read a label that is both the name of one class and the number of another."""
-    only_classes: bool = False
-    """Whether to refuse a number that has no class name, other than -1."""
+    """Whether the values were the cells of a text table, so that text may stand for a number."""
+    labels: Labels | Literal["either"] | None = None
+    """How the labels in a user's file are meant. Each must then be a class, or -1. With None, text
+    is a name, and any number is taken as it is."""
 
     def __call__(self, value: Any) -> Any:
         column = self.column
@@ -51,11 +50,11 @@ class Fit:
             value = _read_cell(column if value.startswith("[") else self._element, value)
         if isinstance(value, np.ndarray) and value.dtype.kind == "f" and column.is_float:
             value = value if value.dtype == column.numpy else value.tolist()
-        if isinstance(value, str | bytes | int | float | np.generic) and holds_one_value(column):
+        if isinstance(value, str | bytes | int | float | np.generic) and _holds_one_value(column):
             value = to_cell(self._element, value)
             for _ in column.shape:
                 value = [value]
-        elif isinstance(value, list | np.ndarray) and not len(value) and column.shape:
+        elif isinstance(value, list) and not value and column.shape:
             value = np.empty((0, *(max(size, 0) for size in column.shape[1:])), column.numpy)
         return to_cell(column, value)
 
@@ -65,30 +64,38 @@ class Fit:
 
     def _labels(self, values: Any) -> Any:
         items = values.ravel().tolist()
+        if any(isinstance(item, list) for item in items):
+            raise misfit(self.column, "lists of uneven length")
         labels = {item: self._label(item) for item in dict.fromkeys(items)}
         return np.array([labels[item] for item in items], object).reshape(values.shape).tolist()
 
     def _label(self, value: Any) -> Any:
+        name, number = self._readings(value)
+        if name is None and self.labels is None:
+            return number
+        found = set() if name is None else self._named(name)
+        if number is not None and (
+            number == _NO_LABEL or self.column.class_name(number) is not None
+        ):
+            found = found | {number}
+        if len(found) != 1:
+            raise self._no_single_class(value, name, found)
+        return next(iter(found))
+
+    def _readings(self, value: Any) -> tuple[str | None, Any]:
+        """The class name and the number that a label may be."""
         if self.given is not None and self.given.classes:
             name = self.given.class_name(value)
-            if name is None or name == self.column.class_name(value):
-                number, name = value, None
-            else:
-                number = None
-        elif self.from_text:
-            name = None if self.labels == "numbers" else str(value)
-            number = None if self.labels == "names" else _number_in(value)
-        else:
-            name, number = (value, None) if isinstance(value, str) else (None, value)
-        found = set() if name is None else self._named(name)
-        is_number = isinstance(number, int | float)
-        if is_number and (number == _NO_LABEL or self.column.class_name(number) is not None):
-            found = found | {number}
-        elif is_number and not self.only_classes:
-            return number
-        if len(found) != 1:
-            raise self._no_single_class(value if name is None else name, name, found)
-        return next(iter(found))
+            return (None, value) if name in (None, self.column.class_name(value)) else (name, None)
+        if self.labels is None:
+            return (value, None) if isinstance(value, str) else (None, value)
+        name, number = str(value), _number_in(value)
+        if number is not None and number % 1 == 0 and not self._named(name):
+            name = str(int(number))
+        return (
+            None if self.labels == "numbers" else name,
+            None if self.labels == "names" else number,
+        )
 
     def _named(self, name: str) -> set[Any]:
         return self._numbers.get(name) or self._numbers.get(name.strip()) or set()
@@ -99,7 +106,7 @@ class Fit:
         unpadded: dict[str, set[int]] = {}  # A spreadsheet saves the class 007 as 7.
         for number, name in enumerate(self.column.classes or ()):
             exact.setdefault(name, set()).add(number)
-            if self.from_text and name.isdecimal():
+            if name.isdecimal():
                 unpadded.setdefault(without_zeros(name), set()).add(number)
         return unpadded | exact
 
@@ -114,7 +121,7 @@ class Fit:
             cause = f"{value} is both the name of class {min(named)} and the label {number:g}"
             hint = 'Say which is meant, with labels="names" or labels="numbers"'
         else:
-            cause = f"{value!r:.60} is not a class"
+            cause = f"{name or value!r:.60} is not a class"
             hint = f"The classes are 0 to {len(classes) - 1}: {listed(classes, 10)}"
             hint = ". ".join(filter(None, [hint, name and did_you_mean(name, classes)]))
         return StepValueError(cause, place=self.column.place, hint=hint)
@@ -129,6 +136,8 @@ def _read_cell(column: Column, text: str) -> Any:
 
 
 def _number_in(value: Any) -> Any:
+    if isinstance(value, int | float):
+        return value
     with suppress(RecordError):
-        return _read_cell(_NUMBER, value) if isinstance(value, str) else value
+        return _read_cell(_NUMBER, str(value))
     return None

@@ -1,32 +1,32 @@
-"""Adding the columns of another source to each row."""
+"""Adding the columns of another source to each row, or correcting rows from it."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Set
-from typing import Any, Literal
+from collections.abc import Sequence, Set
+from contextlib import suppress
+from typing import Any, Literal, cast
 
 import numpy as np
 
-from tensordb.core.arrays import objects, runs_of
+from tensordb.core.arrays import Array, Indices, objects
 from tensordb.core.bad_rows import map_rows, rename_rows
 from tensordb.core.batch import Batch
-from tensordb.core.errors import StepError, located
+from tensordb.core.errors import RecordError, StepError, located, notify
 from tensordb.core.schema import KEY, Column, Schema
-from tensordb.core.values import Values, stack, to_cell, with_gaps
-from tensordb.formats.base.naming import cautious_stem_of, has_file_type, stem_of
+from tensordb.core.text import listed, pluralize
+from tensordb.core.values import Values, concatenate, stack, to_cell, with_gaps
 from tensordb.formats.registry import formats_of
 from tensordb.formats.source import Source, read_in_room
-from tensordb.sources.opening import Sources
-from tensordb.steps.base import Context, FileName, StepValueError, Transform
+from tensordb.steps.base import Context, FileName, ReadRows, StepValueError, Transform
 from tensordb.steps.builtin.rows import column_names
+from tensordb.steps.fitting import Labels
+from tensordb.steps.lookup.key_index import ABSENT, KeyIndex, RowKeys
+from tensordb.steps.lookup.table import Replacement, Table
 from tensordb.steps.registry import row_step
 
-Missing = Literal["error", "drop", "null"]
+Missing = Literal["error", "keep", "drop", "null"]
 
-_Namesakes = dict[str, list[tuple[str, int]]]
-"""For each stem, the folders and the row of every key that has it."""
-
-_ABSENT = -1
+_SHOWN_KEYS = 5
 
 
 @row_step
@@ -37,165 +37,230 @@ def lookup(
     columns: str | list[str] | None = None,
     missing: Missing = "error",
     default: float | str | bool | None = None,
+    exact: bool = False,
+    labels: Labels | None = None,
 ) -> Transform:
-    """Add the columns of the row of another source that has the same key.
+    """Add or correct columns, from the row of another source that has the same key.
 
-    The column `on` is matched with that source's column of the same name, or else with its keys.
-    Text that has no exact match is matched by its stem: the name without folders and extension.
-    `columns` chooses what is added, by default all. They replace columns of the same names.
+    The column `on` is matched with that source's column of the same name, or else with its keys;
+    on=row matches row numbers. Unless `exact` is set, text that has no equal is matched by its
+    stem: the name without folders, extension and leading zeros. `columns` chooses what is added, by
+    default all. They replace columns of the same names, which keep their dtype and classes if the
+    values fit.
 
-    A row without a match is an error, unless `missing` is "drop" or "null", or a `default` is
-    given. A key that occurs twice in the source is always an error.
+    A row without a match is an error, unless `missing` is "keep", "drop" or "null", or a `default`
+    is given. A key that occurs twice in the source is always an error.
+
+    Use missing="keep" for a list of corrections: other rows and empty cells keep their values, and
+    a value that does not fit is an error. A label may be a class name or a number; where the names
+    are numbers too, `labels` says which is meant.
 
     Example: ``lookup("labels.json", on=name, missing="drop")``
     """
     if default is not None and missing != "error":
         raise StepError("default and missing both say what to do", hint="Leave one of them out")
-    other = Sources((source,), by_name=True).open().source
-    context.inputs.append(other)
+    schema, keeps = context.schema, missing == "keep"
+    keys = RowKeys(context, on)
+
+    def is_text(guessed: Column) -> bool:
+        if guessed.name == on:
+            return not (guessed.is_integer or guessed.shape)
+        old = schema.get(guessed.name)
+        is_named = old is not None and (old.classes is not None or not old.numeric)
+        return keeps and is_named and not guessed.shape and guessed.fields is None
+
+    table = Table(source, is_text, blanks=keeps)
+    context.inputs.append(table.source)
+    added = _added_columns(table, schema, on, columns)
+    index = KeyIndex(table, on, keys.are_numbers, exact)
+    replaced = [(column, schema[column.name]) for column in added if column.name in schema]
+    if labels is not None and not any(old.classes for _, old in replaced):
+        cause = "labels applies only where a column that has class names is replaced"
+        raise StepError(cause, hint="Leave it out")
+    if keeps:
+        fitted = [_correction(table, new, old, labels) for new, old in replaced]
+        return _Corrections(schema, keys, table, index, added, fitted)
+    kept = (_like_before(table, new, old, labels, default) for new, old in replaced)
+    return _Lookup(schema, keys, table, index, added, [*filter(None, kept)], missing, default)
+
+
+def _added_columns(table: Table, ours: Schema, on: str, columns: str | list[str] | None) -> Schema:
+    other = table.source
     with located(other.path):
         if columns is None:
             # A list of labels also stands for the pictures that it names, which the rows have.
             pictures = (format.main_column or "" for format in formats_of(other))
-            added = other.schema.without([on, KEY.name, *filter(context.schema.get, pictures)])
+            added = other.schema.without([on, KEY.name, *filter(ours.get, pictures)])
         else:
             added = other.schema.select(column_names(other.schema, columns))
         if not len(added):
             raise StepError(f"it has no column to add, only {other.schema}", hint="Check the file")
-    ours = None if on == KEY.name and on not in context.schema else _key_column(context.schema[on])
-    return _Lookup(context.schema, ours, _Index(other, on), added, missing, default)
+    return added
 
 
-def _key_column(column: Column) -> Column:
-    if column.shape or not (column.is_integer or column.dtype == "string"):
-        hint = "Match by one text or one whole number a row"
-        raise StepError(f"{column} cannot be a key", hint=hint)
-    return column
-
-
-class _Index:
-    """The row of a source for each of its keys. Whole numbers are compared as their text."""
-
-    def __init__(self, source: Source, on: str) -> None:
-        self.source = source
-        with located(source.path):
-            theirs = _key_column(source.schema[on]) if on in source.schema else None
-            if theirs is None and not source.has_keys:
-                raise StepError(
-                    f"it has neither keys nor a column {on!r}: its columns are {source.schema}",
-                    hint="Name a column that both have with on=, after rename(…) if need be",
-                )
-        self._rows: dict[str, int] = {}
-        self._stems: _Namesakes = {}
-        self._possible_stems: _Namesakes = {}
-        for rows in runs_of(len(source)):
-            batch = source.read(rows, [on] if theirs else [])
-            for row, key in zip(rows.tolist(), _keys(batch, theirs), strict=True):
-                if key is not None:
-                    self._add(key, row)
-
-    def _add(self, key: str, row: int) -> None:
-        if (first := self._rows.setdefault(key, row)) != row:
-            raise StepError(
-                f"it has the key {key!r}, and so has {self.source.locate(first)}",
-                place=self.source.locate(row),
-                hint="Keep one of them",
-            )
-        folder, stem, possible_stem = _split(key)
-        self._stems.setdefault(stem, []).append((folder, row))
-        if possible_stem is not None:
-            self._possible_stems.setdefault(possible_stem, []).append((folder, row))
-
-    def find(self, key: str | None) -> int:
-        if key is None:
-            return _ABSENT
-        if key in self._rows:
-            return self._rows[key]
-        folder, stem, possible_stem = _split(key)
-        # a.mhd may be a or a.png, but a.left is never a.right.
-        namesakes = (
-            self._stems.get(stem)
-            or self._possible_stems.get(stem)
-            or self._stems.get(possible_stem or stem, [])
+def _correction(table: Table, new: Column, old: Column, labels: Labels | None) -> Replacement:
+    if new.logical and old.logical and new.logical.type != old.logical.type:
+        raise StepError(
+            f"it holds {new.logical}, and the rows hold {old.logical}",
+            place=old.place.within(table.source.path),
+            hint="Save the corrections with the same type",
         )
-        # cats/1.jpg may be 1.png or val/cats/1.png, but it is never dogs/1.png.
-        rows = [row for own, row in namesakes if own.endswith(folder) or folder.endswith(own)]
-        if len(rows) > 1:
-            raise StepValueError(
-                f"several keys of {self.source.path} have the stem of {key!r}, and none equals it",
-                hint="Make the keys the same, as with extract(…)",
-            )
-        return rows[0] if rows else _ABSENT
+    replacement = Replacement(table, new, old, labels)
+    replacement.check()
+    return replacement
 
 
-def _split(key: str) -> tuple[str, str, str | None]:
-    """A name's folders, its stem, and its stem if an ending of unknown meaning is an extension."""
-    folder, _, name = f"/{key}".replace("\\", "/").replace("/./", "/").rpartition("/")
-    is_certain = "." not in name or has_file_type(name) or name.rpartition(".")[2].isdecimal()
-    return folder, cautious_stem_of(name), None if is_certain else stem_of(name)
-
-
-def _keys(batch: Batch, column: Column | None) -> Iterable[str | None]:
-    keys = batch.row_keys if column is None else batch.columns[column.name]
-    if keys is None:
-        hint = "Name the column to match with on="
-        raise StepError("these rows have no keys, and no column 'key'", hint=hint)
-    return (None if key is None else str(key) for key in keys.tolist())
+def _like_before(
+    table: Table, new: Column, old: Column, labels: Labels | None, default: Any
+) -> Replacement | None:
+    """A replacement that keeps the old dtype and classes, or just the dtype, if all values fit."""
+    if new.optional and not old.optional:
+        notify(
+            f"{table.source.path}: {new.place} may have empty cells, which erase the old values. "
+            'To keep those, use missing="keep"'
+        )
+    # Only decimal text has no width of its own to lose.
+    narrows = new.is_float and old.is_float and not np.can_cast(new.numpy, old.numpy)
+    if new.logical or not old.numeric or (narrows and not table.is_text):
+        return None
+    old = old.replace(optional=new.optional, logical=None)
+    candidates = [old] if old.classes and (new.numeric or new.dtype == "string") else []
+    candidates += [old.replace(classes=new.classes)] if new.numeric else []
+    for column in candidates:
+        with suppress(StepError, RecordError):
+            replacement = Replacement(table, new, column, labels)
+            replacement.check()
+            if default is not None:
+                replacement.fit(default)
+            return replacement
+    return None
 
 
 class _Lookup(Transform):
     def __init__(
         self,
         schema: Schema,
-        on: Column | None,
-        index: _Index,
+        keys: RowKeys,
+        table: Table,
+        index: KeyIndex,
         added: Schema,
-        missing: Missing,
-        default: Any,
+        replacements: Sequence[Replacement],
+        missing: Missing = "keep",
+        default: Any = None,
     ) -> None:
-        self._on, self._index, self._missing, self._default = on, index, missing, default
-        if default is not None:  # It may be no value of a column's logical type.
-            added = Schema(column.replace(logical=None) for column in added)
-        self._added = Schema(c.replace(optional=c.optional or missing == "null") for c in added)
-        self._defaults = {c.name: to_cell(c, default) for c in added if default is not None}
-        self.schema = Schema({column.name: column for column in (*schema, *self._added)}.values())
+        self._keys, self._table, self._index = keys, table, index
+        self._given, self._missing, self._default = added, missing, default
+        self._replacements = {each.column.name: each for each in replacements}
+        self._added = Schema(map(self._result, added))
+        self._defaults = {c.name: self._default_of(c) for c in self._added if default is not None}
+        self.schema = schema.with_columns(self._added)
         if missing == "drop":
-            self.drops_rows, self.drop_reason = True, f"with no match in {index.source.path}"
+            self.drops_rows, self.drop_reason = True, f"with no match in {table.source.path}"
+
+    def _result(self, column: Column) -> Column:
+        if column.name in self._replacements:
+            column = self._replacements[column.name].column
+            if self._missing == "keep":
+                return column
+        if self._default is not None:  # It may be no value of a column's logical type.
+            return column.replace(logical=None)
+        return column.replace(optional=column.optional or self._missing in ("null", "keep"))
+
+    def _default_of(self, column: Column) -> Any:
+        if column.name in self._replacements:
+            return self._replacements[column.name].fit(self._default)
+        return to_cell(column, self._default)
 
     def needs(self, wanted: Set[str]) -> Set[str] | None:
         if wanted.isdisjoint(self._added.names) and not self.drops_rows:
             return None
-        return (wanted - set(self._added.names)) | ({self._on.name} if self._on else set())
+        return (wanted - set(self._added.names)) | set(self._keys.reads)
 
     def __call__(self, batch: Batch) -> Batch:
-        keys, source = list(_keys(batch, self._on)), self._index.source
+        keys = self._keys(batch)
         try:
             rows = np.array(map_rows(self._match, keys), np.int64)
         except StepValueError as error:
             rename_rows(error, keys, batch)
             raise
-        absent = rows == _ABSENT
-        rows = rows[~absent]
-        names = self._added.names
-        found = read_in_room(source, rows, names) if len(rows) else Batch.empty(self._added)
+        absent = rows == ABSENT
+        rows, source, given = rows[~absent], self._table.source, self._given
+        found = read_in_room(source, rows, given.names) if len(rows) else Batch.empty(given)
         if self.drops_rows:
             batch, absent = batch.take(~absent), absent[~absent]
-        return batch.with_columns((c, self._filled(c, found[c.name], absent)) for c in self._added)
+        columns = ((c, self._values(c, batch, found.columns[c.name], absent)) for c in self._added)
+        return batch.with_columns(columns)
+
+    def review(self, source: Source, read: ReadRows) -> None:
+        self._keys.check(source)
 
     def _match(self, key: str | None) -> int:
         row = self._index.find(key)
-        if row == _ABSENT and self._missing == "error" and self._default is None:
+        if row == ABSENT and self._missing == "error" and self._default is None:
             raise StepValueError(
-                f"{key!r} has no match in {self._index.source.path}",
-                hint='Say what to do with such rows: missing="drop", missing="null" or default=',
+                f"{key!r} has no match in {self._table.source.path}",
+                hint='Say what to do with such rows: missing="keep" to leave them as they are, '
+                'missing="drop", missing="null" or default=',
             )
         return row
 
-    def _filled(self, column: Column, values: Values, absent: Any) -> Values:
-        if self._missing != "null" and not absent.any():
-            return values
-        cells = with_gaps(values, absent)
+    def _values(self, column: Column, batch: Batch, found: Values, absent: Array) -> Values:
+        if column.name in self._replacements:
+            found = stack(column, self._replacements[column.name].cells(found))
+        if self._missing not in ("null", "keep") and not absent.any():
+            return found
+        cells = with_gaps(found, absent)
         if self._default is None:
             return cells
         cells[absent] = objects([self._defaults[column.name]])
         return stack(column, list(cells))
+
+
+class _Corrections(_Lookup):
+    """A lookup in which rows without a match, and empty cells, keep their values."""
+
+    def needs(self, wanted: Set[str]) -> Set[str] | None:
+        needed = super().needs(wanted)
+        return None if needed is None else needed | self._replacements.keys()
+
+    def _values(self, column: Column, batch: Batch, found: Values, absent: Array) -> Values:
+        if column.name not in self._replacements:
+            return super()._values(column, batch, found, absent)
+        old, cells = batch.columns[column.name], self._replacements[column.name].cells(found)
+        changed = np.flatnonzero(~absent)[[cell is not None for cell in cells]]
+        if not len(changed):
+            return cast(Values, old)
+        new = stack(column, [cell for cell in cells if cell is not None])
+        picks: Indices = np.arange(len(batch))
+        picks[changed] = np.arange(len(changed)) + len(batch)
+        return cast(Values, concatenate([old, new])[picks])
+
+    def review(self, source: Source, read: ReadRows) -> None:
+        """Refuse a correction that matches two keys, and mention those that match none."""
+        super().review(source, read)
+        matched: dict[int, str | None] = {}
+        has_rows = False
+        for batch in read(self._keys.reads):
+            has_rows = True
+            for key in self._keys(batch):
+                row = self._find_if_certain(key)
+                if row != ABSENT and matched.setdefault(row, key) != key:
+                    raise StepError(
+                        f"its key matches both {matched[row]!r} and {key!r}",
+                        place=self._table.locate(row),
+                        hint="Write the keys in full there, and add exact=True",
+                    )
+        unused = [row for row in range(len(self._table.source)) if row not in matched]
+        if has_rows and unused:
+            keys = [repr(key) for key, row in self._index.rows.items() if row not in matched]
+            notify(
+                f"{self._table.locate(unused[0])}: {pluralize(len(unused), 'correction')} of "
+                f"{len(self._table.source):,} matched none of the rows that reach lookup: "
+                + listed(keys + ["an empty key"] * (len(unused) > len(keys)), _SHOWN_KEYS)
+            )
+
+    def _find_if_certain(self, key: str | None) -> int:
+        try:
+            return self._index.find(key)
+        except StepValueError:  # The job itself reports this row.
+            return ABSENT

@@ -1,0 +1,28 @@
+"""Letting steps look over all the rows that will reach them, before a job starts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+from tensordb.core.batch import Batch
+from tensordb.engine.recipe import Recipe
+from tensordb.io.phases import phase
+from tensordb.steps.base import Transform
+from tensordb.steps.row_views import is_endless
+
+
+def review_steps(recipe: Recipe) -> None:
+    """Call each step's `Transform.review`. Workers bind the steps again, but do not repeat this."""
+    for count, bound in enumerate(recipe._bound if recipe.steps else ()):
+        if isinstance(bound.step, Transform):
+            bound.step.review(recipe.source, partial(_rows_after, recipe, count))
+
+
+def _rows_after(recipe: Recipe, steps: int, columns: Sequence[str]) -> Iterator[Batch]:
+    flow = recipe._flow(recipe._bound[:steps], 0).selecting(columns)
+    if not is_endless(flow.base):
+        with phase("checking keys") as progress:
+            # Bad rows are left for the job itself to report.
+            yield from replace(flow, skipping=True, budget=None).batches(progress=progress)
