@@ -131,7 +131,7 @@ JOB_METHODS = ("with_output", "run", "save", "load", "to_text", "from_text")
 INTERNAL = {
     "Batch": {"of", "recast", "place_of", "set_cell", "origin"},
     "Column": {"place", "in_steps", "largest_label"},
-    "Dataset": {"of", "source"},
+    "Dataset": {"of", "source", "continued_by"},
     "Pipeline": {"recipe"},
     "Schema": {"expand", "layouts"},
     "TensorDBError": {"from_error", "at", "or_skip", "place"},

@@ -14,6 +14,7 @@ from tensordb.api.exports import __getattr__ as __getattr__
 
 if TYPE_CHECKING:
     from tensordb.api.checks import diff, inspect, preview, stats, verify
+    from tensordb.api.collation import collate
     from tensordb.api.dataset import Dataset, open
     from tensordb.api.models import compare, infer
     from tensordb.api.pipeline import Pipeline
@@ -39,6 +40,7 @@ __all__ = [
     "TensorDBError",
     "TensorDBWarning",
     "clean",
+    "collate",
     "compare",
     "diff",
     "finalize",

@@ -8,6 +8,7 @@ from typing import Any
 
 _HOMES = {
     "api.checks": ("diff", "inspect", "preview", "stats", "verify"),
+    "api.collation": ("collate",),
     "api.dataset": ("Dataset", "open"),
     "api.models": ("compare", "infer"),
     "api.pipeline": ("Pipeline",),

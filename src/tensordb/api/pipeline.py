@@ -3,9 +3,14 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import closing
+from functools import partial
+from itertools import islice
 from typing import Any
 
+from tensordb.api.dataset import Dataset
+from tensordb.api.layers import recipes_of
 from tensordb.converters import pipeline_file
 from tensordb.converters.job import (
     Job,
@@ -19,21 +24,31 @@ from tensordb.converters.job import (
 )
 from tensordb.converters.output import local_path
 from tensordb.core.batch import Batch
-from tensordb.core.errors import UsageError, notify
+from tensordb.core.errors import TensorDBError, UsageError, notify
 from tensordb.core.options import check_int
 from tensordb.core.schema import Schema
 from tensordb.core.urls import shown
 from tensordb.engine.batching import Batcher, Mark
 from tensordb.engine.flow import RowLosses
+from tensordb.engine.ranks import agreed_count, even_shards
+from tensordb.engine.recipe import Recipe
+from tensordb.steps.row_views import is_endless
 
 _STATE_VERSION = 1
+
+
+class NoLengthError(UsageError, TypeError):
+    """As a ``TypeError``, it tells ``list`` and progress bars to go on without a length."""
 
 
 class Pipeline:
     """Iterates `Batch`es, which `workers` threads prepare in the background.
 
     What it yields depends on its sources, steps and seed alone, so iterating twice gives the same
-    twice. For new orders and random draws, use `epoch` or the ``repeat`` step.
+    twice. For new orders and random draws, use `epoch`, `set_epoch` or the ``repeat`` step.
+
+    Its length is the number of batches in an epoch. Where steps drop or add rows, finding it takes
+    a pass over the columns that decide that. An endless pipeline has none.
 
     Args:
         sources: As the `source` of `Job`.
@@ -41,6 +56,7 @@ class Pipeline:
         batch_size: The rows in each batch. By default, 1.
         workers: How many threads prepare batches. By default, one for each core.
         seed: Fixes every random draw.
+        drop_last: Leave out a last batch that is short, or that of each bucket.
 
     The other keywords are those of `Job`.
 
@@ -49,16 +65,19 @@ class Pipeline:
         >>> pipeline = tensordb.Pipeline("train_lmdb", ["shuffle(buffer=100)"], batch_size=8)
         >>> [len(batch) for batch in pipeline]
         [8, 8, 4]
+        >>> len(pipeline), len(tensordb.Pipeline("train_lmdb", batch_size=8, drop_last=True))
+        (3, 2)
     """
 
     def __init__(
         self,
-        sources: SourceArgument,
+        sources: SourceArgument | Dataset,
         steps: Texts = (),
         batch_size: int | None = None,
         workers: int | None = None,
         seed: int = 0,
         *,
+        drop_last: bool = False,
         columns: Texts | None = None,
         rows: Rows | None = None,
         on_error: str = "stop",
@@ -74,17 +93,22 @@ class Pipeline:
         checksums: bool = True,
         **options: Any,
     ) -> None:
-        self._open(job_from(sources, locals()))
+        self._open(job_from(sources, locals()), sources if isinstance(sources, Dataset) else None)
 
-    def _open(self, job: Job) -> None:
+    def _open(self, job: Job, dataset: Dataset | None = None) -> None:
         self._job, self.recipe = job, job.absolute().recipe
+        if dataset is not None:
+            self.recipe = dataset.continued_by(self.recipe)
         self.schema: Schema = self.recipe.flow().schema
         if job.batch_size is not None and self.recipe.bucket is not None:
             notify("bucket(…) sets the batch sizes, so batch_size has no effect")
         self.batch_size: int = job.batch_size or 1
+        self.drop_last: bool = job.drop_last
         self.workers: int = self.recipe.threads
         self.seed: int = job.selection.seed
         self.steps: tuple[str, ...] = job.selection.steps
+        self._epoch = 0
+        self._lengths: dict[tuple[int, int, bool], int] = {}
 
     def serialize(self, filename: PathText | None = None) -> str:
         """The pipeline as JSON, which is also written to `filename`.
@@ -126,7 +150,34 @@ class Pipeline:
         return pipeline
 
     def __iter__(self) -> PipelineIterator:
-        return self.epoch(0)
+        return self.epoch(self._epoch)
+
+    def __len__(self) -> int:
+        try:
+            return self._length_of(self._epoch)
+        except TensorDBError as error:
+            raise NoLengthError.from_error(error) from error
+
+    def __bool__(self) -> bool:
+        return True  # Otherwise Python would count the batches to decide.
+
+    def _length_of(self, epoch: int) -> int:
+        epoch = epoch if self.recipe.random_steps() else 0
+
+        def count(recipe: Recipe) -> int:
+            flow = recipe.flow(epoch)
+            if is_endless(flow.base):
+                raise UsageError("after repeat() the batches never end", hint="Give repeat a count")
+            batcher = Batcher(flow, self.batch_size, recipe.bucket, drop_last=self.drop_last)
+            return batcher.count(self.workers)
+
+        if (key := (epoch, self.batch_size, self.drop_last)) not in self._lengths:
+            self._lengths[key] = agreed_count(self.recipe, count)
+        return self._lengths[key]
+
+    def set_epoch(self, number: int) -> None:
+        """Choose the epoch that iterating over the pipeline gives and `len` counts. At first, 0."""
+        self._epoch = check_int(number, "epoch") or 0
 
     def epoch(self, number: int) -> PipelineIterator:
         """The batches of one epoch: every row once, with that epoch's order and random draws."""
@@ -136,7 +187,8 @@ class Pipeline:
         sources, steps = (
             list(map(shown, texts)) for texts in (self._job.sources.patterns, self.steps)
         )
-        return f"Pipeline({sources}, {steps}, batch_size={self.batch_size}, seed={self.seed})"
+        named = sources or "<Dataset>"
+        return f"Pipeline({named}, {steps}, batch_size={self.batch_size}, seed={self.seed})"
 
 
 class PipelineIterator(Iterator[Batch]):
@@ -146,11 +198,34 @@ class PipelineIterator(Iterator[Batch]):
         self._pipeline = pipeline
         self._start(epoch, None)
 
-    def _start(self, epoch: int, cursors: Sequence[Mark] | None) -> None:
+    def _start(self, epoch: int, cursors: Sequence[Mark] | None, given: int = 0) -> None:
         pipeline, recipe = self._pipeline, self._pipeline.recipe
-        self._epoch, self._reported = epoch, False
-        self._batcher = Batcher(recipe.flow(epoch), pipeline.batch_size, recipe.bucket, cursors)
+        self._epoch, self._given, self._reported = epoch, given, False
+        flow = recipe.flow(epoch)
+        new_batcher = partial(
+            Batcher, flow, pipeline.batch_size, recipe.bucket, drop_last=pipeline.drop_last
+        )
+        self._batcher = new_batcher(cursors)
+        self._first_losses = self._batcher.losses
+        self._is_even = bool(even_shards(recipe)) and not is_endless(flow.base)
         self._batches = self._batcher.batches(pipeline.workers)
+        if self._is_even:
+            self._batches = self._evened(self._batches, new_batcher)
+
+    def _evened(
+        self, batches: Generator[Batch, None, None], new_batcher: Callable[[], Batcher]
+    ) -> Generator[Batch, None, None]:
+        """As many batches as every rank gives: this rank's first ones, or all and then again."""
+        length = self._pipeline._length_of(self._epoch)
+        for _ in range(length + 1):  # Each round but a resumed one gives a batch at least.
+            with closing(batches):
+                for batch in islice(batches, max(length - self._given, 0)):
+                    self._given += 1
+                    yield batch
+            if self._given >= length:
+                return
+            self._batcher = new_batcher()
+            batches = self._batcher.batches(self._pipeline.workers)
 
     def __next__(self) -> Batch:
         try:
@@ -161,7 +236,8 @@ class PipelineIterator(Iterator[Batch]):
                 self._losses().notify()
             raise
         except BaseException:
-            self._start(self._epoch, self._batcher.cursors)  # Else a retry would look like the end.
+            # Else a retry would look like the end.
+            self._start(self._epoch, self._batcher.cursors, self._given)
             raise
 
     def close(self) -> None:
@@ -183,6 +259,7 @@ class PipelineIterator(Iterator[Batch]):
             "pipeline": self._identity(),
             "epoch": self._epoch,
             "cursors": [list(cursor) for cursor in self._batcher.cursors],
+            **({"batches": self._given} if self._is_even else {}),
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -193,11 +270,12 @@ class PipelineIterator(Iterator[Batch]):
                 hint="Load it into a pipeline that is built as that one was",
             )
         self.close()
-        self._start(state["epoch"], [(position, row) for position, row in state["cursors"]])
+        cursors = [(position, row) for position, row in state["cursors"]]
+        self._start(state["epoch"], cursors, state.get("batches", 0))
 
     def _losses(self) -> RowLosses:
         losses = self._pipeline.recipe.losses_of_counting()
-        losses.add(self._batcher.losses)
+        losses.add(self._first_losses)
         return losses
 
     def _identity(self) -> str:
@@ -208,5 +286,6 @@ class PipelineIterator(Iterator[Batch]):
             recipe.seed,
             len(recipe.source),
             recipe.source_starts,
+            *((each.portable_steps(), each.rows, each.seed) for each in recipes_of(recipe.source)),
         )
         return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]

@@ -67,8 +67,9 @@ class Batcher:
         batch_size: int,
         bucket: Bucket | None = None,
         cursors: Sequence[Mark] | None = None,
+        drop_last: bool = False,
     ) -> None:
-        self._columns, self._bucket = flow.columns, bucket
+        self._columns, self._bucket, self._drop_last = flow.columns, bucket, drop_last
         needed = () if bucket is None else (bucket.length.name,)
         self._flow = flow.selecting(dict.fromkeys([*flow.columns, *needed]))
         self._queues = [_Queue(size) for size in (bucket.batch_sizes if bucket else [batch_size])]
@@ -88,8 +89,25 @@ class Batcher:
                     position, ordinal = queue.mark(queue.size - 1)
                     yield self._next_batch(queue, (position, ordinal + 1))
         for queue in queues:
-            if queue.waiting:
+            if queue.waiting and not self._drop_last:
                 yield self._next_batch(queue, (positions.stop, 0))
+
+    def count(self, threads: int) -> int:
+        """Return the number of batches in the entire flow, reading as little as will tell."""
+        flow, bucket = self._flow, self._bucket
+        rows = np.zeros(len(self._queues), np.int64)
+        if flow.length is not None and bucket is None:
+            rows += flow.length
+        else:
+            if not flow.skipping:  # Only reading a row's columns shows whether it is skipped.
+                flow = flow.selecting(() if bucket is None else (bucket.length.name,))
+            for batch in flow.batches(threads):
+                if bucket is None:
+                    rows += len(batch)
+                else:
+                    rows += np.bincount(bucket.buckets_of(batch), minlength=len(rows))
+        full, left = np.divmod(rows, [queue.size for queue in self._queues])
+        return int(full.sum()) + (0 if self._drop_last else int(np.count_nonzero(left)))
 
     def _enqueue(self, chunk: Chunk) -> None:
         """Add each row to its bucket's queue, unless it is before that bucket's cursor."""

@@ -40,6 +40,27 @@ def describe_exception(error: BaseException, file: str) -> tuple[str, str]:
     return place, f"{type(error).__name__}: {message}".removesuffix(": ").removesuffix(".")
 
 
+def function_name(function: Callable[..., Any]) -> str:
+    function = function.func if isinstance(function, partial) else function
+    return getattr(function, "__name__", type(function).__name__)
+
+
+@contextmanager
+def calling_user_code(
+    function: Callable[..., Any], hint: str = "Correct the plugin or the row"
+) -> Iterator[None]:
+    """Turn any exception into a bad row that names the user's file and line."""
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        code = getattr(function, "__code__", None)  # A partial or an object has none.
+        file = code.co_filename if code else traceback.extract_tb(error.__traceback__)[-1].filename
+        place, what = describe_exception(error, file)
+        raise StepValueError(
+            f"{function_name(function)} raised {what}", place=place, hint=hint
+        ) from error
+
+
 class UserFunction:
     """A function under ``@tensordb.step``, which can be bound as a value step or a row step."""
 
@@ -50,8 +71,8 @@ class UserFunction:
 
     def on_values(self, chain: Chain, /, *args: Any, **kwargs: Any) -> Chain:
         def call(value: Any) -> Any:
-            with self._calling_user_code():
-                result = self._function(_copy(value), *args, **kwargs)
+            with calling_user_code(self._function):
+                result = self._function(copy_arrays(value), *args, **kwargs)
             if result is None or isinstance(result, Mapping | Iterator):
                 raise StepValueError(
                     f"{self._name} gave {'None' if result is None else 'rows'}, not a value",
@@ -82,11 +103,11 @@ class UserFunction:
     def on_rows(self, context: Context, /, *args: Any, **kwargs: Any) -> Transform:
         def call(batch: Batch, index: int) -> list[dict[str, Any]]:
             row = nest({name: batch.columns[name][index] for name in context.schema.names})
-            with self._calling_user_code():
-                result = self._function(_copy(row), *args, **kwargs)
+            with calling_user_code(self._function):
+                result = self._function(copy_arrays(row), *args, **kwargs)
                 many = isinstance(result, Iterator | list | tuple | Batch)
                 # Copied at once, since a generator may fill the same array for its next row.
-                rows = [_copy(r) for r in (result if many else [result]) if r is not None]
+                rows = [copy_arrays(r) for r in (result if many else [result]) if r is not None]
             for given in rows:
                 if not isinstance(given, dict):
                     raise StepValueError(
@@ -123,17 +144,6 @@ class UserFunction:
             f"cannot tell what {self._name} returns, because {reason}",
             hint="Declare it with @tensordb.step(returns=…)",
         )
-
-    @contextmanager
-    def _calling_user_code(self) -> Iterator[None]:
-        """Turn any exception into a bad row that names the user's file and line."""
-        try:
-            yield
-        except (Exception, SystemExit) as error:
-            place, what = describe_exception(error, self._function.__code__.co_filename)
-            raise StepValueError(
-                f"{self._name} raised {what}", place=place, hint="Correct the plugin or the row"
-            ) from error
 
     @contextmanager
     def _checking_result(self, batch: Batch, index: int, in_chain: bool = False) -> Iterator[None]:
@@ -183,6 +193,13 @@ def _size_of_rows(rows: list[list[Any]]) -> int:
     return sum(size_of(cell) + _CELL_BYTES for row in rows for cell in row)
 
 
+def parse_row_returns(returns: Returns) -> Schema:
+    schema = _parse_returns(returns)
+    if _UNNAMED in schema:
+        raise SchemaError("returns= names no column", hint="Write NAME=DTYPE[SHAPE]")
+    return schema
+
+
 def _parse_returns(returns: Returns) -> Schema:
     if isinstance(returns, Mapping):
         return Schema(f"{name}={layout}" for name, layout in returns.items())
@@ -222,12 +239,12 @@ def _cells(schema: Schema, row: dict[str, Any]) -> list[Any]:
     return [to_cell(column, row.get(column.name)) for column in schema]
 
 
-def _copy(value: Any) -> Any:
+def copy_arrays(value: Any) -> Any:
     """Copy the arrays in a value, so that user code and the engine never share one."""
     if isinstance(value, np.ndarray):
         return value.copy()
     if isinstance(value, Batch):
         return value.take(np.arange(len(value)))
     if isinstance(value, Mapping):
-        return {name: _copy(item) for name, item in value.items()}
+        return {name: copy_arrays(item) for name, item in value.items()}
     return value
