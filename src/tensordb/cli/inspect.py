@@ -8,7 +8,12 @@ from tensordb.core.text import listed, pluralize, size_text
 
 if TYPE_CHECKING:
     from tensordb.formats.base.models import Model
+    from tensordb.formats.history import JobEntry
     from tensordb.reports.overview import Overview
+
+_SHOWN_JOBS = 5
+_SHOWN_STEPS = 3
+_LONGEST_LINE = 80
 
 
 @tensordb_command(
@@ -18,7 +23,7 @@ if TYPE_CHECKING:
 @options.reading
 @options.as_json
 def command(as_json: bool, **flags: Any) -> None:
-    """Show a dataset's rows and columns, or a model's inputs and outputs.
+    """Show a dataset's rows, columns and history, or a model's inputs and outputs.
 
     For most formats this reads headers and at most a few rows. Text and TFRecord files are read to
     the end, to count their rows. A model is an ONNX or MindIR file, whose weights are not read.
@@ -41,6 +46,8 @@ def command(as_json: bool, **flags: Any) -> None:
     else:
         title = console.title(flags["patterns"])
         console.say(f"{title}\n{_facts(found)}\n\n{_columns(found)}")
+        if found.history:
+            console.say(f"\n{_history(found.history)}")
 
 
 def _model(model: Model) -> str:
@@ -94,3 +101,26 @@ def _columns(found: Overview) -> str:
         shape = str(list(column.shape)) if column.shape else "scalar"
         lines.append((column.name, column.dtype, shape, ", ".join(filter(None, remarks))))
     return console.table(lines, "  ")
+
+
+def _history(history: list[JobEntry]) -> str:
+    """The latest jobs, numbered from the first that the dataset ever had."""
+    lines, number = [("history", "")], sum(1 + job.get("cut", {}).get("jobs", 0) for job in history)
+    for job in history[: -_SHOWN_JOBS - 1 : -1]:
+        first, *others = (
+            text if len(text) <= _LONGEST_LINE else text[:_LONGEST_LINE] + "…" for text in _job(job)
+        )
+        lines[1:1] = [(f"{number} {job['action'][:20]}", first), *(("", text) for text in others)]
+        number -= 1 + job.get("cut", {}).get("jobs", 0)
+    return console.table(lines, "  ")
+
+
+def _job(job: JobEntry) -> list[str]:
+    sources, steps, cut = job["sources"], job["steps"], job.get("cut", {})
+    named = [f"{source['name']} ({pluralize(source['rows'], 'row')})" for source in sources[:1]]
+    if more := len(sources[1:]) + cut.get("sources", 0):
+        named.append(pluralize(more, "more source"))
+    lines = [" and ".join(named), *steps[:_SHOWN_STEPS]]
+    if more := len(steps[_SHOWN_STEPS:]) + cut.get("steps", 0):
+        lines.append(f"and {pluralize(more, 'more step')}")
+    return lines

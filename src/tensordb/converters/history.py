@@ -11,15 +11,15 @@ from tensordb.core.errors import FormatError, notify
 from tensordb.core.urls import shown, url_in
 from tensordb.engine.recipe import Recipe
 from tensordb.formats.base.views import history_of_set
-from tensordb.formats.history import JobEntry, bounded_history, json_size, leading
+from tensordb.formats.history import JobEntry, bounded_history, json_size, with_lists_cut
 from tensordb.formats.memory import InMemory
 from tensordb.formats.source import Source, stored_sources
 from tensordb.io.standard_input import is_standard_input
 from tensordb.sources.opening import Named, Sources
 
 _LONGEST_TEXT = 1000
-_LIST_BYTES = 16 << 10
-_NESTED_BYTES = 32 << 10
+_LIST_BYTES = 10 << 10
+_NESTED_BYTES = 20 << 10
 _NESTED_LEVELS = 5
 # Text in quotes that starts at the root, a home folder, a drive or a server, and has a folder.
 _QUOTED_FOLDER = re.compile(
@@ -30,23 +30,23 @@ _QUOTED_FOLDER = re.compile(
 def job_entry(recipe: Recipe, action: str, fingerprint: str) -> JobEntry:
     """The record of a job. `action` is "write", "append" or "edit"."""
     arguments = recipe.named or [Named(None, len(recipe.source), [recipe.source])]
-    lists: dict[str, Sequence[Any] | None] = {
+    entry: JobEntry = {
+        "action": action,
+        "version": sys.modules["tensordb"].__version__,  # The package imports every layer.
         "sources": [{"name": _name(named), "rows": named.rows} for named in arguments],
         "steps": _steps(recipe.steps),
-        "columns": None if recipe.columns is None else list(map(_shortened, recipe.columns)),
+        "seed": recipe.seed,
+        "fingerprint": fingerprint,
     }
-    kept = {key: leading(items, _LIST_BYTES) for key, items in lists.items() if items is not None}
-    cut = {key: len(lists[key] or ()) - len(items) for key, items in kept.items()}
-    if action != "edit":
-        _nest_histories(kept["sources"], arguments)
-    optional = {
-        "rows": recipe.rows and _shortened(recipe.rows),
+    given = {
+        "columns": list(map(_shortened, recipe.columns or ())),
+        "rows": _shortened(recipe.rows or ""),
         "on_error": recipe.skipping and "skip",
-        "cut": {key: count for key, count in cut.items() if count},
     }
-    version = sys.modules["tensordb"].__version__  # The package imports every layer.
-    entry = {"action": action, "version": version, **kept, "seed": recipe.seed}
-    return {**entry, "fingerprint": fingerprint, **{k: v for k, v in optional.items() if v}}
+    entry = with_lists_cut(entry | {key: v for key, v in given.items() if v}, _LIST_BYTES)
+    if action != "edit":
+        _nest_histories(entry["sources"], arguments)
+    return entry
 
 
 def _name(named: Named) -> str:

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import json
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tensordb.core.errors import FormatError, Place
+from tensordb.core.errors import FormatError, Place, UnsupportedError
+from tensordb.core.wording import worded
+from tensordb.io.files import is_taken
 
 if TYPE_CHECKING:
     from tensordb.formats.source import Source
@@ -35,6 +38,26 @@ class OwnOutput:
     options: Mapping[str, Any] = field(default_factory=dict)
     """Values for the format's `write_options`, including those that were left at their default."""
     dialect: str | None = None
+
+
+def cannot_rewrite(reason: str, place: Place) -> UnsupportedError:
+    """The error of `Format.own_output` for an output that is no longer, or not only, its rows."""
+    convert = worded("tensordb convert", "tensordb.write(), or tensordb convert")
+    return UnsupportedError(
+        f"tensordb cannot change it in place, because {reason}",
+        place=place,
+        hint=f"Write a new dataset from it with {convert}",
+    )
+
+
+def require_free_name(output: Path) -> None:
+    """Writing a set of shards replaces a file that has the name of the set."""
+    if is_taken(output):
+        raise UnsupportedError(
+            "this has the name of the set of shards beside it, whose change would replace it",
+            place=output,
+            hint="Move it away first",
+        )
 
 
 def checked_history(stored: Any, place: Place) -> list[JobEntry]:
@@ -98,25 +121,34 @@ def bounded_history(history: Sequence[JobEntry], room: int = _HISTORY_BYTES) -> 
 
     The job after the gap counts those that are left out, as ``"cut": {"jobs": N}``.
     """
+    history = [with_lists_cut(e, room // 8) if json_size(e) > room // 2 else e for e in history]
     if len(history) < 3:
-        return list(history)
+        return history
     first, *later = history
-    count = max(len(leading(later[::-1], room - json_size(first) - 100)), 1)
+    count = max(len(_leading(later[::-1], room - json_size(first) - 100)), 1)
     if count == len(later):
-        return list(history)
+        return history
     resumed, *latest = later[-count:]
     cut_before = sum(entry.get("cut", {}).get("jobs", 0) for entry in later[: 1 - count or None])
     cut = {**resumed.get("cut", {}), "jobs": len(later) - count + cut_before}
     return [first, {**resumed, "cut": cut}, *latest]
 
 
-def leading(items: Sequence[Any], room: int) -> list[Any]:
+def with_lists_cut(entry: JobEntry, room: int) -> JobEntry:
+    """The entry with `room` bytes of each list, and in ``cut`` the number of items left out."""
+    kept = {key: _leading(items, room) for key, items in entry.items() if type(items) is list}
+    cut = Counter(entry.get("cut")) + Counter({k: len(entry[k]) - len(kept[k]) for k in kept})
+    return {**entry, **kept, **({"cut": dict(cut)} if cut else {})}
+
+
+def _leading(items: Sequence[Any], room: int) -> list[Any]:
     """As many of the first items as fit in `room` bytes of JSON."""
     ends = accumulate(json_size(item) + 1 for item in items)
     return list(items[: next((at for at, end in enumerate(ends) if end > room), len(items))])
 
 
 def history_text(history: Any) -> str:
+    """As ASCII, without a control code."""
     return json.dumps(history, separators=(",", ":"))
 
 

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import os
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from tensordb.converters.job import Job
-from tensordb.core.errors import LimitError, RecordError, UsageError, reading
+from tensordb.core.errors import FormatError, LimitError, RecordError, UsageError, notify, reading
 from tensordb.core.schema import Schema
 from tensordb.core.urls import shown
 from tensordb.engine.recipe import Recipe
 from tensordb.engine.selection import Selection
 from tensordb.formats.base.models import Model, is_model, read_model
+from tensordb.formats.history import JobEntry
 from tensordb.io.globs import as_path
 from tensordb.steps.row_views import is_endless
 
@@ -43,11 +44,14 @@ class Overview:
     """The first row's shape in each column whose shape may vary."""
     details: dict[str, Any]
     """Facts that depend on the format, such as its dialect."""
+    history: list[JobEntry] = field(default_factory=list)
+    """The jobs that made the dataset, oldest first. Empty if it records none, and after steps."""
 
     def to_json(self) -> dict[str, Any]:
         """Return the result as a dict of JSON values, as the command prints it."""
         counts = {name: getattr(self, name) for name in ("format", "rows", "bytes", "files")}
         fields = {**counts, "paths": self.paths, "columns": self.schema.to_json()}
+        fields["history"] = self.history
         return fields | {key: value for key, value in self.details.items() if key not in fields}
 
 
@@ -79,4 +83,13 @@ def overview(recipe: Recipe) -> Overview:
             flow.schema,
             shapes,
             source.details(),
+            _history(recipe),
         )
+
+
+def _history(recipe: Recipe) -> list[JobEntry]:
+    try:
+        return [] if recipe.steps else recipe.source.history()
+    except FormatError as error:  # It does not hide the headers either.
+        notify(f"{error.place}: {error.cause}, so it is not shown")
+        return []

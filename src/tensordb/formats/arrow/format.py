@@ -11,11 +11,17 @@ from tensordb.formats.arrow import messages, saved_datasets
 from tensordb.formats.base.shared_options import Sharding
 from tensordb.formats.contract import Format
 from tensordb.io import storage
+from tensordb.io.probe import Probe
 
 if TYPE_CHECKING:
+    from tensordb.formats.arrow.source import ArrowFile
+    from tensordb.formats.base.own_shards import OwnFile
+    from tensordb.formats.history import OwnOutput
     from tensordb.formats.sink import OutputSpec, Sink
     from tensordb.formats.source import ReadOptions, Source
-    from tensordb.io.probe import Probe
+
+FILE_SUFFIXES = (".feather", ".ipc")
+"""An output with any other name is written as a stream."""
 
 
 class Arrow(Format):
@@ -59,8 +65,27 @@ class Arrow(Format):
 
         return ArrowSink(path, spec, self, options.shards)
 
+    def keeps_history(self, dialect: str | None) -> bool:
+        return True
 
-def _open_file(path: Path, dataset: Path) -> Source:
+    def own_output(self, path: Path, options: ReadOptions) -> OwnOutput | None:
+        from tensordb.formats.base.own_shards import own_shards
+
+        return own_shards(path, self._own_file)
+
+    def _own_file(self, path: Path) -> OwnFile | None:
+        from tensordb.formats.history import cannot_rewrite
+
+        probe = Probe(path)
+        own = _open_file(path, path).as_own_file() if self.detect(probe) else None
+        is_file = probe.head.startswith(messages.FILE_MAGIC)
+        if own and is_file != (path.suffix.lower() in FILE_SUFFIXES):
+            kind, suffix = ("a Feather file", ".feather") if is_file else ("a stream", ".arrow")
+            raise cannot_rewrite(f"it is {kind}, and its name does not end in {suffix}", path)
+        return own
+
+
+def _open_file(path: Path, dataset: Path) -> ArrowFile:
     require("pyarrow", extra="parquet", purpose="reading Arrow")
     from tensordb.formats.arrow.source import ArrowFile
 

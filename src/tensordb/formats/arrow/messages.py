@@ -88,6 +88,11 @@ class Message(NamedTuple):
     def body_bytes(self) -> int:
         return Table.root(self.header).number(3, "<q")
 
+    @property
+    def has_metadata(self) -> bool:
+        root = Table.root(self.header)
+        return root.place(4) is not None and _unpack("<I", self.header, root.table(4).at) > 0
+
 
 class RecordBatch(NamedTuple):
     """The header of a record batch, or of the values of a dictionary."""

@@ -11,12 +11,14 @@ import pyarrow as pa
 
 from tensordb.core.errors import SchemaError
 from tensordb.core.interop.arrow import plain_list
-from tensordb.formats.base.arrow.columns import changed, column_at
+from tensordb.formats.arrow.format import FILE_SUFFIXES
+from tensordb.formats.base.arrow.columns import METADATA_KEY, changed, column_at
 from tensordb.formats.base.arrow.meanings import dictionaries_in
 from tensordb.formats.base.arrow.source import gist
 from tensordb.formats.base.arrow.writer import TableSink, TableWriter
 
-_FILE_SUFFIXES = (".feather", ".ipc")
+# Other programs copy a schema's metadata along with a table, but not that of its record batches.
+_BATCH_MARK = {METADATA_KEY: b""}
 
 
 class ArrowSink(TableSink):
@@ -24,8 +26,8 @@ class ArrowSink(TableSink):
         return 0, self.shards or 1  # A bool takes one bit.
 
     def writer(self, target: Path | BinaryIO, spare: Path | None) -> TableWriter:
-        is_file = self.path.suffix.lower() in _FILE_SUFFIXES
-        return (_FileWriter if is_file else _StreamWriter)(target, spare, self.spec.schema)
+        is_file = self.path.suffix.lower() in FILE_SUFFIXES
+        return (_FileWriter if is_file else _StreamWriter)(target, spare, self)
 
 
 class _StreamWriter(TableWriter):
@@ -34,13 +36,15 @@ class _StreamWriter(TableWriter):
     def start(self, file: Any, arrow_schema: Any) -> Any:
         return pa.ipc.new_stream(file, arrow_schema)
 
+    def write_group(self, writer: Any, group: Any) -> None:
+        for batch in group.to_batches():
+            writer.write_batch(batch, custom_metadata=_BATCH_MARK)
+
     def groups_in(self, file: Any) -> Iterator[Any]:
         yield from pa.ipc.open_stream(file)
 
 
-class _FileWriter(TableWriter):
-    group_bytes = _StreamWriter.group_bytes
-
+class _FileWriter(_StreamWriter):
     def start(self, file: Any, arrow_schema: Any) -> Any:
         options = pa.ipc.IpcWriteOptions(emit_dictionary_deltas=True)
         return pa.ipc.new_file(file, arrow_schema, options=options)
@@ -48,7 +52,7 @@ class _FileWriter(TableWriter):
     def write_group(self, writer: Any, group: Any) -> None:
         """A file cannot replace a dictionary, so later batches must start with its categories."""
         try:
-            writer.write_table(group)
+            super().write_group(writer, group)
         except pa.ArrowInvalid as error:  # pyarrow cannot extend a dictionary that is empty.
             raise SchemaError(
                 f"a Feather file cannot hold these categories ({gist(error)})",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 from bisect import bisect_left
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -25,6 +25,7 @@ from tensordb.formats.arrow.messages import Message, RecordBatch
 from tensordb.formats.arrow.slices import Node, Slicer, nodes_of
 from tensordb.formats.base.arrow import meanings
 from tensordb.formats.base.arrow.columns import BLOCK_BYTES, TableColumns, blocks_of
+from tensordb.formats.base.arrow.marks import HISTORY_KEY, has_our_schema
 from tensordb.formats.base.arrow.source import ARROW_ERRORS, DAMAGE_HINT, TableSource, damage_in
 from tensordb.formats.base.streams import Block, decode_block
 from tensordb.io import storage
@@ -63,6 +64,15 @@ class ArrowFile(TableSource):
 
     def details(self) -> dict[str, Any]:
         return {"record_batches": len(self._batches), "compression": self._codec or "none"}
+
+    def metadata(self) -> Mapping[bytes, bytes]:
+        return pa.ipc.open_stream(self._schema_header).schema.metadata or {}
+
+    def is_as_written(self) -> bool:
+        fields = pa.ipc.open_stream(self._schema_header).schema
+        # Record batches have been marked for as long as there has been a history.
+        lacks_marks = HISTORY_KEY in fields.metadata and not self._are_marked
+        return not (self._codec or lacks_marks) and has_our_schema(fields)
 
     def scan(self, start: int, columns: Sequence[str]) -> Iterator[Block]:
         schema, fields = self.schema.select(columns), self.columns.fields_for(columns)
@@ -136,7 +146,7 @@ class ArrowFile(TableSource):
         is_big_endian = first.content.number(0, "<h")
         self._can_slice = not is_big_endian and all(node.is_known for node in every_node)
         self._dictionaries: list[_Dictionary] = []
-        self._codec, self.seekable = None, True
+        self._codec, self.seekable, self._are_marked = None, True, True
         starts, counts = list[int](), list[int]()
         has_nulls, has_null_category = np.zeros(len(every_node), bool), False
         for message in found:
@@ -153,6 +163,7 @@ class ArrowFile(TableSource):
             elif batch.rows:
                 if len(batch.nodes) != len(every_node) or batch.rows > batch.nodes[:1, 0].sum():
                     raise ValueError("a record batch does not fit the schema")
+                self._are_marked &= message.has_metadata
                 starts.append(message.start)
                 counts.append(batch.rows)
                 has_nulls |= batch.nodes[:, 1] > 0

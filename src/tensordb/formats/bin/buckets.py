@@ -29,8 +29,9 @@ class BucketSink(ExportFolder):
         self._sinks = []
         for bound, batch_size, rows in spec.buckets:
             with located(f"bucket {bound}"):
-                own = replace(spec, rows=rows), BinOptions(**options.given, batch_size=batch_size)
-                self._sinks.append(BinSink(path / f"bucket_{bound}", *own))
+                own = replace(spec, rows=rows, history=())
+                batched = BinOptions(**options.given, batch_size=batch_size)
+                self._sinks.append(BinSink(path / f"bucket_{bound}", own, batched))
         self.entries = [sink.path.name for sink in self._sinks]
         self._parts = [(sink, part) for sink in self._sinks for part in sink.plan()]
 

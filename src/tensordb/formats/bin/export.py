@@ -40,6 +40,7 @@ from tensordb.formats.bin import side_file
 from tensordb.formats.bin.format import SIDE_FILE
 from tensordb.formats.bin.placements import FEATURES, Layout, Placement
 from tensordb.formats.bin.runners import audit_folder
+from tensordb.formats.history import JobEntry, checked_history
 from tensordb.formats.source import BatchFiles, ReadOptions, Source, in_row_order
 from tensordb.io import storage
 
@@ -57,7 +58,8 @@ def open_export(path: Path, options: ReadOptions) -> Source:
         names = [name for name in described["buckets"] if is_plain_name(name)]
         schema = Schema.from_json(described["columns"])
         manifest.whole_number(len(names), least=1)
-    return _Buckets(path, [conform(open_export(path / name, options), schema) for name in names])
+    buckets = [conform(open_export(path / name, options), schema) for name in names]
+    return _Buckets(path, buckets, described.get("history"))
 
 
 def _npy_header(path: Path) -> npy.Header:
@@ -77,9 +79,12 @@ def _npy_data(folder: Path, name: str, content: bytes, size: int, column: Column
 
 
 class _Buckets(Concatenation):
-    def __init__(self, path: Path, buckets: Sequence[Source]) -> None:
+    def __init__(self, path: Path, buckets: Sequence[Source], history: object) -> None:
         super().__init__(buckets)
-        self.path = path
+        self.path, self._history = path, history
+
+    def history(self) -> list[JobEntry]:
+        return checked_history(self._history, self.path / manifest.FILE_NAME)
 
     def details(self) -> dict[str, Any]:
         return {"buckets": [bucket.path.name for bucket in self.inner]}
@@ -97,7 +102,7 @@ class Export(Source):
         self.padded_rows = manifest.whole_number(described["padded_rows"])
         self._rows = manifest.whole_number(described["rows"])
         self._bytes = manifest.whole_number(described["bytes"])
-        self._checksums = checksums
+        self._checksums, self._history = checksums, described.get("history")
         self._side = side_file.SideFile(path / SIDE_FILE, described["sections"], checksums)
         self.batches = -(-self._rows // self.layout.batch_size)
         if 4 * self.batches > storage.size(self._side.path):
@@ -145,6 +150,9 @@ class Export(Source):
         if feeds := [f"{column} -> {name}" for name, column in self.layout.feeds.items()]:
             details["feeds"] = feeds
         return {**details, "padded_rows": self.padded_rows} if self.padded_rows else details
+
+    def history(self) -> list[JobEntry]:
+        return checked_history(self._history, self.path / manifest.FILE_NAME)
 
     def audit(self) -> Iterator[TensorDBError]:
         if not self._rows:

@@ -14,6 +14,7 @@ from tensordb.formats.contract import Format
 from tensordb.io import storage
 
 if TYPE_CHECKING:
+    from tensordb.formats.history import OwnOutput
     from tensordb.formats.sink import OutputSpec, Sink
     from tensordb.formats.source import ReadOptions, Source
     from tensordb.io.probe import Probe
@@ -83,3 +84,11 @@ class Bin(Format):
         from tensordb.formats.bin.owned import export_files
 
         return export_files(path) if storage.is_dir(path) else ()
+
+    def keeps_history(self, dialect: str | None) -> bool:
+        return True
+
+    def own_output(self, path: Path, options: ReadOptions) -> OwnOutput | None:
+        from tensordb.formats.bin.own_output import own_export
+
+        return own_export(path, options) if storage.is_dir(path) else None

@@ -47,7 +47,7 @@ class ExportFolder(Sink):
                 place=self.path,
                 hint="Choose another output, or remove this one",
             )
-        names = [manifest.FILE_NAME, *_entries_of(_manifest_of(self.path)), *self.entries]
+        names = [manifest.FILE_NAME, *_entries_of(manifest_of(self.path)), *self.entries]
         paths = (self.path / name for name in dict.fromkeys(names))
         return list(filter(is_taken, paths))
 
@@ -63,11 +63,11 @@ class ExportFolder(Sink):
             yield from (described, self.path / SIDE_FILE)  # The manifest is damaged or lost.
 
     def stored_fingerprint(self) -> str | None:
-        return _manifest_of(self.path).get("fingerprint")
+        return manifest_of(self.path).get("fingerprint")
 
     def write_manifest(self, stage: Stage, requires: Collection[str], **fields: Any) -> list[str]:
         """Write the manifest, and return the names to publish."""
-        fields = {"fingerprint": self.spec.fingerprint, **fields}
+        fields = {"fingerprint": self.spec.fingerprint, **fields, "history": self.spec.history}
         described = manifest.dump_manifest("bin", requires, fields, indent=1)
         (stage.out / manifest.FILE_NAME).write_bytes(described + b"\n")
         return [*self.entries, manifest.FILE_NAME]
@@ -75,7 +75,7 @@ class ExportFolder(Sink):
 
 def export_files(export: Path) -> Iterator[str | Path]:
     """The files and folders that the manifest in `export` accounts for."""
-    described = _manifest_of(export)
+    described = manifest_of(export)
     if not described:
         return
     yield export / manifest.FILE_NAME
@@ -101,7 +101,7 @@ def _batch_files(export: Path, described: manifest.Manifest) -> Iterator[str]:
             yield from map(folder.__add__, layout.stored_names(placement, files, side))
 
 
-def _manifest_of(export: Path) -> manifest.Manifest:
+def manifest_of(export: Path) -> manifest.Manifest:
     described = manifest.peek_manifest(export / manifest.FILE_NAME)
     return described if described.get("format") == "bin" else {}
 

@@ -143,6 +143,7 @@ class BinSink(ExportFolder):
             "bytes": summary["bytes"],
         }
         fields = {"rows": rows, **totals, **layout.to_json(), "sections": sections}
+        fields |= {k: v for k, v in self.options.given.items() if k in ("last_batch", "expect")}
         return self.write_manifest(stage, layout.requires(), **fields)
 
     def check_staged(self, stage: Stage, parts: Sequence[Checkpoint]) -> None:

@@ -17,6 +17,7 @@ from tensordb.core.values import Values, declaration
 
 ATTRIBUTE = "tensordb"
 """A JSON object on each dataset that we write: its `position`, and its column's `to_json`."""
+HISTORY_ATTRIBUTE = "tensordb_history"
 SHAPES_SUFFIX = "__shape"
 """HDF5's variable-length arrays have one axis. A dataset with this suffix has the true shapes."""
 

@@ -10,13 +10,21 @@ from dataclasses import dataclass
 from typing import Any
 
 import h5py
-from h5py import h5, h5a, h5d, h5g, h5l, h5o
+from h5py import h5, h5a, h5d, h5g, h5l, h5o, h5t
 
 from tensordb.core import limits
 from tensordb.core.errors import TensorDBError, UnsupportedError, located
 from tensordb.core.location import Location
 from tensordb.core.schema import Column, Schema
-from tensordb.formats.hdf5.columns import ATTRIBUTE, Field, column_of, fields_of, text
+from tensordb.formats.hdf5.columns import (
+    ATTRIBUTE,
+    HISTORY_ATTRIBUTE,
+    SHAPES_SUFFIX,
+    Field,
+    column_of,
+    fields_of,
+    text,
+)
 from tensordb.formats.hdf5.handles import Handle, Hdf5File, damaged
 from tensordb.formats.hdf5.stored import Stored
 
@@ -44,8 +52,9 @@ class Contents:
         self.repeated_groups: list[str] = []
         """Further names of groups, which are listed only once so that a cycle of links ends."""
         self.groups_say_more = False
-        """Whether any group has attributes, or is empty."""
-        self._file, self._declared = file, declared
+        """Whether any group has attributes, or is empty. The history does not count."""
+        self.has_history = False
+        self.file, self._declared = file, declared
         self._hard: dict[bytes, type] = {b"": h5g.GroupID}
         """What each path of hard links leads to."""
         self._links: dict[bytes, bytes | tuple[bytes, bytes]] = {}
@@ -53,8 +62,30 @@ class Contents:
             for path in list(self._walk(handle, b"", set())):
                 self._add(handle, path)
 
+    def additions(self) -> Iterator[str]:
+        """In a file that tensordb wrote: what another program has put there."""
+        if self.groups_say_more:
+            yield "an empty group, or attributes of the file or of a group"
+        yield from (f"the link {text(path)!r}" for path in self._links)
+        yield from map(repr, [*self.repeated_groups, *self.scalars, *self.unreadable])
+        yield from (
+            f"the type {text(p)!r}"
+            for p, kind in self._hard.items()
+            if issubclass(kind, h5t.TypeID)
+        )
+        with self.file.opened(self.file.path) as handle:
+            for name, member in self.members.items():
+                dataset = h5d.open(handle.file.id, member.stored.path)
+                shaped = self.members.get(name.removesuffix(SHAPES_SUFFIX), member).written
+                if not member.written and not (shaped and shaped.varies and shaped.shape[1:]):
+                    yield f"the dataset {name!r}"
+                elif h5a.get_num_attrs(dataset) > bool(member.written):
+                    yield f"attributes of {name!r}"
+                elif dataset.get_create_plist().get_nfilters():
+                    yield f"compression or another filter to {name!r}"
+
     def _place(self, path: bytes, kind: str = "dataset") -> Location:
-        name = self._file.path
+        name = self.file.path
         label = f"{name}, {kind} {text(path[1:])!r}" if path else str(name)
         return Location.of(name, column=_dotted(path) or None, text=label)
 
@@ -72,7 +103,9 @@ class Contents:
             order = h5.INDEX_CRT_ORDER if is_ordered else h5.INDEX_NAME
             names: list[bytes] = []
             group.links.iterate(names.append, idx_type=order)
-            self.groups_say_more |= bool(h5a.get_num_attrs(group) or not names)
+            is_ours = not path and h5a.exists(group, HISTORY_ATTRIBUTE.encode())
+            self.has_history |= is_ours
+            self.groups_say_more |= h5a.get_num_attrs(group) > is_ours or not names
         for name in names:
             inner = path + b"/" + name
             with handle.reading(self._place(inner)):
@@ -121,7 +154,7 @@ class Contents:
                     self.repeated_groups.append(name)
                 elif self._hard[target] is h5d.DatasetID:
                     dataset = h5d.open(handle.file.id, target)
-                    stored = Stored.describe(self._file, target, place, dataset)
+                    stored = Stored.describe(self.file, target, place, dataset)
                     self._add_dataset(name, stored, dataset)
         except TensorDBError as error:
             self.unreadable[name] = copy(error)

@@ -12,12 +12,12 @@ from tensordb.core.options import Options
 from tensordb.formats.contract import Format
 from tensordb.formats.hdf5 import superblock
 from tensordb.io import storage
-from tensordb.io.probe import has_tar_magic
+from tensordb.io.probe import Probe, has_tar_magic
 
 if TYPE_CHECKING:
+    from tensordb.formats.history import OwnOutput
     from tensordb.formats.sink import OutputSpec, Sink
     from tensordb.formats.source import ReadOptions, Source
-    from tensordb.io.probe import Probe
 
 
 class Hdf5(Format):
@@ -55,3 +55,14 @@ class Hdf5(Format):
                 return [path] if holds_only_rows(path) else ()
         except TensorDBError:
             return ()
+
+    def keeps_history(self, dialect: str | None) -> bool:
+        return True
+
+    def own_output(self, path: Path, options: ReadOptions) -> OwnOutput | None:
+        if not (storage.is_file(path) and self.detect(Probe(path))):
+            return None
+        require("h5py", extra="hdf5", purpose="reading HDF5")
+        from tensordb.formats.hdf5.source import own_file
+
+        return own_file(path)

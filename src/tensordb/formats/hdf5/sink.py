@@ -19,6 +19,7 @@ from tensordb.formats.base.sink_checks import required_values
 from tensordb.formats.hdf5.columns import SHAPES_SUFFIX
 from tensordb.formats.hdf5.format import Hdf5
 from tensordb.formats.hdf5.writer import DatasetPlan, Hdf5Writer
+from tensordb.formats.history import history_text
 from tensordb.formats.sink import Checkpoint, OutputSpec, Part, Sink, Stage, Writer
 
 _TARGET = "HDF5"
@@ -40,9 +41,8 @@ class Hdf5Sink(Sink):
         return [values for column in self.spec.schema for values in _encoded(batch, column)]
 
     def open_part(self, stage: Stage, part: Part, saved: Checkpoint | None) -> Writer:
-        return Hdf5Writer(
-            stage.out / self.path.name, list(_plans(self.spec.schema)), self.spec.rows
-        )
+        plans, history = list(_plans(self.spec.schema)), history_text(self.spec.history)
+        return Hdf5Writer(stage.out / self.path.name, plans, self.spec.rows, history)
 
 
 def _has_shapes(column: Column) -> bool:

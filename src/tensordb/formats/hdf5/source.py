@@ -23,10 +23,11 @@ from tensordb.core.schema import Column, Schema, groups_above
 from tensordb.core.text import listed, pluralize
 from tensordb.core.wording import option
 from tensordb.formats.hdf5 import superblock
-from tensordb.formats.hdf5.columns import SHAPES_SUFFIX
+from tensordb.formats.hdf5.columns import HISTORY_ATTRIBUTE, SHAPES_SUFFIX
 from tensordb.formats.hdf5.contents import Contents, Member
 from tensordb.formats.hdf5.handles import Hdf5File
 from tensordb.formats.hdf5.readers import Shaped, reader_of
+from tensordb.formats.history import JobEntry, OwnOutput, cannot_rewrite, checked_history
 from tensordb.formats.source import ReadOptions, Source
 from tensordb.io import storage
 from tensordb.io.probe import Probe
@@ -44,7 +45,16 @@ def open_file(path: Path, options: ReadOptions) -> Source:
             f"so it is read without the names of {listed(enums, 5)}"
         )
     with located(path):
-        return Hdf5Source(path, _readers(members))
+        return Hdf5Source(contents.file, _readers(members))
+
+
+def own_file(path: Path) -> OwnOutput | None:
+    contents = _contents(path, Schema())
+    if not (contents.has_history or any(member.written for member in contents.members.values())):
+        return None
+    if added := list(contents.additions()):
+        raise cannot_rewrite(f"another program has added {listed(added, 5)}", path)
+    return OwnOutput(path, open_file(path, ReadOptions()))
 
 
 def holds_only_rows(path: Path) -> bool:
@@ -57,8 +67,8 @@ def holds_only_rows(path: Path) -> bool:
 class Hdf5Source(Source):
     format = "hdf5"
 
-    def __init__(self, path: Path, readers: Sequence[Source]) -> None:
-        self.path, self._length = path, len(readers[0])
+    def __init__(self, file: Hdf5File, readers: Sequence[Source]) -> None:
+        self._file, self.path, self._length = file, file.path, len(readers[0])
         self.schema = Schema(column for reader in readers for column in reader.schema)
         self.sequential = any(reader.sequential for reader in readers)
         self._reader_of = {name: reader for reader in readers for name in reader.schema.names}
@@ -79,6 +89,11 @@ class Hdf5Source(Source):
                 return None
             total += sizes
         return total
+
+    def history(self) -> list[JobEntry]:
+        with self._file.opened(self.path) as handle:
+            stored = handle.file.attrs.get(HISTORY_ATTRIBUTE)
+        return checked_history(stored, self.path)
 
     def unchecked(self) -> list[str]:
         return ["HDF5 has checksums only for datasets with the fletcher32 or the gzip filter"]

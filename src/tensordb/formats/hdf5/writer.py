@@ -15,7 +15,7 @@ from h5py import h5d, h5f, h5g, h5p, h5s, h5t
 from tensordb.core.arrays import Array, Indices, objects, raw_bytes
 from tensordb.core.ragged import Ragged
 from tensordb.core.values import Values, concatenate
-from tensordb.formats.hdf5.columns import ATTRIBUTE
+from tensordb.formats.hdf5.columns import ATTRIBUTE, HISTORY_ATTRIBUTE
 from tensordb.formats.hdf5.handles import keep_metadata_cache_small
 from tensordb.formats.hdf5.output_file import OutputFile
 from tensordb.formats.sink import State, Writer
@@ -44,11 +44,14 @@ class Hdf5Writer(Writer):
     is asked to, so those rows are handed over in blocks that do not depend on the batches.
     """
 
-    def __init__(self, path: Path, plans: Sequence[DatasetPlan], rows: int | None) -> None:
+    def __init__(
+        self, path: Path, plans: Sequence[DatasetPlan], rows: int | None, history: str
+    ) -> None:
         self._plans, self._grows = plans, rows is None
         self._output = OutputFile(path)
         self._file = _create_file(self._output)
         self._datasets = [_create_dataset(self._file, plan, rows) for plan in plans]
+        self._file.attrs[HISTORY_ATTRIBUTE] = history
         self._file.flush()
         self._offsets = {
             at: self._datasets[at].id.get_offset()

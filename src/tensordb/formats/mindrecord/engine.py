@@ -30,6 +30,7 @@ from tensordb.core.text import printable
 from tensordb.core.values import stack
 from tensordb.core.wording import command, for_command_line, is_for_command_line, option
 from tensordb.formats.base.streams import Block, StreamSource
+from tensordb.formats.history import JobEntry, checked_history
 from tensordb.formats.mindrecord.format import encryption_of, index_of, repair_command
 from tensordb.formats.mindrecord.hashes import hash_problems, is_hashed
 from tensordb.formats.mindrecord.header import KEY_VARIABLE, Header, SetHeader, read_header
@@ -86,6 +87,9 @@ class MindSporeSource(StreamSource):
         encryption = {"encryption": self._cipher} if self._cipher else {}
         shards = len(self.shards)
         return {**self.header.details(), "shards": shards, "engine": "mindspore", **encryption}
+
+    def history(self) -> list[JobEntry]:
+        return checked_history(self.header.history, self.path)
 
     def audit(self) -> Iterator[TensorDBError]:
         yield from super().audit()

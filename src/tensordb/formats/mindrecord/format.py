@@ -18,6 +18,7 @@ from tensordb.io import storage
 from tensordb.io.probe import Probe
 
 if TYPE_CHECKING:
+    from tensordb.formats.history import OwnOutput
     from tensordb.formats.sink import OutputSpec, Sink
     from tensordb.formats.source import ReadOptions, Source
 
@@ -79,6 +80,19 @@ class MindRecord(Format):
         from tensordb.formats.mindrecord.shards import listed_shards
 
         return () if storage.is_dir(path) or len(listed_shards(path)) > 1 else [path]
+
+    def keeps_history(self, dialect: str | None) -> bool:
+        return True
+
+    def own_output(self, path: Path, options: ReadOptions) -> OwnOutput | None:
+        from tensordb.formats.mindrecord.source import own_set
+
+        if not storage.exists(path):
+            first = self.find(path)
+            return own_set(first, path) if first else None
+        if is_index(Probe(path)):
+            path = path.with_suffix("")
+        return own_set(path) if detect(Probe(path)) and not encryption_of(Probe(path)) else None
 
     def shards(self, path: Path) -> list[Path]:
         from tensordb.formats.mindrecord.shards import numbered, siblings_of

@@ -93,6 +93,8 @@ class SetHeader:
     fingerprint: str | None = None
     classes: str | None = None
     """The columns' class names, as `classes_to_text` gives them."""
+    history: str | None = None
+    """As JSON text, for the same reason as the class names."""
 
     @cached_property
     def schema(self) -> Schema:
@@ -121,6 +123,8 @@ class Header:
         ours = {"columns": common.order, "fingerprint": common.fingerprint}
         if common.classes:
             ours["classes"] = common.classes
+        if common.history:
+            ours["history"] = common.history
         document = {
             "compression_size": 0,
             "header_size": common.geometry.header_size,
@@ -217,8 +221,8 @@ def _parse(document: dict[str, Any]) -> Header:
         raise ValueError("it indexes a field that is not a scalar of the schema")
     ours = document.get(_OUR_KEY, {})
     order = tuple(map(str, ours.get("columns", ())))
-    fingerprint, classes = ours.get("fingerprint"), ours.get("classes")
-    common = SetHeader(document["version"], geometry, fields, indexed, order, fingerprint, classes)
+    notes = map(ours.get, ("fingerprint", "classes", "history"))
+    common = SetHeader(document["version"], geometry, fields, indexed, order, *notes)
     groups = pages.groups_from_json(document["page"] or [], geometry)
     return Header(common, addresses, number, groups)
 

@@ -15,6 +15,7 @@ from tensordb.core.schema import Column
 from tensordb.core.text import listed
 from tensordb.core.values import Values
 from tensordb.formats.base.shared_options import Sharding
+from tensordb.formats.history import history_text
 from tensordb.formats.mindrecord import index, page_sizes, shards, widening
 from tensordb.formats.mindrecord.format import INDEX_SUFFIX, index_of
 from tensordb.formats.mindrecord.header import (
@@ -61,6 +62,7 @@ class MindRecordSink(Sink):
             self._schema.names,
             spec.fingerprint,
             classes,
+            history_text(spec.history),
         )
 
     def existing(self) -> list[Path]:

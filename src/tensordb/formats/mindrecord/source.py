@@ -20,17 +20,41 @@ from tensordb.core.errors import RecordError, TensorDBError, located
 from tensordb.core.location import Location
 from tensordb.core.schema import Schema
 from tensordb.core.urls import url_in
+from tensordb.formats.history import (
+    JobEntry,
+    OwnOutput,
+    cannot_rewrite,
+    checked_history,
+    require_free_name,
+)
 from tensordb.formats.mindrecord.format import index_of
-from tensordb.formats.mindrecord.header import PACKED_VERSION
+from tensordb.formats.mindrecord.header import PACKED_VERSION, read_header
 from tensordb.formats.mindrecord.pages import Extent, Group
 from tensordb.formats.mindrecord.records import RecordCache, Records
-from tensordb.formats.mindrecord.shards import files_of, open_set, siblings_of
+from tensordb.formats.mindrecord.shards import files_of, open_set, shard_names, siblings_of
 from tensordb.formats.source import Source, in_row_order
 from tensordb.io.held_file import HeldFile
 from tensordb.io.stamp import Stamp
 
 # Records are read in full, so a small column beside a large one must not be asked for all at once.
 _STORED_BYTES_AT_ONCE = 8 << 20
+
+
+def own_set(shard: Path, called: Path | None = None) -> OwnOutput | None:
+    """The set that `shard` is in, if tensordb wrote it, and if it has the name `called`."""
+    if not read_header(shard).common.order:
+        return None
+    source = MindRecordSource(shard)
+    members, count = [each.path for each in source.shards], len(source.shards)
+    name = members[0].name.removesuffix(shard_names("", count)[0])
+    if not name or [member.name for member in members] != shard_names(name, count):
+        raise cannot_rewrite("its shards are no longer named as one set", shard)
+    output = members[0].with_name(name)
+    if called not in (None, output):
+        return None
+    if count > 1:
+        require_free_name(output)
+    return OwnOutput(output, source, {"shards": count if count > 1 else None})
 
 
 class MindRecordSource(Source):
@@ -105,6 +129,9 @@ class MindRecordSource(Source):
 
     def details(self) -> dict[str, Any]:
         return {**self.header.details(), "shards": len(self.shards)}
+
+    def history(self) -> list[JobEntry]:
+        return checked_history(self.header.history, self.path)
 
     def audit(self) -> Iterator[TensorDBError]:
         from tensordb.formats.mindrecord.audit import audit

@@ -10,11 +10,12 @@ from tensordb.core.options import Options
 from tensordb.core.wording import option
 from tensordb.formats.contract import Format
 from tensordb.io import storage
+from tensordb.io.probe import Probe
 
 if TYPE_CHECKING:
+    from tensordb.formats.history import OwnOutput
     from tensordb.formats.sink import OutputSpec, Sink
     from tensordb.formats.source import ReadOptions, Source
-    from tensordb.io.probe import Probe
 
 
 class Npy(Format):
@@ -74,6 +75,15 @@ class Npz(Format):
         from tensordb.formats.npy.npz import NpzSink
 
         return NpzSink(path, spec)
+
+    def keeps_history(self, dialect: str | None) -> bool:
+        return True
+
+    def own_output(self, path: Path, options: ReadOptions) -> OwnOutput | None:
+        from tensordb.formats.npy.npz import own_archive
+
+        is_npz = storage.is_file(path) and self.detect(Probe(path))
+        return own_archive(path, options) if is_npz else None
 
 
 def _check_dialect(dialect: str | None, flag: str) -> None:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import json
+import re
 import struct
 import zlib
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile, ZipExtFile, ZipFile, ZipInfo
@@ -29,6 +32,14 @@ from tensordb.core.schema import Schema, groups_above
 from tensordb.core.text import listed
 from tensordb.core.wording import option
 from tensordb.formats.base.streams import Block, StreamSource
+from tensordb.formats.history import (
+    JobEntry,
+    OwnOutput,
+    bounded_history,
+    cannot_rewrite,
+    checked_history,
+    history_text,
+)
 from tensordb.formats.npy.sink import ArraySink, OpenArray
 from tensordb.formats.npy.source import ArrayFile, mention_trailing_data, schema_of
 from tensordb.formats.sink import OutputSpec, Stage
@@ -39,6 +50,9 @@ _LOCAL_HEADER = struct.Struct("<26xHH")
 _ENCRYPTED = 1
 _BLOCK_BYTES = 2 << 20
 _BLOCK_BYTES_OF_ALL = 16 << 20
+# The history is in the archive's comment, since NumPy would list a member among the arrays.
+_COMMENT = re.compile(rb"tensordb ([0-9a-f]{8}) (.*)", re.DOTALL)
+_HISTORY_BYTES = 65_000
 
 
 def open_archive(path: Path, options: ReadOptions) -> Source:
@@ -51,6 +65,7 @@ def open_archive(path: Path, options: ReadOptions) -> Source:
             for info in chosen or members
         ]
         others = [name for name in archive.namelist() if not name.endswith((".npy", "/"))]
+        ours = _COMMENT.fullmatch(archive.comment)
     if arrays and others and not chosen:
         notify(f"{path}: only its .npy members are read, and not {listed(others, 5)}")
     if not arrays:
@@ -60,12 +75,28 @@ def open_archive(path: Path, options: ReadOptions) -> Source:
         error = unequal_lengths({listed(array.schema.names, 3): len(array) for array in arrays})
         error.hint = f"Choose some of one length, with {option('-c')} or as NAME={path}::ARRAY"
         raise error.at(path)
-    return NpzSource(arrays)
+    return NpzSource(arrays, ours[2] if ours else None)
+
+
+def own_archive(path: Path, options: ReadOptions) -> OwnOutput | None:
+    with _archive(path) as archive:
+        ours, checksum = _COMMENT.fullmatch(archive.comment), _checksum_of_members(archive)
+    if ours is None:
+        return None
+    if ours[1] != checksum:
+        raise cannot_rewrite("another program has added or changed members", path)
+    return OwnOutput(path, open_archive(path, replace(options, wanted=())))
+
+
+def _checksum_of_members(archive: ZipFile) -> bytes:
+    members = [(info.filename, info.CRC, info.compress_type) for info in archive.infolist()]
+    return b"%08x" % zlib.crc32(json.dumps(members).encode())
 
 
 class NpzSource(View):
-    def __init__(self, arrays: Sequence[Source]) -> None:
+    def __init__(self, arrays: Sequence[Source], history: bytes | None) -> None:
         super().__init__(*arrays)
+        self._history = history
         self.schema = Schema(column for array in arrays for column in array.schema)
         self.format = "npz"
         self._array_of = {name: array for array in arrays for name in array.schema.names}
@@ -98,6 +129,9 @@ class NpzSource(View):
 
     def disk_usage(self) -> tuple[int, int]:
         return 1, storage.size(self.path)
+
+    def history(self) -> list[JobEntry]:
+        return checked_history(self._history, self.path)
 
     def audit(self) -> Iterator[TensorDBError]:
         """A zip checksum covers a whole array, so reading single rows cannot check it."""
@@ -251,3 +285,5 @@ class NpzSink(ArraySink):
         with ZipFile(stage.out / self.path.name, "w") as archive:
             # A bare ZipInfo has a fixed date, so the same rows give the same bytes.
             yield lambda name: archive.open(ZipInfo(f"{name}.npy"), "w", force_zip64=True)
+            history = history_text(bounded_history(self.spec.history, _HISTORY_BYTES)).encode()
+            archive.comment = b"tensordb %b %b" % (_checksum_of_members(archive), history)

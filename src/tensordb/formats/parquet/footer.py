@@ -16,6 +16,8 @@ from tensordb.io import storage
 
 _TRUE, _FALSE, _BYTE, _I16, _I32, _I64, _DOUBLE, _BINARY, _LIST, _SET, _MAP, _STRUCT = range(1, 13)
 _INT96 = 3
+_SNAPPY = 1
+_PAGE_HEADER_BYTES = 64 << 10
 
 
 class Chunk(NamedTuple):
@@ -30,6 +32,7 @@ class Chunk(NamedTuple):
     top_nulls: int | None
     """In a nullable field: in how many rows all of the field is null, if that is stored."""
     is_int96: bool
+    is_snappy: bool
 
 
 class RowGroup(NamedTuple):
@@ -64,7 +67,17 @@ def read_row_groups(path: Path) -> list[RowGroup]:
 def _chunk(meta: dict[int, Any]) -> Chunk:
     path, nulls = tuple(name.decode() for name in meta[3]), meta.get(12, {}).get(3)
     definition_levels = meta.get(16, {}).get(3) or [None]
-    return Chunk(path, int(meta[5]), int(meta[6]), nulls, definition_levels[0], meta[1] == _INT96)
+    kinds = meta[1] == _INT96, meta.get(4) == _SNAPPY
+    return Chunk(path, int(meta[5]), int(meta[6]), nulls, definition_levels[0], *kinds)
+
+
+def first_page_has_checksum(path: Path) -> bool:
+    with storage.open_file(path) as file:
+        data = io.BytesIO(file.read(len(b"PAR1"), _PAGE_HEADER_BYTES))
+    try:
+        return 4 in _read_struct(data)
+    except (LookupError, ValueError, RecursionError):
+        return False
 
 
 def _read_struct(data: io.BytesIO) -> dict[int, Any]:

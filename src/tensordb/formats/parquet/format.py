@@ -12,11 +12,13 @@ from tensordb.core.extras import require
 from tensordb.formats.base.shared_options import Sharding
 from tensordb.formats.contract import Format
 from tensordb.formats.parquet import folders
+from tensordb.io.probe import Probe
 
 if TYPE_CHECKING:
+    from tensordb.formats.history import OwnOutput
+    from tensordb.formats.parquet.source import ParquetSource
     from tensordb.formats.sink import OutputSpec, Sink
     from tensordb.formats.source import ReadOptions, Source
-    from tensordb.io.probe import Probe
 
 
 class Parquet(Format):
@@ -57,10 +59,22 @@ class Parquet(Format):
 
         return ParquetSink(path, spec, self, options.shards)
 
+    def keeps_history(self, dialect: str | None) -> bool:
+        return True
+
+    def own_output(self, path: Path, options: ReadOptions) -> OwnOutput | None:
+        from tensordb.formats.base.own_shards import OwnFile, own_shards
+
+        def own_file(file: Path) -> OwnFile | None:
+            is_parquet = self.detect(Probe(file))
+            return _open_file(file, file, options, ()).as_own_file() if is_parquet else None
+
+        return own_shards(path, own_file)
+
 
 def _open_file(
     path: Path, dataset: Path, options: ReadOptions, partition: folders.Partition
-) -> Source:
+) -> ParquetSource:
     require("pyarrow.parquet", extra="parquet", purpose="reading Parquet")
     from tensordb.formats.parquet.source import ParquetSource
 

@@ -19,7 +19,7 @@ class ParquetSink(TableSink):
         return 0, self.shards or 1  # Compression leaves no lower bound.
 
     def writer(self, target: Path | BinaryIO, spare: Path | None) -> TableWriter:
-        return ParquetWriter(target, spare, self.spec.schema)
+        return ParquetWriter(target, spare, self)
 
 
 class ParquetWriter(TableWriter):

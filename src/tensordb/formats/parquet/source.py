@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from itertools import accumulate, islice
@@ -21,6 +21,7 @@ from tensordb.core.interop.arrow import member_types
 from tensordb.core.schema import Column, Schema
 from tensordb.core.values import to_cell
 from tensordb.formats.base.arrow.columns import ELEMENT_BYTES, TableColumns, block_rows
+from tensordb.formats.base.arrow.marks import has_our_schema
 from tensordb.formats.base.arrow.meanings import dictionary_types
 from tensordb.formats.base.arrow.source import (
     ARROW_ERRORS,
@@ -32,7 +33,12 @@ from tensordb.formats.base.arrow.source import (
 from tensordb.formats.base.streams import Block, decode_block
 from tensordb.formats.parquet import int96
 from tensordb.formats.parquet.folders import Partition
-from tensordb.formats.parquet.footer import Chunk, RowGroup, read_row_groups
+from tensordb.formats.parquet.footer import (
+    Chunk,
+    RowGroup,
+    first_page_has_checksum,
+    read_row_groups,
+)
 from tensordb.formats.source import ReadOptions
 from tensordb.io import storage
 from tensordb.io.probe import Probe
@@ -79,6 +85,14 @@ class ParquetSource(TableSource):
 
     def details(self) -> dict[str, Any]:
         return {"row_groups": len(self._block_rows)}
+
+    def metadata(self) -> Mapping[bytes, bytes]:
+        return self._arrow_schema.metadata or {}
+
+    def is_as_written(self) -> bool:
+        """Other programs write no checksums of pages unless they are asked to."""
+        has_our_pages = self._is_snappy and (not len(self) or first_page_has_checksum(self.path))
+        return has_our_pages and has_our_schema(self._arrow_schema, _as_stored)
 
     def unchecked(self) -> list[str]:
         return ["a Parquet footer has no checksum, and pages have one only if their writer chose"]
@@ -174,7 +188,8 @@ class ParquetSource(TableSource):
         self.seekable = all(rows <= 8 * step for rows, step in pairs)
 
     def _describe(self, file: Any, groups: list[RowGroup], dataset: Path) -> None:
-        fields = file.schema_arrow
+        fields = self._arrow_schema = file.schema_arrow
+        self._is_snappy = all(chunk.is_snappy for group in groups for chunk in group.chunks)
         self._int96_fields = {c.path[0] for group in groups for c in group.chunks if c.is_int96}
         self._negative_times = int96.writes_negative_times(file.metadata.created_by)
         self.columns = TableColumns(dataset, fields, _as_stored)

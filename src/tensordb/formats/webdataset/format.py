@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING
 from tensordb.formats.base.shared_options import Sharding
 from tensordb.formats.contract import Format
 from tensordb.io import storage
-from tensordb.io.probe import has_tar_magic
+from tensordb.io.probe import Probe, has_tar_magic
 
 if TYPE_CHECKING:
+    from tensordb.formats.base.own_shards import OwnFile
+    from tensordb.formats.history import OwnOutput
     from tensordb.formats.sink import OutputSpec, Sink
     from tensordb.formats.source import ReadOptions, Source
-    from tensordb.io.probe import Probe
 
 
 class WebDataset(Format):
@@ -61,3 +62,31 @@ class WebDataset(Format):
         from tensordb.formats.webdataset.sink import manifest_of
 
         return [path] if manifest_of(path) else ()
+
+    def keeps_history(self, dialect: str | None) -> bool:
+        return True
+
+    def own_output(self, path: Path, options: ReadOptions) -> OwnOutput | None:
+        from tensordb.formats.base.own_shards import own_shards
+
+        return own_shards(path, lambda file: _own_file(file, options))
+
+
+def _own_file(path: Path, options: ReadOptions) -> OwnFile | None:
+    from tensordb.formats.base.own_shards import OwnFile
+    from tensordb.formats.history import cannot_rewrite
+    from tensordb.formats.webdataset.naming import LAST_MEMBER, MANIFEST
+    from tensordb.formats.webdataset.sink import manifest_of
+    from tensordb.formats.webdataset.source import Shard
+
+    probe = Probe(path)
+    if not probe.unzipped_head.startswith(MANIFEST + b"\0"):
+        return None
+    if probe.is_gzip:
+        raise cannot_rewrite("another program has compressed it", path)
+    if not (manifest := manifest_of(path)):
+        raise cannot_rewrite("it is cut short, or another program has added members", path)
+    shard = Shard(path, options)
+    if shard.index.passed_over > len((MANIFEST, LAST_MEMBER)):
+        raise cannot_rewrite("another program has added members that are in no sample", path)
+    return OwnFile(shard, manifest.get("shards"))

@@ -12,6 +12,7 @@ from tensordb.core import limits
 from tensordb.core.arrays import Indices
 from tensordb.core.errors import FormatError, LimitError, located, notify
 from tensordb.core.text import pluralize
+from tensordb.formats.manifest import load_manifest
 from tensordb.formats.source import ReadOptions
 from tensordb.formats.webdataset.layout import Layout
 from tensordb.formats.webdataset.naming import MANIFEST, split_name
@@ -44,6 +45,9 @@ class ShardIndex:
         self.tar = Tar(path)
         self.members: dict[str, Members] = {}
         self.stored_layout: Layout | None = None
+        self.stored_history: object = None
+        self.passed_over = 0
+        """How many members are in no sample."""
         self.survey = Survey(options.schema)
         self._keys, self._key_starts = bytearray(), array("q", [0])
         with self.tar.open() as file:
@@ -68,8 +72,10 @@ class ShardIndex:
         for member in walk:
             name, kind, offset, size = member[:4]
             if kind == Kind.FOLDER:
+                self.passed_over += 1
                 continue
             if (named := split_name(name)) is None:
+                self.passed_over += 1
                 if name == MANIFEST and row < 0:
                     self._read_manifest(walk, member, checksums)
                 continue
@@ -98,6 +104,7 @@ class ShardIndex:
                     self.survey.add(field, walk, offset, size)
                 except LimitError as error:
                     raise error.at(f"member {shown(name)}").at(self.tar.path) from None
+        self.passed_over += skipped
         if skipped:
             what = f"{pluralize(skipped, 'file')} without an extension"
             notify(f"{self.tar.path}: skipped {what}, such as {shown(example)}")
@@ -115,7 +122,9 @@ class ShardIndex:
     def _read_manifest(self, walk: TarWalk, member: Member, checksums: bool) -> None:
         limits.HEADER_BYTES.check(member.size, self.tar.path)
         data = walk.read(member.offset, member.size)
-        self.stored_layout = Layout.from_manifest(data, self.tar.path, checksums)
+        stored = load_manifest(data, self.tar.path, (), checksums)
+        self.stored_layout = Layout.from_manifest(stored, self.tar.path)
+        self.stored_history = stored.get("history")
 
     def _mention_split_samples(self) -> None:
         hashes = np.fromiter((hash(self.key(row)) for row in range(len(self))), np.int64)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
@@ -12,7 +12,8 @@ from pathlib import Path
 from tensordb.codecs.pictures.kinds import EXTENSIONS
 from tensordb.core.errors import FormatError
 from tensordb.core.schema import KEY, Column, Schema, groups_above
-from tensordb.formats.manifest import dump_manifest, load_manifest, manifest_errors
+from tensordb.formats.history import JobEntry
+from tensordb.formats.manifest import Manifest, dump_manifest, manifest_errors
 from tensordb.formats.webdataset.naming import DECODED, NO_VALUES, last_part
 
 BYTES, PICTURE = "bytes", "picture"
@@ -60,18 +61,19 @@ class Layout:
             fields.append(field)
         return cls(schema, tuple(fields), has_keys or keyed)
 
-    def manifest(self, fingerprint: str) -> bytes:
+    def manifest(self, fingerprint: str, history: Sequence[JobEntry], shards: int | None) -> bytes:
         described = {
             "fingerprint": fingerprint,
             "schema": self.schema.to_json(),
             "has_keys": self.has_keys,
             "members": [vars(field) for field in self.fields],
+            "history": history,
+            "shards": shards,
         }
         return dump_manifest("webdataset", (), described)
 
     @classmethod
-    def from_manifest(cls, data: bytes, path: Path, check: bool) -> Layout:
-        stored = load_manifest(data, path, (), check)
+    def from_manifest(cls, stored: Manifest, path: Path) -> Layout:
         with manifest_errors(path):
             schema = Schema.from_json(stored["schema"])
             fields = tuple(

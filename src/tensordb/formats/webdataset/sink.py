@@ -76,7 +76,8 @@ class TarSink(ShardedSink):
         return _TarWriter(file.write, 0, self._start(file.write))
 
     def _start(self, append: Callable[[Buffer], object]) -> Checkpoint:
-        data = _member(naming.MANIFEST.decode(), self._layout.manifest(self.spec.fingerprint))
+        manifest = self._layout.manifest(self.spec.fingerprint, self.spec.history, self.shards)
+        data = _member(naming.MANIFEST.decode(), manifest)
         append(data)
         return Checkpoint(0, {"bytes": len(data), "key": ""})
 

@@ -20,6 +20,7 @@ from tensordb.core.text import listed
 from tensordb.core.values import Values
 from tensordb.formats.base.unrecognised import unrecognised
 from tensordb.formats.base.views import Concatenation
+from tensordb.formats.history import JobEntry, checked_history
 from tensordb.formats.source import ReadOptions, Source
 from tensordb.formats.webdataset.decoding import decode_field, text_columns
 from tensordb.formats.webdataset.detection import shards_in
@@ -122,6 +123,9 @@ class Shard(Source):
 
     def details(self) -> dict[str, Any]:
         return {"compression": "gzip"} if self.index.tar.is_gzip else {}
+
+    def history(self) -> list[JobEntry]:
+        return checked_history(self.index.stored_history, self.path)
 
     def unchecked(self) -> list[str]:
         return [] if self.index.tar.is_gzip else super().unchecked()

@@ -183,6 +183,7 @@ class _Verifier:
                 for error in source.audit():
                     self._list_unless_known(error, bad_rows)
                 self.found.unchecked += source.unchecked()
+                source.history()
         except DATA_ERRORS as error:
             self._list_unless_known(error, bad_rows)
 

@@ -62,14 +62,14 @@ class TableColumns:
         self._notes = [name for name in arrow_schema.names if name == empty_shapes.COLUMN]
         self._casts: dict[str, Any] = {}
         self._dictionaries: dict[ColumnPath, Any] = {}
-        stored, features = _stored_fields(arrow_schema), meanings.features_in(arrow_schema)
+        stored, features = stored_fields(arrow_schema), meanings.features_in(arrow_schema)
         columns: list[Column] = []
         changes: list[tuple[ColumnPath, dict[str, Any]]] = []
         for field in arrow_schema:
             if field.name in self._notes:
                 continue
             written, found = stored.get(field.name, (None, ()))
-            if written is not None and _is_unchanged(written, field, as_stored):
+            if written is not None and is_unchanged(written, field, as_stored):
                 if _times_in(written.type) != _times_in(field.type):
                     self._casts[field.name] = written.type
                 self.time_units.update(time_units(field.name, written.type))
@@ -174,7 +174,7 @@ def members_of(record_batch: Any) -> dict[str, Any]:
     return dict(member for name, array in arrays for member in leaves(name, array))
 
 
-def _stored_fields(arrow_schema: Any) -> dict[str, tuple[Any, Sequence[Column]]]:
+def stored_fields(arrow_schema: Any) -> dict[str, tuple[Any, Sequence[Column]]]:
     """The fields that we wrote, with their columns. Other tools keep this as they change fields."""
     try:
         stored = Schema.from_json(json.loads(arrow_schema.metadata[METADATA_KEY])["schema"])
@@ -184,7 +184,7 @@ def _stored_fields(arrow_schema: Any) -> dict[str, tuple[Any, Sequence[Column]]]
     return {field.name: (field, groups[field.name]) for field in fields}
 
 
-def _is_unchanged(written: Any, found: Any, as_stored: Callable[[Any], Any]) -> bool:
+def is_unchanged(written: Any, found: Any, as_stored: Callable[[Any], Any]) -> bool:
     if written.equals(found):
         return True
     # pyarrow cannot cast times back into a dictionary.

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
 
 import pyarrow as pa
 
@@ -12,9 +13,12 @@ from tensordb.core.errors import RecordError, SchemaError
 from tensordb.core.location import Location
 from tensordb.core.schema import VARIES, Schema
 from tensordb.core.values import leave_out
-from tensordb.formats.base.arrow.columns import TableColumns
+from tensordb.formats.base.arrow.columns import METADATA_KEY, TableColumns
+from tensordb.formats.base.arrow.marks import HISTORY_KEY, SHARDS_KEY
 from tensordb.formats.base.blocks import Run
+from tensordb.formats.base.own_shards import OwnFile
 from tensordb.formats.base.streams import Block, StreamSource
+from tensordb.formats.history import JobEntry, cannot_rewrite, checked_history
 from tensordb.formats.source import Source
 
 ARROW_ERRORS = (pa.ArrowException, OSError, UnicodeDecodeError)
@@ -31,6 +35,27 @@ class TableSource(StreamSource):
 
     def __len__(self) -> int:
         return int(self.starts[-1])
+
+    @abstractmethod
+    def metadata(self) -> Mapping[bytes, bytes]:
+        """That of the Arrow schema."""
+
+    @abstractmethod
+    def is_as_written(self) -> bool:
+        """For a file with our metadata: whether we wrote it, or a program that copied that."""
+
+    def history(self) -> list[JobEntry]:
+        stored = self.metadata().get(HISTORY_KEY)
+        return checked_history(stored, self.path) if stored and self.is_as_written() else []
+
+    def as_own_file(self) -> OwnFile | None:
+        metadata = self.metadata()
+        if METADATA_KEY not in metadata:
+            return None
+        if not self.is_as_written():
+            raise cannot_rewrite("another program has written it since", self.path)
+        shards = metadata.get(SHARDS_KEY, b"")[:20]
+        return OwnFile(self, int(shards) if shards.isdigit() else None)
 
     def time_unit(self, name: str) -> str | None:
         return self.columns.time_units.get(name)

@@ -24,6 +24,7 @@ from tensordb.core.ragged import Ragged
 from tensordb.core.schema import Column, Schema
 from tensordb.core.wording import option
 from tensordb.formats.base.arrow.columns import ELEMENT_BYTES, METADATA_KEY
+from tensordb.formats.base.arrow.marks import marks_of
 from tensordb.formats.base.arrow.meanings import FEATURES_KEY
 from tensordb.formats.base.arrow.source import gist
 from tensordb.formats.base.sharded_sink import ShardedSink
@@ -37,6 +38,7 @@ class TableSink(ShardedSink):
     def __init__(self, path: Path, spec: OutputSpec, format: Format, shards: int | None) -> None:
         super().__init__(path, spec, format, shards)
         self._check_has_columns(spec.schema, path)
+        self.marks = marks_of(spec, shards)
 
     @abstractmethod
     def writer(self, target: Path | BinaryIO, spare: Path | None) -> TableWriter: ...
@@ -65,12 +67,12 @@ class TableWriter(Writer):
 
     group_bytes: ClassVar[int]
 
-    def __init__(self, target: Path | BinaryIO, spare: Path | None, schema: Schema) -> None:
-        self.schema = schema
+    def __init__(self, target: Path | BinaryIO, spare: Path | None, sink: TableSink) -> None:
+        self.schema, self._marks = sink.spec.schema, sink.marks
         self._target, self._spare = target, spare
         self._pending: list[Batch] = []
         self._pending_bytes = 0
-        self._fields = arrow_fields(schema)
+        self._fields = arrow_fields(self.schema)
         self._has_notes = False
         self._file: Any = None
         self._writer: Any = None
@@ -83,8 +85,8 @@ class TableWriter(Writer):
     def groups_in(self, file: Any) -> Iterator[Any]:
         """The groups of a file that `start` wrote."""
 
-    def write_group(self, writer: Any, group: Any) -> None:
-        writer.write_table(group)
+    @abstractmethod
+    def write_group(self, writer: Any, group: Any) -> None: ...
 
     def write(self, encoded: Batch) -> None:
         costs = np.zeros(len(encoded), dtype=np.int64)
@@ -123,7 +125,7 @@ class TableWriter(Writer):
         metadata = {METADATA_KEY: json.dumps({"version": 1, "schema": self.schema.to_json()})}
         if features := features_of(self.schema):
             metadata[FEATURES_KEY] = json.dumps({"info": {"features": features}})
-        self._arrow_schema = pa.schema(self._fields + notes, metadata)
+        self._arrow_schema = pa.schema(self._fields + notes, metadata | self._marks)
         target = self._target
         self._file = pa.OSFile(bytes(target), "wb") if isinstance(target, Path) else _Pipe(target)
         self._writer = self.start(self._file, self._arrow_schema)
