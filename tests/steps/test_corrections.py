@@ -22,7 +22,7 @@ BY_ROW = 'lookup("fix.csv", on=row, missing="keep")'
 
 
 def save(text):
-    Path("fix.csv").write_text(text)
+    Path("fix.csv").write_text(text, encoding="utf-8")
 
 
 def corrected(column, values, cells, arguments=""):
@@ -66,6 +66,7 @@ def test_corrections_agree_with_pandas_update(cli, workers):
         (LABEL.replace(shape=(1,)), [[0], [0]], ["dog"], [[1], [0]]),
         (LABEL.replace(shape=(-1,)), [[0], [0], [1]], ['"[1,2]"', "[]"], [[1, 2], [], [1]]),
         (LABEL.replace(classes=("true", "None")), [0, 1], ["None", "true"], [1, 0]),
+        (LABEL.replace(classes=("a", "e\u0301")), [0], ["\u00e9"], [1]),
         ("uint8?", [None, 1, None], ["7", "NA"], [7, 1, None]),
         ("float32", [0, 0], ["0.1"], [float(np.float32(0.1)), 0]),
         ("float32[2]", [[0, 0], [1, 1]], ['"[0.5,2]"'], [[0.5, 2], [1, 1]]),
@@ -184,9 +185,17 @@ def test_corrections_that_match_no_row_are_listed(cli):
     assert sorted(labels("b.parquet")) == [0, 1]
 
 
+def test_a_key_that_a_spreadsheet_has_rounded_matches_nothing():
+    save("key,label\n1.23457E+15,dog\n")
+    with pytest.warns(TensorDBWarning, match="1 correction of 1 matched none"):
+        assert labels(stored(["1", "1234567890123456"]), KEEP) == [0, 0]
+
+
 def test_errors_name_the_option_that_helps(cli):
     save("key,label\na,1\n")
     assert 'missing="keep"' in cli.fails("dump", stored(["b"]), "-s", 'lookup("fix.csv")')
+    save("key,Label\nb,1\n")
+    assert "'Label', where the rows have 'label'" in cli.fails("dump", "k.parquet", "-s", KEEP)
     save("row,label\n0,1\n0,2\n")
     assert "add on=row" in cli.fails("dump", "k.parquet", "-s", KEEP)
     assert "line 3: it has the key '0', and so has fix.csv, line 2" in cli.fails(

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
+from unicodedata import normalize
 
 import numpy as np
 
@@ -98,17 +99,16 @@ class Fit:
         )
 
     def _named(self, name: str) -> set[Any]:
-        return self._numbers.get(name) or self._numbers.get(name.strip()) or set()
+        return self._numbers.get(name) or self._numbers.get(_plain(name)) or set()
 
     @cached_property
     def _numbers(self) -> dict[str, set[int]]:
         exact: dict[str, set[int]] = {}
-        unpadded: dict[str, set[int]] = {}  # A spreadsheet saves the class 007 as 7.
+        plain: dict[str, set[int]] = {}
         for number, name in enumerate(self.column.classes or ()):
             exact.setdefault(name, set()).add(number)
-            if name.isdecimal():
-                unpadded.setdefault(without_zeros(name), set()).add(number)
-        return unpadded | exact
+            plain.setdefault(_plain(name), set()).add(number)
+        return plain | exact
 
     def _no_single_class(self, value: Any, name: str | None, found: set[Any]) -> StepValueError:
         classes = self.column.classes or ()
@@ -129,6 +129,12 @@ class Fit:
 
 def without_zeros(digits: str) -> str:
     return digits.lstrip("0") or "0"
+
+
+def _plain(name: str) -> str:
+    """A class name without what saving it may change: a spreadsheet makes 7 of 007."""
+    name = normalize("NFC", name.strip())
+    return without_zeros(name) if name.isdecimal() else name
 
 
 def _read_cell(column: Column, text: str) -> Any:

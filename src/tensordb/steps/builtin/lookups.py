@@ -78,6 +78,8 @@ def lookup(
         cause = "labels applies only where a column that has class names is replaced"
         raise StepError(cause, hint="Leave it out")
     if keeps:
+        if columns is None:
+            _refuse_near_misses(table, added, schema)
         fitted = [_correction(table, new, old, labels) for new, old in replaced]
         return _Corrections(schema, keys, table, index, added, fitted)
     kept = (_like_before(table, new, old, labels, default) for new, old in replaced)
@@ -96,6 +98,18 @@ def _added_columns(table: Table, ours: Schema, on: str, columns: str | list[str]
         if not len(added):
             raise StepError(f"it has no column to add, only {other.schema}", hint="Check the file")
     return added
+
+
+def _refuse_near_misses(table: Table, added: Schema, ours: Schema) -> None:
+    """Corrections under the heading Label would add a column, and correct nothing."""
+    folded = {name.casefold(): name for name in ours.names}
+    for name in added.names:
+        if name not in ours and (own := folded.get(name.strip().casefold())):
+            raise StepError(
+                f"it has a column {name!r}, where the rows have {own!r}",
+                place=table.source.path,
+                hint="Correct the heading, or name it in columns= to add a new column",
+            )
 
 
 def _correction(table: Table, new: Column, old: Column, labels: Labels | None) -> Replacement:

@@ -23,6 +23,7 @@ _Namesakes = dict[str, list[tuple[str, int]]]
 
 # pandas writes 3 as 3.0 in a column that has a gap.
 _WHOLE_NUMBER = re.compile(r" *([0-9]+)(?:[.,]0)? *")
+_FRACTION = re.compile(r"\d+(?:[eE][-+]\d+)?")
 
 
 def _key_column(column: Column) -> Column:
@@ -141,5 +142,7 @@ class KeyIndex:
 def _split(key: str) -> tuple[str, str, str | None]:
     """A name's folders, its stem, and its stem if an ending of unknown meaning is an extension."""
     folder, _, name = f"/{key}".replace("\\", "/").replace("/./", "/").rpartition("/")
-    is_certain = "." not in name or has_file_type(name) or name.rpartition(".")[2].isdecimal()
+    is_certain = (
+        "." not in name or has_file_type(name) or _FRACTION.fullmatch(name.rpartition(".")[2])
+    )
     return folder, cautious_stem_of(name), None if is_certain else stem_of(name)
