@@ -15,6 +15,7 @@ from tensordb.api.exports import __getattr__ as __getattr__
 if TYPE_CHECKING:
     from tensordb.api.checks import diff, inspect, preview, stats, verify
     from tensordb.api.collation import collate
+    from tensordb.api.column import LazyColumn
     from tensordb.api.dataset import Dataset, open
     from tensordb.api.models import compare, infer
     from tensordb.api.pipeline import Pipeline
@@ -34,6 +35,7 @@ __all__ = [
     "Column",
     "Dataset",
     "Job",
+    "LazyColumn",
     "Pipeline",
     "Ragged",
     "Schema",

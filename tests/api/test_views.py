@@ -87,7 +87,7 @@ def test_rows_by_picture_name_and_by_lmdb_key(dataset):
 
 
 def test_keys_that_are_absent_or_repeated(dataset):
-    with pytest.raises(KeyError, match="key '20': no row has this key. The first row's key is '0'"):
+    with pytest.raises(KeyError, match=r"key '20': no row has this key.* key is '0'"):
         dataset.by_key("20")
     with pytest.raises(ValueError, match="2 rows have this key: 0, 2"):
         dataset[[3, 4, 3]].by_key("3")

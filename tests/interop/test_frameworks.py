@@ -186,5 +186,7 @@ def test_to_mindspore(dataset):
 
 
 def test_the_training_page_runs_with_its_frameworks(here):
+    torch.manual_seed(0)
     _, names = manual.run("docs/train-from-python.md", frameworks=True)
-    assert names["img"].shape[1:] == (3, 64, 32)
+    assert (names["image"].shape[1:], names["label"].dtype) == ((3, 64, 64), torch.int32)
+    assert names["loss"].item() < np.log(2)

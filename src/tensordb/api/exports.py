@@ -9,6 +9,7 @@ from typing import Any
 _HOMES = {
     "api.checks": ("diff", "inspect", "preview", "stats", "verify"),
     "api.collation": ("collate",),
+    "api.column": ("LazyColumn",),
     "api.dataset": ("Dataset", "open"),
     "api.models": ("compare", "infer"),
     "api.pipeline": ("Pipeline",),

@@ -176,7 +176,10 @@ class Pipeline:
         return self._lengths[key]
 
     def set_epoch(self, number: int) -> None:
-        """Choose the epoch that iterating over the pipeline gives and `len` counts. At first, 0."""
+        """Choose the epoch that iterating over the pipeline gives and `len` counts. At first, 0.
+
+        `tensordb.write` writes all the rows of epoch 0, whatever this or `drop_last` says.
+        """
         self._epoch = check_int(number, "epoch") or 0
 
     def epoch(self, number: int) -> PipelineIterator:

@@ -20,7 +20,7 @@ from tensordb.core.rows import nest
 from tensordb.core.schema import VARIES, Column, Schema
 from tensordb.core.values import size_of, stack, to_cell
 from tensordb.steps.base import StepValueError, Transform
-from tensordb.steps.user_code import calling_user_code, copy_arrays, function_name
+from tensordb.steps.user_code import calling_user_code, copy_arrays, plain_function
 
 _HINT = "Correct the function or the row"
 _DECLARE = 'Declare it, as in returns={"NAME": "float32[-1]?"}: -1 may vary, and ? may be None'
@@ -40,7 +40,7 @@ class RowFunction:
 
     @property
     def name(self) -> str:
-        return function_name(self.function)
+        return str(plain_function(self.function).__name__)
 
     def accepts(self, row: Mapping[str, Any], number: int) -> bool:
         with calling_user_code(self.function, _HINT):
@@ -63,7 +63,8 @@ class RowFunction:
     def digest(self) -> str:
         """A hash of the code and of the values that it refers to, for job fingerprints."""
         hashed = hashlib.sha256(b"%d" % self.with_indices)
-        _CodeHasher(hashed.update, getattr(self.function, "__module__", None)).add(self.function)
+        plain = plain_function(self.function)
+        _CodeHasher(hashed.update, getattr(plain, "__module__", None)).add(plain, self.function)
         return hashed.hexdigest()
 
     def _call(self, row: Mapping[str, Any], number: int) -> Any:
@@ -77,8 +78,8 @@ class _CodeHasher(pickle.Pickler):
         super().__init__(SimpleNamespace(write=update), protocol=4)
         self._module, self._seen = module, set[FunctionType]()
 
-    def add(self, value: Any) -> None:
-        waiting = self._waiting = [value]
+    def add(self, *values: Any) -> None:
+        waiting = self._waiting = [*values]
         while waiting:
             with suppress(Exception):  # Such as an open file. The rest still counts.
                 self.dump(waiting.pop())

@@ -40,9 +40,13 @@ def describe_exception(error: BaseException, file: str) -> tuple[str, str]:
     return place, f"{type(error).__name__}: {message}".removesuffix(": ").removesuffix(".")
 
 
-def function_name(function: Callable[..., Any]) -> str:
-    function = function.func if isinstance(function, partial) else function
-    return getattr(function, "__name__", type(function).__name__)
+def plain_function(function: Any) -> Any:
+    """The function that runs when a partial, a method or an object is called."""
+    while isinstance(function, partial):
+        function = function.func
+    if not hasattr(function, "__name__"):
+        function = type(function).__call__
+    return getattr(function, "__func__", function)
 
 
 @contextmanager
@@ -53,12 +57,10 @@ def calling_user_code(
     try:
         yield
     except (Exception, SystemExit) as error:
-        code = getattr(function, "__code__", None)  # A partial or an object has none.
-        file = code.co_filename if code else traceback.extract_tb(error.__traceback__)[-1].filename
-        place, what = describe_exception(error, file)
-        raise StepValueError(
-            f"{function_name(function)} raised {what}", place=place, hint=hint
-        ) from error
+        plain = plain_function(function)
+        code = getattr(plain, "__code__", None)  # One that is written in C has none.
+        place, what = describe_exception(error, code.co_filename if code else plain.__name__)
+        raise StepValueError(f"{plain.__name__} raised {what}", place=place, hint=hint) from error
 
 
 class UserFunction:
