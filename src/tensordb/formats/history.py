@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,6 +16,7 @@ from tensordb.core.wording import worded
 from tensordb.io.files import is_taken
 
 if TYPE_CHECKING:
+    from tensordb.formats.sink import OutputSpec
     from tensordb.formats.source import Source
 
 JobEntry = dict[str, Any]
@@ -23,6 +25,24 @@ JobEntry = dict[str, Any]
 _HISTORY_BYTES = 128 << 10
 _DEEPEST = 40
 _ENTRY_FIELDS = {"action": str, "version": str, "sources": list, "steps": list, "seed": int}
+
+
+class Extension(ABC):
+    """Adds rows to one dataset in place. They are first staged as an output of their own."""
+
+    def write_options(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
+        """The options for staging the rows that need not be the dataset's own."""
+        return {}
+
+    @abstractmethod
+    def add(self, staged: Path, spec: OutputSpec) -> Mapping[Path, Path]:
+        """Add the rows of `staged`, all or none, and store the schema and history of `spec`.
+
+        Returns the renames that are left to do, of which the last makes the rows count.
+        """
+
+    def discard(self) -> None:  # noqa: B027
+        """Remove whatever a stopped `add` has left in the dataset."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +58,8 @@ class OwnOutput:
     options: Mapping[str, Any] = field(default_factory=dict)
     """Values for the format's `write_options`, including those that were left at their default."""
     dialect: str | None = None
+    extension: Extension | None = None
+    """Set if rows can be added without writing the dataset again."""
 
 
 def cannot_rewrite(reason: str, place: Place) -> UnsupportedError:

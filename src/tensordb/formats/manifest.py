@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -27,6 +27,16 @@ def dump_manifest(
     manifest = {"format": format, "version": VERSION, "requires": sorted(requires), **fields}
     manifest["checksum"] = _checksum(manifest)
     return json.dumps(manifest, indent=indent, separators=None if indent else (",", ":")).encode()
+
+
+def changed(
+    old: Manifest, requires: Collection[str], fields: Mapping[str, Any], indent: int | None = None
+) -> bytes:
+    """As `dump_manifest`, for a manifest that keeps all its other fields."""
+    kept = {
+        key: old[key] for key in old if key not in ("format", "version", "requires", "checksum")
+    }
+    return dump_manifest(old["format"], requires, {**kept, **fields}, indent)
 
 
 def load_manifest(data: bytes, place: Place, features: Collection[str], check: bool) -> Manifest:

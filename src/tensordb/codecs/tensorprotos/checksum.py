@@ -69,7 +69,7 @@ def all_checked(keys: list[bytes], records: Spans) -> Spans | None:
     return bodies if words(records.data, "V6")[stops].tobytes() == b"".join(fields) else None
 
 
-def with_manifest(record: Buffer, manifest: bytes) -> bytearray:
+def with_manifest(record: Buffer, manifest: bytes | None) -> bytearray:
     """The record's tensors, then `manifest` in place of any that it had, ready for `stamp`."""
     tensors = memoryview(record)[: _end_of_tensors(record)]
     fields = message_class("tensordb.Envelope")(manifest=manifest).SerializeToString()

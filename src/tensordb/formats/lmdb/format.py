@@ -14,11 +14,12 @@ from tensordb.formats import manifest
 from tensordb.formats.base.shared_options import Sharding
 from tensordb.formats.contract import Format
 from tensordb.io import storage
+from tensordb.io.probe import Probe
 
 if TYPE_CHECKING:
+    from tensordb.formats.history import OwnOutput
     from tensordb.formats.sink import OutputSpec, Sink
     from tensordb.formats.source import ReadOptions, Source
-    from tensordb.io.probe import Probe
 
 
 DATA_FILE, LOCK_FILE = "data.mdb", "lock.mdb"
@@ -48,14 +49,14 @@ class Lmdb(Format):
 
     def detect(self, probe: Probe) -> bool:
         if probe.is_dir:
-            return storage.is_file(probe.path / DATA_FILE) or _is_shard_set(probe.path)
+            return storage.is_file(probe.path / DATA_FILE) or is_shard_set(probe.path)
         return has_magic(probe.head)
 
     def open(self, path: Path, options: ReadOptions) -> Source:
         from tensordb.formats.lmdb.dialects.registry import open_database
         from tensordb.formats.lmdb.shards import ShardSet
 
-        return ShardSet(path, options) if _is_shard_set(path) else open_database(path, options)
+        return ShardSet(path, options) if is_shard_set(path) else open_database(path, options)
 
     def main_file(self, companion: Path) -> Path | None:
         name = companion.name
@@ -71,7 +72,7 @@ class Lmdb(Format):
 
     def check_folder(self, folder: Probe) -> None:
         for entry in folder.entries:
-            if _SHARD_NAME.fullmatch(entry.name) and storage.exists(Path(entry.path, DATA_FILE)):
+            if is_shard_name(entry.name) and storage.exists(Path(entry.path, DATA_FILE)):
                 raise manifest.missing(folder.path, entry.name, "a set of LMDB shards")
 
     def sink(self, path: Path, spec: OutputSpec, options: LmdbOptions) -> Sink:
@@ -100,6 +101,21 @@ class Lmdb(Format):
 
         return databases_in_use(path)
 
+    def keeps_history(self, dialect: str | None) -> bool:
+        from tensordb.formats.lmdb.dialects.registry import find_dialect
+
+        packer = find_dialect(dialect or "tensorprotos").packer
+        return packer is not None and packer.has_checksums
+
+    def own_output(self, path: Path, options: ReadOptions) -> OwnOutput | None:
+        from tensordb.formats.lmdb.own_output import own_database
+
+        return (
+            own_database(path, options)
+            if storage.exists(path) and self.detect(Probe(path))
+            else None
+        )
+
     def shards(self, path: Path) -> list[Path]:
         names = storage.names(path) if storage.is_dir(path) else []
         folders = (path / name for name in sorted(names) if name.startswith("shard-"))
@@ -110,6 +126,10 @@ def has_magic(head: bytes) -> bool:
     return any(head.startswith(MAGIC, at) for at in (*HEADER_SIZES.values(), MAGIC_ON_32_BITS))
 
 
-def _is_shard_set(path: Path) -> bool:
+def is_shard_name(name: str) -> bool:
+    return _SHARD_NAME.fullmatch(name) is not None
+
+
+def is_shard_set(path: Path) -> bool:
     described = manifest.peek_manifest(path / manifest.FILE_NAME)
     return described.get("format") == "lmdb" and not storage.exists(path / DATA_FILE)

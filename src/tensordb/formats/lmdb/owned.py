@@ -16,7 +16,7 @@ from tensordb.core.errors import TensorDBError
 from tensordb.formats import manifest
 from tensordb.formats.lmdb.database import Database
 from tensordb.formats.lmdb.format import DATA_FILE, LOCK_FILE, has_magic
-from tensordb.formats.lmdb.names import FEATURES, shard_name, side_file_of
+from tensordb.formats.lmdb.names import FEATURES, lock_file_of, shard_name, side_file_of
 from tensordb.io import storage
 from tensordb.io.files import opened
 from tensordb.io.probe import Probe
@@ -84,8 +84,7 @@ def _grants_leases(folder: Path) -> bool:
 
 def _is_locked(file: Path) -> bool:
     """Test LMDB's own lock, for systems without leases. Readers hold it as well as writers."""
-    lock = file.with_name(LOCK_FILE if file.name == DATA_FILE else f"{file.name}-lock")
-    with suppress(OSError), opened(lock, os.O_RDWR) as descriptor:
+    with suppress(OSError), opened(lock_file_of(file), os.O_RDWR) as descriptor:
         try:
             fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB, 1)
         except (BlockingIOError, PermissionError):

@@ -15,10 +15,13 @@ from tensordb.core.arrays import Indices, is_run, offsets_of
 from tensordb.core.batch import Batch
 from tensordb.core.errors import ROW_ERRORS, FormatError, TensorDBError
 from tensordb.core.location import Location
+from tensordb.core.schema import Schema
 from tensordb.core.text import listed, pluralize
 from tensordb.formats import manifest
+from tensordb.formats.history import JobEntry, checked_history
 from tensordb.formats.lmdb.dialects.common import LmdbSource
 from tensordb.formats.lmdb.dialects.registry import open_database
+from tensordb.formats.lmdb.dialects.tensorprotos import TensorProtosSource
 from tensordb.formats.lmdb.format import DATA_FILE
 from tensordb.formats.lmdb.names import FEATURES, shard_name
 from tensordb.formats.lmdb.row_order import in_runs
@@ -40,12 +43,19 @@ class ShardSet(Source):
         self._manifest_path = path / manifest.FILE_NAME
         data = storage.read_header_file(self._manifest_path)
         described = manifest.load_manifest(data, self._manifest_path, FEATURES, options.checksums)
+        self.manifest = described
         with manifest.manifest_errors(self._manifest_path):
-            self._counts = [manifest.whole_number(rows) for rows in described["shards"]]
-            self._fingerprint = described["fingerprint"]
+            self.counts = [manifest.whole_number(rows) for rows in described["shards"]]
+            first_job = ([described["fingerprint"], number] for number in range(len(self.counts)))
+            self.origins = [list(origin) for origin in described.get("origins", first_job)]
+            """For each shard, the fingerprint of the job that wrote it, and its number there."""
+            manifest.whole_number(len(self.origins), least=len(self.counts))
+            # An append may add classes, which the manifests of the older shards lack.
+            columns = described.get("columns")
+            self._schema = None if columns is None else Schema.from_json(columns)
             self._options = dataclasses.replace(options, dialect=str(described["dialect"]))
-            self._starts = offsets_of(np.array(self._counts))
-            manifest.whole_number(len(self._counts), least=1)
+            self._starts = offsets_of(np.array(self.counts))
+            manifest.whole_number(len(self.counts), least=1)
         if missing := [file.parent.name for file in self.files() if not storage.is_file(file)]:
             raise FormatError(
                 f"the set is missing {pluralize(len(missing), 'shard')}: {listed(missing)}",
@@ -53,7 +63,7 @@ class ShardSet(Source):
                 hint="Restore the set from a copy",
             )
         # A shard that is opened later, or again, must be the one that was there now.
-        self._stamps = [Stamp(self._data_file(number)) for number in range(len(self._counts))]
+        self._stamps = [Stamp(self._data_file(number)) for number in range(len(self.counts))]
         self._first_rows: list[int] = self._starts.tolist()
         self._open: dict[int, LmdbSource] = {}
         first = self._shard(0)
@@ -69,7 +79,7 @@ class ShardSet(Source):
         first = self._shard(0)
         if first.manifest is not None and not is_run(rows):
             # The manifests give all shards one schema, so scattered rows can be decoded together.
-            found = list(map(self._find, rows.tolist()))
+            found = list(map(self.find, rows.tolist()))
             try:
                 with suppress(*ROW_ERRORS):  # Each shard names its own bad rows, below.
                     items = (shard.order.item(row) for shard, row in found)
@@ -88,26 +98,32 @@ class ShardSet(Source):
             return None
 
     def read_row(self, row: int, columns: Sequence[str]) -> dict[str, Any]:
-        shard, inner = self._find(row)
+        shard, inner = self.find(row)
         return shard.read_row(inner, columns)
 
     def locate(self, row: int) -> Location:
-        shard, inner = self._find(row)
+        shard, inner = self.find(row)
         return shard.locate(inner)
 
     def files(self) -> Iterator[Path]:
         yield self._manifest_path
-        yield from map(self._data_file, range(len(self._counts)))
+        yield from map(self._data_file, range(len(self.counts)))
 
     def details(self) -> dict[str, Any]:
-        return {**self._shard(0).details(), "shards": len(self._counts)}
+        return {**self._shard(0).details(), "shards": len(self.counts)}
+
+    def history(self) -> list[JobEntry]:
+        return checked_history(self.manifest.get("history"), self._manifest_path)
+
+    def shards(self) -> Iterator[LmdbSource]:
+        return map(self._shard, range(len(self.counts)))
 
     def check_complete(self) -> None:
-        for number in range(len(self._counts)):
-            self._shard(number)
+        for _ in self.shards():
+            pass
 
     def audit(self) -> Iterator[TensorDBError]:
-        for number in range(len(self._counts)):
+        for number in range(len(self.counts)):
             try:
                 yield from self._shard(number).audit()
             except TensorDBError as error:
@@ -119,7 +135,7 @@ class ShardSet(Source):
     def _data_file(self, number: int) -> Path:
         return self.path / shard_name(number) / DATA_FILE
 
-    def _find(self, row: int) -> tuple[LmdbSource, int]:
+    def find(self, row: int) -> tuple[LmdbSource, int]:
         number = bisect_right(self._first_rows, row) - 1
         return self._shard(number), row - self._first_rows[number]
 
@@ -131,7 +147,10 @@ class ShardSet(Source):
             finally:
                 self._stamps[number].check()
             self._check(number, shard)
-            shard.database.share_caches(min(len(self._counts), _OPEN_SHARDS))
+            if self._schema is not None:
+                checksums = self._options.checksums
+                shard = TensorProtosSource(shard.order, self._schema, shard.manifest, checksums)
+            shard.database.share_caches(min(len(self.counts), _OPEN_SHARDS))
             if len(self._open) >= _OPEN_SHARDS:
                 self._open = {}  # A shard closes its file once no reader holds it.
             self._open[number] = shard
@@ -139,9 +158,9 @@ class ShardSet(Source):
 
     def _check(self, number: int, shard: LmdbSource) -> None:
         """Every shard has keys from 0, so only its manifest shows one that was swapped."""
-        own = shard.manifest or {}
-        identity = own.get("fingerprint", self._fingerprint), own.get("shard", number), len(shard)
-        if identity != (self._fingerprint, number, self._counts[number]):
+        own, listed_as = shard.manifest, self.origins[number]
+        origin = listed_as if own is None else [own.get("fingerprint"), own.get("shard")]
+        if (origin, len(shard)) != (listed_as, self.counts[number]):
             raise FormatError(
                 f"this is not the shard {number} that {self._manifest_path} describes",
                 place=shard.path,

@@ -92,6 +92,7 @@ class LmdbSink(Sink):
                 "dialect": self._dialect,
                 "rows": sum(part.rows for part in parts),
                 "shards": [part.rows for part in parts],
+                "history": self.spec.history,
             }
             described = manifest.dump_manifest("lmdb", {"shards"}, fields, indent=1)
             side_file_of(path).write_bytes(described + b"\n")
@@ -100,7 +101,7 @@ class LmdbSink(Sink):
         return [path.name]
 
     def _describe(self, shard: int, rows: int | None) -> bytes:
-        fields = {
+        fields: manifest.Manifest = {
             "fingerprint": self.spec.fingerprint,
             "finished": rows is not None,
             "rows": rows,
@@ -109,6 +110,8 @@ class LmdbSink(Sink):
             "checksums": True,
             "columns": self.spec.schema.to_json(),
         }
+        if self.options.shards is None:
+            fields["history"] = self.spec.history
         requires = ["compact"] if self.options.compact else []
         if any(column.fields is not None for column in self.spec.schema):
             requires.append("records")

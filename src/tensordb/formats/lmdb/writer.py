@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import errno
-import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +13,7 @@ import numpy as np
 
 from tensordb.codecs.tensorprotos import checksum
 from tensordb.core.arrays import offsets_of
+from tensordb.formats.lmdb.environment import open_environment, transact
 from tensordb.formats.lmdb.format import DATA_FILE
 from tensordb.formats.lmdb.names import KeyFormat, side_file_of
 from tensordb.formats.sink import Checkpoint, State, Writer
@@ -27,7 +25,6 @@ Describe = Callable[[int | None], bytes]
 # Large enough to spread the cost of a commit, and small enough to stay in the processor's cache.
 _TRANSACTION_BYTES = 4 << 20
 _ENTRY_OVERHEAD = 128
-_FIRST_MAP_SIZE = 64 << 20
 
 
 class LmdbWriter(Writer):
@@ -39,19 +36,7 @@ class LmdbWriter(Writer):
         self._path, self._keys, self._describe = path, keys, describe
         self._file = path / DATA_FILE if path.is_dir() else path
         require_kept(self._file, saved.state["bytes"] if saved else 0)
-        # py-lmdb 3 can also write LMDB 1.0's format, which no earlier release opens.
-        can_choose = int(lmdb.__version__.split(".")[0]) >= 3
-        old_format: dict[str, Any] = {"lib_version": 0} if can_choose else {}
-        with _as_os_errors():
-            self._env = lmdb.open(
-                os.fsencode(path),
-                subdir=path.is_dir(),
-                map_size=_FIRST_MAP_SIZE,
-                mode=0o666,
-                lock=False,
-                sync=False,
-                **old_format,
-            )
+        self._env = open_environment(path)
         self.rows = self._committed = self._sent = self._env.stat()["entries"]
         self._committer = ThreadPoolExecutor(1)
         self._commit: Future[None] | None = None
@@ -123,23 +108,8 @@ class LmdbWriter(Writer):
     def _put(
         self, items: Sequence[tuple[bytes, Any]], before_commit: Callable[[], None] = lambda: None
     ) -> None:
-        with _as_os_errors():
-            while True:
-                try:
-                    with self._env.begin(write=True) as transaction:
-                        transaction.cursor().putmulti(items)
-                        before_commit()
-                    return
-                except lmdb.MapFullError:
-                    # The transaction is void, so all of it is put again.
-                    self._env.set_mapsize(self._env.info()["map_size"] * 2)
+        def put(transaction: lmdb.Transaction) -> None:
+            transaction.cursor().putmulti(items)
+            before_commit()
 
-
-@contextmanager
-def _as_os_errors() -> Iterator[None]:
-    try:
-        yield
-    except lmdb.Error as error:
-        # LMDB reports a write that stopped short as an I/O error.
-        full = any(word in str(error) for word in ("Input/output", "space", "too large"))
-        raise OSError(errno.ENOSPC if full else errno.EIO, str(error)) from error
+        transact(self._env, put)

@@ -25,10 +25,11 @@ from tensordb.core.errors import (
 )
 from tensordb.core.schema import VARIES, Column, Schema
 from tensordb.core.text import listed
-from tensordb.core.wording import option
+from tensordb.core.wording import command, option
+from tensordb.formats.history import JobEntry, checked_history
 from tensordb.formats.lmdb.database import Database, Item, key_text
 from tensordb.formats.lmdb.dialects.common import LmdbSource, Packer
-from tensordb.formats.lmdb.names import FEATURES, KeyFormat, side_file_of
+from tensordb.formats.lmdb.names import APPENDING, FEATURES, KeyFormat, side_file_of
 from tensordb.formats.lmdb.row_order import Numbered, RowOrder, bytewise_order, find_row_order
 from tensordb.formats.manifest import Manifest, load_manifest, manifest_errors, whole_number
 from tensordb.formats.source import ReadOptions
@@ -117,6 +118,9 @@ class TensorProtosSource(LmdbSource):
         details = {**super().details(), "checksums": self.manifest is not None}
         return {**details, "compact": True} if self._compact else details
 
+    def history(self) -> list[JobEntry]:
+        return checked_history((self.manifest or {}).get("history"), self.path)
+
     def unchecked(self) -> list[str]:
         return super().unchecked() if self.manifest is None else []
 
@@ -133,11 +137,13 @@ def matches(database: Database) -> bool:
 
 
 def has_only_rows(database: Database) -> bool:
-    """Whether a manifest of tensordb's counts every entry as a row."""
+    """Whether a manifest of tensordb's accounts for every entry as a row."""
     with suppress(TensorDBError):
         if len(database) and checksum.is_stamped(*database.first()):
             manifest = _find_manifest(database, checksums=True)
-            return manifest is not None and manifest.get("rows") == len(database)
+            return manifest is not None and (
+                manifest.get("rows") == len(database) or APPENDING in manifest["requires"]
+            )
     return False
 
 
@@ -183,17 +189,20 @@ def _open_described(database: Database, manifest: Manifest, checksums: bool) -> 
         rows = whole_number(manifest["rows"])
         schema = Schema.from_json(manifest["columns"])
         keys = KeyFormat(manifest["key_format"])
-    if rows != len(database):
+    if APPENDING in manifest["requires"] and rows < len(database):
+        notify(
+            f"{database.path}: an append has not ended, so the rows that it has written are left "
+            f"out. Other programs see them until it is resumed, or undone with {command('clean')}"
+        )
+    elif rows != len(database):
         cause = f"it has {len(database):,} entries, but its manifest counts {rows:,} rows"
         if checksums:
             hint = f"Restore it from a copy, or read what is there with {option('--no-checksums')}"
             raise FormatError(cause, place=database.path, hint=hint)
         notify(f"{database.path}: {cause}")
-        order = find_row_order(database)
-    elif keys.uses_row_key:
-        order = bytewise_order(database)
-    else:
-        order = Numbered(database, rows, keys.text)
+        return TensorProtosSource(find_row_order(database), schema, manifest, checksums)
+    order = bytewise_order(database) if keys.uses_row_key else Numbered(database, rows, keys.text)
+    order.length = rows
     return TensorProtosSource(order, schema, manifest, checksums)
 
 
