@@ -59,7 +59,7 @@ class Staging:
     def of(path: Path, root: Path) -> Staging:
         if url_in(path) is None:
             return Staging(path, root)
-        from tensordb.converters.remote_staging import RemoteStaging
+        from tensordb.converters.remote.staging import RemoteStaging
 
         return RemoteStaging(path, root)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tensordb.converters.guards import already_exists
 from tensordb.converters.staging import Staging
-from tensordb.converters.upload import Upload
+from tensordb.converters.remote.upload import Upload
 from tensordb.core.errors import notify
 from tensordb.core.urls import url_in
 

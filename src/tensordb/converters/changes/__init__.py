@@ -1,0 +1,1 @@
+"""Jobs that change a dataset which exists: appending and editing."""

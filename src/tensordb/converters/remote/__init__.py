@@ -1,0 +1,1 @@
+"""Outputs at a URL."""
