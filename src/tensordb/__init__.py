@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from tensordb.api.models import compare, infer
     from tensordb.api.pipeline import Pipeline
     from tensordb.api.scoring import pairs, score, stitch
-    from tensordb.api.writing import clean, finalize, sample, write
+    from tensordb.api.writing import clean, edit, finalize, sample, write
     from tensordb.converters.job import Job
     from tensordb.core.batch import Batch
     from tensordb.core.errors import TensorDBError, TensorDBWarning
@@ -45,6 +45,7 @@ __all__ = [
     "collate",
     "compare",
     "diff",
+    "edit",
     "finalize",
     "infer",
     "inspect",

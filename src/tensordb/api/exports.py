@@ -14,7 +14,7 @@ _HOMES = {
     "api.models": ("compare", "infer"),
     "api.pipeline": ("Pipeline",),
     "api.scoring": ("pairs", "score", "stitch"),
-    "api.writing": ("clean", "finalize", "sample", "write"),
+    "api.writing": ("clean", "edit", "finalize", "sample", "write"),
     "converters.job": ("Job",),
     "core.batch": ("Batch",),
     "core.errors": ("TensorDBError", "TensorDBWarning"),

@@ -17,7 +17,9 @@ from tensordb.converters.job import (
     Rows,
     SchemaArgument,
     Texts,
+    job_from,
 )
+from tensordb.converters.output import Execution
 from tensordb.converters.report import Report
 from tensordb.core.batch import Batch
 from tensordb.core.errors import UsageError
@@ -58,6 +60,8 @@ def write(
     cluster: str | None = None,
     part: tuple[int, int] | None = None,
     progress: OnProgress | None = None,
+    append: bool = False,
+    classes: PathText | None = None,
     **options: Any,
 ) -> Report:
     """Write rows in any writable format. The output appears complete or not at all.
@@ -89,10 +93,11 @@ def write(
         max_errors=max_errors,
         plugins=plugins,
         workers=workers,
+        classes=classes,
     ).with_output(path, format, dialect=dialect, **options)
     if not isinstance(data, Pipeline):
         job = chosen.changed(open_data=_open(data, schema, Path(path), chosen.selection))
-    elif schema is None and chosen.selection == Selection():
+    elif schema is None and classes is None and chosen.selection == Selection():
         job = chosen.changed(recipe=data.recipe)
     else:
         raise UsageError("a pipeline has its own steps and columns", hint="Give these to it")
@@ -105,9 +110,55 @@ def write(
         cluster=cluster,
         part=part,
         progress=progress,
+        append=append,
     )
     if isinstance(data, Dataset):  # Opening it has already told the user of these.
         report.losses.add(data.losses)
+    return report
+
+
+def edit(
+    path: PathText,
+    steps: Texts = (),
+    *,
+    columns: Texts | None = None,
+    rows: Rows | None = None,
+    schema: SchemaArgument | None = None,
+    classes: PathText | None = None,
+    checksums: bool = True,
+    seed: int = 0,
+    on_error: str = "stop",
+    max_errors: int | str | None = None,
+    plugins: Paths = (),
+    workers: int | None = None,
+    resume: bool = False,
+    dry_run: bool = False,
+    read_back: bool = False,
+    progress: OnProgress | None = None,
+) -> Report:
+    """Run steps on a dataset that tensordb wrote, and swap the result in.
+
+    The dataset keeps its format and its layout. Rows and columns that are left out are deleted.
+
+    Args:
+        path: The dataset, by the name that it was written to.
+        steps: The text of each step.
+        dry_run: Change nothing, and count ``changed_rows`` and ``removed_rows`` in the report's
+            ``details``.
+
+    The other keywords are those of `Job` and of `Job.run`.
+
+    Example:
+        >>> _ = tensordb.write({"label": [0, -1, 2]}, "train_lmdb")
+        >>> tensordb.edit("train_lmdb", "where(label >= 0)").rows
+        2
+    """
+    job = job_from(os.fspath(path), locals())
+    from tensordb.converters.changes import editing
+
+    execution = Execution(job.workers, resume=resume, dry_run=dry_run, read_back=read_back)
+    report = editing.edit(job, execution, progress)
+    report.losses.notify()
     return report
 
 

@@ -178,13 +178,42 @@ no_checksums = _sources(
     callback=_negated,
     help="Read without checking stored checksums.",
 )
+_some_rows = _rows(
+    "--rows",
+    metavar="ROWS",
+    help="Row 7, a slice such as 100:200:2, or a list such as 3,17,42, before any step.",
+)
+_classes = _sources(
+    "--classes",
+    metavar="SOURCE",
+    type=click.Path(readable=False),
+    help="Number classes as in this file of names (one a line), or in this dataset.",
+)
+_on_error = _rows(
+    "--on-error",
+    type=click.Choice(["stop", "skip"]),
+    default="stop",
+    help="Stop at a bad row, or skip and list it. [default: stop]",
+)
+_max_errors = _rows(
+    "--max-errors",
+    metavar="N|N%",
+    help="With --on-error skip, fail if more than this many rows are bad.",
+)
+_columns = _rows(
+    "-c",
+    "--columns",
+    multiple=True,
+    metavar="A,B",
+    callback=_column_names,
+    help="Keep these columns, in this order.",
+)
+_read_back = _running(
+    "--read-back", is_flag=True, help="Compare the result with the source before publishing."
+)
 
 reading_all_columns = together(
-    _rows(
-        "--rows",
-        metavar="ROWS",
-        help="Row 7, a slice such as 100:200:2, or a list such as 3,17,42, before any step.",
-    ),
+    _some_rows,
     steps,
     schema,
     _sources(
@@ -207,48 +236,26 @@ reading_all_columns = together(
     _sources(
         "--files", multiple=True, metavar="COLUMN", help="Load the files that a column names."
     ),
-    _sources(
-        "--classes",
-        metavar="SOURCE",
-        type=click.Path(readable=False),
-        help="Number classes as in this file of names (one a line), or in this dataset.",
-    ),
+    _classes,
     no_checksums,
-    _rows(
-        "--on-error",
-        type=click.Choice(["stop", "skip"]),
-        default="stop",
-        help="Stop at a bad row, or skip and list it. [default: stop]",
-    ),
-    _rows(
-        "--max-errors",
-        metavar="N|N%",
-        help="With --on-error skip, fail if more than this many rows are bad.",
-    ),
+    _on_error,
+    _max_errors,
     plugins,
     seed,
     workers,
 )
 reading = together(
-    _rows(
-        "-c",
-        "--columns",
-        multiple=True,
-        metavar="A,B",
-        callback=_column_names,
-        help="Keep these columns, in this order.",
-    ),
+    _columns,
     reading_all_columns,
 )
 """These flags are named as the keywords of `Job`."""
 
 executing = together(
     overwrite,
+    _running("--append", is_flag=True, help="Add the rows to the output, or make it."),
     resume,
     _running("--dry-run", is_flag=True, help="Check the job and say what it would write."),
-    _running(
-        "--read-back", is_flag=True, help="Compare the result with the source before publishing."
-    ),
+    _read_back,
     _running("--sync", is_flag=True, help="Flush .bin files and pictures to the disk too."),
     _running(
         "--cluster", metavar="ADDRESS", help="Run on this Dask scheduler, or on a 'local' one."
@@ -259,6 +266,23 @@ executing = together(
         callback=_parse_part,
         help="Write one slice; see 'tensordb finalize'.",
     ),
+    as_json,
+)
+editing = together(
+    steps,
+    _columns,
+    _some_rows,
+    schema,
+    _classes,
+    no_checksums,
+    _on_error,
+    _max_errors,
+    plugins,
+    seed,
+    workers,
+    resume,
+    _running("--dry-run", is_flag=True, help="Say how many rows would change or be deleted."),
+    _read_back,
     as_json,
 )
 save_pipeline = _running(

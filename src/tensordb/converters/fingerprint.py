@@ -69,10 +69,13 @@ def identify(
             newest = max(newest, status.modified_ns)
             if number < _SAMPLED_FILES:
                 contents.update(_sample(path, status.size))
-    described = hashlib.sha256(json.dumps(chosen, sort_keys=True).encode())
-    return Identity(
-        described.hexdigest()[:16], contents.hexdigest()[:16], times.hexdigest(), newest
-    )
+    described = fingerprint_of(chosen)[:16]
+    return Identity(described, contents.hexdigest()[:16], times.hexdigest(), newest)
+
+
+def fingerprint_of(values: Any) -> str:
+    """A hash of JSON values."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:32]
 
 
 def _sample(path: Path, size: int) -> bytes:

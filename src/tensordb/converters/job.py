@@ -169,6 +169,7 @@ class Job:
         cluster: str | None = None,
         part: tuple[int, int] | None = None,
         progress: OnProgress | None = None,
+        append: bool = False,
     ) -> Report:
         """Write the output. It appears complete or not at all.
 
@@ -181,9 +182,10 @@ class Job:
             cluster: The address of a Dask scheduler, or ``"local"``.
             part: ``(I, N)`` writes one of N slices, and leaves publishing to `finalize`.
             progress: Called with the number of rows that are done, and their total.
+            append: Add the rows to the dataset that tensordb wrote there, or else make it.
         """
         execution = Execution(
-            self.workers, overwrite, resume, dry_run, sync, read_back, cluster, part
+            self.workers, overwrite, resume, dry_run, sync, read_back, cluster, part, append=append
         )
         # On a copy, so that the next run opens the sources again and sees what has changed.
         report = self.changed().execute(execution, progress)
@@ -202,7 +204,7 @@ class Job:
         text = self.to_text(path.parent)
         if self.output is not None:
             job = self.changed()
-            plan = make_plan(job.recipe, job._final_output(), Execution())
+            plan = make_plan(job.recipe, job.final_output(), Execution())
             guards.check_outside(path, plan.sink)
         pipeline_file.save(path, text)
 
@@ -280,7 +282,11 @@ class Job:
             )
         # Workers elsewhere have another current folder.
         job = self if execution.cluster is None else self.absolute()
-        return run(job.recipe, job._final_output(), execution, progress)
+        if execution.append:
+            from tensordb.converters.changes.appending import append
+
+            return append(job, execution, progress)
+        return run(job.recipe, job.final_output(), execution, progress)
 
     @cached_property
     def recipe(self) -> Recipe:
@@ -291,20 +297,21 @@ class Job:
         """The sources to open, or the data that is already open."""
         if self.open_data is None:
             return self.sources
-        if late := [name for name in self.source_keywords() if name != "schema"]:
+        if late := [name for name in self.source_keywords() if name not in ("schema", "classes")]:
             raise UsageError(
                 f"the dataset is already open, so {listed(late)} cannot apply",
                 hint="Give that to tensordb.open",
             )
         declared, source = Schema(self.sources.schema), self.open_data.source
         source.schema.require(declared.names)
-        return self.open_data._replace(source=conform(source, declared))
+        opened = self.open_data._replace(source=conform(source, declared))
+        return opened if self.sources.classes is None else opened.with_classes(self.sources.classes)
 
     def source_keywords(self) -> list[str]:
         """The keywords that were given about how to open the sources."""
         return [name for name in _given(self.sources) if name != "patterns"]
 
-    def _final_output(self) -> Output:
+    def final_output(self) -> Output:
         """The job's batch size is only a default, for a format with batches and without buckets."""
         output = self.with_output().output
         assert output is not None

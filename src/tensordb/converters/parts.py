@@ -14,13 +14,14 @@ from typing import Any
 import numpy as np
 
 from tensordb.converters.plan import Plan
-from tensordb.converters.staging import Staging, read_json, write_json
+from tensordb.converters.staging import Staging
 from tensordb.core.bad_rows import first_bad_row
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, SchemaError
 from tensordb.core.ragged import Ragged
 from tensordb.engine.flow import Chunk, RowLosses, Runner
 from tensordb.formats.sink import Checkpoint, Part, Writer
+from tensordb.io.staging_folder import read_json, write_json
 
 _CHECKPOINT_SECONDS = 0.25
 # Each receipt lists all the rows that were skipped so far, so a long one is stored less often.

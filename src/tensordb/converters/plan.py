@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from tensordb.converters.fingerprint import Identity, identify
+from tensordb.converters.fingerprint import Identity, fingerprint_of, identify
 from tensordb.converters.history import job_entry
 from tensordb.converters.output import Execution, Output, place_of_output
 from tensordb.converters.target import Target, check_dtypes, checked_options
 from tensordb.core.arrays import Indices
 from tensordb.core.errors import SchemaError, UsageError, notify
 from tensordb.core.schema import KEY
-from tensordb.core.wording import option, worded
+from tensordb.core.wording import command, option, worded
 from tensordb.engine.flow import Flow
 from tensordb.engine.recipe import Recipe
+from tensordb.formats.history import JobEntry
 from tensordb.formats.registry import (
     check_writable,
     format_named,
@@ -28,7 +29,23 @@ from tensordb.formats.sink import BucketSize, OutputSpec, Part, Sink
 from tensordb.steps.row_views import pick, require_end
 
 if TYPE_CHECKING:
+    from tensordb.converters.staging import Staging
     from tensordb.steps.builtin.buckets import Bucket
+
+
+class Change(Protocol):
+    """What a job does to the dataset that is at its output, rather than replacing it."""
+
+    @property
+    def counts_rows(self) -> bool: ...
+
+    def flow(self, flow: Flow) -> Flow:
+        """The rows to write, given the job's own."""
+
+    def history(self, recipe: Recipe, fingerprint: str) -> list[JobEntry]: ...
+
+    def put_in_place(self, sink: Sink, staging: Staging, names: Sequence[str], rows: int) -> None:
+        """Publish the staged output, which has these names and this many rows."""
 
 
 @dataclass
@@ -43,6 +60,7 @@ class Plan:
     """Whether the rows were counted first, so that a position is an output row."""
     order: Indices | None = None
     """The rows sorted by bucket, for a format that writes buckets."""
+    change: Change | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
@@ -57,7 +75,7 @@ class Plan:
 
     @cached_property
     def flow(self) -> Flow:
-        flow = self.recipe.counted_flow() if self.counted else self.recipe.flow()
+        flow = _flow_to_write(self.recipe, self.counted, self.change)
         if self.order is not None:
             flow = replace(flow, base=pick(flow.base, self.order))
         spec = self.target.spec
@@ -77,7 +95,9 @@ class Plan:
         return range(part.start, len(self.flow.base) if part.stop is None else part.stop)
 
 
-def make_plan(recipe: Recipe, output: Output, execution: Execution) -> Plan:
+def make_plan(
+    recipe: Recipe, output: Output, execution: Execution, change: Change | None = None
+) -> Plan:
     """Every mistake that can be known before data moves is raised here. No file is touched."""
     path = place_of_output(output.path)
     format, dialect = output.resolve()
@@ -94,9 +114,13 @@ def make_plan(recipe: Recipe, output: Output, execution: Execution) -> Plan:
     if execution.is_distributed:
         format.check_distributable(path, options)
     bucket = recipe.bucket if format.writes_buckets else None
+    if bucket is not None and change is not None:
+        cause = "the bucket step would give this dataset another layout"
+        raise UsageError(cause, place=path, hint=f"Write a new one with {command('convert')}")
     counted = execution.is_distributed or format.needs_row_count(options) or bucket is not None
     identity = identify(recipe, format.name, dialect, options.given)
-    rows = recipe.counted_flow().length if counted else flow.length
+    counted = counted or (change is not None and change.counts_rows)
+    flow = _flow_to_write(recipe, counted, change)
     buckets, order = ((), None) if bucket is None else _sort_into_buckets(recipe, bucket)
     hidden = flow.available.select(
         name
@@ -104,13 +128,24 @@ def make_plan(recipe: Recipe, output: Output, execution: Execution) -> Plan:
         if name in flow.available and name not in flow.columns
     )
     spec = OutputSpec(
-        flow.schema, rows, flow.base.has_keys, identity.fingerprint, hidden, dialect, buckets
+        flow.schema, flow.length, flow.base.has_keys, identity.fingerprint, hidden, dialect, buckets
     )
-    spec = replace(spec, history=[job_entry(recipe, "write", identity.fingerprint)])
-    spec = format.completed_spec(spec, options)
-    plan = Plan(recipe, path, Target(format.name, spec, options.given), identity, counted, order)
+    if change is None:
+        spec = replace(spec, history=[job_entry(recipe, "write", identity.fingerprint)])
+    else:
+        history = change.history(recipe, identity.fingerprint)
+        spec = replace(
+            spec, history=history, fingerprint=fingerprint_of([spec.fingerprint, history])
+        )
+    target = Target(format.name, format.completed_spec(spec, options), options.given)
+    plan = Plan(recipe, path, target, identity, counted, order, change)
     _check_sink(plan.sink, format.name, execution)
     return plan
+
+
+def _flow_to_write(recipe: Recipe, counted: bool, change: Change | None) -> Flow:
+    flow = recipe.counted_flow() if counted else recipe.flow()
+    return flow if change is None else change.flow(flow)
 
 
 def _sort_into_buckets(recipe: Recipe, bucket: Bucket) -> tuple[tuple[BucketSize, ...], Indices]:

@@ -9,8 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from tensordb.converters import guards
+from tensordb.converters.changes.dataset import undo_stopped_append
 from tensordb.converters.output import place_of_output
 from tensordb.converters.parts import Receipt
+from tensordb.converters.plan import Change
 from tensordb.converters.replacing import check_replaceable
 from tensordb.converters.report import Report
 from tensordb.converters.staging import Staging
@@ -33,7 +35,11 @@ from tensordb.io.remote.refreshing import refresh_urls
 
 
 def publish(
-    sink: Sink, staging: Staging, inherited: bool, check: Callable[[Source], None] | None = None
+    sink: Sink,
+    staging: Staging,
+    inherited: bool,
+    check: Callable[[Source], None] | None = None,
+    change: Change | None = None,
 ) -> Report:
     """Commit and publish. `check` gets the staged dataset, and may stop it by raising.
 
@@ -65,11 +71,14 @@ def publish(
     if not {"files", "bytes"} <= details.keys():
         files, size = usage_below(out)
         details = {"files": files, "bytes": size, **details}
-    old = []
-    if not staging.has_claimed_output(record.identity.fingerprint, record.overwrite):
-        refresh_urls()
-        old = check_replaceable(sink, target.format, record.overwrite, staging.new_files)
-    staging.publish(old, names, sync=record.sync or sink.synced)
+    if change is not None:
+        change.put_in_place(sink, staging, names, details["rows"])
+    else:
+        old = []
+        if not staging.has_claimed_output(record.identity.fingerprint, record.overwrite):
+            refresh_urls()
+            old = check_replaceable(sink, target.format, record.overwrite, staging.new_files)
+        staging.publish(old, names, sync=record.sync or sink.synced)
     counts = {key: details.pop(key) for key in ("rows", "files", "bytes")}
     schema = target.spec.schema
     return Report(
@@ -90,6 +99,8 @@ def finalize(path: Path) -> Report | None:
         elif record is None:
             staging.remove()
             raise _nothing_staged(path)
+        elif record.entry["action"] != "write":
+            raise _unfinished(path, [], None)
         else:
             report = publish(record.target.sink(staging.path), staging, inherited=True)
             report.seconds = time.perf_counter() - began
@@ -127,13 +138,16 @@ def clean(path: Path, dry_run: bool = False) -> Iterator[Staging]:
             continue
         if not dry_run:
             with guards.writing(staging.path), staging.claimed():
+                record = staging.record()
+                if record is not None and record.entry["action"] == "append":
+                    undo_stopped_append(staging.path)
                 staging.discard()
         yield staging
 
 
 def _awaits_finalize(staging: Staging) -> bool:
     record = staging.record()
-    if record is None or staging.is_publishing:
+    if record is None or staging.is_publishing or record.entry["action"] != "write":
         return False
     with without_notes():
         parts = record.target.sink(staging.path).plan()

@@ -10,6 +10,7 @@ from tensordb.converters.fingerprint import Identity
 from tensordb.converters.target import Target
 from tensordb.engine.flow import RowLosses
 from tensordb.engine.skipping import ErrorBudget
+from tensordb.formats.history import JobEntry
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,11 @@ class JobRecord:
     budget: ErrorBudget | None
     losses: RowLosses
     """The rows that were lost in counting passes, before any part began."""
+
+    @property
+    def entry(self) -> JobEntry:
+        """The job as its output's history will list it. Version 1 had no history."""
+        return next(reversed(self.target.spec.history), {"action": "write"})
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -46,7 +46,11 @@ def state_of(plan: Plan, execution: Execution, earlier: JobRecord | None) -> Sta
 def _check_same_job(plan: Plan, earlier: JobRecord) -> None:
     now, then, spec = plan.identity, earlier.identity, earlier.target.spec
     same_classes = _has_same_classes(plan, spec.schema)
-    if now != then or spec.rows != plan.target.spec.rows or not same_classes:
+    same_output = (spec.rows, spec.fingerprint) == (
+        plan.target.spec.rows,
+        plan.target.spec.fingerprint,
+    )
+    if now != then or not same_output or not same_classes:
         same_sources = same_classes and now.has_sources_of(then)
         raise OutputError(
             f"cannot carry on: the {'options' if same_sources else 'sources'} have changed "

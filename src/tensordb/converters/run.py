@@ -45,11 +45,7 @@ def run(
     recipe: Recipe, output: Output, execution: Execution, progress: OnProgress | None = None
 ) -> Report:
     began = time.perf_counter()
-    if not _is_repeatable(recipe) and (execution.resume or execution.part):
-        raise UsageError(
-            "data in memory cannot be told from other data, so its job cannot be continued",
-            hint="Leave out resume and part, or write from files",
-        )
+    check_repeatable(recipe, execution)
     if output.is_piped:
         check_pipeable(output, execution)
     elif execution.cluster is not None and url_in(output.path) is None:
@@ -64,6 +60,14 @@ def run(
     return report
 
 
+def check_repeatable(recipe: Recipe, execution: Execution) -> None:
+    if not _is_repeatable(recipe) and (execution.resume or execution.part):
+        raise UsageError(
+            "data in memory cannot be told from other data, so its job cannot be continued",
+            hint="Leave out resume and part, or write from files",
+        )
+
+
 def _write_files(plan: Plan, execution: Execution, progress: OnProgress | None) -> Report:
     with guards.writing(plan.path):
         staging = Staging.of(plan.path, plan.sink.root_of(plan.path))
@@ -76,6 +80,10 @@ def _write_files(plan: Plan, execution: Execution, progress: OnProgress | None) 
 def _dry_run(plan: Plan, staging: Staging, execution: Execution) -> Report:
     if _check_state(plan, staging, execution, None) is State.FINISHED:
         return _finished_before(plan, execution)
+    return planned(plan, staging)
+
+
+def planned(plan: Plan, staging: Staging) -> Report:
     guards.check_room(plan.sink, staging.home)
     size, files = plan.sink.footprint()
     return _report(plan, "planned", plan.target.spec.rows, files=files, bytes=size)
@@ -88,30 +96,39 @@ def _run(plan: Plan, staging: Staging, execution: Execution, progress: OnProgres
         if _check_state(plan, staging, execution, None) is State.FINISHED:
             return _finished_before(plan, execution)
     with staging.claimed(shared=execution.part is not None):
-        with staging.turn("setup"), _tidying(staging, keep=lambda _: staging.record() is not None):
-            if _set_up(plan, staging, execution) is State.FINISHED:
-                staging.remove()
-                return _finished_before(plan, execution)
-        keeps = execution.resume or execution.part is not None
-        with _tidying(staging, keep=lambda error: keeps or _can_be_resumed(plan, error)):
-            index, count = execution.part or (0, 1)
-            parts = plan.parts[index::count]
-            inherited = any(Receipt.load(staging, part).saved for part in parts)
-            _write(plan, staging, parts, execution, progress)
-            _check_sources_unchanged(plan)
-            if execution.part is not None:
-                return _slice_report(plan, staging, parts)
-            check = partial(read_back, plan, execution.cores) if execution.read_back else None
-            report = publish(plan.sink, staging, inherited, check)
-        staging.remove()
-        return report
+        return run_claimed(plan, staging, execution, progress)
+
+
+def run_claimed(
+    plan: Plan, staging: Staging, execution: Execution, progress: OnProgress | None
+) -> Report:
+    """Write and publish, for a caller that holds the lock."""
+    with staging.turn("setup"), _tidying(staging, keep=lambda _: staging.record() is not None):
+        if _set_up(plan, staging, execution) is State.FINISHED:
+            staging.remove()
+            return _finished_before(plan, execution)
+    keeps = execution.resume or execution.part is not None
+    with _tidying(staging, keep=lambda error: keeps or _can_be_resumed(plan, error)):
+        index, count = execution.part or (0, 1)
+        parts = plan.parts[index::count]
+        inherited = any(Receipt.load(staging, part).saved for part in parts)
+        _write(plan, staging, parts, execution, progress)
+        _check_sources_unchanged(plan)
+        if execution.part is not None:
+            return _slice_report(plan, staging, parts)
+        check = partial(read_back, plan, execution.cores) if execution.read_back else None
+        report = publish(plan.sink, staging, inherited, check, plan.change)
+    staging.remove()
+    return report
 
 
 def _check_state(
     plan: Plan, staging: Staging, execution: Execution, earlier: JobRecord | None
 ) -> State:
     """Unless the job has finished before, raise if it may not write its output."""
-    if staging.has_claimed_output(plan.identity.fingerprint, execution.overwrite):
+    fingerprint = plan.identity.fingerprint
+    # Either has settled already what it may replace.
+    if plan.change is not None or staging.has_claimed_output(fingerprint, execution.overwrite):
         return State.FRESH if earlier is None else state_of(plan, execution, earlier)
     state = state_of(plan, execution, earlier)
     if state is State.FINISHED:

@@ -13,7 +13,6 @@ from tensordb.core.wording import option
 from tensordb.engine.recipe import Recipe
 from tensordb.engine.review import review_steps
 from tensordb.engine.skipping import allowed_errors
-from tensordb.io.globs import as_path
 from tensordb.sources.opening import Opened, Sources
 
 
@@ -71,7 +70,7 @@ class Selection:
             usable_cores() if workers is None else workers,
             self.max_errors,
             may_skip_all,
-            as_path(sources.classes) if isinstance(sources, Sources) and sources.classes else None,
+            opened.class_list,
             opened.named,
         )
         if not may_skip_all:

@@ -41,7 +41,7 @@ class ClassList:
         with reading(path):
             if storage.is_file(path) and _is_text(Probe(path)):
                 return cls(_read_names(path), origin)
-        column = _label_column(open_dataset(origin).schema)
+        column = label_column(open_dataset(origin).schema)
         if column is None or column.classes is None:
             raise UsageError(
                 "this dataset has no column of labels with class names",
@@ -52,7 +52,7 @@ class ClassList:
 
     def apply(self, source: Source) -> Source:
         """`source` with its labels numbered by this list, if it has labels."""
-        column = _label_column(source.schema)
+        column = label_column(source.schema)
         if column is None:
             return source
         if column.classes is not None:
@@ -67,7 +67,7 @@ class ClassList:
         return any(column.classes == self.names for column in schema)
 
 
-def _label_column(schema: Schema) -> Column | None:
+def label_column(schema: Schema) -> Column | None:
     """The only column with class names, or else the one called ``label``."""
     having = [column for column in schema if column.classes]
     if len(having) == 1:

@@ -43,6 +43,7 @@ from tensordb.io.files import STAGE_SUFFIX, unfinished_output
 from tensordb.io.globs import as_path, expand_pattern, require_target
 from tensordb.io.numbered_shards import complete_set
 from tensordb.io.probe import Probe, is_clutter
+from tensordb.io.stopped_swaps import finish_stopped_swaps
 from tensordb.sources import folder_checks
 from tensordb.sources.concatenation import concatenate
 
@@ -75,6 +76,7 @@ class Finder:
     def open(self, pattern: str) -> list[Source]:
         """The datasets that `pattern` names, less the sets that were opened before."""
         with reading(Location.of(pattern)):
+            finish_stopped_swaps(as_path(pattern))
             paths = _expand(pattern)
             mention_oddities(paths)
             files = list(filter(storage.is_file, paths))

@@ -25,6 +25,7 @@ from tensordb.formats.base.views import Renamed, WithFiles, keyed_by_column
 from tensordb.formats.registry import find_option, formats_of, is_plugin, options_of, parse_format
 from tensordb.formats.source import ReadOptions, Source
 from tensordb.io import storage
+from tensordb.io.globs import as_path
 from tensordb.io.remote.refreshing import fresh_urls
 from tensordb.io.standard_input import is_standard_input, saved_copy
 from tensordb.sources.adapting import adapted
@@ -51,6 +52,16 @@ class Opened(NamedTuple):
     unused: Mapping[str, str] = MappingProxyType({})
     """The flags that were given but had no effect on these sources, each with the reason."""
     named: Sequence[Named] = ()
+    class_list: Path | None = None
+    """The file or dataset that was given as ``--classes``."""
+
+    def with_classes(self, origin: str) -> Opened:
+        """For data that was open before ``--classes`` could apply."""
+        classes = _load_classes(origin)
+        source = classes.apply(self.source)
+        if not classes.is_used_by(source.schema):
+            notify(f"{option('--classes')} has no effect: there is no integer column named {LABEL}")
+        return self._replace(source=source, class_list=as_path(origin))
 
 
 def mention_unused_flags(*opened: Opened) -> None:
@@ -182,7 +193,8 @@ class Sources:
         unused = dict(opener.unused_flags(opened.source))
         pairs = zip(arguments, opener.found, strict=True)
         named = [Named(argument, *found) for argument, found in pairs]
-        return Opened(unchanging(opened.source), opened.starts, unused, named)
+        class_list = as_path(self.classes) if self.classes else None
+        return Opened(unchanging(opened.source), opened.starts, unused, named, class_list)
 
     def _check(self) -> None:
         if not self.patterns:
@@ -204,10 +216,7 @@ class _Opener:
         self._concatenated = False
         self.found: list[tuple[int, Sequence[Source]]] = []
         """The number of rows and the datasets of each pattern so far."""
-        self._classes = None
-        if flags.classes is not None:
-            with located(option("--classes")):
-                self._classes = ClassList.load(flags.classes, _open_plainly)
+        self._classes = None if flags.classes is None else _load_classes(flags.classes)
 
     def concatenation(
         self,
@@ -290,8 +299,9 @@ class _Opener:
         return conform(source, declared)
 
 
-def _open_plainly(pattern: str) -> Source:
-    return Sources((pattern,)).open().source
+def _load_classes(origin: str) -> ClassList:
+    with located(option("--classes")):
+        return ClassList.load(origin, lambda pattern: Sources((pattern,)).open().source)
 
 
 def _without_secrets(text: str) -> str:

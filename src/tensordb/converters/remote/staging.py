@@ -9,8 +9,8 @@ from functools import cached_property
 from pathlib import Path
 
 from tensordb.converters.guards import already_exists
-from tensordb.converters.staging import Staging
 from tensordb.converters.remote.upload import Upload
+from tensordb.converters.staging import Staging
 from tensordb.core.errors import notify
 from tensordb.core.urls import url_in
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import fcntl
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,7 @@ from tensordb.formats.lmdb.names import (
 from tensordb.formats.lmdb.shards import ShardSet
 from tensordb.formats.sink import OutputSpec
 from tensordb.formats.source import ReadOptions
+from tensordb.io.files import opened
 
 # LMDB keeps a transaction's pages in memory until it commits.
 _TRANSACTION_BYTES = 48 << 20
@@ -47,14 +49,14 @@ class DatabaseExtension(Extension):
 
     def __init__(self, source: LmdbSource) -> None:
         assert source.manifest is not None
-        self._path, self._file, self._rows = source.path, source.database.file.path, len(source)
+        self._path, self._file, self._rows = source.path, source.database.file, len(source)
         self._manifest = source.manifest
         self._keys = KeyFormat(source.manifest["key_format"])
 
     def add(self, staged: Path, spec: OutputSpec) -> Mapping[Path, Path]:
-        self.discard()
         new = open_database(staged, ReadOptions())
-        with closing(self._open()) as environment:
+        with self._opened() as environment:
+            self._remove_unfinished(environment)
             pending: list[Record] = []
             size = 0
             try:
@@ -74,12 +76,19 @@ class DatabaseExtension(Extension):
 
     def discard(self) -> None:
         if APPENDING in self._manifest["requires"]:
-            with closing(self._open()) as environment:
+            with self._opened() as environment:
                 self._remove_unfinished(environment)
 
-    def _open(self) -> lmdb.Environment:
-        # A reader that uses the lock file then keeps the pages that it is reading.
-        return open_environment(self._path, lock=lock_file_of(self._file).exists(), sync=True)
+    @contextmanager
+    def _opened(self) -> Iterator[lmdb.Environment]:
+        # The job's own lock misses a job that calls the database by another name.
+        with opened(self._file.path) as descriptor:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            self._file.check_unchanged()
+            # With the lock file, a reader that uses it keeps the pages that it is reading.
+            lock = lock_file_of(self._file.path).exists()
+            with open_environment(self._path, lock=lock, sync=True) as environment:
+                yield environment
 
     def _renumbered(self, new: LmdbSource) -> Iterator[list[Record]]:
         """The records of the staged database, under the keys that follow this one's."""
@@ -114,7 +123,7 @@ class DatabaseExtension(Extension):
         )
 
         def put(transaction: lmdb.Transaction) -> None:
-            key, old = next(iter(transaction.cursor()))
+            key, old = map(bytes, next(iter(transaction.cursor())))
             with located(self._path):
                 checksum.checked(key, old)  # A new checksum must not hide damage.
             first = checksum.with_manifest(old, described)
@@ -130,7 +139,8 @@ class DatabaseExtension(Extension):
             cursor = transaction.cursor()
             for row in reversed(range(self._rows, entries)[-_DELETED_AT_ONCE:]):
                 start = self._keys.start_of(row)
-                if not (cursor.set_range(start) and cursor.key().startswith(start)):
+                find = cursor.set_range if self._keys.uses_row_key else cursor.set_key
+                if not (find(start) and bytes(cursor.key()).startswith(start)):
                     raise OSError(f"row {row} of an unfinished append is missing")
                 cursor.delete()
 

@@ -1,0 +1,167 @@
+"""``edit``: running steps on a dataset, and swapping the result in."""
+
+from __future__ import annotations
+
+import glob
+import hashlib
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from tensordb.converters.changes.dataset import Existing, Held, holding, not_ours, require_history
+from tensordb.converters.changes.differences import count_differences
+from tensordb.converters.fingerprint import fingerprint_of
+from tensordb.converters.history import job_entry
+from tensordb.converters.job import Job
+from tensordb.converters.output import Execution
+from tensordb.converters.plan import make_plan
+from tensordb.converters.report import Report
+from tensordb.converters.run import planned, run_claimed
+from tensordb.converters.staging import Staging
+from tensordb.core.errors import OutputError, TensorDBError, UsageError, without_notes
+from tensordb.core.wording import option
+from tensordb.engine.flow import Flow, OnProgress
+from tensordb.engine.recipe import Recipe
+from tensordb.engine.selection import Selection
+from tensordb.formats.base.views import keyed_by_column
+from tensordb.formats.history import JobEntry
+from tensordb.formats.registry import format_named, formats_of
+from tensordb.formats.sink import Sink
+from tensordb.formats.source import ReadOptions
+from tensordb.io import storage
+from tensordb.io.files import entries_below
+from tensordb.io.globs import as_path, expand_pattern
+from tensordb.sources.opening import Argument, Named, Opened, Sources
+from tensordb.steps.language.file_names import with_files_moved
+
+
+@dataclass(frozen=True)
+class Edit:
+    dataset: Existing
+    fingerprint: str
+    """Of the edit alone. The dataset cannot be part of it, since the edit changes that."""
+    counts_rows = False
+
+    def flow(self, flow: Flow) -> Flow:
+        return flow
+
+    def history(self, recipe: Recipe, fingerprint: str) -> list[JobEntry]:
+        return [*self.dataset.history, job_entry(recipe, "edit", self.fingerprint)]
+
+    def put_in_place(self, sink: Sink, staging: Staging, names: Sequence[str], rows: int) -> None:
+        self.check_something_is_left(rows)
+        self.dataset.swap_in(sink, staging, names)
+
+    def check_something_is_left(self, rows: int) -> None:
+        if len(self.dataset.source) and not rows:
+            raise UsageError(
+                "this edit would delete every row, so it is not made",
+                place=self.dataset.path,
+                hint="Check the steps: where keeps the rows that meet its condition",
+            )
+
+
+def edit(job: Job, execution: Execution, progress: OnProgress | None) -> Report:
+    """Replace the job's one source with the job's rows."""
+    began = time.perf_counter()
+    _check_asked(job)
+    [pattern] = job.sources.patterns
+    path, options = as_path(pattern), ReadOptions(checksums=job.sources.checksums)
+    expected = format_named(path, with_plugins=False)
+    with holding(path, expected, options, execution.dry_run) as held:
+        if held is not None:
+            report = _edit(job, held, execution, progress)
+            report.details["rows_before"] = len(held.dataset.source)
+    if held is None:
+        raise _refusal(pattern)
+    report.seconds = time.perf_counter() - began
+    return report
+
+
+def _edit(job: Job, held: Held, execution: Execution, progress: OnProgress | None) -> Report:
+    dataset, change = held.dataset, Edit(held.dataset, _fingerprint(job))
+    if _was_made_before(change, held, execution.resume):
+        return dataset.finished_before()
+    source = keyed_by_column(dataset.source)
+    opened = Opened(source, named=[Named(Argument(dataset.path.name), len(source))])
+    flags = replace(job.sources, patterns=(), checksums=True)
+    recipe = job.changed(open_data=opened, sources=flags).recipe
+    plan = make_plan(recipe, dataset.output, execution, change)
+    if execution.dry_run:
+        report = planned(plan, held.staging)
+        report.rows, report.details = count_differences(recipe, source, report.losses, progress)
+        change.check_something_is_left(report.rows)
+        return report
+    return run_claimed(plan, held.staging, execution, progress)
+
+
+def _check_asked(job: Job) -> None:
+    selection = job.selection
+    if replace(selection, seed=0) == Selection() and not (
+        job.sources.schema or job.sources.classes
+    ):
+        raise UsageError(
+            "nothing says what to change",
+            hint=f"Add a step, as in {option('-s', 'where(label >= 0)')}",
+        )
+    if selection.rows is not None and selection.steps:
+        raise UsageError(
+            f"it is not clear whether the rows outside {option('--rows')} are to be deleted, or "
+            "only to be left alone by the steps",
+            hint=f"To keep only some rows, use {option('-s', 'where(row in [3, 17])')}. "
+            'To change only some, use lookup with missing="keep"',
+        )
+
+
+def _was_made_before(change: Edit, held: Held, resume: bool) -> bool:
+    history = held.dataset.history
+    alike = [entry.get("fingerprint") == change.fingerprint for entry in history]
+    if not any(alike) or (held.stopped or {}).get("fingerprint") == change.fingerprint:
+        return False
+    if not resume:
+        return held.just_ended and alike[-1]
+    since = history[len(history) - alike[::-1].index(True) :]
+    if any(entry["action"] != "edit" for entry in since):
+        raise OutputError(
+            "this edit was made before, but rows were added since, so it is not clear whether it "
+            "is to be made again",
+            place=held.dataset.path,
+            hint=f"To make it again, leave out {option('--resume', True)}",
+        )
+    return True
+
+
+def _fingerprint(job: Job) -> str:
+    """The steps are not bound for it: after an edit, they may no longer fit the columns."""
+    steps = with_files_moved(job.selection.steps, _content_hash, job.plugins)
+    files = [*filter(None, [job.sources.classes]), *map(str, job.plugins)]
+    selection = asdict(replace(job.selection, steps=steps, max_errors=None))
+    return fingerprint_of([selection, job.sources.schema, list(map(_content_hash, files))])
+
+
+def _content_hash(pattern: str) -> str:
+    content = hashlib.sha256()
+    with suppress(OSError, TensorDBError), without_notes():  # Binding the step reports these.
+        tops = [as_path(pattern)] if storage.exists(as_path(pattern)) else expand_pattern(pattern)
+        for name, _ in sorted(entry for top in tops for entry in entries_below(top)):
+            if storage.is_file(name):
+                with storage.open_stream(Path(name)) as file:
+                    for block in iter(partial(file.read, 1 << 20), b""):
+                        content.update(block)
+    return content.hexdigest()
+
+
+def _refusal(pattern: str) -> TensorDBError:
+    """Opening it gives the usual error for what is no dataset at all."""
+    with without_notes():
+        source = Sources((pattern,)).open().source
+    path = as_path(pattern)
+    for format in formats_of(source):
+        require_history(format, source.details().get("dialect"), path, "edit")
+    if not storage.exists(path) and glob.has_magic(pattern):
+        hint = "For a set of shards, give the name that it was written to"
+        return UsageError("one dataset is edited at a time, and not a glob", place=path, hint=hint)
+    return not_ours(path, "edit")
