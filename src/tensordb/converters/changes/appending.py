@@ -111,7 +111,7 @@ def _append(
     dataset = held.dataset
     output = _in_its_layout(output, dataset)
     guards.check_not_a_source(dataset.sink, recipe.source.files())
-    schema = schema_after(dataset.source, recipe.flow().schema, recipe.class_list is not None)
+    schema = schema_after(dataset, recipe.flow().schema, recipe.class_list is not None)
     change = Append(dataset, schema)
     plan = make_plan(recipe, output, execution, change)
     if _was_added_before(plan, change, held, execution.resume):

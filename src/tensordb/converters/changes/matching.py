@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tensordb.converters.changes.dataset import Existing
 from tensordb.core.errors import SchemaError, located, notify
 from tensordb.core.inference.widening import with_common_types
 from tensordb.core.interop.logical_types import common_type
@@ -16,9 +17,9 @@ from tensordb.formats.source import Source
 from tensordb.sources.class_list import label_column
 
 
-def schema_after(dataset: Source, new: Schema, has_class_list: bool) -> Schema:
+def schema_after(dataset: Existing, new: Schema, has_class_list: bool) -> Schema:
     """The dataset's schema once it has the new rows. Only class names and categories are added."""
-    old = dataset.schema
+    old = dataset.source.schema
     with located(dataset.path):
         _check_names(old, new)
     listed_label = label_column(new) if has_class_list else None
@@ -80,7 +81,7 @@ def _check_layout(old: Column, new: Column) -> None:
     raise SchemaError(f"it is {old.layout} here, and {new.layout} in the new rows", hint=hint)
 
 
-def _with_classes(dataset: Source, old: Column, new: Column, is_listed: bool) -> Column:
+def _with_classes(dataset: Existing, old: Column, new: Column, is_listed: bool) -> Column:
     if old.classes and new.classes:
         classes = extended(old.classes, [new.classes])
         if len(classes) - 1 > old.largest_label:
@@ -97,12 +98,12 @@ def _with_classes(dataset: Source, old: Column, new: Column, is_listed: bool) ->
             hint=f"If those count its classes, add {option('--classes', str(dataset.path))}. "
             "Otherwise give that option a file of their names",
         )
-    if new.classes and len(dataset) and not is_listed:
+    if new.classes and len(dataset.source) and not is_listed:
         raise SchemaError(
             "the new rows have class names, and it has only numbers",
             hint=f"Say which names its numbers count with {option('--classes', 'FILE')}",
         )
-    if new.classes and len(dataset):
+    if new.classes and len(dataset.source):
         notify(
             f"{dataset.path} stores no class names, so its labels are taken to count the given ones"
         )

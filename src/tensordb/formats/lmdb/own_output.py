@@ -7,9 +7,7 @@ from pathlib import Path
 
 from tensordb.core.arrays import Indices, objects
 from tensordb.core.batch import Batch
-from tensordb.core.errors import UnsupportedError
-from tensordb.core.wording import command
-from tensordb.formats.history import Extension, OwnOutput
+from tensordb.formats.history import Extension, OwnOutput, cannot_rewrite
 from tensordb.formats.lmdb.appending import DatabaseExtension, ShardSetExtension
 from tensordb.formats.lmdb.dialects.common import LmdbSource
 from tensordb.formats.lmdb.dialects.registry import open_database
@@ -43,11 +41,7 @@ def _check_only_rows(source: LmdbSource) -> None:
     described, entries = source.manifest or {}, source.database.file.meta.entries
     is_appending = APPENDING in described.get("requires", ()) and not source.left_out()
     if not (described.get("rows") == entries or is_appending):
-        raise UnsupportedError(
-            "another program has added or removed entries since tensordb wrote it",
-            place=source.path,
-            hint=f"Copy its rows with {command('convert')}, and change the copy",
-        )
+        raise cannot_rewrite("another program has added or removed entries", source.path)
 
 
 def _extension(source: LmdbSource | ShardSet) -> Extension | None:
