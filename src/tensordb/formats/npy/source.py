@@ -18,6 +18,7 @@ from tensordb.formats.source import Source
 from tensordb.io import storage
 
 _MAPPED_BYTES = 32 << 20
+_SMALL_ROW_BYTES = 1024
 
 
 def schema_of(name: str, header: npy.Header, place: Place, wanted: Collection[str]) -> Schema:
@@ -66,7 +67,10 @@ class ArrayFile(Source):
         return np.full(len(rows), self._header.row_bytes if columns else 0)
 
     def _read_contiguous(self, rows: Indices) -> Array:
-        size = self._header.row_bytes
+        size, first, last = self._header.row_bytes, int(rows.min()), int(rows.max())
+        # Small rows with few gaps, as a filter leaves them, are not worth a read each.
+        if size <= _SMALL_ROW_BYTES and last - first < 4 * len(rows) and not is_run(rows):
+            return self._read_contiguous(np.arange(first, last + 1))[rows - first]
         data = np.empty((len(rows), size), dtype=np.uint8)
         spans = [(data.reshape(-1), rows[0])] if is_run(rows) else zip(data, rows, strict=True)
         with storage.open_file(self.path) as file:
