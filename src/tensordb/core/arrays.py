@@ -58,6 +58,11 @@ def runs_of(count: int, size: int = 4096) -> Iterator[Indices]:
     return (np.arange(start, min(start + size, count)) for start in range(0, count, size))
 
 
+def row_numbers(count: int) -> Array:
+    """``range(count)``, in four bytes a row where that is enough."""
+    return np.arange(count, dtype=np.uint32 if count < 2**32 else np.uint64)
+
+
 def blocks_of(count: int, width: int = 1) -> list[slice]:
     """Slices that cut `count` items of `width` elements into blocks. There is always one.
 

@@ -17,12 +17,13 @@ from tensordb.core.errors import RecordError, StepError, UsageError, notify
 from tensordb.core.randomness import Randomness
 from tensordb.core.schema import Schema
 from tensordb.core.wording import option, worded
+from tensordb.engine.choices import Choice, differs_by_epoch, make_choice
 from tensordb.engine.flow import Flow, RowLosses
 from tensordb.engine.row_counts import RowCounts, as_source, count_rows
 from tensordb.engine.skipping import ErrorBudget
 from tensordb.formats.source import Source, stored_sources
 from tensordb.io.remote.refreshing import UrlHandover
-from tensordb.steps.base import Context, Reorder, SetColumn, Transform, Upstream
+from tensordb.steps.base import Choose, Context, Reorder, SetColumn, Step, Transform, Upstream
 from tensordb.steps.row_views import WithOrigin, chosen_rows, pick
 
 if TYPE_CHECKING:
@@ -30,12 +31,13 @@ if TYPE_CHECKING:
     from tensordb.steps.builtin.buckets import Bucket
 
 _MAX_CACHED_COUNTS = 16
+_MAX_CACHED_CHOICE_ROWS = 1 << 22
 _MAX_BAD_FIRST_ROWS = 1000
 
 
 @dataclass(frozen=True)
 class _BoundStep:
-    step: Transform | Reorder
+    step: Step
     random_steps: int
     """The number of random steps up to and including this one. With any, epochs differ."""
     inputs: Sequence[Path | Source]
@@ -74,6 +76,8 @@ class Recipe:
         default_factory=dict, init=False, repr=False
     )
     """By the number of steps, the epoch, and whether columns were read to find bad rows."""
+    _choices: dict[int, dict[int, Choice]] = field(default_factory=dict, init=False, repr=False)
+    """By the number of steps before the one that chose, and then by the epoch."""
 
     def __getstate__(self) -> dict[str, Any]:
         state = {name: value for name, value in self.__dict__.items() if name != "_bound"}
@@ -90,6 +94,8 @@ class Recipe:
             return
         wanted = set(self.flow().columns)
         for text, bound in zip(self.steps[::-1], self._bound[::-1], strict=True):
+            if isinstance(bound.step, Choose):
+                wanted |= bound.step.reads
             needed = bound.step.needs(wanted) if isinstance(bound.step, Transform) else wanted
             if needed is not None:
                 wanted = set(needed)
@@ -145,14 +151,20 @@ class Recipe:
         return [each for bound in self._bound for each in bound.inputs]
 
     def losses_of_counting(self) -> RowLosses:
-        """Return the rows lost in the passes that counted rows, which no flow reports again."""
+        """Return the rows lost in passes that counted or chose, which no flow reports again."""
         losses = RowLosses()
-        for counts in {steps: counts for (steps, _, _), counts in self._counts.items()}.values():
-            losses.add(counts.losses)
+        for _, lost in self._passes():
+            losses.add(lost)
         return losses
 
+    def _passes(self) -> list[tuple[int, RowLosses]]:
+        """The number of steps before each pass, and what that pass lost in its latest epoch."""
+        counted = {steps: counts.losses for (steps, _, _), counts in self._counts.items()}
+        chosen = {steps: c.losses for steps, held in self._choices.items() for c in held.values()}
+        return [*counted.items(), *chosen.items()]
+
     @property
-    def bound_steps(self) -> list[Transform | Reorder]:
+    def bound_steps(self) -> list[Step]:
         return [bound.step for bound in self._bound]
 
     def random_steps(self, among: int | None = None) -> int:
@@ -166,6 +178,7 @@ class Recipe:
         other._bound = [*self._bound]
         other._bound[at] = replace(self._bound[at], step=step)
         other._counts = {key: counts for key, counts in self._counts.items() if key[0] <= at}
+        other._choices = {steps: held for steps, held in self._choices.items() if steps < at}
         return other
 
     @property
@@ -239,10 +252,13 @@ class Recipe:
                 tried[:], streams[:], context.inputs[:] = [following], [], []
 
     def _flow(self, bound: Sequence[_BoundStep], epoch: int) -> Flow:
-        """Build the flow for `bound`. The steps up to the last `Reorder` form its base."""
+        """Build the flow for `bound`. Its base ends with the last step that is no `Transform`."""
         local: list[Transform] = []
         source = self.source_by_epoch(epoch) if self.source_by_epoch else self.source
         for entry in reversed(bound):
+            if isinstance(entry.step, Choose):
+                base = self._chosen(entry.step, bound[: -len(local) - 1], epoch)
+                break
             if not isinstance(entry.step, Transform):
                 base = entry.step(partial(self._as_source, bound[: -len(local) - 1]), epoch)
                 break
@@ -272,8 +288,7 @@ class Recipe:
     def _budget(self, earlier_steps: int) -> ErrorBudget | None:
         if self.may_skip_all or not self.skipping:
             return None
-        passes = {steps: c for (steps, _, _), c in self._counts.items() if steps < earlier_steps}
-        spent = sum(len(counts.losses.skipped) for counts in passes.values())
+        spent = sum(len(lost.skipped) for steps, lost in self._passes() if steps < earlier_steps)
         return ErrorBudget(self.max_errors, len(self.source_rows), spent)
 
     def _as_source(
@@ -293,6 +308,22 @@ class Recipe:
                 self._counts.pop(next(iter(self._counts)), None)
             self._counts[key] = count_rows(flow.selecting(checked or ()), self.threads)
         return as_source(flow, self._counts[key])
+
+    def _chosen(self, step: Choose, before: Sequence[_BoundStep], epoch: int) -> Source:
+        """Return the rows that `step` chooses, after its pass if that has not been made."""
+        source = self._as_source(before, epoch)
+        streams = [self.earlier_random_steps, *(entry.random_steps for entry in before)]
+        key = epoch if differs_by_epoch([b.step for b in before], streams, step.reads) else 0
+        if (choice := self._choices.get(len(before), {}).get(key)) is None:
+            # Taken out first, so that other epochs' bad rows do not count against this one's limit.
+            held = self._choices.pop(len(before), {})
+            if len(held) * max(len(source), 1000) > _MAX_CACHED_CHOICE_ROWS:
+                held = {}
+            budget, locate = self._budget(len(before) + 1), self._flow((), epoch).locate
+            flow = Flow(source, (), source.schema, (), locate, self.skipping, budget)
+            choice = make_choice(step, flow, self.threads)
+            self._choices[len(before)] = {**held, key: choice}
+        return choice.of(source)
 
     def _each_row(self, bound: Sequence[_BoundStep]) -> Iterator[Batch]:
         for batch in self._flow(bound, 0).batches():

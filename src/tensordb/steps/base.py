@@ -11,8 +11,9 @@ data moves. It checks its arguments, raises `StepError` for a mistake, and retur
 - A ``@value_step`` changes one column, as in ``x |= log``. It takes a `Chain` and returns a longer
   one. See `steps/chain.py`, and `builtin/numbers.py` for examples.
 - A ``@row_step`` stands alone, as in ``where(label < 5)``. It takes a `Context`. It returns a
-  `Transform` if it can treat each row separately (see `builtin/rows.py`), and a `Reorder` if it
-  selects or orders rows by their numbers (see `builtin/order.py`).
+  `Transform` if it can treat each row separately (see `builtin/rows.py`), a `Reorder` if it selects
+  or orders rows by their numbers (see `builtin/order.py`), and a `Choose` if it does so by their
+  values (see `builtin/sorting.py`).
 
 Results may depend only on the rows, the arguments and `Context.next_randomness`, so that they are
 the same for any batch size and any number of workers. A step that reads a file annotates that
@@ -26,6 +27,7 @@ from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tensordb.core.arrays import Array
 from tensordb.core.batch import Batch
 from tensordb.core.errors import Kind, RecordError
 from tensordb.core.randomness import Randomness
@@ -131,3 +133,28 @@ class SetColumn(Transform):
 
     def __call__(self, batch: Batch) -> Batch:
         return batch.with_column(self.column, self._compute(batch))
+
+
+@dataclass(frozen=True)
+class Choose:
+    """A step that selects or orders rows after it has seen some columns of them all.
+
+    The engine makes that pass once, and shares its result with all workers and epochs.
+    """
+
+    name: str
+    columns: tuple[str, ...]
+    """The columns that `choose` is shown."""
+    choose: Callable[[Iterator[Batch]], Array]
+    """Returns the rows to keep, in their new order, numbered as they were shown."""
+    prepare: SetColumn | None = None
+    """Computes the one column that is shown. It runs in threads, and may refuse a row."""
+    drop_reason: str | None = None
+    """If set, the rows that are not kept are counted and reported with these words."""
+
+    @property
+    def reads(self) -> Set[str]:
+        return set(self.columns) if self.prepare is None else self.prepare.reads
+
+
+Step = Transform | Reorder | Choose

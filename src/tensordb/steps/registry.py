@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from tensordb.core.errors import StepError, did_you_mean
 from tensordb.core.wording import worded
-from tensordb.steps.base import FileName, Reorder, Transform
+from tensordb.steps.base import FileName, Step
 from tensordb.steps.chain import Chain
 from tensordb.steps.language.arguments import describe, signature_of, usage
 from tensordb.steps.operands import Operand
@@ -35,6 +35,7 @@ GROUPS = {
     "tensordb.steps.builtin.rows": "Rows and columns",
     "tensordb.steps.builtin.lookups": "Rows and columns",
     "tensordb.steps.builtin.order": "Order",
+    "tensordb.steps.builtin.sorting": "Order",
     "tensordb.steps.builtin.sharding": "Order",
     "tensordb.steps.builtin.splitting": "Order",
     "tensordb.steps.builtin.mixing": "Order",
@@ -43,7 +44,7 @@ GROUPS = {
 """The modules that hold built-in steps, and the heading that each is listed under."""
 PLUGINS = "Plugins"
 
-RowStep = Callable[..., Transform | Reorder]
+RowStep = Callable[..., Step]
 ValueStep = Callable[..., Chain]
 _Row = TypeVar("_Row", bound=RowStep)
 _Value = TypeVar("_Value", bound=ValueStep)

@@ -11,7 +11,7 @@ from tensordb.core.errors import StepError
 from tensordb.core.schema import Column, Schema
 from tensordb.core.text import name_in_steps
 from tensordb.steps import registry
-from tensordb.steps.base import Context, Reorder, SetColumn, Transform
+from tensordb.steps.base import Context, SetColumn, Step
 from tensordb.steps.chain import Chain
 from tensordb.steps.language.arguments import Scope, read_arguments, signature_of
 from tensordb.steps.language.arithmetic import OPERATORS, calculate
@@ -24,7 +24,7 @@ from tensordb.steps.registry import Definition
 _Result = TypeVar("_Result")
 
 
-def bind(text: str, context: Context) -> Transform | Reorder:
+def bind(text: str, context: Context) -> Step:
     """Build the step that `text` describes, for the columns of `context`."""
     parsed = StepText(text)
     match parsed.statement:
