@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from benchmarks.cases import computing, formats, reading, shuffling, writing
+from benchmarks.cases import computing, duplicates, formats, reading, shuffling, writing
 from benchmarks.inputs import Bench
 from benchmarks.race import Race
 
@@ -27,6 +27,8 @@ BENCHMARKS: dict[str, Callable[[Bench], Iterator[Race]]] = {
     "dataloader": shuffling.data_loader,
     "verify": reading.verify,
     "diff": reading.diff,
+    "unique": duplicates.unique,
+    "overlap": duplicates.overlap,
     "inspect": reading.inspect,
     "imagenet": computing.imagenet,
     "preprocess": computing.preprocess,
