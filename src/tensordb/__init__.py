@@ -13,7 +13,7 @@ from tensordb.api.exports import __dir__ as __dir__
 from tensordb.api.exports import __getattr__ as __getattr__
 
 if TYPE_CHECKING:
-    from tensordb.api.checks import diff, inspect, preview, stats, verify
+    from tensordb.api.checks import diff, inspect, overlap, preview, stats, verify
     from tensordb.api.collation import collate
     from tensordb.api.column import LazyColumn
     from tensordb.api.dataset import Dataset, open
@@ -51,6 +51,7 @@ __all__ = [
     "inspect",
     "metric",
     "open",
+    "overlap",
     "pairs",
     "preview",
     "sample",

@@ -1,4 +1,4 @@
-"""`tensordb.inspect`, `stats`, `preview`, `verify` and `diff`.
+"""`tensordb.inspect`, `stats`, `preview`, `verify`, `diff` and `overlap`.
 
 Each returns a report whose ``to_json()`` is what the command prints with ``--json``.
 """
@@ -20,11 +20,14 @@ from tensordb.converters.job import (
     job_from,
 )
 from tensordb.core.errors import notify
+from tensordb.core.options import as_texts
 from tensordb.engine.flow import OnProgress
 from tensordb.formats.base.models import Model
 from tensordb.reports.diff import comparison
 from tensordb.reports.diff.report import Diff
 from tensordb.reports.diff.values import Tolerance
+from tensordb.reports.overlap import search
+from tensordb.reports.overlap.report import Overlap
 from tensordb.reports.overview import Overview, model_named, overview
 from tensordb.reports.preview import cells
 from tensordb.reports.stats import summary
@@ -257,5 +260,58 @@ def diff(
     """
     jobs = job_from(a, locals()), job_from(b, locals())
     found = comparison.diff(*jobs, Tolerance(atol, rtol), progress)
+    found.losses.notify()
+    return found
+
+
+def overlap(
+    a: Data,
+    b: Data | None = None,
+    *,
+    label: str | None = None,
+    steps_a: Texts = (),
+    steps_b: Texts = (),
+    columns: Texts | None = None,
+    rows: Rows | None = None,
+    steps: Texts = (),
+    seed: int = 0,
+    on_error: str = "stop",
+    max_errors: int | str | None = None,
+    plugins: Paths = (),
+    format: str | None = None,
+    schema: SchemaArgument | None = None,
+    by_position: bool = False,
+    join: str = "position",
+    key_replace: Texts | Mapping[str, str] = (),
+    files: Texts = (),
+    classes: PathText | None = None,
+    checksums: bool = True,
+    workers: int | None = None,
+    progress: OnProgress | None = None,
+    **options: Any,
+) -> Overlap:
+    """Find the rows of `b` that also occur in `a` or, without `b`, the duplicates within `a`.
+
+    It compares the exact values of `columns`, which by default are all but the key and the label.
+
+    Args:
+        a: A `Dataset`, or the `source` of `Job`.
+        b: The same for the other side.
+        label: The column of labels, to tell whether those of equal rows disagree. By default, the
+            one that has class names, or else ``label``.
+        steps_a: Steps for `a` alone, which run before `steps`.
+        steps_b: The same for `b`.
+        progress: Called with the number of rows that are done, and their total.
+
+    The other keywords are those of `Job`, and apply to both sides.
+
+    Example:
+        >>> _ = tensordb.write({"x": [5, 6, 5], "label": [0, 1, 1]}, "data.parquet")
+        >>> [pair] = tensordb.overlap("data.parquet").pairs
+        >>> pair.a, pair.b, pair.labels_differ
+        (0, 2, True)
+    """
+    jobs = job_from(a, locals()), None if b is None else job_from(b, locals())
+    found = search.overlap(*jobs, label, (as_texts(steps_a), as_texts(steps_b)), progress)
     found.losses.notify()
     return found

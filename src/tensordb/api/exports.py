@@ -7,7 +7,7 @@ import importlib
 from typing import Any
 
 _HOMES = {
-    "api.checks": ("diff", "inspect", "preview", "stats", "verify"),
+    "api.checks": ("diff", "inspect", "overlap", "preview", "stats", "verify"),
     "api.collation": ("collate",),
     "api.column": ("LazyColumn",),
     "api.dataset": ("Dataset", "open"),

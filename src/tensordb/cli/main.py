@@ -32,6 +32,7 @@ SECTIONS = {
     "Check": {
         "verify": "Read everything, and list all damage.",
         "diff": "Compare two datasets, in any formats.",
+        "overlap": "Find rows that two datasets share, or duplicates in one.",
     },
     "Inference": {
         "infer": "Run an ONNX or MindIR model on the CPU, for golden results.",

@@ -1,0 +1,211 @@
+"""Hashing the rows of one or two jobs, and pairing those that are equal."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+
+from tensordb.codecs.json_values import json_number
+from tensordb.converters.job import Job
+from tensordb.core.arrays import Array, Indices, row_numbers, segments
+from tensordb.core.errors import StepError, UsageError, notify
+from tensordb.core.schema import KEY, Column
+from tensordb.core.text import name_in_steps
+from tensordb.core.wording import option
+from tensordb.engine.flow import Flow, OnProgress, RowLosses
+from tensordb.engine.recipe import Recipe
+from tensordb.io.spool import Spool
+from tensordb.reports.diff.sides import open_sides
+from tensordb.reports.overlap import columns
+from tensordb.reports.overlap.report import EqualRows, Label, Overlap
+from tensordb.steps.row_hashes import HASH, Compared, HashList, hashing
+from tensordb.steps.row_views import require_end
+
+# The text of a step has a limit on its length.
+_ROWS_IN_A_STEP = 4000
+
+
+class _Side:
+    """One dataset. Its rows' numbers, keys and labels wait on disk until the pairs are known."""
+
+    def __init__(self, recipe: Recipe, flow: Flow, label: Compared | None) -> None:
+        self.recipe, self.flow, self._label = recipe, flow, label
+        self._batches, self._starts = Spool(), [0]
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def scan(
+        self, compared: Sequence[Compared], into: HashList, losses: RowLosses
+    ) -> Iterator[int]:
+        """Hash all the rows, and yield how many positions each batch has covered."""
+        flow = self.flow
+        kept = [self._label.column.name] if self._label else []
+        kept += [KEY.name] if flow.available.get(KEY.name) == KEY and KEY.name not in kept else []
+        column = HASH.replace(name="_".join([HASH.name, *kept]))
+        step = hashing(flow.available, compared, column)
+        flow = replace(flow, steps=(*flow.steps, step), available=step.schema)
+        flow = flow.selecting([column.name, *kept])
+        losses.add(self.recipe.losses_of_counting())
+        for chunk in flow.chunks(range(len(flow.base)), flow.in_threads(self.recipe.threads)):
+            losses.add(chunk.losses)
+            if chunk.rows:
+                into.add(chunk.payload.columns[column.name])
+                batch = chunk.payload.select(kept)
+                numbers, batch.origin = batch.origin["row"], None
+                self._batches.append((np.ascontiguousarray(numbers), batch))
+                self._starts.append(len(self) + chunk.rows)
+            yield len(chunk.span)
+
+    def describe(self, rows: Indices) -> list[tuple[int, str | None, Label, Any]]:
+        """Return each row's number in the source, its key, its label and the hash of that."""
+        distinct, places = np.unique(rows, return_inverse=True)
+        found: list[tuple[int, str | None, Label, Any]] = []
+        for number, inner in segments(np.array(self._starts), distinct):
+            numbers, batch = self._batches[number]
+            batch = batch.take(inner)
+            keys = batch.columns.get(KEY.name, batch.row_keys)
+            labels: Any = repeat(None)
+            hashes: Any = repeat(None)
+            if (label := self._label) is not None:
+                labels = _shown(label.column, label.values(batch))
+                hashes = zip(*label.hashes(batch).tolist(), strict=True)
+            keys = repeat(None) if keys is None else keys
+            found += zip(numbers[inner].tolist(), keys, labels, hashes, strict=False)
+        return [found[place] for place in places.tolist()]
+
+
+def _shown(column: Column, values: Any) -> Iterator[Label]:
+    is_single = set(column.shape) <= {1} and column.fields is None
+    for value in values:
+        if value is None or not is_single:
+            yield None
+        elif column.numeric:
+            yield column.class_name(value.item()) or json_number(value.item())
+        else:
+            text = value.item() if column.shape else value
+            yield text if isinstance(text, str) else text.decode(errors="backslashreplace")
+
+
+def overlap(
+    job: Job,
+    other: Job | None,
+    label: str | None = None,
+    own_steps: tuple[Sequence[str], Sequence[str]] = ((), ()),
+    progress: OnProgress | None = None,
+) -> Overlap:
+    """Find the rows of `other` that occur in `job` or, without it, the duplicates in `job`.
+
+    `own_steps` are those for A alone and for B alone, which run before the steps of the jobs.
+    """
+    recipes = _recipes(job, other, own_steps)
+    flows = _flows(recipes)
+    labels = [
+        columns.label_column(flow) if label is None else flow.available[label] for flow in flows
+    ]
+    if other is None:
+        named = columns.columns_of(flows[0], job.selection.columns, labels[0])
+        pairs = {name: (each, each) for name, each in named.items()}
+    else:
+        pairs = columns.pair_columns(flows, job.selection.columns, labels, job.sources.by_position)
+    for pair in pairs.values():
+        units = [r.source.time_unit(c.column.name) for r, c in zip(recipes, pair, strict=False)]
+        columns.check_layouts(pair, () if any(own_steps) else units)
+    compared_labels = _comparable_labels(labels[0], labels[-1])
+    sides = list(map(_Side, recipes, flows, compared_labels))
+    hashes, losses = HashList(), RowLosses()
+    done, total = 0, sum(len(flow.base) for flow in flows)
+    for number, side in enumerate(sides):
+        for positions in side.scan([pair[number] for pair in pairs.values()], hashes, losses):
+            done += positions
+            if progress is not None:
+                progress(done, total)
+        _require_rows(side)
+    found = _equal_rows(sides, hashes.take_firsts())
+    if other is not None and not found:
+        for pair in pairs.values():
+            columns.check_values(flows, pair)
+    removal = _removal(recipes[-1], found, list(pairs) if other is None else None)
+    return Overlap(list(pairs), len(sides[0]), len(sides[-1]), found, removal, losses)
+
+
+def _recipes(job: Job, other: Job | None, own_steps: Sequence[Sequence[str]]) -> list[Recipe]:
+    selection = replace(job.selection, columns=None)
+    if other is None:
+        if any(own_steps):
+            raise UsageError(
+                "there is only one dataset", hint=f"Give its steps with {option('-s')}"
+            )
+        return [selection.recipe(job.inputs(), job.plugins, job.workers)]
+    if job.sources.join == "key":
+        cause = "overlap pairs rows by their values"
+        raise UsageError(cause, place=option("--join", "key"), hint="Leave it out")
+    return [
+        replace(selection, steps=(*steps, *selection.steps)).recipe(side, job.plugins, job.workers)
+        for side, steps in zip(open_sides(job, other), own_steps, strict=True)
+    ]
+
+
+def _flows(recipes: Sequence[Recipe]) -> list[Flow]:
+    flows = []
+    for recipe, name in zip(recipes, "AB", strict=False):
+        try:
+            flows.append(recipe.flow())
+        except StepError as error:
+            if len(recipes) > 1:
+                own = (option(f"--step-{side}", keyword=f"steps_{side}") for side in "ab")
+                advice = "A step for one dataset alone goes in {} or {}".format(*own)
+                error.at(name).hint = f"{error.hint}. {advice}" if error.hint else advice
+            raise
+        require_end(flows[-1].base, "overlap")
+    return flows
+
+
+def _comparable_labels(a: Column | None, b: Column | None) -> Sequence[Compared | None]:
+    if a is not None and b is not None:
+        pair = columns.in_common_form(Compared(a), Compared(b))
+        if columns.layouts_agree(*pair):
+            return pair
+        notify(f"the labels are not compared, as A has {a} and B has {b}")
+    return None, None
+
+
+def _require_rows(side: _Side) -> None:
+    source = side.recipe.source
+    if not len(source):
+        notify(f"{source.path}: it has no rows")
+    elif not len(side):
+        hint = f"Check {option('--rows')} and the steps"
+        raise UsageError("no row is left to compare", place=source.path, hint=hint)
+
+
+def _equal_rows(sides: Sequence[_Side], firsts: Array) -> list[EqualRows]:
+    """Pair rows, given the first equal row of each, where B's rows are numbered after A's."""
+    a, b = sides[0], sides[-1]
+    firsts = firsts[len(firsts) - len(b) :]
+    later = np.flatnonzero(firsts < (row_numbers(len(a)) if a is b else len(a)))
+    earlier = firsts[later].astype(np.int64)
+    return [
+        EqualRows(x[0], y[0], x[1], y[1], x[2], y[2], None if x[3] is None else x[3] != y[3])
+        for x, y in zip(a.describe(earlier), b.describe(later), strict=True)
+    ]
+
+
+def _removal(recipe: Recipe, found: Sequence[EqualRows], names: list[str] | None) -> list[str]:
+    """Return steps that remove the later rows. `names` are the columns, if there is one dataset."""
+    schema = recipe.source.schema
+    is_plain = not recipe.steps and recipe.rows is None
+    if found and names and is_plain and not any(name in recipe.source.hidden for name in names):
+        return [f"unique({', '.join(map(name_in_steps, names))})"]
+    rows, number = sorted({pair.b for pair in found}), "row"
+    while number in schema:  # A column of that name hides the row's number.
+        number += "_number"
+    starts = range(0, len(rows), _ROWS_IN_A_STEP)
+    steps = [f"where({number} not in {rows[at : at + starts.step]})" for at in starts]
+    if steps and number != "row":
+        return [f"row_number({number})", *steps, f"drop({number})"]
+    return steps
