@@ -11,6 +11,7 @@ from tensordb.core.arrays import Array, Indices, row_numbers
 from tensordb.engine.flow import Flow, RowLosses
 from tensordb.engine.skipping import SkippedRow
 from tensordb.formats.source import Source
+from tensordb.io.phases import phase
 from tensordb.steps.base import Choose, Step, Transform
 from tensordb.steps.row_views import Mapped, require_end
 
@@ -35,7 +36,8 @@ def make_choice(step: Choose, flow: Flow, threads: int) -> Choice:
     if step.prepare is not None:
         flow = replace(flow, steps=(step.prepare,), available=step.prepare.schema)
     losses = RowLosses()
-    rows = step.choose(flow.selecting(step.columns).batches(threads, losses))
+    with phase(f"reading for {step.name}") as progress:
+        rows = step.choose(flow.selecting(step.columns).batches(threads, losses, progress))
     if skipped := [row.position for row in losses.skipped if isinstance(row, SkippedRow)]:
         rows = np.delete(row_numbers(len(flow.base)), skipped)[rows]
     if step.drop_reason and (dropped := len(flow.base) - len(skipped) - len(rows)):

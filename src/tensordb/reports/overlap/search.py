@@ -103,7 +103,9 @@ def overlap(
     `own_steps` are those for A alone and for B alone, which run before the steps of the jobs.
     """
     recipes = _recipes(job, other, own_steps)
-    flows = _flows(recipes)
+    flows = [recipe.flow() for recipe in recipes]
+    for flow in flows:
+        require_end(flow.base, "overlap")
     labels = [
         columns.label_column(flow) if label is None else flow.available[label] for flow in flows
     ]
@@ -144,25 +146,18 @@ def _recipes(job: Job, other: Job | None, own_steps: Sequence[Sequence[str]]) ->
     if job.sources.join == "key":
         cause = "overlap pairs rows by their values"
         raise UsageError(cause, place=option("--join", "key"), hint="Leave it out")
-    return [
-        replace(selection, steps=(*steps, *selection.steps)).recipe(side, job.plugins, job.workers)
-        for side, steps in zip(open_sides(job, other), own_steps, strict=True)
-    ]
-
-
-def _flows(recipes: Sequence[Recipe]) -> list[Flow]:
-    flows = []
-    for recipe, name in zip(recipes, "AB", strict=False):
+    recipes = []
+    for side, steps, name in zip(open_sides(job, other), own_steps, "AB", strict=True):
+        own = replace(selection, steps=(*steps, *selection.steps))
         try:
-            flows.append(recipe.flow())
+            recipes.append(own.recipe(side, job.plugins, job.workers))
+            recipes[-1].flow()
         except StepError as error:
-            if len(recipes) > 1:
-                own = (option(f"--step-{side}", keyword=f"steps_{side}") for side in "ab")
-                advice = "A step for one dataset alone goes in {} or {}".format(*own)
-                error.at(name).hint = f"{error.hint}. {advice}" if error.hint else advice
-            raise
-        require_end(flows[-1].base, "overlap")
-    return flows
+            flags = (option(f"--step-{letter}", keyword=f"steps_{letter}") for letter in "ab")
+            advice = "A step for one dataset alone goes in {} or {}".format(*flags)
+            error.hint = f"{advice}. {error.hint}" if error.hint else advice
+            raise error.at(name) from None
+    return recipes
 
 
 def _comparable_labels(a: Column | None, b: Column | None) -> Sequence[Compared | None]:
