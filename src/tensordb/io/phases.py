@@ -16,7 +16,7 @@ class Count(NamedTuple):
     time: float
 
 
-@dataclass
+@dataclass(eq=False)
 class Phase:
     name: str
     unit: str
@@ -51,8 +51,8 @@ def phase(name: str = "", unit: str = "row") -> Iterator[Callable[[int, int], No
     """Mark work that may take long, and give a function of (done, total) for it to call."""
     phases = _watched.get()
     phases = [] if phases is None else phases
-    phases.append(Phase(name, unit))
+    phases.append(own := Phase(name, unit))
     try:
-        yield phases[-1].reach
+        yield own.reach
     finally:
-        phases.pop()
+        phases.remove(own)

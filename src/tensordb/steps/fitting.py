@@ -11,10 +11,12 @@ from unicodedata import normalize
 import numpy as np
 
 from tensordb.codecs.text_cells import read_cells
+from tensordb.core.arrays import Array
 from tensordb.core.errors import RecordError, did_you_mean
+from tensordb.core.ragged import Ragged
 from tensordb.core.schema import VARIES, Column
 from tensordb.core.text import listed
-from tensordb.core.values import misfit, to_cell
+from tensordb.core.values import Values, misfit, to_cell, to_elements
 from tensordb.steps.base import StepValueError
 
 Labels = Literal["names", "numbers"]
@@ -41,7 +43,30 @@ class Fit:
     """How the labels in a user's file are meant. Each must then be a class, or -1. With None, text
     is a name, and any number is taken as it is."""
 
+    @cached_property
+    def changes_nothing(self) -> bool:
+        column, given = self.column, self.given
+        if given is None or given.replace(name=column.name, optional=column.optional) != column:
+            return False
+        return column.classes in (None, given.classes)
+
+    def at_once(self, values: Values) -> Array | None:
+        """The values of many rows, if they are plain numbers, which need no call for each."""
+        column = self.column
+        if isinstance(values, Ragged) or values.dtype == object or values.shape[1:] != column.shape:
+            return None
+        if column.classes or not column.numeric:
+            return None
+        return to_elements(column, self._rounded(values)).reshape(values.shape)
+
+    def _rounded(self, values: Array) -> Any:
+        """Python's floats are rounded to a column's dtype, while NumPy's must fit exactly."""
+        narrows = values.dtype.kind == "f" and values.dtype != self.column.numpy
+        return values.tolist() if narrows and self.column.is_float else values
+
     def __call__(self, value: Any) -> Any:
+        if self.changes_nothing:
+            return value
         column = self.column
         if isinstance(value, np.generic | np.ndarray) and np.size(value) == 1:
             value = value.tolist()
@@ -49,8 +74,8 @@ class Fit:
             value = self._labels(np.asarray(value, object))
         elif self.from_text and isinstance(value, str) and column.dtype != "string":
             value = _read_cell(column if value.startswith("[") else self._element, value)
-        if isinstance(value, np.ndarray) and value.dtype.kind == "f" and column.is_float:
-            value = value if value.dtype == column.numpy else value.tolist()
+        elif isinstance(value, np.ndarray):
+            value = self._rounded(value)
         if isinstance(value, str | bytes | int | float | np.generic) and _holds_one_value(column):
             value = to_cell(self._element, value)
             for _ in column.shape:

@@ -21,11 +21,15 @@ from tensordb.formats.history import JobEntry
 from tensordb.formats.source import ColumnView, Source, View, read_across, row_bytes_across
 from tensordb.io import storage
 from tensordb.io.numbered_shards import output_of_shard
+from tensordb.io.phases import phase
 
 
 def read_in_runs(source: Source, columns: Sequence[str]) -> Iterator[Batch]:
     """All rows of columns that are known to be small."""
-    return (source.read(rows, columns) for rows in runs_of(len(source)))
+    with phase("scanning rows") as progress:
+        for rows in runs_of(len(source)):
+            progress(int(rows[0]), len(source))
+            yield source.read(rows, columns)
 
 
 def history_of_set(sources: Sequence[Source]) -> list[JobEntry]:

@@ -145,7 +145,7 @@ def _like_before(
             replacement = Replacement(table, new, column, labels)
             replacement.check()
             if default is not None:
-                replacement.fit(default)
+                replacement.constant(default)
             return replacement
     return None
 
@@ -182,7 +182,7 @@ class _Lookup(Transform):
 
     def _default_of(self, column: Column) -> Any:
         if column.name in self._replacements:
-            return self._replacements[column.name].fit(self._default)
+            return self._replacements[column.name].constant(self._default)
         return to_cell(column, self._default)
 
     def needs(self, wanted: Set[str]) -> Set[str] | None:

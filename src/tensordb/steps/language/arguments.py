@@ -15,7 +15,7 @@ from tensordb.core.schema import Schema
 from tensordb.steps.base import FileName
 from tensordb.steps.language.formulas import Formula, mentions_columns
 from tensordb.steps.language.syntax import Call, StepText
-from tensordb.steps.operands import Operand
+from tensordb.steps.operands import Operand, is_row_number
 
 _NOUNS: dict[Any, tuple[str, str]] = {
     bool: ("True or False", "True or False"),
@@ -131,6 +131,12 @@ def _interpret(text: StepText, node: ast.expr, annotation: Any, scope: Scope | N
     if scope is not None:
         options = _union_members(annotation)
         if Operand in options and (str not in options or mentions_columns(node)):
+            name = text.name(node)
+            is_unknown = name not in scope.schema and not is_row_number(name, scope.schema)
+            if name and is_unknown and str in options:
+                hint = did_you_mean(name, scope.schema.names) or ""
+                hint = f'Text needs quotes here: "{name}". {hint}'.removesuffix(". ")
+                raise text.error(node, f"there is no column {name!r}", hint)
             return scope.operand(node)
         if isinstance(node, ast.List | ast.Tuple) and list[Any] not in options:
             for option in options:

@@ -56,29 +56,33 @@ class Replacement:
 
     def __init__(self, table: Table, given: Column, column: Column, labels: Labels | None) -> None:
         self._table, self._given, self.column = table, given, column
-        self.fit = Fit(column, given, table.has_cells, labels or "either")
-        self._fit_scalar = lru_cache(4096, typed=True)(self.fit)
+        self._fit = Fit(column, given, table.has_cells, labels or "either")
+        self._fit_scalar = lru_cache(4096, typed=True)(self._fit)
 
     def cells(self, values: Any) -> list[Any]:
         """Each row's value, with None for an empty cell."""
+        if (numbers := self._fit.at_once(values)) is not None:
+            return list(numbers)
         if self._given.shape or self._given.fields is not None:
-            return [None if value is None else self.fit(value) for value in values]
+            return [None if value is None else self._fit(value) for value in values]
         return [self._scalar(value) for value in values.tolist()]
+
+    def constant(self, value: Any) -> Any:
+        """A value from the text of the step, which need not be like those of the table."""
+        return replace(self._fit, given=None, from_text=False)(value)
 
     def _scalar(self, value: Any) -> Any:
         if value is None or (
             self._given.optional and self._table.has_cells and not str(value).strip()
         ):
             return None
-        return self._fit_scalar(value) if value else self.fit(value)  # The cache has -0.0 == 0.0.
+        return self._fit_scalar(value) if value else self._fit(value)  # The cache has -0.0 == 0.0.
 
     def check(self) -> None:
         """Raise `StepError` for the first value of the table that does not fit."""
-        given, column = self._given, self.column
-        is_alike = given.replace(optional=column.optional) == column
-        if is_alike and column.classes in (None, given.classes):
+        if self._fit.changes_nothing:
             return
-        source = self._table.source
+        given, column, source = self._given, self.column, self._table.source
         for rows in runs_of(len(source), 32 if given.shape or given.fields else 4096):
             values = source.read(rows, [given.name]).columns[given.name]
             with suppress(RecordError):
