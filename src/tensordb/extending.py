@@ -16,6 +16,7 @@ from tensordb.core.options import ByColumn, Choice, File, Number, Options, Switc
 from tensordb.core.wording import option
 from tensordb.formats.base.streams import StreamSource
 from tensordb.formats.contract import Format
+from tensordb.formats.history import JobEntry, OwnOutput, cannot_rewrite, checked_history
 from tensordb.formats.sink import Checkpoint, OutputSpec, Part, Sink, Stage, Writer
 from tensordb.formats.source import ReadOptions, Source
 from tensordb.io import storage
@@ -28,10 +29,12 @@ __all__ = [
     "File",
     "Format",
     "FormatError",
+    "JobEntry",
     "Location",
     "Number",
     "Options",
     "OutputSpec",
+    "OwnOutput",
     "Part",
     "Probe",
     "ReadOptions",
@@ -47,6 +50,8 @@ __all__ = [
     "UnsupportedError",
     "UsageError",
     "Writer",
+    "cannot_rewrite",
+    "checked_history",
     "notify",
     "option",
     "storage",

@@ -10,6 +10,7 @@ import pytest
 from mindspore.dataset import MindDataset, PKSampler
 from mindspore.mindrecord import FileReader, set_enc_key
 
+import tensordb
 from tensordb.core.batch import Batch
 from tensordb.core.errors import FormatError, TensorDBWarning
 from tensordb.formats.mindrecord import page_sizes
@@ -166,6 +167,15 @@ def test_mindspore_ignores_class_names_and_hashes(tmp_path):
         file.write(b"changed")
     [fault] = open_source(path, engine="mindspore").audit()
     assert fault.kind == "damaged"
+
+
+def test_mindspore_ignores_a_long_history(tmp_path):
+    batch, path = Batch({"x": np.arange(5)}), tmp_path / "a.mindrecord"
+    tensordb.write(batch, tmp_path / "caf\udce9 猫.npz")
+    tensordb.Job([tmp_path / "caf\udce9 猫.npz"] * 200, rows="0:5").with_output(path).run()
+    assert len(tensordb.inspect(path).history[0]["sources"]) == 200
+    assert_same(through_minddataset(path, batch.schema), batch)
+    assert_same(through_filereader(path, batch.schema), batch)
 
 
 def test_filewriter_appends_to_a_file_with_class_names(tmp_path):
