@@ -16,8 +16,9 @@ if TYPE_CHECKING:
     from tensordb.api.checks import diff, inspect, overlap, preview, stats, verify
     from tensordb.api.collation import collate
     from tensordb.api.column import LazyColumn
-    from tensordb.api.dataset import Dataset, open
+    from tensordb.api.dataset import Dataset
     from tensordb.api.models import compare, infer
+    from tensordb.api.opening import open
     from tensordb.api.pipeline import Pipeline
     from tensordb.api.scoring import pairs, score, stitch
     from tensordb.api.writing import clean, edit, finalize, sample, write

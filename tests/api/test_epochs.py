@@ -29,6 +29,10 @@ def epoch_of(steps, number):
     return rows_of(Pipeline("db", steps, 8).epoch(number))
 
 
+def is_positive(row):
+    return row["x"] > 0
+
+
 def unchanged(row):
     return {}
 
@@ -49,8 +53,9 @@ VIEWS = {
     "slice": lambda dataset: dataset[3:30:2],
     "list": lambda dataset: dataset[[5, 1, 5]][["x"]],
     "steps": lambda dataset: dataset[1:].with_steps("x |= mul(2)", "where(x > 0)"),
+    "sort": lambda dataset: dataset.map(unchanged).with_steps("sort(x)"),
     "map": lambda dataset: dataset.map(unchanged).shuffle(3)[:9],
-    "filter": lambda dataset: dataset.filter(lambda row: row["x"] > 0).shuffle(3).map(unchanged),
+    "filter": lambda dataset: dataset.filter(is_positive).shuffle(3).map(unchanged),
     "open": lambda dataset: tensordb.open(dataset[2:], ["x"], rows="4:", schema="x=float64[1]"),
 }
 
@@ -65,7 +70,8 @@ def test_the_epoch_reaches_through_views(make):
     own.set_epoch(3)
     assert_same(own.load(), expected)
     assert_same(dataset.load(), first)
-    assert_same(rows_of(Pipeline(follower, batch_size=4).epoch(3)), expected)
+    pipeline = pickle.loads(pickle.dumps(Pipeline(follower, batch_size=4)))
+    assert_same(rows_of(pipeline.epoch(3)), expected)
     gc.collect()
     dataset.set_epoch(3)
     for view in (follower, make(dataset)):
@@ -199,7 +205,7 @@ def test_an_evened_rank_resumes_after_any_batch(remainder):
             assert list(resumed) == batches[given:]
 
 
-@pytest.mark.filterwarnings("ignore:skipped")
+@pytest.mark.filterwarnings("ignore:skipped", "ignore:dropped")
 def test_datasets_skipped_rows_and_shards_of_shards_are_evened_too():
     def share(rank):
         return tensordb.open("db", steps=f'shard({rank}, 2, "drop")')
@@ -207,6 +213,8 @@ def test_datasets_skipped_rows_and_shards_of_shards_are_evened_too():
     assert [len(share(rank).filter("n % 2 > 0 or n < 6")) for rank in (0, 1)] == [3, 3]
     failing = ["n = n % 2 * n * 10", 'n |= cast("uint8")']
     assert [len(list(p)) for p in ranks(2, "drop", after=failing, on_error="skip")] == [13, 13]
+    repeats = ["n = n % 2 * n", "unique(n)"]
+    assert [len(list(p)) for p in ranks(2, "repeat", after=repeats)] == [21, 21]
     nested = (ranks(2, "drop", [f'shard({at}, 2, "drop")'], ["where(n < 6)"]) for at in (0, 1))
     assert {len(list(pipeline)) for pair in nested for pipeline in pair} == {1}
     with pytest.warns(TensorDBWarning, match="Put shard last"):

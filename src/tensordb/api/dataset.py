@@ -1,4 +1,4 @@
-"""`tensordb.open`, and the dataset that it returns."""
+"""The dataset that `tensordb.open` returns, and its views."""
 
 from __future__ import annotations
 
@@ -24,13 +24,9 @@ from tensordb.api.layers import (
     shuffled,
 )
 from tensordb.converters.job import (
+    Job,
     Paths,
-    PathText,
-    Rows,
-    SchemaArgument,
-    SourceArgument,
     Texts,
-    job_from,
 )
 from tensordb.core.arrays import Array
 from tensordb.core.batch import ORIGIN, Batch, pick_rows
@@ -52,49 +48,6 @@ if TYPE_CHECKING:
 
 _ROWS_IN_ONE_READ = 4096
 _UNCOUNTED = -1
-
-
-def open(
-    source: SourceArgument | Dataset,
-    columns: Texts | None = None,
-    *,
-    rows: Rows | None = None,
-    steps: Texts = (),
-    seed: int = 0,
-    on_error: str = "stop",
-    max_errors: int | str | None = None,
-    plugins: Paths = (),
-    format: str | None = None,
-    schema: SchemaArgument | None = None,
-    by_position: bool = False,
-    join: str = "position",
-    key_replace: Texts | Mapping[str, str] = (),
-    files: Texts = (),
-    classes: PathText | None = None,
-    checksums: bool = True,
-    **options: Any,
-) -> Dataset:
-    """Open a dataset in any format, to read its rows by number.
-
-    Rows are read when they are asked for. Opening reads all the data only to count the rows of a
-    text or TFRecord file, or when steps or ``on_error="skip"`` drop or add rows.
-
-    Args:
-        source: A path or a glob; a list of those, whose rows are concatenated; a dict of
-            column names to paths, whose columns are joined; or a `Dataset`.
-        columns: The columns to keep, in this order. By default, all.
-
-    The other keywords are those of `Job`.
-
-    Example:
-        >>> _ = tensordb.write({"x": [0.5, 1.5, 2.5], "label": [0, 1, 0]}, "data_lmdb")
-        >>> dataset = tensordb.open("data_lmdb", steps=["where(label == 0)"])
-        >>> len(dataset), float(dataset[1]["x"])
-        (2, 2.5)
-    """
-    # Absolute, so that the dataset survives a change of folder, here or in a worker.
-    recipe = job_from(source, locals()).absolute().recipe
-    return Dataset.of(recipe, source if isinstance(source, Dataset) else None)
 
 
 @cache
@@ -257,7 +210,8 @@ class Dataset(HasLosses, HasEpoch):
             earlier = [self._recipe] if self._recipe else recipes_of(self._source)
             seed = next((recipe.seed for recipe in earlier), 0)
         texts = [text for given in steps for text in as_texts(given)]
-        return open(self, steps=texts, seed=seed, plugins=plugins)
+        job = Job(self, steps=texts, seed=seed, plugins=plugins)
+        return Dataset.of(job.absolute().recipe, self)
 
     def map(
         self,

@@ -20,7 +20,7 @@ from tensordb.engine.ranks import agreed_count, even_shards
 from tensordb.engine.recipe import Recipe
 from tensordb.engine.row_counts import as_source
 from tensordb.formats.source import Source, View
-from tensordb.steps.base import Transform
+from tensordb.steps.base import Choose, Step, Transform
 from tensordb.steps.row_views import Mapped, pick, require_end
 
 _KEPT_EPOCHS = 3
@@ -217,10 +217,16 @@ def continued(earlier: Recipe | None, later: Recipe) -> Recipe:
         source = in_epoch(later.source, 0)
         by_epoch = partial(in_epoch, source)
         later = replace(later, source=source, source_by_epoch=by_epoch, earlier_random_steps=count)
-    steps_change_counts = (s.drops_rows for s in later.bound_steps if isinstance(s, Transform))
-    if later.skipping or any(steps_change_counts):
+    if later.skipping or any(map(_may_drop_rows, later.bound_steps)):
         mention_uneven_shares(later.source)
     return later
+
+
+def _may_drop_rows(step: Step) -> bool:
+    """By their values, that is. Steps that go by row numbers treat equal shares alike."""
+    if isinstance(step, Transform):
+        return step.drops_rows
+    return isinstance(step, Choose) and step.drop_reason is not None
 
 
 def mention_uneven_shares(source: Source) -> None:

@@ -369,7 +369,9 @@ def job_from(source: SourceArgument | OpenData, given: Mapping[str, Any]) -> Job
 
 
 def _open_data(source: Any) -> Opened | None:
-    return Opened(source.source) if isinstance(getattr(source, "source", None), Source) else None
+    rows = getattr(source, "source", None)
+    # The default for `unused` cannot be pickled, and a pipeline must be.
+    return Opened(rows, unused={}) if isinstance(rows, Source) else None
 
 
 def _given(instance: Sources | Selection) -> dict[str, Any]:
