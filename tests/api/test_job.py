@@ -102,9 +102,7 @@ def test_released_names_still_work(data):
 def test_none_removes_a_saved_option_and_flags_that_are_left_out_do_not(data, cli):
     Job("a_lmdb").with_output("b_lmdb", shards=2, compact=True).save("job.json")
     cli.ok("run", "job.json", "--key-format", "{index:03d}")
-    tensordb.write(
-        tensordb.open("a_lmdb"), "c_lmdb", shards=2, compact=True, key_format="{index:03d}"
-    )
+    tensordb.write("a_lmdb", "c_lmdb", shards=2, compact=True, key_format="{index:03d}")
     assert tree("b_lmdb") == tree("c_lmdb")
     assert Job.load("job.json").with_output("b.npz", shards=None, compact=None).run().rows == 8
 

@@ -34,12 +34,15 @@ def test_sample_classic(cli):
 
 
 def test_inspect(cli):
-    assert cli.ok("inspect", "db").out.split("\n\n")[1] == (
+    assert cli.ok("inspect", "db").out.split("\n\n", 1)[1] == (
         "  column  dtype    shape\n"
         "  x       float32  [4, 5]\n"
         "  ids     int64    [-1]    row 0 is [1]\n"
         "  name    string   scalar  optional\n"
         "  b       bytes    scalar\n"
+        "\n"
+        "  history\n"
+        "  1 write  data in memory (2 rows)\n"
     )
     described = json.loads(cli.ok("inspect", "db", "--json", "-c", "ids", "--rows", "1").out)
     assert described["columns"] == [{"name": "ids", "dtype": "int64", "shape": [-1]}]
