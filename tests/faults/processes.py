@@ -19,7 +19,7 @@ class Ended(NamedTuple):
     err: str
 
 
-def forked(*arguments, prepare=lambda: None):
+def forked(*arguments, prepare=lambda: None, kill_after=None):
     """Run a command in a fork of this process, which saves the start of an interpreter."""
 
     def child():
@@ -32,8 +32,8 @@ def forked(*arguments, prepare=lambda: None):
     with tempfile.TemporaryFile() as err:
         process = multiprocessing.get_context("fork").Process(target=child)
         process.start()
-        process.join(PATIENCE)
-        hung = process.is_alive()
+        process.join(PATIENCE if kill_after is None else kill_after)
+        hung = process.is_alive() and kill_after is None
         process.kill()
         process.join()
         assert not hung, f"{arguments} hung"

@@ -35,6 +35,7 @@ from tensordb.io.files import opened
 # LMDB keeps a transaction's pages in memory until it commits.
 _TRANSACTION_BYTES = 48 << 20
 _ENTRY_OVERHEAD = 256
+_ROWS_AT_ONCE = 4096
 _DELETED_AT_ONCE = 100_000
 
 Record = tuple[bytes, bytearray]
@@ -93,7 +94,9 @@ class DatabaseExtension(Extension):
     def _renumbered(self, new: LmdbSource) -> Iterator[list[Record]]:
         """The records of the staged database, under the keys that follow this one's."""
         done = 0
-        for items in (run for rows in runs_of(len(new)) for run in new.order.runs(rows)):
+        for items in (
+            run for rows in runs_of(len(new), _ROWS_AT_ONCE) for run in new.order.runs(rows)
+        ):
             with located(new.path):
                 values = [bytearray(checksum.checked(*item)) + checksum.BLANK for item in items]
             if not done:
