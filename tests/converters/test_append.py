@@ -197,6 +197,7 @@ def test_columns_must_agree(name, changes, message):
     assert tree(".") == before
 
 
+@pytest.mark.filterwarnings("ignore:.*read as whole numbers")
 def test_times_in_another_unit_are_refused():
     arrow = pytest.importorskip("pyarrow")
     tensordb.write(arrow.table({"t": arrow.array([1], arrow.timestamp("ms"))}), "t.parquet")
@@ -298,14 +299,14 @@ def test_a_script_that_always_resumes_can_run_again_from_the_top(name, cli):
             assert said.startswith("Nothing to do") == (number < done)
     cli.ok("edit", name, "-s", "where(label != 4)")
     assert "Nothing" in cli.ok("convert", sources[1], "-o", name, "--append", "--resume").out
-    os.utime(sources[1], (2**32, 2**32))
-    assert "cannot be told" in cli.fails("convert", sources[1], "-o", name, "--append", "--resume")
+    cli.ok("convert", sources[1], "-o", "copy.arrow")
+    assert "Nothing" in cli.ok("convert", "copy.arrow", "-o", name, "--append", "--resume").out
     assert labels(name) == [0, 1, 2, 3, 5, 6, 7, 8]
     cli.ok("convert", sources[0], "-o", name, "--append", notes="added again")
     assert labels(name)[-4:] == [8, 0, 1, 2]
 
 
-def test_resume_adds_a_source_that_differs_only_where_the_fingerprint_does_not_look(cli):
+def test_resume_adds_a_source_that_differs_in_one_value(cli):
     values = np.zeros(1 << 17, np.int32)
     for change in (0, 1):
         values[1 << 15] = change

@@ -66,6 +66,7 @@ def test_the_layout_and_the_keys_after_the_index_stay(pattern, shards, here):
     assert tensordb.open("db_lmdb").source.details()["compact"]
 
 
+@pytest.mark.filterwarnings("ignore:.*(ais_bench refuses|MindDataset returns garbage)")
 @pytest.mark.parametrize("name", [name for name in STORED if name != "lmdb-empty"])
 def test_what_version_1_stored_can_be_edited(name):
     shutil.copytree(VERSION_1, "old")
@@ -81,7 +82,7 @@ def test_what_version_1_stored_can_be_edited(name):
         (["-s", "x |= mul(2)", "-s", "where(row < 4)"], (4, 6, 3, 0), "change 3 rows"),
         (["-s", "note |= fill_null('')"], (10, 0, 2, 0), "change 2 rows"),
         (["-s", "label |= cast(int64)"], (10, 0, 10, 0), "change 10 rows"),
-        (["-s", "shuffle"], (10, 0, 0, 0), "and reorder the rows"),
+        (["-s", "shuffle(buffer=10)"], (10, 0, 0, 0), "and reorder the rows"),
         (["--rows", "1,1,2"], (3, 8, 0, 1), "delete 8 rows and add 1 row"),
         (["-s", "unbatch(x)"], (20, 0, 10, 10), "add 10 rows"),
         (

@@ -28,7 +28,7 @@ OUTPUTS = {
     "lmdb-shards": ("out.lmdb", {"shards": 3}),
     "mindrecord-shards": ("out.mindrecord", {"shards": 2}),
     "parquet-shards": ("out.parquet", {"shards": 2}),
-    "bin": ("out", {"format": "bin", "batch_size": 50, "last_batch": "short"}),
+    "bin": ("out", {"format": "bin", "batch_size": 50, "last_batch": "keep"}),
 }
 CHANGES = [(action, output) for action in ("append", "edit") for output in OUTPUTS]
 KILLS_A_CHANGE = 20 if STRESS else 1

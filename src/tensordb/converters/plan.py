@@ -42,8 +42,6 @@ class Change(Protocol):
     def flow(self, flow: Flow) -> Flow:
         """The rows to write, given the job's own."""
 
-    def history(self, recipe: Recipe, fingerprint: str) -> list[JobEntry]: ...
-
     def put_in_place(self, sink: Sink, staging: Staging, names: Sequence[str], rows: int) -> None:
         """Publish the staged output, which has these names and this many rows."""
 
@@ -96,9 +94,16 @@ class Plan:
 
 
 def make_plan(
-    recipe: Recipe, output: Output, execution: Execution, change: Change | None = None
+    recipe: Recipe,
+    output: Output,
+    execution: Execution,
+    history: Sequence[JobEntry] = (),
+    change: Change | None = None,
 ) -> Plan:
-    """Every mistake that can be known before data moves is raised here. No file is touched."""
+    """Every mistake that can be known before data moves is raised here. No file is touched.
+
+    Without a `history` for the output, it is this job alone.
+    """
     path = place_of_output(output.path)
     format, dialect = output.resolve()
     check_writable(format, output.path)
@@ -127,16 +132,14 @@ def make_plan(
         for name in format.hidden_columns
         if name in flow.available and name not in flow.columns
     )
-    spec = OutputSpec(
-        flow.schema, flow.length, flow.base.has_keys, identity.fingerprint, hidden, dialect, buckets
+    # The same sources give another output where they change a dataset.
+    fingerprint = (
+        fingerprint_of([identity.fingerprint, history]) if change else identity.fingerprint
     )
-    if change is None:
-        spec = replace(spec, history=[job_entry(recipe, "write", identity.fingerprint)])
-    else:
-        history = change.history(recipe, identity.fingerprint)
-        spec = replace(
-            spec, history=history, fingerprint=fingerprint_of([spec.fingerprint, history])
-        )
+    spec = OutputSpec(
+        flow.schema, flow.length, flow.base.has_keys, fingerprint, hidden, dialect, buckets
+    )
+    spec = replace(spec, history=history or [job_entry(recipe, "write", fingerprint)])
     target = Target(format.name, format.completed_spec(spec, options), options.given)
     plan = Plan(recipe, path, target, identity, counted, order, change)
     _check_sink(plan.sink, format.name, execution)

@@ -36,13 +36,18 @@ from tensordb.core.urls import url_in
 from tensordb.core.wording import option
 from tensordb.engine.flow import OnProgress
 from tensordb.engine.recipe import Recipe
+from tensordb.formats.history import JobEntry
 from tensordb.formats.registry import formats_of
 from tensordb.formats.sink import Part
 from tensordb.io.remote.refreshing import refresh_urls
 
 
 def run(
-    recipe: Recipe, output: Output, execution: Execution, progress: OnProgress | None = None
+    recipe: Recipe,
+    output: Output,
+    execution: Execution,
+    progress: OnProgress | None = None,
+    history: Sequence[JobEntry] = (),
 ) -> Report:
     began = time.perf_counter()
     check_repeatable(recipe, execution)
@@ -50,7 +55,7 @@ def run(
         check_pipeable(output, execution)
     elif execution.cluster is not None and url_in(output.path) is None:
         output = replace(output, path=output.path.absolute())
-    plan = make_plan(recipe, output, execution)
+    plan = make_plan(recipe, output, execution, history)
     if output.is_piped:
         report = pipe(plan, execution, progress)
         _check_sources_unchanged(plan)

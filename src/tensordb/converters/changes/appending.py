@@ -7,20 +7,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from tensordb.converters import guards
 from tensordb.converters.changes.dataset import Existing, Held, holding, not_ours, require_history
+from tensordb.converters.changes.identity import append_fingerprint
 from tensordb.converters.changes.matching import fitted, schema_after
 from tensordb.converters.history import job_entry
 from tensordb.converters.output import Execution, Output
-from tensordb.converters.plan import Plan, make_plan
+from tensordb.converters.plan import make_plan
 from tensordb.converters.report import Report
 from tensordb.converters.run import check_repeatable, planned, run, run_claimed
 from tensordb.converters.staging import Staging
 from tensordb.converters.target import checked_options
-from tensordb.core.equality import same
-from tensordb.core.errors import OutputError, OutputExistsError, UsageError, notify
+from tensordb.core.errors import OutputExistsError, UsageError, notify
 from tensordb.core.schema import Schema
 from tensordb.core.wording import command, option
 from tensordb.engine.flow import Flow, OnProgress
@@ -28,17 +26,13 @@ from tensordb.engine.recipe import Recipe
 from tensordb.engine.row_counts import as_source
 from tensordb.formats.base.labels import named
 from tensordb.formats.base.views import Concatenation, keyed_by_column
-from tensordb.formats.history import JobEntry
 from tensordb.formats.registry import find_option, format_named, parse_format
 from tensordb.formats.sink import Sink
-from tensordb.formats.source import ReadOptions, Source
-from tensordb.io import storage
+from tensordb.formats.source import ReadOptions
 from tensordb.io.files import is_local, usage_below
 
 if TYPE_CHECKING:
     from tensordb.converters.job import Job
-
-_SELECTION = ("steps", "seed", "columns", "rows")
 
 
 @dataclass(frozen=True)
@@ -49,21 +43,14 @@ class Append:
     schema: Schema
     counts_rows = True
 
-    def new_rows(self, flow: Flow) -> Source:
-        return fitted(as_source(flow, None), self.schema)
-
     def flow(self, flow: Flow) -> Flow:
-        rows = self.new_rows(flow)
+        rows = fitted(as_source(flow, None), self.schema)
         if self.dataset.own.extension is None:
             old = keyed_by_column(self.dataset.source)
             for column in self.schema:
                 old = named(old, column)
             rows = Concatenation([old, rows])
         return replace(Recipe(rows).flow(), available=self.schema)
-
-    def history(self, recipe: Recipe, fingerprint: str) -> list[JobEntry]:
-        counts = {"rows_before": len(self.dataset.source), "added": recipe.counted_flow().length}
-        return [*self.dataset.history, job_entry(recipe, "append", fingerprint) | counts]
 
     def put_in_place(self, sink: Sink, staging: Staging, names: Sequence[str], rows: int) -> None:
         if (extension := self.dataset.own.extension) is None:
@@ -98,7 +85,8 @@ def _make(
     """Without ``--overwrite``, so that this cannot replace what another job has made meanwhile."""
     require_history(*output.resolve(), output.path, "append to")
     try:
-        report = run(recipe, output, execution, progress)
+        history = [job_entry(recipe, "write", append_fingerprint(recipe))]
+        report = run(recipe, output, execution, progress, history)
     except OutputExistsError as error:
         raise not_ours(output.path, "append to") from error
     report.details["added_rows"] = report.rows
@@ -111,18 +99,23 @@ def _append(
     dataset = held.dataset
     output = _in_its_layout(output, dataset)
     guards.check_not_a_source(dataset.sink, recipe.source.files())
+    fingerprint = append_fingerprint(recipe)
+    if held.jobs_since(fingerprint, execution.resume) is not None:
+        return replace(dataset.finished_before(), details={"added_rows": 0})
     schema = schema_after(dataset, recipe.flow().schema, recipe.class_list is not None)
-    change = Append(dataset, schema)
-    plan = make_plan(recipe, output, execution, change)
-    if _was_added_before(plan, change, held, execution.resume):
-        report = dataset.finished_before()
-        report.details["added_rows"] = 0
-        return report
+    added = len(recipe.counted_flow().base)
+    if added and any(entry.get("fingerprint") == fingerprint for entry in dataset.history):
+        notify(
+            f"{dataset.path}: its history shows that these rows were added before. They are added "
+            f"again, which {option('--resume', True)} would not do"
+        )
+    entry = job_entry(recipe, "append", fingerprint)
+    history = [*dataset.history, entry | {"rows_before": len(dataset.source), "added": added}]
+    plan = make_plan(recipe, output, execution, history, Append(dataset, schema))
     if execution.dry_run:
         report = planned(plan, held.staging)
     else:
         report = run_claimed(plan, held.staging, execution, progress)
-    added = plan.target.spec.history[-1]["added"]
     if dataset.own.extension is not None:
         report.rows = len(dataset.source) + added
         if not execution.dry_run:
@@ -156,52 +149,3 @@ def _in_its_layout(asked: Output, dataset: Existing) -> Output:
                 hint=f"Leave out {flag}",
             )
     return replace(own, options={**own.options, **free})
-
-
-def _was_added_before(plan: Plan, change: Append, held: Held, resume: bool) -> bool:
-    """Whether a job that is to be resumed has ended.
-
-    A fingerprint only samples the sources, so the rows decide, unless an edit has changed them.
-    """
-    dataset, history, entry = held.dataset, held.dataset.history, plan.target.spec.history[-1]
-    if held.stopped == entry:
-        return False
-    alike = [at for at, earlier in enumerate(history) if _is_alike(earlier, entry)]
-    if alike and not resume and not (held.just_ended and alike[-1] == len(history) - 1):
-        notify(
-            f"{dataset.path}: by its history, it already has the rows of these sources. They are "
-            f"added again, which {option('--resume', True)} would not do"
-        )
-        return False
-    new = change.new_rows(plan.recipe.counted_flow())
-    if any(_holds(dataset.source, history[at].get("rows_before", 0), new) for at in alike):
-        return True
-    if not alike or all(later["action"] != "edit" for later in history[alike[0] :]):
-        return False
-    files = dataset.source.fingerprint_files()
-    if plan.identity.newest > max(storage.status(file).modified_ns for file in files):
-        raise OutputError(
-            "it cannot be told whether these rows were added before: sources like these were, "
-            "but both they and the dataset have changed since",
-            place=dataset.path,
-            hint=f"Look with {command('overlap')}. "
-            f"To add them, leave out {option('--resume', True)}",
-        )
-    return True
-
-
-def _is_alike(one: JobEntry, other: JobEntry) -> bool:
-    """The second half of a fingerprint stands for the sources, whatever the output's options."""
-    sources = (str(entry.get("fingerprint"))[16:] for entry in (one, other))
-    return len(set(sources)) == 1 and all(one.get(key) == other.get(key) for key in _SELECTION)
-
-
-def _holds(dataset: Source, start: int, new: Source) -> bool:
-    if start + len(new) > len(dataset):
-        return False
-    for batch in Recipe(new).flow().batches():
-        found = dataset.read(np.arange(start, start + len(batch)), new.schema.names)
-        if not all(same(values, found.columns[name]) for name, values in batch.columns.items()):
-            return False
-        start += len(batch)
-    return True

@@ -88,6 +88,15 @@ class Held:
     just_ended: bool
     """Whether the last job in the history was stopped before it could report its success."""
 
+    def jobs_since(self, fingerprint: str, resume: bool) -> list[JobEntry] | None:
+        """If this job is to be resumed and has already ended: the jobs that came after it."""
+        history = self.dataset.history
+        runs = [at for at, entry in enumerate(history) if entry.get("fingerprint") == fingerprint]
+        if not runs or (self.stopped or {}).get("fingerprint") == fingerprint:
+            return None
+        since = history[runs[-1] + 1 :]
+        return since if resume or (self.just_ended and not since) else None
+
 
 @contextmanager
 def holding(

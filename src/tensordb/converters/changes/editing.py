@@ -3,17 +3,13 @@
 from __future__ import annotations
 
 import glob
-import hashlib
 import time
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
-from functools import partial
-from pathlib import Path
+from dataclasses import dataclass, replace
 
 from tensordb.converters.changes.dataset import Existing, Held, holding, not_ours, require_history
 from tensordb.converters.changes.differences import count_differences
-from tensordb.converters.fingerprint import fingerprint_of
+from tensordb.converters.changes.identity import edit_fingerprint
 from tensordb.converters.history import job_entry
 from tensordb.converters.job import Job
 from tensordb.converters.output import Execution
@@ -24,32 +20,23 @@ from tensordb.converters.staging import Staging
 from tensordb.core.errors import OutputError, TensorDBError, UsageError, without_notes
 from tensordb.core.wording import option
 from tensordb.engine.flow import Flow, OnProgress
-from tensordb.engine.recipe import Recipe
 from tensordb.engine.selection import Selection
 from tensordb.formats.base.views import keyed_by_column
-from tensordb.formats.history import JobEntry
 from tensordb.formats.registry import format_named, formats_of
 from tensordb.formats.sink import Sink
 from tensordb.formats.source import ReadOptions
 from tensordb.io import storage
-from tensordb.io.files import entries_below
-from tensordb.io.globs import as_path, expand_pattern
+from tensordb.io.globs import as_path
 from tensordb.sources.opening import Argument, Named, Opened, Sources
-from tensordb.steps.language.file_names import with_files_moved
 
 
 @dataclass(frozen=True)
 class Edit:
     dataset: Existing
-    fingerprint: str
-    """Of the edit alone. The dataset cannot be part of it, since the edit changes that."""
     counts_rows = False
 
     def flow(self, flow: Flow) -> Flow:
         return flow
-
-    def history(self, recipe: Recipe, fingerprint: str) -> list[JobEntry]:
-        return [*self.dataset.history, job_entry(recipe, "edit", self.fingerprint)]
 
     def put_in_place(self, sink: Sink, staging: Staging, names: Sequence[str], rows: int) -> None:
         self.check_something_is_left(rows)
@@ -82,14 +69,22 @@ def edit(job: Job, execution: Execution, progress: OnProgress | None) -> Report:
 
 
 def _edit(job: Job, held: Held, execution: Execution, progress: OnProgress | None) -> Report:
-    dataset, change = held.dataset, Edit(held.dataset, _fingerprint(job))
-    if _was_made_before(change, held, execution.resume):
-        return dataset.finished_before()
+    dataset, change, fingerprint = held.dataset, Edit(held.dataset), edit_fingerprint(job)
+    if (since := held.jobs_since(fingerprint, execution.resume)) is not None:
+        if all(entry["action"] == "edit" for entry in since):
+            return dataset.finished_before()
+        raise OutputError(
+            "this edit was made before, but rows were added since, so it is not clear whether it "
+            "is to be made again",
+            place=dataset.path,
+            hint=f"To make it again, leave out {option('--resume', True)}",
+        )
     source = keyed_by_column(dataset.source)
     opened = Opened(source, named=[Named(Argument(dataset.path.name), len(source))])
     flags = replace(job.sources, patterns=(), checksums=True)
     recipe = job.changed(open_data=opened, sources=flags).recipe
-    plan = make_plan(recipe, dataset.output, execution, change)
+    history = [*dataset.history, job_entry(recipe, "edit", fingerprint)]
+    plan = make_plan(recipe, dataset.output, execution, history, change)
     if execution.dry_run:
         report = planned(plan, held.staging)
         report.rows, report.details = count_differences(recipe, source, report.losses, progress)
@@ -114,44 +109,6 @@ def _check_asked(job: Job) -> None:
             hint=f"To keep only some rows, use {option('-s', 'where(row in [3, 17])')}. "
             'To change only some, use lookup with missing="keep"',
         )
-
-
-def _was_made_before(change: Edit, held: Held, resume: bool) -> bool:
-    history = held.dataset.history
-    alike = [entry.get("fingerprint") == change.fingerprint for entry in history]
-    if not any(alike) or (held.stopped or {}).get("fingerprint") == change.fingerprint:
-        return False
-    if not resume:
-        return held.just_ended and alike[-1]
-    since = history[len(history) - alike[::-1].index(True) :]
-    if any(entry["action"] != "edit" for entry in since):
-        raise OutputError(
-            "this edit was made before, but rows were added since, so it is not clear whether it "
-            "is to be made again",
-            place=held.dataset.path,
-            hint=f"To make it again, leave out {option('--resume', True)}",
-        )
-    return True
-
-
-def _fingerprint(job: Job) -> str:
-    """The steps are not bound for it: after an edit, they may no longer fit the columns."""
-    steps = with_files_moved(job.selection.steps, _content_hash, job.plugins)
-    files = [*filter(None, [job.sources.classes]), *map(str, job.plugins)]
-    selection = asdict(replace(job.selection, steps=steps, max_errors=None))
-    return fingerprint_of([selection, job.sources.schema, list(map(_content_hash, files))])
-
-
-def _content_hash(pattern: str) -> str:
-    content = hashlib.sha256()
-    with suppress(OSError, TensorDBError), without_notes():  # Binding the step reports these.
-        tops = [as_path(pattern)] if storage.exists(as_path(pattern)) else expand_pattern(pattern)
-        for name, _ in sorted(entry for top in tops for entry in entries_below(top)):
-            if storage.is_file(name):
-                with storage.open_stream(Path(name)) as file:
-                    for block in iter(partial(file.read, 1 << 20), b""):
-                        content.update(block)
-    return content.hexdigest()
 
 
 def _refusal(pattern: str) -> TensorDBError:
