@@ -258,7 +258,7 @@ def test_an_export_that_cannot_be_made_from_its_rows_is_refused(name):
     assert ("model" if "model" in name else "buckets") in refusal("bin", RELEASED / name)
 
 
-@pytest.mark.parametrize(("given", "kept"), [("pad", "pad"), ("keep", "keep"), ("drop", None)])
+@pytest.mark.parametrize(("given", "kept"), [("pad", "pad"), ("keep", "keep"), ("drop", "pad")])
 def test_an_export_remembers_what_to_do_with_a_last_batch_unless_that_loses_rows(given, kept):
     tensordb.write(ROWS, "out", "bin", batch_size=2, last_batch=given, expect="x=int64[2]")
     options = own_output("bin", "out").options

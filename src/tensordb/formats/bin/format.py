@@ -70,6 +70,10 @@ class Bin(Format):
         from tensordb.formats.bin.buckets import BucketSink
         from tensordb.formats.bin.sink import BinSink
 
+        if spec.history and spec.history[-1]["action"] == "edit":
+            from tensordb.formats.bin.own_output import for_columns
+
+            options = for_columns(options, spec.schema)
         return (BucketSink if spec.buckets else BinSink)(path, spec, options)
 
     def completed_spec(self, spec: OutputSpec, options: BinOptions) -> OutputSpec:

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
+from tensordb.core.schema import Schema
 from tensordb.formats import manifest
 from tensordb.formats.base.raw_files import DEFAULT_NAMES
 from tensordb.formats.bin.export import Export, open_export
+from tensordb.formats.bin.format import BinOptions
 from tensordb.formats.bin.owned import manifest_of
 from tensordb.formats.bin.placements import Layout, safe_name
 from tensordb.formats.history import OwnOutput, cannot_rewrite
@@ -25,28 +29,36 @@ def own_export(path: Path, options: ReadOptions) -> OwnOutput | None:
     layout = export.layout
     if layout.feeds:
         raise cannot_rewrite("it was fitted to a model, which it does not store", path)
+    with manifest.manifest_errors(path / manifest.FILE_NAME):
+        given = BinOptions(**described.get("options") or _options_for(layout)).given
+    if len(export) % layout.batch_size:
+        given["last_batch"] = "pad" if export.padded_rows else "keep"
+    elif layout.batch_size > 1 and given.get("last_batch") != "keep":
+        given["last_batch"] = "pad"  # Its files stay of one size, and no row is dropped.
+    return OwnOutput(path, export, dict.fromkeys(BinOptions.declared()) | given)
+
+
+def for_columns(options: BinOptions, schema: Schema) -> BinOptions:
+    """The options without what they say of columns that an edit has removed."""
+    kept = {
+        name: {column: text for column, text in chosen.items() if not column or column in schema}
+        for name, chosen in options.given.items()
+        if isinstance(chosen, Mapping)
+    }
+    return BinOptions(**options.given | kept)
+
+
+def _options_for(layout: Layout) -> dict[str, Any]:
+    """For a manifest that lists none."""
     folders = {p.column.name: p.entry for p in layout.folders()}
-    # Columns are named only where they must be, since a step may rename or remove any.
-    chosen = {
+    return {
         "batch_size": layout.batch_size,
-        "last_batch": _last_batch(export, described),
         "names": _names(layout),
-        "first_index": layout.first_index or None,
+        "first_index": layout.first_index,
         "folders": {name: entry for name, entry in folders.items() if entry != safe_name(name)},
         "npy": {p.column.name: p.entry for p in layout.placements if p.pattern is None},
-        "expect": described.get("expect", ()),
-        "model": None,
         "info": layout.info,
     }
-    return OwnOutput(path, export, chosen)
-
-
-def _last_batch(export: Export, described: manifest.Manifest) -> str | None:
-    """Never "drop", which would delete rows that nobody asked to have deleted."""
-    if export.padded_rows or described.get("last_batch") == "pad":
-        return "pad"
-    is_short = len(export) % export.layout.batch_size
-    return "keep" if is_short or described.get("last_batch") == "keep" else None
 
 
 def _names(layout: Layout) -> dict[str, str]:

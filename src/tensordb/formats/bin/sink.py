@@ -143,7 +143,7 @@ class BinSink(ExportFolder):
             "bytes": summary["bytes"],
         }
         fields = {"rows": rows, **totals, **layout.to_json(), "sections": sections}
-        fields |= {k: v for k, v in self.options.given.items() if k in ("last_batch", "expect")}
+        fields["options"] = {k: v for k, v in sorted(self.options.given.items()) if k != "model"}
         return self.write_manifest(stage, layout.requires(), **fields)
 
     def check_staged(self, stage: Stage, parts: Sequence[Checkpoint]) -> None:

@@ -54,7 +54,7 @@ def own_set(shard: Path, called: Path | None = None) -> OwnOutput | None:
         return None
     if count > 1:
         require_free_name(output)
-    return OwnOutput(output, source, {"shards": count if count > 1 else None})
+    return OwnOutput(output, source, {"shards": count})
 
 
 class MindRecordSource(Source):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
     from tensordb.formats.history import OwnOutput
     from tensordb.formats.sink import OutputSpec, Sink
     from tensordb.formats.source import ReadOptions, Source
+
+_COMMENT_BYTES = 65_000
 
 
 class Npy(Format):
@@ -75,6 +78,11 @@ class Npz(Format):
         from tensordb.formats.npy.npz import NpzSink
 
         return NpzSink(path, spec)
+
+    def completed_spec(self, spec: OutputSpec, options: Options) -> OutputSpec:
+        from tensordb.formats.history import bounded_history
+
+        return replace(spec, history=bounded_history(spec.history, _COMMENT_BYTES))
 
     def keeps_history(self, dialect: str | None) -> bool:
         return True

@@ -35,7 +35,6 @@ from tensordb.formats.base.streams import Block, StreamSource
 from tensordb.formats.history import (
     JobEntry,
     OwnOutput,
-    bounded_history,
     cannot_rewrite,
     checked_history,
     history_text,
@@ -52,7 +51,6 @@ _BLOCK_BYTES = 2 << 20
 _BLOCK_BYTES_OF_ALL = 16 << 20
 # The history is in the archive's comment, since NumPy would list a member among the arrays.
 _COMMENT = re.compile(rb"tensordb ([0-9a-f]{8}) (.*)", re.DOTALL)
-_HISTORY_BYTES = 65_000
 
 
 def open_archive(path: Path, options: ReadOptions) -> Source:
@@ -285,5 +283,5 @@ class NpzSink(ArraySink):
         with ZipFile(stage.out / self.path.name, "w") as archive:
             # A bare ZipInfo has a fixed date, so the same rows give the same bytes.
             yield lambda name: archive.open(ZipInfo(f"{name}.npy"), "w", force_zip64=True)
-            history = history_text(bounded_history(self.spec.history, _HISTORY_BYTES)).encode()
+            history = history_text(self.spec.history).encode()
             archive.comment = b"tensordb %b %b" % (_checksum_of_members(archive), history)
