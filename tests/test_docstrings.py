@@ -46,7 +46,7 @@ def test_every_argument_is_typed_and_described(name):
     described = "".join(
         other.__doc__ for other in borrowed if f"`{other.__name__}" in function.__doc__
     )
-    described += function.__doc__ + (tensordb.Job.run.__doc__ if name == "write" else "")
+    described += function.__doc__ + (tensordb.Job.run.__doc__ if name in ("write", "edit") else "")
     for parameter in inspect.signature(function).parameters.values():
         assert parameter.annotation is not parameter.empty
         assert f"{parameter.name}: " in described, parameter.name

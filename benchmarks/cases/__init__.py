@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from benchmarks.cases import computing, duplicates, formats, reading, shuffling, writing
+from benchmarks.cases import appending, computing, duplicates, formats, reading, shuffling, writing
 from benchmarks.inputs import Bench
 from benchmarks.race import Race
 
@@ -17,6 +17,7 @@ BENCHMARKS: dict[str, Callable[[Bench], Iterator[Race]]] = {
     "create-disk": writing.create_on_disk,
     "create-uint8": writing.create_uint8,
     "create-peers": writing.create_against_peers,
+    "append": appending.append,
     **{name: partial(formats.races, case) for name, case in formats.CASES.items()},
     "scan": reading.scan,
     "scan-lmdb": reading.scan_lmdb,

@@ -56,6 +56,15 @@ def photos_and_masks():
     save_pictures("gt", ["a_gt.png", "b_gt.png"], "L")
 
 
+def weekly_photos():
+    """The photos of three weeks, with a copy in the wrong class and one that is in two sets."""
+    first = [f"week1/{kind}/farm{n % 5}_{kind}{n}.png" for kind in ("cat", "dog") for n in range(10)]
+    second = [f"week2/{kind}/farm{n}_{kind}{n}.png" for kind in ("dog", "fox") for n in range(5, 10)]
+    save_pictures(".", [*first, *second, "test/cat/a.png", "test/dog/b.png", "test/fox/c.png"])
+    shutil.copy("week1/cat/farm3_cat3.png", "week2/dog/farm3_again.png")
+    shutil.copy("week2/fox/farm7_fox7.png", "test/fox/d.png")
+
+
 def arrays():
     photos()
     np.save("x.npy", np.zeros((100, 3, 8, 8), np.float32))
@@ -81,6 +90,7 @@ PAGES = {
     "docs/prepare-inputs.md": photos,
     "docs/score-results.md": photos,
     "docs/check-a-dataset.md": photos,
+    "docs/maintain-a-dataset.md": weekly_photos,
     "docs/train-from-python.md": photos,
     "docs/python.md": None,
     "docs/run-jobs.md": None,

@@ -109,6 +109,19 @@ def test_a_glance_reads_a_few_pages_and_an_epoch_little_more_than_a_call_a_row(
     assert len(reads) < 1000 + len(batch) / 8
 
 
+def test_the_first_large_read_indexes_each_leaf_once(tmp_path, monkeypatch):
+    tensordb.write({"text": list(map(str, range(2000)))}, tmp_path / "db_lmdb")
+    indexed, read_entries = [], row_index._read_entries
+
+    def watched(file, group, width):
+        indexed.extend(group)
+        return read_entries(file, group, width)
+
+    monkeypatch.setattr(row_index, "_read_entries", watched)
+    assert tensordb.open(tmp_path / "db_lmdb").load()["text"][-1] == "1999"
+    assert len(indexed) == len(set(indexed)) > 1
+
+
 @pytest.mark.parametrize("odd_row", [None, 0, 200, 399])
 def test_a_column_that_may_vary_is_decoded_in_one_buffer_until_it_does(
     tmp_path, monkeypatch, odd_row

@@ -143,6 +143,7 @@ def edit(
     Args:
         path: The dataset, by the name that it was written to.
         steps: The text of each step.
+        resume: Continue this edit if it was stopped, and do nothing if it has been made.
         dry_run: Change nothing, and count ``changed_rows`` and ``removed_rows`` in the report's
             ``details``.
 

@@ -281,7 +281,7 @@ editing = together(
     seed,
     workers,
     resume,
-    _running("--dry-run", is_flag=True, help="Say how many rows would change or be deleted."),
+    click.option("--dry-run", is_flag=True, help="Say how many rows would change or be deleted."),
     _read_back,
     as_json,
 )

@@ -44,15 +44,19 @@ def check_replaceable(sink: Sink, format: str, overwrite: bool, new_files: NewFi
             place=protected[0],
             hint="Choose another output, or make it writable",
         )
-    if in_use := [file for each in file_formats() for file in each.files_in_use(sink.path)]:
+    check_not_in_use(sink.path)
+    if not overwrite:
+        raise already_exists(occupied[0])
+    return existing
+
+
+def check_not_in_use(path: Path) -> None:
+    if in_use := [file for each in file_formats() for file in each.files_in_use(path)]:
         raise OutputError(
             "a program has this database open, and what it writes would be lost",
             place=in_use[0],
             hint="Let it close the database first, or choose another output",
         )
-    if not overwrite:
-        raise already_exists(occupied[0])
-    return existing
 
 
 def _unexpected_files(

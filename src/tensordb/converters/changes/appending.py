@@ -14,6 +14,7 @@ from tensordb.converters.changes.matching import fitted, schema_after
 from tensordb.converters.history import job_entry
 from tensordb.converters.output import Execution, Output
 from tensordb.converters.plan import make_plan
+from tensordb.converters.replacing import check_not_in_use
 from tensordb.converters.report import Report
 from tensordb.converters.run import check_repeatable, planned, run, run_claimed
 from tensordb.converters.staging import Staging
@@ -56,7 +57,8 @@ class Append:
         if (extension := self.dataset.own.extension) is None:
             self.dataset.swap_in(sink, staging, names)
             return
-        self.dataset.files_to_replace(sink)
+        self.dataset.check_unchanged()
+        check_not_in_use(sink.path)
         if renames := extension.add(staging.out / names[-1], sink.spec):
             staging.swap([], renames, sync=True)
 

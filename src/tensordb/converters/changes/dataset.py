@@ -51,10 +51,12 @@ class Existing:
         options = {name: value for name, value in self.own.options.items() if is_given(value)}
         return Output(self.path, self.format.name, options, self.own.dialect)
 
-    def files_to_replace(self, sink: Sink, new_files: NewFiles = tuple) -> list[Path]:
-        """Raise if it has changed since it was opened, or if `sink` would replace other files."""
+    def check_unchanged(self) -> None:
         for stamp in self._stamps:
             stamp.check()
+
+    def files_to_replace(self, sink: Sink, new_files: NewFiles = tuple) -> list[Path]:
+        """Raise if `sink` would replace anything but the dataset."""
         try:
             return check_replaceable(sink, self.format.name, True, new_files)
         except OutputExistsError as error:
@@ -69,6 +71,7 @@ class Existing:
         return Report(self.path, self.format.name, schema, "finished before", rows, files, size)
 
     def swap_in(self, sink: Sink, staging: Staging, names: Sequence[str]) -> None:
+        self.check_unchanged()
         old = self.files_to_replace(sink, staging.new_files)
         for path in old:
             if path.name in names:  # A private dataset stays private.

@@ -79,6 +79,7 @@ def _edit(job: Job, held: Held, execution: Execution, progress: OnProgress | Non
             place=dataset.path,
             hint=f"To make it again, leave out {option('--resume', True)}",
         )
+    dataset.source.check_complete()  # A shard whose rows all go would not be looked at.
     source = keyed_by_column(dataset.source)
     opened = Opened(source, named=[Named(Argument(dataset.path.name), len(source))])
     flags = replace(job.sources, patterns=(), checksums=True)

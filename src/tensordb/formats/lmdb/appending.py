@@ -98,7 +98,9 @@ class DatabaseExtension(Extension):
             run for rows in runs_of(len(new), _ROWS_AT_ONCE) for run in new.order.runs(rows)
         ):
             with located(new.path):
-                values = [bytearray(checksum.checked(*item)) + checksum.BLANK for item in items]
+                for item in items:
+                    checksum.checked(*item)  # An earlier run may have staged it.
+            values = [bytearray(value) for _, value in items]
             if not done:
                 values[0] = checksum.with_manifest(values[0], None)
             first = self._rows + done

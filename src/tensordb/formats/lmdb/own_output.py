@@ -21,16 +21,20 @@ def own_database(path: Path, options: ReadOptions) -> OwnOutput | None:
     folder = path.parent if path.name == DATA_FILE else path
     if is_shard_name(folder.name) and is_shard_set(folder.parent):
         path = folder.parent
-    source = ShardSet(path, options) if is_shard_set(path) else open_database(path, options)
-    databases = list(source.shards()) if isinstance(source, ShardSet) else [source]
-    if (described := databases[0].manifest) is None:
+    source: LmdbSource | ShardSet
+    if is_shard_set(path):
+        source = ShardSet(path, options, _check_only_rows)
+        first, shards = source.first_shard, len(source.counts)
+    else:
+        source = first = open_database(path, options)
+        shards = None
+    if (described := first.manifest) is None:
         return None
-    for database in databases:
-        _check_only_rows(database)
+    _check_only_rows(first)
     layout = {
         "key_format": described["key_format"],
         "compact": "compact" in described["requires"],
-        "shards": len(databases) if isinstance(source, ShardSet) else None,
+        "shards": shards,
     }
     keys = KeyFormat(described["key_format"])
     rows: Source = _WithStoredKeys(source, keys) if keys.uses_row_key else source

@@ -108,7 +108,7 @@ class RowIndex:
         table = self._table
         cells, blocks = table.cells, table.blocks
         found = [
-            cells[blocks[number >> _BLOCK_BITS] + (number & _BLOCK_MASK)] or self._look_up(number)
+            cells[blocks[number >> _BLOCK_BITS] + (number & _BLOCK_MASK)] or self._word(number)
             for number in numbers
         ]
         bits, mask = self._start_bits, self._start_mask
@@ -126,6 +126,11 @@ class RowIndex:
             looked_up = list(map(self.span, wanted))
             starts[unknown], sizes[unknown] = zip(*looked_up, strict=True)
         return starts, sizes
+
+    def _word(self, number: int) -> int:
+        """Through the table as it is now, which the look-up of another row may have replaced."""
+        start, size = self.span(number)
+        return size << self._start_bits | start
 
     def _look_up(self, number: int) -> int:
         key = self._format_key(number).encode()

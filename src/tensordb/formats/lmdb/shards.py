@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -38,8 +38,11 @@ class ShardSet(Source):
 
     format = "lmdb"
 
-    def __init__(self, path: Path, options: ReadOptions) -> None:
-        self.path = path
+    def __init__(
+        self, path: Path, options: ReadOptions, check: Callable[[LmdbSource], None] | None = None
+    ) -> None:
+        """`check` gets each shard that is opened, and may refuse it by raising."""
+        self.path, self._extra_check = path, check
         self._manifest_path = path / manifest.FILE_NAME
         data = storage.read_header_file(self._manifest_path)
         described = manifest.load_manifest(data, self._manifest_path, FEATURES, options.checksums)
@@ -115,12 +118,13 @@ class ShardSet(Source):
     def history(self) -> list[JobEntry]:
         return checked_history(self.manifest.get("history"), self._manifest_path)
 
-    def shards(self) -> Iterator[LmdbSource]:
-        return map(self._shard, range(len(self.counts)))
+    @property
+    def first_shard(self) -> LmdbSource:
+        return self._shard(0)
 
     def check_complete(self) -> None:
-        for _ in self.shards():
-            pass
+        for number in range(len(self.counts)):
+            self._shard(number)
 
     def audit(self) -> Iterator[TensorDBError]:
         for number in range(len(self.counts)):
@@ -147,6 +151,8 @@ class ShardSet(Source):
             finally:
                 self._stamps[number].check()
             self._check(number, shard)
+            if self._extra_check is not None:
+                self._extra_check(shard)
             if self._schema is not None:
                 checksums = self._options.checksums
                 shard = TensorProtosSource(shard.order, self._schema, shard.manifest, checksums)
