@@ -185,6 +185,13 @@ def test_to_mindspore(dataset):
     assert_same(Batch(joined), dataset[:10].load())
 
 
+def test_the_dataset_that_the_manual_maintains_trains_a_model(here):
+    page = "docs/maintain-a-dataset.md"
+    text, names = manual.run(page, frameworks=True)
+    assert text == (manual.ROOT / page).read_text()
+    assert names["images"].shape[1:] == (3, 32, 32) and names["loss"].isfinite()
+
+
 def test_the_training_page_runs_with_its_frameworks(here):
     torch.manual_seed(0)
     _, names = manual.run("docs/train-from-python.md", frameworks=True)
