@@ -7,6 +7,7 @@ import os
 import pickle
 import re
 import shlex
+import shutil
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
@@ -36,6 +37,7 @@ TEMPLATES = {
     "create": "{sources} -o out",
     "export-bin": "{sources} -o out",
     "convert": "{sources} -o out_lmdb",
+    "edit": "mine -c label,key",
     "run": "../job.json -o out",
     "sample": "llnet --count 4 -o out_lmdb",
     "finalize": "out",
@@ -173,6 +175,7 @@ CASES = {
     "--seed": [Case("1"), Case("1", NOISY), Case("1", f"{NOISY} -s 'shuffle(1)'")],
     "--workers": [Case("3", "-j 1"), Case("3", f"-j 1 {COUNTING}")],
     "--overwrite": [Case(before="again")],
+    "--append": [Case(before="again")],
     "--resume": [Case(before="again")],
     "--dry-run": [Case(before=SLICED), Case()],
     "--read-back": [Case()],
@@ -362,6 +365,8 @@ def observe(cli, here, monkeypatch):
         truths = " ".join(f"--truth {source}" for source in case.sources.split())
         arguments = case.arguments or TEMPLATES[command].format(sources=case.sources, truths=truths)
         plain = f"{command} {arguments} {case.others}"
+        if command == "edit" and os.path.isdir(case.sources):
+            shutil.copytree(case.sources, "mine")
         if case.before:
             cli(*shlex.split(plain if case.before == "again" else case.before), notes=...)
         events.clear()

@@ -209,9 +209,9 @@ def test_times_in_another_unit_are_refused():
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--compact"], "without --compact"),
-        (["--shards", 2], "without --shards"),
-        (["--key-format", "{index:08d}"], "with '{index}' for --key-format"),
+        (["--compact"], "has no --compact"),
+        (["--shards", 2], "has no --shards"),
+        (["--key-format", "{index:08d}"], "has '{index}' for --key-format"),
         (["--to", "parquet"], "it is lmdb, so rows cannot be appended as parquet"),
         (["--to", "lmdb:datum"], "lmdb:datum has no place"),
         (["--overwrite"], "--append does not go with --overwrite"),

@@ -58,8 +58,12 @@ def photos_and_masks():
 
 def weekly_photos():
     """The photos of three weeks, with a copy in the wrong class and one that is in two sets."""
-    first = [f"week1/{kind}/farm{n % 5}_{kind}{n}.png" for kind in ("cat", "dog") for n in range(10)]
-    second = [f"week2/{kind}/farm{n}_{kind}{n}.png" for kind in ("dog", "fox") for n in range(5, 10)]
+    first = [
+        f"week1/{kind}/farm{n % 5}_{kind}{n}.png" for kind in ("cat", "dog") for n in range(10)
+    ]
+    second = [
+        f"week2/{kind}/farm{n}_{kind}{n}.png" for kind in ("dog", "fox") for n in range(5, 10)
+    ]
     save_pictures(".", [*first, *second, "test/cat/a.png", "test/dog/b.png", "test/fox/c.png"])
     shutil.copy("week1/cat/farm3_cat3.png", "week2/dog/farm3_again.png")
     shutil.copy("week2/fox/farm7_fox7.png", "test/fox/d.png")

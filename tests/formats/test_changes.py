@@ -156,3 +156,17 @@ def test_a_history_that_outgrows_the_comment_of_an_npz_is_cut():
     history = tensordb.inspect("a.npz").history
     assert history[-1]["seed"] == 8
     assert len(history) + history[1]["cut"]["jobs"] == 10
+
+
+def test_an_export_keeps_what_stitching_needs():
+    pictures = {"image": np.arange(32, dtype=np.uint8).reshape(2, 4, 4)}
+    keywords = {"steps": ["patches(image, size=2, stride=2)"], "columns": ["image"], "append": True}
+    tensordb.write(pictures, "out", "bin", **keywords)
+    with pytest.raises(tensordb.TensorDBError, match="for stitching"):
+        tensordb.write(pictures, "out", "bin", **keywords)
+    before = tensordb.open("out").source
+    carried = before.read(np.arange(1, 8), before.hidden.names)
+    tensordb.edit("out", steps=["where(row > 0)"])
+    export = tensordb.open("out").source
+    assert (export.schema.names, len(export.hidden)) == (("image",), 5)
+    assert_same(export.read(np.arange(7), export.hidden.names), carried)

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from tensordb.formats.history import JobEntry
     from tensordb.reports.overview import Overview
 
-_SHOWN_JOBS = 5
+_SHOWN_JOBS = 10
 _SHOWN_STEPS = 3
 _LONGEST_LINE = 80
 
@@ -112,6 +112,8 @@ def _history(history: list[JobEntry]) -> str:
         )
         lines[1:1] = [(f"{number} {job['action'][:20]}", first), *(("", text) for text in others)]
         number -= 1 + job.get("cut", {}).get("jobs", 0)
+    if earlier := len(history[:-_SHOWN_JOBS]):
+        lines[0] = "history", f"--json also lists {pluralize(earlier, 'earlier job')}"
     return console.table(lines, "  ")
 
 

@@ -54,7 +54,7 @@ _BUILT_IN = _BEFORE_PLUGINS | _AFTER_PLUGINS | _WITHOUT_FILES
 
 _READING_KEYWORDS = ("by_position", "join", "key_replace", "files", "classes", "checksums")
 SHARED_OPTIONS = (
-    *_READING_KEYWORDS, "cluster", "columns", "debug", "dialect", "dry_run", "format", "from",
+    *_READING_KEYWORDS, "append", "cluster", "columns", "debug", "dialect", "dry_run", "format", "from",
     "help", "json", "max_errors", "no_checksums", "on_error", "output", "overwrite", "part", "path",
     "plugin", "plugins", "quiet", "read_back", "resume", "rows", "save_pipeline", "schema", "seed",
     "step", "steps", "sync", "to", "workers",

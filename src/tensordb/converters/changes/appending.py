@@ -21,12 +21,14 @@ from tensordb.converters.staging import Staging
 from tensordb.converters.target import checked_options
 from tensordb.core.errors import OutputExistsError, UsageError, notify
 from tensordb.core.schema import Schema
+from tensordb.core.text import listed
 from tensordb.core.wording import command, option
 from tensordb.engine.flow import Flow, OnProgress
 from tensordb.engine.recipe import Recipe
 from tensordb.engine.row_counts import as_source
 from tensordb.formats.base.labels import named
 from tensordb.formats.base.views import Concatenation, keyed_by_column
+from tensordb.formats.history import cannot_rewrite
 from tensordb.formats.registry import find_option, format_named, parse_format
 from tensordb.formats.sink import Sink
 from tensordb.formats.source import ReadOptions
@@ -100,6 +102,9 @@ def _append(
 ) -> Report:
     dataset = held.dataset
     output = _in_its_layout(output, dataset)
+    if carried := dataset.source.hidden.names:
+        reason = f"it carries {listed(carried)} for stitching, which new rows cannot continue"
+        raise cannot_rewrite(reason, dataset.path)
     guards.check_not_a_source(dataset.sink, recipe.source.files())
     fingerprint = append_fingerprint(recipe)
     if held.jobs_since(fingerprint, execution.resume) is not None:
@@ -145,8 +150,8 @@ def _in_its_layout(asked: Output, dataset: Existing) -> Output:
         if name not in free and getattr(given, name) != getattr(stored, name):
             flag, value = find_option(name, "write")[1], own.options.get(name)
             raise UsageError(
-                f"it was written {f'with {value!r} for' if value else 'without'} {flag}, "
-                "and appending keeps its layout",
+                "appending keeps its layout, which has "
+                + (f"{value!r} for {flag}" if value else f"no {flag}"),
                 place=dataset.path,
                 hint=f"Leave out {flag}",
             )

@@ -21,7 +21,7 @@ from tensordb.core.errors import OutputError, TensorDBError, UsageError, without
 from tensordb.core.wording import option
 from tensordb.engine.flow import Flow, OnProgress
 from tensordb.engine.selection import Selection
-from tensordb.formats.base.views import keyed_by_column
+from tensordb.formats.base.views import Revealed, keyed_by_column
 from tensordb.formats.registry import format_named, formats_of
 from tensordb.formats.sink import Sink
 from tensordb.formats.source import ReadOptions
@@ -81,10 +81,14 @@ def _edit(job: Job, held: Held, execution: Execution, progress: OnProgress | Non
         )
     dataset.source.check_complete()  # A shard whose rows all go would not be looked at.
     source = keyed_by_column(dataset.source)
-    opened = Opened(source, named=[Named(Argument(dataset.path.name), len(source))])
+    # Steps pass on only what the schema lists, and the output hides these columns again.
+    shown = Revealed(source) if len(source.hidden) else source
+    opened = Opened(shown, named=[Named(Argument(dataset.path.name), len(source))])
     flags = replace(job.sources, patterns=(), checksums=True)
     recipe = job.changed(open_data=opened, sources=flags).recipe
     history = [*dataset.history, job_entry(recipe, "edit", fingerprint)]
+    if len(source.hidden) and recipe.columns is None:
+        recipe = replace(recipe, columns=recipe.flow().schema.without(source.hidden.names).names)
     plan = make_plan(recipe, dataset.output, execution, history, change)
     if execution.dry_run:
         report = planned(plan, held.staging)

@@ -100,6 +100,17 @@ class Renamed(View):
         return self.inner[0].row_bytes(rows, [self.old_names[name] for name in columns])
 
 
+class Revealed(ColumnView):
+    """A source whose hidden columns are ordinary ones, so that steps and views pass them on."""
+
+    def __init__(self, source: Source) -> None:
+        super().__init__(source)
+        self.schema, self.hidden = Schema([*source.schema, *source.hidden]), Schema()
+
+    def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
+        return self.inner[0].read(rows, columns)
+
+
 class _KeyedByColumn(ColumnView):
     def __init__(self, source: Source) -> None:
         super().__init__(source)
