@@ -123,6 +123,7 @@ CASES = {
         Case("result=float32", arguments="../shifted ../results --schema golden=int32"),
         Case("label=int64 --schema image=uint8[4,4]", sources="../plain"),
         Case("result=uint8[2,2]", arguments="../patch_results --like ../patches -o out"),
+        Case("label=int64?"),
     ],
     "--from": [
         Case("csv", sources="../column.txt"),
@@ -152,6 +153,7 @@ CASES = {
     "--classes": [
         Case("../classes.txt", "-s 'where(label >= 1)'", "../pictures"),
         Case("../classes.txt", FAILING.replace("100", "200"), "../pictures"),
+        Case("../classes.txt"),
     ],
     "--only-shards": [Case(sources="../set0"), Case(sources="../lone0")],
     "--database": [

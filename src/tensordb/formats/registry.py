@@ -54,10 +54,10 @@ _BUILT_IN = _BEFORE_PLUGINS | _AFTER_PLUGINS | _WITHOUT_FILES
 
 _READING_KEYWORDS = ("by_position", "join", "key_replace", "files", "classes", "checksums")
 SHARED_OPTIONS = (
-    *_READING_KEYWORDS, "append", "cluster", "columns", "debug", "dialect", "dry_run", "format", "from",
-    "help", "json", "max_errors", "no_checksums", "on_error", "output", "overwrite", "part", "path",
-    "plugin", "plugins", "quiet", "read_back", "resume", "rows", "save_pipeline", "schema", "seed",
-    "step", "steps", "sync", "to", "workers",
+    *_READING_KEYWORDS, "append", "cluster", "columns", "debug", "dialect", "dry_run", "format",
+    "from", "help", "json", "max_errors", "no_checksums", "on_error", "output", "overwrite", "part",
+    "path", "plugin", "plugins", "quiet", "read_back", "resume", "rows", "save_pipeline", "schema",
+    "seed", "step", "steps", "sync", "to", "workers",
 )  # fmt: skip
 """Flags and keywords of all formats. A format's own option of such a name could never be given."""
 PACKED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".lz4", ".zz", ".zip", ".tar", ".tgz", ".7z")
