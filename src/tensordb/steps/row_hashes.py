@@ -27,6 +27,7 @@ NAMES, EXACT = "names", "exact"
 _HALVES = np.array([[1], [2]], np.uint64)
 """In this module, hashes are arrays ``[2, rows]``, whose halves start from different seeds."""
 _BLOCK_ROWS = 1 << 16
+_SMALL_ROW_BYTES = 1024
 # A multiple of this has at most 53 significant bits in a 64-bit integer, so float64 holds it.
 _COARSE = 1 << 11
 
@@ -166,8 +167,14 @@ def _utf8(text: str) -> bytes:
 
 
 def _span_digests(words: Array, offsets: Array) -> Array:
-    data, bounds = raw_bytes(words).data, offsets * (words.shape[1] * words.itemsize)
-    return _digests([data[start:stop] for start, stop in pairwise(bounds.tolist())])
+    """Hash the bytes of each row's elements, which lie between two of `offsets`."""
+    data, bounds = raw_bytes(words), offsets * (words.shape[1] * words.itemsize)
+    size = int(bounds[1])
+    # For small rows, copies are made faster than views are.
+    if 0 < size <= _SMALL_ROW_BYTES and (np.diff(bounds) == size).all():
+        return _digests(data.view(f"V{size}").tolist())
+    view = data.data
+    return _digests(view[start:stop] for start, stop in pairwise(bounds.tolist()))
 
 
 def _digests(buffers: Iterable[bytes | memoryview]) -> Array:
