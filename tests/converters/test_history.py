@@ -99,7 +99,10 @@ def test_sources_are_named_by_their_last_part(monkeypatch):
 
     assert sources([a, "data/*.csv"], rows="0:1") == [("a.csv", 4), ("*.csv", 8)]
     assert sources({"u": f"{a}::x", "v": b}) == [("u=a.csv::x", 4), ("v=b.csv", 4)]
-    assert sources(tensordb.open(a)) == [("a Dataset", 4)]
+    assert sources(tensordb.open(a)) == [("a Dataset of a.csv", 4)]
+    [(_, rows, [opened])] = sources(tensordb.open(a, steps="slice(1)").with_steps("slice(1)"))
+    assert (rows, opened["action"], opened["steps"]) == (2, "open", ["slice(1)"] * 2)
+    assert opened["sources"] == [{"name": "a.csv", "rows": 4}]
     assert sources("classic:3", format="sample") == [("sample classic:3", 3)]
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"n,m\n1,2\n")))
     assert sources("-") == [("standard input", 1)]

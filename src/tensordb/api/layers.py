@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from tensordb.converters.history import job_entry
 from tensordb.core.arrays import Indices
 from tensordb.core.batch import Batch
 from tensordb.core.errors import UsageError, notify
@@ -19,6 +20,7 @@ from tensordb.core.randomness import Randomness
 from tensordb.engine.ranks import agreed_count, even_shards
 from tensordb.engine.recipe import Recipe
 from tensordb.engine.row_counts import as_source
+from tensordb.formats.history import JobEntry
 from tensordb.formats.source import Source, View
 from tensordb.steps.base import Choose, Step, Transform
 from tensordb.steps.row_views import Mapped, pick, require_end
@@ -115,6 +117,9 @@ class Result(Layer):
     def cache_key(self) -> Any:
         key = self.recipe.cache_key()
         return [key, self._epoch] if self._epoch else key
+
+    def history(self) -> list[JobEntry]:
+        return [job_entry(self.recipe, "open", "")]
 
 
 class Derived(Layer):

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tensordb.core.errors import FormatError, notify
+from tensordb.core.text import listed
 from tensordb.core.urls import shown, url_in
 from tensordb.engine.recipe import Recipe
 from tensordb.formats.base.views import history_of_set
@@ -28,7 +29,7 @@ _QUOTED_FOLDER = re.compile(
 
 
 def job_entry(recipe: Recipe, action: str, fingerprint: str) -> JobEntry:
-    """The record of a job. `action` is "write", "append" or "edit"."""
+    """The record of a job. `action` is "write", "append", "edit", or "open" for a `Dataset`."""
     arguments = recipe.named or [Named(None, len(recipe.source), [recipe.source])]
     entry: JobEntry = {
         "action": action,
@@ -52,7 +53,10 @@ def job_entry(recipe: Recipe, action: str, fingerprint: str) -> JobEntry:
 def _name(named: Named) -> str:
     if named.argument is None:
         stored = (each for source in named.sources for each in stored_sources(source))
-        return "data in memory" if all(isinstance(s, InMemory) for s in stored) else "a Dataset"
+        names = dict.fromkeys(
+            _last_part(str(s.path)) for s in stored if not isinstance(s, InMemory)
+        )
+        return _shortened(f"a Dataset of {listed(names, 3)}") if names else "data in memory"
     pattern = named.argument.pattern
     last = "standard input" if is_standard_input(pattern) else _last_part(pattern)
     return _shortened(str(named.argument._replace(pattern=last)))

@@ -39,6 +39,8 @@ class Receipt:
     losses: RowLosses = field(default_factory=RowLosses)
     saved: Checkpoint | None = None
     done: bool = False
+    reached: int = 0
+    """How many positions had been read by then, saved or not. Only progress goes by this."""
 
     @classmethod
     def load(cls, staging: Staging, part: Part) -> Receipt:
@@ -47,7 +49,8 @@ class Receipt:
             return cls()
         losses = RowLosses(fields["skipped"], Counter(fields["dropped"]))
         saved = Checkpoint(**fields["saved"])
-        return cls(fields["positions"], fields["rows"], losses, saved, fields["done"])
+        reached = fields.get("reached", 0)
+        return cls(fields["positions"], fields["rows"], losses, saved, fields["done"], reached)
 
     def store(self, staging: Staging, part: Part) -> None:
         assert self.saved is not None
@@ -55,6 +58,7 @@ class Receipt:
             "positions": self.positions,
             "rows": self.rows,
             "done": self.done,
+            "reached": self.reached,
             "saved": {"rows": self.saved.rows, "state": self.saved.state},
             "skipped": self.losses.skipped,
             "dropped": self.losses.dropped,
@@ -133,7 +137,7 @@ def write_part(
                 if time.monotonic() > due and (saved := writer.checkpoint()) is not None:
                     while unsaved and receipt.rows + unsaved[0].rows <= saved.rows:
                         receipt.count(unsaved.popleft())
-                    receipt.saved = saved
+                    receipt.saved, receipt.reached = saved, chunk.span.stop - part.start
                     receipt.store(staging, part)
                     pause = _SECONDS_A_SKIPPED_ROW * len(receipt.losses.skipped)
                     due = time.monotonic() + max(_CHECKPOINT_SECONDS, pause)

@@ -37,7 +37,7 @@ class ProgressTracker:
             return
         for name in self._open.keys() & os.listdir(self._staging.receipts):
             receipt = Receipt.load(self._staging, self._open[name])
-            self._note(self._open[name], receipt.positions)
+            self._note(self._open[name], max(receipt.positions, receipt.reached))
             if receipt.done:
                 del self._open[name]
         self._report(self._done, self._total)

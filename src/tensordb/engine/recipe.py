@@ -88,6 +88,10 @@ class Recipe:
         flow = self._flow(self._bound, epoch)
         return flow if self.columns is None else flow.selecting(self.columns)
 
+    def flow_after(self, steps: int) -> Flow:
+        """Return the rows as the first so many steps leave them, in epoch 0."""
+        return self._flow(self._bound[:steps], 0)
+
     def warn_of_unused_steps(self) -> None:
         """Warn that a step whose result is not used never runs, and so skips no bad rows."""
         if not (self.skipping and self.steps):

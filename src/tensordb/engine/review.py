@@ -15,13 +15,13 @@ from tensordb.steps.row_views import is_endless
 
 def review_steps(recipe: Recipe) -> None:
     """Call each step's `Transform.review`. Workers bind the steps again, but do not repeat this."""
-    for count, bound in enumerate(recipe._bound if recipe.steps else ()):
-        if isinstance(bound.step, Transform):
-            bound.step.review(recipe.source, partial(_rows_after, recipe, count))
+    for count, step in enumerate(recipe.bound_steps if recipe.steps else ()):
+        if isinstance(step, Transform):
+            step.review(recipe.source, partial(_rows_after, recipe, count))
 
 
 def _rows_after(recipe: Recipe, steps: int, columns: Sequence[str]) -> Iterator[Batch]:
-    flow = recipe._flow(recipe._bound[:steps], 0).selecting(columns)
+    flow = recipe.flow_after(steps).selecting(columns)
     if not is_endless(flow.base):
         with phase("checking keys") as progress:
             # Bad rows are left for the job itself to report.
