@@ -52,7 +52,7 @@ class Compared:
         if self.path is None:
             return values
         pairs = zip(values, batch.columns[self.path], strict=True)
-        return objects(path and _utf8(path) if data is None else data for data, path in pairs)
+        return objects(_utf8(path) if data is None and path else data for data, path in pairs)
 
     def hashes(self, batch: Batch) -> Array:
         return _column_hashes(self.column, self.values(batch), self.form)

@@ -61,8 +61,8 @@ def pair_columns(
     if len(a) != len(b) or not (by_position or set(a) == set(b)):
         raise SchemaError(
             f"the columns differ: A has {listed(a)}, and B has {listed(b)}",
-            hint=f"Choose those that both have with {option('-c')}, or pair as many of each in "
-            f"order with {option('--by-position', True)}",
+            hint=f"Give {option('-c')} names that both have, or pair the columns in order with "
+            f"{option('--by-position', True)}",
         )
     partners = b.values() if by_position else map(b.__getitem__, a)
     return {name: in_common_form(a[name], y) for name, y in zip(a, partners, strict=True)}

@@ -40,7 +40,7 @@ def sort(
             raise StepError(
                 f"cannot sort by {column}",
                 hint="Use a column with one value per row, or make one, as in "
-                f"'first = {column.in_steps}[0]'",
+                f"'length = {column.in_steps} | size'",
             )
     directions = [descending] * len(names) if isinstance(descending, bool) else descending
     if len(directions) != len(names):
