@@ -2,6 +2,8 @@ import json
 import shlex
 import shutil
 import subprocess
+from decimal import Decimal
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -67,7 +69,9 @@ def named(*classes):
         ("int8", [-1, 1], "uint8", [255, 1], [(1, 1)]),
         ("int32", [1], "float32", [1.5], []),
         ("bool", [True], "int64?", [2, 1], [(0, 1)]),
-        ("float32", [0.1, np.nan], "float64", [0.1, np.nan], [(1, 1)]),
+        ("float32", [0.1, np.nan], "float64", [0.1, np.nan], [(0, 0), (1, 1)]),
+        ("float64[1]", [[0], [0.1], [1e300]], "float32[1]", [[0.1], [0.2]], [(1, 0)]),
+        ("records(n=float64)", [[{"n": 0.1}]], "records(n=float16)", [[{"n": 0.1}]], [(0, 0)]),
         ("string", ["é", "a"], "bytes", [b"b", "é".encode()], [(0, 1)]),
         (named("cat", "dog"), [1], named("dog", "cat"), [1, 0], [(0, 1)]),
         (named("cat", "dog"), [1], "string", ["cat", "dog"], [(0, 1)]),
@@ -84,8 +88,7 @@ def test_values_are_compared_whatever_their_layouts(layout_a, a, layout_b, b, pa
         ("string", ["1"], "int64", [1], "cast"),
         ("int32[4]", [[1] * 4], "int32[2,2]", [[[1] * 2] * 2], r"reshape\(\[4\]\)"),
         ("int32[3]", [[1, 2, 0]], "int32[-1]", [[1, 2], [1]], "pad"),
-        ("float32[1]", [[0.1]], "float64[1]", [[0.1]], r'steps_b=.*cast\("float32"\)'),
-        ("uint8[1]", [[51]], "float32[1]", [[0.2]], "steps_a=.*rescale"),
+        ("uint8[1]", [[51]], "float32[1]", [[0], [1], [0.2]], "steps_a=.*rescale"),
         ("string", ["a.gif"], "bytes", [b"GIF89a"], "files="),
     ],
 )
@@ -94,13 +97,40 @@ def test_columns_that_could_never_be_equal_are_an_error(layout_a, a, layout_b, b
         both(layout_a, a, layout_b, b)
 
 
-@pytest.mark.filterwarnings("ignore:.*read as whole numbers")
-def test_times_in_different_units_are_an_error():
-    for unit, value in (("ms", 1), ("us", 1000)):
-        pq.write_table(pa.table({"t": pa.array([value], pa.timestamp(unit))}), f"{unit}.parquet")
-    with pytest.raises(TensorDBError, match="in ms, and B in us"):
-        tensordb.overlap("ms.parquet", "us.parquet")
-    assert tensordb.overlap("ms.parquet", "us.parquet", steps_a="t |= mul(1000)").count == 1
+@pytest.mark.parametrize("other", ["us.parquet", "us_lmdb"])
+def test_times_in_different_units_are_an_error(cli, other):
+    for unit, value in (("s", 1), ("us", 10**6)):
+        pq.write_table(pa.table({"t": pa.array([value], pa.duration(unit))}), f"{unit}.parquet")
+    cli.ok("create", "us.parquet", "-o", "us_lmdb", notes=...)
+    hint = cli("overlap", "s.parquet", other, "--step-b", "where(t > 0)", notes=...).err.strip()
+    assert "in s, and B in us" in hint
+    step = shlex.split(hint.splitlines()[-1].removesuffix("."))[-2:]
+    assert cli("overlap", "s.parquet", other, *step, notes=...).code == 1
+
+
+def test_decimals_are_compared_by_value():
+    values = [Decimal(text) for text in ("10.5", "100", "0", "1")]
+    pq.write_table(pa.table({"x": pa.array(values[:3], pa.decimal128(9, 1))}), "a.parquet")
+    pq.write_table(pa.table({"x": pa.array(values, pa.decimal128(20, 9))}), "b.parquet")
+    assert rows(tensordb.overlap("a.parquet", "b.parquet")) == [(0, 0), (1, 1), (2, 2)]
+
+
+def test_the_index_of_pandas_is_not_compared():
+    frame = pd.DataFrame({"text": list("aabcd")}).iloc[[1, 0, 4, 2]]
+    frame.to_parquet("p.parquet")
+    frame.to_csv("p.csv", index_label="Unnamed: 0")
+    for path in ("p.parquet", "p.csv"):
+        assert rows(tensordb.overlap(path)) == [(0, 1)]
+        assert len(tensordb.open(path, steps=["unique()"])) == 3
+
+
+def test_a_column_of_nulls_is_an_error_unless_others_decide():
+    with pytest.raises(TensorDBError, match="null in every row of B"):
+        both("int8?", [1], "int8?", [None])
+    tensordb.write(Batch({"x": [1, 1], "y": [None] * 2}, ["x=int8", "y=int8?"]), "c.parquet")
+    assert rows(tensordb.overlap("c.parquet", "c.parquet")) == [(0, 0), (0, 1)]
+    with pytest.raises(TensorDBError, match="null in every row"):
+        tensordb.overlap("c.parquet", columns="y")
 
 
 @pytest.mark.parametrize("stored", ["decode", "decode | chw", 'decode | encode("bmp")'])
@@ -145,14 +175,37 @@ def test_another_column_can_be_the_label():
     assert [pair.labels_differ for pair in found.pairs] == [False, True]
 
 
-def test_a_hugging_face_picture_is_its_bytes(photos):
-    data = tensordb.open("photos")[2]["image"]
-    cells = [(data, "x.png"), (data, "y.png"), (None, "p.png"), (None, "q.png")]
-    table = pa.table({"image": [{"bytes": data, "path": path} for data, path in cells]})
-    features = json.dumps({"info": {"features": {"image": {"_type": "Image"}}}})
-    pq.write_table(table.replace_schema_metadata({"huggingface": features}), "hf.parquet")
-    assert rows(tensordb.overlap("photos", "hf.parquet", columns="image")) == [(2, 0), (2, 1)]
+def save_hugging_face(path, cells, in_lists=False):
+    cells, feature = [{"bytes": data, "path": name} for data, name in cells], {"_type": "Image"}
+    table = pa.table({"image": [[cell] for cell in cells] if in_lists else cells})
+    features = json.dumps({"info": {"features": {"image": [feature] if in_lists else feature}}})
+    pq.write_table(table.replace_schema_metadata({"huggingface": features}), path)
+
+
+@pytest.mark.parametrize("in_lists", [False, True])
+def test_a_hugging_face_picture_is_its_bytes(in_lists):
+    cells = [(b"a", "x.png"), (b"a", "y.png"), (None, "p.png"), (None, "q.png")]
+    save_hugging_face("hf.parquet", cells, in_lists)
+    assert rows(tensordb.overlap("hf.parquet", rows=":2")) == [(0, 1)]
     assert len(tensordb.open("hf.parquet", steps=["unique(image)"])) == 3
+    with pytest.raises(TensorDBError, match=r"only the path of 'p\.png'"):
+        tensordb.overlap("hf.parquet")
+
+
+@pytest.mark.parametrize("decoded", [False, True])
+def test_hugging_face_pictures_without_bytes_have_to_be_loaded(photos, decoded):
+    shutil.copy("photos/dog/1.png", "copy.png")
+    cells = [(Path("photos/cat/2.png").read_bytes(), "gone.png"), (None, "copy.png")]
+    save_hugging_face("hf.parquet", cells)
+    steps = {"steps_a": "image |= decode", "steps_b": "image.bytes |= decode"} if decoded else {}
+    with pytest.raises(TensorDBError, match='files="image"'):
+        tensordb.overlap("photos", "hf.parquet", **steps)
+    assert rows(tensordb.overlap("photos", "hf.parquet", files="image", **steps)) == [
+        (2, 0),
+        (4, 1),
+    ]
+    with pytest.raises(TensorDBError, match="does not hold paths"):
+        tensordb.overlap("photos", "photos", files="image")
 
 
 @pytest.mark.parametrize("sources", [["b.csv"], ["a.csv", "b.csv"], ["b.csv", "--rows", "1:"]])

@@ -1,6 +1,7 @@
 import pickle
 import tracemalloc
 from collections import Counter
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -207,3 +208,23 @@ def test_no_rows_give_no_rows(step):
 def test_mistakes(steps, cause):
     with pytest.raises(TensorDBError, match=cause):
         ids(saved("int64[2]", [[1, 2]]), *steps)
+
+
+@pytest.mark.parametrize("descending", [False, True])
+@pytest.mark.parametrize(
+    "values",
+    [
+        [Decimal("10.50"), None, Decimal("100.00"), Decimal("9.25"), Decimal("-1e-9")],
+        pd.Categorical(["high", "low", None, "mid"], ["low", "mid", "high"], ordered=True),
+    ],
+)
+def test_decimals_and_ordered_categories_sort_as_in_pandas(values, descending):
+    frame = pd.DataFrame({"x": values, "id": range(len(values))})
+    frame.to_parquet("a.parquet")
+    expected = list(frame.sort_values("x", ascending=not descending)["id"])
+    assert ids("a.parquet", f"sort(x, descending={descending})") == expected
+
+
+def test_reverse_points_to_descending():
+    with pytest.raises(TensorDBError, match="Did you mean 'descending'"):
+        ids(saved("int8", [1]), "sort(x, reverse=True)")

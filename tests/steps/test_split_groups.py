@@ -1,4 +1,6 @@
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import tensordb
@@ -90,3 +92,11 @@ def test_mistakes(arguments, cause):
     np.savez("a.npz", patient=[1], x=[[1, 2]])
     with pytest.raises(TensorDBError, match=cause):
         tensordb.open("a.npz", steps=[f'split("val", {arguments})'])
+
+
+def test_a_decimal_is_in_the_group_of_its_number():
+    np.savez("a.npz", patient=PATIENTS)
+    pq.write_table(
+        pa.table({"patient": pa.array(PATIENTS).cast(pa.decimal128(30, 8))}), "a.parquet"
+    )
+    assert {float(row["patient"]) for row in part("a.parquet")} == patients("a.npz")

@@ -56,7 +56,7 @@ def command(
 
     jobs = job_from(a, flags), None if b is None else job_from(b, flags)
     with console.progress_bar() as progress:
-        found = overlap(*jobs, label, (steps_a, steps_b), progress)
+        found = overlap(*jobs, label, (steps_a, steps_b), progress, None if as_json else _LISTED)
     if found.count:
         end_with(FOUND_PROBLEM)
     console.tell_losses(found.losses)
@@ -90,7 +90,7 @@ def _sections(found: Overlap, a: str, b: str | None) -> Iterator[str]:
 
 
 def _pairs(found: Overlap, later: str, earlier: str) -> str:
-    """Tabulate the first pairs, those whose labels disagree before the others."""
+    """Tabulate the pairs that are listed."""
     lines = [
         (
             p.b,
@@ -101,7 +101,7 @@ def _pairs(found: Overlap, later: str, earlier: str) -> str:
             p.label_a,
             "labels differ" if p.labels_differ else None,
         )
-        for p in sorted(found.pairs, key=lambda pair: not pair.labels_differ)[:_LISTED]
+        for p in found.pairs
     ]
     heading = later, "key", "label", earlier, "key", "label", ""
     filled = [at for at in range(len(heading)) if any(line[at] is not None for line in lines)]

@@ -14,6 +14,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from tensordb.core.errors import SchemaError, UsageError, located, notify, reading
+from tensordb.core.interop.logical_types import path_column
 from tensordb.core.location import Location
 from tensordb.core.options import check_choice
 from tensordb.core.schema import Schema
@@ -187,7 +188,8 @@ class Sources:
             _mention_odd_order(self.patterns)
             needed = () if open_all or self.by_position or len(declared) else wanted
             opened = opener.concatenation(self.patterns, declared, declared, needed)
-        for flag, names in (("--schema", declared.names), ("--files", self.files)):
+        plain = [n for n in self.files if not path_column(opened.source.schema, f"{n}.bytes")]
+        for flag, names in (("--schema", declared.names), ("--files", plain)):
             with located(option(flag)):
                 opened.source.schema.require(names)
         unused = dict(opener.unused_flags(opened.source))
@@ -294,7 +296,8 @@ class _Opener:
 
     def _prepared(self, source: Source, declared: Schema) -> Source:
         source = keyed_by_column(source)
-        if linked := [name for name in self._flags.files if name in source.schema]:
+        schema, files = source.schema, self._flags.files
+        if linked := [n for n in files if n in schema or path_column(schema, f"{n}.bytes")]:
             source = WithFiles(source, linked)
         return conform(source, declared)
 

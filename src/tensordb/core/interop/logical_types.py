@@ -5,7 +5,10 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tensordb.core.schema import Schema
 
 FILE_FEATURES = ("Image", "Audio", "Video", "Pdf")
 """The Hugging Face features that are stored as a struct of ``bytes`` and ``path``."""
@@ -34,6 +37,15 @@ class LogicalType:
     def is_file(self) -> bool:
         return self.type in FILE_FEATURES
 
+    @property
+    def is_decimal(self) -> bool:
+        return self.type.startswith("decimal")
+
+    @property
+    def time_unit(self) -> str | None:
+        """What a time, a date or a duration counts, such as ``ms`` or ``day``."""
+        return self.type.partition("[")[2].partition(",")[0].removesuffix("]") or None
+
     def to_json(self) -> dict[str, Any]:
         entry = {**vars(self), "categories": list(self.categories)}
         return {key: value for key, value in entry.items() if value}
@@ -44,6 +56,14 @@ class LogicalType:
         if not all(isinstance(value, _JSON_TYPES[key]) for key, value in known.items()):
             raise TypeError("a column's logical type is not valid")
         return cls(**{**known, "categories": tuple(known.get("categories", ()))})
+
+
+def path_column(schema: Schema, name: str) -> str | None:
+    """If the column `name` is the content of a Hugging Face file, decoded or not: its path."""
+    if name not in schema or name.rpartition(".")[2] != "bytes":
+        return None
+    path = schema.get(name.removesuffix("bytes") + "path")
+    return path.name if path and path.logical and path.logical.is_file else None
 
 
 def common_type(one: LogicalType | None, other: LogicalType | None) -> LogicalType | None:

@@ -11,8 +11,9 @@ import numpy as np
 from tensordb.core.arrays import Array, Indices, objects, offsets_of, runs_of, segment_of
 from tensordb.core.bad_rows import map_rows
 from tensordb.core.batch import Batch
-from tensordb.core.errors import RecordError, SchemaError
+from tensordb.core.errors import ColumnError, RecordError
 from tensordb.core.inference.widening import with_common_types
+from tensordb.core.interop.logical_types import path_column
 from tensordb.core.location import Location
 from tensordb.core.schema import KEY, Schema
 from tensordb.core.values import size_of
@@ -129,25 +130,38 @@ def keyed_by_column(source: Source) -> Source:
 
 
 class WithFiles(ColumnView):
-    """Columns of paths, replaced by the bytes of the files. The first one's paths are the keys."""
+    """Columns of paths, replaced by the bytes of the files. The first one's paths are the keys.
+
+    A Hugging Face file keeps its path and any bytes that it has, and gives no keys.
+    """
 
     def __init__(self, source: Source, linked: Sequence[str]) -> None:
         super().__init__(source)
-        self._linked = linked
-        self.has_keys = True
-        for name in linked:
+        paths = {f"{name}.bytes": path_column(source.schema, f"{name}.bytes") for name in linked}
+        self._paths = {name: path for name, path in paths.items() if path}
+        self._linked = [name for name in linked if f"{name}.bytes" not in self._paths]
+        self.has_keys = source.has_keys or bool(self._linked)
+        for name in self._linked:
             column = source.schema[name]
             if column.dtype != "string" or column.shape:
-                raise SchemaError(
+                raise ColumnError(
                     f"{column} does not hold paths",
                     place=source.path,
                     hint=f"Give {option('--files')} a column of text",
-                )
+                ).about(name)
             self.schema = self.schema.with_column(column.replace(dtype="bytes"))
 
     def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
-        batch = self.inner[0].read(rows, list(dict.fromkeys([*columns, self._linked[0]])))
-        if batch.row_keys is None:
+        filled = {name: path for name, path in self._paths.items() if name in columns}
+        batch = self.inner[0].read(
+            rows, list(dict.fromkeys([*columns, *self._linked[:1], *filled.values()]))
+        )
+        for name, path in filled.items():
+            cells = batch.columns[name].copy()
+            empty = np.flatnonzero([cell is None for cell in cells])
+            cells[empty] = self._load_all(rows[empty], batch.columns[path][empty])
+            batch = batch.with_column(self.schema[name], cells)
+        if batch.row_keys is None and self._linked:
             batch.row_keys = objects(path or "" for path in batch.columns[self._linked[0]])
         for name in set(columns).intersection(self._linked):
             batch = batch.with_column(self.schema[name], self._load_all(rows, batch.columns[name]))
@@ -156,7 +170,7 @@ class WithFiles(ColumnView):
     def files(self) -> Iterator[Path]:
         yield from super().files()
         try:
-            for batch in read_in_runs(self.inner[0], self._linked):
+            for batch in read_in_runs(self.inner[0], [*self._linked, *self._paths.values()]):
                 paths = (path for values in batch.columns.values() for path in values)
                 yield from filter(storage.is_file, map(self._resolve, filter(None, paths)))
         except RecordError:

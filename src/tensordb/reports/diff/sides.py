@@ -23,11 +23,11 @@ _BETWEEN_SIDES = ("schema", "by_position", "join", "key_replace")
 
 
 def open_sides(a: Job, b: Job) -> list[Opened]:
-    """Open both sources with the declared layouts that fit each. One that fits neither raises."""
+    """Open both sources with the layouts and linked files that fit each. One for neither raises."""
     _check_keywords(a, b)
     columns = Schema(a.sources.schema)
     (ours, refused_by_a), (theirs, refused_by_b) = _open_side(a, columns), _open_side(b, columns)
-    for name in columns.names:
+    for name in (*columns.names, *a.sources.files):
         if name in refused_by_a and name in refused_by_b:
             raise refused_by_a[name]
     if from_paths := [side for side, job in ((ours, a), (theirs, b)) if job.open_data is None]:
@@ -49,18 +49,20 @@ def _open_side(job: Job, columns: Schema) -> tuple[Opened, dict[str, ColumnError
     alone = replace(job.sources, by_position=False, join="position", key_replace=())
     skipping = job.selection.on_error == "skip"
     refused: dict[str, ColumnError] = {}
+    unlinked: dict[str, ColumnError] = {}
     while True:
         kept = columns.without(refused)
+        files = tuple(name for name in alone.files if name not in unlinked)
         try:
             if job.open_data is None:
-                alone = replace(alone, schema=tuple(map(str, kept)))
-                return alone.open(skipping=skipping, mention_unused=False), refused
+                alone = replace(alone, schema=tuple(map(str, kept)), files=files)
+                return alone.open(skipping=skipping, mention_unused=False), refused | unlinked
             job.open_data.source.schema.require(kept.names)
             return Opened(conform(job.open_data.source, kept)), refused
         except ColumnError as error:
-            if error.column not in kept:
+            if error.column not in (*kept.names, *files):
                 raise
-            refused[error.column] = error
+            (refused if error.column in kept else unlinked)[error.column] = error
 
 
 def pair_columns(a: Flow, b: Flow, wanted: Sequence[str] | None, by_position: bool) -> list[Pair]:

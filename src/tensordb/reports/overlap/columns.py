@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from itertools import zip_longest
 from typing import Any
 
@@ -13,6 +12,7 @@ import numpy as np
 
 from tensordb.codecs.pictures.kinds import sniff
 from tensordb.core.errors import SchemaError, UsageError, located
+from tensordb.core.interop.logical_types import path_column
 from tensordb.core.schema import KEY, Column
 from tensordb.core.text import listed
 from tensordb.core.wording import option
@@ -20,9 +20,16 @@ from tensordb.engine.flow import Flow
 from tensordb.reports.diff.values import comparable, shapes_agree
 from tensordb.reports.preview.by_class import class_column
 from tensordb.sources.class_list import LABEL
-from tensordb.steps.row_hashes import NAMES, Compared, common_form, compared_columns
+from tensordb.steps.row_hashes import (
+    NAMES,
+    Compared,
+    common_form,
+    compared_columns,
+    without_pandas_index,
+)
 
 Pair = tuple[Compared, Compared]
+_NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9, "day": 86400 * 10**9}
 
 
 def label_column(flow: Flow) -> Column | None:
@@ -36,10 +43,16 @@ def columns_of(
     flow: Flow, wanted: Sequence[str] | None, label: Column | None
 ) -> dict[str, Compared]:
     """Return the `wanted` columns or else, if there are any, those that are not key or label."""
-    if wanted is not None:
-        return compared_columns(flow.selecting(wanted).schema)
-    data = flow.schema.without([KEY.name]) or flow.schema
-    return compared_columns(data.without([label.name] if label else []) or data)
+    if wanted is None:
+        data = without_pandas_index(flow.schema)
+        data = data.without([KEY.name]) or data
+        data = data.without([label.name] if label else []) or data
+    else:
+        data = flow.selecting(wanted).schema
+    return {
+        name: replace(each, path=path_column(flow.available, each.column.name), files="bytes")
+        for name, each in compared_columns(data).items()
+    }
 
 
 def pair_columns(
@@ -85,15 +98,48 @@ def layouts_agree(a: Compared, b: Compared) -> bool:
     return (comparable(x, y) or a.form == NAMES) and shapes_agree(x, y)
 
 
-def check_layouts(pair: Pair, time_units: Sequence[str | None]) -> None:
+def check_layouts(pair: Pair) -> None:
     """Raise if the schemas show that the columns can have no value in common."""
     a, b = (side.column for side in pair)
-    if None not in time_units and len(set(time_units)) > 1:
-        cause = "A counts time in {}, and B in {}".format(*time_units)
-        hint = f"Give both one unit, as with {_step('B', b, 'mul(1000)')} or the same for A"
-        raise _never_equal(a, cause, hint)
     if not layouts_agree(*pair):
         raise _never_equal(a, f"A holds {a.layout}, and B holds {b.layout}", _layout_hint(a, b))
+    _check_time_units(a, b)
+
+
+def _check_time_units(a: Column, b: Column, in_records: bool = False) -> None:
+    if a.fields is not None and b.fields is not None:
+        for field in a.fields:
+            _check_time_units(field, b.fields[field.name], in_records=True)
+    units = [column.logical.time_unit if column.logical else None for column in (a, b)]
+    x, y = (_NANOSECONDS.get(unit or "") for unit in units)
+    if x and y and x != y:
+        side, coarse = ("A", a) if x > y else ("B", b)
+        step = _step(side, coarse, f'cast("int64") | mul({max(x, y) // min(x, y)})')
+        hint = "Store both in one unit" if in_records else f"Give both one unit, with {step}"
+        raise _never_equal(a, "A counts time in {}, and B in {}".format(*units), hint)
+
+
+def check_nulls(flows: Sequence[Flow], pairs: Sequence[Pair]) -> None:
+    """Raise if a column is always null on one side. One that is on both may stand beside others."""
+    unfilled = []
+    for pair in pairs:
+        nulls = [
+            c.column.optional and next(_present(f, c), None) is None
+            for f, c in zip(flows, pair, strict=False)
+        ]
+        unfilled += [all(nulls)]
+        if any(nulls) and (not all(nulls) or sum(unfilled) == len(pairs)):
+            side = "" if all(nulls) else f" of {'AB'[nulls.index(True)]}"
+            raise SchemaError(
+                f"it is null in every row{side}, so it cannot show which rows are the same",
+                place=pair[0].column.place,
+                hint=f"Choose other columns with {option('-c')}",
+            )
+
+
+def _present(flow: Flow, compared: Compared) -> Iterator[Any]:
+    for batch in flow.selecting([compared.column.name]).batches():
+        yield from (value for value in compared.values(batch) if value is not None)
 
 
 def _layout_hint(a: Column, b: Column) -> str:
@@ -106,7 +152,7 @@ def _layout_hint(a: Column, b: Column) -> str:
             step += " | chw" if _is_chw(other) else ""
             return f"If {side} holds encoded pictures, add {_step(side, own, step)}"
         if own.dtype == "bytes" and other.dtype == "uint8" and len(other.shape) == 1:
-            return f"If both hold encoded pictures, add {_step('', own, 'decode')}"
+            return f"If both hold encoded pictures, add {_decoding(a, b)}"
         if not own.numeric and other.numeric:
             cast = _step(side, own, f'cast("{other.dtype}")')
             return f"If {side} holds numbers as text, add {cast}"
@@ -129,7 +175,7 @@ def check_values(flows: Sequence[Flow], pair: Pair) -> None:
     """Raise if the columns hold different kinds of values. The first rows usually settle that."""
     a, b = (side.column for side in pair)
     if not (a.numeric or b.numeric or a.shape or a.fields):
-        hint = f"Compare the pixels, with {_step('', a, 'decode')}"
+        hint = f"Compare the pixels, with {_decoding(a, b)}"
         if a.dtype != b.dtype:
             hint = f"If the text names files, load them with {option('--files', a.name)}"
         _require_shared(flows, pair, _kind_of_file, hint)
@@ -139,14 +185,10 @@ def check_values(flows: Sequence[Flow], pair: Pair) -> None:
         hint = f"Prepare both alike, with a step such as {step}"
         _require_shared(flows, pair, lambda value: f"shape {list(value.shape)}", hint)
     for side, wide, narrow in (("A", a, b), ("B", b, a)):
-        if wide.is_float and narrow.is_float and wide.numpy.itemsize > narrow.numpy.itemsize:
-            hint = "Round both alike, with " + _step(side, wide, f'cast("{narrow.dtype}")')
-        elif wide.is_float and narrow.dtype == "uint8" and narrow.shape:
+        if wide.is_float and narrow.dtype == "uint8" and narrow.shape:
             step = _step("B" if side == "A" else "A", narrow, "rescale(…)")
             hint = f"Prepare both alike, with a step such as {step}"
-        else:
-            continue
-        _require_shared(flows, pair, partial(_precision, narrow.dtype), hint)
+            _require_shared(flows, pair, _precision, hint)
 
 
 def _kind_of_file(value: str | bytes) -> str:
@@ -154,23 +196,20 @@ def _kind_of_file(value: str | bytes) -> str:
     return f"{kind} pictures" if kind else "no pictures"
 
 
-def _precision(dtype: str, value: Any) -> str:
+def _precision(value: Any) -> str | None:
+    if value.dtype.kind == "f" and np.isin(value, (-1, 0, 1)).all():
+        return None  # Black and white are whole numbers after rescaling too.
     with np.errstate(all="ignore"):
-        fits = np.array_equal(value, value.astype(dtype), equal_nan=True)
-    return f"{dtype} values" if fits else f"values that {dtype} cannot hold"
+        fits = np.array_equal(value, value.astype(np.uint8))
+    return "uint8 values" if fits else "values that uint8 cannot hold"
 
 
 def _require_shared(
-    flows: Sequence[Flow], pair: Pair, describe: Callable[[Any], str], hint: str
+    flows: Sequence[Flow], pair: Pair, describe: Callable[[Any], str | None], hint: str
 ) -> None:
     """Raise unless a value of A and a value of B have the same description."""
-
-    def described(flow: Flow, compared: Compared) -> Iterator[str]:
-        for batch in flow.selecting(compared.reads).batches():
-            yield from (describe(value) for value in compared.values(batch) if value is not None)
-
     in_a, in_b = dict[str, None](), dict[str, None]()
-    for x, y in zip_longest(*map(described, flows, pair)):
+    for x, y in zip_longest(*(map(describe, values) for values in map(_present, flows, pair))):
         for seen, description in ((in_a, x), (in_b, y)):
             if description is not None:
                 seen[description] = None
@@ -185,6 +224,12 @@ def _step(side: str, column: Column, chain: str) -> str:
     """Format the option that changes a column of one side or, without a `side`, of both."""
     text, side = f"{column.in_steps} |= {chain}", side.lower()
     return option(f"--step-{side}", text, keyword=f"steps_{side}") if side else option("-s", text)
+
+
+def _decoding(a: Column, b: Column) -> str:
+    if a.name == b.name:
+        return _step("", a, "decode")
+    return f"{_step('A', a, 'decode')} {_step('B', b, 'decode')}"
 
 
 def _never_equal(column: Column, cause: str, hint: str) -> SchemaError:

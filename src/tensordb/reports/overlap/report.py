@@ -40,22 +40,16 @@ class Overlap(HasLosses):
     """How many rows A has after the steps."""
     rows_b: int
     """The same for B."""
+    count: int
+    """How many rows of B occur in A or, in one dataset, repeat an earlier row."""
+    label_conflicts: int
+    """How many of those have labels that disagree."""
     pairs: list[EqualRows]
-    """One for each row of B that occurs in A or, in one dataset, that repeats an earlier row."""
+    """One for each of those rows."""
     removal: list[str]
     """Steps that remove those rows from the source of B, or of the one dataset."""
     losses: RowLosses = field(default_factory=RowLosses)
     """The rows that were skipped or dropped, and so not compared."""
-
-    @property
-    def count(self) -> int:
-        """The number of `pairs`."""
-        return len(self.pairs)
-
-    @property
-    def label_conflicts(self) -> int:
-        """How many of the pairs have labels that disagree."""
-        return sum(bool(pair.labels_differ) for pair in self.pairs)
 
     def __repr__(self) -> str:
         return f"<Overlap: {self.count:,} of {self.rows_b:,} rows>"

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from itertools import repeat
+from itertools import pairwise, repeat
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from tensordb.codecs.json_values import json_number
 from tensordb.converters.job import Job
 from tensordb.core.arrays import Array, Indices, row_numbers, segments
+from tensordb.core.batch import Batch
 from tensordb.core.errors import StepError, UsageError, notify
 from tensordb.core.schema import KEY, Column
 from tensordb.core.text import name_in_steps
@@ -61,21 +62,30 @@ class _Side:
                 self._starts.append(len(self) + chunk.rows)
             yield len(chunk.span)
 
-    def describe(self, rows: Indices) -> list[tuple[int, str | None, Label, Any]]:
-        """Return each row's number in the source, its key, its label and the hash of that."""
-        distinct, places = np.unique(rows, return_inverse=True)
-        found: list[tuple[int, str | None, Label, Any]] = []
+    def of_each_row(self, make: Callable[[Array, Batch], Array]) -> Array:
+        """Return the number that `make` gives each row, from its number in the source and batch."""
+        numbers = np.empty(len(self), np.uint64)
+        for number, (start, stop) in enumerate(pairwise(self._starts)):
+            numbers[start:stop] = make(*self._batches[number])
+        return numbers
+
+    def label_hashes(self, rows: Array) -> Array | None:
+        label = self._label
+        return self.of_each_row(lambda _, batch: label.hashes(batch)[0])[rows] if label else None
+
+    def describe(self, rows: Indices) -> list[tuple[int, str | None, Label]]:
+        """Return each row's number in the source, its key and its label."""
+        distinct, places = np.unique(rows.astype(np.int64), return_inverse=True)
+        found: list[tuple[int, str | None, Label]] = []
         for number, inner in segments(np.array(self._starts), distinct):
             numbers, batch = self._batches[number]
             batch = batch.take(inner)
             keys = batch.columns.get(KEY.name, batch.row_keys)
             labels: Any = repeat(None)
-            hashes: Any = repeat(None)
             if (label := self._label) is not None:
                 labels = _shown(label.column, label.values(batch))
-                hashes = zip(*label.hashes(batch).tolist(), strict=True)
             keys = repeat(None) if keys is None else keys
-            found += zip(numbers[inner].tolist(), keys, labels, hashes, strict=False)
+            found += zip(numbers[inner].tolist(), keys, labels, strict=False)
         return [found[place] for place in places.tolist()]
 
 
@@ -97,10 +107,12 @@ def overlap(
     label: str | None = None,
     own_steps: tuple[Sequence[str], Sequence[str]] = ((), ()),
     progress: OnProgress | None = None,
+    most: int | None = None,
 ) -> Overlap:
     """Find the rows of `other` that occur in `job` or, without it, the duplicates in `job`.
 
     `own_steps` are those for A alone and for B alone, which run before the steps of the jobs.
+    With `most`, only that many pairs are listed, starting with those whose labels disagree.
     """
     recipes = _recipes(job, other, own_steps)
     flows = [recipe.flow() for recipe in recipes]
@@ -115,8 +127,7 @@ def overlap(
     else:
         pairs = columns.pair_columns(flows, job.selection.columns, labels, job.sources.by_position)
     for pair in pairs.values():
-        units = [r.source.time_unit(c.column.name) for r, c in zip(recipes, pair, strict=False)]
-        columns.check_layouts(pair, () if any(own_steps) else units)
+        columns.check_layouts(pair)
     compared_labels = _comparable_labels(labels[0], labels[-1])
     sides = list(map(_Side, recipes, flows, compared_labels))
     hashes, losses = HashList(), RowLosses()
@@ -127,12 +138,16 @@ def overlap(
             if progress is not None:
                 progress(done, total)
         _require_rows(side)
-    found = _equal_rows(sides, hashes.take_firsts())
-    if other is not None and not found:
+    if all(map(len, sides)):
+        columns.check_nulls(flows, list(pairs.values()))
+    a, b = sides[0], sides[-1]
+    earlier, later = _equal_rows(a, b, hashes.take_firsts())
+    if other is not None and not len(later):
         for pair in pairs.values():
             columns.check_values(flows, pair)
-    removal = _removal(recipes[-1], found, list(pairs) if other is None else None)
-    return Overlap(list(pairs), len(sides[0]), len(sides[-1]), found, removal, losses)
+    conflicts, found = _pairs(a, b, earlier, later, most) if len(later) else (0, [])
+    removal = _removal(b, later, list(pairs) if other is None else None) if len(later) else []
+    return Overlap(list(pairs), len(a), len(b), len(later), conflicts, found, removal, losses)
 
 
 def _recipes(job: Job, other: Job | None, own_steps: Sequence[Sequence[str]]) -> list[Recipe]:
@@ -178,29 +193,43 @@ def _require_rows(side: _Side) -> None:
         raise UsageError("no row is left to compare", place=source.path, hint=hint)
 
 
-def _equal_rows(sides: Sequence[_Side], firsts: Array) -> list[EqualRows]:
+def _equal_rows(a: _Side, b: _Side, firsts: Array) -> tuple[Array, Array]:
     """Pair rows, given the first equal row of each, where B's rows are numbered after A's."""
-    a, b = sides[0], sides[-1]
-    firsts = firsts[len(firsts) - len(b) :]
-    later = np.flatnonzero(firsts < (row_numbers(len(a)) if a is b else len(a)))
-    earlier = firsts[later].astype(np.int64)
-    return [
-        EqualRows(x[0], y[0], x[1], y[1], x[2], y[2], None if x[3] is None else x[3] != y[3])
-        for x, y in zip(a.describe(earlier), b.describe(later), strict=True)
+    firsts, rows = firsts[len(firsts) - len(b) :], row_numbers(len(b))
+    repeats = firsts < (rows if a is b else len(a))
+    return firsts[repeats], rows[repeats]
+
+
+def _pairs(
+    a: _Side, b: _Side, earlier: Array, later: Array, most: int | None
+) -> tuple[int, list[EqualRows]]:
+    """Return how many of the pairs have labels that disagree, and the pairs to list."""
+    differ = np.zeros(len(later), bool)
+    in_a, in_b = a.label_hashes(earlier), b.label_hashes(later)
+    if has_labels := in_a is not None:
+        differ = in_a != in_b
+    del in_a, in_b
+    listed = slice(None) if most is None else np.argsort(~differ, kind="stable")[:most]
+    ours, theirs = a.describe(earlier[listed]), b.describe(later[listed])
+    return int(differ.sum()), [
+        EqualRows(x[0], y[0], x[1], y[1], x[2], y[2], differs if has_labels else None)
+        for x, y, differs in zip(ours, theirs, differ[listed].tolist(), strict=True)
     ]
 
 
-def _removal(recipe: Recipe, found: Sequence[EqualRows], names: list[str] | None) -> list[str]:
+def _removal(side: _Side, later: Array, names: list[str] | None) -> list[str]:
     """Return steps that remove the later rows. `names` are the columns, if there is one dataset."""
-    schema = recipe.source.schema
+    recipe, schema = side.recipe, side.recipe.source.schema
     is_plain = not recipe.steps and recipe.rows is None
-    if found and names and is_plain and not any(name in recipe.source.hidden for name in names):
+    if names and is_plain and not any(name in recipe.source.hidden for name in names):
         return [f"unique({', '.join(map(name_in_steps, names))})"]
-    rows, number = sorted({pair.b for pair in found}), "row"
+    rows, number = side.of_each_row(lambda numbers, _: numbers)[later], "row"
+    rows.sort()
+    rows = rows[np.r_[True, rows[1:] != rows[:-1]]]  # np.unique takes several times the memory.
     while number in schema:  # A column of that name hides the row's number.
         number += "_number"
     starts = range(0, len(rows), _ROWS_IN_A_STEP)
-    steps = [f"where({number} not in {rows[at : at + starts.step]})" for at in starts]
-    if steps and number != "row":
+    steps = [f"where({number} not in {rows[at : at + starts.step].tolist()})" for at in starts]
+    if number != "row":
         return [f"row_number({number})", *steps, f"drop({number})"]
     return steps

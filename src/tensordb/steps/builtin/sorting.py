@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,13 @@ from tensordb.io.spool import Spool
 from tensordb.steps.base import Choose, Context
 from tensordb.steps.builtin.rows import column_names
 from tensordb.steps.registry import row_step
-from tensordb.steps.row_hashes import HASH, HashList, compared_columns, hashing
+from tensordb.steps.row_hashes import (
+    HASH,
+    HashList,
+    compared_columns,
+    hashing,
+    without_pandas_index,
+)
 
 _NAN, _NULL = 1, 2
 _DIGIT = np.uint64(32)
@@ -73,6 +80,7 @@ class _SortKey:
     def __init__(self, column: Column, descending: bool) -> None:
         self.column, self._descending = column, descending
         self._low, self._high, self._gaps = Spool(), Spool(), Spool()
+        self._order = _order_of(column)
         self._codes: dict[Any, int] = {}
         """A number for each distinct text, in the order in which they came."""
 
@@ -81,8 +89,8 @@ class _SortKey:
         if column.optional:
             gaps[[value is None for value in values]] = _NULL
             values = values.copy()
-            values[gaps > 0] = {"string": "", "bytes": b""}.get(column.dtype, 0)
-        if column.numeric:
+            values[gaps > 0] = {"string": "0", "bytes": b""}.get(column.dtype, 0)
+        if column.numeric and self._order is None:
             values = values.astype(column.numpy)
             gaps[np.isnan(values)] = _NAN
             values[gaps > 0] = 0
@@ -97,7 +105,7 @@ class _SortKey:
     def sort(self, order: Array) -> None:
         """Sort the row numbers in `order` by this column."""
         ranks = row_numbers(len(self._codes))
-        texts = sorted(self._codes, reverse=self._descending)
+        texts = sorted(self._codes, key=self._order, reverse=self._descending)
         ranks[[self._codes[text] for text in texts]] = ranks.copy()
         for pieces in (self._low, self._high, self._gaps):
             digits = np.empty(len(order), np.uint32)
@@ -107,6 +115,14 @@ class _SortKey:
                 digits[start : start + len(piece)] = ranks[piece] if is_text else piece
                 start += len(piece)
             _sort_by(digits, order)
+
+
+def _order_of(column: Column) -> Callable[[Any], Any] | None:
+    """Return the key that sorts a column whose logical type has an order of its own."""
+    if (logical := column.logical) and logical.ordered:
+        ranks = {category: rank for rank, category in enumerate(logical.categories)}
+        return lambda value: (ranks.get(value, len(ranks)), value)
+    return Decimal if logical and logical.is_decimal else None
 
 
 def _rising_words(numbers: Array) -> Array:
@@ -144,7 +160,8 @@ def unique(context: Context, columns: str | list[str] | None = None, *more: str)
     """
     schema = context.schema
     if columns is None and not more:
-        names = tuple(column.name for column in schema if column != KEY) or schema.names
+        data = without_pandas_index(schema)
+        names = tuple(column.name for column in data if column != KEY) or data.names
     else:
         names = _named(context, columns or [], *more)
     compared = compared_columns(schema.select(names))

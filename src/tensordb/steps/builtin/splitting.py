@@ -16,7 +16,7 @@ from tensordb.formats.source import Source
 from tensordb.steps.base import Choose, Context, Reorder, SetColumn, StepValueError, Upstream
 from tensordb.steps.builtin.order import read_spans
 from tensordb.steps.registry import row_step
-from tensordb.steps.row_hashes import value_name
+from tensordb.steps.row_hashes import plain_decimal, value_name
 from tensordb.steps.row_views import pick, require_end
 
 
@@ -136,5 +136,7 @@ def _group_hash(group: Column, value: float | str | bytes | None) -> bytes:
     if not isinstance(value, str | bytes):
         # A label's number changes when a class is added before it, and its name does not.
         value = value_name(group, value.item() if isinstance(value, np.generic) else value)
+    elif isinstance(value, str) and group.logical and group.logical.is_decimal:
+        value = plain_decimal(value)
     text = value.encode(errors="surrogatepass") if isinstance(value, str) else value
     return hashlib.blake2b(text, digest_size=8).digest()

@@ -97,7 +97,8 @@ def match_parameters(
         name = keyword.arg or "**"
         parameter = by_name.get(name, any_name)
         if parameter is None or keyword.arg is None:
-            hint = f"{write}. {did_you_mean(name, by_name)}".removesuffix(". ")
+            guess = did_you_mean("descending" if name == "reverse" else name, by_name)
+            hint = f"{write}. {guess}".removesuffix(". ")
             if keyword.arg and [p.annotation for p in parameters] == [Formula]:
                 hint = f"Compare with ==, as in {call.name}({name} == {ast.unparse(keyword.value)})"
             raise error(keyword, f"{call.name} has no argument {name!r}", hint)
