@@ -188,7 +188,7 @@ def test_a_hugging_face_picture_is_its_bytes(in_lists):
     save_hugging_face("hf.parquet", cells, in_lists)
     assert rows(tensordb.overlap("hf.parquet", rows=":2")) == [(0, 1)]
     assert len(tensordb.open("hf.parquet", steps=["unique(image)"])) == 3
-    with pytest.raises(TensorDBError, match=r"only the path of 'p\.png'"):
+    with pytest.raises(TensorDBError, match=r"hf\.parquet: only the path of 'p\.png'"):
         tensordb.overlap("hf.parquet")
 
 

@@ -133,10 +133,13 @@ def overlap(
     hashes, losses = HashList(), RowLosses()
     done, total = 0, sum(len(flow.base) for flow in flows)
     for number, side in enumerate(sides):
-        for positions in side.scan([pair[number] for pair in pairs.values()], hashes, losses):
-            done += positions
-            if progress is not None:
-                progress(done, total)
+        try:
+            for positions in side.scan([pair[number] for pair in pairs.values()], hashes, losses):
+                done += positions
+                if progress is not None:
+                    progress(done, total)
+        except UsageError as error:
+            raise error if error.place else error.at(side.recipe.source.path) from None
         _require_rows(side)
     if all(map(len, sides)):
         columns.check_nulls(flows, list(pairs.values()))
