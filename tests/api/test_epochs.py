@@ -221,5 +221,93 @@ def test_datasets_skipped_rows_and_shards_of_shards_are_evened_too():
         share(0).filter(bool)
     with pytest.warns(TensorDBWarning, match="Put shard last"):
         Pipeline(share(0).map(unchanged), BUCKET)
-    with pytest.raises(TensorDBError, match="nothing to repeat"):
-        list(ranks(2, "repeat", after=["where(n == 3)"])[1])
+    for remainder in ("drop", "repeat"):
+        with pytest.raises(TensorDBError, match="leave one rank nothing"):
+            list(ranks(2, remainder, after=["where(n == 3)"])[1])
+
+
+SAME_ROWS = {
+    "whole": lambda dataset: dataset[:],
+    "columns": lambda dataset: dataset[["n", "ids"]],
+    "shuffle": lambda dataset: dataset.shuffle(3)[::-1],
+    "map": lambda dataset: dataset.map(unchanged),
+    "filter": lambda dataset: dataset.filter(bool),
+    "open": lambda dataset: tensordb.open(dataset, ["n", "ids"]),
+    "skip": lambda dataset: tensordb.open(dataset, steps="shuffle(buffer=7)", on_error="skip"),
+}
+
+
+@pytest.mark.parametrize("make", SAME_ROWS.values(), ids=SAME_ROWS)
+@pytest.mark.parametrize("before", [[], ['shuffle(buffer="all")'], ["unbatch(ids)"]])
+@pytest.mark.parametrize("split", ["split(val, 0.3)", "split(val, 0.3, group=n)"])
+def test_a_view_splits_as_its_dataset_does_in_every_epoch(make, before, split):
+    expected = sorted(tensordb.open("db", steps=[*before, split], seed=5)["n"])
+    view = make(tensordb.open("db", steps=before, seed=5))
+    for number in (0, 1):
+        view.set_epoch(number)
+        for part in (view.with_steps(split), tensordb.open(view, steps=split)):
+            assert sorted(part["n"]) == expected
+        assert sorted(rows_of(Pipeline(view, split, 8))["n"]) == expected
+
+
+def test_a_view_hides_no_repeated_or_changing_rows_from_split():
+    for view in (tensordb.open("db", ["n"], steps="repeat(2)"), tensordb.open("db")[[1, 2, 1]]):
+        with pytest.raises(TensorDBError, match="once each"):
+            len(view.with_steps("split(val)"))
+    part = tensordb.open("db", ["n"], steps=RANDOM_FILTER).with_steps("split(val)")
+    part.set_epoch(1)
+    with pytest.raises(TensorDBError, match="same rows in every epoch"):
+        len(part)
+
+
+@pytest.mark.parametrize("columns", [None, ["n"]])
+def test_a_slice_step_on_a_changing_order_is_reported(columns):
+    part = tensordb.open("db", columns, steps='shuffle(buffer="all")').with_steps("slice(0, 5)")
+    part.set_epoch(1)
+    with pytest.warns(TensorDBWarning, match="holds other rows"):
+        assert part["n"].tolist() == epoch_of('shuffle(buffer="all")', 1)["n"][:5].tolist()
+
+
+@pytest.mark.parametrize("step", [NOISE, "split(val, 0.3)"])
+def test_write_keeps_seed_0_and_says_so(step):
+    dataset = tensordb.open("db", seed=5)
+    with pytest.warns(TensorDBWarning, match="not the dataset's 5"):
+        tensordb.write(dataset, "default.lmdb", steps=step)
+    tensordb.write(dataset, "given.lmdb", steps=step, seed=0)
+    for path in ("default.lmdb", "given.lmdb"):
+        assert_same(tensordb.open(path).load(), tensordb.open("db", steps=step).load())
+
+
+def test_a_pipeline_follows_its_dataset():
+    dataset = tensordb.open("db")
+    pipeline = Pipeline(dataset[:][:], NOISE, 8)
+    dataset.set_epoch(2)
+    for each in (pipeline, Pipeline(dataset[:], NOISE, 8)):
+        assert_same(rows_of(each), epoch_of(NOISE, 2))
+
+
+def test_a_pipeline_says_once_that_its_draws_repeat():
+    pipeline = Pipeline("db", NOISE, 8)
+    first, resumed = list(pipeline), iter(pipeline)
+    resumed.load_state_dict(pipeline.epoch(0).state_dict())
+    assert list(resumed) == list(pipeline.epoch(0)) == first
+    with pytest.warns(TensorDBWarning, match="same batches again"):
+        assert list(pipeline) == first
+    assert list(pipeline) == first
+
+
+def test_a_state_fits_only_the_same_view():
+    def iterators():
+        rows = tensordb.open("db")
+        views = rows, rows.shuffle(1), rows.shuffle(2), rows[:20], rows[20:40].map(unchanged)
+        return [iter(Pipeline(view, batch_size=4)) for view in views]
+
+    for at, saved in enumerate(iterators()):
+        next(saved)
+        others = iterators()
+        resumed = others.pop(at)
+        resumed.load_state_dict(saved.state_dict())
+        assert next(resumed) == next(saved)
+        for other in others:
+            with pytest.raises(TensorDBError, match="not from this pipeline"):
+                other.load_state_dict(saved.state_dict())

@@ -270,6 +270,25 @@ def test_to_pandas_gives_back_times_categories_and_records(here):
     assert tensordb.open("boxes.jsonl").to_pandas()["boxes"].tolist() == [[{"x": 1}], []]
 
 
+def test_collate_measures_none_as_empty():
+    rows = [{"v": None, "y": None, "s": None}, {"v": np.arange(3), "y": 1, "s": "a"}]
+    batch = tensordb.collate(rows)
+    assert (list(batch), batch["v_length"].tolist()) == (["v", "y", "s", "v_length"], [0, 3])
+    assert tensordb.collate(rows[:1], lengths={"v": 0})["v_length"].tolist() == [0]
+
+
+def test_likely_guesses_work_or_give_a_hint(dataset):
+    assert (dataset["x"].max(), dataset["x"].mean(0).tolist()) == (X.max(), X.mean(0).tolist())
+    keyed = dataset.with_steps("key = s")
+    assert keyed["7"]["n"] == 7
+    for rows in (dataset, keyed):
+        with pytest.raises(TensorDBError, match=r"no column 'idz'.*by_key"):
+            rows["idz"]
+    for several in ([dataset, dataset], {"x": "db", "n": dataset}):
+        with pytest.raises(TensorDBError, match="cannot be concatenated or joined"):
+            tensordb.open(several)
+
+
 def test_collate_pads_and_measures():
     rows = [
         {"mel": np.ones((2, n), np.float16), "a": {"ids": np.arange(4 - n)}, "y": n, "s": str(n)}

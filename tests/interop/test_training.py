@@ -222,3 +222,17 @@ def test_two_ranks_train_in_step(monkeypatch):
     assert first == second
     assert all(given == length > 0 for given, length in first["counts"])
     assert [given for given, _ in first["counts"][:4]] == [449, 449, 450, 450]
+
+
+def test_persistent_workers_that_miss_the_epoch_are_reported():
+    dataset = noisy()
+    loader = DataLoader(dataset, batch_size=40, num_workers=1, persistent_workers=True)
+    [first] = loader
+    with pytest.warns(TensorDBWarning, match="does not reach worker processes"):
+        dataset.set_epoch(1)
+    assert torch.equal(next(iter(loader))["x"], first["x"])
+
+
+def test_collate_measures_none_among_tensors():
+    lengths = tensordb.collate([{"v": torch.ones(2)}, {"v": None}])["v_length"]
+    assert torch.equal(lengths, torch.tensor([2, 0]))

@@ -25,7 +25,8 @@ def collate(
     """Stack rows into a batch, padding arrays to the largest. It is a ``collate_fn`` for PyTorch.
 
     Rows of tensors give tensors, and rows of NumPy values give arrays. Text, bytes and any column
-    that has a None become lists. Set the keywords with ``functools.partial``.
+    that has a None become lists, and a None has length 0. Set the keywords
+    with ``functools.partial``.
 
     Args:
         rows: Dicts or tuples. The columns of tuples go by their positions.
@@ -58,6 +59,8 @@ def collate(
         axis = 0 if lengths is None else lengths.get(name)
         with located(Location.of(column=str(name))):
             columns[name], sizes = _stacked(values, pads.get(name, 0))
+            if sizes is None and axis is not None and any(value is None for value in values):
+                sizes = _sizes_with_nulls(values, cells, axis if lengths else None)
             if sizes is not None and axis is not None and (lengths or sizes.shape[1]):
                 if not -sizes.shape[1] <= axis < sizes.shape[1]:
                     raise UsageError(f"it has no axis {axis}", hint="Axes are those of one row")
@@ -80,9 +83,8 @@ def _stacked(values: list[Any], pad: float) -> tuple[Any, Any]:
         library, arrays, as_array = np, list(map(np.asarray, values)), np.array
     else:
         return values, None
+    _common_rank(arrays)
     shapes = [tuple(array.shape) for array in arrays]
-    if len(set(map(len, shapes))) > 1:
-        raise SchemaError("its rows differ in their number of axes", hint="Reshape them first")
     sizes = as_array(shapes, dtype=library.int64)
     if len(set(shapes)) == 1:
         return library.stack(arrays), sizes
@@ -94,6 +96,26 @@ def _stacked(values: list[Any], pad: float) -> tuple[Any, Any]:
     for row, array in enumerate(arrays):
         padded[(row, *map(slice, array.shape))] = array
     return padded, sizes
+
+
+def _sizes_with_nulls(values: list[Any], rows: list[dict[Any, Any]], axis: int | None) -> Any:
+    """Each row's shape, with zeros for None. If all are None, only a given `axis` shows one."""
+    present = [value for value in values if value is not None]
+    if not all(_is_numeric(value) or is_from(value, "torch", "Tensor") for value in present):
+        return None
+    rank = _common_rank(present) if present else 0 if axis is None else abs(axis) + 1
+    sizes = np.array([(0,) * rank if v is None else np.shape(v) for v in values], np.int64)
+    if any(is_from(value, "torch", "Tensor") for row in rows for value in row.values()):
+        import torch
+
+        return torch.from_numpy(sizes)
+    return sizes
+
+
+def _common_rank(arrays: list[Any]) -> int:
+    if len(ranks := set(map(np.ndim, arrays))) > 1:
+        raise SchemaError("its rows differ in their number of axes", hint="Reshape them first")
+    return int(ranks.pop())
 
 
 def _is_numeric(value: Any) -> bool:

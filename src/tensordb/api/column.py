@@ -17,12 +17,15 @@ from tensordb.engine.recipe import Recipe
 if TYPE_CHECKING:
     from tensordb.api.dataset import Dataset
 
+_ARRAY_METHODS = {"min", "max", "argmin", "argmax", "sum", "mean", "std", "any", "all", "astype"}
+
 
 class LazyColumn(NDArrayOperatorsMixin):
     """What ``dataset["x"]`` gives. It holds no values, and reads no other column.
 
     A number gives one row's value. A slice, a list or a mask reads those rows, and gives them as a
-    `Batch` holds them. ``np.asarray``, comparisons and arithmetic read all the rows.
+    `Batch` holds them. ``np.asarray``, comparisons, arithmetic and methods such as ``max``
+    and ``mean`` read all the rows.
 
     Example:
         >>> _ = tensordb.write({"x": np.arange(8.0).reshape(4, 2), "y": [0, 1, 1, 0]}, "data.npz")
@@ -85,6 +88,11 @@ class LazyColumn(NDArrayOperatorsMixin):
             return NotImplemented
         arrays = (np.asarray(each) if isinstance(each, LazyColumn) else each for each in inputs)
         return getattr(ufunc, method)(*arrays, **options)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _ARRAY_METHODS:
+            return lambda *args, **options: getattr(np.asarray(self), name)(*args, **options)
+        raise AttributeError(f"a LazyColumn has no {name!r}. For an array, use np.asarray(column)")
 
     def tolist(self) -> list[Any]:
         """Read all rows as Python values and nested lists."""

@@ -5,22 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, cast, overload
 
 import numpy as np
 
 from tensordb.api.column import LazyColumn
 from tensordb.api.epochs import HasEpoch
-from tensordb.api.keys import KeyIndex
+from tensordb.api.keys import KeyIndex, UnknownKeyError
 from tensordb.api.layers import (
     Derived,
-    Layer,
     Result,
     continued,
     in_epoch,
-    layers_of,
     mention_uneven_shares,
-    recipes_of,
     shuffled,
 )
 from tensordb.converters.job import (
@@ -30,10 +27,10 @@ from tensordb.converters.job import (
 )
 from tensordb.core.arrays import Array
 from tensordb.core.batch import ORIGIN, Batch, pick_rows
-from tensordb.core.errors import ROW_ERRORS
+from tensordb.core.errors import ROW_ERRORS, TensorDBError
 from tensordb.core.options import as_texts, check_int
 from tensordb.core.rows import Record, nest
-from tensordb.core.schema import Schema
+from tensordb.core.schema import KEY, Schema
 from tensordb.core.text import pluralize
 from tensordb.engine.batching import Batcher
 from tensordb.engine.flow import HasLosses, RowLosses
@@ -60,13 +57,18 @@ def _first_origins() -> bytearray:
 
 def _has_steps(source: Source) -> bool:
     """Steps may need far more memory than the rows that they give, unless they run in chunks."""
-    return any(isinstance(layer, Layer) and layer.runs_steps for layer in layers_of(source))
+    while len(inner := getattr(source, "inner", [])) == 1:  # isinstance is slow with an ABC.
+        if getattr(source, "runs_steps", False):
+            return True
+        source = inner[0]
+    return False
 
 
 class Dataset(HasLosses, HasEpoch):
     """Rows by number. Slices and index lists give lazy views; nothing is held in memory.
 
-    A column's name gives a `LazyColumn`, and a list of names a view of those columns.
+    A column's name gives a `LazyColumn`, and a list of names a view of those columns. Any other
+    text is looked up with `by_key`, if the rows have keys.
     `tensordb.open` makes one. It can be pickled, forked, and read from several threads.
 
     Example:
@@ -80,6 +82,8 @@ class Dataset(HasLosses, HasEpoch):
     _recipe: Recipe | None = None
     """What gave the rows, if they come straight from `open` or `with_steps`."""
     _keys: KeyIndex | None = None
+    seed: int = 0
+    """The seed that it was made with, which is the default for what is made from it."""
 
     def __init__(self, source: Source, tally: RowLosses | None = None) -> None:
         self.losses = tally or RowLosses()
@@ -91,12 +95,14 @@ class Dataset(HasLosses, HasEpoch):
     @classmethod
     def of(cls, recipe: Recipe, leader: Dataset | None = None) -> Dataset:
         """The rows of `recipe`. If its source is the dataset `leader`, they follow its epochs."""
+        seed = recipe.seed
         if leader is not None:
             recipe = leader.continued_by(recipe)
         is_untouched = (recipe.rows, recipe.columns) == (None, None)
         is_untouched &= not (recipe.steps or recipe.skipping)
         dataset = cls(recipe.source if is_untouched else Result(recipe))
-        dataset._recipe = recipe
+        dataset._recipe, dataset.seed = recipe, seed
+        dataset._is_random = bool(recipe.random_steps())
         may_lose_rows = any(getattr(step, "drop_reason", None) for step in recipe.bound_steps)
         if leader is None or recipe.skipping or may_lose_rows:
             len(dataset)
@@ -114,7 +120,9 @@ class Dataset(HasLosses, HasEpoch):
 
     def _view(self, source: Source, losses: RowLosses | None = None) -> Dataset:
         view = Dataset(source, losses)
-        view._follow(self)
+        view._leader, view.seed, view._is_random = self, self.seed, self._is_random
+        if self._is_random:
+            view._follow(self)
         return view
 
     def _move_to(self, epoch: int | None) -> None:
@@ -159,7 +167,7 @@ class Dataset(HasLosses, HasEpoch):
     def __getitem__(self, index: Any) -> Record | LazyColumn | Dataset:
         if type(index) is not int or not 0 <= index < self._length:
             if isinstance(index, str):
-                return self._column(index)
+                return self._named(index)
             if type(index) is list and index and isinstance(index[0], str):
                 return self._renamed({name: name for name in self.schema.expand(index)})
             rows = index if isinstance(index, slice) else pick_rows(index, len(self))
@@ -168,9 +176,17 @@ class Dataset(HasLosses, HasEpoch):
             index = rows
         return self._as_record(self._source.read_row(index, self._source.schema.names))
 
-    def _column(self, name: str) -> LazyColumn | Dataset:
-        """A column, or as in a `Batch`, the members of a group without the group's name."""
-        members = self.schema.expand([name])
+    def _named(self, name: str) -> Record | LazyColumn | Dataset:
+        """A column; as in a `Batch`, a group's members without its name; or the row of a key."""
+        try:
+            members = self.schema.expand([name])
+        except TensorDBError as error:
+            if self._source.has_keys or self.schema.get(KEY.name) == KEY:
+                with suppress(UnknownKeyError):
+                    return cast(Record, self.by_key(name))
+            first = f"{error.hint}{'' if error.hint.endswith('?') else '.'} " if error.hint else ""
+            error.hint = f"{first}For the row that has a key, use by_key"
+            raise
         if name in self.schema:
             return LazyColumn(self._renamed({name: name}))
         return self._renamed({member[len(name) + 1 :]: member for member in members})
@@ -199,16 +215,13 @@ class Dataset(HasLosses, HasEpoch):
     def with_steps(self, *steps: Texts, seed: int | None = None, plugins: Paths = ()) -> Dataset:
         """A view with further steps: one text, several, or a list.
 
-        `seed` fixes their random draws. By default it is that of the dataset's earlier steps, or 0.
+        `seed` fixes their random draws. By default it is the dataset's.
 
         Example:
             >>> dataset = tensordb.sample("classic", 10).with_steps("image |= hwc", "slice(0, 4)")
             >>> dataset["image"].shape
             (4, 64, 32, 3)
         """
-        if seed is None:
-            earlier = [self._recipe] if self._recipe else recipes_of(self._source)
-            seed = next((recipe.seed for recipe in earlier), 0)
         texts = [text for given in steps for text in as_texts(given)]
         job = Job(self, steps=texts, seed=seed, plugins=plugins)
         return Dataset.of(job.absolute().recipe, self)
@@ -283,15 +296,16 @@ class Dataset(HasLosses, HasEpoch):
 
     def load(self) -> Batch:
         """All rows, in memory."""
-        if 0 < len(self) <= _ROWS_IN_ONE_READ and not _has_steps(self.source):
+        source = self.source
+        if 0 < len(self) <= _ROWS_IN_ONE_READ and not _has_steps(source):
             # A shuffled batch, which takes less time than starting a flow would.
             with suppress(OSError, *ROW_ERRORS):  # The flow says which row it was.
-                batch = self.source.read(np.arange(self._length), self.source.schema.names)
+                batch = source.read(np.arange(self._length), source.schema.names)
                 batch.origin = np.frombuffer(
                     _first_origins()[: self._length * ORIGIN.itemsize], ORIGIN
                 )
                 return batch
-        return Batch.concat([Batch.empty(self.schema), *Recipe(self.source).flow().batches()])
+        return Batch.concat([Batch.empty(self.schema), *Recipe(source).flow().batches()])
 
     def to_pandas(self) -> Any:
         """All rows as a ``DataFrame``, with each row's array in its cell.

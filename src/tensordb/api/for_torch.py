@@ -29,6 +29,8 @@ _MOST_PIPED_BYTES = 32 << 10
 class TorchDataset(HasEpoch, _torch.utils.data.Dataset):  # type: ignore[misc]
     """Rows of tensors, which the default collate function stacks."""
 
+    _reaches_workers = True
+
     def __init__(
         self, dataset: Dataset, as_tuple: bool, transform: Callable[[Any], Any] | None
     ) -> None:

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from tensordb.converters.history import job_entry
-from tensordb.core.arrays import Indices
+from tensordb.core.arrays import Array, Indices
 from tensordb.core.batch import Batch
 from tensordb.core.errors import UsageError, notify
 from tensordb.core.location import Location
-from tensordb.core.randomness import Randomness
+from tensordb.core.randomness import Randomness, fold
 from tensordb.engine.ranks import agreed_count, even_shards
 from tensordb.engine.recipe import Recipe
 from tensordb.engine.row_counts import as_source
@@ -26,6 +26,10 @@ from tensordb.steps.base import Choose, Step, Transform
 from tensordb.steps.row_views import Mapped, pick, require_end
 
 _KEPT_EPOCHS = 3
+_OTHER_ROWS = (
+    "this view picks rows by number from an order that changes with the epoch, so it now "
+    "holds other rows. To hold rows out, use Dataset.shuffle(seed) or the step split(…)"
+)
 
 
 class Layer(View):
@@ -106,7 +110,11 @@ class Result(Layer):
         return len(recipe.counted_flow(self._epoch).base)
 
     def _moved_to(self, epoch: int) -> Layer:
-        return self if epoch == self._epoch else Result(self.recipe, epoch)
+        if epoch == self._epoch:
+            return self
+        if _slices_a_random_order(self.recipe):
+            notify(_OTHER_ROWS)
+        return Result(self.recipe, epoch)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_built": None}
@@ -190,17 +198,53 @@ def _check_row_numbers(view: Source, before: Source, after: Source, epoch: int) 
             hint="Pick the rows before adding those steps, or use the step slice(…)",
         )
     if len(view) < len(after) and any(map(_reorders_at_random, recipes_of(after))):
-        notify(
-            "this view picks rows by number from an order that changes with the epoch, so it now "
-            "holds other rows. To hold rows out, use Dataset.shuffle(seed) or the step split(…)"
-        )
+        notify(_OTHER_ROWS)
 
 
-def _reorders_at_random(recipe: Recipe) -> bool:
+def _slices_a_random_order(recipe: Recipe) -> bool:
+    from tensordb.steps.builtin.order import Slice
+
+    slices = [at for at, step in enumerate(recipe.bound_steps) if isinstance(step, Slice)]
+    if any(map(_reorders_at_random, recipes_of(recipe.source))):
+        return bool(slices) or recipe.rows is not None
+    return bool(slices) and _reorders_at_random(recipe, slices[-1])
+
+
+def _reorders_at_random(recipe: Recipe, among: int | None = None) -> bool:
     return any(
         not isinstance(step, Transform) and recipe.random_steps(at + 1) > recipe.random_steps(at)
-        for at, step in enumerate(recipe.bound_steps)
+        for at, step in enumerate(recipe.bound_steps[:among])
     )
+
+
+def picks_of(source: Source) -> Iterator[str]:
+    """A text for each view below `source` that selects or orders rows without a step."""
+    views = (layer.rows if type(layer) is Derived else layer for layer in layers_of(source))
+    return (view.mapping_key() for view in views if isinstance(view, Mapped))
+
+
+def _stored_origins(source: Source, origins: Array) -> Array:
+    """Follow rows of `source` down to the data, where no view or epoch changes their numbers."""
+    stored = origins.copy()
+    for epoch in np.unique(origins["epoch"]).tolist():
+        chosen = origins["epoch"] == epoch
+        found = origins[chosen]
+        for layer in layers_of(in_epoch(source, epoch)):
+            view = layer.rows if type(layer) is Derived else layer
+            if isinstance(view, Mapped):
+                found["row"] = view.find(found["row"].astype(np.int64))
+            elif isinstance(view, Result):
+                below = view.read(found["row"].astype(np.int64), []).origin
+                assert below is not None
+                below = _stored_origins(view.recipe.source, below)
+                inner, outer = below["piece"], found["piece"]
+                found["piece"] = np.where(
+                    np.minimum(inner, outer), fold(inner, outer), inner | outer
+                )
+                found["row"] = below["row"]
+                break
+        stored[chosen] = found
+    return stored
 
 
 def continued(earlier: Recipe | None, later: Recipe) -> Recipe:
@@ -224,7 +268,7 @@ def continued(earlier: Recipe | None, later: Recipe) -> Recipe:
         later = replace(later, source=source, source_by_epoch=by_epoch, earlier_random_steps=count)
     if later.skipping or any(map(_may_drop_rows, later.bound_steps)):
         mention_uneven_shares(later.source)
-    return later
+    return replace(later, stored_origins=partial(_stored_origins, later.source))
 
 
 def _may_drop_rows(step: Step) -> bool:

@@ -23,7 +23,7 @@ def open(
     *,
     rows: Rows | None = None,
     steps: Texts = (),
-    seed: int = 0,
+    seed: int | None = None,
     on_error: str = "stop",
     max_errors: int | str | None = None,
     plugins: Paths = (),

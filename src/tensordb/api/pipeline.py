@@ -5,12 +5,13 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from typing import Any
 
 from tensordb.api.dataset import Dataset
-from tensordb.api.layers import recipes_of
+from tensordb.api.epochs import HasEpoch
+from tensordb.api.layers import picks_of, recipes_of
 from tensordb.converters import pipeline_file
 from tensordb.converters.job import (
     Job,
@@ -41,7 +42,7 @@ class NoLengthError(UsageError, TypeError):
     """As a ``TypeError``, it tells ``list`` and progress bars to go on without a length."""
 
 
-class Pipeline:
+class Pipeline(HasEpoch):
     """Iterates `Batch`es, which `workers` threads prepare in the background.
 
     What it yields depends on its sources, steps and seed alone, so iterating twice gives the same
@@ -55,7 +56,7 @@ class Pipeline:
         steps: The text of each step.
         batch_size: The rows in each batch. By default, 1.
         workers: How many threads prepare batches. By default, one for each core.
-        seed: Fixes every random draw.
+        seed: Fixes every random draw. By default, that of a `Dataset` source, or else 0.
         drop_last: Leave out a last batch that is short, or that of each bucket.
 
     The other keywords are those of `Job`.
@@ -75,7 +76,7 @@ class Pipeline:
         steps: Texts = (),
         batch_size: int | None = None,
         workers: int | None = None,
-        seed: int = 0,
+        seed: int | None = None,
         *,
         drop_last: bool = False,
         columns: Texts | None = None,
@@ -99,6 +100,7 @@ class Pipeline:
         self._job, self.recipe = job, job.absolute().recipe
         if dataset is not None:
             self.recipe = dataset.continued_by(self.recipe)
+            self._follow(dataset)
         self.schema: Schema = self.recipe.flow().schema
         if job.batch_size is not None and self.recipe.bucket is not None:
             notify("bucket(…) sets the batch sizes, so batch_size has no effect")
@@ -107,7 +109,7 @@ class Pipeline:
         self.workers: int = self.recipe.threads
         self.seed: int = job.selection.seed
         self.steps: tuple[str, ...] = job.selection.steps
-        self._epoch = 0
+        self._default_passes = 0
         self._lengths: dict[tuple[int, int, bool], int] = {}
 
     def serialize(self, filename: PathText | None = None) -> str:
@@ -150,11 +152,19 @@ class Pipeline:
         return pipeline
 
     def __iter__(self) -> PipelineIterator:
-        return self.epoch(self._epoch)
+        return PipelineIterator(self, self._epoch)
+
+    def _count_default_pass(self) -> None:
+        self._default_passes += 1
+        if self._default_passes == 2 and self.recipe.random_steps():
+            notify(
+                "this pipeline has random steps, and gave the same batches again. Call "
+                "set_epoch(n) on it before each epoch, or set_epoch(0) once to keep them"
+            )
 
     def __len__(self) -> int:
         try:
-            return self._length_of(self._epoch)
+            return self._length_of(self._epoch or 0)
         except TensorDBError as error:
             raise NoLengthError.from_error(error) from error
 
@@ -176,15 +186,30 @@ class Pipeline:
         return self._lengths[key]
 
     def set_epoch(self, number: int) -> None:
-        """Choose the epoch that iterating over the pipeline gives and `len` counts. At first, 0.
+        """Choose the epoch that iterating over the pipeline gives and `len` counts.
 
+        At first it is 0, or that of a `Dataset` source, whose `set_epoch` also applies.
         `tensordb.write` writes all the rows of epoch 0, whatever this or `drop_last` says.
         """
-        self._epoch = check_int(number, "epoch") or 0
+        super().set_epoch(number)
 
     def epoch(self, number: int) -> PipelineIterator:
         """The batches of one epoch: every row once, with that epoch's order and random draws."""
         return PipelineIterator(self, check_int(number, "epoch") or 0)
+
+    @cached_property
+    def _identity(self) -> str:
+        recipe = self.recipe
+        facts = (
+            recipe.portable_steps(),
+            recipe.rows,
+            recipe.seed,
+            len(recipe.source),
+            recipe.source_starts,
+            *((each.portable_steps(), each.rows, each.seed) for each in recipes_of(recipe.source)),
+            *picks_of(recipe.source),
+        )
+        return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
     def __repr__(self) -> str:
         sources, steps = (
@@ -197,9 +222,9 @@ class Pipeline:
 class PipelineIterator(Iterator[Batch]):
     """One pass over a pipeline. `skipped` and `dropped` tell of rows that it did not give."""
 
-    def __init__(self, pipeline: Pipeline, epoch: int) -> None:
-        self._pipeline = pipeline
-        self._start(epoch, None)
+    def __init__(self, pipeline: Pipeline, epoch: int | None) -> None:
+        self._pipeline, self._is_default_pass = pipeline, epoch is None
+        self._start(epoch or 0, None)
 
     def _start(self, epoch: int, cursors: Sequence[Mark] | None, given: int = 0) -> None:
         pipeline, recipe = self._pipeline, self._pipeline.recipe
@@ -237,6 +262,8 @@ class PipelineIterator(Iterator[Batch]):
             if not self._reported:
                 self._reported = True
                 self._losses().notify()
+                if self._is_default_pass:
+                    self._pipeline._count_default_pass()
             raise
         except BaseException:
             # Else a retry would look like the end.
@@ -245,6 +272,7 @@ class PipelineIterator(Iterator[Batch]):
 
     def close(self) -> None:
         """Stop preparing batches."""
+        self._is_default_pass = False
         self._batches.close()
 
     @property
@@ -259,7 +287,7 @@ class PipelineIterator(Iterator[Batch]):
         """The place after the last batch given, as a few JSON values."""
         return {
             "version": _STATE_VERSION,
-            "pipeline": self._identity(),
+            "pipeline": self._pipeline._identity,
             "epoch": self._epoch,
             "cursors": [list(cursor) for cursor in self._batcher.cursors],
             **({"batches": self._given} if self._is_even else {}),
@@ -267,7 +295,10 @@ class PipelineIterator(Iterator[Batch]):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from a saved place, with any number of workers."""
-        if (state.get("version"), state.get("pipeline")) != (_STATE_VERSION, self._identity()):
+        if (state.get("version"), state.get("pipeline")) != (
+            _STATE_VERSION,
+            self._pipeline._identity,
+        ):
             raise UsageError(
                 "this state is not from this pipeline: its rows, steps or seed differ",
                 hint="Load it into a pipeline that is built as that one was",
@@ -280,15 +311,3 @@ class PipelineIterator(Iterator[Batch]):
         losses = self._pipeline.recipe.losses_of_counting()
         losses.add(self._first_losses)
         return losses
-
-    def _identity(self) -> str:
-        recipe = self._pipeline.recipe
-        facts = (
-            recipe.portable_steps(),
-            recipe.rows,
-            recipe.seed,
-            len(recipe.source),
-            recipe.source_starts,
-            *((each.portable_steps(), each.rows, each.seed) for each in recipes_of(recipe.source)),
-        )
-        return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]

@@ -22,7 +22,7 @@ from tensordb.converters.job import (
 from tensordb.converters.output import Execution
 from tensordb.converters.report import Report
 from tensordb.core.batch import Batch
-from tensordb.core.errors import UsageError
+from tensordb.core.errors import UsageError, notify
 from tensordb.core.options import as_text, as_texts, check_int
 from tensordb.core.schema import Column, Schema
 from tensordb.core.urls import user_path
@@ -47,7 +47,7 @@ def write(
     rows: Rows | None = None,
     schema: SchemaArgument | None = None,
     steps: Texts = (),
-    seed: int = 0,
+    seed: int | None = None,
     on_error: str = "stop",
     max_errors: int | str | None = None,
     plugins: Paths = (),
@@ -72,6 +72,7 @@ def write(
         path: Where to write.
         format: The format to write, such as ``"bin"`` or ``"lmdb:datum"``. By default, the name
             of `path` says.
+        seed: Fixes the random draws of `steps`. By default 0, even for a `Dataset` that has one.
         **options: The format's own options, such as ``shards`` or ``batch_size``.
 
     The other keywords are those of `Job` and of `Job.run`.
@@ -97,6 +98,11 @@ def write(
     ).with_output(path, format, dialect=dialect, **options)
     if not isinstance(data, Pipeline):
         job = chosen.changed(open_data=_open(data, schema, Path(path), chosen.selection))
+        if seed is None and isinstance(data, Dataset) and data.seed and job.recipe.uses_seed():
+            notify(
+                f"these steps use seed 0, and not the dataset's {data.seed}. Give "
+                f"seed={data.seed} or add them with with_steps, or give seed=0 to keep this"
+            )
     elif schema is None and classes is None and chosen.selection == Selection():
         job = chosen.changed(recipe=data.recipe)
     else:

@@ -59,7 +59,7 @@ class Job:
         columns: The columns to keep, in this order. By default, all.
         rows: A row number, a slice, or a list or array of row numbers, taken before any step.
         steps: The text of each step, as ``tensordb steps`` lists them.
-        seed: Fixes every random draw.
+        seed: Fixes every random draw. By default, that of a `Dataset` source, or else 0.
         on_error: ``"stop"`` at a bad row, or ``"skip"`` and report it.
         max_errors: With ``on_error="skip"``, the most rows that may be bad: ``10`` or ``"0.5%"``.
         plugins: Python files that define steps of your own. They are not saved with the job.
@@ -91,7 +91,7 @@ class Job:
         columns: Texts | None = None,
         rows: Rows | None = None,
         steps: Texts = (),
-        seed: int = 0,
+        seed: int | None = None,
         on_error: str = "stop",
         max_errors: int | str | None = None,
         plugins: Paths = (),
@@ -109,6 +109,8 @@ class Job:
         **options: Any,
     ) -> None:
         self.open_data = _open_data(source)
+        if seed is None and self.open_data is not None:
+            seed = getattr(source, "seed", 0)
         self.sources = Sources(
             as_texts(source) if self.open_data is None else (),
             format,
@@ -369,6 +371,12 @@ def job_from(source: SourceArgument | OpenData, given: Mapping[str, Any]) -> Job
 
 
 def _open_data(source: Any) -> Opened | None:
+    parts = source.values() if isinstance(source, Mapping) else source
+    if isinstance(source, list | tuple | Mapping) and any(map(_open_data, parts)):
+        raise UsageError(
+            "open datasets cannot be concatenated or joined",
+            hint="Give their paths, after writing any that have steps with tensordb.write",
+        )
     rows = getattr(source, "source", None)
     # The default for `unused` cannot be pickled, and a pipeline must be.
     return Opened(rows, unused={}) if isinstance(rows, Source) else None

@@ -39,11 +39,10 @@ def agreed_count(recipe: Recipe, count: Callable[[Recipe], int]) -> int:
         ranks += [rank.with_reorder(at, other) for rank in ranks for other in others]
     while len(ranks) > 1:  # Each is let go, with what its passes found.
         counts.append(count(ranks.pop()))
-    if any(shard.remainder == "drop" for shard in shards.values()):
-        return min(counts)
     if max(counts) and not min(counts):
         raise UsageError(
-            "the steps after shard leave one rank nothing to repeat",
+            "the steps after shard leave one rank nothing, so the shares cannot be made equal",
             hint="Put shard after the steps that drop rows, or use smaller batches or fewer ranks",
         )
-    return max(counts)
+    drops = any(shard.remainder == "drop" for shard in shards.values())
+    return min(counts) if drops else max(counts)

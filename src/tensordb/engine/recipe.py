@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import islice
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tensordb.core.arrays import Indices, digest
+from tensordb.core.arrays import Array, Indices, digest
 from tensordb.core.batch import Batch
 from tensordb.core.errors import RecordError, StepError, UsageError, notify
 from tensordb.core.randomness import Randomness
@@ -72,6 +73,8 @@ class Recipe:
     """Gives `source` in any epoch, if it is a dataset with random steps of its own."""
     earlier_random_steps: int = 0
     """How many that dataset has. The steps here must not repeat their draws."""
+    stored_origins: Callable[[Array], Array] | None = None
+    """As in `Context`."""
     _counts: dict[tuple[int, int, bool], RowCounts] = field(
         default_factory=dict, init=False, repr=False
     )
@@ -176,6 +179,10 @@ class Recipe:
         bound = self._bound[:among]
         return bound[-1].random_steps if bound else self.earlier_random_steps
 
+    def uses_seed(self) -> bool:
+        """Whether a step is random, or is ``split``, which draws the same in every epoch."""
+        return bool(self.random_steps()) or any(re.match(r"\s*split\b", s) for s in self.steps)
+
     def with_reorder(self, at: int, step: Reorder) -> Recipe:
         """Return a copy, for this process only, that has `step` in place of step number `at`."""
         other = replace(self)
@@ -243,6 +250,7 @@ class Recipe:
             return tried[-1]
 
         context = Context(schema, self.seed, next_randomness, first_row, self.source_starts)
+        context = replace(context, stored_origins=self.stored_origins)
         while True:
             try:
                 step = bind(text, context)

@@ -75,6 +75,8 @@ class Context:
     inputs: list[Path | Source] = field(default_factory=list)
     """The step adds the files and sources that it reads. As with the job's own sources, they are
     never overwritten, and a change in them makes it another job."""
+    stored_origins: Callable[[Array], Array] | None = None
+    """If the source is a view of a dataset, turns rows' origins into those in the stored data."""
 
     def input_file(self, name: FileName) -> Path:
         """Return the path of a file that the step is going to read, and add it to `inputs`."""

@@ -72,29 +72,29 @@ class Mapped(View):
         description: str | Indices = "",
     ) -> None:
         super().__init__(source)
-        self._length, self._find, self._description = length, find, description
+        self._length, self.find, self._description = length, find, description
+
+    def mapping_key(self) -> str:
+        described = self._description
+        return described if isinstance(described, str) else digest(described)
 
     def cache_key(self) -> Any:
-        described = self._description
-        return [
-            described if isinstance(described, str) else digest(described),
-            *super().cache_key(),
-        ]
+        return [self.mapping_key(), *super().cache_key()]
 
     def __len__(self) -> int:
         return self._length
 
     def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
-        return read_as(rows, self.inner[0], self._find(rows), columns)
+        return read_as(rows, self.inner[0], self.find(rows), columns)
 
     def row_bytes(self, rows: Indices, columns: Sequence[str]) -> Indices | None:
-        return self.inner[0].row_bytes(self._find(rows), columns)
+        return self.inner[0].row_bytes(self.find(rows), columns)
 
     def read_row(self, row: int, columns: Sequence[str]) -> dict[str, Any]:
-        return self.inner[0].read_row(int(self._find(np.array([row]))[0]), columns)
+        return self.inner[0].read_row(int(self.find(np.array([row]))[0]), columns)
 
     def locate(self, row: int) -> Location:
-        return self.inner[0].locate(int(self._find(np.array([row]))[0]))
+        return self.inner[0].locate(int(self.find(np.array([row]))[0]))
 
 
 def _stride(start: int, step: int, rows: Indices) -> Indices:

@@ -67,10 +67,13 @@ class ArrayFile(Source):
         return np.full(len(rows), self._header.row_bytes if columns else 0)
 
     def _read_contiguous(self, rows: Indices) -> Array:
-        size, first, last = self._header.row_bytes, int(rows.min()), int(rows.max())
+        size, reach = self._header.row_bytes, 4 * len(rows)
         # Small rows with few gaps, as a filter leaves them, are not worth a read each.
-        if size <= _SMALL_ROW_BYTES and last - first < 4 * len(rows) and not is_run(rows):
-            return self._read_contiguous(np.arange(first, last + 1))[rows - first]
+        # The two ends rule out most shuffled batches, sooner than min and max can.
+        if size <= _SMALL_ROW_BYTES and abs(rows.item(-1) - rows.item(0)) < reach:
+            first, last = int(rows.min()), int(rows.max())
+            if last - first < reach and not is_run(rows):
+                return self._read_contiguous(np.arange(first, last + 1))[rows - first]
         data = np.empty((len(rows), size), dtype=np.uint8)
         spans = [(data.reshape(-1), rows[0])] if is_run(rows) else zip(data, rows, strict=True)
         with storage.open_file(self.path) as file:

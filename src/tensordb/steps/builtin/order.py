@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -64,14 +65,18 @@ def slice_(
     """
     if step == 0:
         raise UsageError("step cannot be 0", hint="Leave it out to keep every row")
+    return Slice(slice(start, stop, step))
 
-    def reorder(upstream: Upstream, epoch: int) -> Source:
+
+@dataclass(frozen=True)
+class Slice:
+    rows: slice
+
+    def __call__(self, upstream: Upstream, epoch: int) -> Source:
         source = upstream(epoch)
-        if min(start or 0, stop or 0, step or 0) < 0:
+        if min(self.rows.start or 0, self.rows.stop or 0, self.rows.step or 0) < 0:
             require_end(source, "counting from the end")
-        return pick(source, slice(start, stop, step))
-
-    return reorder
+        return pick(source, self.rows)
 
 
 def read_spans(source: Source, columns: Sequence[str]) -> Iterator[tuple[slice, Batch]]:

@@ -56,9 +56,9 @@ def split(
     def reorder(upstream: Upstream, epoch: int) -> Source:
         source = upstream(epoch)
         require_end(source, "split")
-        draws, classes = _draw_rows(source, context.seed, by)
+        draws, classes = _draw_rows(source, context, by)
         distinct = np.unique(draws)
-        first = np.sort(_draw_rows(upstream(0), context.seed, None)[0]) if epoch else distinct
+        first = np.sort(_draw_rows(upstream(0), context, None)[0]) if epoch else distinct
         if len(distinct) < len(draws) or not np.array_equal(distinct, first):
             raise UsageError(
                 "split needs the same rows in every epoch, once each, or its sides would overlap",
@@ -70,14 +70,15 @@ def split(
     return reorder
 
 
-def _draw_rows(source: Source, seed: int, by: str | None) -> tuple[Array, Array]:
+def _draw_rows(source: Source, context: Context, by: str | None) -> tuple[Array, Array]:
     """Return each row's random draw, and a number for its value in the column `by`."""
     draws, classes = np.empty(len(source), np.uint64), np.zeros(len(source), np.int64)
     numbers: dict[str, int] = {}
     for span, batch in read_spans(source, [by] if by else []):
         assert batch.origin is not None
+        origin = context.stored_origins(batch.origin) if context.stored_origins else batch.origin
         # Not the epoch, the position or the step's number: both parts must always agree.
-        draws[span] = fold(seed, batch.origin["row"], batch.origin["piece"])
+        draws[span] = fold(context.seed, origin["row"], origin["piece"])
         if by:
             labels = map(repr, batch.columns[by].tolist())
             classes[span] = [numbers.setdefault(label, len(numbers)) for label in labels]
