@@ -19,6 +19,7 @@ RESULTS = HERE / "results.json"
 DOCS = HERE.parent / "docs"
 _LIBRARIES = (
     *("tensordb-cli", "numpy", "protobuf", "lmdb", "pillow", "zlib-ng", "click", "pyarrow"),
+    "xxhash",
     *("mindspore", "opencv-python-headless", "scikit-image", "h5py", "array-record", "torch"),
 )
 _SEPARATE_LIBRARIES = ("pylance", "mosaicml-streaming", "litdata")

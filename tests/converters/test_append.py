@@ -10,6 +10,7 @@ import pytest
 
 import tensordb
 from tensordb import Batch, Column, Schema, TensorDBError, TensorDBWarning
+from tensordb.converters.changes import appending
 from tensordb.converters.staging import Staging
 from tests import classic
 from tests.converters.stopping import interrupt_after
@@ -336,3 +337,66 @@ def test_a_stopped_append_is_resumed_and_cannot_be_finalized(cli, here, monkeypa
     cli.ok(*command, "--resume")
     assert spans[0].start > 0 and Staging.left_at(here / "db_lmdb") is None
     assert_same(tensordb.open("db_lmdb")[5:].load(), tensordb.open("new.npz").load())
+
+
+@pytest.mark.parametrize("step", ["label |= one_hot(3)", "where(label == 1)"])
+def test_a_step_may_use_labels_only_if_their_numbers_are_the_datasets(step, cli, here):
+    save_pictures("first", ["cat/1.png", "dog/2.png"])
+    save_pictures("second", ["dog/3.png", "fox/4.png"])
+    (here / "names.txt").write_text("cat\ndog\nfox\n")
+    flags = "-s", step, "-c", "label", "--classes", "names.txt"
+    cli.ok("create", "first", "-o", "db", "--append", *flags)
+    assert "--classes FILE" in cli.fails("create", "second", "-o", "db", "--append", *flags[:4])
+    cli.ok("create", "second", "-o", "db", "--append", *flags)
+    assert (
+        labels("db")
+        == tensordb.open(["first", "second"], steps=step, classes="names.txt")
+        .load()["label"]
+        .tolist()
+    )
+
+
+def test_a_csv_is_read_in_the_types_of_the_dataset(cli, here):
+    tensordb.write({"s": ["a"], "x": np.float32([0.5]), "label": np.int8([1])}, "db_lmdb")
+    (here / "new.csv").write_text("label,s,x\n2,1.50,3\n")
+    stepped = cli.fails("create", "new.csv", "-o", "db_lmdb", "--append", "-s", "slice(0)")
+    assert "--schema s=string" in stepped
+    cli.ok("create", "new.csv", "-o", "db_lmdb", "--append")
+    expected = Batch({"s": ["a", "1.50"], "x": np.float32([0.5, 3]), "label": np.int8([1, 2])})
+    assert_same(tensordb.open("db_lmdb").load(), expected)
+
+
+@pytest.mark.filterwarnings("ignore:MindRecord has fewer types")
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "float16", "uint64"])
+def test_a_format_that_widens_a_dtype_takes_it_again(dtype):
+    for values in ([0, 1], [1]):
+        tensordb.write({"label": np.array(values, dtype)}, "m.mindrecord", append=True)
+    assert labels("m.mindrecord") == [0, 1, 1]
+
+
+def test_resume_knows_the_rows_that_a_plain_job_wrote(cli):
+    cli.ok("create", saved(0, 3), "-o", "db")
+    for source in ("0-3.npz", saved(3, 6), "0-3.npz"):
+        cli.ok("create", source, "-o", "db", "--append", "--resume")
+    assert labels("db") == list(range(6))
+
+
+def test_a_saved_pipeline_appends(cli):
+    cli.ok(
+        "create", saved(0, 3), "-o", "db", "--append", "--save-pipeline", "job.json", notes="saved"
+    )
+    assert "does not go with --overwrite" in cli.fails("run", "job.json", "--overwrite")
+    cli.ok("run", "job.json", "--source", saved(3, 5))
+    assert tensordb.Job.load("job.json", source=saved(5, 6)).run().rows == 6
+
+
+def test_a_dataset_that_another_job_makes_meanwhile_is_appended_to(monkeypatch):
+    make = appending._make
+
+    def too_late(*arguments):
+        tensordb.write(rows(0, 2), "db_lmdb")
+        return make(*arguments)
+
+    monkeypatch.setattr(appending, "_make", too_late)
+    tensordb.write(rows(2, 3), "db_lmdb", append=True)
+    assert labels("db_lmdb") == [0, 1, 2]

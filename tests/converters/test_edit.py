@@ -153,25 +153,46 @@ def test_classes_names_the_labels(db, cli, here):
 
 def test_a_link_and_the_permissions_stay(db):
     os.chmod(db, 0o700)
+    os.chmod(f"{db}/data.mdb", 0o600)
     os.symlink(db, "latest")
     tensordb.edit("latest", rows=[0, 1])
     assert os.readlink("latest") == db and len(tensordb.open(db)) == 2
-    assert stat.S_IMODE(os.stat(db).st_mode) == 0o700
+    assert [stat.S_IMODE(os.stat(p).st_mode) for p in (db, f"{db}/data.mdb")] == [0o700, 0o600]
 
 
-def test_resume_makes_each_edit_once(db, cli, here):
+def test_resume_makes_an_edit_once_and_asks_if_other_jobs_came_after_it(db, cli, here):
     (here / "fixes.csv").write_text("row,label\n0,7\n")
     fix = 'lookup("fixes.csv", on=row, missing="keep")'
-    for is_done in (False, True):
-        for step in ("slice(1)", "drop(note)", fix):
+    for step in ("slice(1)", "drop(note)", fix):
+        for is_done in (False, True):
             said = cli.ok("edit", db, "-s", step, "--resume").out
             assert said.startswith("Nothing to do") == is_done
     (here / "fixes.csv").write_text("row,label\n1,8\n")
     cli.ok("edit", db, "-s", fix, "--resume")
     assert tensordb.open(db).load()["label"].tolist() == [7, 8, 0, 1, 2, 0, 1, 2, 0]
-    tensordb.write(tensordb.open(db).load(), db, append=True)
-    with pytest.raises(TensorDBError, match="rows were added since"):
+    with pytest.raises(TensorDBError, match="was changed since"):
         tensordb.edit(db, "slice(1)", resume=True)
-    assert tensordb.edit(db, "slice(1)").rows == 17
-    actions = [entry["action"] for entry in tensordb.inspect(db).to_json()["history"]]
-    assert actions == ["write", *["edit"] * 4, "append", "edit"]
+    assert tensordb.edit(db, "slice(1)").rows == 8
+    assert [entry["action"] for entry in tensordb.inspect(db).history] == ["write", *["edit"] * 5]
+
+
+def test_losing_the_class_names_gives_a_note(cli):
+    save_pictures("photos", ["cat/1.png", "dog/2.png"])
+    cli.ok("create", "photos", "-o", "db")
+    step = "label |= remap({0: 1, 1: 1})"
+    cli.ok("edit", "db", "-s", step, "--dry-run", notes="loses its class names (cat, dog)")
+
+
+@pytest.mark.parametrize(
+    ("name", "format"),
+    [(f"t.{suffix}", None) for suffix in ("h5", "npz", "parquet", "arrow", "tar", "mindrecord")]
+    + [("t", "bin"), ("t", "lmdb")],
+)
+def test_a_dataset_that_was_open_gives_its_old_rows_or_says_that_it_changed(name, format):
+    tensordb.write({"y": np.arange(5)}, name, format)
+    dataset = tensordb.open(name)
+    tensordb.edit(name, "where(row > 1)")
+    try:
+        assert dataset["y"].tolist() == [0, 1, 2, 3, 4]
+    except TensorDBError as error:
+        assert "after it was opened" in str(error)

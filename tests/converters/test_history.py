@@ -151,7 +151,15 @@ def test_only_one_dataset_as_it_is_stored_has_a_history():
     assert history({"x": "b.parquet", "y": "c.parquet"}) == []
     steps = ["where(x > 1)"]
     assert history("b.parquet", steps=steps) == []
-    assert history(tensordb.open("b.parquet", steps=steps)) == []
+    [opened] = history(tensordb.open("b.parquet", steps=steps))
+    assert (opened["action"], opened["steps"]) == ("open", steps)
+
+
+def test_a_folder_anywhere_in_a_step_is_left_out():
+    steps = ['constant(p, "root=/home/ada/pics")  # see ~/notes/x.txt', "y = x / 2"]
+    tensordb.write(ROWS, "a.parquet", steps=steps)
+    [entry] = history("a.parquet")
+    assert entry["steps"] == ['constant(p, "root=…/pics")  # see …/x.txt', "y = x / 2"]
 
 
 def test_many_sources_and_long_steps_are_cut_and_marked():

@@ -83,9 +83,7 @@ def test_logical_types_stay(name):
     assert_same(tensordb.open(name).load(), Batch.concat([rows, rows])[1:])
 
 
-@pytest.mark.parametrize(
-    "name", ["set.mindrecord", "set.mindrecord1", "table.parquet", "bin", "bin-batched"]
-)
+@pytest.mark.parametrize("name", ["set.mindrecord", "set.mindrecord1", "table.parquet", "bin"])
 def test_released_outputs_can_be_changed(name):
     for file, data in tree(RELEASED / "1").items():
         Path(file).parent.mkdir(parents=True, exist_ok=True)

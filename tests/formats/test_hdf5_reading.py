@@ -263,7 +263,7 @@ def test_a_cut_file_names_the_dataset(options):
     os.truncate("a.h5", size - 1000)
     with pytest.raises(FormatError, match=f"dataset 'g/b': the file is truncated.* {size:,}"):
         tensordb.open("a.h5")
-    with pytest.raises(FormatError, match="truncated"):
+    with pytest.raises(FormatError, match=r"a\.h5: the file was changed.* after it was opened"):
         opened.load()
     for length in (3000, 1000, 200, 50, 8):
         os.truncate("a.h5", length)

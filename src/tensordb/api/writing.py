@@ -160,7 +160,10 @@ def edit(
         >>> tensordb.edit("train_lmdb", "where(label >= 0)").rows
         2
     """
-    job = job_from(os.fspath(path), locals())
+    if not isinstance(path, str | os.PathLike):
+        hint = "Give its path. To change a Dataset without writing, use with_steps"
+        raise UsageError("edit changes a dataset on the disk", hint=hint)
+    job = job_from(path, locals())
     from tensordb.converters.changes import editing
 
     execution = Execution(job.workers, resume=resume, dry_run=dry_run, read_back=read_back)

@@ -21,7 +21,6 @@ from tensordb.io import storage
 
 _EXECUTION_FLAGS = (
     "overwrite",
-    "append",
     "resume",
     "dry_run",
     "sync",
@@ -33,8 +32,12 @@ _EXECUTION_FLAGS = (
 
 def write(job: Job, format: str | None, flags: Mapping[str, Any]) -> None:
     job = job.with_output(flags["output"], format, **flags.get("write_options", {}))
+    if flags["append"]:
+        job = job.with_output(append=True)
     execution = Execution(job.workers, **{name: flags[name] for name in _EXECUTION_FLAGS})
-    if is_piped := job.output is not None and job.output.is_piped:
+    assert job.output is not None
+    appends = job.output.append
+    if is_piped := job.output.is_piped:
         if flags["as_json"]:
             cause = "the rows go to standard output, so the report cannot"
             raise UsageError(cause, place="--json", hint="Leave it out")
@@ -44,7 +47,7 @@ def write(job: Job, format: str | None, flags: Mapping[str, Any]) -> None:
         job.save(flags["save_pipeline"])
         console.note(f"saved the pipeline as {flags['save_pipeline']}")
         # Saving a job that has run before is not a mistake.
-        if execution.dry_run and not (is_piped or execution.append):
+        if execution.dry_run and not (is_piped or appends):
             execution = replace(execution, overwrite=True)
     tell(execute(job, execution), flags["as_json"])
 

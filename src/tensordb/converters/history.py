@@ -22,9 +22,9 @@ _LONGEST_TEXT = 1000
 _LIST_BYTES = 10 << 10
 _NESTED_BYTES = 20 << 10
 _NESTED_LEVELS = 5
-# Text in quotes that starts at the root, a home folder, a drive or a server, and has a folder.
-_QUOTED_FOLDER = re.compile(
-    r"""(?<=["'])(?:/[\w.]|~\w*(?=/)|[A-Za-z]:(?=[\\/])|\w+://)[^"']*[\\/]"""
+# Text that starts at the root, a home folder, a drive or a server, and has a folder.
+_FOLDER = re.compile(
+    r"""(?<=["'\s=:,#(])(?:/[\w.]|~\w*(?=/)|[A-Za-z]:(?=[\\/])|\w+://)[^"']*[\\/]"""
 )
 
 
@@ -76,7 +76,7 @@ def _steps(steps: Sequence[str]) -> list[str]:
 
     # A step may also get a path as plain text, and a plugin's step has no other way.
     moved = with_files_moved(steps, _last_part)
-    return [_shortened(_QUOTED_FOLDER.sub("…/", shown(step))) for step in moved]
+    return [_shortened(_FOLDER.sub("…/", shown(step))) for step in moved]
 
 
 def _shortened(text: str) -> str:

@@ -146,7 +146,7 @@ class Job:
             path: Where to write.
             format: Such as ``"bin"`` or ``"lmdb:datum"``. By default, the name says.
             **options: The format's own options, such as ``shards`` or ``batch_size``. None removes
-                one that was given before.
+                one that was given before. ``append=True`` is saved with the job too.
         """
         path = None if path is None else user_path(path)
         earlier = self.output or (None if path is None else Output(path))
@@ -156,9 +156,10 @@ class Job:
         if earlier.format and named in (None, parse_format(earlier.format)[0]):
             format = format or earlier.format
         dialect = options.pop("dialect", None) or earlier.dialect
+        append = bool(options.pop("append", earlier.append))
         kept = {name: value for name, value in earlier.options.items() if name not in options}
         options = dict(sorted((kept | given_options(options, "write")).items()))
-        return self.changed(output=Output(path or earlier.path, format, options, dialect))
+        return self.changed(output=Output(path or earlier.path, format, options, dialect, append))
 
     def run(
         self,
@@ -232,7 +233,11 @@ class Job:
         if folder is not None and is_relative(path.as_posix()):
             path = Path(os.path.relpath(path, Path(folder).resolve()))
         keywords["batch_size"] = options.pop("batch_size", self.batch_size)
-        place = {"path": pipeline_file.as_saved(path.as_posix()), "format": job.output.format}
+        place: dict[str, Any] = {
+            "path": pipeline_file.as_saved(path.as_posix()),
+            "format": job.output.format,
+        }
+        place["append"] = job.output.append or None
         return pipeline_file.to_text(keywords, {**place, "dialect": job.output.dialect, **options})
 
     @classmethod
@@ -277,6 +282,8 @@ class Job:
         """As `run`, but the caller tells the user about skipped and dropped rows."""
         from tensordb.converters.run import run
 
+        if self.output is not None and self.output.append:
+            execution = replace(execution, append=True)
         if (execution.resume or execution.part) and self.sources.reads_standard_input:
             raise UsageError(
                 "standard input cannot be read again, so its job cannot be continued",

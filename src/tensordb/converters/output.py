@@ -27,6 +27,8 @@ class Output:
     """The values that were given for the format's own `write_options`."""
     dialect: str | None = None
     """Used where `format` names none."""
+    append: bool = False
+    """Whether the job appends even if it is not run with that, as a saved one has to."""
 
     def __post_init__(self) -> None:
         url = url_in(self.path)

@@ -51,6 +51,7 @@ _OUTPUT_KEYS = {
     "path": _Key("path", (str,)),
     "to": _Key("format", (str, NoneType)),
     "dialect": _Key("dialect", (str, NoneType)),
+    "append": _Key("append", (bool,)),
 }
 _TYPE_NAMES = {
     int: "a whole number",

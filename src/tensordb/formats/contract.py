@@ -171,6 +171,10 @@ class Format(ABC):
         """Whether its outputs store `OutputSpec.history`, which appending and editing rest on."""
         return False
 
+    def stored_dtype(self, dtype: str) -> str:
+        """What a column of this dtype is read back as, in a format that widens some."""
+        return dtype
+
     def own_output(self, path: Path, options: ReadOptions) -> OwnOutput | None:
         """The output that is called `path`, or that the shard `path` is of, if tensordb wrote it.
 

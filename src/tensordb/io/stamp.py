@@ -9,6 +9,7 @@ from typing import Any
 
 from tensordb.core.errors import FormatError
 from tensordb.io import storage
+from tensordb.io.files import is_local
 
 _LOCAL = storage.LocalStorage()
 
@@ -34,6 +35,24 @@ class Stamp:
             found = None
         if found != self._identity:
             raise changed(self.path)
+
+
+class ReadGuard:
+    """Checks a local file after each block that reads it, for a reader that opens it every time.
+
+    It does so after an error too, since another file in its place looks like damage. A remote
+    file has a check of its own in each request.
+    """
+
+    def __init__(self, path: Path | None = None) -> None:
+        self._stamp = Stamp(path) if path is not None and is_local(path) else None
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *error: object) -> None:
+        if self._stamp is not None:
+            self._stamp.check()
 
 
 def _identity(path: Path) -> Any:

@@ -5,12 +5,15 @@ from __future__ import annotations
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from tensordb.converters import guards
 from tensordb.converters.changes.dataset import Existing, Held, holding, not_ours, require_history
 from tensordb.converters.changes.identity import append_fingerprint
-from tensordb.converters.changes.matching import fitted, schema_after
+from tensordb.converters.changes.matching import fitted, read_as_its_columns, schema_after
 from tensordb.converters.history import job_entry
 from tensordb.converters.output import Execution, Output
 from tensordb.converters.plan import make_plan
@@ -19,6 +22,7 @@ from tensordb.converters.report import Report
 from tensordb.converters.run import check_repeatable, planned, run, run_claimed
 from tensordb.converters.staging import Staging
 from tensordb.converters.target import checked_options
+from tensordb.core.equality import same
 from tensordb.core.errors import OutputExistsError, UsageError, notify
 from tensordb.core.schema import Schema
 from tensordb.core.text import listed
@@ -31,7 +35,7 @@ from tensordb.formats.base.views import Concatenation, keyed_by_column
 from tensordb.formats.history import cannot_rewrite
 from tensordb.formats.registry import find_option, format_named, parse_format
 from tensordb.formats.sink import Sink
-from tensordb.formats.source import ReadOptions
+from tensordb.formats.source import ReadOptions, Source
 from tensordb.io.files import is_local, usage_below
 
 if TYPE_CHECKING:
@@ -46,8 +50,11 @@ class Append:
     schema: Schema
     counts_rows = True
 
+    def new_rows(self, flow: Flow) -> Source:
+        return fitted(as_source(flow, None), self.schema)
+
     def flow(self, flow: Flow) -> Flow:
-        rows = fitted(as_source(flow, None), self.schema)
+        rows = self.new_rows(flow)
         if self.dataset.own.extension is None:
             old = keyed_by_column(self.dataset.source)
             for column in self.schema:
@@ -68,17 +75,18 @@ class Append:
 def append(job: Job, execution: Execution, progress: OnProgress | None) -> Report:
     began = time.perf_counter()
     assert job.output is not None
-    path, asked = job.output.path, job.output.format
+    path = job.output.path
     if execution.cluster is not None and is_local(path):
         path = path.absolute()
-    expected = parse_format(asked)[0] if asked else format_named(path, with_plugins=False)
     check_repeatable(job.recipe, execution)
-    with holding(path, expected, ReadOptions(), execution.dry_run) as held:
-        if held is not None:
-            output = job.with_output(format=asked or held.dataset.format.name).final_output()
-            report = _append(job.recipe, output, held, execution, progress)
-    if held is None:
-        report = _make(job.recipe, job.final_output(), execution, progress)
+    report = _append_to(path, job, execution, progress)
+    if report is None:
+        try:
+            report = _make(job.recipe, job.final_output(), execution, progress)
+        except OutputExistsError as error:
+            # Another append may have made it meanwhile.
+            if (report := _append_to(path, job, execution, progress)) is None:
+                raise not_ours(path, "append to") from error
     report.seconds = time.perf_counter() - began
     return report
 
@@ -86,30 +94,64 @@ def append(job: Job, execution: Execution, progress: OnProgress | None) -> Repor
 def _make(
     recipe: Recipe, output: Output, execution: Execution, progress: OnProgress | None
 ) -> Report:
-    """Without ``--overwrite``, so that this cannot replace what another job has made meanwhile."""
+    """Without ``--overwrite``, so that this cannot replace anything."""
     require_history(*output.resolve(), output.path, "append to")
-    try:
-        history = [job_entry(recipe, "write", append_fingerprint(recipe))]
-        report = run(recipe, output, execution, progress, history)
-    except OutputExistsError as error:
-        raise not_ours(output.path, "append to") from error
+    history = [job_entry(recipe, "write", append_fingerprint(recipe))]
+    report = run(recipe, output, execution, progress, history)
     report.details["added_rows"] = report.rows
     return report
 
 
-def _append(
-    recipe: Recipe, output: Output, held: Held, execution: Execution, progress: OnProgress | None
-) -> Report:
-    dataset = held.dataset
-    output = _in_its_layout(output, dataset)
-    if carried := dataset.source.hidden.names:
-        reason = f"it carries {listed(carried)} for stitching, which new rows cannot continue"
-        raise cannot_rewrite(reason, dataset.path)
-    guards.check_not_a_source(dataset.sink, recipe.source.files())
-    fingerprint = append_fingerprint(recipe)
-    if held.jobs_since(fingerprint, execution.resume) is not None:
+def _append_to(
+    path: Path, job: Job, execution: Execution, progress: OnProgress | None
+) -> Report | None:
+    """None if there is no dataset of ours at `path`."""
+    assert job.output is not None
+    asked = job.output.format
+    expected = parse_format(asked)[0] if asked else format_named(path, with_plugins=False)
+    with holding(path, expected, ReadOptions(), execution.dry_run) as held:
+        if held is None:
+            return None
+        dataset = held.dataset
+        output = job.with_output(format=asked or dataset.format.name).final_output()
+        output = _in_its_layout(output, dataset)
+        guards.check_not_a_source(dataset.sink, job.recipe.source.files())
+        fingerprint = append_fingerprint(job.recipe)
+        if held.jobs_since(fingerprint, execution.resume) is None:
+            recipe = read_as_its_columns(job, dataset)
+            change = Append(dataset, schema_after(dataset, recipe))
+            if not (execution.resume and _began_with(change, recipe, held)):
+                return _add(recipe, output, change, fingerprint, held, execution, progress)
         return replace(dataset.finished_before(), details={"added_rows": 0})
-    schema = schema_after(dataset, recipe.flow().schema, recipe.class_list is not None)
+
+
+def _began_with(change: Append, recipe: Recipe, held: Held) -> bool:
+    """Whether a job without ``--append`` made it of these rows. That job only sampled them."""
+    old, (first, *later) = change.dataset.source, change.dataset.history or [{}]
+    if first.get("action", "write") != "write" or held.stopped is not None:
+        return False
+    new = change.new_rows(recipe.counted_flow())
+    if len(new) != (later[0].get("rows_before") if later else len(old)) or len(new) > len(old):
+        return False
+    start = 0
+    for batch in Recipe(new).flow().batches():
+        found = old.read(np.arange(start, start + len(batch)), new.schema.names)
+        if not all(same(values, found.columns[name]) for name, values in batch.columns.items()):
+            return False
+        start += len(batch)
+    return True
+
+
+def _add(
+    recipe: Recipe,
+    output: Output,
+    change: Append,
+    fingerprint: str,
+    held: Held,
+    execution: Execution,
+    progress: OnProgress | None,
+) -> Report:
+    dataset = change.dataset
     added = len(recipe.counted_flow().base)
     if added and any(entry.get("fingerprint") == fingerprint for entry in dataset.history):
         notify(
@@ -118,7 +160,7 @@ def _append(
         )
     entry = job_entry(recipe, "append", fingerprint)
     history = [*dataset.history, entry | {"rows_before": len(dataset.source), "added": added}]
-    plan = make_plan(recipe, output, execution, history, Append(dataset, schema))
+    plan = make_plan(recipe, output, execution, history, change)
     if execution.dry_run:
         report = planned(plan, held.staging)
     else:
@@ -133,6 +175,9 @@ def _append(
 
 def _in_its_layout(asked: Output, dataset: Existing) -> Output:
     """The dataset decides the format and its options. Those that were given have to agree."""
+    if carried := dataset.source.hidden.names:
+        reason = f"it carries {listed(carried)} for stitching, which new rows cannot continue"
+        raise cannot_rewrite(reason, dataset.path)
     format, dialect = asked.resolve()
     require_history(format, dialect, dataset.path, "append to")
     own, extension = dataset.output, dataset.own.extension

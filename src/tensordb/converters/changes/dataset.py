@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -29,7 +30,7 @@ from tensordb.formats.history import JobEntry, OwnOutput
 from tensordb.formats.registry import file_formats
 from tensordb.formats.sink import OutputSpec, Sink
 from tensordb.formats.source import ReadOptions
-from tensordb.io.files import is_local
+from tensordb.io.files import entries_below, is_local
 from tensordb.io.stamp import Stamp, changed
 
 
@@ -73,9 +74,10 @@ class Existing:
     def swap_in(self, sink: Sink, staging: Staging, names: Sequence[str]) -> None:
         self.check_unchanged()
         old = self.files_to_replace(sink, staging.new_files)
-        for path in old:
-            if path.name in names:  # A private dataset stays private.
-                shutil.copymode(path, staging.out / path.name)
+        files = (os.path.relpath(file, staging.out) for file, _ in entries_below(staging.out))
+        for name in chain(files, names):  # A private dataset stays private.
+            with suppress(FileNotFoundError, NotADirectoryError):
+                shutil.copymode(staging.root / name, staging.out / name)
         # Always flushed: unlike a new output, this one cannot be made again after a power cut.
         staging.swap(old, {staging.out / name: staging.root / name for name in names}, sync=True)
 

@@ -17,7 +17,9 @@ from tensordb.converters.plan import make_plan
 from tensordb.converters.report import Report
 from tensordb.converters.run import planned, run_claimed
 from tensordb.converters.staging import Staging
-from tensordb.core.errors import OutputError, TensorDBError, UsageError, without_notes
+from tensordb.core.errors import OutputError, TensorDBError, UsageError, notify, without_notes
+from tensordb.core.schema import Schema
+from tensordb.core.text import listed
 from tensordb.core.wording import option
 from tensordb.engine.flow import Flow, OnProgress
 from tensordb.engine.selection import Selection
@@ -71,11 +73,11 @@ def edit(job: Job, execution: Execution, progress: OnProgress | None) -> Report:
 def _edit(job: Job, held: Held, execution: Execution, progress: OnProgress | None) -> Report:
     dataset, change, fingerprint = held.dataset, Edit(held.dataset), edit_fingerprint(job)
     if (since := held.jobs_since(fingerprint, execution.resume)) is not None:
-        if all(entry["action"] == "edit" for entry in since):
+        if not since:
             return dataset.finished_before()
         raise OutputError(
-            "this edit was made before, but rows were added since, so it is not clear whether it "
-            "is to be made again",
+            "this edit was made before, but the dataset was changed since, so it is not clear "
+            "whether it is to be made again",
             place=dataset.path,
             hint=f"To make it again, leave out {option('--resume', True)}",
         )
@@ -90,12 +92,23 @@ def _edit(job: Job, held: Held, execution: Execution, progress: OnProgress | Non
     if len(source.hidden) and recipe.columns is None:
         recipe = replace(recipe, columns=recipe.flow().schema.without(source.hidden.names).names)
     plan = make_plan(recipe, dataset.output, execution, history, change)
+    _mention_lost_classes(dataset, plan.target.spec.schema)
     if execution.dry_run:
         report = planned(plan, held.staging)
         report.rows, report.details = count_differences(recipe, source, report.losses, progress)
         change.check_something_is_left(report.rows)
         return report
     return run_claimed(plan, held.staging, execution, progress)
+
+
+def _mention_lost_classes(dataset: Existing, schema: Schema) -> None:
+    for column in dataset.source.schema:
+        if column.classes and column.name in schema and not schema[column.name].classes:
+            notify(
+                f"{dataset.path}: the steps give {column.place} other numbers, so it loses its "
+                f"class names ({listed(column.classes, 5)}). Another edit with "
+                f"{option('--classes', 'FILE')} can name the new ones"
+            )
 
 
 def _check_asked(job: Job) -> None:

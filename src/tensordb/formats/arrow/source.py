@@ -29,6 +29,7 @@ from tensordb.formats.base.arrow.marks import HISTORY_KEY, has_our_schema
 from tensordb.formats.base.arrow.source import ARROW_ERRORS, DAMAGE_HINT, TableSource, damage_in
 from tensordb.formats.base.streams import Block, decode_block
 from tensordb.io import storage
+from tensordb.io.stamp import ReadGuard
 
 _ERRORS = (*ARROW_ERRORS, ValueError, IndexError, StopIteration)
 
@@ -47,7 +48,7 @@ class ArrowFile(TableSource):
     format = "arrow"
 
     def __init__(self, path: Path, dataset: Path) -> None:
-        self.path, self._dataset = path, dataset
+        self.path, self._dataset, self.guard = path, dataset, ReadGuard(path)
         try:
             with located(path), storage.open_file(path) as file:
                 self._size = file.size()

@@ -21,6 +21,7 @@ from tensordb.core.room import Filling, room_of
 from tensordb.core.schema import Schema
 from tensordb.formats.base.blocks import RecentRuns, Run, SpooledRuns
 from tensordb.formats.source import Source, in_row_order
+from tensordb.io.stamp import ReadGuard
 
 Block = tuple[int, Batch | RecordError | Run]
 """The number of a first row, then good rows, the error that stands for one bad row, or a `Run`."""
@@ -112,6 +113,8 @@ class StreamSource(Source):
     """Whether `scan` can begin near `start` without reading what comes before."""
     seek_rows = 0
     """How far before `start` such a scan may have to begin. Shorter jumps read on instead."""
+    guard = ReadGuard()
+    """For a file whose layout was read on opening, and would not fit another in its place."""
     _cursor: _Cursor | None = None
 
     @abstractmethod
@@ -176,14 +179,16 @@ class StreamSource(Source):
         self._restart(cursor, 0, columns)
         cursor.was_held = True
         if not is_small:
-            cursor.spooled = SpooledRuns(self._runs(0, columns))
+            with self.guard:
+                cursor.spooled = SpooledRuns(self._runs(0, columns))
             return
         while cursor.end < len(self):
             self._advance(cursor)
 
     def _advance(self, cursor: _Cursor) -> None:
         try:
-            first, run = next(cursor.runs)
+            with self.guard:
+                first, run = next(cursor.runs)
         except BaseException as error:
             cursor.columns = None  # A generator that has raised is spent.
             if isinstance(error, StopIteration):

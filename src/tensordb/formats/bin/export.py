@@ -43,6 +43,7 @@ from tensordb.formats.bin.runners import audit_folder
 from tensordb.formats.history import JobEntry, checked_history
 from tensordb.formats.source import BatchFiles, ReadOptions, Source, in_row_order
 from tensordb.io import storage
+from tensordb.io.stamp import ReadGuard
 
 _HINT = "Restore it, or export again"
 _OTHER_ARRAY = "this is not the array that was exported"
@@ -95,7 +96,7 @@ class Export(Source):
     checks_room = True
 
     def __init__(self, path: Path, described: manifest.Manifest, checksums: bool) -> None:
-        self.path = path
+        self.path, self._guard = path, ReadGuard(path / manifest.FILE_NAME)
         self.layout = Layout.from_json(described)
         self.schema, self.hidden = self.layout.schema, self.layout.hidden
         self.has_keys = self.layout.has_keys
@@ -119,7 +120,8 @@ class Export(Source):
         return self._rows
 
     def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
-        return in_row_order(rows, lambda rows: self._read_ascending(rows, columns))
+        with self._guard:
+            return in_row_order(rows, lambda rows: self._read_ascending(rows, columns))
 
     def batch_files(self) -> BatchFiles:
         layout = self.layout

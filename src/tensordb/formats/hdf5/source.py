@@ -31,6 +31,7 @@ from tensordb.formats.history import JobEntry, OwnOutput, cannot_rewrite, checke
 from tensordb.formats.source import ReadOptions, Source
 from tensordb.io import storage
 from tensordb.io.probe import Probe
+from tensordb.io.stamp import ReadGuard
 
 
 def open_file(path: Path, options: ReadOptions) -> Source:
@@ -69,6 +70,7 @@ class Hdf5Source(Source):
 
     def __init__(self, file: Hdf5File, readers: Sequence[Source]) -> None:
         self._file, self.path, self._length = file, file.path, len(readers[0])
+        self._guard = ReadGuard(file.path)
         self.schema = Schema(column for reader in readers for column in reader.schema)
         self.sequential = any(reader.sequential for reader in readers)
         self._reader_of = {name: reader for reader in readers for name in reader.schema.names}
@@ -78,8 +80,9 @@ class Hdf5Source(Source):
 
     def read(self, rows: Indices, columns: Sequence[str]) -> Batch:
         values: dict[str, Any] = dict.fromkeys(columns)
-        for reader, names in self._by_reader(columns).items():
-            values.update(reader.read(rows, names).columns)
+        with self._guard:
+            for reader, names in self._by_reader(columns).items():
+                values.update(reader.read(rows, names).columns)
         return Batch.of(self.schema.select(columns), values, len(rows))
 
     def row_bytes(self, rows: Indices, columns: Sequence[str]) -> Indices | None:

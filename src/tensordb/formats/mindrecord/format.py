@@ -84,6 +84,11 @@ class MindRecord(Format):
     def keeps_history(self, dialect: str | None) -> bool:
         return True
 
+    def stored_dtype(self, dtype: str) -> str:
+        from tensordb.formats.mindrecord.widening import stored_dtype
+
+        return stored_dtype(dtype)
+
     def own_output(self, path: Path, options: ReadOptions) -> OwnOutput | None:
         from tensordb.formats.mindrecord.source import own_set
 

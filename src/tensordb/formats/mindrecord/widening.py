@@ -39,6 +39,10 @@ def stored_schema(schema: Schema) -> Schema:
     return Schema(map(_stored_column, schema))
 
 
+def stored_dtype(dtype: str) -> str:
+    return _WIDER.get(dtype, dtype)
+
+
 def announce(schema: Schema, stored: Schema) -> None:
     changes = [
         f"{old} as {new.layout}"
@@ -73,8 +77,7 @@ def _stored_column(column: Column) -> Column:
         schema = option("--schema")
         hint = f"Fix the others with {schema}, resize(…) or pad(…), or store pictures encoded"
     else:
-        dtype = _WIDER.get(column.dtype, column.dtype)
-        return Column(column.name, dtype, shape, classes=column.classes)
+        return Column(column.name, stored_dtype(column.dtype), shape, classes=column.classes)
     raise SchemaError(cause, place=column.place, hint=hint)
 
 

@@ -44,6 +44,7 @@ from tensordb.formats.npy.source import ArrayFile, mention_trailing_data, schema
 from tensordb.formats.sink import OutputSpec, Stage
 from tensordb.formats.source import ReadOptions, Source, View
 from tensordb.io import storage
+from tensordb.io.stamp import ReadGuard
 
 _LOCAL_HEADER = struct.Struct("<26xHH")
 _ENCRYPTED = 1
@@ -156,7 +157,7 @@ class _CompressedArray(StreamSource):
         member: ZipInfo,
         block_bytes: int,
     ) -> None:
-        self.path, self.schema = path, schema
+        self.path, self.schema, self.guard = path, schema, ReadGuard(path)
         self._header, self._offset, self._member = header, offset, member
         self._block_rows = block_bytes // max(header.row_bytes, 1) + 1
 

@@ -16,6 +16,7 @@ from tensordb.core.schema import Schema
 from tensordb.core.wording import option
 from tensordb.formats.source import Source
 from tensordb.io import storage
+from tensordb.io.stamp import ReadGuard
 
 _MAPPED_BYTES = 32 << 20
 _SMALL_ROW_BYTES = 1024
@@ -46,7 +47,7 @@ class ArrayFile(Source):
 
     def __init__(self, path: Path, schema: Schema, header: npy.Header, offset: int = 0) -> None:
         self.path, self.schema = path, schema
-        self._header = header
+        self._header, self._guard = header, ReadGuard(path)
         self._start = offset + header.size
         self._end = offset + header.file_size
         self._check_size()
@@ -59,7 +60,8 @@ class ArrayFile(Source):
             return Batch.of(Schema(), {}, len(rows))
         header = self._header
         interleaved = header.fortran_order and header.row_bytes
-        stored = self._read_interleaved(rows) if interleaved else self._read_contiguous(rows)
+        with self._guard:
+            stored = self._read_interleaved(rows) if interleaved else self._read_contiguous(rows)
         with located(self.locate(int(rows[0]))):
             return npy.to_batch(self.schema.select(columns), stored)
 

@@ -42,6 +42,7 @@ from tensordb.formats.parquet.footer import (
 from tensordb.formats.source import ReadOptions
 from tensordb.io import storage
 from tensordb.io.probe import Probe
+from tensordb.io.stamp import ReadGuard
 
 # Each leaf column reads ahead by its share of this.
 _READ_AHEAD_BYTES = 2 << 20
@@ -60,7 +61,7 @@ class ParquetSource(TableSource):
     def __init__(
         self, path: Path, dataset: Path, options: ReadOptions, partition: Partition
     ) -> None:
-        self.path = path
+        self.path, self.guard = path, ReadGuard(path)
         self._checksums = options.checksums
         try:
             with located(path):

@@ -22,7 +22,7 @@ def shard(
     row, unless `remainder` is "drop", which leaves out the last rows, or "repeat", which gives the
     first ones again. With either, a Pipeline gives every process the same number of batches.
 
-    Example: ``shard(0, 8, remainder="drop")``
+    Example: ``shard(0, 8, remainder="repeat")``
     """
     if not 0 <= index < count:
         raise UsageError(f"there is no shard {index} of {count}", hint="Shards count from 0")
