@@ -250,6 +250,10 @@ CANNOT_HAVE_AN_EFFECT = {
     ("verify", "--on-error"): "--on-error skip",
     ("verify", "--max-errors"): "--on-error skip --max-errors 0",
 }
+ALWAYS_REFUSED = {
+    ("overlap", "--join"): "--join key",
+    ("overlap", "--key-replace"): "--key-replace a=b",
+}
 
 
 def put(path, content):
@@ -410,6 +414,9 @@ def test_each_flag_has_an_effect_or_a_note(observe, command):
         if given := CANNOT_HAVE_AN_EFFECT.get((command, flag)):
             code, _, notes = observe(command, Case(), given)
             assert code == 0 and any(flag in note and "no effect" in note for note in notes), flag
+        elif given := ALWAYS_REFUSED.get((command, flag)):
+            code, (said, *_), _ = observe(command, Case(), given)
+            assert code == 2 and flag in said, flag
         elif not any(has_an_effect(observe, command, flag, case) for case in CASES[flag]):
             without_effect.append(flag)
     assert without_effect == []
