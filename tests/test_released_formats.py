@@ -11,6 +11,7 @@ from tests.support import ROOT, assert_same, tree
 
 VERSION_1 = ROOT / "tests/fixtures/released/1"
 IN_OTHER_FORMATS = ROOT / "tests/fixtures/released/1-other-formats"
+CHANGED = ROOT / "tests/fixtures/released/1-changed"
 WITH_MODELS = ROOT / "tests/fixtures/released/1-models"
 
 PLAIN = Batch(
@@ -57,6 +58,24 @@ def test_our_notes_in_other_formats_give_the_columns_and_class_names_back(name, 
     dataset = tensordb.open(IN_OTHER_FORMATS / name)
     assert_same(dataset.load(), rows)
     assert dataset.schema["label"].classes == tuple("abcdefghij")
+
+
+@pytest.mark.parametrize("name", ["one.mdb", "shards", "t.parquet", "t.npz"])
+def test_a_dataset_that_was_appended_to_opens_with_its_history_and_knows_its_jobs(name, tmp_path):
+    copy = shutil.copytree(CHANGED, tmp_path / "copy")
+    dataset = tensordb.open(copy / name)
+    assert dataset["label"].tolist() == [0, 1, 2]
+    assert dataset.schema["label"].classes == (None if name == "t.npz" else ("cat", "dog", "fox"))
+    assert [job["action"] for job in tensordb.inspect(copy / name).history] == ["write", "append"]
+    assert tensordb.verify(copy / name).ok
+    source = copy / ("new.npz" if name == "t.npz" else "new.mdb")
+    report = tensordb.write(source, copy / name, append=True, resume=True)
+    assert report.status == "finished before"
+
+
+def test_the_rows_of_an_append_that_did_not_end_are_left_out():
+    with pytest.warns(tensordb.TensorDBWarning, match="an append has not ended"):
+        assert tensordb.open(CHANGED / "stopped.mdb")["label"].tolist() == [0, 1]
 
 
 def test_logical_types_come_back_from_an_lmdb(tmp_path):

@@ -364,6 +364,8 @@ def test_a_csv_is_read_in_the_types_of_the_dataset(cli, here):
     cli.ok("create", "new.csv", "-o", "db_lmdb", "--append")
     expected = Batch({"s": ["a", "1.50"], "x": np.float32([0.5, 3]), "label": np.int8([1, 2])})
     assert_same(tensordb.open("db_lmdb").load(), expected)
+    with pytest.raises(TensorDBError, match="schema="):
+        tensordb.write(tensordb.Pipeline("new.csv"), "db_lmdb", append=True)
 
 
 @pytest.mark.filterwarnings("ignore:MindRecord has fewer types")

@@ -33,7 +33,8 @@ def read_as_its_columns(job: Job, dataset: Existing) -> Recipe:
     """The job's rows. Where their types would be guessed, as in a CSV, the dataset gives them."""
     recipe = job.recipe
     guesses = all(format.guesses for format in formats_of(recipe.source))
-    if not guesses or recipe.steps or job.open_data is not None:  # Steps may change any column.
+    # Steps may change any column, and data that was given open cannot be opened again.
+    if not guesses or recipe.steps or not job.sources.patterns:
         return recipe
     guessed, declared = recipe.source.schema, Schema(job.sources.schema)
     known = (c for c in dataset.source.schema.without(declared.names) if c.name in guessed)
