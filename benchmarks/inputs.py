@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import shutil
 import sys
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -83,6 +85,13 @@ class Bench:
             make(unfinished)
             unfinished.rename(folder)
         return folder
+
+    @contextmanager
+    def temporary(self, make: Callable[[Path], object]) -> Iterator[Path]:
+        """As `made`, for an input that is too large to keep beside the others."""
+        with tempfile.TemporaryDirectory(dir=self.data) as folder:
+            make(Path(folder))
+            yield Path(folder)
 
     def written(self, name: str, command: Callable[[Path], Command]) -> Path:
         return self.made(name, lambda folder: run(command(folder)))

@@ -1,4 +1,4 @@
-"""The benchmarks by name. Writers come first, because their outputs are the others' inputs."""
+"""The benchmarks by name. Writers come before readers, because their outputs are the others' inputs."""
 
 from __future__ import annotations
 
@@ -10,6 +10,10 @@ from benchmarks.inputs import Bench
 from benchmarks.race import Race
 
 BENCHMARKS: dict[str, Callable[[Bench], Iterator[Race]]] = {
+    # These make gigabytes of their own and remove them, while there is still room.
+    "append": appending.append,
+    "unique": duplicates.unique,
+    "overlap": duplicates.overlap,
     "write-mindrecord": writing.write_mindrecord,
     "export": writing.export,
     "export-disk": writing.export_to_disk,
@@ -17,7 +21,6 @@ BENCHMARKS: dict[str, Callable[[Bench], Iterator[Race]]] = {
     "create-disk": writing.create_on_disk,
     "create-uint8": writing.create_uint8,
     "create-peers": writing.create_against_peers,
-    "append": appending.append,
     **{name: partial(formats.races, case) for name, case in formats.CASES.items()},
     "scan": reading.scan,
     "scan-lmdb": reading.scan_lmdb,
@@ -28,8 +31,6 @@ BENCHMARKS: dict[str, Callable[[Bench], Iterator[Race]]] = {
     "dataloader": shuffling.data_loader,
     "verify": reading.verify,
     "diff": reading.diff,
-    "unique": duplicates.unique,
-    "overlap": duplicates.overlap,
     "inspect": reading.inspect,
     "imagenet": computing.imagenet,
     "preprocess": computing.preprocess,

@@ -32,15 +32,16 @@ def append(bench: Bench) -> Iterator[Race]:
             for times in (1, 10):
                 old = max(round(rows * bench.scale), 10)
                 write = partial(_write, make, old, times, shards)
-                database = bench.made(f"growing-{kind}-{shards}-{times}x", write) / "db"
-                adding = tensordb("create", *new, "-o", database, "--append", "--json")
-                yield Race(
-                    f"append, {kind}{', sharded' if shards else ''} at {times}x",
-                    f"{_NEW_ROWS:,} rows to {old * times:,}",
-                    [Match(Contender("tensordb", adding, _written), other, within(2))],
-                    alone,
-                    expected={"new rows": _NEW_ROWS},
-                )
+                with bench.temporary(write) as folder:
+                    database = folder / "db"
+                    adding = tensordb("create", *new, "-o", database, "--append", "--json")
+                    yield Race(
+                        f"append, {kind}{', sharded' if shards else ''} at {times}x",
+                        f"{_NEW_ROWS:,} rows to {old * times:,}",
+                        [Match(Contender("tensordb", adding, _written), other, within(2))],
+                        alone,
+                        expected={"new rows": _NEW_ROWS},
+                    )
 
 
 def _write(make: _Rows, rows: int, times: int, shards: int | None, folder: Path) -> None:

@@ -33,12 +33,14 @@ def _races(bench: Bench, job: str, ours: Callable[[list[Path], int], Contender])
         for times in (1, 10):
             shared = max(count * times // 100, 1)
             write = partial(_write, make, count * times, shared)
-            folder = bench.made(f"leaky-{name}-{times}x", write)
-            sources, rows = [folder / "train", folder / "val"], count * times + shared
-            scan = Contender("a plain scan", script("ours/scan", 256, *sources), baseline=True)
-            match = Match(ours(sources, rows), scan, within(2))
-            expected = {"rows": rows, "repeated": shared}
-            yield Race(f"{job}, {name} at {times}x", f"{rows:,} rows", [match], expected=expected)
+            with bench.temporary(write) as folder:
+                sources, rows = [folder / "train", folder / "val"], count * times + shared
+                scan = Contender("a plain scan", script("ours/scan", 256, *sources), baseline=True)
+                match = Match(ours(sources, rows), scan, within(2))
+                expected = {"rows": rows, "repeated": shared}
+                yield Race(
+                    f"{job}, {name} at {times}x", f"{rows:,} rows", [match], expected=expected
+                )
 
 
 def unique(bench: Bench) -> Iterator[Race]:

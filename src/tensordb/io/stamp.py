@@ -27,10 +27,13 @@ class Stamp:
             with suppress(OSError):
                 self.__dict__.update(vars(Stamp(self.path)))
 
-    def check(self, descriptor: int | None = None) -> None:
-        """Raise if the open file, or else the file now at the path, differs from the stamp."""
+    def check(self, local: int | str | None = None) -> None:
+        """Raise if the file now at the path differs from the stamp.
+
+        With the descriptor or the name of a `local` file, it looks at that, which is quicker.
+        """
         try:
-            found = _identity(self.path) if descriptor is None else _LOCAL.identity(descriptor)
+            found = _identity(self.path) if local is None else _LOCAL.identity(local)
         except FileNotFoundError:
             found = None
         if found != self._identity:
@@ -46,13 +49,14 @@ class ReadGuard:
 
     def __init__(self, path: Path | None = None) -> None:
         self._stamp = Stamp(path) if path is not None and is_local(path) else None
+        self._name = str(path)
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, *error: object) -> None:
         if self._stamp is not None:
-            self._stamp.check()
+            self._stamp.check(self._name)
 
 
 def _identity(path: Path) -> Any:
