@@ -1,4 +1,4 @@
-"""The benchmarks by name. Writers come before readers, because their outputs are the others' inputs."""
+"""The benchmarks by name. Writers come before the readers that take their outputs as inputs."""
 
 from __future__ import annotations
 
