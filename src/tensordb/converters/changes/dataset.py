@@ -31,7 +31,8 @@ from tensordb.formats.registry import file_formats
 from tensordb.formats.sink import OutputSpec, Sink
 from tensordb.formats.source import ReadOptions
 from tensordb.io.files import entries_below, is_local
-from tensordb.io.stamp import Stamp, changed
+from tensordb.io.stamp import Stamp
+from tensordb.io.stopped_swaps import finish_stopped_swaps
 
 
 class Existing:
@@ -117,26 +118,26 @@ def holding(
         )
     path = place_of_output(path)
     with guards.writing(path), ExitStack() as stack:
-        just_ended = False
-        if (left := Staging.left_at(path)) is not None:
-            with left.claimed():
-                just_ended = _finish_publishing(left)
-                _remove_if_unused(left)
-        # Where the lock lies depends on the format, so the dataset is opened before and after.
-        with without_notes():
-            dataset = _find(path, expected, options)
-        if dataset is None:
-            yield None
-            return
-        path = dataset.path
+        # Only opening the dataset tells where its lock lies, but any other keeps jobs away too.
+        root = path.parent if os.access(path.parent, os.W_OK) or not path.is_dir() else path
+        staging, just_ended = Staging.left_at(path) or Staging(path, root), False
+        while True:
+            if dry_run:
+                finish_stopped_swaps(path)
+            else:
+                stack.enter_context(staging.claimed())
+                stack.callback(_remove_if_unused, staging)
+                staging.check_alone()
+                just_ended |= _finish_publishing(staging)
+            if (dataset := _find(path, expected, options)) is None:
+                yield None
+                return
+            path, expected = dataset.path, dataset.format
+            if (path, root := dataset.sink.root_of(path)) == (staging.path, staging.root):
+                break
+            stack.close()
+            staging = Staging(path, root)
         dataset.files_to_replace(dataset.sink)
-        staging = Staging(path, dataset.sink.root_of(path))
-        if not dry_run:
-            stack.enter_context(staging.claimed())
-            stack.callback(_remove_if_unused, staging)
-            just_ended |= _finish_publishing(staging)
-        if (dataset := _find(path, dataset.format, options)) is None:
-            raise changed(path)
         record = staging.record()
         is_change = record is not None and record.entry["action"] != "write"
         if record is not None and is_change and record.target.spec.history == dataset.history:
