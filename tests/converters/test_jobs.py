@@ -215,12 +215,14 @@ def test_a_finished_output_can_be_read_back(cli, target):
 @pytest.mark.parametrize(
     ("path", "message"),
     [
-        ("in.npz", "changed while it was being read"),
+        ("in.jsonl", "changed while it was being read"),
+        ("in.npz", "changed, replaced or removed after it was opened"),
         ("in.mindrecord", "changed, replaced or removed after it was opened"),
     ],
 )
 def test_a_source_that_changes_meanwhile_is_not_published(path, message):
-    tensordb.write("in.mindrecord", "in.npz", columns=["label"])
+    for copy in ("in.jsonl", "in.npz"):
+        tensordb.write("in.mindrecord", copy, columns=["label"])
 
     @tensordb.step(returns="int32")
     def meddle(label):
