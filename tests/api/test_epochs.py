@@ -152,6 +152,7 @@ def ranks(count, remainder, before=(), after=(), **options):
     return [Pipeline("db", [*before, shard, *after], **options) for shard in shards]
 
 
+@pytest.mark.filterwarnings("ignore:shard has 41 rows for 100 shares")
 @pytest.mark.parametrize("count", [1, 2, 7, 41, 100])
 def test_the_remainder_is_kept_dropped_or_repeated(count):
     rows = np.arange(41)
@@ -160,6 +161,11 @@ def test_the_remainder_is_kept_dropped_or_repeated(count):
         for rank in {0, count // 2, count - 1}:
             share = tensordb.open("db", steps=f'shard({rank}, {count}, "{remainder}")')
             assert share["n"].tolist() == kept[rank::count].tolist()
+
+
+def test_dropping_every_row_as_the_remainder_is_mentioned():
+    with pytest.warns(TensorDBWarning, match="41 rows for 42 shares, so it drops every row"):
+        assert list(Pipeline("db", 'shard(0, 42, "drop")')) == []
 
 
 UNEVEN = {

@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-from tensordb.core.errors import UsageError
+from tensordb.core.errors import UsageError, notify
+from tensordb.core.text import pluralize
 from tensordb.formats.source import Source
 from tensordb.steps.base import Context, Reorder, Upstream
 from tensordb.steps.registry import row_step
@@ -40,6 +41,11 @@ class Shard:
         if self.remainder != "keep" and not is_endless(source):
             spare = len(source) % self.count
             extra = -spare if self.remainder == "drop" else -spare % self.count
+            if extra and not len(source) + extra:
+                notify(
+                    f"shard has {pluralize(len(source), 'row')} for {self.count} shares, so it "
+                    'drops every row. Use remainder="repeat", or fewer shares'
+                )
             source = resized(source, len(source) + extra)
         return pick(source, slice(self.index, None, self.count))
 
