@@ -132,6 +132,9 @@ def test_nan_is_missing_only_where_it_cannot_be_a_value(pd, written):
     "form", ["pandas", "zoned", "category", "index", "arrow", "nested", "numpy"]
 )
 def test_tables_must_count_time_in_one_unit(pd, pa, written, form):
+    if form not in ("nested", "numpy"):
+        pytest.importorskip("pandas", "2", reason="pandas 1 counts only nanoseconds")
+
     def table(unit, time=1000):
         times = np.array([time], f"datetime64[{unit}]")
         frame = pd.DataFrame({"t": times, "n": [1]})

@@ -13,6 +13,7 @@ import pytest
 
 import tensordb
 from tensordb import Batch, Column, TensorDBError, TensorDBWarning
+from tensordb.steps.row_hashes import plain_decimal
 from tests.examples.manual import save_pictures
 from tests.support import COMMAND
 
@@ -113,6 +114,13 @@ def test_decimals_are_compared_by_value():
     pq.write_table(pa.table({"x": pa.array(values[:3], pa.decimal128(9, 1))}), "a.parquet")
     pq.write_table(pa.table({"x": pa.array(values, pa.decimal128(20, 9))}), "b.parquet")
     assert rows(tensordb.overlap("a.parquet", "b.parquet")) == [(0, 0), (1, 1), (2, 2)]
+
+
+@pytest.mark.parametrize(
+    ("text", "plain"), [("0.E-9", "0"), ("0E-9", "0"), ("1.E+2", "100"), ("-1.0E-8", "-0.00000001")]
+)
+def test_decimals_are_the_same_whichever_pyarrow_wrote_their_text(text, plain):
+    assert plain_decimal(text) == plain
 
 
 def test_the_index_of_pandas_is_not_compared():

@@ -36,7 +36,8 @@ _BLOCK_ROWS = 1 << 16
 _SMALL_ROW_BYTES = 1024
 # A multiple of this has at most 53 significant bits in a 64-bit integer, so float64 holds it.
 _COARSE = 1 << 11
-_DECIMAL = re.compile(r"-?[0-9]+(\.[0-9]+)?(E[+-][0-9]{1,2})?")
+# pyarrow 15 leaves a point with no digit after it, as in 0.E-9.
+_DECIMAL = re.compile(r"-?[0-9]+(\.[0-9]*)?(E[+-][0-9]{1,2})?")
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__|Unnamed: 0")
 
 
