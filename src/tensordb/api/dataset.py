@@ -20,11 +20,7 @@ from tensordb.api.layers import (
     mention_uneven_shares,
     shuffled,
 )
-from tensordb.converters.job import (
-    Job,
-    Paths,
-    Texts,
-)
+from tensordb.converters.job import Job, Paths, Texts
 from tensordb.core.arrays import Array
 from tensordb.core.batch import ORIGIN, Batch, pick_rows
 from tensordb.core.errors import ROW_ERRORS, TensorDBError

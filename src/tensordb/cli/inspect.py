@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from tensordb.cli import console, options
 from tensordb.cli.command import tensordb_command
-from tensordb.core.text import listed, pluralize, size_text
+from tensordb.core.text import listed, pluralize, shortened, size_text
 
 if TYPE_CHECKING:
     from tensordb.formats.base.models import Model
@@ -107,9 +107,7 @@ def _history(history: list[JobEntry]) -> str:
     """The latest jobs, numbered from the first that the dataset ever had."""
     lines, number = [("history", "")], sum(1 + job.get("cut", {}).get("jobs", 0) for job in history)
     for job in history[: -_SHOWN_JOBS - 1 : -1]:
-        first, *others = (
-            text if len(text) <= _LONGEST_LINE else text[:_LONGEST_LINE] + "…" for text in _job(job)
-        )
+        first, *others = (shortened(text, _LONGEST_LINE) for text in _job(job))
         lines[1:1] = [(f"{number} {job['action'][:20]}", first), *(("", text) for text in others)]
         number -= 1 + job.get("cut", {}).get("jobs", 0)
     if earlier := len(history[:-_SHOWN_JOBS]):

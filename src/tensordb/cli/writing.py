@@ -19,15 +19,7 @@ from tensordb.core.text import listed, pluralize, size_text
 from tensordb.core.urls import as_safe_path, shown
 from tensordb.io import storage
 
-_EXECUTION_FLAGS = (
-    "overwrite",
-    "resume",
-    "dry_run",
-    "sync",
-    "read_back",
-    "cluster",
-    "part",
-)
+_EXECUTION_FLAGS = ("overwrite", "resume", "dry_run", "sync", "read_back", "cluster", "part")
 
 
 def write(job: Job, format: str | None, flags: Mapping[str, Any]) -> None:

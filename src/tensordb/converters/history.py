@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tensordb.core.errors import FormatError, notify
-from tensordb.core.text import listed
+from tensordb.core.text import listed, shortened
 from tensordb.core.urls import shown, url_in
 from tensordb.engine.recipe import Recipe
 from tensordb.formats.base.views import history_of_set
@@ -80,7 +80,7 @@ def _steps(steps: Sequence[str]) -> list[str]:
 
 
 def _shortened(text: str) -> str:
-    return text if len(text) <= _LONGEST_TEXT else text[:_LONGEST_TEXT] + "…"
+    return shortened(text, _LONGEST_TEXT)
 
 
 def _nest_histories(items: Sequence[dict[str, Any]], arguments: Sequence[Named]) -> None:

@@ -18,6 +18,7 @@ from tensordb.core.options import as_text, as_texts, check_int
 from tensordb.core.schema import Column, Schema
 from tensordb.core.text import listed
 from tensordb.core.urls import shown, user_path
+from tensordb.core.wording import option
 from tensordb.engine.flow import OnProgress
 from tensordb.engine.recipe import Recipe
 from tensordb.engine.selection import Selection
@@ -188,10 +189,11 @@ class Job:
             append: Add the rows to the dataset that tensordb wrote there, or else make it.
         """
         execution = Execution(
-            self.workers, overwrite, resume, dry_run, sync, read_back, cluster, part, append=append
+            self.workers, overwrite, resume, dry_run, sync, read_back, cluster, part
         )
         # On a copy, so that the next run opens the sources again and sees what has changed.
-        report = self.changed().execute(execution, progress)
+        job = self.with_output(append=True) if append else self.changed()
+        report = job.execute(execution, progress)
         report.losses.notify()
         return report
 
@@ -282,8 +284,12 @@ class Job:
         """As `run`, but the caller tells the user about skipped and dropped rows."""
         from tensordb.converters.run import run
 
-        if self.output is not None and self.output.append:
-            execution = replace(execution, append=True)
+        appends = self.output is not None and self.output.append
+        if appends and (execution.overwrite or execution.part is not None):
+            other = option("--overwrite", True) if execution.overwrite else option("--part")
+            raise UsageError(
+                f"{option('--append', True)} does not go with {other}", hint="Leave one out"
+            )
         if (execution.resume or execution.part) and self.sources.reads_standard_input:
             raise UsageError(
                 "standard input cannot be read again, so its job cannot be continued",
@@ -291,7 +297,7 @@ class Job:
             )
         # Workers elsewhere have another current folder.
         job = self if execution.cluster is None else self.absolute()
-        if execution.append:
+        if appends:
             from tensordb.converters.changes.appending import append
 
             return append(job, execution, progress)

@@ -28,7 +28,7 @@ class Output:
     dialect: str | None = None
     """Used where `format` names none."""
     append: bool = False
-    """Whether the job appends even if it is not run with that, as a saved one has to."""
+    """Whether the rows are added to the dataset at `path`."""
 
     def __post_init__(self) -> None:
         url = url_in(self.path)
@@ -70,7 +70,7 @@ def place_of_output(path: Path) -> Path:
 
 @dataclass(frozen=True)
 class Execution:
-    """How a job is run. Nothing here changes its rows."""
+    """How a job is run. Nothing here changes what it writes."""
 
     workers: int | None = None
     overwrite: bool = False
@@ -83,15 +83,9 @@ class Execution:
     """(I, N): do the I-th of N slices of the plan, and leave publishing to `finalize`."""
     stdout: BinaryIO | None = None
     """Where the output ``-`` goes, if not to `sys.stdout`."""
-    append: bool = False
 
     def __post_init__(self) -> None:
         check_int(self.workers, "workers")
-        if self.append and (self.overwrite or self.part is not None):
-            other = option("--overwrite", True) if self.overwrite else option("--part")
-            raise UsageError(
-                f"{option('--append', True)} does not go with {other}", hint="Leave one out"
-            )
         if self.part is None:
             return
         if isinstance(self.part, str):

@@ -150,9 +150,7 @@ def _check_state(
 def _set_up(plan: Plan, staging: Staging, execution: Execution) -> State:
     """Get the staging folder ready for parts, unless the job has finished before."""
     staging.check_alone()
-    if staging.is_publishing:
-        staging.finish_publishing()
-        notify(f"{plan.path}: finished publishing the output of an earlier job that was stopped")
+    staging.publish_stopped_job()
     earlier = staging.record()
     state = _check_state(plan, staging, execution, earlier)
     if state is State.FINISHED:

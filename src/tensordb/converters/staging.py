@@ -76,6 +76,14 @@ class Staging(StagingFolder):
         out = self.stage.out
         return (self.root / os.path.relpath(path, out) for path, _ in entries_below(out))
 
+    def publish_stopped_job(self) -> bool:
+        """Finish the renames of a stopped job, and return whether there were any."""
+        if not self.is_publishing:
+            return False
+        self.finish_publishing()
+        notify(f"{self.path}: finished publishing the output of an earlier job that was stopped")
+        return True
+
     def discard(self) -> None:
         """Remove a stopped job's work. An output that was already complete is published instead."""
         if self.is_publishing:

@@ -31,6 +31,10 @@ def listed(items: Iterable[object], most: int = 12) -> str:
     return ", ".join(texts[:most]) + more
 
 
+def shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else text[:most] + "…"
+
+
 def printable(text: str) -> str:
     """Escape control codes, so that a name from a file cannot drive a terminal."""
     if text.isprintable():

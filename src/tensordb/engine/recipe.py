@@ -176,7 +176,9 @@ class Recipe:
 
     def random_steps(self, among: int | None = None) -> int:
         """Count the random ones `among` the first steps, or all. With any, epochs differ."""
-        bound = self._bound[:among]
+        return self._random_steps_in(self._bound[:among])
+
+    def _random_steps_in(self, bound: Sequence[_BoundStep]) -> int:
         return bound[-1].random_steps if bound else self.earlier_random_steps
 
     def uses_seed(self) -> bool:
@@ -235,7 +237,7 @@ class Recipe:
 
         schemas = (b.step.schema for b in before[::-1] if isinstance(b.step, Transform))
         schema = next(schemas, self.source.schema)
-        earlier_streams = before[-1].random_steps if before else self.earlier_random_steps
+        earlier_streams = self._random_steps_in(before)
         streams: list[Randomness] = []
         rows = islice(self._each_row(before), _MAX_BAD_FIRST_ROWS)
         tried: list[Batch] = []
@@ -313,8 +315,7 @@ class Recipe:
         flow = self._flow(bound, epoch)
         if checked is None and replace(flow, skipping=False).length is not None:
             return as_source(flow, None)
-        is_random = bound[-1].random_steps if bound else self.earlier_random_steps
-        key = len(bound), epoch if is_random else 0, checked is not None
+        key = len(bound), epoch if self._random_steps_in(bound) else 0, checked is not None
         if key not in self._counts:
             if len(self._counts) >= _MAX_CACHED_COUNTS:
                 self._counts.pop(next(iter(self._counts)), None)

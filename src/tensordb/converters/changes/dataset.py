@@ -19,7 +19,6 @@ from tensordb.core.errors import (
     OutputExistsError,
     UnsupportedError,
     UsageError,
-    notify,
     reading,
     without_notes,
 )
@@ -128,7 +127,7 @@ def holding(
                 stack.enter_context(staging.claimed())
                 stack.callback(_remove_if_unused, staging)
                 staging.check_alone()
-                just_ended |= _finish_publishing(staging)
+                just_ended |= staging.publish_stopped_job()
             if (dataset := _find(path, expected, options)) is None:
                 yield None
                 return
@@ -175,8 +174,9 @@ def undo_stopped_append(path: Path) -> None:
 
 
 def _find(path: Path, expected: Format | None, options: ReadOptions) -> Existing | None:
+    others = (format for format in file_formats() if format is not expected)
     with reading(path):
-        for format in chain(filter(None, [expected]), file_formats()):
+        for format in chain(filter(None, [expected]), others):
             if (own := format.own_output(path, options)) is None:
                 continue
             if own.path != path and not format.in_sets:
@@ -187,13 +187,6 @@ def _find(path: Path, expected: Format | None, options: ReadOptions) -> Existing
                 )
             return Existing(format, own)
     return None
-
-
-def _finish_publishing(staging: Staging) -> bool:
-    if was_publishing := staging.is_publishing:
-        staging.finish_publishing()
-        notify(f"{staging.path}: finished publishing the output of an earlier job that was stopped")
-    return was_publishing
 
 
 def _remove_if_unused(staging: Staging) -> None:

@@ -41,7 +41,7 @@ class Shard:
         if self.remainder != "keep" and not is_endless(source):
             spare = len(source) % self.count
             extra = -spare if self.remainder == "drop" else -spare % self.count
-            if extra and not len(source) + extra:
+            if self.remainder == "drop" and 0 < len(source) < self.count:
                 notify(
                     f"shard has {pluralize(len(source), 'row')} for {self.count} shares, so it "
                     'drops every row. Use remainder="repeat", or fewer shares'
