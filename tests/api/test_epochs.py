@@ -168,6 +168,13 @@ def test_dropping_every_row_as_the_remainder_is_mentioned():
         assert list(Pipeline("db", 'shard(0, 42, "drop")')) == []
 
 
+def test_the_source_of_a_dataset_can_be_assigned_as_in_version_1():
+    dataset = tensordb.open("db", steps="slice(0, 5)")
+    dataset.source = tensordb.open("db", rows="10:12").source
+    assert (len(dataset), int(dataset[0]["n"])) == (2, 10)
+    assert dataset.with_steps("n = n + 1")["n"].tolist() == [11, 12]
+
+
 UNEVEN = {
     "filter before": (RANDOM_FILTER, []),
     "filter after": (["shuffle(buffer=50)"], ["where(n % 3 == 0 or n < 9)"]),

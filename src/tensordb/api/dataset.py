@@ -18,6 +18,7 @@ from tensordb.api.layers import (
     continued,
     in_epoch,
     mention_uneven_shares,
+    random_steps,
     shuffled,
 )
 from tensordb.converters.job import Job, Paths, Texts
@@ -133,6 +134,11 @@ class Dataset(HasLosses, HasEpoch):
             self._source = in_epoch(self._source, self._epoch or 0)
             self._is_stale = False
         return self._source
+
+    @source.setter
+    def source(self, source: Source) -> None:
+        self._source, self._is_stale, self._length = source, False, _UNCOUNTED
+        self._recipe, self._is_random = None, bool(random_steps(source))
 
     @property
     def schema(self) -> Schema:
