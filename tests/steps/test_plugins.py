@@ -128,7 +128,7 @@ def test_what_a_plugin_prints_stays_out_of_the_results(cli, here):
     np.savez("in.npz", n=np.arange(3, dtype=np.uint8))
     (here / "loud.py").write_text(
         "import tensordb\nprint('loading')\n"
-        "@tensordb.step\ndef loud(n):\n    print('seen', n)\n    return n\n"
+        "@tensordb.step\ndef loud(n):\n    print(f'seen {n}')\n    return n\n"
     )
     listing = cli.ok("steps", "loud", "--plugin", "loud.py", "--json")
     assert (json.loads(listing.out)["name"], listing.err) == ("loud", "loading\n")
