@@ -48,8 +48,8 @@ class Pipeline(HasEpoch):
     What it yields depends on its sources, steps and seed alone, so iterating twice gives the same
     twice. For new orders and random draws, use `epoch`, `set_epoch` or the ``repeat`` step.
 
-    Its length is the number of batches in an epoch. Where steps drop or add rows, finding it takes
-    a pass over the columns that decide that. An endless pipeline has none.
+    Its length is the number of batches in an epoch. If steps drop or add rows, the columns that
+    those steps use are read once to count them. An endless pipeline has no length.
 
     Args:
         sources: As the `source` of `Job`.

@@ -16,7 +16,7 @@ SECTIONS = {
         "create": "Pack rows into an LMDB database.",
         "export-bin": "Write .bin input files for Ascend 310 inference.",
         "convert": "Convert a dataset into another format.",
-        "edit": "Delete, correct or add to the rows of a dataset, with steps.",
+        "edit": "Delete rows, correct values or add columns, with steps.",
         "run": "Run a saved pipeline.",
         "sample": "Write seeded practice data.",
         "finalize": "Publish an output that --part jobs wrote.",

@@ -252,7 +252,7 @@ reading = together(
 
 executing = together(
     overwrite,
-    _running("--append", is_flag=True, help="Add the rows to the output, or make it."),
+    _running("--append", is_flag=True, help="Add the rows to the output, creating it if needed."),
     resume,
     _running("--dry-run", is_flag=True, help="Check the job and say what it would write."),
     _read_back,

@@ -118,5 +118,5 @@ def _advice(found: Overlap, source: str, has_flags: bool) -> str:
         return "To remove them, convert it with the steps that --json gives as 'removal'."
     steps = [word for step in found.removal for word in ("-s", step)]
     command = shlex.join(["tensordb", "convert", shown(source), *steps, "-o", "OUTPUT"])
-    flags = ", add the same flags for reading to" if has_flags else ""
+    flags = ", run this with the same flags for reading" if has_flags else ""
     return f"To remove them{flags}: {printable(command)}"

@@ -132,7 +132,7 @@ def _check_state(
 ) -> State:
     """Unless the job has finished before, raise if it may not write its output."""
     fingerprint = plan.identity.fingerprint
-    # Either has settled already what it may replace.
+    # An append, an edit or a resumed upload has already checked what it may replace.
     if plan.change is not None or staging.has_claimed_output(fingerprint, execution.overwrite):
         return State.FRESH if earlier is None else state_of(plan, execution, earlier)
     state = state_of(plan, execution, earlier)

@@ -42,7 +42,7 @@ Reorder = Callable[[Upstream, int], Source]
 """A step that selects or orders rows, and leaves the columns alone. It is called with the incoming
 rows and an epoch, and returns that epoch's rows as a view (see `steps/row_views.py`)."""
 ReadRows = Callable[[Sequence[str]], Iterator[Batch]]
-"""Makes a pass over some columns of all the rows that reach a step."""
+"""Reads the named columns of all the rows that reach a step."""
 
 FILTER_FIRST = "Leave such rows out first, with where(…)"
 

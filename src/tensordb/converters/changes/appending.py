@@ -44,7 +44,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Append:
-    """Where the dataset has no `Extension`, its old rows are written again before the new ones."""
+    """Adds rows in place if the dataset has an `Extension`, and otherwise rewrites it with them."""
 
     dataset: Existing
     schema: Schema
@@ -94,7 +94,7 @@ def append(job: Job, execution: Execution, progress: OnProgress | None) -> Repor
 def _make(
     recipe: Recipe, output: Output, execution: Execution, progress: OnProgress | None
 ) -> Report:
-    """Without ``--overwrite``, so that this cannot replace anything."""
+    """Create the dataset. ``--overwrite`` is never set here, so nothing can be replaced."""
     require_history(*output.resolve(), output.path, "append to")
     history = [job_entry(recipe, "write", append_fingerprint(recipe))]
     report = run(recipe, output, execution, progress, history)
@@ -105,7 +105,7 @@ def _make(
 def _append_to(
     path: Path, job: Job, execution: Execution, progress: OnProgress | None
 ) -> Report | None:
-    """None if there is no dataset of ours at `path`."""
+    """Append to the dataset at `path`, or return None if tensordb did not write one there."""
     assert job.output is not None
     asked = job.output.format
     expected = parse_format(asked)[0] if asked else format_named(path, with_plugins=False)
@@ -126,7 +126,10 @@ def _append_to(
 
 
 def _began_with(change: Append, recipe: Recipe, held: Held) -> bool:
-    """Whether a job without ``--append`` made it of these rows. That job only sampled them."""
+    """Whether a job without ``--append`` created the dataset from these same rows.
+
+    Such a job's fingerprint only samples its sources, so the values are compared.
+    """
     old, (first, *later) = change.dataset.source, change.dataset.history or [{}]
     if first.get("action", "write") != "write" or held.stopped is not None:
         return False
@@ -174,7 +177,7 @@ def _add(
 
 
 def _in_its_layout(asked: Output, dataset: Existing) -> Output:
-    """The dataset decides the format and its options. Those that were given have to agree."""
+    """Return the dataset's own format and options. Raise if the user asked for others."""
     if carried := dataset.source.hidden.names:
         reason = f"it carries {listed(carried)} for stitching, which new rows cannot continue"
         raise cannot_rewrite(reason, dataset.path)

@@ -94,7 +94,7 @@ class Held:
     """Whether the last job in the history was stopped before it could report its success."""
 
     def jobs_since(self, fingerprint: str, resume: bool) -> list[JobEntry] | None:
-        """If this job is to be resumed and has already ended: the jobs that came after it."""
+        """Return the jobs after this one if it has finished already, or None if it must run."""
         history = self.dataset.history
         runs = [at for at, entry in enumerate(history) if entry.get("fingerprint") == fingerprint]
         if not runs or (self.stopped or {}).get("fingerprint") == fingerprint:
@@ -117,7 +117,7 @@ def holding(
         )
     path = place_of_output(path)
     with guards.writing(path), ExitStack() as stack:
-        # Only opening the dataset tells where its lock lies, but any other keeps jobs away too.
+        # The format decides where the lock is. Lock the likely place, and move if that is wrong.
         root = path.parent if os.access(path.parent, os.W_OK) or not path.is_dir() else path
         staging, just_ended = Staging.left_at(path) or Staging(path, root), False
         while True:

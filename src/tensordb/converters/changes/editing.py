@@ -130,7 +130,7 @@ def _check_asked(job: Job) -> None:
 
 
 def _refusal(pattern: str) -> TensorDBError:
-    """Opening it gives the usual error for what is no dataset at all."""
+    """Explain why `pattern` cannot be edited. If it is no dataset at all, opening it raises."""
     with without_notes():
         source = Sources((pattern,)).open().source
     path = as_path(pattern)

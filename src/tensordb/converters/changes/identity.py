@@ -1,7 +1,7 @@
 """The fingerprints by which ``--resume`` finds an append or an edit in a dataset's history.
 
-They cover all that they stand for. An ordinary job's only samples its sources, which would make
-one week's rows pass for another's.
+They hash every value and file. An ordinary job's fingerprint only samples its sources, so it could
+mistake one week's rows for another's.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 
 def append_fingerprint(recipe: Recipe) -> str:
-    """Of the sources' values, whatever their names and format, and of what is done to them."""
+    """Hash the sources' values and the steps. File names and formats do not count."""
     columns = None if recipe.steps else recipe.columns  # A step may need any.
     stored = Recipe(
         recipe.source, (), columns, recipe.rows, skipping=True, may_skip_all=True
@@ -42,7 +42,7 @@ def append_fingerprint(recipe: Recipe) -> str:
 
 
 def edit_fingerprint(job: Job) -> str:
-    """Of the edit alone. Its steps are not bound, since they may not fit the edited dataset."""
+    """Hash the edit, not the data. The steps are not bound, as they may not fit its result."""
     selection = asdict(replace(job.selection, steps=(), max_errors=None))
     classes = job.sources.classes and _content_hash(job.sources.classes)
     steps = _with_contents(job.selection.steps, job.plugins)

@@ -25,7 +25,7 @@ def own_export(path: Path, options: ReadOptions) -> OwnOutput | None:
     with manifest.manifest_errors(path / manifest.FILE_NAME):
         is_bucket = path.name in manifest_of(path.parent).get("buckets", ())
     if is_bucket or not isinstance(export, Export):
-        raise cannot_rewrite("it is sorted into buckets, by a step that would have to run", path)
+        raise cannot_rewrite("it is sorted into buckets, which only the bucket step can do", path)
     layout = export.layout
     if layout.feeds:
         raise cannot_rewrite("it was fitted to a model, which it does not store", path)
@@ -49,7 +49,7 @@ def for_columns(options: BinOptions, schema: Schema) -> BinOptions:
 
 
 def _options_for(layout: Layout) -> dict[str, Any]:
-    """For a manifest that lists none."""
+    """Work out the options from the layout, for a version 1 manifest, which stores none."""
     folders = {p.column.name: p.entry for p in layout.folders()}
     return {
         "batch_size": layout.batch_size,

@@ -87,6 +87,6 @@ def _own_file(path: Path, options: ReadOptions) -> OwnFile | None:
     if not (manifest := manifest_of(path)):
         raise cannot_rewrite("it is cut short, or another program has added members", path)
     shard = Shard(path, options)
-    if shard.index.passed_over > len((MANIFEST, LAST_MEMBER)):
+    if shard.index.skipped_members > len((MANIFEST, LAST_MEMBER)):
         raise cannot_rewrite("another program has added members that are in no sample", path)
     return OwnFile(shard, manifest.get("shards"))

@@ -46,7 +46,7 @@ class ShardIndex:
         self.members: dict[str, Members] = {}
         self.stored_layout: Layout | None = None
         self.stored_history: object = None
-        self.passed_over = 0
+        self.skipped_members = 0
         """How many members are in no sample."""
         self.survey = Survey(options.schema)
         self._keys, self._key_starts = bytearray(), array("q", [0])
@@ -72,10 +72,10 @@ class ShardIndex:
         for member in walk:
             name, kind, offset, size = member[:4]
             if kind == Kind.FOLDER:
-                self.passed_over += 1
+                self.skipped_members += 1
                 continue
             if (named := split_name(name)) is None:
-                self.passed_over += 1
+                self.skipped_members += 1
                 if name == MANIFEST and row < 0:
                     self._read_manifest(walk, member, checksums)
                 continue
@@ -104,7 +104,7 @@ class ShardIndex:
                     self.survey.add(field, walk, offset, size)
                 except LimitError as error:
                     raise error.at(f"member {shown(name)}").at(self.tar.path) from None
-        self.passed_over += skipped
+        self.skipped_members += skipped
         if skipped:
             what = f"{pluralize(skipped, 'file')} without an extension"
             notify(f"{self.tar.path}: skipped {what}, such as {shown(example)}")

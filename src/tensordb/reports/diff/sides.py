@@ -23,7 +23,7 @@ _BETWEEN_SIDES = ("schema", "by_position", "join", "key_replace")
 
 
 def open_sides(a: Job, b: Job) -> list[Opened]:
-    """Open both sources with the layouts and linked files that fit each. One for neither raises."""
+    """Open both sources with the --schema and --files that fit each. Raise if one fits neither."""
     _check_keywords(a, b)
     columns = Schema(a.sources.schema)
     (ours, refused_by_a), (theirs, refused_by_b) = _open_side(a, columns), _open_side(b, columns)
